@@ -11,7 +11,7 @@ from ..gpu.values import (
     absolute_limits,
     celsius,
     cuda_version,
-    fabric_degraded,
+    fabric_health,
     flag,
     known,
     label,
@@ -187,7 +187,7 @@ def _fabric(values: Values) -> Fabric | None:
         status=0 if status == _FABRIC_READY else values.get(_FABRIC_ERROR),
         cluster_uuid=cluster,
         clique=values.get(_CLIQUE) if cluster else None,
-        degraded=fabric_degraded(values.get(_FABRIC_HEALTH, 0)),
+        **fabric_health(values.get(_FABRIC_HEALTH, 0)),
     )
 
 

@@ -8,6 +8,17 @@ Value = TypeVar("Value")
 
 _UNKNOWN_PERFORMANCE_STATE = 32
 _VERSION_PART = re.compile("[0-9]{1,9}")
+_MISCONFIGURATIONS = {
+    0: None,
+    1: "none",
+    2: "incorrect_system_guid",
+    3: "incorrect_chassis_serial",
+    4: "no_partition",
+    5: "insufficient_nvlinks",
+    6: "incompatible_gpu_firmware",
+    7: "invalid_location",
+    8: "invalid_gpu_state",
+}
 
 
 def ratio(percent: Any) -> float | None:
@@ -45,8 +56,16 @@ def performance_state(value: int | None) -> int | None:
     return None if value == _UNKNOWN_PERFORMANCE_STATE else value
 
 
-def fabric_degraded(health_mask: int) -> bool | None:
-    return {1: True, 2: False}.get(health_mask & 0x3)
+def fabric_health(mask: int) -> dict[str, Any]:
+    """The members of a `Fabric` that its health mask holds. In each field, 0 says that it is unsupported."""
+    answers, configuration = {1: True, 2: False}, mask >> 8 & 0xF
+    return {
+        "degraded": answers.get(mask & 0x3),
+        "route_recovery": answers.get(mask >> 2 & 0x3),
+        "route_unhealthy": answers.get(mask >> 4 & 0x3),
+        "access_timeout": answers.get(mask >> 6 & 0x3),
+        "misconfiguration": _MISCONFIGURATIONS.get(configuration, f"code_{configuration}"),
+    }
 
 
 def label(text: str | None) -> str | None:

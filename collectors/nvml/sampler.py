@@ -8,7 +8,7 @@ import msgspec
 from ..gpu.values import (
     absolute_limits,
     celsius,
-    fabric_degraded,
+    fabric_health,
     flag,
     known,
     performance_state,
@@ -255,5 +255,5 @@ def _fabric(answer: dict[str, Any] | None) -> Fabric | None:
         status=answer["status"],
         cluster_uuid=str(uuid.UUID(answer["clusterUuid"])) if clustered else None,
         clique=answer["cliqueId"] if clustered else None,
-        degraded=fabric_degraded(answer.get("healthMask", 0)),
+        **fabric_health(answer.get("healthMask", 0)),
     )

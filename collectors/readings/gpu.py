@@ -125,6 +125,10 @@ class Fabric(Reading, frozen=True):
     cluster_uuid: str | None = None  # None, with the clique, outside a multi-node NVLink domain
     clique: int | None = None
     degraded: bool | None = None
+    route_recovery: bool | None = None
+    route_unhealthy: bool | None = None
+    access_timeout: bool | None = None
+    misconfiguration: str | None = None  # none, no_partition, insufficient_nvlinks, ...
 
 
 class NvLink(Reading, frozen=True):

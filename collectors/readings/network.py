@@ -12,6 +12,7 @@ class Interface(Reading, frozen=True):
     carrier_changes: int | None = None
     pause_transmit_frames: int | None = None
     pause_receive_frames: int | None = None
+    admin_up: bool | None = None  # `ip link set up`. Only then does a lost carrier speak of the cable
 
 
 class Network(Reading, frozen=True):

@@ -56,8 +56,10 @@ class Adapter(Reading, frozen=True):
     model: str | None = None  # hca_type
     virtual_function: bool = False
     ports: tuple[Port, ...] = ()
+    physical_function: str | None = None  # the PCI address of a virtual function's parent, which a VM hides
 
 
 class Rdma(Reading, frozen=True):
     adapters: tuple[Adapter, ...] = ()
     skipped: dict[str, str] = {}  # device -> excluded or switch_management
+    exclusive: bool | None = None  # RDMA's namespace mode: a device that a pod is given leaves this list
