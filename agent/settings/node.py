@@ -57,8 +57,14 @@ class Source:
     collector_timeout: float = setting(
         values.duration_from("100ms"),
         "DURATION",
-        "How long a GPU or a collector may take before it counts as hung.",
+        "How long a GPU or a collector may take before its part of the node is unknown.",
         default="5s",
+    )
+    hang_timeout: float = setting(
+        values.duration_from("100ms"),
+        "DURATION",
+        "How long one call into the driver may block before its GPU, or the driver, counts as hung.",
+        default="45s",
     )
     nvml_library: Path | None = setting(
         values.path, "FILE", "libnvidia-ml.so.1, where the dynamic loader does not find it."
