@@ -1,15 +1,17 @@
 """Turns settings into flags."""
 
+import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import click
 
+from ...collectors.errors import InputError
 from ..settings.loading import Setting, declared, flag_of, load, variable_of
-from ..settings.node import Settings
+from ..settings.node import Settings, Source
 from ..settings.security import Calling
 from .terminal import start_logging
 
@@ -41,6 +43,8 @@ def with_settings(
         def load_and_run(config: Path | None, **arguments: Any) -> Any:
             given = {name: value for name in flags if (value := arguments.pop(name)) not in (None, ())}
             settings = load(kind, given, os.environ, config)
+            if isinstance(settings, Source) and (settings.simulate or settings.replay):
+                settings = _for_another_machine(settings, given)
             # A command that prints a result says in it what the collectors lack.
             quiet = not service and settings.log_level == "info"
             start_logging("warning" if quiet else settings.log_level, timestamps=service)
@@ -53,6 +57,15 @@ def with_settings(
         return decorated
 
     return decorate
+
+
+def _for_another_machine(settings: Any, given: Collection[str]) -> Any:
+    """A simulation or a capture has its own files. The configuration's paths are this machine's."""
+    for name in ("sysfs_root", "procfs_root", "nvml_library"):
+        if name in given:
+            other = "--simulate" if settings.simulate else "--replay"
+            raise InputError(f"{flag_of(name)} and {other} cannot be used together")
+    return settings if "kernel_log" in given else dataclasses.replace(settings, kernel_log=Source.kernel_log)
 
 
 def _option(name: str, setting: Setting) -> Callable[[Command], Command]:

@@ -6,7 +6,7 @@ import resource
 import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,14 +57,19 @@ def open_hardware(settings: Settings) -> Iterator[Hardware]:
         if settings.replay:
             from .capture.replay import replayed
 
-            yield replayed(settings.replay, settings, Path(folder))
+            yield _with_given_log(replayed(settings.replay, settings, Path(folder)))
             return
         from ..simulator.simulation import Simulation
 
         with Simulation(str(settings.simulate), Path(folder), hostname=settings.node_name) as simulation:
             for fault in settings.fault:
                 simulation.inject(fault)
-            yield simulated(simulation, settings, Clock())
+            yield _with_given_log(simulated(simulation, settings, Clock()))
+
+
+def _with_given_log(hardware: Hardware) -> Hardware:
+    given = hardware.settings.kernel_log
+    return hardware if given == Settings.kernel_log else replace(hardware, kernel_log=given)
 
 
 def live(settings: Settings) -> Hardware:
