@@ -79,8 +79,18 @@ class LinkTable:
         for link in self._links.values():
             master = self._links.get(link.master or 0)
             bond = master.name if master and master.is_bond else None
-            frames = pause_frames.get(link.index, (None, None))
-            found.append(
-                Interface(link.name, link.up, link.state, link.mtu, bond, link.carrier_changes, *frames)
+            sent, received = pause_frames.get(link.index, (None, None))
+            interface = Interface(
+                name=link.name,
+                up=link.up,
+                state=link.state,
+                mtu=link.mtu,
+                bond=bond,
+                carrier_changes=link.carrier_changes,
+                pause_transmit_frames=sent,
+                pause_receive_frames=received,
+                admin_up=link.admin_up,
+                pci_address=link.pci_address,
             )
+            found.append(interface)
         return tuple(sorted(found, key=lambda interface: interface.name))

@@ -17,13 +17,14 @@ from pyroute2.netlink.generic.ethtool import ETHTOOL_GENL_NAME, ETHTOOL_GENL_VER
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_UP, ifinfmsg
 
+from ..pci_address import normalize
 from .wire import HEADER, Message, attributes, encoded, number, text
 
 PauseFrames = tuple[int | None, int | None]  # sent and received
 
 _LINK_HEADER = struct.Struct("=BxHiII")
 _LINK_ATTRIBUTES, _GENERIC_ATTRIBUTES = HEADER.size + _LINK_HEADER.size, HEADER.size + 4  # their offsets
-_IFLA_IFNAME, _IFLA_MASTER = 3, 10
+_IFLA_IFNAME, _IFLA_MASTER, _IFLA_PARENT_DEV_NAME = 3, 10, 56
 _PAUSE_STATS, _PAUSE_TX_FRAMES, _PAUSE_RX_FRAMES = 5, 2, 3
 _FAMILY_ID = 1
 _ARPHRD_ETHER = 1
@@ -41,6 +42,8 @@ class Link(Struct, frozen=True):
     carrier_changes: int | None
     is_bond: bool
     is_ethernet: bool
+    admin_up: bool
+    pci_address: str | None
 
 
 class LinkMessage(Struct, frozen=True):
@@ -74,6 +77,8 @@ class LinkMessage(Struct, frozen=True):
             carrier_changes=_integer(message.get_attr("IFLA_CARRIER_CHANGES")),
             is_bond=message.get_nested("IFLA_LINKINFO", "IFLA_INFO_KIND") == "bond",
             is_ethernet=message["ifi_type"] == _ARPHRD_ETHER,
+            admin_up=bool(message["flags"] & IFF_UP),
+            pci_address=normalize(text(_attribute(self.data, _LINK_ATTRIBUTES, _IFLA_PARENT_DEV_NAME))),
         )
 
 

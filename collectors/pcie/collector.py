@@ -26,6 +26,7 @@ class _Device:
     aer_paths: tuple[str, ...] = ()
     aer_content: list[bytes] | None = None
     link_content: tuple[bytes, bytes] | None = None
+    bindings: set[str] | None = None
 
 
 class PcieCollector:
@@ -57,14 +58,23 @@ class PcieCollector:
             return b""
 
     def _follow_bindings(self) -> None:
-        """Whether a GPU without a driver is a fault depends on these, so they cannot wait their turn."""
+        """Whether a missing GPU or adapter is a fault depends on these, so they cannot wait their turn."""
         before, self._for_guests = self._for_guests, names(self._sysfs, _FOR_GUESTS)
         moved = set(before).symmetric_difference(self._for_guests)
         for device in self._devices:
             reading = device.reading
             unbound = reading.driver is None and reading.kind is PciKind.GPU
-            if reading.address in moved or (unbound and resolved(self._sysfs, f"{device.path}/driver")):
+            if (
+                reading.address in moved
+                or (unbound and resolved(self._sysfs, f"{device.path}/driver"))
+                or (not reading.virtual_function and self._bindings(device) != device.bindings)
+            ):
                 self._describe(device)
+
+    def _bindings(self, device: _Device) -> set[str] | None:
+        """The `infiniband` folder stays while its device is in another namespace, though it looks empty."""
+        entries = names(self._sysfs, device.path) if device.reading.kind is PciKind.NIC else []
+        return {"driver", "infiniband"}.intersection(entries) if entries else None
 
     def _discover(self, listing: list[str]) -> list[_Device]:
         found: dict[str, _Device] = {}
@@ -106,6 +116,7 @@ class PcieCollector:
         sysfs, path, known = self._sysfs, device.path, device.reading
         best = parse_link(self._content(f"{path}/max_link_speed"), self._content(f"{path}/max_link_width"))
         numa_node = integer(sysfs, f"{path}/numa_node")
+        device.bindings = self._bindings(device)
         driver = resolved(sysfs, f"{path}/driver")
         config = self._content(f"{path}/config") if known.kind is PciKind.BRIDGE else b""
         device.reading = replace(
@@ -120,6 +131,7 @@ class PcieCollector:
             max_speed=best.speed or known.max_speed,  # a device off the bus no longer says
             max_width=best.width or known.max_width,
             acs_redirect=parse_acs_redirect(config),
+            has_rdma_device=None if device.bindings is None else "infiniband" in device.bindings,
         )
         paths = tuple(f"{path}/aer_dev_{severity}" for severity in _AER_SEVERITIES)
         device.aer_paths = paths if any(map(self._content, paths)) else device.aer_paths

@@ -13,6 +13,7 @@ class Interface(Reading, frozen=True):
     pause_transmit_frames: int | None = None
     pause_receive_frames: int | None = None
     admin_up: bool | None = None  # `ip link set up`. Only then does a lost carrier speak of the cable
+    pci_address: str | None = None  # of its function, which Linux has told since 5.14
 
 
 class Network(Reading, frozen=True):

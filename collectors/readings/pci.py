@@ -31,6 +31,7 @@ class PciDevice(Reading, frozen=True):
     max_width: int | None = None
     aer_errors: dict[str, int] = {}  # correctable, nonfatal, fatal
     acs_redirect: bool | None = None  # a bridge sends peer traffic to the root; needs privilege
+    has_rdma_device: bool | None = None  # of a network function; in any namespace, so a pod's counts
 
 
 class Pci(Reading, frozen=True):

@@ -42,6 +42,12 @@ class Port(Reading, frozen=True):
     receive_packets: int | None = None
     saturated: tuple[str, ...] = ()  # counters stuck at their ceiling
     read_errors: int = 0  # counter reads that failed since the agent started
+    # A slow adapter's counters are read apart from its state, and stay in the readings until the next are in.
+    counters_time: float | None = None  # monotonic; a rate divides by the difference of two of these
+    counters_outdated: bool = False  # they were read before the last change of state
+    # Why a RoCE port is down. Only where its interface is here and set up does that speak of the cable.
+    admin_up: bool | None = None
+    interface_moved: bool = False  # into another network namespace, such as a pod's
 
 
 class Adapter(Reading, frozen=True):
@@ -57,9 +63,11 @@ class Adapter(Reading, frozen=True):
     virtual_function: bool = False
     ports: tuple[Port, ...] = ()
     physical_function: str | None = None  # the PCI address of a virtual function's parent, which a VM hides
+    merged_functions: tuple[str, ...] = ()  # the card's other PCI functions that it stands for, as in a bond
+    switchdev: bool = False  # `ports` are then its uplinks alone, and jobs use its virtual functions
 
 
 class Rdma(Reading, frozen=True):
     adapters: tuple[Adapter, ...] = ()
-    skipped: dict[str, str] = {}  # device -> excluded or switch_management
+    skipped: dict[str, str] = {}  # device -> excluded, management or switch_management
     exclusive: bool | None = None  # RDMA's namespace mode: a device that a pod is given leaves this list
