@@ -221,6 +221,7 @@ FUNCTIONS = {
     "dcgmHealthSet": (Handle, Handle, c_uint),
     "dcgmHealthCheck": (Handle, Handle, _OUT),
 }
+FUNCTIONS_SINCE_4 = {"dcgmNvswitchGetBackend": (Handle, _OUT, _OUT, c_uint)}
 
 
 def link_entity(release: tuple[int, ...], parent: Pair, link: int) -> Pair | None:

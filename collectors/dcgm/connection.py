@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..errors import CollectorError
 from ..gpu.values import release_of
+from ..readings.dcgm import SwitchBackend
 from . import abi, values
 from .abi import Family, Pair
 from .address import Address
@@ -100,6 +101,17 @@ class Connection:
             {gpu.id: gpu.states[:] for gpu in status.gpus[: status.gpu_count]},
             {switch.id: switch.states[:] for switch in status.switches[: status.switch_count]},
         )
+
+    def switch_backend(self) -> SwitchBackend | None:
+        """The library through which the engine reads NVSwitches; None if it will not say."""
+        if self.release < (4,):
+            return SwitchBackend.NSCQ
+        name = ctypes.create_string_buffer(64)
+        try:
+            self._call("dcgmNvswitchGetBackend", byref(ctypes.c_bool()), name, len(name))
+            return SwitchBackend(name.value.decode())
+        except (RefusedError, ValueError):
+            return None
 
     def create_group(self) -> int:
         self._call("dcgmGroupCreate", abi.EMPTY_GROUP, next(self._names), byref(group := abi.Handle()))

@@ -2,7 +2,7 @@
 
 import ctypes
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import byref
 from typing import Any
 
@@ -53,17 +53,22 @@ class Library:
         majors = sorted(abi.MAJORS, key=lambda major: major != preferred_major)
         self._library = self._load([path] if path else [f"libdcgm.so.{major}" for major in majors])
         try:
-            for name, arguments in abi.FUNCTIONS.items():
-                getattr(self._library, name).argtypes = arguments
+            self._declare(abi.FUNCTIONS)
             self._library.errorString.restype = ctypes.c_char_p
             self.call("dcgmInit")
             self.call("dcgmVersionInfo", byref(info := abi.VersionInfo()))
+            self.version = version_in(info)
+            self.major = release_of(self.version)[0]
+            if self.major == 4:
+                self._declare(abi.FUNCTIONS_SINCE_4)
         except (AttributeError, CollectorError) as error:
             raise UnusableError(f"cannot use libdcgm: {error}") from None
-        self.version = version_in(info)
-        self.major = release_of(self.version)[0]
         if self.major not in abi.MAJORS:
             raise UnusableError(f"libdcgm is version {self.version!r}; only 3 and 4 are supported")
+
+    def _declare(self, functions: Mapping[str, Sequence[Any]]) -> None:
+        for name, arguments in functions.items():
+            getattr(self._library, name).argtypes = arguments
 
     @staticmethod
     def _load(names: Sequence[str]) -> ctypes.CDLL:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from ..readings.dcgm import Dcgm, Entity, EntityKind, Switch
+from ..readings.dcgm import Dcgm, Entity, EntityKind, Switch, SwitchBackend
 from ..readings.gpu import DriverState, GpuIdentity, NvLink, NvLinkState
 from . import abi
 from .abi import Family, Pair
@@ -71,7 +71,9 @@ class Reader:
         switches = self._switches.read(listed, link_states, now)
         self._read_others(link_states, now)
         names = gpus.names | {switch: Entity(EntityKind.SWITCH, number=switch[1]) for switch in listed}
-        incidents = self._health.read([*gpus.working, *listed], names, now)
+        # A switch's health watches are watches of its SXid fields, which NVSDM lacks: see `Switches`.
+        watched = listed if self._switches.backend is SwitchBackend.NSCQ else []
+        incidents = self._health.read([*gpus.working, *watched], names, now)
         reasons = {
             "profiling": gpus.why_no_profiling,
             "nvswitch": why_no_switches,
@@ -80,6 +82,7 @@ class Reader:
         reading = Dcgm(
             self._connection.version,
             switches=switches,
+            switch_backend=self._switches.backend,
             incidents=incidents,
             fields=extras.values(),
             refused=extras.refused(),

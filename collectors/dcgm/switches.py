@@ -5,11 +5,11 @@ library gives, and the unit differs between libraries or is not stated.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..gpu.values import flag
 from ..pci_address import normalize
-from ..readings.dcgm import Entity, EntityKind, Switch, SwitchLink
+from ..readings.dcgm import Entity, EntityKind, Switch, SwitchBackend, SwitchLink
 from ..readings.gpu import NvLinkState
 from . import abi
 from .abi import Pair
@@ -17,13 +17,18 @@ from .connection import LinkStates
 from .conversions import Values, pick
 from .extras import Extras
 from .groups import Groups
-from .values import NO_ROW
+from .values import NO_ROW, Gap, Row
 from .watch import SteadyWatch, Watch
 
 _TEMPERATURE, _RESET_REQUIRED, _REMOTE_LINK = 858, 864, 876
 _LIMITS = {"slowdown": 859, "shutdown": 860}
 _ADDRESS, _REMOTE_ADDRESS = (866, 867, 868, 869), (872, 873, 874, 875)  # domain, bus, device, function
 _ERRORS = {"replay": 784, "recovery": 785, "flit": 786, "crc": 787, "ecc": 788}
+_SXIDS = {"fatal": 856, "non_fatal": 857}
+# All that an engine can read through NVSDM. If any other field of a switch or its links is due, the engine
+# drops that whole pass, for all its clients (DcgmNvSwitchManagerBase::UpdateFields).
+_NVSDM_FIELDS = frozenset((701, 705, 780, 781, 858, 861, 862, 878))
+_NVSDM_FIELDS_4_6 = _NVSDM_FIELDS | {784, 785, *range(863, 878), 1524}
 
 
 class SwitchMemory:
@@ -47,11 +52,21 @@ class Switches:
     def __init__(self, groups: Groups, extras: Extras, period: float, memory: SwitchMemory) -> None:
         self._release = groups.connection.release
         self._extras, self._memory = extras, memory
-        own = (_TEMPERATURE, _RESET_REQUIRED, *extras.of(EntityKind.SWITCH))
-        links = (*_ERRORS.values(), *extras.of(EntityKind.SWITCH_LINK))
+        self.backend = groups.connection.switch_backend()
+        named = (*extras.of(EntityKind.SWITCH), *extras.of(EntityKind.SWITCH_LINK))
+        self._left_out = Row({}, dict.fromkeys(set(named) - set(self._safe(named)), Gap.UNSUPPORTED))
+        own = self._safe((_TEMPERATURE, _RESET_REQUIRED, *_SXIDS.values(), *extras.of(EntityKind.SWITCH)))
+        links = self._safe((*_ERRORS.values(), *extras.of(EntityKind.SWITCH_LINK)))
+        steady = self._safe((*_LIMITS.values(), *_ADDRESS))
+        ends = self._safe((*_REMOTE_ADDRESS, _REMOTE_LINK))
         self._own, self._links = Watch(groups, own, period), Watch(groups, links, period)
-        self._steady = SteadyWatch(groups, [id for id in (*_LIMITS.values(), *_ADDRESS) if id not in own])
-        self._ends = SteadyWatch(groups, [id for id in (*_REMOTE_ADDRESS, _REMOTE_LINK) if id not in links])
+        self._steady = SteadyWatch(groups, [id for id in steady if id not in own])
+        self._ends = SteadyWatch(groups, [id for id in ends if id not in links])
+
+    def _safe(self, fields: Iterable[int]) -> list[int]:
+        """Those that may be watched. An engine that names no backend may have NVSDM."""
+        readable = _NVSDM_FIELDS_4_6 if self._release >= (4, 6) else _NVSDM_FIELDS
+        return [id for id in fields if self.backend is SwitchBackend.NSCQ or id in readable]
 
     def read(
         self, switches: Sequence[Pair], link_states: LinkStates | None, now: float
@@ -76,15 +91,19 @@ class Switches:
                 row = end = NO_ROW
                 if entity := entities.get((switch, link)):
                     row, end = link_rows[entity], ends.get(entity, NO_ROW)
-                    self._extras.add(Entity(EntityKind.SWITCH_LINK, number=number, link=link), row)
+                    self._offer(Entity(EntityKind.SWITCH_LINK, number=number, link=link), row)
                 values = end.values | row.values
                 remote = _pci_address(values, _REMOTE_ADDRESS)
                 remote_link = values.get(_REMOTE_LINK) if remote else None
                 its_links.append(SwitchLink(link, state, pick(values, _ERRORS), remote, remote_link))
-            self._extras.add(Entity(EntityKind.SWITCH, number=number), rows[switch])
+            self._offer(Entity(EntityKind.SWITCH, number=number), rows[switch])
             values = steady.get(switch, NO_ROW).values | rows[switch].values
             found.append(self._switch(number, values, tuple(its_links)))
         return tuple(found)
+
+    def _offer(self, entity: Entity, row: Row) -> None:
+        self._extras.add(entity, row)
+        self._extras.add(entity, self._left_out)
 
     def _states(self, switch: int, link_states: LinkStates | None) -> dict[int, NvLinkState]:
         if link_states is None:
@@ -113,4 +132,5 @@ class Switches:
             reset_required=flag(values.get(_RESET_REQUIRED)),
             links=links,
             errors=dict(sums) if any(link.errors for link in links) else {},
+            sxids={kind: code for kind, code in pick(values, _SXIDS).items() if code},
         )

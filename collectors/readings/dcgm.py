@@ -20,6 +20,11 @@ class EntityKind(StrEnum):
     ADAPTER = "adapter"
 
 
+class SwitchBackend(StrEnum):
+    NSCQ = "NSCQ"  # up to Hopper, where the switches are on the PCI bus
+    NVSDM = "NVSDM"  # from Blackwell on
+
+
 class Entity(Reading, frozen=True):
     """A thing that DCGM measures. Only the members that its kind needs are set."""
 
@@ -56,6 +61,7 @@ class Switch(Reading, frozen=True):
     reset_required: bool | None = None
     links: tuple[SwitchLink, ...] = ()
     errors: dict[str, int] = {}  # of all links, each at the last count that it gave
+    sxids: dict[str, int] = {}  # fatal, non_fatal: the last of each, however old
 
 
 class Incident(Reading, frozen=True):
@@ -72,6 +78,7 @@ class Dcgm(Reading, frozen=True):
     version: str  # the engine's
     gpus: Gpus = Gpus()
     switches: tuple[Switch, ...] = ()
+    switch_backend: SwitchBackend | None = None
     incidents: tuple[Incident, ...] | None = None  # None while the health watches do not answer
     fields: tuple[EntityValues, ...] = ()  # the extra fields that were asked for
     refused: dict[int, str] = {}  # extra field id -> why nothing on this node has a value for it

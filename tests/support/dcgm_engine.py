@@ -20,6 +20,13 @@ GPU, SWITCH, GPU_INSTANCE, COMPUTE_INSTANCE, LINK = 1, 3, 4, 5, 6
 BLANK = 0x7FFFFFFFFFFFFFF0
 _XID = 230
 _SINCE_4 = {153, *range(170, 176), 346, *range(1200, 1600)}
+_SXID_FIELDS = {0x400: 857, 0x800: 856}  # what each health system of a switch watches
+# The fields that DcgmNvsdmManager.cpp maps, each with the first release that does.
+_NVSDM_SINCE = {
+    **dict.fromkeys((701, 705, 780, 781, 858, 861, 862, 878), (4, 0)),
+    **dict.fromkeys((784, 785, 863, 864, 865, 866, 867, 868, 869, 870, 871), (4, 6)),
+    **dict.fromkeys((872, 873, 874, 875, 876, 877, 1524), (4, 6)),
+}
 _BLANKS = {
     "float": (2.0**47, 2.0**47 + 2),
     "text": ("<<<NULL>>>", "<<<NOT_SUPPORTED>>>"),
@@ -61,14 +68,19 @@ def _typed(value):
     return ord("d" if isinstance(value, float) else "i"), value
 
 
+def _of_switch_module(entity, id):
+    return entity[0] in (SWITCH, LINK) and (700 <= id < 900 or id == 1524)
+
+
 class Engine:
     """Set its attributes at any time.
 
     gpus        a list of `Gpu`; the place is DCGM's id
     switches    {id: Switch}, or None for an engine without the NVSwitch module
+    backend     "NSCQ", or "NVSDM": no switch or link is sampled while a field that it lacks is watched
     others      {(entity group, id): values}: CPUs are group 7, cores 8, adapters 9
     node        the values of the node's own fields
-    incidents   a list of ((entity group, id), system bit, 10 or 20, code, message)
+    incidents   a list of ((entity group, id), system bit, 10 or 20, code, message); (0, 0) is the node
     profiling   "on"; "paused": blank; "lapsed" or "zeros": blank or 0 until it is next watched
     refusals    {verb or field id: return code}: fails that request, or any watch with that field
     root        whether an embedded engine would be root
@@ -81,6 +93,7 @@ class Engine:
         self.gpus, self.switches, self.others, self.incidents = [], {}, {}, []
         self.node = {1: "535.54.03", 2: "12.535.54.03", 5: 12020}
         self.profiling, self.refusals, self.root = "on", {}, True
+        self.backend = "NSCQ"
         self.requests = []  # every verb so far
         self._folder = tempfile.mkdtemp(prefix="dcgm-")  # pytest's own are too long for a socket's path
         self._where = ("127.0.0.1", 0) if tcp else f"{self._folder}/engine"
@@ -160,6 +173,14 @@ class Engine:
         """Every (entity, field) that any client watches, with its period in microseconds."""
         with self._lock:
             return {key: period for client in self.clients for key, period in client.watches.items()}
+
+    def unreadable_switch_fields(self):
+        """Those that are watched, by a client or for the health watches, and that the backend lacks."""
+        ids = {id for entity, id in self.watched() if _of_switch_module(entity, id)}
+        for group, systems in self._health.items():
+            if group in self.groups and any(family == SWITCH for family, _ in self.groups[group][1]):
+                ids |= {id for system, id in _SXID_FIELDS.items() if system & systems}
+        return {id for id in ids if self.backend == "NVSDM" and self.release < _NVSDM_SINCE.get(id, (99,))}
 
     def _serve(self, connection):
         with contextlib.suppress(OSError), connection.makefile("r") as requests:
@@ -242,6 +263,8 @@ class Engine:
         watched = (entity, id) in client.watches and values is not None
         if id == _XID or not watched:
             return -14 if watched else -16, 0, 0 if self.release < (4,) else blank
+        if _of_switch_module(entity, id) and self._switch_pass_fails:
+            return -14, 0, blank
         if about.level == "node":
             return 0, now, self.node.get(id, unsupported)
         if gpu and (gpu.lost or gpu.blank or self._driver_given_up):
@@ -291,6 +314,10 @@ class Engine:
             for id, switch in self.switches.items()
         )
 
+    def _on_backend(self, _):
+        _require(self.switches is not None, -33)
+        return [_text(self.backend)]
+
     def _on_create_group(self, client):
         _require(len(self.groups) < 64, -24)
         self.groups[id := next(self._ids)] = (client, [])
@@ -333,6 +360,7 @@ class Engine:
 
     def _on_latest(self, client, count, *numbers):
         entities, answer = self._entities(), []
+        self._switch_pass_fails = self.backend == "NVSDM" and bool(self.unreadable_switch_fields())
         for entity in zip(numbers[count::2], numbers[count + 1 :: 2], strict=True):
             for id in numbers[:count]:
                 status, when, value = self._sample(client, entity, id, *entities.get(entity, (None, None)))
@@ -356,5 +384,5 @@ class Engine:
         return _counted(
             (*entity, system, health, code, _text(message))
             for entity, system, health, code, message in self.incidents
-            if entity in self.groups[group][1] and system & self._health.get(group, 0)
+            if entity in (*self.groups[group][1], (0, 0)) and system & self._health.get(group, 0)
         )

@@ -340,6 +340,15 @@ int dcgmGetValuesSince_v2(Handle handle, Handle group, Handle field_group, int64
     return 0;
 }
 
+#if MAJOR > 3
+int dcgmNvswitchGetBackend(Handle handle, _Bool *active, char *name, u32 room) {
+    int code = room < 10 ? TOO_SMALL : ask(handle, "backend");
+    *active = !code;
+    if (!code) text(name, room);
+    return code;
+}
+#endif
+
 int dcgmHealthSet(Handle handle, Handle group, u32 systems) {
     return ask(handle, "watch_health %zu %u", group, systems);
 }
