@@ -22,6 +22,10 @@ class Target(StrEnum):
     SWITCHED = "GPU or adapter below a PCIe switch"
     ADAPTER = "adapter"
     INFINIBAND = "InfiniBand adapter"
+    ROCE = "RoCE adapter"
+    BONDED = "adapter with several cables"
+    MOVABLE = "adapter that a pod can take"
+    SRIOV = "adapter with SR-IOV to spare"
     FILES = "collector"
 
 
@@ -51,6 +55,7 @@ class Condition(StrEnum):
     SYNC_BOOST = auto()
     SW_THERMAL = auto()
     HW_THERMAL = auto()
+    HW_SLOWDOWN = auto()
     POWER_BRAKE = auto()
     EXTRA_CELSIUS = auto()
     CLOCK_SHARE = auto()
@@ -59,14 +64,22 @@ class Condition(StrEnum):
     REPARTITIONED = auto()
     MISBOUND = auto()
     NVLINK_SHARE = auto()
+    NVLINKS_UP = auto()  # the share of a GPU's links that have trained
     BER_EXPONENT = auto()
     FABRIC_STARTING = auto()
     FABRIC_DEGRADED = auto()
+    ROUTE_RECOVERY = auto()
+    ROUTE_UNHEALTHY = auto()
+    ACCESS_TIMEOUT = auto()
+    MISCONFIGURED = auto()  # the code in the fabric's health mask
     PCIE_WIDTH = auto()
     PCIE_GENERATION = auto()
     UPLINK_WIDTH = auto()
     ACS = auto()
     PORT_DOWN = auto()
+    SET_DOWN = auto()
+    LEG_DOWN = auto()
+    IN_POD = auto()
     PORT_FLAPPING = auto()
     PORT_LANES = auto()
     PORT_SHARE = auto()
@@ -87,6 +100,7 @@ class Fault(Struct, frozen=True):
     ramp: float | None = None  # the rates grow by their first value every so many seconds
     xids: tuple[int, ...] = ()
     log: tuple[str, ...] = ()  # keys of kernel_log.MESSAGES
+    healed_log: tuple[str, ...] = ()
     cure: Cure | None = None
 
     @property
@@ -97,6 +111,7 @@ class Fault(Struct, frozen=True):
 
 FLAP_PERIOD, FLAP_DOWN = 90, 30
 ANY_XID = "xid-N"
+DRAIN_P2P = 3
 _HOUR, _DAY = 3600, 86400
 _C, _T = Condition, Target
 _STOPPED = {_C.NVLINK_SHARE: 0.0, _C.POWER_SHARE: 0.0}
@@ -144,6 +159,8 @@ _TABLE = (
           {_C.SRAM_THRESHOLD: 1}, {"sram_parity": 5}),
     Fault("recovery-action", _T.GPU, "The driver asks for a GPU reset",
           {_C.RECOVERY_ACTION: 1}, cure=Cure.RESET),
+    Fault("drain-p2p", _T.NVLINK_GPU, "The driver asks for peer traffic to stop, and logs no Xid 154",
+          {_C.RECOVERY_ACTION: DRAIN_P2P}, cure=Cure.RESET),
     Fault("thermal-slowdown", _T.GPU, "At its slowdown temperature, with software and hardware slowdown",
           {_C.SW_THERMAL: 1, _C.HW_THERMAL: 1, _C.CLOCK_SHARE: 0.45, _C.POWER_SHARE: 0.55}),
     Fault("thermal-capped", _T.GPU, "The driver lowers its clock by a tenth to hold its temperature",
@@ -154,6 +171,8 @@ _TABLE = (
           {_C.SYNC_BOOST: 1}),
     Fault("power-brake", _T.GPU, "The external power brake cuts its clock to a quarter",
           {_C.POWER_BRAKE: 1, _C.CLOCK_SHARE: 0.25, _C.POWER_SHARE: 0.35}),
+    Fault("hw-slowdown", _T.GPU, "HW Slowdown with no cause beside it, and its clock at the floor",
+          {_C.HW_SLOWDOWN: 1, _C.CLOCK_SHARE: 0, _C.POWER_SHARE: 0.25}),
     Fault("gpu-hot", _T.GPU, "20 °C hotter than its siblings, yet not throttled", {_C.EXTRA_CELSIUS: 20}),
     Fault("gpu-slow", _T.GPU, "Its SM clock is 60% of its siblings', with no reason given",
           {_C.CLOCK_SHARE: 0.6}),
@@ -167,6 +186,8 @@ _TABLE = (
           {_C.NVLINK_SHARE: 0}, xids=(74,), cure=Cure.RESET),
     Fault("nvlink-all-down", _T.NVLINK_GPU, "Every link is inactive, and nothing is logged",
           {_C.NVLINK_SHARE: 0}),
+    Fault("nvlink-half-down", _T.NVLINK_GPU, "The upper half of its links is inactive, and nothing is logged",
+          {_C.NVLINKS_UP: 0.5}),
     Fault("nvlink-errors", _T.NVLINK, "200 CRC errors and 5 replays a second, and a recovery a minute",
           rates={"crc": 200, "replay": 5, "recovery": 1 / 60}),
     Fault("nvlink-ber", _T.NVLINK, "A bit error ratio of 3e-9 on NVLink 5, and 2 CRC errors a second",
@@ -176,6 +197,14 @@ _TABLE = (
     Fault("fabric-not-ready", _T.FABRIC_GPU, "Fabric registration stays in progress",
           {_C.FABRIC_STARTING: 1}),
     Fault("fabric-degraded", _T.RACK_GPU, "The fabric reports degraded bandwidth", {_C.FABRIC_DEGRADED: 1}),
+    Fault("fabric-route-recovery", _T.RACK_GPU, "The fabric reports that a route is being recovered",
+          {_C.ROUTE_RECOVERY: 1}),
+    Fault("fabric-route-unhealthy", _T.RACK_GPU, "The fabric reports an unhealthy route",
+          {_C.ROUTE_UNHEALTHY: 1}),
+    Fault("fabric-access-timeout", _T.RACK_GPU, "The fabric reports recovery from an access timeout",
+          {_C.ACCESS_TIMEOUT: 1}),
+    Fault("fabric-no-partition", _T.RACK_GPU, "The fabric reports that the GPU is in no partition",
+          {_C.MISCONFIGURED: 4}),
     Fault("pcie-narrow", _T.PCI, "Its link runs at x4", {_C.PCIE_WIDTH: 4}),
     Fault("pcie-slow", _T.PCI, "Its link runs at Gen2, even under load", {_C.PCIE_GENERATION: 2}),
     Fault("pcie-uplink-narrow", _T.SWITCHED, "The link above its switch runs at x4; its own looks well",
@@ -187,7 +216,11 @@ _TABLE = (
     Fault("pcie-acs", _T.SWITCHED, "The ports above it redirect peer traffic to the root", {_C.ACS: 1}),
     Fault("ib-down", _T.ADAPTER, "The port and its interface go down",
           {_C.PORT_DOWN: 1, _C.PORT_SHARE: 0}, {"link_downed": 1}),
-    Fault("ib-slow", _T.ADAPTER, "The port trains at 1X instead of 4X",
+    Fault("ib-set-down", _T.ROCE, "Its interface is set down by hand, which takes the port down",
+          {_C.SET_DOWN: 1, _C.PORT_SHARE: 0}, cure=Cure.REBOOT),
+    Fault("bond-leg-down", _T.BONDED, "The last leg or plane loses its carrier, and the rest carry on",
+          {_C.LEG_DOWN: 1, _C.PORT_SHARE: 0.5}),
+    Fault("ib-slow", _T.ADAPTER, "The port trains at one lane",
           {_C.PORT_LANES: 1, _C.PORT_SHARE: 0.25}),
     Fault("ib-no-sm", _T.INFINIBAND, "The link is up, but the port stays in INIT with no LID",
           {_C.NO_SUBNET_MANAGER: 1, _C.PORT_SHARE: 0}),
@@ -200,6 +233,8 @@ _TABLE = (
     Fault("ib-wear", _T.ADAPTER, "10 symbol errors an hour, and 10 an hour more with each day",
           rates={"symbol_error": 10 / _HOUR}, ramp=_DAY),
     Fault("ib-saturated", _T.ADAPTER, "`symbol_error` jumps to its ceiling", adds={"symbol_error": 0xFFFF}),
+    Fault("ib-wait-full", _T.INFINIBAND, "`port_xmit_wait` jumps to its ceiling, which is routine",
+          adds={"port_xmit_wait": 0xFFFFFFFF}),
     Fault("ib-congested", _T.ADAPTER,
           "Traffic halves: transmit waits on InfiniBand; ECN, CNPs and pauses on RoCE",
           {_C.PORT_SHARE: 0.5},
@@ -207,6 +242,12 @@ _TABLE = (
                  "rp_cnp_handled": 2e4, "pause_transmit": 2e3, "pause_receive": 5e3}),
     Fault("ib-missing", _T.ADAPTER, "The adapter vanishes from sysfs and netlink",
           {_C.ABSENT: 1, _C.PORT_SHARE: 0}),
+    Fault("ib-no-device", _T.ADAPTER, "Its probe failed: on the PCI bus, with no driver, device or interface",
+          {_C.UNBOUND: 1, _C.PORT_SHARE: 0}, log=("mlx5-probe-failed",)),
+    Fault("ib-in-pod", _T.MOVABLE, "A pod takes its device and interface; the PCI function stays bound",
+          {_C.IN_POD: 1}, cure=Cure.REBOOT),
+    Fault("ib-firmware-dead", _T.ADAPTER, "A fatal firmware error stops its traffic; healing logs recovery",
+          {_C.PORT_SHARE: 0}, log=("firmware-fatal",), healed_log=("firmware-recovered",), cure=Cure.REBOOT),
     Fault("ib-bad-gid", _T.ADAPTER, "GID 0 is all zeros", {_C.BAD_GID: 1}),
     Fault("ib-bad-counter", _T.ADAPTER,
           "`VL15_dropped` cannot be read, and `port_rcv_errors` says `N/A (no PMA)`",
@@ -215,7 +256,7 @@ _TABLE = (
           log=("module-error",)),
     Fault("ib-low-power", _T.ADAPTER, "The adapter reports too little power from its slot",
           log=("low-power",)),
-    Fault("virtual-functions", _T.ADAPTER, "4 virtual functions appear, with their ports down",
+    Fault("virtual-functions", _T.SRIOV, "4 virtual functions appear, with their ports down",
           {_C.VIRTUAL_FUNCTIONS: 4}, cure=Cure.REBOOT),
     Fault("files-unreadable", _T.FILES, "The files of `infiniband`, `pcie`, `numa` or `host` cannot be read",
           {_C.UNREADABLE: 1}),

@@ -9,7 +9,7 @@ from .load import Load
 from .machines import MACHINES, REPARTITIONED, GpuInstance
 from .parts import MIG_PROFILES
 from .state import State
-from .timeline import Timeline
+from .timeline import Holds, Timeline
 
 _NVLINK_USE = 0.3  # of a link's rate, at full load
 _CAPPED_CLOCK = 0.92
@@ -34,10 +34,15 @@ class MigDevice(NamedTuple):
 class NvLink(NamedTuple):
     errors: Timeline  # its own end's
     health: Timeline  # of both ends, and both GPUs
+    position: float  # among its GPU's links, from 0 to below 1
 
     @property
     def up(self) -> bool:
-        return self.health.holds.get(Condition.NVLINK_SHARE, 1) > 0
+        return _link_share(self.health.holds, self.position) > 0
+
+
+def _link_share(holds: Holds, position: float) -> float:
+    return holds.get(Condition.NVLINK_SHARE, 1) * (position < holds.get(Condition.NVLINKS_UP, 1))
 
 
 class Gpu:
@@ -101,6 +106,7 @@ class Gpu:
                     episodes,
                     {*ends, *(f"{end}/link{link}" for end in ends), f"nvswitch{self.switch_of(link)}"},
                 ),
+                link / self.model.nvlinks,
             )
             for link in range(self.model.nvlinks)
         ]
@@ -141,13 +147,16 @@ class Gpu:
         if not level:
             return self.model.idle_mhz
         share = self.holds.get(Condition.CLOCK_SHARE, 1) * (_CAPPED_CLOCK if capped else 1)
-        return self.model.sm_mhz - 15 * round(self.model.sm_mhz * (1 - share) / 15)  # clocks move in steps
+        steps = round(self.model.sm_mhz * (1 - share) / 15)
+        return max(self.model.sm_mhz - 15 * steps, self.model.idle_mhz)
 
     def clock_events(self, now: float) -> int:
         level, capped = self.load.level(self.number, now)
+        capped = capped and Condition.HW_SLOWDOWN not in self.holds  # so slow a GPU is far from its limit
         mask = 0x4 if capped else 0x0 if level else 0x1
         for condition, bits in (
             (Condition.POWER_CAP, 0x4),
+            (Condition.HW_SLOWDOWN, 0x8),
             (Condition.SYNC_BOOST, 0x10),
             (Condition.SW_THERMAL, 0x20),
             (Condition.HW_THERMAL, 0x48),
@@ -172,9 +181,11 @@ class Gpu:
 
     def nvlink_bytes(self, link: int, now: float, work: float) -> float:
         """The payload that a link has carried each way. `work` is `self.work(now)`, which all links share."""
-        health = self.nvlinks[link].health
-        if health.changes(Condition.NVLINK_SHARE):
-            carried = health.integral(Condition.NVLINK_SHARE, 1, self.work, self.started, now)
+        _, health, position = self.nvlinks[link]
+        if health.changes(Condition.NVLINK_SHARE) or health.changes(Condition.NVLINKS_UP):
+            carried = health.weighted(
+                lambda holds: _link_share(holds, position), self.work, self.started, now
+            )
         else:
             carried = max(work - self._work_at_start, 0)
         return carried * self.nvlink_rate(link)

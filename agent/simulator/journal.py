@@ -1,10 +1,11 @@
 """Decides what the drivers report, and when: lines for the kernel log, and the same Xids for NVML."""
 
 from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 
 from . import jobs
-from .faults import Condition, Fault
+from .faults import DRAIN_P2P, Condition, Fault
 from .gpu import Gpu
 from .kernel_log import MESSAGES, RECOVERY_ACTIONS, KernelLog, xid_line
 from .node import Node
@@ -39,7 +40,11 @@ class Journal:
                 code = _NVLINK_5_XID
             gpu = next(gpu for gpu in node.gpus if gpu.address == details["address"])
             self._xid(node, now, gpu, code, details)
-        lines = [line.format_map(details) for name in fault.log for line in MESSAGES[name]]
+        self.write(node, now, fault.log, target)
+
+    def write(self, node: Node, now: float, messages: Iterable[str], target: str) -> None:
+        details = _details(node, target, now)
+        lines = [line.format_map(details) for name in messages for line in MESSAGES[name]]
         self._log.write(now - node.state.boot, lines)
 
     def time_passed(self, node: Node, since: float, now: float) -> None:
@@ -67,7 +72,7 @@ class Journal:
     def _recovery_action(self, node: Node, now: float, gpu: Gpu) -> None:
         old, new = self._actions.get(gpu.name, 0), int(gpu.holds.get(Condition.RECOVERY_ACTION, 0))
         self._actions[gpu.name] = new
-        if new and new != old and node.machine.driver_version >= _RECOVERY_ACTION_DRIVER:
+        if new not in (0, DRAIN_P2P, old) and node.machine.driver_version >= _RECOVERY_ACTION_DRIVER:
             change = {"old_action": RECOVERY_ACTIONS[old], "new_action": RECOVERY_ACTIONS[new]}
             self._xid(node, now, gpu, _RECOVERY_XID, _details(node, gpu.name, now) | change)
 

@@ -39,6 +39,7 @@ RECOVERY_ACTIONS = (
 
 _SXID = "nvidia-{target}: SXid (PCI:{address}): "
 _AER = "{driver} {address}: "
+_MLX5 = "mlx5_core {address}: "
 MESSAGES = {
     "boot": (
         "Linux version {kernel} (simulated by railwatch)",
@@ -81,6 +82,21 @@ MESSAGES = {
     "module-error": (
         "mlx5_core {address}: mlx5_port_module_event:256:(pid 0): Port module event[error]: module 0, "
         "Cable error, High Temperature",
+    ),
+    "mlx5-probe-failed": (
+        _MLX5 + "mlx5_function_enable:1164:(pid 8): Firmware over 120000 MS in pre-initializing state, "
+        "aborting",
+        _MLX5 + "probe_one:1952:(pid 8): mlx5_init_one failed with error code -110",
+        "mlx5_core: probe of {address} failed with error -110",
+    ),
+    "firmware-fatal": (
+        _MLX5 + "poll_health:803:(pid 0): Fatal error 1 detected",
+        _MLX5 + "print_health_info:423:(pid 0): PCI slot is unavailable",
+        _MLX5 + "mlx5_health_try_recover:335:(pid 11): handling bad device here",
+    ),
+    "firmware-recovered": (
+        _MLX5 + "mlx5_health_try_recover:341:(pid 11): starting health recovery flow",
+        _MLX5 + "health recovery succeeded",
     ),
     "low-power": (
         "mlx5_core {address}: mlx5_pcie_event:299:(pid 11): "

@@ -9,6 +9,7 @@ from . import parts
 from .parts import AdapterModel, GpuModel, PciCard
 
 # PCI addresses from the root port down to a device. Each pair is the two ends of one link.
+# A VM's device has its own address alone.
 PciPath = tuple[str, ...]
 
 
@@ -29,7 +30,7 @@ class GpuSlot(Struct, frozen=True):
 
 
 class Adapter(Struct, frozen=True):
-    """One PCI function, which mlx5 shows as one device with one port."""
+    """One RDMA device. Unless said below, it is one PCI function with one port and one interface."""
 
     name: str
     model: AdapterModel
@@ -39,7 +40,22 @@ class Adapter(Struct, frozen=True):
     ethernet: bool = False
     cabled: bool = True
     bond: str | None = None
-    physical_function: str | None = None  # for a virtual function, the address of its parent
+    virtual: bool = False
+    parent: str | None = None  # the adapter that a virtual function belongs to, which a VM cannot see
+    functions: int = 1  # mlx5 merges a card's bonded functions, each with a cable, into the first's device
+    switchdev: bool = False  # each function has a port for its uplink, and others for representors
+    management_device: str | None = None  # a second device on the function, with a port for each plane
+    manages_nvswitches: bool = False
+    removable: bool = False  # a hypervisor takes it away while it services the host
+
+    @property
+    def movable(self) -> bool:
+        """Whether a pod can be given it. A bond or an embedded switch stays with the host."""
+        return self.gpu is not None and self.functions == 1
+
+    def function_path(self, function: int) -> PciPath:
+        *bridges, address = self.path
+        return *bridges, f"{address[:-1]}{int(address[-1]) + function}"
 
 
 class Device(Struct, frozen=True):
@@ -278,6 +294,132 @@ _ROCE_L40S = Machine(
     others=(Device(parts.BMC_VIDEO, _direct(0x60, 0x62, port=5), 0),),
 )
 
+_ROCE_BONDED = replace(
+    _ROCE_L40S,
+    name="roce-bonded",
+    description="roce-l40s with both ports of each card in a bond, which makes them one RDMA device",
+    adapters=tuple(
+        replace(adapter, name=f"mlx5_bond_{number}", bond=f"bond{number}", functions=2)
+        for number, adapter in enumerate(_ROCE_L40S.adapters)
+    ),
+)
+
+
+def _in_domain(domain: int, *places: str) -> PciPath:
+    return tuple(f"{domain:04x}:{place}" for place in places)
+
+
+def _tray_rail(gpu: int, function: int = 0) -> PciPath:
+    """A ConnectX-8 is below a PCIe switch of its own, which it shares with no GPU."""
+    return _in_domain((0x00, 0x02, 0x10, 0x12)[gpu], "00:00.0", "01:00.0", "02:00.0", f"03:00.{function}")
+
+
+_GB300 = replace(
+    _GB200,
+    name="gb300",
+    description="A GB300 NVL72 tray: 4 800G ConnectX-8, each with an `smi` device, and a BlueField front end",
+    gpu_model=parts.GB300,
+    gpus=tuple(
+        replace(slot, path=_in_domain(domain, "00:00.0", "01:00.0", port, "04:00.0", "05:00.0", "06:00.0"))
+        for slot, domain, port in zip(
+            _GB200.gpus, (0x08, 0x09, 0x18, 0x19), ("02:03.0", "02:01.0") * 2, strict=True
+        )
+    ),
+    adapters=(
+        *(
+            Adapter(f"mlx5_{i}", parts.CONNECTX_8, _tray_rail(i), i // 2, i, management_device=f"smi{i}")
+            for i in range(4)
+        ),
+        *(
+            Adapter(f"mlx5_{4 + i}", parts.BLUEFIELD_3_400G, path, 1, ethernet=True)
+            for i in range(2)
+            for path in [_direct(0, 1, port=0, function=i, domain=0x16)]
+        ),
+    ),
+)
+
+_PLANE_RAILS = tuple(
+    Adapter(
+        f"rdma_rail{i}", parts.CONNECTX_8_PLANE, _tray_rail(i), i // 2, i,
+        ethernet=True, functions=4, switchdev=True,
+    )
+    for i in range(4)
+)  # fmt: skip
+_GB300_ROCE = replace(
+    _GB300,
+    name="gb300-roce",
+    description="A GB300 tray in switchdev mode: 4 RoCE rails of 4 planes, used through virtual functions",
+    adapters=(
+        *_PLANE_RAILS,
+        *(
+            Adapter(
+                f"rdma_vf_rail{i}", rail.model, _tray_rail(i, 4), i // 2, i,
+                ethernet=True, virtual=True, parent=rail.name,
+            )
+            for i, rail in enumerate(_PLANE_RAILS)
+        ),
+        *(
+            Adapter(name, parts.CONNECTX_7_DUAL, path, node, ethernet=True, cabled=not node)
+            for node, (name, domain) in enumerate((("mlx5_8", 0x07), ("mlx5_17", 0x17)))
+            for path in [_direct(0, 1, port=0, domain=domain)]
+        ),
+    ),
+)  # fmt: skip
+
+_HGX_B200 = replace(
+    _DGX_H100,
+    name="hgx-b200",
+    description="8 B200 with a 400G adapter each. The NVSwitches are off the PCI bus, behind a ConnectX-7",
+    driver="580.105.08",
+    cuda=13000,
+    gpu_model=parts.B200,
+    adapters=(
+        *(
+            Adapter(
+                f"mlx5_{i}", parts.CONNECTX_7_BRIDGE, _direct(4, 5, function=i), 0, manages_nvswitches=True
+            )
+            for i in range(4)
+        ),
+        *(
+            replace(rail, name=f"mlx5_{number}")
+            for rail, number in zip(_DGX_H100.adapters[:8], (4, 7, 8, 9, 10, 11, 12, 13), strict=True)
+        ),
+        *(
+            Adapter(f"mlx5_{5 + i}", parts.BLUEFIELD_3, _direct(0x26, 0x29, function=i), 0, ethernet=True)
+            for i in range(2)
+        ),
+    ),
+    nvswitches=(),
+)
+
+_CLOUD_VM = Machine(
+    name="cloud-vm",
+    description="8 H100 in a VM: flat PCI with no NVSwitch, 8 400G virtual functions and one for management",
+    processors=replace(_XEON_8480, cores_per_node=48, threads=1, gib_per_node=932),
+    kernel="5.15.0-1088-azure",
+    driver="570.172.08",
+    cuda=12080,
+    gpu_model=parts.H100,
+    gpus=tuple(
+        GpuSlot(_in_domain(domain, "00:00.0"), i // 4, i, _DGX_H100.gpus[i].module_id)
+        for i, domain in enumerate((0x1, 0x2, 0x3, 0x8, 0x9, 0xA, 0xB, 0xC))
+    ),
+    adapters=(
+        *(
+            Adapter(f"mlx5_ib{i}", parts.CONNECTX_7, (f"{0x101 + i:04x}:00:00.0",), i // 4, i, virtual=True)
+            for i in range(8)
+        ),
+        Adapter(
+            "mlx5_an0", parts.CONNECTX_6_DUAL, _in_domain(0x7870, "00:02.0"), 0,
+            ethernet=True, virtual=True, removable=True,
+        ),
+    ),
+)  # fmt: skip
+
 MACHINES: Mapping[str, Machine] = {
-    machine.name: machine for machine in (_DGX_H100, _DGX_A100, _H100_MIG, _GB200, _PCIE_BRIDGED, _ROCE_L40S)
-}
+    machine.name: machine
+    for machine in (
+        _DGX_H100, _DGX_A100, _H100_MIG, _HGX_B200, _GB200, _GB300, _GB300_ROCE,
+        _PCIE_BRIDGED, _ROCE_L40S, _ROCE_BONDED, _CLOUD_VM,
+    )
+}  # fmt: skip

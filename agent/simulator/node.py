@@ -36,10 +36,9 @@ class Node:
 
     @cached_property
     def ports(self) -> list[Port]:
-        """Those that are present, virtual functions too."""
+        """Every adapter's, virtual functions too, whether or not it is present."""
         adapters = self.machine.adapters
         ports = [Port(self.state, adapter, number, self.load) for number, adapter in enumerate(adapters)]
-        ports = [port for port in ports if Condition.ABSENT not in port.holds]
         for parent in list(ports):
             count = int(parent.holds.get(Condition.VIRTUAL_FUNCTIONS, 0))
             for offset in range(count):
@@ -51,10 +50,21 @@ class Node:
                     path=(*parent.adapter.path[:-1], address),
                     cabled=False,
                     bond=None,
-                    physical_function=parent.address,
+                    virtual=True,
+                    parent=parent.adapter.name,
+                    functions=1,
+                    management_device=None,
                 )
                 ports.append(Port(self.state, function, number, self.load))
         return ports
+
+    def virtual_functions(self, parent: Port) -> list[Port]:
+        return [port for port in self.ports if port.adapter.parent == parent.adapter.name]
+
+    @cached_property
+    def exclusive_rdma(self) -> bool:
+        """RDMA's namespace mode. A node whose pods take adapters is exclusive, and stays so."""
+        return any(port.faults.changes(Condition.IN_POD) for port in self.ports)
 
     def pcie_link(self, card: PciCard, holds: dict[Condition, float]) -> PcieLink:
         generation = min(card.generation, self.machine.processors.pcie_generation)

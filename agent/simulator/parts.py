@@ -84,6 +84,15 @@ GB200 = GpuModel(
     idle_mhz=120, sm_mhz=2062, memory_mhz=3996, video_mhz=1890,
     nvlinks=18, nvlink_version=7, nvlink_mbps=53125,
 )  # fmt: skip
+GB300 = replace(
+    GB200, name="NVIDIA GB300", card=replace(GB200.card, device=0x31C2), memory_mib=284208, limit_watts=1400,
+)  # fmt: skip
+B200 = replace(
+    GB200, name="NVIDIA B200", card=PciCard(NVIDIA, 0x2901, 0x030200, "nvidia", 5), subsystem=0x1999,
+    vbios="97.00.FA.00.09", inforom="G525.0220.00.03", memory_mib=183359, reserved_mib=728,
+    idle_watts=195, limit_watts=1000, idle_celsius=39, busy_celsius=66, max_celsius=88, slowdown_celsius=91,
+    shutdown_celsius=93, sm_mhz=1965, video_mhz=1965,
+)  # fmt: skip
 L40S = GpuModel(
     name="NVIDIA L40S", card=PciCard(NVIDIA, 0x26B9, 0x030200, "nvidia", 4), subsystem=0x1851,
     architecture=ADA, compute_capability=(8, 9),
@@ -111,6 +120,7 @@ class AdapterModel(Struct, frozen=True):
     firmware: str
     lane_gbps: int
     speed: str
+    lanes: int = 4
 
 
 CONNECTX_7 = AdapterModel(
@@ -124,6 +134,16 @@ CONNECTX_6_DUAL = replace(CONNECTX_6, board_id="MT_0000000225", lane_gbps=25, sp
 BLUEFIELD_3 = AdapterModel(
     PciCard(MELLANOX, 0xA2DC, 0x020700, "mlx5_core", 5), "MT41692", "MT_0000000884", "32.43.1014", 50, "HDR"
 )
+BLUEFIELD_3_400G = replace(BLUEFIELD_3, board_id="MT_0000001188", lane_gbps=100, speed="NDR")
+CONNECTX_8 = AdapterModel(
+    PciCard(MELLANOX, 0x1023, 0x020700, "mlx5_core", 6), "MT4131", "MT_0000001513", "40.47.3576", 200, "XDR"
+)
+CONNECTX_8_PLANE = replace(CONNECTX_8, lane_gbps=100, speed="NDR", lanes=2)  # a quarter of it, on Ethernet
+# On an HGX B200's baseboard. Its ports lead to the NVSwitches' management, and to no network.
+CONNECTX_7_BRIDGE = replace(
+    CONNECTX_7, card=replace(CONNECTX_7.card, generation=4, width=2), board_id="MT_0000001121",
+    lane_gbps=25, speed="EDR",
+)  # fmt: skip
 
 NVSWITCH_2 = PciCard(NVIDIA, 0x1AF1, 0x068000, "nvidia-nvswitch", 3, 2)
 NVSWITCH_3 = PciCard(NVIDIA, 0x22A3, 0x068000, "nvidia-nvswitch", 4, 2)

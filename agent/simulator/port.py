@@ -1,7 +1,9 @@
 """One adapter's port: its identity, state and counters, from its load and its faults."""
 
 import re
+from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 from .dice import Dice
 from .faults import FLAP_DOWN, FLAP_PERIOD, Condition
@@ -12,6 +14,22 @@ from .timeline import Timeline
 
 _COMPUTE_USE, _STORAGE_USE = 0.35, 0.04  # of the line rate, at full load
 _UNICAST_LIDS = 0xBF00
+_SERVICED_EVERY = 7  # shifts
+
+
+class Presence(Enum):
+    ABSENT = auto()
+    UNBOUND = auto()  # on the PCI bus, and no more
+    IN_POD = auto()  # bound too, with its device and interface in another namespace
+    HOST = auto()
+
+
+class Status(NamedTuple):
+    """All about a port that moves with time, but its counters."""
+
+    presence: Presence
+    admin_up: bool
+    carriers: tuple[bool, ...]  # of each function
 
 
 class Port:
@@ -19,7 +37,8 @@ class Port:
         self.adapter = adapter
         self.number = number  # among the node's ports
         self.address = adapter.path[-1]
-        self.faults = Timeline(state.episodes, {adapter.name})
+        # What befalls a card befalls its virtual functions.
+        self.faults = Timeline(state.episodes, {adapter.name, adapter.parent or adapter.name})
         self.holds = self.faults.holds
         self._state = state
         self._load = load
@@ -32,11 +51,11 @@ class Port:
     @property
     def guid(self) -> int:
         """A virtual function has none until an administrator assigns one."""
-        return 0 if self.adapter.physical_function else self.card_guid + int(self.address[-1])
+        unassigned = self.adapter.virtual and not self.adapter.cabled
+        return 0 if unassigned else self.card_guid + int(self.address[-1])
 
-    @property
-    def mac(self) -> bytes:
-        guid = (self.card_guid + int(self.address[-1])).to_bytes(8)
+    def mac(self, function: int = 0) -> bytes:
+        guid = (self.card_guid + int(self.address[-1]) + function).to_bytes(8)
         return guid[:2] + guid[4:]
 
     @cached_property
@@ -46,29 +65,60 @@ class Port:
         host = int(digits[0]) if digits else Dice(self._state.hostname).bits(11)
         return 2 + (16 * host + self.number) % _UNICAST_LIDS
 
-    @cached_property
-    def interface(self) -> str:
-        domain, bus, device, function = (int(part, 16) for part in re.split("[:.]", self.address))
+    def interface(self, offset: int = 0) -> str:
+        address = self.adapter.function_path(offset)[-1]
+        domain, bus, device, function = (int(part, 16) for part in re.split("[:.]", address))
         name = f"{'en' if self.adapter.ethernet else 'ib'}{f'P{domain}' if domain else ''}p{bus}s{device}"
-        if self.adapter.physical_function:
+        if self.adapter.parent:
             return f"{name}v{function}"
-        return f"{name}f{function}np{function}" if self.adapter.ethernet else name
+        if self.adapter.virtual:
+            return name
+        if self.adapter.ethernet:
+            return f"{name}f{function}np{function}"
+        return f"{name}f{function}" if self.adapter.manages_nvswitches else name
 
-    def link_up(self, now: float) -> bool:
+    def status(self, now: float) -> Status:
+        carriers = tuple(self.carrier(function, now) for function in range(self.adapter.functions))
+        return Status(self.presence(now), self.admin_up(now), carriers)
+
+    def presence(self, now: float) -> Presence:
+        unbound = Condition.UNBOUND in self.holds
+        serviced = self.adapter.removable and self._load.moment(now).number % _SERVICED_EVERY == 0
+        if Condition.ABSENT in self.holds or serviced or (unbound and self.adapter.parent):
+            return Presence.ABSENT
+        if unbound:
+            return Presence.UNBOUND
+        return Presence.IN_POD if Condition.IN_POD in self.holds and self.adapter.cabled else Presence.HOST
+
+    def admin_up(self, now: float) -> bool:
+        """A virtual function of the host's own is set up for a job, and down after it."""
+        idle = self.adapter.parent and self.adapter.ethernet and not self._has_job(now)
+        return not idle and Condition.SET_DOWN not in self.holds
+
+    def _has_job(self, now: float) -> bool:
+        return self.adapter.gpu is not None and self._load.level(self.adapter.gpu, now)[0] > 0
+
+    def carrier(self, function: int, now: float) -> bool:
         flapping = self.faults.since.get(Condition.PORT_FLAPPING)
         if flapping is not None and (now - flapping) % FLAP_PERIOD < FLAP_DOWN:
             return False
-        return self.adapter.cabled and Condition.PORT_DOWN not in self.holds
+        if Condition.LEG_DOWN in self.holds and 0 < function == self.adapter.functions - 1:
+            return False
+        return self.adapter.cabled and self.admin_up(now) and Condition.PORT_DOWN not in self.holds
+
+    def link_up(self, now: float) -> bool:
+        return any(self.carrier(function, now) for function in range(self.adapter.functions))
 
     def active(self, now: float) -> bool:
         return self.link_up(now) and Condition.NO_SUBNET_MANAGER not in self.holds
 
     def count(self, counter: str, now: float) -> int:
-        return self.faults.count(counter, self._state.boot, now)
+        """A card's errors are not its virtual functions'."""
+        return 0 if self.adapter.parent else self.faults.count(counter, self._state.boot, now)
 
     def work(self, now: float) -> float:
         """Seconds at full load since boot."""
-        if not self.adapter.cabled:
+        if not self.adapter.cabled or self.adapter.manages_nvswitches:
             return 0
         gpu = self.adapter.gpu or 0
         return self.faults.integral(
@@ -78,4 +128,5 @@ class Port:
     @property
     def full_load_rate(self) -> float:
         use = _STORAGE_USE if self.adapter.gpu is None else _COMPUTE_USE
-        return 4 * self.adapter.model.lane_gbps * 1e9 / 8 * use
+        model = self.adapter.model
+        return self.adapter.functions * model.lanes * model.lane_gbps * 1e9 / 8 * use

@@ -129,6 +129,9 @@ class Simulation:
         """End a fault, if it is there. What it logged and counted stays."""
         fault, names = targets.parse(self.machine, text)
         with self._changing() as now:
+            for name in names:
+                if f"{fault.name}:{name}" in self.active_faults():
+                    self._journal.write(self._node, now, fault.healed_log, name)
             self._end(now, lambda episode: episode.fault == fault.name and episode.target in names)
 
     def active_faults(self) -> list[str]:

@@ -24,7 +24,8 @@ def unknown(kind: str, name: str, known: Collection[str]) -> InputError:
 def targets(machine: Machine, kind: Target) -> list[str]:
     model = machine.gpu_model
     gpus = {f"gpu{index}": slot for index, slot in enumerate(machine.gpus)}
-    adapters = {adapter.name: adapter for adapter in machine.adapters if adapter.cabled}
+    cabled = [adapter for adapter in machine.adapters if adapter.cabled and not adapter.manages_nvswitches]
+    adapters = {adapter.name: adapter for adapter in cabled if not adapter.parent}
     paths = {name: gpus[name].path for name in gpus} | {name: adapters[name].path for name in adapters}
     linked = [name for name, slot in gpus.items() if model.nvlinks and not slot.mig]
     modern = list(gpus) if model.architecture >= HOPPER else []
@@ -42,6 +43,10 @@ def targets(machine: Machine, kind: Target) -> list[str]:
         Target.SWITCHED: [name for name, path in paths.items() if len(path) > 2],
         Target.ADAPTER: list(adapters),
         Target.INFINIBAND: [name for name, adapter in adapters.items() if not adapter.ethernet],
+        Target.ROCE: [name for name, adapter in adapters.items() if adapter.ethernet],
+        Target.BONDED: [name for name, adapter in adapters.items() if adapter.functions > 1],
+        Target.MOVABLE: [adapter.name for adapter in cabled if adapter.movable],
+        Target.SRIOV: [name for name, each in adapters.items() if not each.virtual and not each.switchdev],
         Target.FILES: ["infiniband", "pcie", "numa", "host"],
     }[kind]
 

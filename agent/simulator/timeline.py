@@ -1,10 +1,13 @@
 """What the faults of one component add up to, now and over time."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from itertools import pairwise
 
 from .faults import FAULTS, Condition
 from .state import Episode
+
+Holds = dict[Condition, float]
 
 
 class Timeline:
@@ -12,7 +15,7 @@ class Timeline:
         self._episodes = [
             (episode, FAULTS[episode.fault]) for episode in episodes if episode.target in targets
         ]
-        self.holds: dict[Condition, float] = {}
+        self.holds: Holds = {}
         self.since: dict[Condition, float] = {}
         for episode, fault in self._episodes:
             if episode.end is None:
@@ -26,6 +29,9 @@ class Timeline:
         return sum(
             1 + (episode.end is not None) for episode, fault in self._episodes if condition in fault.holds
         )
+
+    def onsets(self, condition: Condition) -> int:
+        return sum(condition in fault.holds for _, fault in self._episodes)
 
     def count(self, counter: str, since: float, now: float) -> int:
         """What faults have added to a counter that was zero at `since`."""
@@ -45,20 +51,24 @@ class Timeline:
         self, condition: Condition, usual: float, total: Callable[[float], float], since: float, now: float
     ) -> float:
         """How much `total` has grown, with each stretch of time weighted by the condition's value then."""
+        return self.weighted(lambda holds: holds.get(condition, usual), total, since, now)
+
+    def weighted(
+        self, weight: Callable[[Holds], float], total: Callable[[float], float], since: float, now: float
+    ) -> float:
         spans = [
-            (
-                max(episode.start, since),
-                now if episode.end is None else min(episode.end, now),
-                fault.holds[condition],
-            )
+            (episode.start, math.inf if episode.end is None else episode.end, fault)
             for episode, fault in self._episodes
-            if condition in fault.holds
+            if weight(fault.holds) != weight({})
         ]
         edges = sorted(
             {since, max(now, since), *(edge for *span, _ in spans for edge in span if since < edge < now)}
         )
         return sum(
-            min((value for start, end, value in spans if start <= left and right <= end), default=usual)
+            min(
+                (weight(fault.holds) for start, end, fault in spans if start <= left and right <= end),
+                default=weight({}),
+            )
             * (total(right) - total(left))
             for left, right in pairwise(edges)
         )

@@ -12,7 +12,8 @@ _TICKS = 100  # a second
 
 
 def modules(node: Node) -> Entries:
-    return {
+    entries: Entries = {"module/ib_core/parameters/netns_mode": "N" if node.exclusive_rdma else "Y"}
+    return entries | {
         f"module/{module}/{name}": text
         for module, version in _modules(node).items()
         for name, text in (("version", version), ("initstate", "live"))

@@ -10,6 +10,7 @@ from ..faults import Condition
 from ..machines import PciPath
 from ..node import Node, PcieLink
 from ..parts import NVIDIA, PciCard
+from ..port import Port, Presence
 from ..timeline import Timeline
 from .disk import Entries, Link, mask, ranges, under
 
@@ -17,6 +18,8 @@ _SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
 _BRIDGE, _ETHERNET, _VIRTUAL_FUNCTION = 0x060400, 0x020000, 0x101E
 _UNREACHABLE = PcieLink(0, 63)  # what the kernel makes of registers that read as all ones
 _NO_PARTNER = PcieLink(1, 0)
+_VMBUS = "LNXSYSTM:00/LNXSYBUS:00/ACPI0004:00/VMBUS:00"
+_BRIDGE_VPD = b"\x82\x0a\x00ConnectX-7\x90\x13\x00VA\x10MLX:SMDL=SW_MNG:\x78"
 _AER_KINDS = {
     "correctable": ("COR", "RxErr BadTLP BadDLLP Rollover Timeout NonFatalErr CorrIntErr HeaderOF"),
     "nonfatal": ("NONFATAL", "DLP SDES TLP FCP CmpltTO CmpltAbrt UnxCmplt RxOF MalfTLP ECRC UnsupReq"),
@@ -30,26 +33,46 @@ class _Endpoint(NamedTuple):
     numa_node: int
     link: PcieLink
     holds: dict[Condition, float]
-    physical_function: str | None = None
+    virtual: bool = False
+    physical_function: tuple[PciPath, int] | None = None  # and which of its virtual functions this is
+    vpd: bytes | None = None
 
 
 def directory(path: PciPath) -> str:
-    return f"devices/pci{path[0][:7]}/{'/'.join(path)}"
+    bus = f"pci{path[0][:7]}/{'/'.join(path)}"
+    if len(path) == 1:  # Hyper-V gives each device a bus of its own
+        return f"devices/{_VMBUS}/56475055-{path[0][:4]}-0000-3130-303237344131/{bus}"
+    return f"devices/{bus}"
 
 
 def _endpoints(node: Node, now: float) -> Iterator[_Endpoint]:
     for gpu in node.gpus:
         yield _Endpoint(gpu.model.card, gpu.slot.path, gpu.slot.numa_node, node.gpu_link(gpu, now), gpu.holds)
     for port in node.ports:
-        adapter, card = port.adapter, port.adapter.model.card
-        card = replace(card, class_code=_ETHERNET) if adapter.ethernet else card
-        card = replace(card, device=_VIRTUAL_FUNCTION) if adapter.physical_function else card
-        # The functions of a card share its link.
-        functions = {other.name for other in node.machine.adapters if other.path[:-1] == adapter.path[:-1]}
-        link = node.pcie_link(card, Timeline(node.state.episodes, functions).holds)
-        yield _Endpoint(card, adapter.path, adapter.numa_node, link, port.holds, adapter.physical_function)
+        if port.presence(now) is not Presence.ABSENT:
+            yield from _functions(node, port)
     for device in (*node.machine.nvswitches, *node.machine.others):
         yield _Endpoint(device.card, device.path, device.numa_node, node.pcie_link(device.card, {}), {})
+
+
+def _functions(node: Node, port: Port) -> Iterator[_Endpoint]:
+    adapter, card = port.adapter, port.adapter.model.card
+    card = replace(card, class_code=_ETHERNET) if adapter.ethernet else card
+    card = replace(card, device=_VIRTUAL_FUNCTION) if adapter.virtual else card
+    # The functions of a card share its link.
+    functions = {other.name for other in node.machine.adapters if other.path[:-1] == adapter.path[:-1]}
+    link = node.pcie_link(card, Timeline(node.state.episodes, functions).holds)
+    physical_function = None
+    for parent in node.ports:
+        if parent.adapter.name == adapter.parent:
+            physical_function = parent.adapter.path, node.virtual_functions(parent).index(port)
+    # Only two of the bridge's four functions say what it is for.
+    vpd = _BRIDGE_VPD if adapter.manages_nvswitches and port.address[-1] in "23" else None
+    for function in range(adapter.functions):
+        path = adapter.function_path(function)
+        yield _Endpoint(
+            card, path, adapter.numa_node, link, port.holds, adapter.virtual, physical_function, vpd
+        )
 
 
 def devices(node: Node, now: float) -> Entries:
@@ -74,7 +97,8 @@ def devices(node: Node, now: float) -> Entries:
                 link = _NO_PARTNER if silent else end.link
             port_type = 4 if depth == 0 else 5 if depth % 2 else 6  # root, upstream, downstream
             config = _config(card, port_type, redirect=address in redirecting)
-            entries |= _device(node, card, end.path[: depth + 1], end.numa_node, link, config, bound=True)
+            folder = directory(end.path).rsplit("/", len(end.path) - 1 - depth)[0]
+            entries |= _device(node, card, folder, end.numa_node, link, config, bound=True)
         if Condition.ABSENT not in end.holds:
             entries |= _endpoint(node, end)
     return entries
@@ -84,19 +108,21 @@ def _endpoint(node: Node, end: _Endpoint) -> Entries:
     link, config = end.link, _config(end.card, 0, redirect=False)
     if Condition.LOST in end.holds:
         link, config = _UNREACHABLE, b"\xff" * len(config)
-    if end.physical_function:
+    if end.virtual:
         link = PcieLink(0, 0)
     bound = Condition.UNBOUND not in end.holds and (node.driver_loaded or end.card.vendor != NVIDIA)
-    entries = _device(node, end.card, end.path, end.numa_node, link, config, bound=bound)
+    entries = _device(node, end.card, directory(end.path), end.numa_node, link, config, bound=bound)
     if end.physical_function:
-        parent = directory((*end.path[:-1], end.physical_function))
+        parent, number = directory(end.physical_function[0]), end.physical_function[1]
         entries[f"{directory(end.path)}/physfn"] = Link(parent)
-        entries[f"{parent}/virtfn{int(end.path[-1][-1]) - 2}"] = Link(directory(end.path))
+        entries[f"{parent}/virtfn{number}"] = Link(directory(end.path))
+    if end.vpd:
+        entries[f"{directory(end.path)}/vpd"] = end.vpd
     return entries
 
 
 def _device(
-    node: Node, card: PciCard, path: PciPath, numa_node: int, link: PcieLink, config: bytes, *, bound: bool
+    node: Node, card: PciCard, folder: str, numa_node: int, link: PcieLink, config: bytes, *, bound: bool
 ) -> Entries:
     processors = node.machine.processors
     cpus = processors.cpu_ranges(numa_node)
@@ -113,33 +139,36 @@ def _device(
         "max_link_width": str(card.width),
         "config": config,
     }
-    entries = under(directory(path), files) | {f"bus/pci/devices/{path[-1]}": Link(directory(path))}
+    address = folder.rpartition("/")[2]
+    entries = under(folder, files) | {f"bus/pci/devices/{address}": Link(folder)}
     if bound:
-        entries[f"{directory(path)}/driver"] = Link(f"bus/pci/drivers/{card.driver}")
-        entries[f"bus/pci/drivers/{card.driver}/{path[-1]}"] = Link(directory(path))
+        entries[f"{folder}/driver"] = Link(f"bus/pci/drivers/{card.driver}")
+        entries[f"bus/pci/drivers/{card.driver}/{address}"] = Link(folder)
     if card.class_code == _BRIDGE or card.driver not in ("nvidia", "mlx5_core"):
-        entries |= _aer(path, dict.fromkeys(_AER_KINDS, 0))
+        entries |= _aer(folder, dict.fromkeys(_AER_KINDS, 0))
     return entries
 
 
 def error_counters(node: Node, now: float) -> Entries:
     """AER counts of the devices whose counts can rise."""
     devices = [(gpu.slot.path, gpu.faults) for gpu in node.gpus if Condition.ABSENT not in gpu.holds]
-    devices += [(port.adapter.path, port.faults) for port in node.ports if not port.adapter.physical_function]
+    for port in node.ports:
+        if not port.adapter.virtual and port.presence(now) is not Presence.ABSENT:
+            devices.append((port.adapter.path, port.faults))
     entries: Entries = {}
     for path, faults in devices:
-        entries |= _aer(
-            path, {kind: faults.count(f"aer_{kind}", node.state.boot, now) for kind in _AER_KINDS}
-        )
+        if len(path) > 1:  # a VM's errors are its host's to count
+            counts = {kind: faults.count(f"aer_{kind}", node.state.boot, now) for kind in _AER_KINDS}
+            entries |= _aer(directory(path), counts)
     return entries
 
 
-def _aer(path: PciPath, counts: dict[str, int]) -> Entries:
+def _aer(folder: str, counts: dict[str, int]) -> Entries:
     files: Entries = {}
     for kind, (total, causes) in _AER_KINDS.items():
         lines = (causes + " ").replace(" ", " 0\n").replace(" 0\n", f" {counts[kind]}\n", 1)
         files[f"aer_dev_{kind}"] = f"{lines}TOTAL_ERR_{total} {counts[kind]}"
-    return under(directory(path), files)
+    return under(folder, files)
 
 
 def _config(card: PciCard, port_type: int, *, redirect: bool) -> bytes:

@@ -1,8 +1,11 @@
-"""/sys/class/infiniband and /sys/class/net, as mlx5 fills them."""
+"""/sys/class/infiniband, as mlx5 fills it."""
+
+from collections.abc import Callable
+from functools import partial
 
 from ..faults import Condition
 from ..node import Node
-from ..port import Port
+from ..port import Port, Presence
 from . import pci
 from .disk import Entries, Link, under
 
@@ -32,67 +35,108 @@ _HW_TRAFFIC = {
 }
 _HW_CONGESTION = {"np_ecn_marked_roce_packets": 4, "np_cnp_sent": 2, "rp_cnp_handled": 2, "rp_cnp_ignored": 0}
 _WAITS_PER_SECOND = 300
+_LIFESPAN: Entries = {"hw_counters/lifespan": "12"}
+_PORTS_PER_UPLINK = 6  # in switchdev mode: its representors, and then itself. A real tray has 18
 
 
-def _directory(port: Port) -> str:
-    return f"{pci.directory(port.adapter.path)}/infiniband/{port.adapter.name}"
+def _directory(port: Port, name: str) -> str:
+    return f"{pci.directory(port.adapter.path)}/infiniband/{name}"
 
 
 def _groups(value: int, count: int) -> str:
     return value.to_bytes(2 * count).hex(":", 2)
 
 
+def _cabled_ports(port: Port) -> range:
+    """The numbers of a device's ports that have a cable. A bond shows its legs as one port."""
+    step = _PORTS_PER_UPLINK
+    return range(step, step * port.adapter.functions + 1, step) if port.adapter.switchdev else range(1, 2)
+
+
 def adapters(node: Node, now: float) -> Entries:
     entries: Entries = {}
     for port in node.ports:
-        adapter, device = port.adapter, pci.directory(port.adapter.path)
-        files: Entries = {
-            "device": Link(device),
-            "node_type": "1: CA",
-            "node_guid": _groups(port.guid, 4),
-            "sys_image_guid": _groups(port.card_guid, 4),
-            "node_desc": f"{node.state.hostname} {adapter.name}",
-            "fw_ver": adapter.model.firmware,
-            "board_id": adapter.model.board_id,
-            "hca_type": "MT4126" if adapter.physical_function else adapter.model.hca_type,
-            "hw_rev": "0x0",
-        }
-        entries |= under(_directory(port), files | under("ports/1", _port(port, now) | _tables(port)))
-        entries[f"class/infiniband/{adapter.name}"] = Link(_directory(port))
-        interface = f"{device}/net/{port.interface}"
-        entries |= under(
-            interface,
-            {
-                "device": Link(device),
-                "type": "1" if adapter.ethernet else "32",
-                "dev_port": "0",
-                "dev_id": "0x0",
-                "operstate": "up" if port.active(now) else "down",
-            },
-        )
-        entries[f"class/net/{port.interface}"] = Link(interface)
+        adapter, presence = port.adapter, port.presence(now)
+        if presence is Presence.HOST:
+            if adapter.switchdev:
+                files = _switchdev_ports(node, port, now)
+            else:
+                files = under("ports/1", _port(port, port.link_up(now)) | _tables(port) | _LIFESPAN)
+            entries |= _device(node, port, adapter.name, files)
+        if presence is Presence.IN_POD:  # sysfs hides other namespaces' devices, but not their folders
+            entries[f"{pci.directory(adapter.path)}/net"] = None
+            if not adapter.management_device:
+                entries[f"{pci.directory(adapter.path)}/infiniband"] = None
+        if adapter.management_device and presence in (Presence.HOST, Presence.IN_POD):
+            entries |= _device(node, port, adapter.management_device, _plane_ports(port, now))
+    if not any(path.startswith("class/") for path in entries):
+        entries["class/infiniband"] = None
     return entries
 
 
-def _port(port: Port, now: float) -> Entries:
-    adapter, up, active = port.adapter, port.link_up(now), port.active(now)
-    lanes = int(port.holds.get(Condition.PORT_LANES, 4))
+def _device(node: Node, port: Port, name: str, ports: Entries) -> Entries:
+    adapter = port.adapter
+    files: Entries = {
+        "device": Link(pci.directory(adapter.path)),
+        "node_type": "1: CA",
+        "node_guid": _groups(port.guid, 4),
+        "sys_image_guid": _groups(port.card_guid, 4),
+        "node_desc": f"{node.state.hostname} {name}",
+        "fw_ver": adapter.model.firmware,
+        "board_id": adapter.model.board_id,
+        "hca_type": "MT4126" if adapter.virtual else adapter.model.hca_type,
+        "hw_rev": "0x0",
+    }
+    directory = _directory(port, name)
+    return under(directory, files | ports) | {f"class/infiniband/{name}": Link(directory)}
+
+
+def _switchdev_ports(node: Node, port: Port, now: float) -> Entries:
+    """No port has a GID, and one that is down keeps its rate: only its state tells an uplink apart."""
+    uplinks = _cabled_ports(port)
+    up = {number: port.carrier(function, now) for function, number in enumerate(uplinks)}
+    up |= {number: each.link_up(now) for number, each in enumerate(node.virtual_functions(port), 1)}
+    unused = _counters(port, 0, lambda counter: 0)
+    entries: Entries = {}
+    for number in range(1, uplinks[-1] + 1):
+        files = _port(port, up.get(number, False)) | _LIFESPAN | {"rate": _rate(port)}
+        entries |= under(f"ports/{number}", files if number in uplinks else files | unused)
+    return entries
+
+
+def _plane_ports(port: Port, now: float) -> Entries:
+    """Those of a management device: one lane each of the same cable, with no hardware counters."""
+    up, model = port.link_up(now), port.adapter.model
+    files = _port(port, up) | {"gids/0": _groups(_LINK_LOCAL | port.guid, 8)}
+    files |= {name: text for name, text in _counters(port, 0, lambda _: 0).items() if "hw_" not in name}
+    if up:
+        files["rate"] = f"{model.lane_gbps} Gb/sec (1X {model.speed})"
+    return {
+        f"ports/{plane}/{name}": text for plane in range(1, model.lanes + 1) for name, text in files.items()
+    }
+
+
+def _rate(port: Port) -> str:
+    model = port.adapter.model
+    lanes = int(port.holds.get(Condition.PORT_LANES, model.lanes))
+    return f"{lanes * model.lane_gbps} Gb/sec ({lanes}X {model.speed})"
+
+
+def _port(port: Port, up: bool) -> Entries:
+    adapter, active = port.adapter, up and Condition.NO_SUBNET_MANAGER not in port.holds
     # A port without a link still shows a rate.
     no_link = "40 Gb/sec (4X QDR)" if adapter.ethernet else "10 Gb/sec (4X SDR)"
     polling = adapter.cabled and not adapter.ethernet
     return {
         "state": "4: ACTIVE" if active else "2: INIT" if up else "1: DOWN",
         "phys_state": "5: LinkUp" if up else "2: Polling" if polling else "3: Disabled",
-        "rate": f"{lanes * adapter.model.lane_gbps} Gb/sec ({lanes}X {adapter.model.speed})"
-        if up
-        else no_link,
+        "rate": _rate(port) if up else no_link,
         "link_layer": "Ethernet" if adapter.ethernet else "InfiniBand",
         "lid": hex(0 if adapter.ethernet else port.lid if active else 0xFFFF),
         "sm_lid": hex(active and not adapter.ethernet),
         "sm_sl": "0",
         "lid_mask_count": "0",
         "cap_mask": "0x00010000" if adapter.ethernet else "0xa751e848",
-        "hw_counters/lifespan": "12",
     }
 
 
@@ -100,11 +144,11 @@ def _tables(port: Port) -> Entries:
     gids = [_LINK_LOCAL | port.guid]
     files: Entries = {"pkeys/0": "0xffff"}
     if port.adapter.ethernet:
-        mac = port.mac
+        mac, merged = port.mac(), port.adapter.functions > 1
         gids = [_LINK_LOCAL | int.from_bytes(bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:])] * 2
         for index, version in enumerate(("IB/RoCE v1", "RoCE v2")):
             files[f"gid_attrs/types/{index}"] = version
-            files[f"gid_attrs/ndevs/{index}"] = port.interface
+            files[f"gid_attrs/ndevs/{index}"] = port.adapter.bond if merged else port.interface()
     else:
         files |= {f"pkeys/{index}": "0x0000" for index in range(1, _TABLE_LENGTH)}
     if Condition.BAD_GID in port.holds:
@@ -114,22 +158,35 @@ def _tables(port: Port) -> Entries:
 
 
 def counters(node: Node, now: float) -> Entries:
+    """Those that can rise. A device's traffic is shared among its cables, and its errors are the first's."""
     entries: Entries = {}
     for port in node.ports:
-        work, ethernet = port.work(now), port.adapter.ethernet
-        values = {name: min(port.count(name, now), 2**bits - 1) for name, bits in _ERRORS.items()}
-        waits = int(work * _WAITS_PER_SECOND) + port.count("port_xmit_wait", now)
-        values["port_xmit_wait"] = 0 if ethernet else min(waits, 2**32 - 1)
-        for way, share in (("xmit", 1), ("rcv", 1.0004)):
-            carried = work * port.full_load_rate * share
-            values[f"port_{way}_data"] = int(carried / 4)
-            values[f"port_{way}_packets"] = values[f"unicast_{way}_packets"] = int(carried / _PACKET_BYTES)
-            values[f"multicast_{way}_packets"] = 0
-        files: Entries = {name: str(value) for name, value in values.items()}
-        if Condition.BAD_COUNTERS in port.holds:
-            files |= {"VL15_dropped": None, "port_rcv_errors": "N/A (no PMA)"}
-        rates = dict.fromkeys(_HW_ERRORS, 0) | _HW_TRAFFIC | (_HW_CONGESTION if ethernet else {})
-        hardware = {name: str(int(work * rate) + port.count(name, now)) for name, rate in rates.items()}
-        directory = f"{_directory(port)}/ports/1"
-        entries |= under(f"{directory}/counters", files) | under(f"{directory}/hw_counters", hardware)
+        if port.presence(now) is not Presence.HOST:
+            continue
+        numbers = _cabled_ports(port)
+        work = port.work(now) / len(numbers)
+        for number in numbers:
+            files = _counters(
+                port, work, partial(port.count, now=now) if number == numbers[0] else lambda _: 0
+            )
+            if Condition.BAD_COUNTERS in port.holds:
+                files |= {"counters/VL15_dropped": None, "counters/port_rcv_errors": "N/A (no PMA)"}
+            entries |= under(f"{_directory(port, port.adapter.name)}/ports/{number}", files)
     return entries
+
+
+def _counters(port: Port, work: float, count: Callable[[str], int]) -> Entries:
+    ethernet = port.adapter.ethernet
+    values = {name: min(count(name), 2**bits - 1) for name, bits in _ERRORS.items()}
+    waits = int(work * _WAITS_PER_SECOND) + count("port_xmit_wait")
+    values["port_xmit_wait"] = 0 if ethernet else min(waits, 2**32 - 1)
+    for way, share in (("xmit", 1), ("rcv", 1.0004)):
+        carried = work * port.full_load_rate * share
+        values[f"port_{way}_data"] = int(carried / 4)
+        values[f"port_{way}_packets"] = values[f"unicast_{way}_packets"] = int(carried / _PACKET_BYTES)
+        values[f"multicast_{way}_packets"] = 0
+    rates = dict.fromkeys(_HW_ERRORS, 0) | _HW_TRAFFIC | (_HW_CONGESTION if ethernet else {})
+    files: Entries = {f"counters/{name}": str(value) for name, value in values.items()}
+    return files | {
+        f"hw_counters/{name}": str(int(work * rate) + count(name)) for name, rate in rates.items()
+    }

@@ -4,9 +4,11 @@ from pathlib import Path
 
 from .. import jobs
 from ..faults import Condition
+from ..netlink.interfaces import interfaces
 from ..node import Node
+from ..port import Presence
 from ..timeline import Timeline
-from . import host, numa, pci, rdma
+from . import host, net, numa, pci, rdma
 from .disk import DiskMirror, Entries
 
 _SYSFS_OF_COLLECTOR = {
@@ -35,10 +37,12 @@ class Trees:
             self._break(node)
             sysfs |= {"numa": numa.layout(node.machine), "modules": host.modules(node)}
             procfs["system"] = host.system(node)
-        if self._changed("pci", (faults, [node.gpu_link(gpu, now) for gpu in node.gpus])):
+        ports = [port.status(now) for port in node.ports]
+        on_bus = [port.presence is not Presence.ABSENT for port in ports]
+        if self._changed("pci", (faults, on_bus, [node.gpu_link(gpu, now) for gpu in node.gpus])):
             sysfs["pci"] = pci.devices(node, now)
-        if self._changed("ports", (faults, [port.link_up(now) for port in node.ports])):
-            sysfs["adapters"] = rdma.adapters(node, now)
+        if self._changed("ports", (faults, ports)):
+            sysfs["adapters"] = rdma.adapters(node, now) | net.devices(interfaces(node, now))
         if self._changed("jobs", (faults, running)):
             sysfs["memory"] = numa.memory(node.machine, running)
             procfs["processes"] = host.processes(node, running)

@@ -1,11 +1,16 @@
 """A node's network interfaces at one moment."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
+from ..faults import Condition
+from ..machines import PciPath
 from ..node import Node
+from ..port import Port, Presence
 
 LOOPBACK, ETHERNET, INFINIBAND = 772, 1, 32  # ARPHRD_*
-_BOND_INDEX, _FIRST_PORT_INDEX = 2, 3
+_FIRST_BOND_INDEX, _FIRST_PORT_INDEX, _INDEXES_PER_PORT = 2, 16, 8
 _PAUSES_PER_SECOND = 0.5  # at full load, on a healthy lossless network
 
 
@@ -16,38 +21,76 @@ class Interface(Struct, frozen=True):
     mtu: int
     up: bool
     address: bytes
-    pci_address: str | None = None
+    admin_up: bool = True
+    pci_path: PciPath = ()
     master: int | None = None
     is_bond: bool = False
     pause_frames: tuple[int, int] | None = None  # sent and received
     carrier_changes: int = 0
+    switch_port: tuple[bytes, str] | None = None  # in switchdev mode, the switch's id and the port's name
+
+    @property
+    def flags(self) -> int:
+        """IFF_*, without RUNNING and LOWER_UP, which only netlink adds."""
+        kind = 0x8 if self.hardware == LOOPBACK else 0x1002  # LOOPBACK, or BROADCAST and MULTICAST
+        return kind | self.admin_up | 0x400 * self.is_bond | 0x800 * bool(self.master)
 
 
 def interfaces(node: Node, now: float) -> list[Interface]:
+    """Those in the host's namespace."""
     found = [Interface(1, "lo", LOOPBACK, 65536, True, bytes(6))]
-    if members := [port for port in node.ports if port.adapter.bond]:
-        up = any(port.active(now) for port in members)
-        name = str(members[0].adapter.bond)
-        found.append(Interface(_BOND_INDEX, name, ETHERNET, 9000, up, members[0].mac, is_bond=True))
-    for port in node.ports:
-        adapter, up = port.adapter, port.active(now)
-        pause_frames = None
-        if adapter.ethernet and not adapter.physical_function:
-            usual = int(port.work(now) * _PAUSES_PER_SECOND)
-            pause_frames = usual + port.count("pause_transmit", now), usual + port.count("pause_receive", now)
-        found.append(
-            Interface(
-                index=_FIRST_PORT_INDEX + port.number,
-                name=port.interface,
-                hardware=ETHERNET if adapter.ethernet else INFINIBAND,
-                mtu=9000 if adapter.ethernet else 4092,
-                up=up,
-                address=port.mac if adapter.ethernet else bytes.fromhex(f"00001049fe80{port.guid:028x}"),
-                pci_address=port.address,
-                master=_BOND_INDEX if adapter.bond else None,
-                pause_frames=pause_frames,
-                # It starts without a carrier, and each loss is two changes once it is over.
-                carrier_changes=max(2 * port.count("link_downed", now) + up, 0) if adapter.cabled else 0,
-            )
-        )
+    ports = [port for port in node.ports if port.presence(now) is Presence.HOST]
+    names = sorted({adapter.bond for adapter in node.machine.adapters if adapter.bond})
+    bonds = {name: index for index, name in enumerate(names, _FIRST_BOND_INDEX)}
+    for name, index in bonds.items():
+        legs = [port for port in ports if port.adapter.bond == name]
+        up, address = any(port.active(now) for port in legs), legs[0].mac() if legs else bytes(6)
+        admin_up = not legs or any(port.admin_up(now) for port in legs)
+        found.append(Interface(index, name, ETHERNET, 9000, up, address, admin_up, is_bond=True))
+    for port in ports:
+        master = bonds.get(port.adapter.bond or "")
+        found += (_of_function(port, function, master, now) for function in range(port.adapter.functions))
+        if port.adapter.switchdev:
+            found += _representors(node, port, now)
     return found
+
+
+def _of_function(port: Port, function: int, master: int | None, now: float) -> Interface:
+    adapter, up = port.adapter, port.carrier(function, now) and port.active(now)
+    pause_frames = None
+    if adapter.ethernet and not adapter.virtual:
+        usual = int(port.work(now) * _PAUSES_PER_SECOND)
+        pause_frames = usual + port.count("pause_transmit", now), usual + port.count("pause_receive", now)
+    # It starts without a carrier, and each loss is two changes once it is over.
+    losses = port.count("link_downed", now) + port.faults.onsets(Condition.SET_DOWN)
+    if 0 < function == adapter.functions - 1:
+        losses += port.faults.onsets(Condition.LEG_DOWN)
+    return Interface(
+        index=_FIRST_PORT_INDEX + _INDEXES_PER_PORT * port.number + function,
+        name=port.interface(function),
+        hardware=ETHERNET if adapter.ethernet else INFINIBAND,
+        mtu=9000 if adapter.ethernet else 4092,
+        up=up,
+        address=port.mac(function) if adapter.ethernet else bytes.fromhex(f"00001049fe80{port.guid:028x}"),
+        admin_up=port.admin_up(now),
+        pci_path=adapter.function_path(function),
+        master=master,
+        pause_frames=pause_frames,
+        carrier_changes=2 * losses + up if adapter.cabled else 0,
+        switch_port=(port.card_guid.to_bytes(8), f"p{function}") if adapter.switchdev else None,
+    )
+
+
+def _representors(node: Node, port: Port, now: float) -> Iterator[Interface]:
+    """Each stands for a virtual function on the embedded switch, and has a carrier while that is up."""
+    for number, function in enumerate(node.virtual_functions(port)):
+        yield Interface(
+            index=_FIRST_PORT_INDEX + _INDEXES_PER_PORT * port.number + port.adapter.functions + number,
+            name=f"{port.interface().removesuffix('np0')}r{number}",
+            hardware=ETHERNET,
+            mtu=9000,
+            up=function.link_up(now),
+            address=port.mac(_INDEXES_PER_PORT + number),
+            pci_path=port.adapter.path,
+            switch_port=(port.card_guid.to_bytes(8), f"pf0vf{number}"),
+        )

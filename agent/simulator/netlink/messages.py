@@ -61,8 +61,7 @@ def _attributes(data: bytes) -> dict[int, bytes]:
 
 def _link(interface: Interface) -> bytes:
     loopback = interface.hardware == LOOPBACK
-    flags = 0x9 if loopback else 0x1003  # UP, with LOOPBACK or with BROADCAST and MULTICAST
-    flags |= 0x10040 * interface.up | 0x400 * interface.is_bond | 0x800 * bool(interface.master)
+    flags = interface.flags | 0x10040 * interface.up  # RUNNING and LOWER_UP
     changes = interface.carrier_changes
     values: dict[int, bytes | str | int] = {
         _IFLA_IFNAME: interface.name,
@@ -79,7 +78,7 @@ def _link(interface: Interface) -> bytes:
         41: 65536,  # GSO_MAX_SIZE
         32: 63,  # NUM_RX_QUEUES
         33: bytes([interface.up]),  # CARRIER
-        6: "mq" if interface.pci_address else "noqueue",  # QDISC
+        6: "mq" if interface.pci_path else "noqueue",  # QDISC
         35: changes,
         47: (changes + 1) // 2,  # CARRIER_UP_COUNT
         48: changes // 2,  # CARRIER_DOWN_COUNT
@@ -94,8 +93,10 @@ def _link(interface: Interface) -> bytes:
         values |= {10: interface.master, 18: _attribute(4, "bond")}  # MASTER, LINKINFO's SLAVE_KIND
     elif interface.is_bond or interface.hardware == INFINIBAND:
         values[18] = _attribute(1, "bond" if interface.is_bond else "ipoib")  # LINKINFO's KIND
-    if interface.pci_address:
-        values |= {56: interface.pci_address, 57: "pci"}  # PARENT_DEV_NAME, PARENT_DEV_BUS_NAME
+    if interface.switch_port:
+        values[36], values[38] = interface.switch_port  # PHYS_SWITCH_ID, PHYS_PORT_NAME
+    if interface.pci_path:
+        values |= {56: interface.pci_path[-1], 57: "pci"}  # PARENT_DEV_NAME, PARENT_DEV_BUS_NAME
     attributes = b"".join(_attribute(kind, value) for kind, value in values.items())
     return _LINK.pack(0, interface.hardware, interface.index, flags, 0) + attributes
 

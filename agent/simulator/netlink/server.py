@@ -34,7 +34,7 @@ class NetlinkServer:
             events = []
             for interface in interfaces:
                 old = before.pop(interface.name, None)
-                if old is None or old.up != interface.up:
+                if old is None or (old.up, old.admin_up) != (interface.up, interface.admin_up):
                     events.append(messages.link_event(messages.RTM_NEWLINK, interface))
             events += [messages.link_event(messages.RTM_DELLINK, interface) for interface in before.values()]
             for client, greeting in self._clients.items():

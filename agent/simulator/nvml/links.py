@@ -8,12 +8,20 @@ import pynvml
 from ..dice import Dice
 from ..faults import Condition
 from ..parts import BLACKWELL, HOPPER, NVIDIA
+from ..timeline import Holds
 from . import fields
 from .abi import at, fill, number, one_of, require, valid, versioned
 from .handles import Device
 
 _MAX_LINKS = 18
 _NO_ADDRESS = "ffffffff:ff:ff.0"
+_HEALTH_FLAGS = (
+    Condition.FABRIC_DEGRADED,
+    Condition.ROUTE_RECOVERY,
+    Condition.ROUTE_UNHEALTHY,
+    Condition.ACCESS_TIMEOUT,
+)
+_HEALTHY, _UNHEALTHY, _LIMITED_CAPACITY = 1, 2, 3
 
 
 def nvlink(device: Device, link: int, *, up: bool = False) -> int:
@@ -56,13 +64,25 @@ def fabric(device: Device, struct: Any) -> None:
         struct.state = 0
         return
     ready = Condition.FABRIC_STARTING not in gpu.holds
-    in_rack, degraded = ready and gpu.machine.multi_node_nvlink, Condition.FABRIC_DEGRADED in gpu.holds
+    in_rack = ready and gpu.machine.multi_node_nvlink
     struct.clusterUuid[:] = _cluster_uuid(state.seed, state.nvlink_domain) if in_rack else bytes(16)
     fill(struct, state=3 if ready else 2, status=0, cliqueId=2 * in_rack)
     if hasattr(struct, "healthMask"):
-        struct.healthMask = 0x1A8 | (1 if degraded else 2) if in_rack else 0
+        struct.healthMask = _health_mask(gpu.holds) if in_rack else 0
     if hasattr(struct, "healthSummary"):
-        struct.healthSummary = (3 if degraded else 1) if in_rack else 0
+        struct.healthSummary = _health_summary(gpu.holds) if in_rack else 0
+
+
+def _health_mask(holds: Holds) -> int:
+    """Two bits for each flag, 1 for true and 2 for false; then the misconfiguration, of which 1 is none."""
+    flags = sum((1 if flag in holds else 2) << 2 * place for place, flag in enumerate(_HEALTH_FLAGS))
+    return flags | int(holds.get(Condition.MISCONFIGURED, 1)) << 8
+
+
+def _health_summary(holds: Holds) -> int:
+    if holds.keys() & {Condition.ROUTE_UNHEALTHY, Condition.ACCESS_TIMEOUT, Condition.MISCONFIGURED}:
+        return _UNHEALTHY
+    return _LIMITED_CAPACITY if Condition.FABRIC_DEGRADED in holds else _HEALTHY
 
 
 @lru_cache(maxsize=1)

@@ -50,9 +50,8 @@ async def test_every_machine_reads_through_the_collectors(simulate, clock, machi
     simulation, expected = simulate(machine), MACHINES[machine]
     sysfs, devices, rdma = DiskTree(simulation.sysfs_root), pci(simulation), ports(simulation, clock)
     assert HostCollector(DiskTree(simulation.procfs_root), sysfs).read().nvidia_module == expected.driver
-    assert {name: port.state == 4 for name, port in rdma.items()} == {
-        a.name: a.cabled for a in expected.adapters
-    }
+    plain = {a.name: a for a in expected.adapters if not (a.manages_nvswitches or a.switchdev)}
+    assert {name: rdma[name].state == 4 for name in plain} == {name: a.cabled for name, a in plain.items()}
     cpus = {node.id: node.cpus for node in NumaCollector(sysfs).read().nodes}
     async with started(
         NvmlCollector(simulation.nvml_command, lambda event: None, clock, deadline=60)
@@ -62,16 +61,18 @@ async def test_every_machine_reads_through_the_collectors(simulate, clock, machi
     for gpu in gpus:
         device = devices[gpu.identity.pci_address]
         assert gpu.identity.cpus == device.cpus == cpus[device.numa_node]
-        assert gpu.sample.pcie.width == device.width == devices[device.parent].width == 16
+        assert gpu.sample.pcie.width == device.width == 16
+        assert devices[device.parent].width == 16 if machine != "cloud-vm" else device.parent is None
     names = [name for port in rdma.values() for name in port.interfaces]
     async with started(
         NetlinkCollector(simulation.open_netlink, EventLedger(), clock, lambda: names)
     ) as netlink:
         links = {link.name: link for link in (await netlink.read()).interfaces}
-    for port in rdma.values():
-        link = links[port.interfaces[0]]
-        assert link.up == (port.state == 4)
-        assert (link.pause_receive_frames is not None) == (port.link_layer == "Ethernet")
+    for name, adapter in plain.items():
+        link = links[rdma[name].interfaces[0]]
+        assert link.up == adapter.cabled
+        has_pauses = adapter.ethernet and not adapter.virtual and adapter.functions == 1
+        assert (link.pause_receive_frames is not None) == has_pauses
 
 
 @pytest.mark.parametrize("machine", MACHINES)
