@@ -43,6 +43,8 @@ class Condition(StrEnum):
     UNBOUND = auto()
     LOST = auto()
     HUNG = auto()
+    HUNG_IN_FIELDS = auto()
+    HUNG_IN_GPM = auto()
     REPLACED = auto()
     CALL_SECONDS = auto()
     DRIVER_ERROR = auto()  # an NVML return code
@@ -122,6 +124,10 @@ _TABLE = (
           {_C.LOST: 1, _C.RECOVERY_ACTION: 2, **_STOPPED}, xids=(79,), log=("fallen",), cure=Cure.REBOOT),
     Fault("gpu-hang", _T.GPU, "Xid 119, and every call on it blocks",
           {_C.HUNG: 1}, xids=(119,), cure=Cure.RESET),
+    Fault("gpu-hang-fields", _T.GPU, "Its field-value calls block, and nothing is logged",
+          {_C.HUNG_IN_FIELDS: 1}, cure=Cure.RESET),
+    Fault("gpu-hang-gpm", _T.GPM_GPU, "Its GPM samples block, and nothing is logged",
+          {_C.HUNG_IN_GPM: 1}, cure=Cure.RESET),
     Fault("gpu-slow-calls", _T.GPU, "Every call on it takes 2 s", {_C.CALL_SECONDS: 2}, cure=Cure.RESET),
     Fault("gpu-missing", _T.GPU, "Absent from PCI and NVML, as if since boot; later GPUs move down an index",
           {_C.ABSENT: 1, _C.UNBOUND: 1, **_STOPPED}),
@@ -131,6 +137,7 @@ _TABLE = (
           {_C.REPLACED: 1}),
     Fault("driver-hang", _T.NODE, "Initialisation and every call block",
           {_C.HUNG: 1}, log=("task-blocked",), cure=Cure.REBOOT),
+    Fault("driver-slow-calls", _T.NODE, "Every call takes 50 ms, behind one lock", {_C.CALL_SECONDS: 0.05}),
     Fault("driver-unloaded", _T.NODE, "The module is gone, and NVML answers DRIVER_NOT_LOADED",
           {_C.DRIVER_ERROR: 9}, log=("unloaded",)),
     Fault("driver-mismatch", _T.NODE, "The library was upgraded, and answers LIB_RM_VERSION_MISMATCH",

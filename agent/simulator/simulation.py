@@ -161,6 +161,11 @@ class Simulation:
         with self._changing() as now:
             self._set(loads=(*self._node.state.loads, (now, load)))
 
+    def slow_driver(self, call: float = 0, field: float = 0) -> None:
+        """From now on each NVML call, and each field that it asks for, takes so long, behind one lock."""
+        with self._changing():
+            self._set(call_seconds=call, field_seconds=field)
+
     def library_cpu_seconds(self) -> float:
         """CPU time spent inside the stand-in library by all workers so far. Needs `account_cpu`."""
         return self._publisher.library_cpu_seconds()

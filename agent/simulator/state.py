@@ -33,4 +33,6 @@ class State(Struct, frozen=True, kw_only=True):
     episodes: tuple[Episode, ...] = ()
     resets: dict[str, float] = {}  # each GPU's last
     xids: tuple[XidEvent, ...] = ()  # the last few
+    call_seconds: float = 0  # what each NVML call takes, behind one lock
+    field_seconds: float = 0  # and each field in it
     closed: bool = False
