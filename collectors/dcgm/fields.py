@@ -1,4 +1,4 @@
-"""DCGM's fields by name and by id, for releases 3.1 to 4.6. The table is read when first asked for."""
+"""DCGM's fields by name and by id, for releases 3.1 to 4.6.1. The table is read when first asked for."""
 
 import csv
 from collections.abc import Mapping

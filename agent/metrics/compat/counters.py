@@ -11,8 +11,6 @@ from typing import NamedTuple
 
 from ....collectors.errors import InputError
 from ...settings.files import read_file
-from ...settings.loading import nearest
-from .names import COMPUTED, NEWER_ENDINGS, meanings
 
 MAX_BYTES = 1 << 20
 LABEL = "label"
@@ -21,7 +19,7 @@ TYPES = ("gauge", "counter", LABEL, "histogram", "summary")
 # A comment, which a spreadsheet may have quoted; Excel's note of the separator; a row of empty cells.
 _NO_ROW = re.compile(r'[\s,;"]*(#.*)?|"?sep=.*')
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"[\s,;]*')
-_LONGEST_SHOWN = 80
+_LONGEST_SHOWN, _LONGEST_NAME = 80, 120
 
 
 class Counter(NamedTuple):
@@ -36,7 +34,7 @@ def read_counters(path: Path) -> list[Counter]:
 
 
 def parse_counters(content: bytes, source: str) -> list[Counter]:
-    """Of rows with one name the first counts, as in dcgm-exporter."""
+    """Of rows with one name the first counts, as in dcgm-exporter. A name need not be a known field's."""
     counters: dict[str, Counter] = {}
     lines = enumerate(re.split(r"\r\n|\r|\n", _decode(content)), 1)
     for number, text in lines:
@@ -46,12 +44,6 @@ def parse_counters(content: bytes, source: str) -> list[Counter]:
     if not counters:
         raise InputError(f"{source}: no counters; expected rows such as 'DCGM_FI_DEV_GPU_TEMP, gauge, help'")
     return list(counters.values())
-
-
-def unknown_field(name: str) -> str:
-    known = {each.upper(): each for each in (*meanings(), *COMPUTED)}
-    shown = name[:_LONGEST_SHOWN]
-    return f"unknown field {shown!r}; did you mean {known[nearest(shown.upper(), known)]}?"
 
 
 def _decode(content: bytes) -> str:
@@ -72,16 +64,12 @@ def _row(line: str, later: Iterator[tuple[int, str]], where: str) -> Counter:
     name, kind = name.strip('"').strip(), kind.strip('"').strip()
     if "_" not in name:
         raise InputError(f"{where}: expected a field, a type and a help text, not {line[:_LONGEST_SHOWN]!r}")
-    if name not in meanings() and name not in COMPUTED and not _may_be_newer(name):
-        raise InputError(f"{where}: {unknown_field(name)}")
+    if len(name) > _LONGEST_NAME or not name.isprintable():
+        name = repr(name[:_LONGEST_SHOWN])  # no field has such a name, and it goes into the log
     if kind.lower() not in TYPES:
         found_type = f"the type {kind[:_LONGEST_SHOWN]!r}" if kind else "no type"
         raise InputError(f"{where}: {name} has {found_type}; expected gauge, counter or label")
     return Counter(name, kind.lower(), _help(help, separator, later, where), where)
-
-
-def _may_be_newer(name: str) -> bool:
-    return bool(re.fullmatch(r"DCGM_FI_[A-Z0-9_]{1,80}", name)) and name.endswith(NEWER_ENDINGS)
 
 
 def _help(text: str, separator: str, later: Iterator[tuple[int, str]], where: str) -> str:

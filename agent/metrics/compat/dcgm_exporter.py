@@ -33,9 +33,10 @@ def metrics(settings: Compat) -> list[Metric]:
 
 
 def dcgm_fields(settings: Compat) -> tuple[int, ...]:
-    """The ids in the counters file that only DCGM can supply."""
+    """The ids in the counters file that NVML may not supply."""
     rows = [row for row in requested(settings) if row.name in meanings() and not unserved.obstacle(row)]
-    return tuple(sorted({meanings()[row.name].field.id for row in rows} - values.READERS.keys()))
+    ids = {meanings()[row.name].field.id for row in rows}
+    return tuple(sorted(id for id in ids if id not in values.READERS or id in values.NVLINK_ERRORS))
 
 
 def _metric(counter: Counter, style: Style, scopes: "_Scopes", settings: Compat) -> Metric:

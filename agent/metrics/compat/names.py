@@ -44,8 +44,6 @@ _IN_BASE_UNITS = {
     "FB_RESERVED_BYTES": 253,
     "NVLINK_THROUGHPUT_BYTES_PER_SECOND": 449,
 }
-# Endings that DCGM 4.7 gave to many more names than are known here.
-NEWER_ENDINGS = ("_BYTES", "_BYTES_PER_SECOND", "_HERTZ", "_RATIO", "_SECONDS", "_SECONDS_TOTAL")
 
 # dcgm-exporter 1.x's names, after dcgm_.
 _FIRST_NAMES = {

@@ -7,12 +7,13 @@ from functools import cache
 from ....collectors.dcgm.fields import ValueType
 from ....collectors.readings.dcgm import EntityKind
 from ....collectors.readings.node import CollectorState
+from ...settings.loading import nearest
 from ...snapshot import Snapshot
-from .counters import LABEL, Counter, unknown_field
+from .counters import LABEL, Counter
 from .devices import NO_SAMPLE, Device
 from .names import COMPUTED, HEALTH, meanings
 from .nvlink_rates import sample_time
-from .values import NVLINK_RATES, READERS, XID
+from .values import NVLINK_ERRORS, NVLINK_RATES, READERS, XID
 
 _log = logging.getLogger(__name__)
 _NEVER_ANSWERED = (200, 201)
@@ -29,7 +30,10 @@ def obstacle(counter: Counter) -> str | None:
     if counter.name in COMPUTED:
         return "it cannot be a label" if counter.type == LABEL else COMPUTED[counter.name]
     if counter.name not in meanings():
-        return f"it is newer than this release, or an {unknown_field(counter.name)}"
+        known = {name.upper(): name for name in (*meanings(), *COMPUTED)}
+        return (
+            f"this release knows no such field; did you mean {known[nearest(counter.name.upper(), known)]}?"
+        )
     field = meanings()[counter.name].field
     obstacles = {
         "fields of vGPUs and network adapters are not read": field.level in (None, EntityKind.ADAPTER),
@@ -68,6 +72,8 @@ class Watch:
             return True
         if not devices:
             return False
+        if field.id in NVLINK_ERRORS:
+            return _settled_by_dcgm(counter, field.id, snapshot)
         warming_up = self._samples < _SAMPLES_TO_WARM_UP
         if field.profiling and not snapshot.readings.dcgm and not any(map(_has_gpm, devices)):
             return _settled_by_dcgm(counter, field.id, snapshot)

@@ -5,7 +5,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ....collectors.dcgm import fields
-from ....collectors.readings.gpu import RECOVERY_ACTIONS
+from ....collectors.readings.dcgm import RawValue
+from ....collectors.readings.gpu import FAILED, RECOVERY_ACTIONS
 from .devices import NO_SAMPLE, Device, bus_id
 from .names import Meaning
 
@@ -27,7 +28,8 @@ _VIOLATIONS = {
     1423: "hw_thermal",
     1424: "hw_power_brake",
 }
-_NVLINK_ERRORS = {
+# Which of these NVML counts depends on the GPU and the driver, so DCGM is asked for them too.
+NVLINK_ERRORS = {
     409: "crc",
     419: "crc_data",
     429: "replay",
@@ -75,10 +77,15 @@ def _link_rate(link: int) -> Read:
     return lambda device: device.nvlink_rates.get(link)
 
 
-def _nvlink_errors(kind: str) -> Read:
-    def read(device: Device) -> int | None:
+def _nvlink_errors(number: int, kind: str) -> Read:
+    def read(device: Device) -> RawValue | None:
         counts = [link.errors[kind] for link in device.sample.nvlinks if kind in link.errors]
-        return sum(counts) if counts else None
+        if counts:
+            return sum(counts)
+        # DCGM's count is older. In place of one that NVML has missed once, it would read as a reset.
+        gaps = device.sample.unavailable
+        missed = device.sample is NO_SAMPLE or FAILED in (gaps.get("nvlink"), gaps.get("nvlink_errors"))
+        return None if missed else device.dcgm.get(number)
 
     return read
 
@@ -187,7 +194,7 @@ READERS: dict[int, Read] = {
     **_keyed("sample.bad_memory.retired_pages", {390: "correctable", 391: "uncorrectable"}),
     **_keyed("sample.bad_memory.remapped_rows", {393: "uncorrectable", 394: "correctable"}),
     **_members("sample.bad_memory", {392: "retirement_pending", 395: "remap_failed", 396: "remap_pending"}),
-    **{number: _nvlink_errors(kind) for number, kind in _NVLINK_ERRORS.items()},
+    **{number: _nvlink_errors(number, kind) for number, kind in NVLINK_ERRORS.items()},
     **{number: _link_rate(link) for number, link in _LINK_RATES.items()},
     449: _nvlink_rate,
     526: _licensed,

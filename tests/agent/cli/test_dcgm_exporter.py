@@ -197,17 +197,17 @@ def simulated(tmp_path):
     }
 
 
-def test_a_misspelt_counter_stops_the_start_with_one_line(tmp_path, simulated):
-    (path := tmp_path / "mine.csv").write_text("# mine\nDCGM_FI_DEV_GPU_UTL, gauge, x\n")
+def test_a_misspelt_type_stops_the_start_with_one_line(tmp_path, simulated):
+    (path := tmp_path / "mine.csv").write_text("# mine\nDCGM_FI_DEV_GPU_UTIL, guage, x\n")
     result = run("-f", path, **simulated)
-    error = f"{path}:2: unknown field 'DCGM_FI_DEV_GPU_UTL'; did you mean DCGM_FI_DEV_GPU_UTIL?"
+    error = f"{path}:2: DCGM_FI_DEV_GPU_UTIL has the type 'guage'; expected gauge, counter or label"
     assert (result.returncode, result.stderr) == (2, f"railwatch-dcgm-exporter: {error}\n")
 
 
 def test_it_serves_jobs_and_health_with_no_dcgm_and_a_lost_gpu(tmp_path, simulated):
     (tmp_path / "jobs").mkdir()
     (tmp_path / "jobs/2").write_text("812\n")
-    (tmp_path / "mine.csv").write_text("DCGM_FI_DEV_GPU_TEMP, gauge, Mine.\n")
+    (tmp_path / "mine.csv").write_text("DCGM_FI_DEV_GPU_TEMP, gauge, Mine.\nDCGM_FI_DEV_GPU_UTL, gauge, x\n")
     environ = simulated | {"RAILWATCH_FAULT": "gpu-lost:gpu3"}
     environ["DCGM_EXPORTER_COLLECTORS"] = str(tmp_path / "mine.csv")
     command = [*COMMAND, "-c=500", "-hpc-job-mapping-dir", tmp_path / "jobs", "-rbmn"]
@@ -217,6 +217,7 @@ def test_it_serves_jobs_and_health_with_no_dcgm_and_a_lost_gpu(tmp_path, simulat
         [sample] = until(lambda: agent.scrape().select("DCGM_FI_DEV_GPU_TEMP", hpc_job="812"))
         process.send_signal(signal.SIGHUP)
         logged(process, agent.log, "SIGHUP reloads nothing")
+        logged(process, agent.log, "mine.csv:2: DCGM_FI_DEV_GPU_UTL is not served")
         health = agent.get("/health")
         assert agent.scrape().value("railwatch_gpu_up", gpu="2") == 1
     assert (sample.labels["gpu"], sample.labels["modelName"]) == ("2", "NVIDIA-H100-80GB-HBM3")

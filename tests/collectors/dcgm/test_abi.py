@@ -207,6 +207,8 @@ def test_any_text_is_an_address_or_a_one_line_error(text):
         ("DCGM_FI_DEV_FB_USED", 252, "gpu_instance", "integer"),
         ("DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS", 393, "gpu", "integer"),
         ("DCGM_FI_DEV_VGPU_LICENSE_STATUS", 526, "gpu", "integer"),
+        ("DCGM_FI_DEV_NVLINK_PPCNT_RECOVERY_TIME_SINCE_LAST", 581, "gpu_link", "integer"),
+        ("DCGM_FI_DEV_C2C_LINK_ERROR_TOTAL", 1400, "gpu", "integer"),
         ("DCGM_FI_DEV_NVSWITCH_LINK_THROUGHPUT_TX", 780, "switch_link", "integer"),
         ("DCGM_FI_DEV_NVSWITCH_TEMPERATURE_CURRENT", 858, "switch", "integer"),
         ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", 1004, "gpu_instance", "float"),

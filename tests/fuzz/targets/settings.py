@@ -226,9 +226,7 @@ def hold_no_secret(texts):
 
 
 def counters(data):
-    """The search for the nearest of a thousand names would take nearly all of the fuzzer's time."""
-    with mock.patch(f"{parse_counters.__module__}.nearest", lambda _, names: next(iter(names))):
-        return parse_counters(data, "input")
+    return parse_counters(data, "input")
 
 
 def have_known_types(counters):

@@ -98,10 +98,6 @@ def test_help_is_kept_as_given(row, help):
 @pytest.mark.parametrize(
     ("row", "error"),
     [
-        ("DCGM_FI_DEV_GPU_TMEP, gauge, x", "_TMEP'; did you mean DCGM_FI_DEV_GPU_TEMP?"),
-        ("dcgm_fi_dev_fb_used, gauge, x", "did you mean DCGM_FI_DEV_FB_USED?"),
-        ("dcgm_gpu_utilisation, gauge, x", "did you mean dcgm_gpu_utilization?"),
-        ("DCGM_EXP_XID_ERROR_COUNT, gauge, x", "did you mean DCGM_EXP_XID_ERRORS_COUNT?"),
         ("DCGM_FI_DEV_GPU_TEMP, guage, x", "has the type 'guage'; expected gauge, counter or label"),
         ("My counters", "expected a field, a type and a help text, not 'My counters'"),
         ("DCGM_FI_DEV_GPU_TEMP", "has no type; expected gauge, counter or label"),
@@ -134,7 +130,8 @@ def test_any_bytes_give_rows_or_one_line_of_error(content):
         outcome = rows_of(content)[0][0]
     except InputError as error:
         outcome = str(error)
-    assert outcome == "dcgm_fb_used" or (outcome.startswith("my.csv:") and "\n" not in outcome)
+    assert outcome.isprintable()
+    assert "_" in outcome or outcome.startswith("my.csv:")
 
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\r\ufeff")).map(str.strip))

@@ -321,6 +321,21 @@ def test_only_fields_that_nvml_lacks_are_asked_of_dcgm(exporter):
     assert dcgm_fields(exporter(CLASSIC, RENAMED).settings) == ()
 
 
+@pytest.mark.parametrize(
+    ("errors", "unavailable", "expected"),
+    [({"crc_data": 2}, {}, [4]), ({"crc": 2}, {}, [3]), ({}, {"nvlink_errors": "failed"}, [])],
+)
+def test_an_nvlink_count_that_nvml_lacks_is_dcgms(exporter, errors, unavailable, expected):
+    name = "DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL"
+    ours, links = exporter(rows=[name]), tuple(NvLink(n, NvLinkState.UP, errors=errors) for n in range(2))
+    assert dcgm_fields(ours.settings) == (419,)
+    found = ours.scrape(
+        gpus=gpus(nvlinks=links, unavailable=unavailable),
+        dcgm=dcgm((Entity(EntityKind.GPU, "GPU-a"), {419: 3})),
+    )
+    assert [value for _, value in found.get(name, ())] == expected
+
+
 def test_dcgms_fields_reach_gpus_and_instances(exporter):
     names = [f"DCGM_FI_{name}" for name in ("DEV_BAR1_USED_BYTES", "DEV_COMPUTE_MODE", "CUDA_DRIVER_VERSION")]
     reading = dcgm(
@@ -394,6 +409,13 @@ def test_health_status_has_each_watchs_worst_incident(exporter):
         ("DCGM_FI_DEV_SUPPORTED_CLOCKS", None, "its value is a structure"),
         ("DCGM_FI_DEV_PCIE_TX_THROUGHPUT", None, "use DCGM_FI_PROF_PCIE_TX_BYTES"),
         ("DCGM_FI_DEV_FB_UESD_BYTES", None, "did you mean DCGM_FI_DEV_FB_USED_BYTES?"),
+        ("DCGM_FI_DEV_GPU_TMEP", None, "did you mean DCGM_FI_DEV_GPU_TEMP?"),
+        ("dcgm_fi_dev_fb_used", None, "did you mean DCGM_FI_DEV_FB_USED?"),
+        ("dcgm_gpu_utilisation", None, "did you mean dcgm_gpu_utilization?"),
+        ("DCGM_EXP_XID_ERROR_COUNT", None, "did you mean DCGM_EXP_XID_ERRORS_COUNT?"),
+        ("DCGM_FI_DEV_OF_NEXT_YEAR, label, x", None, "knows no such field"),
+        ("DCGM_FI_DEV_C2C_LINK_ERROR_TOTAL", None, "only DCGM gives it here"),
+        ("DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL", None, "only DCGM gives it here"),
     ],
 )
 def test_a_row_that_cannot_be_served_is_reported_once_and_costs_no_other(
