@@ -1,4 +1,4 @@
-"""Runs a blocking collector in a thread of its own. A read of sysfs can wait on an adapter's firmware."""
+"""Runs a blocking collector in a thread of its own. A read of sysfs can wait on a driver."""
 
 import asyncio
 import contextlib
@@ -10,16 +10,7 @@ from typing import Generic, TypeVar
 
 PROBE_INTERVAL = 1.0
 
-_MOST_THREADS = 16
-
 Reading = TypeVar("Reading")
-_Read = TypeVar("_Read", bound=Callable[..., object])
-
-
-def goes_round_stalls(read: _Read) -> _Read:
-    """Marks a read that another thread may call, with its probe, while one is stuck in either."""
-    read.goes_round_stalls = True  # type: ignore[attr-defined]
-    return read
 
 
 class Threaded(Generic[Reading]):
@@ -38,16 +29,15 @@ class Threaded(Generic[Reading]):
         self._probe = probe
         self._close = close
         self._requests: queue.SimpleQueue[asyncio.Future[Reading] | None] = queue.SimpleQueue()
-        self._threads: list[threading.Thread] = []
         self._changed: Callable[[], None] = lambda: None
         self._pending: asyncio.Future[Reading] | None = None
 
     async def start(self, changed: Callable[[], None]) -> None:
         self._changed = changed
-        self._start_thread()
+        threading.Thread(target=self._serve, args=(asyncio.get_running_loop(),), daemon=True).start()
 
     async def read(self) -> Reading:
-        if self._pending and not self._pending.done() and not self._replace_thread():
+        if self._pending and not self._pending.done():
             # An earlier read was given up on. Its answer would be as old as the stall, so it is dropped.
             await asyncio.wait([self._pending])
         self._pending = asyncio.get_running_loop().create_future()
@@ -58,53 +48,32 @@ class Threaded(Generic[Reading]):
     async def close(self) -> None:
         self._requests.put(None)
 
-    def _start_thread(self) -> None:
-        arguments = (asyncio.get_running_loop(), self._requests)
-        self._threads.append(threading.Thread(target=self._serve, args=arguments, daemon=True))
-        self._threads[-1].start()
-
-    def _replace_thread(self) -> bool:
-        self._threads = [thread for thread in self._threads if thread.is_alive()]
-        if not hasattr(self._read, "goes_round_stalls") or len(self._threads) >= _MOST_THREADS:
-            return False
-        self._requests.put(None)
-        self._requests = queue.SimpleQueue()
-        self._start_thread()
-        return True
-
-    def _serve(
-        self, loop: asyncio.AbstractEventLoop, requests: "queue.SimpleQueue[asyncio.Future[Reading] | None]"
-    ) -> None:
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         seen: object = None
-        request = requests.get()
+        request = self._requests.get()
         with contextlib.suppress(RuntimeError):  # the loop has closed
             while request is not None:
                 seen = self._probed() if seen is None else seen
-                if requests is not self._requests:
-                    break
                 try:
                     loop.call_soon_threadsafe(request.set_result, self._read())
                 except Exception as error:
                     loop.call_soon_threadsafe(request.set_exception, error)
-                request, seen = self._watch(requests, seen, lambda: loop.call_soon_threadsafe(self._changed))
-        if self._close and requests is self._requests:
+                request, seen = self._watch(seen, lambda: loop.call_soon_threadsafe(self._changed))
+        if self._close:
             self._close()
 
     def _watch(
-        self,
-        requests: "queue.SimpleQueue[asyncio.Future[Reading] | None]",
-        seen: object,
-        changed: Callable[[], object],
+        self, seen: object, changed: Callable[[], object]
     ) -> tuple[asyncio.Future[Reading] | None, object]:
         """Probe until the next request."""
         while self._probe:
             # On the clock's whole seconds, so that all probes share one wake-up of the processor.
             with contextlib.suppress(queue.Empty):
-                return requests.get(timeout=PROBE_INTERVAL - time.monotonic() % PROBE_INTERVAL), seen
+                return self._requests.get(timeout=PROBE_INTERVAL - time.monotonic() % PROBE_INTERVAL), seen
             before, seen = seen, self._probed()
             if seen != before:
                 changed()
-        return requests.get(), seen
+        return self._requests.get(), seen
 
     def _probed(self) -> object:
         try:

@@ -29,7 +29,7 @@ class Threads:
         return asyncio.wrap_future(self.submit(work))
 
     def submit(self, work: Callable[[], _T]) -> Future[_T]:
-        """Call it from the event loop's thread alone."""
+        """Call it from one thread alone."""
         if len(self._running) >= self._most:
             raise StuckError("an earlier call has not returned")
         outcome: Future[_T] = Future()

@@ -52,7 +52,9 @@ class CounterFolder:
 
     def scan(self, folder: str) -> bool:
         """Learn which files there are, and return whether there are any."""
-        files = [name for name in names(self._sysfs, folder) if name != "lifespan"]  # that one is a setting
+        # `lifespan` is a setting, and vport_ files count for representors: on an uplink they stay 0.
+        listed = names(self._sysfs, folder)
+        files = [name for name in listed if name != "lifespan" and not name.startswith("vport_")]
         self._paths = {printable(name): f"{folder}/{name}" for name in files}
         return bool(files)
 

@@ -71,3 +71,4 @@ class Rdma(Reading, frozen=True):
     adapters: tuple[Adapter, ...] = ()
     skipped: dict[str, str] = {}  # device -> excluded, management or switch_management
     exclusive: bool | None = None  # RDMA's namespace mode: a device that a pod is given leaves this list
+    skipped_functions: tuple[str, ...] = ()  # the PCI addresses of excluded and switch_management devices

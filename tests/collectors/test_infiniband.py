@@ -1,7 +1,5 @@
-import asyncio
 import os
 import shutil
-import threading
 
 import msgspec
 import pytest
@@ -12,9 +10,7 @@ from railwatch.collectors.clock import ManualClock
 from railwatch.collectors.errors import CollectorError, NotPresentError
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from railwatch.collectors.infiniband.values import parse_gid, parse_guid, parse_rate, parse_state
-from railwatch.collectors.threaded import Threaded
 from support.sysfs import Sysfs, link, write
-from support.waiting import eventually
 
 OTHER_GUID = "b83f:d203:0000:0020"
 FULL_32 = 4294967295
@@ -172,7 +168,9 @@ def test_an_excluded_device_is_never_opened(sysfs, clock, patterns):
     collector.probe()
     assert presence(collector) == {"mlx5_0": True}
     assert collector.read().skipped == {"mlx5_1": "excluded"}
-    assert [path for path in sysfs.asked if "mlx5_1" in path or "0000:29" in path] == []
+    assert collector.read().skipped_functions == ("0000:29:00.0",)
+    link_alone = ["class/infiniband/mlx5_1/device"]
+    assert [path for path in sysfs.asked if "mlx5_1" in path or "0000:29" in path] == link_alone
 
 
 @pytest.mark.parametrize("exclude", [[], ["mlx5_2"]])
@@ -185,7 +183,8 @@ def test_the_whole_slot_of_a_switch_management_card_is_left_alone(sysfs, clock, 
     collector.probe()
     assert presence(collector) == {"mlx5_4": True}
     assert collector.read().skipped["mlx5_0"] == "switch_management"
-    assert all("mlx5_4" in path for path in sysfs.take_asked("/ports"))
+    assert all("mlx5_4" in path for path in sysfs.take_asked("/ports/"))
+    assert collector.read().skipped_functions == tuple(f"0000:05:00.{function}" for function in range(4))
     sample(collector, clock, 120)
     assert sysfs.take_asked("vpd") == []
 
@@ -354,33 +353,3 @@ def test_damaged_attributes_give_nothing_or_something_sound(content):
     assert parse_state(content) in (None, *range(1, 100))
     assert len(parse_guid(content) or "0" * 16) == 16
     assert 0 <= (parse_rate(f"{content} Gb/sec").bandwidth or 0) < 1e15
-
-
-@pytest.mark.parametrize("file", ["state", "rate"])  # the probe reads only the first
-async def test_firmware_that_stalls_costs_its_own_adapter_and_one_thread(sysfs, collector, monkeypatch, file):
-    sysfs.add_adapter("mlx5_0")
-    sysfs.add_adapter("mlx5_1", "0000:40:00.0", OTHER_GUID)
-    collector.read()
-    stuck, answer, read = [], threading.Event(), sysfs.read
-
-    def stalling(path):
-        if path.endswith(f"mlx5_0/ports/1/{file}") and not answer.is_set():
-            stuck.append(threading.current_thread())
-            answer.wait()
-        return read(path)
-
-    async def states():
-        return [adapter.ports[0].state for adapter in (await threaded.read()).adapters]
-
-    monkeypatch.setattr(sysfs, "read", stalling)
-    threaded = Threaded(collector.read, collector.probe)
-    await threaded.start(lambda: None)
-    given_up = asyncio.create_task(threaded.read())
-    await eventually(lambda: stuck)
-    given_up.cancel()
-    assert [await states() for _ in range(3)] == [[None, 4]] * 3
-    (thread,) = stuck
-    answer.set()
-    await eventually(lambda: not thread.is_alive())
-    assert await states() == [4, 4]
-    await threaded.close()
