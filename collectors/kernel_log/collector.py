@@ -1,5 +1,6 @@
 """Xid, SXid, mlx5 and AER events from the kernel log, from the start of this boot."""
 
+import logging
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from ..clock import Clock
 from ..events import EventLedger
+from ..readings.events import Events
 from .lines import Line, parse_line
 from .messages import MARKERS, MessageParser, without_process_name
 from .sources import Source, open_source, unreadable
@@ -16,14 +18,25 @@ _LONGEST_READ = 1.0  # seconds; the rest of a storm waits for the next call
 _LONGEST_TURN, _REST = 0.001, 0.0001
 _CLOCK_SLACK = 5.0  # the boot time is known only to the second
 _MARKED = re.compile(b"|".join(map(re.escape, MARKERS)))
+_XID = re.compile(rb"NVRM: *Xid")
+_MOST_COMPLAINTS = 5
+
+_log = logging.getLogger(__name__)
 
 
 class KernelLogCollector:
     """`behind` is true while the last read stopped short of the end of the log."""
 
     def __init__(
-        self, path: Path, ledger: EventLedger, boot_time: Callable[[], float | None], clock: Clock
+        self,
+        path: Path,
+        ledger: EventLedger,
+        boot_time: Callable[[], float | None],
+        clock: Clock,
+        *,
+        blocking: bool = False,
     ) -> None:
+        self._blocking = blocking
         self.behind = False
         self._path = path
         self._ledger = ledger
@@ -31,12 +44,14 @@ class KernelLogCollector:
         self._clock = clock
         self._source: Source | None = None
         self._parser = MessageParser()
-        self._events = 0
+        self._events = self._ignored = 0
         self._caught_up_at: float | None = None  # monotonic
 
     def read(self) -> int:
         """Move what is new into the ledger, and return how many events the log has held so far."""
-        source = self._source = self._source or open_source(self._path, self._ledger.add_overrun)
+        source = self._source = self._source or open_source(
+            self._path, self._ledger.add_overrun, blocking=self._blocking
+        )
         started = self._clock.monotonic()
         began = rested = time.monotonic()  # real time, even under a simulated clock
         self.behind = False
@@ -66,15 +81,29 @@ class KernelLogCollector:
 
     def _record(self, text: bytes, live: bool) -> None:
         now, boot_time = self._clock.wall(), self._boot_time()
-        for line in _marked_lines(text, now):
-            when = line.time if line.uptime is None or boot_time is None else boot_time + line.uptime
-            if live:
-                when = self._within_this_look(when, now)
-            elif line.uptime is not None and when is not None and when > now + _CLOCK_SLACK:
-                when = None  # saved from another boot
-            if event := self._parser.parse(line, when):
+        for raw, line in _marked_lines(text, now):
+            if line and (event := self._parser.parse(line, self._time_of(line, live, now, boot_time))):
                 self._events += 1
                 self._ledger.add(event)
+            elif _XID.search(raw):
+                self._complain(raw)
+
+    def _time_of(self, line: Line, live: bool, now: float, boot_time: float | None) -> float | None:
+        when = line.time if line.uptime is None or boot_time is None else boot_time + line.uptime
+        if live:
+            return self._within_this_look(when, now)
+        from_another_boot = line.uptime is not None and when is not None and when > now + _CLOCK_SLACK
+        return None if from_another_boot else when
+
+    def _complain(self, raw: bytes) -> None:
+        self._ignored += 1
+        if self._ignored <= _MOST_COMPLAINTS:
+            _log.warning(
+                "%s: this Xid is not counted, since the line is a program's or is damaged%s: %r",
+                self._path,
+                " (later ones will not be listed)" if self._ignored == _MOST_COMPLAINTS else "",
+                raw[:200].decode(errors="replace"),
+            )
 
     def _within_this_look(self, when: float | None, now: float) -> float | None:
         """The kernel's log clock is not steered by NTP, and drifts by minutes over months. A record that
@@ -85,14 +114,25 @@ class KernelLogCollector:
         return now if when is None else min(max(when, earliest), now)
 
 
+def saved_events(path: Path, boot_time: float | None) -> Events:
+    """Reads to the end, also of a pipe whose writer is slow."""
+    ledger = EventLedger()
+    with closing(KernelLogCollector(path, ledger, lambda: boot_time, Clock(), blocking=True)) as collector:
+        collector.read()
+        while collector.behind:
+            collector.read()
+        collector.read()  # a pipe's last line, if it has no newline
+    return ledger.reading()
+
+
 def relevant_lines(path: Path) -> list[str]:
     """The lines of a log that make events, without the names of processes and hosts."""
     parser, now, kept = MessageParser(), time.time(), []
     with closing(open_source(path, on_overrun=lambda: None)) as source:
         try:
             for text in iter(source.take, None):
-                for line in _marked_lines(text, now):
-                    if parser.parse(line, None):
+                for _, line in _marked_lines(text, now):
+                    if line and parser.parse(line, None):
                         lines = filter(None, (parser.opening_line, line))
                         kept += [part.prefix + without_process_name(part.message) for part in lines]
         except OSError as error:
@@ -100,8 +140,7 @@ def relevant_lines(path: Path) -> list[str]:
     return kept
 
 
-def _marked_lines(text: bytes, now: float) -> Iterator[Line]:
+def _marked_lines(text: bytes, now: float) -> Iterator[tuple[bytes, Line | None]]:
     if any(marker in text for marker in MARKERS):
         for raw in filter(_MARKED.search, text.splitlines()):
-            if line := parse_line(raw.decode(errors="replace"), now):
-                yield line
+            yield raw, parse_line(raw.decode(errors="replace"), now)

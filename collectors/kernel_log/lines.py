@@ -28,6 +28,22 @@ _TEXT = re.compile(
     """,
     re.ASCII | re.VERBOSE,
 )
+_LAST_TEXT = re.compile(_TEXT.pattern + r"\Z", _TEXT.flags)
+_MESSAGE = re.compile(
+    r"NVRM: |(?:nvidia-nvswitch\d+: )?SXid \(|mlx5_\w+:\d+:\(|\{\d+\}\[Hardware Error]"
+    r"|(?:mlx5_core|pcieport|nvidia|nvidia-nvswitch) [0-9a-f]{4,8}:",
+    re.ASCII,
+)
+_OF_A_PROGRAM = re.compile(
+    rf"""
+    (?<!kernel)\[\d+\]:\                                            # sshd[812]:
+    | (?:{_CLOCK}\S*|\d{{10}}\.\d+)\ [\w.-]+\ (?!kernel\b)[\w./-]+:\    # a time, a host and another tag
+    | \b(?:user|daemon)\ *:\w+\ *:\                                 # dmesg --decode
+    """,
+    re.ASCII | re.VERBOSE,
+)
+_IN_A_MESSAGE = re.compile(rf"(?:kernel:|\[ *{_UPTIME}]|{_CLOCK} \d{{4}}]) +\S", re.ASCII)
+_LONGEST_PREFIX = 512
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _KERNEL_PRIORITIES = 8  # facility 0. The kernel gives another to whatever is written to /dev/kmsg
 _DAY_SECONDS = 86400
@@ -41,23 +57,47 @@ class Line(NamedTuple):
 
 
 def parse_line(line: str, now: float) -> Line | None:
-    """None if the line is not the kernel's."""
+    """None if the line is not the kernel's. What pdsh, grep or a log shipper put before it is passed over."""
     if record := _KMSG.match(line):
-        if int(record[1]) >= _KERNEL_PRIORITIES:
-            return None
-        return Line(record[0], line[record.end() :], int(record[2]) / 1e6)
+        return _from_record(record)
     line = _COLOUR.sub("", line)
     match = _TEXT.match(line)
     if not match or int(match["priority"] or 0) >= _KERNEL_PRIORITIES:
         return None
-    # A dated line names its program, unless it is from dmesg, whose ISO dates have a comma.
-    if not match["tag"] and (match["day"] or match["unix"] or "," not in (match["date"] or ",")):
+    message = _MESSAGE.search(line, match.end(), match.end() + _LONGEST_PREFIX)
+    if not message:
+        # A dated line names its program, unless it is from dmesg, whose ISO dates have a comma.
+        untagged = not match["tag"] and (match["day"] or match["unix"] or "," not in (match["date"] or ","))
+        return None if untagged else _from_text(match, line[match.end() :], now)
+    if not line[match.end() : message.start()].strip():
+        # dmesg indents the later lines of a message, and a user's text can make those.
+        return _from_text(match, line[message.start() if match[0] else 0 :], now)
+    if record := _KMSG.search(line, 0, message.start()):
+        return _from_record(record)
+    last = _LAST_TEXT.search(line, 0, message.start())
+    if not last or int(last["priority"] or 0) >= _KERNEL_PRIORITIES:
         return None
+    if _OF_A_PROGRAM.search(line, 0, message.end()) or _IN_A_MESSAGE.search(line, 0, last.start()):
+        return None
+    return _from_text(last, line[message.start() :], now)
+
+
+def _from_record(record: re.Match[str]) -> Line | None:
+    if int(record[1]) >= _KERNEL_PRIORITIES:
+        return None
+    return Line(record[0], record.string[record.end() :], int(record[2]) / 1e6)
+
+
+def _from_text(match: re.Match[str], message: str, now: float) -> Line:
     prefix = match[0]
     if match["host"]:
-        prefix = f"{prefix[: match.start('host')]}host{prefix[match.end('host') :]}"
+        before, after = (
+            match.string[match.start() : match.start("host")],
+            match.string[match.end("host") : match.end()],
+        )
+        prefix = f"{before}host{after}"
     uptime = float(match["uptime"]) if match["uptime"] else None
-    return Line(prefix, line[match.end() :], uptime, _time_of(match, now))
+    return Line(prefix, message, uptime, _time_of(match, now))
 
 
 def _time_of(match: re.Match[str], now: float) -> float | None:

@@ -35,9 +35,9 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
-def open_source(path: Path, on_overrun: Callable[[], None]) -> Source:
+def open_source(path: Path, on_overrun: Callable[[], None], *, blocking: bool = False) -> Source:
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY | (0 if blocking else os.O_NONBLOCK))
     except FileNotFoundError as error:
         raise NotPresentError(f"there is no kernel log at {path}") from error
     except OSError as error:

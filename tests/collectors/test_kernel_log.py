@@ -141,6 +141,21 @@ def test_real_logs_and_their_relevant_lines(open_log, log, name):
         (f"{THEN:.6f} gpu-017 kernel: ", THEN),
         ("Feb 29 02:00:00 gpu-017 kernel: ", datetime(2024, 2, 29, tzinfo=UTC).timestamp()),
         ("", None),
+        ("gpu-017: [   17.500000] ", BOOT + 17.5),  # pdsh and clush
+        ("gpu-017: [Wed Dec  3 18:24:18 2025] ", THEN),
+        ("gpu-017: 4,812,17500000,-;", BOOT + 17.5),
+        ("gpu-017: ", None),
+        (" 3: [   17.500000] ", BOOT + 17.5),  # srun --label
+        ("    [   17.500000] ", BOOT + 17.5),  # from a ticket
+        ("> [   17.500000] ", BOOT + 17.5),
+        ("/var/log/kern.log.1:812:Dec  3 18:24:18 gpu-017 kernel: ", THEN),  # grep
+        ("12月 03 18:24:18 gpu-017 kernel: ", None),
+        ("déc. 03 18:24:18 gpu-017 kernel: [   17.500000] ", None),
+        ("<4>1 2025-12-03T16:24:18Z gpu-017 kernel - - - [   17.500000] ", BOOT + 17.5),  # RFC 5424
+        ("Dec  3 18:24:18 gpu-017 kernel[0]: ", None),
+        ("2025-12-03T16:24:18.000000000Z ", THEN),  # kubectl logs --timestamps
+        ("[2025-12-03 18:24:18] [   17.500000] ", BOOT + 17.5),  # a console's log
+        ("gpu-017: kern: warning: [2025-12-03T16:24:18.000000Z]: ", None),  # talosctl dmesg
         ("[  +0.000003] ", None),
         ("[Mi Dez  3 18:24:18 2025] ", None),
         ("Dec 33 18:24:18 gpu-017 kernel: ", None),
@@ -246,6 +261,12 @@ def test_an_event_of_several_lines_counts_once(tmp_path, open_log, log, lines, c
         f"Dec  3 18:24:18 gpu-017 python[7]: kernel: {FELL}",
         f"Dec  3 18:24:18 gpu-017 {FELL}",
         f"Dec  3 18:24:18 gpu-017 {GPU}: PCIe Bus Error: severity=Corrected",
+        f"12月 03 18:24:18 gpu-017 python: {FELL}",
+        f"gpu-017: Dec  3 18:24:18 gpu-017 python[7]: [   17.500000] {FELL}",
+        f"gpu-017: 12,900,17500000,-;{FELL}",
+        f"gpu-017: <12>[   17.500000] {FELL}",
+        f"[   17.500000] oom-kill:task_memcg=/[   17.500000] {FELL}",
+        f"gpu-017: Dec  3 18:24:18 gpu-017 kernel: oom-kill:task_memcg=/{FELL}",
         f"6,900,17500000,-;oom-kill:task_memcg=/{FELL}",
         rf"6,900,17500000,-;audit: name=x\x0a{FELL}",
         f"[   17.500000] audit: name=x\n               {FELL}",
@@ -253,8 +274,14 @@ def test_an_event_of_several_lines_counts_once(tmp_path, open_log, log, lines, c
         f"mlx5_core {GPU}: Port module event: module 0, Cable plugged",
     ],
 )
-def test_imitations_and_harmless_lines_make_no_event(log, line):
+def test_imitations_and_harmless_lines_make_no_event_and_no_xid_is_dropped_in_silence(log, line, caplog):
     assert log.events(line) == ()
+    assert ("this Xid is not counted" in caplog.text) == (FELL in line)
+
+
+def test_a_flood_of_imitations_does_not_flood_our_log(log, caplog):
+    log.events(*[f"12,900,17500000,-;{FELL}"] * 100)
+    assert len(caplog.records) == 5
 
 
 @given(
