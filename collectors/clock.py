@@ -16,6 +16,9 @@ class Clock:
         """Seconds from an arbitrary start, for measuring. It never jumps."""
         return time.monotonic()
 
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
 
 class ManualClock(Clock):
     """Stands still until it is advanced."""
@@ -29,6 +32,9 @@ class ManualClock(Clock):
 
     def monotonic(self) -> float:
         return self._monotonic
+
+    def sleep(self, seconds: float) -> None:
+        self.advance(seconds)
 
     def advance(self, seconds: float) -> None:
         self._wall += seconds

@@ -1,10 +1,15 @@
+import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from ...collectors.errors import CollectorError, InputError
-from ..health.finding import Status
+from ..health.checks import CHECKS, Check
+from ..health.finding import Report, Status
+from ..health.overrides import overridden
 from ..settings.node import Health, Settings, Source
 from .findings_text import report_lines
 from .options import text_or_json, with_settings
@@ -55,9 +60,44 @@ def command(settings: Settings, fail_on: str, output: str) -> int:
     """List this node's findings. Exit 0 healthy, 1 warning, 2 critical, 3 could not tell.
 
     The first line is short enough to be a Slurm drain reason. A running agent is asked if there is one,
-    and its thresholds apply; it alone can see rates and trends.
+    and its thresholds apply; it alone can see rates and trends. With --kernel-log, the events of a saved
+    log are listed and judged whatever their date, and are not remembered.
     """
-    report = (agents_snapshot(settings) or fresh_snapshot(settings, remember=True)).report
+    running = agents_snapshot(settings)
+    report = running.report if running else _one_reading(settings)
     echo_result(output, report, report_lines(report))
     passes = fail_on == "critical" and report.status is not Status.CRITICAL
     return 0 if passes else _EXIT_STATUSES[report.status]
+
+
+def _one_reading(settings: Settings) -> Report:
+    checks = overridden(CHECKS, settings.check)
+    # A file that the configuration names is this node's running log, where earlier boots are over.
+    flagged = click.get_current_context().params["kernel_log"] is not None
+    if (
+        flagged
+        and not settings.kernel_log.is_char_device()
+        and "kernel_log" not in settings.disable_collector
+    ):
+        report = _with_saved_log(settings, checks)
+    else:
+        report = fresh_snapshot(settings, remember=True).report
+    found = {finding.check for finding in report.findings}
+    if names := [check.name for check in checks.values() if check.over_time and check.name not in found]:
+        spot = f"what takes a running agent, since one reading shows no rate or trend: {', '.join(names)}"
+        return replace(report, blind_spots=(*report.blind_spots, spot))
+    return report
+
+
+def _with_saved_log(settings: Settings, checks: Mapping[str, Check]) -> Report:
+    from ...collectors.kernel_log.collector import saved_events
+    from ..health.post_mortem import post_mortem
+    from ..node.assembly import thresholds_of
+
+    without_log = dataclasses.replace(settings, disable_collector=(*settings.disable_collector, "kernel_log"))
+    snapshot = fresh_snapshot(without_log, remember=True)
+    host = snapshot.readings.host
+    events = saved_events(settings.kernel_log, host.boot_time if host else None)
+    return post_mortem(
+        snapshot.report, snapshot.graph, events, thresholds_of(settings), checks, snapshot.time
+    )

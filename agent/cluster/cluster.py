@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any
 
 from ...collectors.clock import Clock
+from ..health.fabric.checks import FABRIC_CHECKS
+from ..health.overrides import overridden
 from ..health.thresholds import parse_thresholds
 from ..metrics.cluster_snapshot import AgentState
 from ..placement.fleet.document import Scores
@@ -37,7 +39,8 @@ class Cluster:
 
     def __init__(self, settings: ClusterSettings, *added: Plugin) -> None:
         self.settings = settings
-        self.fleet = Fleet(parse_thresholds(settings.threshold), Clock())
+        checks = overridden(FABRIC_CHECKS, settings.check)
+        self.fleet = Fleet(parse_thresholds(settings.threshold), checks, Clock())
         self.roster = Roster(self.fleet, Clock())
         self.sources = Sources(Clock())
         self.turns = Turns()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...collectors.clock import Clock
 from ...collectors.readings.fabric import SwitchCounters
+from ..health.checks import Check
 from ..health.finding import Finding, Status
 from ..health.thresholds import Thresholds
 from ..metrics.cluster_snapshot import AgentState, AgentStatus
@@ -33,7 +34,7 @@ _Update = Callable[[Joiner], object]
 class Fleet:
     """A host's own news reaches the placer at once. The fabric follows, once for all that came meanwhile."""
 
-    def __init__(self, thresholds: Thresholds, clock: Clock) -> None:
+    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
         self.ready = False
         self.revision = 0
         self.hosts: dict[str, HostView] = {}
@@ -45,7 +46,7 @@ class Fleet:
         self.host_loads: dict[str, Mapping[str, Load]] = {}  # by host, then port
         self.switch_counters: dict[str, SwitchCounters | None] = {}  # by source
         self._clock = clock
-        self._joiner = Joiner(thresholds, clock)
+        self._joiner = Joiner(thresholds, checks, clock)
         self._simulated: set[str] = set()
         self._jobs: dict[str, tuple[DeclaredJob, ...]] = {}  # by source
         self._updates: dict[object, _Update] = {}  # the latest of each kind, oldest first

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from ...collectors.clock import Clock
+from ..health.checks import Check
 from ..health.fabric.causes import Stranded
 from ..health.fabric.monitor import FabricMonitor
 from ..health.finding import Report, Status
@@ -32,9 +33,9 @@ class Joined(NamedTuple):
 
 
 class Joiner:
-    def __init__(self, thresholds: Thresholds, clock: Clock) -> None:
+    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
         self.tracker = FabricTracker()
-        self.monitor = FabricMonitor(thresholds)
+        self.monitor = FabricMonitor(thresholds, checks)
         self._clock = clock
         self._last = Joined()
 

@@ -1,48 +1,69 @@
 """Turns signs, which come and go, into checks that are raised and cleared."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from ..topology.graph import State
-from .checks import CHECKS
+from .checks import Check
 from .evidence import Key, Moment, Sign, Verdict, serial_of
 from .renumbering import Renumbering
-from .stored import Accepted, Standing, Stored
+from .stored import Accepted, Pending, Standing, Stored
 
 _FEWEST_LOOKS = 3  # at a noisy sign, however far apart they are
 _LAST_SEEN_STEP = 300.0
+_LONGEST_GAP = 900.0  # between two runs that see a fault, for it to have lasted from one to the other
 
 
 @dataclass(slots=True)
 class _Pending:
     device: str
     wall: float
-    start: float
-    due: float = 0
+    start: float | None = None  # monotonic; None for one from an earlier run, until it is seen again
+    hold: float = 0
+    noisy: bool = False
     looks: int = 0
+
+    @property
+    def due(self) -> float:
+        return (self.start or 0) + self.hold
 
 
 class Board:
-    def __init__(self, stored: Stored) -> None:
-        # A later release may have had checks that this one lacks.
+    def __init__(self, stored: Stored, checks: Mapping[str, Check]) -> None:
+        self.checks = checks
+        # A later release may have had checks that this one lacks, and a site may have turned one off.
         self.standing: dict[Key, Standing] = {
             (each.check, each.component): each
             for each in stored.standing
-            if each.check in CHECKS and (each.shown_as is None or each.shown_as[0] in CHECKS)
+            if each.check in checks and (each.shown_as is None or each.shown_as[0] in checks)
         }
         self.accepted: dict[Key, Accepted] = {(each.check, each.component): each for each in stored.accepted}
         self.raised_at: dict[Key, float] = {}  # monotonic, for those that this run raised
         self.waiting: list[Key] = []  # hard faults that may yet prove to be routine
         self._seen_at: dict[Key, float] = {}
-        self._pending: dict[Key, _Pending] = {}
-        self._unjudged = set(CHECKS)
+        self._pending = {
+            (each.check, each.component): _Pending(each.device, each.since) for each in stored.pending
+        }
 
     @property
     def due(self) -> float | None:
         return min((self._pending[key].due for key in self.waiting if key in self._pending), default=None)
+
+    @property
+    def pending(self) -> tuple[Pending, ...]:
+        return tuple(
+            Pending(check=check, component=component, device=each.device, since=round(each.wall, 3))
+            for (check, component), each in self._pending.items()
+            if not each.noisy
+        )
+
+    def last_due(self, longest_hold: float) -> float | None:
+        """When every waiting fault whose hold is at most this long will have been decided."""
+        waiting = (self._pending[key] for key in self.waiting if key in self._pending)
+        return max((each.due for each in waiting if each.hold <= longest_hold), default=None)
 
     def reboot(self) -> None:
         self.remove(lambda _: True)
@@ -76,7 +97,7 @@ class Board:
         """What is `present` stays until the next look, so that a fault that is still there is no new page."""
         for each in [each for each in self.standing.values() if chosen(each)]:
             key = (each.check, each.component)
-            if CHECKS[each.check].acceptable and (key in present or each.linger):
+            if self.checks[each.check].acceptable and (key in present or each.linger):
                 self.accepted[key] = Accepted(
                     check=each.check, component=each.component, device=each.device, summary=each.summary
                 )
@@ -84,12 +105,12 @@ class Board:
         self.remove(
             lambda each: (
                 chosen(each)
-                and (CHECKS[each.check].acceptable or (each.check, each.component) not in present)
+                and (self.checks[each.check].acceptable or (each.check, each.component) not in present)
             )
         )
 
     def update(self, verdict: Verdict, moment: Moment, booting: bool) -> None:
-        signs = _merged(verdict.signs)
+        signs = _merged(sign for sign in verdict.signs if sign.check in self.checks)
         self.remove(lambda each: self._is_over(each, signs, verdict, moment))
         if not booting:
             self.accepted = _still(self.accepted, signs, verdict)
@@ -104,8 +125,6 @@ class Board:
                 self._raise(key, sign, moment)
             elif not sign.noisy:
                 self.waiting.append(key)
-        if self._unjudged:
-            self._unjudged &= {check for check, device in verdict.blind if device is None}
 
     def _is_over(self, each: Standing, signs: dict[Key, Sign], verdict: Verdict, moment: Moment) -> bool:
         key, graph = (each.check, each.component), moment.graph
@@ -125,11 +144,13 @@ class Board:
 
     def _has_lasted(self, key: Key, sign: Sign, moment: Moment) -> bool:
         pending = self._pending.setdefault(key, _Pending(sign.device, moment.wall, moment.now))
+        if pending.start is None:
+            if not 0 <= moment.wall - pending.wall <= sign.hold + _LONGEST_GAP:
+                pending.wall = moment.wall
+            pending.start = moment.now - (moment.wall - pending.wall)
         pending.looks += 1
-        pending.due = pending.start + sign.hold
-        if sign.noisy:
-            return moment.now >= pending.due and pending.looks >= _FEWEST_LOOKS
-        return moment.now >= pending.due or sign.check in self._unjudged
+        pending.hold, pending.noisy = sign.hold, sign.noisy
+        return moment.now >= pending.due and (not sign.noisy or pending.looks >= _FEWEST_LOOKS)
 
     def _raise(self, key: Key, sign: Sign, moment: Moment) -> None:
         first_seen = self._pending.pop(key).wall

@@ -47,6 +47,7 @@ class Check(Struct, frozen=True):
     folds: bool = False  # on most of a node's GPUs or adapters, it becomes one finding on the node
     acceptable: bool = False  # `railwatch accept` silences it for as long as it stays the same
     fleet_wide: bool = False  # one cause tends to raise it on many nodes at once
+    over_time: bool = False  # it is a rate, a trend or an outlier, which one reading cannot show
 
 
 AT_ONCE = "As soon as the fault is gone."
@@ -162,29 +163,32 @@ _TABLE = (
           "The hardware has cut the GPU's clocks by half or more to protect it. The whole job waits for it.",
           "nvidia-smi --id=GPU --query --display=TEMPERATURE,PERFORMANCE",
           "Check fans, coolant and inlet temperature. If one GPU alone is hot, have its heat sink inspected.",
-          _WHEN_QUIET, explains=("gpu_thermal_capped", "gpu_hot", "gpu_slow"), folds=True),
+          _WHEN_QUIET, explains=("gpu_thermal_capped", "gpu_hot", "gpu_slow"), folds=True, over_time=True),
     Check("gpu_power_brake", Area.GPU, _CRITICAL, _DEGRADES, "A GPU is slowed by the power brake",
           "The chassis is short of power, and has signalled the GPU to cut its clocks by half or more.",
           "nvidia-smi --id=GPU --query --display=PERFORMANCE",
           "Check the power supplies and their feeds in the BMC's event log.",
-          _WHEN_QUIET, explains=("gpu_slow",), folds=True),
+          _WHEN_QUIET, explains=("gpu_slow",), folds=True, over_time=True),
     Check("gpu_thermal_capped", Area.GPU, _WARNING, _DEGRADES, "A GPU stays at its temperature limit",
           "The driver keeps lowering the clocks to hold the GPU or its memory at the "
           "highest allowed temperature.",
           "nvidia-smi --id=GPU --query --display=TEMPERATURE,PERFORMANCE",
-          "Check airflow and inlet temperature.", _WHEN_QUIET, explains=("gpu_hot", "gpu_slow"), folds=True),
+          "Check airflow and inlet temperature.", _WHEN_QUIET, explains=("gpu_hot", "gpu_slow"), folds=True,
+          over_time=True),
     Check("gpu_hot", Area.GPU, _WARNING, _NONE, "A GPU runs hotter than its siblings",
           "It is much hotter than GPUs of its model that draw the same power, so its cooling is failing.",
           "nvidia-smi --query-gpu=index,temperature.gpu,power.draw --format=csv",
           "Have its heat sink and airflow inspected at the next maintenance.",
-          "After `quiet`, once it has kept level with its siblings under load.", acceptable=True),
+          "After `quiet`, once it has kept level with its siblings under load.", acceptable=True,
+          over_time=True),
     Check("gpu_slow", Area.GPU, _WARNING, _DEGRADES, "A GPU runs slower than its siblings",
           "Its clock is far below that of equally busy GPUs of its model. A job runs at its "
           "slowest GPU's pace.",
           "nvidia-smi --query-gpu=index,clocks.sm,utilization.gpu,power.limit --format=csv",
           "Undo any locked clock or lowered power limit. Otherwise reset the GPU and run "
           "`dcgmi diag --run 3`.",
-          "After `quiet`, once it has kept level with its siblings under load.", acceptable=True),
+          "After `quiet`, once it has kept level with its siblings under load.", acceptable=True,
+          over_time=True),
 
     Check("nvswitch_down", Area.NVLINK, _CRITICAL, _FAILS, "An NVSwitch is down",
           "The switch has left the PCI bus, or every link to it is down.",
@@ -213,7 +217,7 @@ _TABLE = (
           "The link is up, but corrupts and resends data, or its bit error ratio is too high.",
           "nvidia-smi nvlink --errorcounters --id=GPU",
           "Reset the GPU when it is next idle. If the errors return, have it or its bridge reseated.",
-          _WHEN_QUIET, explains=("nvlink_errors_rising",)),
+          _WHEN_QUIET, explains=("nvlink_errors_rising",), over_time=True),
     Check("fabric_not_ready", Area.NVLINK, _CRITICAL, _FAILS, "A GPU has not joined the NVLink fabric",
           "Its registration with Fabric Manager has not completed, or has failed, so CUDA "
           "does not start on it.",
@@ -234,7 +238,7 @@ _TABLE = (
           "The link resends packets or reports errors at a high rate, which often precedes "
           "the loss of a device.",
           "grep . /sys/bus/pci/devices/ADDRESS/aer_dev_*",
-          "Have the card or riser reseated at the next maintenance.", _WHEN_QUIET),
+          "Have the card or riser reseated at the next maintenance.", _WHEN_QUIET, over_time=True),
     Check("pcie_fatal_error", Area.PCIE, _WARNING, _DEGRADES, "A PCIe link had a fatal error",
           "The kernel had to reset the link. The device came back, but its work in flight was lost.",
           "dmesg --ctime | grep -E 'AER|PCIe Bus Error'",
@@ -272,14 +276,15 @@ _TABLE = (
           "ibstat | grep -E \"^CA |State:\"", "Find the adapter or cable that is missing.", AT_ONCE),
     Check("port_flapping", Area.NETWORK, _WARNING, _DEGRADES, "A network port keeps going down",
           "The link has dropped several times within `flap_window`.",
-          "cat /sys/class/infiniband/ADAPTER/ports/PORT/counters/link_downed", RECABLE, _WHEN_QUIET),
+          "cat /sys/class/infiniband/ADAPTER/ports/PORT/counters/link_downed", RECABLE, _WHEN_QUIET,
+          over_time=True),
     Check("subnet_manager_missing", Area.NETWORK, _CRITICAL, _FAILS, "No subnet manager answers",
           "InfiniBand ports have a link, but no subnet manager has made them active.",
           "sminfo", "Start the fabric's subnet manager (opensm, UFM or a switch's own), or restart it.",
           AT_ONCE, fleet_wide=True),
     Check("port_errors", Area.NETWORK, _WARNING, _DEGRADES, "A network port has many errors",
           "The link is up, but damages or drops packets.", _COUNTERS, RECABLE, _WHEN_QUIET,
-          explains=("port_errors_rising",)),
+          explains=("port_errors_rising",), over_time=True),
     Check("port_counter_saturated", Area.NETWORK, _WARNING, _NONE, "A port's counter is full",
           "The counter has stopped at its ceiling, so what it counts can no longer be seen.", _COUNTERS,
           "Clear the counters with `perfquery --Reset_only --Ca ADAPTER --Port PORT`, and "
@@ -294,7 +299,7 @@ _TABLE = (
           "For `sustained`, the port has waited to send, or has been paused or told to slow down.",
           "grep -r . /sys/class/infiniband/ADAPTER/ports/PORT/{counters,hw_counters} | grep -E 'wait|cnp'",
           "Look for a slow receiver, a failed uplink, or jobs that share an uplink.", _WHEN_QUIET,
-          fleet_wide=True),
+          fleet_wide=True, over_time=True),
 
     Check("gpu_spare_rows_low", Area.WEAR, _WARNING, _NONE, "A GPU is running out of spare memory",
           "A memory bank has at most one spare row left, or many pages are retired. The "
@@ -304,14 +309,15 @@ _TABLE = (
     Check("gpu_memory_errors_rising", Area.WEAR, _WARNING, _NONE, "Corrected GPU memory errors are rising",
           "ECC corrects errors at a high or growing rate. No data is harmed yet.",
           "nvidia-smi --id=GPU --query --display=ECC",
-          "Reset the GPU and run `dcgmi diag --run 3` at the next maintenance.", _AFTER_TREND),
+          "Reset the GPU and run `dcgmi diag --run 3` at the next maintenance.", _AFTER_TREND,
+          over_time=True),
     Check("nvlink_errors_rising", Area.WEAR, _WARNING, _NONE, "An NVLink's errors are rising",
           "The link's errors are still few, but grow from day to day.",
           "nvidia-smi nvlink --errorcounters --id=GPU",
-          "Have the GPU or its bridge reseated at the next maintenance.", _AFTER_TREND),
+          "Have the GPU or its bridge reseated at the next maintenance.", _AFTER_TREND, over_time=True),
     Check("port_errors_rising", Area.WEAR, _WARNING, _NONE, "A network port's errors are rising",
           "The link's errors are still few, but grow from day to day, as they do when optics age.", _COUNTERS,
-          "Clean or replace the cable at the next maintenance.", _AFTER_TREND),
+          "Clean or replace the cable at the next maintenance.", _AFTER_TREND, over_time=True),
 
     Check("workload_misaligned", Area.WORKLOADS, _WARNING, _NONE, "A workload runs far from its GPU",
           "Its CPUs, memory or RDMA adapter are on another socket than its GPU, so its traffic crosses "

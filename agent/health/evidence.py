@@ -41,8 +41,10 @@ class Sign(NamedTuple):
     summary: str
     action: str = ""
     parts: tuple[str, ...] = ()  # what it lowers, where that is not its component
-    hold: float = 0  # how long it must last; one that is there at the first look may have lasted for days
-    noisy: bool = False  # one look proves nothing, not even the first
+    hold: float = 0  # how long it must be seen to last, even if it is there at the first look
+    noisy: bool = (
+        False  # it comes and goes on sound hardware, so it takes several looks and leaves the status alone
+    )
     linger: float = 0
     normal_at_boot: bool = False
     echo: bool = False  # it could be no more than the echo of another device's fault

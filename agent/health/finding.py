@@ -57,6 +57,24 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     blind_spots: tuple[str, ...] = ()  # what could not be checked, and why
 
 
+class LoggedEvents(msgspec.Struct, frozen=True, kw_only=True):
+    """All events of one kind, code and device."""
+
+    kind: str
+    code: str
+    address: str
+    count: int
+    first: float | None  # Unix time, where the log says
+    last: float | None
+    message: str  # of the last
+
+
+class PostMortem(Report, frozen=True, kw_only=True):
+    """The report of `railwatch check --kernel-log`."""
+
+    events: tuple[LoggedEvents, ...] = ()
+
+
 def status_of(findings: Collection[Finding], *, blind: bool) -> Status:
     if any(finding.severity is Severity.CRITICAL for finding in findings):
         return Status.CRITICAL

@@ -1,5 +1,7 @@
 """From readings and the link graph to findings. Values and times in, values out."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from ...collectors.errors import InputError
@@ -10,7 +12,7 @@ from ..topology.expected import Configured, Expected
 from ..topology.graph import NODE, GpuVertex, Graph, Mark, State, mark
 from .board import Board
 from .causes import conclude
-from .checks import CHECKS
+from .checks import CHECKS, Check
 from .evidence import SOURCES, Moment, Sign, Verdict, serial_of
 from .finding import Finding, Report, Severity, status_of
 from .latches import Latches
@@ -45,7 +47,7 @@ RULES: tuple[type[Rule], ...] = (
 class Monitor:
     """Build each graph with `expected`, and write `stored` to disk whenever it is another object."""
 
-    def __init__(self, thresholds: Thresholds, stored: Stored) -> None:
+    def __init__(self, thresholds: Thresholds, stored: Stored, checks: Mapping[str, Check] = CHECKS) -> None:
         self._thresholds = thresholds
         self.expected = replace(stored.expected, configured=thresholds.configured)
         self.stored = stored
@@ -53,7 +55,7 @@ class Monitor:
         self._boot_id, self._accepted_gpus = stored.boot_id, stored.accepted_gpus
         self._booted_at: float | None = None  # monotonic, so that a jump of the wall clock moves nothing
         self._latches = Latches(thresholds, stored)
-        self._board = Board(stored)
+        self._board = Board(stored, checks)
         self._rules = [rule(thresholds) for rule in RULES]
         self._serials: dict[str, str] = {}  # of the card last seen at each PCI address
         self._verdicts: dict[Rule, Verdict] = {}
@@ -70,6 +72,12 @@ class Monitor:
         """The monotonic time at which a waiting fault becomes a finding, should `assess` be called then."""
         due = self._board.due
         return due if due is not None and self._moment and due > self._moment.now else None
+
+    @property
+    def settling(self) -> float:
+        """Seconds until the faults that only wait `settle` for their cause are decided."""
+        due = self._board.last_due(self._thresholds.settle)
+        return max(due - self._moment.now, 0) if due is not None and self._moment else 0
 
     def assess(self, readings: Readings, graph: Graph, wall: float, monotonic: float) -> tuple[Report, Graph]:
         """The findings, and the graph with them marked on it: the same two objects while nothing changes."""
@@ -170,11 +178,16 @@ class Monitor:
         return whole
 
     def _write_report(self, moment: Moment, booting: bool) -> None:
-        spots = blind_spots(moment)
-        waiting = [key for key in self._board.waiting if CHECKS[key[0]].severity is Severity.CRITICAL]
-        if waiting and not any(finding.severity is Severity.CRITICAL for finding in self._findings):
-            what = ", ".join(dict.fromkeys(check for check, _ in waiting))
-            spots.append(BlindSpot(f"{'the node is booting' if booting else 'too early to tell'}: {what}"))
+        spots, checks = blind_spots(moment), self._board.checks
+        causes = [checks[check] for check, _ in self._board.standing]
+        explained = {name for cause in causes for name in (*cause.explains, *cause.echoes)}
+        waiting = dict.fromkeys(check for check, _ in self._board.waiting if check != "collector_failing")
+        # A cause that is only a warning, or is on another device, leaves a critical fault possible.
+        paging = any(finding.severity is Severity.CRITICAL for finding in self._findings)
+        grave = [name for name in waiting if checks[name].severity is Severity.CRITICAL and not paging]
+        if names := [name for name in waiting if name in grave or name not in explained]:
+            why = "the node is booting" if booting else "too early to tell"
+            spots.append(BlindSpot(f"{why}: {', '.join(names)}", serious=bool(grave)))
         report = Report(
             host=moment.graph.host,
             simulated=moment.graph.simulated,
@@ -195,6 +208,7 @@ class Monitor:
             accepted_gpus=self._accepted_gpus,
             boot_id=self._boot_id,
             standing=tuple(self._board.standing.values()),
+            pending=self._board.pending,
             latches=self._latches.all,
             dealt_with=self._latches.dealt_with,
         )

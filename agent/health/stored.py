@@ -56,6 +56,15 @@ class Standing(_Record, frozen=True, kw_only=True):
     shown_as: tuple[str, str, str] | None = None  # the check, component and device that were paged first
 
 
+class Pending(_Record, frozen=True, kw_only=True):
+    """A fault that has yet to last for its hold. The next run goes on from it."""
+
+    check: str
+    component: str
+    device: str
+    since: _Time
+
+
 class Accepted(_Record, frozen=True, kw_only=True):
     """A finding that the operator can live with."""
 
@@ -72,6 +81,7 @@ class Stored(_Record, frozen=True, kw_only=True):
     # The rest holds for one boot.
     boot_id: str | None = None
     standing: tuple[Standing, ...] = ()
+    pending: tuple[Pending, ...] = ()
     latches: tuple[Latch, ...] = ()
     dealt_with: dict[str, float] = {}  # by PCI address, the uptime up to which its events are over
 

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from ...collectors.clock import WallSteps
 from ...collectors.readings.node import Readings
+from ..health.checks import CHECKS
 from ..health.finding import Report, Status
 from ..health.monitor import Monitor
+from ..health.overrides import overridden
 from ..health.stored import Stored
 from ..health.thresholds import Thresholds, parse_thresholds
 from ..settings.files import read_file
@@ -26,9 +28,9 @@ _log = logging.getLogger(__name__)
 class Assembler:
     def __init__(self, hardware: Hardware, stored: Stored) -> None:
         host, simulated = hardware.host, hardware.origin is Origin.SIMULATED
-        self._hardware = hardware
-        self._builder = GraphBuilder(host, simulated=simulated, corrections=_corrections(hardware.settings))
-        self._monitor = Monitor(_thresholds(hardware.settings), stored)
+        self._hardware, settings = hardware, hardware.settings
+        self._builder = GraphBuilder(host, simulated=simulated, corrections=_corrections(settings))
+        self._monitor = Monitor(thresholds_of(settings), stored, overridden(CHECKS, settings.check))
         self._graph = Graph(host=host, simulated=simulated)
         self._report = Report(host=host, simulated=simulated)
         self._steps = WallSteps(hardware.clock)
@@ -42,6 +44,10 @@ class Assembler:
     def due(self) -> float | None:
         """The monotonic time at which a fault that is being waited out becomes a finding."""
         return self._monitor.due
+
+    @property
+    def settling(self) -> float:
+        return self._monitor.settling
 
     def accept(self, component: str | None) -> None:
         self._monitor.accept(component)
@@ -88,7 +94,7 @@ class Assembler:
         return marked, replace(report, findings=tuple(findings))
 
 
-def _thresholds(settings: Health) -> Thresholds:
+def thresholds_of(settings: Health) -> Thresholds:
     thresholds = parse_thresholds(
         settings.threshold,
         xids=settings.xid,

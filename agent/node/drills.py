@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import logging
 import re
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from ...collectors.errors import InputError
-from ..health.checks import CHECKS, Effect
+from ..health.checks import CHECKS, Check, Effect
 from ..health.finding import Drill, Finding, Status, worst_status
+from ..health.overrides import overridden
 from ..settings.drills import Drills, read_token
 from ..settings.loading import nearest
 from ..snapshot import Snapshot
@@ -41,6 +43,7 @@ class Driller:
             raise InputError("--drills needs --drill-token-file")
         self._token = read_token(settings.drill_token_file).encode()
         self._node = node
+        self._checks = overridden(CHECKS, node.hardware.settings.check)
         self._running: dict[str, _Running] = {}
         self.routes = [
             Route(
@@ -67,7 +70,7 @@ class Driller:
     async def _begin(self, request: web.Request) -> web.Response:
         name = self._admit(request)
         wanted, snapshot = await read_json(request, DrillRequest), await self._node.latest()
-        finding = _finding(wanted, snapshot.graph, self._node.hardware.clock.wall())
+        finding = _finding(wanted, self._checks, snapshot.graph, self._node.hardware.clock.wall())
         if name in self._running:
             self._running[name].expiry.cancel()
         elif len(self._running) >= _MOST_AT_ONCE:
@@ -117,12 +120,12 @@ class Driller:
         return replace(snapshot, report=report, graph=mark(graph, marks))
 
 
-def _finding(wanted: DrillRequest, graph: Graph, now: float) -> Finding:
+def _finding(wanted: DrillRequest, checks: Mapping[str, Check], graph: Graph, now: float) -> Finding:
     components = {NODE, *graph.vertex, *graph.edge}
-    for field, name, known in (("check", wanted.check, CHECKS), ("component", wanted.component, components)):
+    for field, name, known in (("check", wanted.check, checks), ("component", wanted.component, components)):
         if name not in known:
             raise InputError(f"{field}: there is no {name!r}; did you mean {nearest(name, known)!r}?")
-    check = CHECKS[wanted.check]
+    check = checks[wanted.check]
     return Finding(
         check=check.name,
         severity=check.severity,

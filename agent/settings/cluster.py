@@ -53,6 +53,12 @@ class ClusterService(Calling, Access):
         "How long such a job counts unless it is declared again.",
         default="10m",
     )
+    check: tuple[tuple[str, str], ...] = setting(
+        values.pair(values.one_of("off", "warning", "critical")),
+        "NAME=LEVEL",
+        "Overrule one of the cluster's checks: off, warning or critical.",
+        repeatable=True,
+    )
     threshold: tuple[str, ...] = setting(
         values.utf8,
         "NAME=VALUE",

@@ -130,6 +130,12 @@ class Series:
 class Health:
     """What counts as a fault."""
 
+    check: tuple[tuple[str, str], ...] = setting(
+        values.pair(values.one_of("off", "warning", "critical")),
+        "NAME=LEVEL",
+        "Overrule a check: off, warning or critical.",
+        repeatable=True,
+    )
     threshold: tuple[str, ...] = setting(
         values.utf8, "NAME=VALUE", "Change a threshold, such as quiet=5m.", repeatable=True
     )

@@ -132,7 +132,7 @@ groups:
   - alert: RailwatchDriverNotLoaded
     expr: component:railwatch_problem:since{check="driver_not_loaded"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -147,7 +147,7 @@ groups:
   - alert: RailwatchDriverMismatch
     expr: component:railwatch_problem:since{check="driver_mismatch"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -162,7 +162,7 @@ groups:
   - alert: RailwatchDriverHung
     expr: component:railwatch_problem:since{check="driver_hung"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -177,7 +177,7 @@ groups:
   - alert: RailwatchGpuLost
     expr: component:railwatch_problem:since{check="gpu_lost"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -192,7 +192,7 @@ groups:
   - alert: RailwatchGpuHung
     expr: component:railwatch_problem:since{check="gpu_hung"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -207,7 +207,7 @@ groups:
   - alert: RailwatchGpuMissing
     expr: component:railwatch_problem:since{check="gpu_missing"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -222,7 +222,7 @@ groups:
   - alert: RailwatchGpuEccUncorrectable
     expr: component:railwatch_problem:since{check="gpu_ecc_uncorrectable"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -237,7 +237,7 @@ groups:
   - alert: RailwatchGpuRemapFailed
     expr: component:railwatch_problem:since{check="gpu_remap_failed"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -252,7 +252,7 @@ groups:
   - alert: RailwatchGpuSramThreshold
     expr: component:railwatch_problem:since{check="gpu_sram_threshold"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -267,7 +267,7 @@ groups:
   - alert: RailwatchGpuXidCritical
     expr: component:railwatch_problem:since{check="gpu_xid_critical"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -282,7 +282,7 @@ groups:
   - alert: RailwatchGpuRecoveryNeeded
     expr: component:railwatch_problem:since{check="gpu_recovery_needed"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -297,7 +297,7 @@ groups:
   - alert: RailwatchGpuRemapPending
     expr: component:railwatch_problem:since{check="gpu_remap_pending"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -312,7 +312,7 @@ groups:
   - alert: RailwatchGpuXidWarning
     expr: component:railwatch_problem:since{check="gpu_xid_warning"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -327,7 +327,7 @@ groups:
   - alert: RailwatchGpuThermalSlowdown
     expr: component:railwatch_problem:since{check="gpu_thermal_slowdown"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -342,7 +342,7 @@ groups:
   - alert: RailwatchGpuPowerBrake
     expr: component:railwatch_problem:since{check="gpu_power_brake"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -357,7 +357,7 @@ groups:
   - alert: RailwatchGpuThermalCapped
     expr: component:railwatch_problem:since{check="gpu_thermal_capped"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -372,7 +372,7 @@ groups:
   - alert: RailwatchGpuHot
     expr: component:railwatch_problem:since{check="gpu_hot"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -387,7 +387,7 @@ groups:
   - alert: RailwatchGpuSlow
     expr: component:railwatch_problem:since{check="gpu_slow"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -402,7 +402,7 @@ groups:
   - alert: RailwatchNvswitchDown
     expr: component:railwatch_problem:since{check="nvswitch_down"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -417,7 +417,7 @@ groups:
   - alert: RailwatchNvswitchSxidCritical
     expr: component:railwatch_problem:since{check="nvswitch_sxid_critical"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -432,7 +432,7 @@ groups:
   - alert: RailwatchNvswitchSxidWarning
     expr: component:railwatch_problem:since{check="nvswitch_sxid_warning"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -447,7 +447,7 @@ groups:
   - alert: RailwatchNvlinkDown
     expr: component:railwatch_problem:since{check="nvlink_down"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -462,7 +462,7 @@ groups:
   - alert: RailwatchNvlinkErrors
     expr: component:railwatch_problem:since{check="nvlink_errors"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -477,7 +477,7 @@ groups:
   - alert: RailwatchFabricNotReady
     expr: component:railwatch_problem:since{check="fabric_not_ready"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -492,7 +492,7 @@ groups:
   - alert: RailwatchFabricDegraded
     expr: component:railwatch_problem:since{check="fabric_degraded"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -507,7 +507,7 @@ groups:
   - alert: RailwatchPcieLinkDegraded
     expr: component:railwatch_problem:since{check="pcie_link_degraded"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -522,7 +522,7 @@ groups:
   - alert: RailwatchPcieErrors
     expr: component:railwatch_problem:since{check="pcie_errors"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -537,7 +537,7 @@ groups:
   - alert: RailwatchPcieFatalError
     expr: component:railwatch_problem:since{check="pcie_fatal_error"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -552,7 +552,7 @@ groups:
   - alert: RailwatchPcieAcsRedirect
     expr: component:railwatch_problem:since{check="pcie_acs_redirect"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -567,7 +567,7 @@ groups:
   - alert: RailwatchAdapterMissing
     expr: component:railwatch_problem:since{check="adapter_missing"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -582,7 +582,7 @@ groups:
   - alert: RailwatchAdapterError
     expr: component:railwatch_problem:since{check="adapter_error"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -597,7 +597,7 @@ groups:
   - alert: RailwatchPortDown
     expr: component:railwatch_problem:since{check="port_down"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -612,7 +612,7 @@ groups:
   - alert: RailwatchPortSlow
     expr: component:railwatch_problem:since{check="port_slow"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -627,7 +627,7 @@ groups:
   - alert: RailwatchSecondaryPortFault
     expr: component:railwatch_problem:since{check="secondary_port_fault"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -642,7 +642,7 @@ groups:
   - alert: RailwatchPortCountLow
     expr: component:railwatch_problem:since{check="port_count_low"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -657,7 +657,7 @@ groups:
   - alert: RailwatchPortFlapping
     expr: component:railwatch_problem:since{check="port_flapping"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -672,7 +672,7 @@ groups:
   - alert: RailwatchSubnetManagerMissing
     expr: component:railwatch_problem:since{check="subnet_manager_missing"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -687,7 +687,7 @@ groups:
   - alert: RailwatchPortErrors
     expr: component:railwatch_problem:since{check="port_errors"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -702,7 +702,7 @@ groups:
   - alert: RailwatchPortCounterSaturated
     expr: component:railwatch_problem:since{check="port_counter_saturated"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -717,7 +717,7 @@ groups:
   - alert: RailwatchPortBadGid
     expr: component:railwatch_problem:since{check="port_bad_gid"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -732,7 +732,7 @@ groups:
   - alert: RailwatchPortCongested
     expr: component:railwatch_problem:since{check="port_congested"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -747,7 +747,7 @@ groups:
   - alert: RailwatchGpuSpareRowsLow
     expr: component:railwatch_problem:since{check="gpu_spare_rows_low"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -762,7 +762,7 @@ groups:
   - alert: RailwatchGpuMemoryErrorsRising
     expr: component:railwatch_problem:since{check="gpu_memory_errors_rising"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -777,7 +777,7 @@ groups:
   - alert: RailwatchNvlinkErrorsRising
     expr: component:railwatch_problem:since{check="nvlink_errors_rising"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -792,7 +792,7 @@ groups:
   - alert: RailwatchPortErrorsRising
     expr: component:railwatch_problem:since{check="port_errors_rising"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -807,7 +807,7 @@ groups:
   - alert: RailwatchWorkloadMisaligned
     expr: component:railwatch_problem:since{check="workload_misaligned"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -822,7 +822,7 @@ groups:
   - alert: RailwatchCollectorFailing
     expr: component:railwatch_problem:since{check="collector_failing"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -837,7 +837,7 @@ groups:
   - alert: RailwatchSwitchDown
     expr: component:railwatch_problem:since{check="switch_down"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -852,7 +852,7 @@ groups:
   - alert: RailwatchUplinkDown
     expr: component:railwatch_problem:since{check="uplink_down"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -867,7 +867,7 @@ groups:
   - alert: RailwatchUplinkSlow
     expr: component:railwatch_problem:since{check="uplink_slow"}
     labels:
-      severity: critical
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -882,7 +882,7 @@ groups:
   - alert: RailwatchUplinkErrors
     expr: component:railwatch_problem:since{check="uplink_errors"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -897,7 +897,7 @@ groups:
   - alert: RailwatchUplinkFlapping
     expr: component:railwatch_problem:since{check="uplink_flapping"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -912,7 +912,7 @@ groups:
   - alert: RailwatchSwitchCongested
     expr: component:railwatch_problem:since{check="switch_congested"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -928,7 +928,7 @@ groups:
     expr: component:railwatch_problem:since{check="cable_down"}
     for: 20m
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -943,7 +943,7 @@ groups:
   - alert: RailwatchCableSlow
     expr: component:railwatch_problem:since{check="cable_slow"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -958,7 +958,7 @@ groups:
   - alert: RailwatchCableErrors
     expr: component:railwatch_problem:since{check="cable_errors"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -973,7 +973,7 @@ groups:
   - alert: RailwatchCableWrongRail
     expr: component:railwatch_problem:since{check="cable_wrong_rail"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -988,7 +988,7 @@ groups:
   - alert: RailwatchCableWrongLeaf
     expr: component:railwatch_problem:since{check="cable_wrong_leaf"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -1004,7 +1004,7 @@ groups:
     expr: component:railwatch_problem:since{check="host_unplugged"}
     for: 20m
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -1019,7 +1019,7 @@ groups:
   - alert: RailwatchHostUnlikePeers
     expr: component:railwatch_problem:since{check="host_unlike_peers"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -1034,7 +1034,7 @@ groups:
   - alert: RailwatchHostVersionDiffers
     expr: component:railwatch_problem:since{check="host_version_differs"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -1050,7 +1050,7 @@ groups:
     expr: component:railwatch_problem:since{check="agent_silent"}
     for: 20m
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -1065,7 +1065,7 @@ groups:
   - alert: RailwatchAgentInvalid
     expr: component:railwatch_problem:since{check="agent_invalid"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''
@@ -1080,7 +1080,7 @@ groups:
   - alert: RailwatchScanFailing
     expr: component:railwatch_problem:since{check="scan_failing"}
     labels:
-      severity: warning
+      severity: '{{ $labels.severity }}'
       summary: ''
       action: ''
       workloads: ''

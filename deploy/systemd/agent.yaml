@@ -2,7 +2,10 @@
 
 # What every node of this kind should have, so that a part that is dead from the first start is missed too.
 #expect_gpus: 8
-#expect_port_rate: 400
+#expect_port_rate: 400    # of the compute ports
+
+# Overrule a check: off, warning or critical.
+#check: {port_congested: off}
 
 #dcgm: localhost:5555
 #compat: dcgm-exporter

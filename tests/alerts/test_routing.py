@@ -8,12 +8,18 @@ import pytest
 import yaml
 
 from railwatch.agent.health.checks import CHECKS
+from railwatch.agent.health.fabric.checks import FABRIC_CHECKS
 from support import needs
 from support.alertmanager import CONFIGURATION, PAGES, TICKETS, running_alertmanager
 from support.rule_cases import rules_of
 from support.waiting import until
 
 SEVERITIES = {rule["alert"]: rule["labels"]["severity"] for rule in rules_of("health.yml") if "alert" in rule}
+# These have their finding's severity, which is the check's unless a site overrules it.
+SEVERITIES |= {
+    "Railwatch" + check.name.title().replace("_", ""): check.severity.value
+    for check in (*CHECKS.values(), *FABRIC_CHECKS.values())
+}
 
 
 def amtool(*arguments):

@@ -299,3 +299,13 @@ def test_a_standing_outbreak_hides_neither_a_later_fault_nor_a_later_outbreak(ca
     case.expect(25, MEMBERS, *(({"host": f"first{number}"}, 1) for number in range(5)))
     case.firing([35], outbreak("port_down", 300), outbreak("port_down", 2100), among=OUTBREAKS)
     case.run(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("check", "alertname", "severity"),
+    [("gpu_lost", "RailwatchGpuLost", "warning"), ("gpu_hot", "RailwatchGpuHot", "critical")],
+)
+def test_an_alert_has_the_severity_that_the_site_gave_its_check(case, tmp_path, check, alertname, severity):
+    case.finding(case.agent("a"), check, FROM_5, severity=severity)
+    case.firing([5], labels(alertname, check, severity=severity))
+    case.run(tmp_path)

@@ -8,6 +8,7 @@ from railwatch.agent.health.checks import Area, Check, Effect
 from railwatch.agent.health.finding import Severity
 
 from ..rules import PROBLEM, Rule, expression
+from .sources import CHECKS
 from .templates import literal
 
 WHERE = (
@@ -47,6 +48,7 @@ class Alert:
     action: str = ""  # empty for the check's
     labels: Mapping[str, str] = field(default_factory=dict)
     wait: str | None = None
+    severity_of_finding: bool = False  # which a site may overrule
 
     @property
     def name(self) -> str:
@@ -61,7 +63,10 @@ class Alert:
             "alert": self.name,
             "expr": expression(self.expr),
             **({"for": self.wait} if self.wait else {}),
-            "labels": {"severity": self.severity, **self.labels},
+            "labels": {
+                "severity": "{{ $labels.severity }}" if self.severity_of_finding else self.severity,
+                **self.labels,
+            },
             "annotations": {
                 "summary": self.summary,
                 "description": self.description or self.check.meaning,
@@ -75,4 +80,6 @@ class Alert:
 def on_problem(check: Check, description: str = SEEN, wait: str | None = None) -> Alert:
     """Most have no `for`: whoever raised the problem has waited already."""
     selector = f'{PROBLEM}{{check="{check.name}"}}'
-    return Alert(check, selector, f"{WHERE}: {literal(check.title)}", description, ACTION, WITHOUT_TEXT, wait)
+    summary = f"{WHERE}: {literal(check.title)}"
+    of_a_service = check in CHECKS
+    return Alert(check, selector, summary, description, ACTION, WITHOUT_TEXT, wait, of_a_service)

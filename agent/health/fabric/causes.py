@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeVar
 from ...topology.fabric.model import Cable, Fabric, Host, host_id, host_of
 from ...topology.fabric.names import natural
 from ...topology.graph import NODE, Mark, State
+from ..checks import Check
 from ..finding import Finding, Severity
 from .board import Standing
 from .cabling import Cabling
-from .checks import FABRIC_CHECKS
 from .jobs import Jobs
 from .signs import FABRIC, Key
 
@@ -36,7 +36,8 @@ class Conclusion(NamedTuple):
 
 
 class Causes:
-    def __init__(self, cabling: Cabling, jobs: Jobs) -> None:
+    def __init__(self, cabling: Cabling, jobs: Jobs, checks: Mapping[str, Check]) -> None:
+        self._checks = checks
         self._cabling = cabling
         self._jobs = jobs
         self._folded: set[str] = set()
@@ -51,7 +52,7 @@ class Causes:
         self._standing, self._revisions = standing, revisions
         by_check: dict[str, list[Standing]] = defaultdict(list)
         for each in sorted(standing.values(), key=lambda each: natural(each.sign.component)):
-            if not _is_explained(each, standing, fabric):
+            if not _is_explained(each, standing, fabric, self._checks):
                 by_check[each.sign.check].append(each)
         self._folded = {
             check
@@ -64,7 +65,7 @@ class Causes:
             for group in ([members] if check in self._folded else ([each] for each in members))
         ]
         findings.sort(key=lambda finding: finding.severity is not Severity.CRITICAL)
-        marks = tuple(mark for members in by_check.values() for each in members for mark in _marks(each))
+        marks = tuple(mark for members in by_check.values() for each in members for mark in self._marks(each))
         dead = [each.sign.component for each in by_check.get("switch_down", ())]
         self._last = Conclusion(
             _kept(self._last.findings, tuple(findings)),
@@ -75,7 +76,7 @@ class Causes:
 
     def _finding(self, members: list[Standing], fabric: Fabric) -> Finding:
         first = members[0].sign
-        check = FABRIC_CHECKS[first.check]
+        check = self._checks[first.check]
         parts = (part for each in members for part in each.sign.parts or (each.sign.component,))
         jobs = sorted(self._jobs.hurt_by(fabric, parts), key=natural)
         if len(jobs) > _MOST_WORKLOADS:
@@ -95,6 +96,13 @@ class Causes:
             since=min(each.since for each in members),
             workloads=tuple(jobs) or next(named, ()),
         )
+
+    def _marks(self, each: Standing) -> Iterator[Mark]:
+        state = self._checks[each.sign.check].effect.state
+        if state is State.FAILED and each.clears_at is not None:
+            state = State.DEGRADED  # it works again, and is on probation
+        for part in (each.sign.component, *each.sign.parts):
+            yield Mark(part, each.sign.check, state)
 
     def _stranded(self, dead: list[str], fabric: Fabric) -> Iterator[Stranded]:
         by_host: dict[str, dict[str, str]] = defaultdict(dict)
@@ -119,9 +127,11 @@ def _device(component: str, fabric: Fabric) -> str:
     return fabric.links[component].source if component in fabric.links else component
 
 
-def _is_explained(effect: Standing, standing: Mapping[Key, Standing], fabric: Fabric) -> bool:
+def _is_explained(
+    effect: Standing, standing: Mapping[Key, Standing], fabric: Fabric, checks: Mapping[str, Check]
+) -> bool:
     check, component = effect.sign.key
-    causes = [cause.name for cause in FABRIC_CHECKS.values() if check in cause.explains]
+    causes = [cause.name for cause in checks.values() if check in cause.explains]
 
     def explained_at(*places: str | None) -> bool:
         return any((cause, place) in standing for cause in causes for place in places)
@@ -133,11 +143,3 @@ def _is_explained(effect: Standing, standing: Mapping[Key, Standing], fabric: Fa
         leaves = [cable.target for cable in part.compute_cables if cable.target]
         return bool(leaves) and all(map(explained_at, leaves))
     return explained_at(component)
-
-
-def _marks(each: Standing) -> Iterator[Mark]:
-    state = FABRIC_CHECKS[each.sign.check].effect.state
-    if state is State.FAILED and each.clears_at is not None:
-        state = State.DEGRADED  # it works again, and is on probation
-    for part in (each.sign.component, *each.sign.parts):
-        yield Mark(part, each.sign.check, state)

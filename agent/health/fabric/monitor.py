@@ -11,11 +11,13 @@ from ....collectors.readings.fabric import SwitchCounters
 from ...topology.fabric.model import Fabric
 from ...topology.graph import Graph
 from ...topology.load import Load
+from ..checks import Check
 from ..finding import Report, status_of
 from ..thresholds import Thresholds
 from .board import Board
 from .cabling import Cabling
 from .causes import Causes, Stranded
+from .checks import FABRIC_CHECKS
 from .jobs import Holding, Jobs
 from .marking import Marker
 from .peers import Peers
@@ -36,14 +38,15 @@ class Assessment(NamedTuple):
 class FabricMonitor:
     """The thresholds are the node's, and mean the same here."""
 
-    def __init__(self, thresholds: Thresholds) -> None:
+    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check] = FABRIC_CHECKS) -> None:
+        self._checks = checks
         self._cabling = Cabling(thresholds)
         self._peers = Peers(thresholds)
         self._traffic = Traffic(thresholds)
         self._sources = Sources(thresholds)
         self._jobs = Jobs(self._cabling)
         self._board = Board()
-        self._causes = Causes(self._cabling, self._jobs)
+        self._causes = Causes(self._cabling, self._jobs, checks)
         self._marker = Marker()
         self._report = Report()
         self._now = 0.0
@@ -99,7 +102,7 @@ class FabricMonitor:
         self._now = monotonic
         wants_scan = self._cabling.look(fabric)
         self._traffic.look(fabric)
-        signs = {sign.key: sign for sign in self._signs(monotonic)}
+        signs = {sign.key: sign for sign in self._signs(monotonic) if sign.check in self._checks}
         self._board.update(signs, fabric, wall, monotonic)
         findings, marks, stranded = self._causes.conclude(self._board.standing, fabric)
         spots = self._sources.blind_spots(monotonic)

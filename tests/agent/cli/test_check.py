@@ -96,6 +96,83 @@ def test_without_an_agent_the_state_file_remembers_and_accepts(tmp_path):
     assert railwatch("check", *smaller).returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("fault", "override", "status", "findings"),
+    [
+        ("ib-slow:mlx5_0", "port_slow=off", 0, []),
+        ("ib-slow:mlx5_0", "port_slow=warning", 1, [("port_slow", "warning")]),
+        ("pcie-narrow:gpu1", "pcie_link_degraded=critical", 2, [("pcie_link_degraded", "critical")]),
+        ("gpu-lost:gpu1", "gpu_lost=warning", 1, [("gpu_lost", "warning")]),
+    ],
+)
+def test_a_site_overrules_a_check(fault, override, status, findings):
+    result = railwatch("check", *SMALL, "--fault", fault, "--check", override, "--format=json")
+    found = [(each["check"], each["severity"]) for each in json.loads(result.stdout)["findings"]]
+    assert (result.returncode, found) == (status, findings)
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--check=port_slo=off", "did you mean 'port_slow'"),
+        ("--check=uplink_slow=off", "a check of the cluster service"),
+        ("--check=port_slow=page", "off, warning, critical"),
+        ("--sysfs-root=/sys", "--sysfs-root and --simulate cannot be used together"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused_with_the_cause(flag, words):
+    result = railwatch("check", *SMALL, flag)
+    assert (result.returncode, words in result.stderr) == (3, True), result.stderr
+
+
+def test_one_reading_names_the_checks_that_it_could_not_judge():
+    result = railwatch("check", "--simulate=dgx-h100", "--fault=ib-no-sm:all", "--check=gpu_hot=off")
+    first, *_, last = result.stdout.splitlines()
+    assert (result.returncode, first) == (3, "UNKNOWN: too early to tell: subnet_manager_missing (simulated)")
+    assert last.startswith("not checked: ")
+    assert ("port_errors" in last, "gpu_slow" in last, "gpu_hot" in last) == (True, True, False)
+
+
+OLD_LOG = """\
+2019-03-01T10:00:00+00:00 gpu-017 kernel: NVRM: Xid (PCI:0000:21:00): 92, High single-bit ECC error rate
+2019-03-02T10:00:00+00:00 gpu-017 kernel: NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus.
+2019-03-03T10:00:00+00:00 gpu-017 kernel: NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus.
+2019-03-04T10:00:00+00:00 gpu-017 kernel: NVRM: Xid (PCI:0000:77:00): 13, pid=7, name=secret, Graphics"""
+
+
+def test_a_saved_log_is_a_post_mortem(tmp_path):
+    (log := tmp_path / "kern.log").write_text(OLD_LOG)
+    node = (*SMALL, "--state-dir", tmp_path, "--format=json")
+    assert railwatch("check", *node).returncode == 0
+    result = railwatch("check", *node, "--kernel-log", log)
+    report = json.loads(result.stdout)
+    assert (result.returncode, [(f["check"], f["component"], f["since"]) for f in report["findings"]]) == (
+        2,
+        [("gpu_lost", "gpu0", 1551520800), ("gpu_xid_warning", "gpu1", 1551434400)],
+    )
+    assert [(each["code"], each["count"]) for each in report["events"]] == [("92", 1), ("79", 2), ("13", 1)]
+    assert "secret" not in result.stdout
+    assert json.loads((tmp_path / "state.json").read_text())["state"].keys() == {"expected", "boot_id"}
+    assert railwatch("check", *node).returncode == 0
+
+
+def test_a_log_that_the_configuration_names_is_the_nodes_own_whose_earlier_boots_are_over(
+    tmp_path, machine, monkeypatch
+):
+    machine.kernel_log.write_text(OLD_LOG)
+    monkeypatch.setattr("railwatch.agent.cli.options.start_logging", lambda *_, **__: None)
+    (config := tmp_path / "agent.yaml").write_text(
+        f"kernel_log: {machine.kernel_log}\nstate_dir: {tmp_path}\n"
+    )
+    result = CliRunner().invoke(check.command, ["--config", config])
+    assert result.stdout.startswith("OK: no findings")
+
+
+def test_a_saved_log_that_cannot_be_read_is_no_verdict(tmp_path):
+    result = railwatch("check", *SMALL, "--kernel-log", tmp_path / "absent.log")
+    assert (result.returncode, result.stdout, "absent.log" in result.stderr) == (3, "", True)
+
+
 def test_accept_refuses_where_it_would_be_forgotten(tmp_path):
     (tmp_path / "state.json").write_text('{"version": 99}')
     result = railwatch("accept", *SMALL, "--state-dir", tmp_path)

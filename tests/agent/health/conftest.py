@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from railwatch.agent.health.checks import CHECKS
 from railwatch.agent.health.monitor import Monitor
 from railwatch.agent.health.stored import Stored, decode, encode
 from railwatch.agent.health.thresholds import parse_thresholds
@@ -27,6 +28,7 @@ class Bench:
         self.machine = machine
         self.clock = ManualClock()
         self.thresholds = parse_thresholds(thresholds, **settings)
+        self.checks = CHECKS
         self.ledger = EventLedger()
         self.statuses = {
             name: CollectorStatus(name, CollectorState.OK, last_success=1) for name in COLLECTORS
@@ -39,7 +41,7 @@ class Bench:
         self.start(Stored())
 
     def start(self, stored):
-        self.monitor, self.builder = Monitor(self.thresholds, stored), GraphBuilder()
+        self.monitor, self.builder = Monitor(self.thresholds, stored, self.checks), GraphBuilder()
 
     def restart(self):
         self.start(decode(encode(self.monitor.stored)))

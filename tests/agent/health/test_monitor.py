@@ -3,6 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from railwatch.agent.health.checks import CHECKS
+from railwatch.agent.health.overrides import overridden
 from railwatch.agent.topology.graph import State
 from railwatch.collectors.clock import Clock
 from railwatch.collectors.filetree import DiskTree
@@ -73,7 +75,8 @@ def test_an_agent_without_access_to_a_sound_driver_drains_nothing(make_bench, dr
     bench = make_bench()
     bench.set(gpus=Gpus(driver))
     bench.set_status("nvml", CollectorState.FAILED)
-    assert (bench.look(), bench.report.status) == ([("collector_failing", "node")], "unknown")
+    assert (bench.look(), bench.report.status) == ([], "unknown")
+    assert (bench.look(after=60), bench.report.status) == ([("collector_failing", "node")], "unknown")
 
 
 def test_gpus_that_virtual_machines_own_are_not_missing(bench):
@@ -143,7 +146,42 @@ def test_which_gids_are_empty(make_bench, link_layer, gid, bad):
     first, *rest = bench.readings.rdma.adapters
     first = replace(first, ports=(replace(first.ports[0], link_layer=link_layer, gid=gid),))
     bench.set(rdma=replace(bench.readings.rdma, adapters=(first, *rest)))
-    assert bench.look() == [("port_bad_gid", CABLE)] * bad
+    assert (bench.look(), bench.report.blind_spots) == ([], ("too early to tell: port_bad_gid",) * bad)
+    assert bench.look(after=120) == [("port_bad_gid", CABLE)] * bad
+
+
+@pytest.mark.parametrize(("gap", "raised"), [(60, False), (300, True), (3600, False)])
+def test_a_hold_applies_at_the_first_look_and_goes_on_in_the_next_run(make_bench, gap, raised):
+    bench = make_bench()
+    bench.take("rdma", "ib-no-sm:all")
+    assert (bench.look(), bench.report.status) == ([], "unknown")
+    bench.restart()
+    assert bench.look(after=gap) == [("subnet_manager_missing", "node")] * raised
+
+
+def test_a_sound_look_between_two_runs_starts_the_hold_again(make_bench):
+    bench = make_bench()
+    for faults in (["ib-no-sm:all"], [], ["ib-no-sm:all"]):
+        bench.take("rdma", *faults)
+        assert bench.look(after=200) == []
+        bench.restart()
+
+
+def test_a_warning_does_not_hide_what_the_site_wants_paged(bench):
+    bench.take("gpus", "remap-pending:gpu3")
+    bench.log(92)
+    assert bench.look(after=10) == [("gpu_remap_pending", "gpu3")]
+    bench.checks = overridden(CHECKS, [("gpu_xid_warning", "critical")])
+    bench.restart()
+    assert (bench.look(after=10)[0], bench.report.status) == (("gpu_xid_warning", "gpu3"), "critical")
+
+
+def test_a_check_that_is_turned_off_leaves_the_report_at_the_next_start(bench):
+    bench.log(62)
+    assert bench.look() == [("gpu_xid_critical", "gpu3")]
+    bench.checks = overridden(CHECKS, [("gpu_xid_critical", "off")])
+    bench.restart()
+    assert (bench.look(), bench.report.status) == ([], "ok")
 
 
 def test_a_port_that_cannot_be_read_is_not_healthy(bench):

@@ -19,10 +19,10 @@ async def test_a_gpu_off_the_bus_is_named_and_the_others_go_on(tmp_path):
         assert [gpu.state.works for gpu in snapshot.graph.gpus] == [index != 3 for index in range(8)]
 
 
-async def test_a_gpu_that_wants_a_reset_pages_in_a_single_look(tmp_path):
+async def test_a_gpu_that_wants_a_reset_pages_at_the_first_start(tmp_path):
     """https://github.com/utkuozdemir/nvidia_gpu_exporter/issues/393"""
     async with stepped_node(tmp_path, faults=["recovery-action:gpu3"]) as node:
-        assert found(node.snapshot) == [("gpu_recovery_needed", "gpu3")]
+        assert found(await node.step()) == [("gpu_recovery_needed", "gpu3")]
 
 
 async def test_an_xid_clears_on_recovery_and_its_repeat_is_seen(tmp_path):
@@ -82,7 +82,7 @@ async def test_clean_up_xids_neither_page_nor_lower_anything(tmp_path):
 async def test_a_gpu_with_no_nvlink_beside_healthy_ones(tmp_path):
     """https://github.com/leptonai/gpud/issues/1085"""
     async with stepped_node(tmp_path, "gb200", faults=["nvlink-all-down:gpu3"]) as node:
-        assert [finding.summary for finding in node.snapshot.report.findings] == [
+        assert [finding.summary for finding in (await node.step()).report.findings] == [
             "gpu3 has 0 of 18 NVLinks up"
         ]
         assert node.snapshot.graph.vertex["gpu3"].state is State.DEGRADED
@@ -128,7 +128,8 @@ async def test_a_gpu_that_a_reboot_loses_is_missed_until_the_operator_accepts(tm
     async with stepped_node(tmp_path) as node:
         await node.stop()
         node.simulation.inject("gpu-missing:gpu3")
-        assert found(await node.restart(reboot=True)) == [("gpu_missing", "gpu-0000:61:00.0")]
+        await node.restart(reboot=True)
+        assert found(await node.step()) == [("gpu_missing", "gpu-0000:61:00.0")]
         assert found(await node.node.accept()) == []
         await node.restart(reboot=True)
         assert (await node.step(900)).report.status == "ok"

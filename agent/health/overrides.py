@@ -1,0 +1,43 @@
+"""A site's word on the checks: `--check NAME=off|warning|critical`."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from ...collectors.errors import InputError
+from ..settings.loading import nearest
+from .checks import CHECKS, Check
+from .fabric.checks import FABRIC_CHECKS
+from .finding import Severity
+
+OFF = "off"
+
+
+def overridden(table: Mapping[str, Check], overrides: Iterable[tuple[str, str]]) -> Mapping[str, Check]:
+    """The table less the checks that are off, and with the given severities."""
+    given = dict(overrides)
+    if unknown := sorted(given.keys() - table.keys()):
+        raise InputError(f"--check: {_why_unknown(unknown[0], table)}")
+    paged = {name for name, level in given.items() if level == Severity.CRITICAL}
+    checks = {}
+    for name, check in table.items():
+        if given.get(name) == OFF:
+            continue
+        severity = Severity(given.get(name, check.severity))
+        # A warning must not hide what the site has asked to be paged for.
+        kept = paged if severity is Severity.WARNING else set()
+        checks[name] = replace(
+            check,
+            severity=severity,
+            explains=tuple(each for each in check.explains if each not in kept),
+            echoes=tuple(each for each in check.echoes if each not in kept),
+        )
+    return checks
+
+
+def _why_unknown(name: str, table: Mapping[str, Check]) -> str:
+    if name in CHECKS:
+        return f"{name} is a check of the agent; set it there"
+    if name in FABRIC_CHECKS:
+        return f"{name} is a check of the cluster service; set it there"
+    return f"there is no check {name!r}; did you mean {nearest(name, table)!r}?"
