@@ -67,7 +67,7 @@ inhibit_rules:
   - host
   - drill
 - source_matchers:
-  - alertname=~"RailwatchAdapterMissing|RailwatchDriverHung|RailwatchDriverMismatch|RailwatchDriverNotLoaded|RailwatchFabricNotReady|RailwatchGpuEccUncorrectable|RailwatchGpuHung|RailwatchGpuLost|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuRemapFailed|RailwatchGpuSramThreshold|RailwatchGpuXidCritical|RailwatchNvswitchDown|RailwatchNvswitchSxidCritical|RailwatchPortDown|RailwatchSubnetManagerMissing"
+  - alertname=~"RailwatchAdapterFailed|RailwatchAdapterMissing|RailwatchDriverHung|RailwatchDriverMismatch|RailwatchDriverNotLoaded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuEccUncorrectable|RailwatchGpuHung|RailwatchGpuLost|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuRemapFailed|RailwatchGpuSramThreshold|RailwatchGpuXidCritical|RailwatchNvswitchDown|RailwatchNvswitchSxidCritical|RailwatchPortDown|RailwatchSubnetManagerMissing"
   target_matchers:
   - alertname=~"RailwatchNodeUnreachable"
   equal:
@@ -140,7 +140,7 @@ inhibit_rules:
 - source_matchers:
   - alertname="RailwatchGpuLost"
   target_matchers:
-  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchGpuHung|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuSlow|RailwatchGpuXidCritical|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvlinkErrors|RailwatchPcieErrors|RailwatchPcieFatalError|RailwatchPcieLinkDegraded"
+  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuHung|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuSlow|RailwatchGpuXidCritical|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvlinkErrors|RailwatchPcieErrors|RailwatchPcieFatalError|RailwatchPcieLinkDegraded"
   equal:
   - cluster
   - host
@@ -150,7 +150,7 @@ inhibit_rules:
   - alertname="RailwatchGpuLost"
   - device="node"
   target_matchers:
-  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchGpuHung|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuSlow|RailwatchGpuXidCritical|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvlinkErrors|RailwatchPcieErrors|RailwatchPcieFatalError|RailwatchPcieLinkDegraded"
+  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuHung|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuSlow|RailwatchGpuXidCritical|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvlinkErrors|RailwatchPcieErrors|RailwatchPcieFatalError|RailwatchPcieLinkDegraded"
   equal:
   - cluster
   - host
@@ -158,7 +158,7 @@ inhibit_rules:
 - source_matchers:
   - alertname="RailwatchGpuLost"
   target_matchers:
-  - alertname=~"RailwatchDriverHung|RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchGpuHung|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvswitchSxidCritical|RailwatchNvswitchSxidWarning"
+  - alertname=~"RailwatchDriverHung|RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuHung|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvswitchSxidCritical|RailwatchNvswitchSxidWarning"
   equal:
   - cluster
   - host
@@ -166,7 +166,7 @@ inhibit_rules:
 - source_matchers:
   - alertname="RailwatchGpuHung"
   target_matchers:
-  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuSlow|RailwatchGpuXidCritical|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvlinkErrors"
+  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuSlow|RailwatchGpuXidCritical|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvlinkErrors"
   equal:
   - cluster
   - host
@@ -176,7 +176,7 @@ inhibit_rules:
   - alertname="RailwatchGpuHung"
   - device="node"
   target_matchers:
-  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuSlow|RailwatchGpuXidCritical|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvlinkErrors"
+  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuSlow|RailwatchGpuXidCritical|RailwatchGpuXidWarning|RailwatchNvlinkDown|RailwatchNvlinkErrors"
   equal:
   - cluster
   - host
@@ -310,9 +310,29 @@ inhibit_rules:
   - host
   - drill
 - source_matchers:
+  - alertname="RailwatchGpuInforomCorrupt"
+  target_matchers:
+  - alertname=~"RailwatchGpuXidWarning"
+  - severity="warning"
+  equal:
+  - cluster
+  - host
+  - device
+  - drill
+- source_matchers:
+  - alertname="RailwatchGpuInforomCorrupt"
+  - device="node"
+  target_matchers:
+  - alertname=~"RailwatchGpuXidWarning"
+  - severity="warning"
+  equal:
+  - cluster
+  - host
+  - drill
+- source_matchers:
   - alertname="RailwatchGpuThermalSlowdown"
   target_matchers:
-  - alertname=~"RailwatchGpuHot|RailwatchGpuSlow|RailwatchGpuThermalCapped"
+  - alertname=~"RailwatchGpuHot|RailwatchGpuHwSlowdown|RailwatchGpuSlow|RailwatchGpuThermalCapped"
   equal:
   - cluster
   - host
@@ -322,13 +342,31 @@ inhibit_rules:
   - alertname="RailwatchGpuThermalSlowdown"
   - device="node"
   target_matchers:
-  - alertname=~"RailwatchGpuHot|RailwatchGpuSlow|RailwatchGpuThermalCapped"
+  - alertname=~"RailwatchGpuHot|RailwatchGpuHwSlowdown|RailwatchGpuSlow|RailwatchGpuThermalCapped"
   equal:
   - cluster
   - host
   - drill
 - source_matchers:
   - alertname="RailwatchGpuPowerBrake"
+  target_matchers:
+  - alertname=~"RailwatchGpuHwSlowdown|RailwatchGpuSlow"
+  equal:
+  - cluster
+  - host
+  - device
+  - drill
+- source_matchers:
+  - alertname="RailwatchGpuPowerBrake"
+  - device="node"
+  target_matchers:
+  - alertname=~"RailwatchGpuHwSlowdown|RailwatchGpuSlow"
+  equal:
+  - cluster
+  - host
+  - drill
+- source_matchers:
+  - alertname="RailwatchGpuHwSlowdown"
   target_matchers:
   - alertname=~"RailwatchGpuSlow"
   equal:
@@ -337,7 +375,7 @@ inhibit_rules:
   - device
   - drill
 - source_matchers:
-  - alertname="RailwatchGpuPowerBrake"
+  - alertname="RailwatchGpuHwSlowdown"
   - device="node"
   target_matchers:
   - alertname=~"RailwatchGpuSlow"
@@ -386,7 +424,7 @@ inhibit_rules:
 - source_matchers:
   - alertname="RailwatchNvswitchDown"
   target_matchers:
-  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkDown"
+  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkDown"
   equal:
   - cluster
   - host
@@ -412,7 +450,27 @@ inhibit_rules:
 - source_matchers:
   - alertname="RailwatchNvswitchSxidCritical"
   target_matchers:
-  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkDown"
+  - alertname=~"RailwatchFabricDegraded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkDown"
+  equal:
+  - cluster
+  - host
+  - drill
+- source_matchers:
+  - alertname="RailwatchNvswitchHot"
+  target_matchers:
+  - alertname=~"RailwatchNvswitchSxidWarning"
+  - severity="warning"
+  equal:
+  - cluster
+  - host
+  - device
+  - drill
+- source_matchers:
+  - alertname="RailwatchNvswitchHot"
+  - device="node"
+  target_matchers:
+  - alertname=~"RailwatchNvswitchSxidWarning"
+  - severity="warning"
   equal:
   - cluster
   - host
@@ -420,7 +478,7 @@ inhibit_rules:
 - source_matchers:
   - alertname="RailwatchNvlinkDown"
   target_matchers:
-  - alertname=~"RailwatchFabricDegraded|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkErrors"
+  - alertname=~"RailwatchFabricDegraded|RailwatchFabricUnhealthy|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkErrors"
   equal:
   - cluster
   - host
@@ -430,7 +488,7 @@ inhibit_rules:
   - alertname="RailwatchNvlinkDown"
   - device="node"
   target_matchers:
-  - alertname=~"RailwatchFabricDegraded|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkErrors"
+  - alertname=~"RailwatchFabricDegraded|RailwatchFabricUnhealthy|RailwatchGpuRecoveryNeeded|RailwatchGpuXidWarning|RailwatchNvlinkErrors"
   equal:
   - cluster
   - host
@@ -482,6 +540,24 @@ inhibit_rules:
   - host
   - drill
 - source_matchers:
+  - alertname="RailwatchFabricUnhealthy"
+  target_matchers:
+  - alertname=~"RailwatchFabricDegraded"
+  equal:
+  - cluster
+  - host
+  - device
+  - drill
+- source_matchers:
+  - alertname="RailwatchFabricUnhealthy"
+  - device="node"
+  target_matchers:
+  - alertname=~"RailwatchFabricDegraded"
+  equal:
+  - cluster
+  - host
+  - drill
+- source_matchers:
   - alertname="RailwatchPcieFatalError"
   target_matchers:
   - alertname=~"RailwatchPcieErrors"
@@ -515,6 +591,24 @@ inhibit_rules:
   - device="node"
   target_matchers:
   - alertname=~"RailwatchAdapterError|RailwatchPcieErrors|RailwatchPcieFatalError|RailwatchPcieLinkDegraded|RailwatchPortBadGid|RailwatchPortCongested|RailwatchPortDown|RailwatchPortErrors|RailwatchPortFlapping|RailwatchPortSlow|RailwatchSecondaryPortFault"
+  equal:
+  - cluster
+  - host
+  - drill
+- source_matchers:
+  - alertname="RailwatchAdapterFailed"
+  target_matchers:
+  - alertname=~"RailwatchAdapterError|RailwatchAdapterMissing|RailwatchPcieErrors|RailwatchPcieFatalError|RailwatchPcieLinkDegraded|RailwatchPortBadGid|RailwatchPortCongested|RailwatchPortDown|RailwatchPortErrors|RailwatchPortFlapping|RailwatchPortSlow|RailwatchSecondaryPortFault"
+  equal:
+  - cluster
+  - host
+  - device
+  - drill
+- source_matchers:
+  - alertname="RailwatchAdapterFailed"
+  - device="node"
+  target_matchers:
+  - alertname=~"RailwatchAdapterError|RailwatchAdapterMissing|RailwatchPcieErrors|RailwatchPcieFatalError|RailwatchPcieLinkDegraded|RailwatchPortBadGid|RailwatchPortCongested|RailwatchPortDown|RailwatchPortErrors|RailwatchPortFlapping|RailwatchPortSlow|RailwatchSecondaryPortFault"
   equal:
   - cluster
   - host

@@ -68,13 +68,14 @@ _OF_SICK_GPU = ("gpu_recovery_needed", "gpu_xid_warning", "gpu_slow")
 _OF_STOPPED_GPU = (
     *_OF_SICK_GPU,
     *("gpu_missing", "gpu_xid_critical", "nvlink_down", "nvlink_errors", "fabric_not_ready"),
-    "fabric_degraded",
+    *("fabric_degraded", "fabric_unhealthy"),
 )
 _OF_DRIVER = ("gpu_hung", "gpu_missing")
 _OF_NVSWITCH = (
     "nvlink_down",
     "fabric_not_ready",
     "fabric_degraded",
+    "fabric_unhealthy",
     "gpu_recovery_needed",
     "gpu_xid_warning",
 )
@@ -144,7 +145,7 @@ _TABLE = (
           "The driver logged an Xid that leaves the GPU unusable until it is reset.",
           _XID_LOG, _RESET, _ON_RESET, explains=_OF_SICK_GPU, folds=True),
     Check("gpu_recovery_needed", Area.GPU, _CRITICAL, _FAILS, "The driver asks for a GPU to be recovered",
-          "The driver's recovery action for the GPU is set (Xid 154). It will not run work "
+          "The driver's recovery action for the GPU is a reset or a reboot (Xid 154). It will not run work "
           "until that is done.",
           "nvidia-smi --id=GPU --query | grep 'Recovery Action'",
           _RESET, "When the driver's recovery action is none again.",
@@ -159,15 +160,26 @@ _TABLE = (
           "is not in the table.",
           _XID_LOG, "If it recurs on this GPU under different jobs, run `dcgmi diag --run 3` on it.",
           _AFTER_EVENT, folds=True),
+    Check("gpu_inforom_corrupt", Area.GPU, _WARNING, _NONE, "A GPU's InfoROM is corrupt",
+          "DCGM finds a wrong checksum in the flash that holds the GPU's settings and its record of bad "
+          "memory.",
+          "nvidia-smi --id=GPU", "Have the InfoROM flashed again, or the GPU replaced.", _ON_REPAIR,
+          explains=("gpu_xid_warning",), acceptable=True),
     Check("gpu_thermal_slowdown", Area.GPU, _CRITICAL, _DEGRADES, "A GPU is slowed by heat",
           "The hardware has cut the GPU's clocks by half or more to protect it. The whole job waits for it.",
           "nvidia-smi --id=GPU --query --display=TEMPERATURE,PERFORMANCE",
           "Check fans, coolant and inlet temperature. If one GPU alone is hot, have its heat sink inspected.",
-          _WHEN_QUIET, explains=("gpu_thermal_capped", "gpu_hot", "gpu_slow"), folds=True, over_time=True),
+          _WHEN_QUIET, explains=("gpu_thermal_capped", "gpu_hot", "gpu_slow", "gpu_hw_slowdown"),
+          folds=True, over_time=True),
     Check("gpu_power_brake", Area.GPU, _CRITICAL, _DEGRADES, "A GPU is slowed by the power brake",
           "The chassis is short of power, and has signalled the GPU to cut its clocks by half or more.",
           "nvidia-smi --id=GPU --query --display=PERFORMANCE",
           "Check the power supplies and their feeds in the BMC's event log.",
+          _WHEN_QUIET, explains=("gpu_slow", "gpu_hw_slowdown"), folds=True, over_time=True),
+    Check("gpu_hw_slowdown", Area.GPU, _CRITICAL, _DEGRADES, "A GPU is slowed by its hardware",
+          "The hardware has at least halved the GPU's clocks, and names neither heat nor the power brake.",
+          "nvidia-smi --id=GPU --query --display=PERFORMANCE,POWER,TEMPERATURE",
+          "Check the GPU's power cables, the supplies and the BMC's event log, then power-cycle the node.",
           _WHEN_QUIET, explains=("gpu_slow",), folds=True, over_time=True),
     Check("gpu_thermal_capped", Area.GPU, _WARNING, _DEGRADES, "A GPU stays at its temperature limit",
           "The driver keeps lowering the clocks to hold the GPU or its memory at the "
@@ -204,17 +216,29 @@ _TABLE = (
           "An NVSwitch reported an error and carried on",
           "The driver logged an SXid that is not fatal, such as a thermal event or a burst of link errors.",
           _SXID_LOG, "Check the node's cooling. If it recurs, reboot at the next maintenance.", _AFTER_EVENT),
+    Check("nvswitch_hot", Area.NVLINK, _WARNING, _DEGRADES, "An NVSwitch is too hot",
+          "DCGM reads a temperature at or above the switch's slowdown limit, or above `nvswitch_celsius` "
+          "where it gives none. Hotter still, the switch shuts down.",
+          "dcgmi dmon --entity-id nvswitch:SWITCH --field-id 858 --count 1",
+          "Check fans, coolant and inlet temperature.", _WHEN_QUIET, explains=("nvswitch_sxid_warning",)),
+    Check("imex_unhealthy", Area.NVLINK, _WARNING, _NONE, "The IMEX domain is not whole",
+          "DCGM finds the IMEX daemon not ready, or its domain down or degraded. Jobs that share memory over "
+          "NVLink with the missing nodes fail; jobs within this node do not.",
+          "nvidia-imex-ctl -N", "Start nvidia-imex on the nodes that are not ready.", AT_ONCE,
+          fleet_wide=True),
     Check("nvlink_down", Area.NVLINK, _CRITICAL, _DEGRADES, "NVLinks are down",
-          "A GPU has fewer working links than it had before or than its siblings have, or "
+          "A GPU has fewer working links than its model or its siblings have, or than it had before, or "
           "one failed (Xid 74).",
           "nvidia-smi nvlink --status --id=GPU",
           f"{_RESET} If links stay down, have the GPU or its bridge reseated.",
           "When the links are up again, or on `railwatch accept`. After an Xid, also as for "
           "`gpu_xid_critical`.",
-          explains=("nvlink_errors", "fabric_degraded", "gpu_recovery_needed", "gpu_xid_warning"),
+          explains=("nvlink_errors", "fabric_degraded", "fabric_unhealthy", "gpu_recovery_needed",
+          "gpu_xid_warning"),
           echoes=("nvswitch_sxid_warning",), folds=True),
     Check("nvlink_errors", Area.NVLINK, _WARNING, _DEGRADES, "An NVLink has many errors",
-          "The link is up, but corrupts and resends data, or its bit error ratio is too high.",
+          "The link is up, but corrupts and resends data, or its bit error ratio is too high. On the node: "
+          "the driver logged that it could not detect a GPU's links.",
           "nvidia-smi nvlink --errorcounters --id=GPU",
           "Reset the GPU when it is next idle. If the errors return, have it or its bridge reseated.",
           _WHEN_QUIET, explains=("nvlink_errors_rising",), over_time=True),
@@ -224,8 +248,15 @@ _TABLE = (
           "nvidia-smi --query | grep -A 4 '^ *Fabric'",
           "Check that nvidia-fabricmanager runs and matches the driver's version, and restart it.",
           AT_ONCE, explains=("nvlink_down", "fabric_degraded"), folds=True, fleet_wide=True),
+    Check("fabric_unhealthy", Area.NVLINK, _CRITICAL, _FAILS, "The NVLink fabric is unhealthy",
+          "The fabric reports an unhealthy route or a wrong configuration, or a recovery that does not end.",
+          "nvidia-smi --query | grep -A 12 '^ *Fabric'",
+          "Read Fabric Manager's log, and check the NVLink switch trays and the GPU's partition. Then reset "
+          "the GPU.",
+          AT_ONCE, explains=("fabric_degraded",), folds=True, fleet_wide=True),
     Check("fabric_degraded", Area.NVLINK, _WARNING, _DEGRADES, "The NVLink fabric is degraded",
-          "The fabric gives this GPU less than its full bandwidth to the rest of its NVLink domain.",
+          "The fabric gives this GPU less than its full bandwidth or is recovering a route, or the driver "
+          "asks for peer-to-peer traffic to be drained or for the IMEX domain to be recovered.",
           "nvidia-smi --query | grep -A 12 '^ *Fabric'",
           "Check the rack's NVLink switch trays and cable cartridges.", AT_ONCE, folds=True,
           fleet_wide=True),
@@ -256,6 +287,13 @@ _TABLE = (
           "Look for firmware errors in the kernel log, then power-cycle the node. If it "
           "stays away, replace it.",
           _ON_REPAIR, explains=(*_OF_ADAPTER, *_OF_BUS), folds=True, acceptable=True),
+    Check("adapter_failed", Area.NETWORK, _CRITICAL, _FAILS, "A network adapter's firmware has failed",
+          "The driver logged a fatal error of an adapter that jobs need, and no recovery. Its ports may "
+          "still read as active.",
+          "devlink health show pci/ADDRESS reporter fw_fatal",
+          "Run `devlink health recover pci/ADDRESS reporter fw_fatal`. If that fails, power-cycle the node.",
+          "When the driver logs a recovery, on a reboot or a new card, or on `railwatch accept`.",
+          explains=(*_OF_ADAPTER, *_OF_BUS, "adapter_missing"), folds=True),
     Check("adapter_error", Area.NETWORK, _WARNING, _NONE, "A network adapter reported an error",
           "Its driver logged trouble with the cable module, slot power, temperature or firmware.",
           "dmesg --ctime | grep mlx5_core",

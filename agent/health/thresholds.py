@@ -57,6 +57,7 @@ class Thresholds:
     )
     retired_pages: float = _limit("50", "Retired memory pages, on GPUs without row remapping.")
     corrected_errors_per_hour: float = _limit("1000", "Corrected memory errors of one GPU.")
+    nvswitch_celsius: float = _limit("105", "An NVSwitch's temperature, where it gives no limit of its own.")
     nvlink_errors_per_second: float = _limit("100", "Damaged packets on one NVLink.")
     nvlink_replays_per_minute: float = _limit("60", "Replays on one NVLink.")
     nvlink_recoveries_per_hour: float = _limit("1", "Times that one NVLink retrains.")

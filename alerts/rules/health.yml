@@ -95,7 +95,7 @@ groups:
         max by (cluster, check) (host_check:railwatch_outbreak:start > time() - 600)
       or host_check:railwatch_problem:new * (time() - time() % 300) and on (cluster, check) (
         count by (cluster, check) (host_check:railwatch_problem:new) >= 5
-        or count by (cluster, check) (host_check:railwatch_problem:new{check=~"driver_not_loaded|driver_mismatch|fabric_not_ready|subnet_manager_missing"}) >= 2
+        or count by (cluster, check) (host_check:railwatch_problem:new{check=~"driver_not_loaded|driver_mismatch|fabric_not_ready|fabric_unhealthy|subnet_manager_missing"}) >= 2
       )
   - alert: RailwatchOutbreakMember
     expr: host_check:railwatch_outbreak:start
@@ -324,6 +324,21 @@ groups:
       action: '{{ $labels.action }}'
       confirm: 'dmesg --ctime | grep ''NVRM: Xid'''
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuxidwarning'
+  - alert: RailwatchGpuInforomCorrupt
+    expr: component:railwatch_problem:since{check="gpu_inforom_corrupt"}
+    labels:
+      severity: '{{ $labels.severity }}'
+      summary: ''
+      action: ''
+      workloads: ''
+    annotations:
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU''s InfoROM is corrupt'
+      description: |-
+        {{ $labels.summary }}{{ with $labels.workloads }}
+        Jobs hurt: {{ . }}{{ end }}
+      action: '{{ $labels.action }}'
+      confirm: nvidia-smi --id=GPU
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuinforomcorrupt'
   - alert: RailwatchGpuThermalSlowdown
     expr: component:railwatch_problem:since{check="gpu_thermal_slowdown"}
     labels:
@@ -354,6 +369,21 @@ groups:
       action: '{{ $labels.action }}'
       confirm: nvidia-smi --id=GPU --query --display=PERFORMANCE
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpupowerbrake'
+  - alert: RailwatchGpuHwSlowdown
+    expr: component:railwatch_problem:since{check="gpu_hw_slowdown"}
+    labels:
+      severity: '{{ $labels.severity }}'
+      summary: ''
+      action: ''
+      workloads: ''
+    annotations:
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU is slowed by its hardware'
+      description: |-
+        {{ $labels.summary }}{{ with $labels.workloads }}
+        Jobs hurt: {{ . }}{{ end }}
+      action: '{{ $labels.action }}'
+      confirm: nvidia-smi --id=GPU --query --display=PERFORMANCE,POWER,TEMPERATURE
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuhwslowdown'
   - alert: RailwatchGpuThermalCapped
     expr: component:railwatch_problem:since{check="gpu_thermal_capped"}
     labels:
@@ -444,6 +474,36 @@ groups:
       action: '{{ $labels.action }}'
       confirm: dmesg --ctime | grep SXid
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvswitchsxidwarning'
+  - alert: RailwatchNvswitchHot
+    expr: component:railwatch_problem:since{check="nvswitch_hot"}
+    labels:
+      severity: '{{ $labels.severity }}'
+      summary: ''
+      action: ''
+      workloads: ''
+    annotations:
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An NVSwitch is too hot'
+      description: |-
+        {{ $labels.summary }}{{ with $labels.workloads }}
+        Jobs hurt: {{ . }}{{ end }}
+      action: '{{ $labels.action }}'
+      confirm: dcgmi dmon --entity-id nvswitch:SWITCH --field-id 858 --count 1
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvswitchhot'
+  - alert: RailwatchImexUnhealthy
+    expr: component:railwatch_problem:since{check="imex_unhealthy"}
+    labels:
+      severity: '{{ $labels.severity }}'
+      summary: ''
+      action: ''
+      workloads: ''
+    annotations:
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The IMEX domain is not whole'
+      description: |-
+        {{ $labels.summary }}{{ with $labels.workloads }}
+        Jobs hurt: {{ . }}{{ end }}
+      action: '{{ $labels.action }}'
+      confirm: nvidia-imex-ctl -N
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchimexunhealthy'
   - alert: RailwatchNvlinkDown
     expr: component:railwatch_problem:since{check="nvlink_down"}
     labels:
@@ -489,6 +549,21 @@ groups:
       action: '{{ $labels.action }}'
       confirm: nvidia-smi --query | grep -A 4 '^ *Fabric'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchfabricnotready'
+  - alert: RailwatchFabricUnhealthy
+    expr: component:railwatch_problem:since{check="fabric_unhealthy"}
+    labels:
+      severity: '{{ $labels.severity }}'
+      summary: ''
+      action: ''
+      workloads: ''
+    annotations:
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The NVLink fabric is unhealthy'
+      description: |-
+        {{ $labels.summary }}{{ with $labels.workloads }}
+        Jobs hurt: {{ . }}{{ end }}
+      action: '{{ $labels.action }}'
+      confirm: nvidia-smi --query | grep -A 12 '^ *Fabric'
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchfabricunhealthy'
   - alert: RailwatchFabricDegraded
     expr: component:railwatch_problem:since{check="fabric_degraded"}
     labels:
@@ -579,6 +654,21 @@ groups:
       action: '{{ $labels.action }}'
       confirm: 'ibv_devices && lspci -d 15b3:'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchadaptermissing'
+  - alert: RailwatchAdapterFailed
+    expr: component:railwatch_problem:since{check="adapter_failed"}
+    labels:
+      severity: '{{ $labels.severity }}'
+      summary: ''
+      action: ''
+      workloads: ''
+    annotations:
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network adapter''s firmware has failed'
+      description: |-
+        {{ $labels.summary }}{{ with $labels.workloads }}
+        Jobs hurt: {{ . }}{{ end }}
+      action: '{{ $labels.action }}'
+      confirm: devlink health show pci/ADDRESS reporter fw_fatal
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchadapterfailed'
   - alert: RailwatchAdapterError
     expr: component:railwatch_problem:since{check="adapter_error"}
     labels:
@@ -1171,7 +1261,7 @@ groups:
       confirm: curl -s http://HOST:9451/v1/findings
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchexclusioncapreached'
   - alert: RailwatchOtherFinding
-    expr: component:railwatch_problem:since{check!~"driver_not_loaded|driver_mismatch|driver_hung|gpu_lost|gpu_hung|gpu_missing|gpu_ecc_uncorrectable|gpu_remap_failed|gpu_sram_threshold|gpu_xid_critical|gpu_recovery_needed|gpu_remap_pending|gpu_xid_warning|gpu_thermal_slowdown|gpu_power_brake|gpu_thermal_capped|gpu_hot|gpu_slow|nvswitch_down|nvswitch_sxid_critical|nvswitch_sxid_warning|nvlink_down|nvlink_errors|fabric_not_ready|fabric_degraded|pcie_link_degraded|pcie_errors|pcie_fatal_error|pcie_acs_redirect|adapter_missing|adapter_error|port_down|port_slow|secondary_port_fault|port_count_low|port_flapping|subnet_manager_missing|port_errors|port_counter_saturated|port_bad_gid|port_congested|gpu_spare_rows_low|gpu_memory_errors_rising|nvlink_errors_rising|port_errors_rising|workload_misaligned|collector_failing|switch_down|uplink_down|uplink_slow|uplink_errors|uplink_flapping|switch_congested|cable_down|cable_slow|cable_errors|cable_wrong_rail|cable_wrong_leaf|host_unplugged|host_unlike_peers|host_version_differs|agent_silent|agent_invalid|scan_failing|node_unreachable|idle_node_unreachable|snapshot_stale"}
+    expr: component:railwatch_problem:since{check!~"driver_not_loaded|driver_mismatch|driver_hung|gpu_lost|gpu_hung|gpu_missing|gpu_ecc_uncorrectable|gpu_remap_failed|gpu_sram_threshold|gpu_xid_critical|gpu_recovery_needed|gpu_remap_pending|gpu_xid_warning|gpu_inforom_corrupt|gpu_thermal_slowdown|gpu_power_brake|gpu_hw_slowdown|gpu_thermal_capped|gpu_hot|gpu_slow|nvswitch_down|nvswitch_sxid_critical|nvswitch_sxid_warning|nvswitch_hot|imex_unhealthy|nvlink_down|nvlink_errors|fabric_not_ready|fabric_unhealthy|fabric_degraded|pcie_link_degraded|pcie_errors|pcie_fatal_error|pcie_acs_redirect|adapter_missing|adapter_failed|adapter_error|port_down|port_slow|secondary_port_fault|port_count_low|port_flapping|subnet_manager_missing|port_errors|port_counter_saturated|port_bad_gid|port_congested|gpu_spare_rows_low|gpu_memory_errors_rising|nvlink_errors_rising|port_errors_rising|workload_misaligned|collector_failing|switch_down|uplink_down|uplink_slow|uplink_errors|uplink_flapping|switch_congested|cable_down|cable_slow|cable_errors|cable_wrong_rail|cable_wrong_leaf|host_unplugged|host_unlike_peers|host_version_differs|agent_silent|agent_invalid|scan_failing|node_unreachable|idle_node_unreachable|snapshot_stale"}
     labels:
       severity: '{{ $labels.severity }}'
       summary: ''
