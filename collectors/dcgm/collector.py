@@ -39,10 +39,12 @@ class DcgmCollector(WorkerCollector[Report, News]):
         interval: float = 10.0,
         deadline: float = 5.0,
         extra_fields: Iterable[int] = (),
+        beside_nvml: Callable[[], bool] = lambda: False,
     ) -> None:
         super().__init__(command, Message[Report, News], on_event, clock)
         self._interval, self._deadline = interval, deadline
         self._extra_fields = tuple(dict.fromkeys(extra_fields))
+        self._beside_nvml = beside_nvml
         self._major: int | None = None
         self._silent_since: float | None = None
         self._trouble = ""
@@ -102,6 +104,7 @@ class DcgmCollector(WorkerCollector[Report, News]):
             self._interval,
             self._extra_fields,
             self._major,
+            self._beside_nvml(),
         )
         try:
             return await self._supervisor.ask(request, left)

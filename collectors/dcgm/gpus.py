@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ..errors import CollectorError
 from ..gpu.report import DriverReport, SlotReport, Versions
+from ..gpu.values import release_of
 from ..readings.dcgm import Entity, EntityKind
 from ..readings.gpu import (
     UNSUPPORTED,
@@ -32,6 +33,7 @@ from .xids import Place, Xids
 # Every GPU has one of these, and the engine asks the driver for each every time.
 _PULSE = (conversions.TEMPERATURE, conversions.POWER, conversions.SM_CLOCK, MEMORY[0])
 _IDENTIFIERS = (UUID, conversions.BUS_ID, conversions.NVML_INDEX)
+_FIRST_WITH_GPM = (9,)  # compute capability
 
 _Verdict = tuple[GpuState, str]
 _WELL = (GpuState.OK, "")
@@ -73,6 +75,7 @@ class GpuReader:
         self._device_watch = Watch(groups, [UUID], period)
         self._xids = Xids(groups, period)
         self.profiling = Profiling(groups, extras.of(EntityKind.GPU, profiling=True), period)
+        self._leaves_gpm = False
         self._identities: dict[Pair, GpuIdentity] = {}
         self._identified_by: dict[Pair, dict[int, object]] = {}
         self._versions = Versions()
@@ -91,7 +94,11 @@ class GpuReader:
         rows = self._profiles.values()
         return None if any(row.values for row in rows) else why_missing(rows)
 
-    def poll(self, now: float) -> None:
+    def poll(self, now: float, beside_nvml: bool) -> None:
+        leaves_gpm = beside_nvml and not self._extras.of(EntityKind.GPU, profiling=True)
+        if leaves_gpm != self._leaves_gpm:
+            self._leaves_gpm = leaves_gpm
+            self.profiling.stop(now)
         listed = self._list()
         self._gpu_watch.cover(self.working, now)
         if error := self._gpu_watch.error:
@@ -116,7 +123,7 @@ class GpuReader:
                 instances = [each for each in self._parts.get(gpu, ()) if self._value(each.pair, NAME)]
                 reasons = {
                     "activity": why_missing([profile]) if profile else UNSUPPORTED,
-                    "mig_activity": why_missing([self._profiles[each.pair] for each in instances]),
+                    "mig_activity": why_missing(self._profiles.get(each.pair, NO_ROW) for each in instances),
                 }
                 sample = conversions.sample(
                     self._rows[gpu],
@@ -177,10 +184,20 @@ class GpuReader:
         for watch, entities in ((self._instance_watch, instances), (self._device_watch, devices)):
             watch.cover(entities, now, epoch)
             self._rows |= watch.read(entities, self._reborn)
-        whole = [gpu for gpu in well if gpu not in self._parts and not self._value(gpu, conversions.MIG_MODE)]
-        loads = {entity: self._rows[entity].values.get(UTILIZATION) for entity in (*whole, *instances)}
+        profiled = [entity for gpu in well for entity in self._to_profile(gpu)]
+        loads = {entity: self._rows[entity].values.get(UTILIZATION) for entity in profiled}
         self._profiles = self.profiling.read(loads, now, epoch, self._reborn)
         self._offer_extras(well, instances, xid_rows)
+
+    def _to_profile(self, gpu: Pair) -> list[Pair]:
+        """From Hopper on the engine profiles through GPM, as the NVML collector does. Two GPM calls at once
+        have crashed the driver, and the engine's cannot be made to wait for ours."""
+        capability = self._identities[gpu].compute_capability
+        if self._leaves_gpm and (capability is None or release_of(capability) >= _FIRST_WITH_GPM):
+            return []
+        if gpu in self._parts:
+            return [part.pair for part in self._parts[gpu]]
+        return [] if self._value(gpu, conversions.MIG_MODE) else [gpu]
 
     def _value(self, entity: Pair, field: int) -> str | int | None:
         return self._rows.get(entity, NO_ROW).values.get(field)
@@ -224,7 +241,7 @@ class GpuReader:
             ),
             slices=instance.slices,
             memory=conversions.memory(values),
-            activity=conversions.activity(self._profiles[instance.pair].values, whole_gpu=False),
+            activity=conversions.activity(self._profiles.get(instance.pair, NO_ROW).values, whole_gpu=False),
         )
 
     def _devices_beside(self, instance: MigEntity) -> list[tuple[int, MigEntity]]:

@@ -23,6 +23,10 @@ class Profiling:
         self._retry = Retry()
         self.restarts = 0
 
+    def stop(self, now: float) -> None:
+        """The next read watches its own entities, and no others."""
+        self._watch.restart((), now)
+
     def read(
         self, utilization: Mapping[Pair, int | None], now: float, layout: object, reborn: Mapping[Pair, float]
     ) -> dict[Pair, Row]:

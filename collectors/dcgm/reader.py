@@ -58,10 +58,10 @@ class Reader:
             if (fields := extras.of(kind))
         }
 
-    def read(self, now: float) -> Sample:
+    def read(self, now: float, beside_nvml: bool) -> Sample:
         gpus, extras = self._gpus, self._extras
         extras.begin()
-        gpus.poll(now)
+        gpus.poll(now, beside_nvml)
         listed, why_no_switches = self._list(Family.SWITCH)
         link_states = None
         # This one call goes to the driver, and would hold up the rest if that is stuck.

@@ -61,7 +61,7 @@ class Session:
     def _sample(self, request: Request) -> Sample:
         if self._reader:
             try:
-                return self._reader.read(request.now)
+                return self._reader.read(request.now, request.beside_nvml)
             except DisconnectedError:
                 if self._address.embedded:
                     raise
@@ -76,7 +76,7 @@ class Session:
             self._past,
             lambda xids: self._notify(News(tuple(xids))),
         )
-        return self._reader.read(request.now)
+        return self._reader.read(request.now, request.beside_nvml)
 
     def _disconnect(self) -> None:
         reader, self._reader = self._reader, None

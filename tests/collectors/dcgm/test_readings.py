@@ -346,3 +346,30 @@ async def test_an_xid_storm_is_bounded_and_ends_with_the_last(engine, collect, e
     engine.xid(0, 79)
     await warm(collector)
     assert [code for _, code in xids(events)] == [95] * (0 if history else 1000) + [79]
+
+
+def profiled(engine):
+    return {entity for entity, field in engine.watched() if 1000 < field < 1100}
+
+
+async def test_gpm_is_left_to_the_nvml_collector_while_that_reads(engine, collect):
+    """https://github.com/DataDog/datadog-agent/pull/54458"""
+    engine.gpus.append(a100(2))
+    cut(engine.gpus[2], {1: "7g.80gb"})
+    engine.gpus[1].values[63] = engine.gpus[2].values[63] = 9 << 16  # Hopper
+    beside_nvml = True
+    collector = collect(engine.command(), beside_nvml=lambda: beside_nvml)
+    reading = await warm(collector)
+    assert (profiled(engine), reading.unavailable) == ({(GPU, 0)}, {})
+    beside_nvml = False
+    assert (await warm(collector)).gpus.devices[1].sample.activity.busy["sm"] == 0.88
+    assert len(profiled(engine)) == 3
+    beside_nvml = True
+    await collector.read()
+    assert profiled(engine) == {(GPU, 0)}
+
+
+async def test_a_named_profiling_field_is_watched_beside_nvml_too(engine, collect):
+    engine.gpus[0].values |= {63: 9 << 16, 1014: 0.5}
+    reading = await warm(collect(engine.command(), extra_fields=[1014], beside_nvml=lambda: True))
+    assert reading.fields[0].values == {1014: 0.5}
