@@ -3,7 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 
 from ..clock import Clock
 from ..threads import Threads
@@ -28,7 +28,8 @@ def run_batch(jobs: Iterable[Callable[[], None]], clock: Clock, timeout: float) 
             return waiting.popleft()
         return None
 
-    threads, workers = Threads("infiniband", _MOST_THREADS), []
+    threads = Threads("infiniband", _MOST_THREADS)
+    workers: list[Future[None]] = []
     try:
         while timeout > 0 and (waiting or not threads.idle):
             more = min(len(workers) or 1, len(waiting), _MOST_THREADS - len(workers))

@@ -54,7 +54,7 @@ class InfinibandCollector:
         self._skipped: dict[str, str] = {}
         self._excluded_functions: set[str | None] = set()
         self._switch_cards: dict[str, bool] = {}  # by the path of a physical function
-        self._parent_states: dict[str | None, object] = {}
+        self._parent_states: dict[str | None, list[int | None] | None] = {}
         self._next_virtual = 0
 
     def read(self) -> Rdma:
@@ -87,12 +87,8 @@ class InfinibandCollector:
         """Those whose turn it is, and those that have never had one."""
         start = self._next_virtual % (len(virtual) or 1)
         self._next_virtual = start + _VIRTUAL_FUNCTIONS_A_READ
-        return [
-            reader
-            for index, reader in enumerate(virtual)
-            if (index - start) % len(virtual) < _VIRTUAL_FUNCTIONS_A_READ
-            or not reader.read_counters.has_begun
-        ]
+        turn = (virtual[start:] + virtual[:start])[:_VIRTUAL_FUNCTIONS_A_READ]
+        return [reader for reader in virtual if reader in turn or not reader.read_counters.has_begun]
 
     def _read_status(self, readers: list[AdapterReader]) -> None:
         jobs = [reader.read_status for reader in readers if not reader.read_status.running]

@@ -10,6 +10,7 @@ from ..filetree import FileTree, names, numbered, resolved, text
 CLASS = "class/infiniband"
 _SMI_NAME = re.compile(r"smi[0-9]+")  # as rdma-core names them
 _SWITCH_MANAGEMENT_MARK = b"SW_MNG"
+_NETWORK_CLASS = "0x02"
 _MOST_CABLES = 2  # of a device that is not in switchdev mode
 
 
@@ -108,15 +109,15 @@ def _is_bond(sysfs: FileTree, entry: Entry) -> bool:
 
 
 def _merged(sysfs: FileTree, device: str, taken: Collection[str | None]) -> tuple[str, ...]:
-    def kind(function: str) -> tuple[str | None, str | None]:
-        return text(sysfs, f"{function}/class"), resolved(sysfs, f"{function}/driver")
-
+    """The card's working network functions that have no RDMA device of their own."""
+    driver = resolved(sysfs, f"{device}/driver")
     return tuple(
         function
         for function in _siblings(sysfs, device)
         if function not in taken
         and "infiniband" not in names(sysfs, function)
-        and kind(function) == kind(device)
+        and (text(sysfs, f"{function}/class") or "").startswith(_NETWORK_CLASS)
+        and resolved(sysfs, f"{function}/driver") == driver
     )
 
 

@@ -136,8 +136,10 @@ async def rig():
 
 async def test_links_are_dumped_once_and_only_ethernet_is_asked_for_pause_frames(rig):
     assert await rig.read() == {
-        "eth0": Interface("eth0", True, "up", 4200, pause_transmit_frames=5, pause_receive_frames=2**40),
-        "ib0": Interface("ib0", True, "up", 4200),
+        "eth0": Interface(
+            "eth0", True, "up", 4200, pause_transmit_frames=5, pause_receive_frames=2**40, admin_up=True
+        ),
+        "ib0": Interface("ib0", True, "up", 4200, admin_up=True),
     }
     rig.kernel.pause_frames[2] = (6, 0)
     assert (await rig.read())["eth0"].pause_transmit_frames == 6
@@ -152,7 +154,7 @@ async def test_a_driver_without_pause_frames_is_asked_once(rig):
 
 async def test_a_kernel_without_ethtool_still_gives_link_state(rig):
     rig.kernel.has_ethtool = False
-    assert (await rig.read())["eth0"] == Interface("eth0", True, "up", 4200)
+    assert (await rig.read())["eth0"] == Interface("eth0", True, "up", 4200, admin_up=True)
 
 
 async def test_a_flap_between_reads_reaches_the_ledger_at_once(rig):
@@ -287,3 +289,27 @@ def test_a_glance_survives_trailing_and_missing_bytes(index, name, junk, data):
     cut = message(NEWLINK, whole[16 : data.draw(st.integers(16, len(whole)))])
     seen = netlink_messages.glance(next(split(cut)))
     assert seen is None or name.startswith(seen.name)
+
+
+@pytest.mark.parametrize(("flags", "admin_up"), [(0x1003, True), (0x1002, False)])
+async def test_lost_carrier_is_told_from_being_set_down(rig, flags, admin_up):
+    await rig.read()
+    rig.kernel.announce(2, b"eth0", DOWN, flags=flags)
+    eth0 = (await rig.read())["eth0"]
+    assert (eth0.up, eth0.admin_up) == (False, admin_up)
+
+
+async def test_each_leg_of_a_bond_names_its_pci_function(rig):
+    rig.wanted = ["bond0"]
+    rig.kernel.links = {
+        4: link(4, b"bond0", driver=b"bond"),
+        5: link(5, b"eth0", master=4, parent=b"0000:41:00.0"),
+        6: link(6, b"eth1", DOWN, master=4, parent=b"0000:41:00.1"),
+        7: link(7, b"eth2", master=4, parent=b"virtio0"),
+    }
+    assert {name: (each.bond, each.up, each.pci_address) for name, each in (await rig.read()).items()} == {
+        "bond0": (None, True, None),
+        "eth0": ("bond0", True, "0000:41:00.0"),
+        "eth1": ("bond0", False, "0000:41:00.1"),
+        "eth2": ("bond0", True, None),
+    }
