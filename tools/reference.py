@@ -1,9 +1,13 @@
 """Rewrites the generated part of each reference page: `python -m tools.reference`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from railwatch.agent.cluster.schedulers.metrics import metrics_of
+from railwatch.agent.health.checks import CHECKS
+from railwatch.agent.health.thresholds import TUNABLE
+from railwatch.agent.health.xids import XIDS, Code, XidClass
 from railwatch.agent.metrics import cluster
 from railwatch.agent.metrics.catalogue.sections import sections
 from railwatch.agent.metrics.model import Metric
@@ -68,8 +72,34 @@ def _otlp_names() -> str:
     return "\n" + table(("Prometheus", "OTLP", "Unit", "Attributes"), rows)
 
 
+def _health() -> str:
+    checks = ((f"`{c.name}`", c.title, c.severity, c.effect, c.clears) for c in CHECKS.values())
+    numbers: dict[Code, list[str]] = defaultdict(list)
+    for number, code in sorted(XIDS.items()):
+        numbers[code].append(str(number))
+    xids = ((", ".join(each), code.kind, code.meaning, _check_of(code)) for code, each in numbers.items())
+    limits = ((f"`{name}`", f"`{each.default}`", each.help, each.source) for name, each in TUNABLE.items())
+    return (
+        "\n## Checks\n\n"
+        "The effect is what a finding does to its part of the graph. Placement never uses a part that\n"
+        "fails, and scores one that degrades lower. The [runbooks](runbooks.md) say what to do.\n\n"
+        + table(("Check", "Finds", "Severity", "Effect", "Clears"), checks)
+        + "\n## Xid classes\n\n"
+        + table(("Xid", "Class", "Meaning", "Check"), xids)
+        + "\n## Thresholds\n\n"
+        + table(("Name", "Default", "Meaning", "Source"), limits)
+    )
+
+
+def _check_of(code: Code) -> str:
+    if code.kind is XidClass.CRITICAL:
+        return f"`{code.check or 'gpu_xid_critical'}`"
+    return "`gpu_xid_warning`" if code.kind is XidClass.WARNING else ""
+
+
 PAGES: dict[str, Callable[[], str]] = {
     "metrics.md": _metrics,
+    "health.md": _health,
     "otlp.md": _otlp_names,
     "configuration.md": _settings,
 }

@@ -4,16 +4,24 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ...collectors.errors import InputError
 from ..settings import values
-from ..settings.loading import Setting, nearest, setting
+from ..settings.loading import nearest
 from ..topology.expected import Configured
 from .xids import XidClass
 
 _MOST_NVLINKS = 255
+_OURS = "Our choice"
 _T = TypeVar("_T")
+
+
+class Threshold(NamedTuple):
+    parse: Callable[[str], float]
+    default: str
+    help: str
+    source: str  # of the default
 
 
 def _number(text: str) -> float:
@@ -28,12 +36,12 @@ def _share(text: str) -> float:
     return share
 
 
-def _time(default: str, help: str, least: str = "0s") -> Any:
-    return setting(values.duration_from(least), "DURATION", help, default=default)
+def _time(default: str, help: str, least: str = "0s", source: str = _OURS) -> Any:
+    return _limit(default, help, values.duration_from(least), source)
 
 
-def _limit(default: str, help: str, parse: Callable[[str], float] = _number) -> Any:
-    return setting(parse, "NUMBER", help, default=default)
+def _limit(default: str, help: str, parse: Callable[[str], float] = _number, source: str = _OURS) -> Any:
+    return field(default=parse(default), metadata={"threshold": Threshold(parse, default, help, source)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,31 +53,57 @@ class Thresholds:
     slowdown: float = _time("30s", "How much hardware slowdown within `sustained` is a fault.")
     collector_grace: float = _time("1m", "How long a collector may fail before that is a finding.")
     binding_grace: float = _time("1m", "How long a workload may take to bind itself near its GPU.")
-    quiet: float = _time("10m", "How long a rate, slowdown or flap finding outlasts its last sign.")
+    quiet: float = _time(
+        "10m",
+        "How long a rate, slowdown or flap finding outlasts its last sign.",
+        source="gpud's hold after a port recovers",
+    )
     event_quiet: float = _time("1d", "How long a warning about a logged event stands.", "1s")
     xid_owners: float = _limit("4", "Owners whose jobs meet Xid 13 or 31 on one GPU alone, in `event_quiet`.")
-    port_recovery: float = _time("2m", "How long a port that was down must stay up.")
+    port_recovery: float = _time(
+        "2m", "How long a port that was down must stay up.", source="Our choice; gpud holds for 10 minutes"
+    )
     flap_window: float = _time("1h", "The time within which drops count as flapping.", "1s")
-    flap_drops: float = _limit("3", "Drops within `flap_window` that are flapping.")
+    flap_drops: float = _limit("3", "Drops within `flap_window` that are flapping.", source="gpud")
     hotter_celsius: float = _limit("15", "Degrees above equally loaded siblings.")
     slower_share: float = _limit(
         "0.25", "The share by which a clock is below equally loaded siblings'.", _share
     )
-    retired_pages: float = _limit("50", "Retired memory pages, on GPUs without row remapping.")
+    retired_pages: float = _limit(
+        "50",
+        "Retired memory pages, on GPUs without row remapping.",
+        source="Below the 63 at which DCGM fails a GPU",
+    )
     corrected_errors_per_hour: float = _limit("1000", "Corrected memory errors of one GPU.")
     nvswitch_celsius: float = _limit("105", "An NVSwitch's temperature, where it gives no limit of its own.")
-    nvlink_errors_per_second: float = _limit("100", "Damaged packets on one NVLink.")
-    nvlink_replays_per_minute: float = _limit("60", "Replays on one NVLink.")
-    nvlink_recoveries_per_hour: float = _limit("1", "Times that one NVLink retrains.")
-    nvlink_bit_error_ratio: float = _limit("1e-12", "The effective bit error ratio of one NVLink.", _share)
-    pcie_replays_per_gigatransfer: float = _limit("0.06", "Replays a minute, for each GT/s of each lane.")
+    nvlink_errors_per_second: float = _limit(
+        "100", "Damaged packets on one NVLink.", source="DCGM's failure rate for CRC errors"
+    )
+    nvlink_replays_per_minute: float = _limit(
+        "60", "Replays on one NVLink.", source="Our choice; DCGM fails on any"
+    )
+    nvlink_recoveries_per_hour: float = _limit(
+        "1", "Times that one NVLink retrains.", source="DCGM fails on any"
+    )
+    nvlink_bit_error_ratio: float = _limit(
+        "1e-12", "The effective bit error ratio of one NVLink.", _share, source="DCGM"
+    )
+    pcie_replays_per_gigatransfer: float = _limit(
+        "0.06", "Replays a minute, for each GT/s of each lane.", source="DCGM: 31 a minute on Gen5 x16"
+    )
     pcie_errors_per_minute: float = _limit("60", "AER errors that are not fatal, at one end of a link.")
-    symbol_errors_per_hour: float = _limit("120", "A port's `symbol_error`.")
-    link_recoveries_per_minute: float = _limit("5", "A port's `link_error_recovery`.")
-    integrity_errors_per_hour: float = _limit("1", "A port's link integrity errors, or its buffer overruns.")
-    receive_errors_per_second: float = _limit("10", "Damaged packets that a port receives.")
-    discards_per_second: float = _limit("100", "A port's `port_xmit_discards`.")
-    slow_restarts_per_second: float = _limit("10", "A port's `roce_slow_restart`.")
+    symbol_errors_per_hour: float = _limit(
+        "120", "A port's `symbol_error`.", source="NVSentinel, from a bit error ratio of 1e-12"
+    )
+    link_recoveries_per_minute: float = _limit("5", "A port's `link_error_recovery`.", source="NVSentinel")
+    integrity_errors_per_hour: float = _limit(
+        "1", "A port's link integrity errors, or its buffer overruns.", source="NVSentinel: any rise"
+    )
+    receive_errors_per_second: float = _limit(
+        "10", "Damaged packets that a port receives.", source="NVSentinel"
+    )
+    discards_per_second: float = _limit("100", "A port's `port_xmit_discards`.", source="NVSentinel")
+    slow_restarts_per_second: float = _limit("10", "A port's `roce_slow_restart`.", source="NVSentinel")
     transmit_waits_per_second: float = _limit("500000", "A port's `port_xmit_wait`, in ticks.")
     congestion_notices_per_second: float = _limit("10000", "A port's `rp_cnp_handled`.")
     pause_frames_per_second: float = _limit("1000", "Pause frames that a port receives.")
@@ -83,8 +117,8 @@ class Thresholds:
     ports: int | None = None  # how many should be active
 
 
-TUNABLE: Mapping[str, Setting] = {
-    each.name: each.metadata["setting"] for each in dataclasses.fields(Thresholds) if each.metadata
+TUNABLE: Mapping[str, Threshold] = {
+    each.name: each.metadata["threshold"] for each in dataclasses.fields(Thresholds) if each.metadata
 }
 
 

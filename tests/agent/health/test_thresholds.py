@@ -2,11 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.agent.health.checks import CHECKS
 from railwatch.agent.health.thresholds import TUNABLE, parse_thresholds
-from railwatch.agent.health.xids import XIDS
 from railwatch.collectors.errors import InputError
-from support.needs import REPOSITORY
 
 
 def test_values_are_parsed_and_the_later_one_holds():
@@ -57,16 +54,6 @@ def test_configured_expectations_raise_what_no_evidence_would(make_bench):
     bench = make_bench(nvlinks=18)
     bench.take("gpus", "nvlink-all-down:all")
     assert bench.look() == [("nvlink_down", "node")]
-
-
-def test_the_page_has_every_check_threshold_and_xid():
-    page = (REPOSITORY / "docs/health.md").read_text()
-    rows = [f"| `{c.name}` | {c.severity} | {c.effect} | {c.clears} |" for c in CHECKS.values()]
-    rows += [f"| `{name}` | `{each.default}` | {each.help} |" for name, each in TUNABLE.items()]
-    for code in set(XIDS.values()):
-        numbers = ", ".join(str(number) for number, other in XIDS.items() if other == code)
-        rows.append(f"| {numbers} | {code.kind} | {code.meaning} |")
-    assert [row for row in rows if row not in page] == []
 
 
 def test_more_nvlinks_than_a_gpu_can_have_are_refused():
