@@ -104,6 +104,7 @@ class Fault(Struct, frozen=True):
     log: tuple[str, ...] = ()  # keys of kernel_log.MESSAGES
     healed_log: tuple[str, ...] = ()
     cure: Cure | None = None
+    fatal: bool = False  # it ends the job on it, as any fault with one of FATAL_XIDS does
 
     @property
     def lasts(self) -> bool:
@@ -114,6 +115,7 @@ class Fault(Struct, frozen=True):
 FLAP_PERIOD, FLAP_DOWN = 90, 30
 ANY_XID = "xid-N"
 DRAIN_P2P = 3
+FATAL_XIDS = frozenset({48, 74, 79, 94, 95})
 _HOUR, _DAY = 3600, 86400
 _C, _T = Condition, Target
 _STOPPED = {_C.NVLINK_SHARE: 0.0, _C.POWER_SHARE: 0.0}
@@ -144,14 +146,15 @@ _TABLE = (
           {_C.DRIVER_ERROR: 18}, log=("mismatch",), cure=Cure.REBOOT),
     Fault("driver-unknown-error", _T.NODE, "Access to the devices is lost, and NVML answers UNKNOWN",
           {_C.DRIVER_ERROR: 999}, cure=Cure.REBOOT),
-    Fault(ANY_XID, _T.GPU, "One Xid with code N and no other effect, as in `xid-48:gpu3`"),
+    Fault(ANY_XID, _T.GPU, "One Xid with code N and no change to the GPU, as in `xid-48:gpu3`"),
     Fault("xid-storm", _T.GPU, "Xid 95, 2,000 times at once and then 100 times a second",
-          {_C.RECOVERY_ACTION: 1}, {"storm": 2000}, {"storm": 100}, cure=Cure.RESET),
-    Fault("sxid-fatal", _T.NVSWITCH, "SXid 20034: a link fell out of the up state", log=("sxid-fatal",)),
+          {_C.RECOVERY_ACTION: 1}, {"storm": 2000}, {"storm": 100}, cure=Cure.RESET, fatal=True),
+    Fault("sxid-fatal", _T.NVSWITCH, "SXid 20034: a link fell out of the up state",
+          log=("sxid-fatal",), fatal=True),
     Fault("sxid-nonfatal", _T.NVSWITCH, "SXid 11012: a corrected single-bit error", log=("sxid-nonfatal",)),
     Fault("sxid-thermal", _T.NVSWITCH, "SXid 10004: the switch overheats", log=("sxid-thermal",)),
     Fault("nvswitch-down", _T.NVSWITCH, "Every GPU's links to it go down, and nothing is logged",
-          {_C.NVLINK_SHARE: 0}, cure=Cure.REBOOT),
+          {_C.NVLINK_SHARE: 0}, cure=Cure.REBOOT, fatal=True),
     Fault("ecc-uncorrectable", _T.GPU, "A double-bit error: Xid 48 and 63, a pending remap, drain and reset",
           {_C.REMAP_PENDING: 1, _C.RECOVERY_ACTION: 4}, {"dram_uncorrectable": 1, "rows_uncorrectable": 1},
           xids=(48, 63), cure=Cure.RESET),
@@ -192,7 +195,7 @@ _TABLE = (
     Fault("nvlink-down", _T.NVLINK, "One link goes down, with Xid 74 (149 on NVLink 5)",
           {_C.NVLINK_SHARE: 0}, xids=(74,), cure=Cure.RESET),
     Fault("nvlink-all-down", _T.NVLINK_GPU, "Every link is inactive, and nothing is logged",
-          {_C.NVLINK_SHARE: 0}),
+          {_C.NVLINK_SHARE: 0}, fatal=True),
     Fault("nvlink-half-down", _T.NVLINK_GPU, "The upper half of its links is inactive, and nothing is logged",
           {_C.NVLINKS_UP: 0.5}),
     Fault("nvlink-errors", _T.NVLINK, "200 CRC errors and 5 replays a second, and a recovery a minute",
@@ -219,10 +222,11 @@ _TABLE = (
     Fault("pcie-replays", _T.GPU, "5 replays a second", rates={"pcie_replays": 5}),
     Fault("pcie-aer", _T.PCI, "10 correctable AER errors a second",
           adds={"aer_correctable": 1}, rates={"aer_correctable": 10}, log=("aer-correctable",)),
-    Fault("pcie-aer-fatal", _T.PCI, "One fatal AER error", adds={"aer_fatal": 1}, log=("aer-fatal",)),
+    Fault("pcie-aer-fatal", _T.PCI, "One fatal AER error",
+          adds={"aer_fatal": 1}, log=("aer-fatal",), fatal=True),
     Fault("pcie-acs", _T.SWITCHED, "The ports above it redirect peer traffic to the root", {_C.ACS: 1}),
     Fault("ib-down", _T.ADAPTER, "The port and its interface go down",
-          {_C.PORT_DOWN: 1, _C.PORT_SHARE: 0}, {"link_downed": 1}),
+          {_C.PORT_DOWN: 1, _C.PORT_SHARE: 0}, {"link_downed": 1}, fatal=True),
     Fault("ib-set-down", _T.ROCE, "Its interface is set down by hand, which takes the port down",
           {_C.SET_DOWN: 1, _C.PORT_SHARE: 0}, cure=Cure.REBOOT),
     Fault("bond-leg-down", _T.BONDED, "The last leg or plane loses its carrier, and the rest carry on",
@@ -248,13 +252,14 @@ _TABLE = (
           rates={"port_xmit_wait": 1e6, "np_ecn_marked_roce_packets": 5e4, "np_cnp_sent": 2e4,
                  "rp_cnp_handled": 2e4, "pause_transmit": 2e3, "pause_receive": 5e3}),
     Fault("ib-missing", _T.ADAPTER, "The adapter vanishes from sysfs and netlink",
-          {_C.ABSENT: 1, _C.PORT_SHARE: 0}),
+          {_C.ABSENT: 1, _C.PORT_SHARE: 0}, fatal=True),
     Fault("ib-no-device", _T.ADAPTER, "Its probe failed: on the PCI bus, with no driver, device or interface",
           {_C.UNBOUND: 1, _C.PORT_SHARE: 0}, log=("mlx5-probe-failed",)),
     Fault("ib-in-pod", _T.MOVABLE, "A pod takes its device and interface; the PCI function stays bound",
           {_C.IN_POD: 1}, cure=Cure.REBOOT),
     Fault("ib-firmware-dead", _T.ADAPTER, "A fatal firmware error stops its traffic; healing logs recovery",
-          {_C.PORT_SHARE: 0}, log=("firmware-fatal",), healed_log=("firmware-recovered",), cure=Cure.REBOOT),
+          {_C.PORT_SHARE: 0}, log=("firmware-fatal",), healed_log=("firmware-recovered",),
+          cure=Cure.REBOOT, fatal=True),
     Fault("ib-bad-gid", _T.ADAPTER, "GID 0 is all zeros", {_C.BAD_GID: 1}),
     Fault("ib-bad-counter", _T.ADAPTER,
           "`VL15_dropped` cannot be read, and `port_rcv_errors` says `N/A (no PMA)`",

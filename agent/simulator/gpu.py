@@ -1,8 +1,10 @@
 """One GPU's sensors and counters, from its load and its faults."""
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
+from .aging import background
 from .dice import Dice
 from .faults import Condition
 from .load import Load
@@ -53,14 +55,15 @@ class Gpu:
         self.model = self.machine.gpu_model
         self.slot = self.machine.gpus[number]
         self.address = self.slot.path[-1]
-        self.faults = Timeline(state.episodes, {self.name})
+        replaced = Condition.REPLACED in Timeline(state.episodes, {self.name}).holds
+        age = None if replaced else background(state, "gpu", self.name)
+        self.faults = Timeline(state.episodes, {self.name}, age)
         self.holds = self.faults.holds
         self.load = load
         self._state = state
         # Which card is in the slot: 0 is the first, and comes back when a replacement is undone.
-        replaced = Condition.REPLACED in self.holds
         self.card = self.faults.changes(Condition.REPLACED) if replaced else 0
-        self.installed = self.faults.since[Condition.REPLACED] if replaced else state.loads[0][0]
+        self.installed = self.faults.since[Condition.REPLACED] if replaced else -math.inf
         self.started = max(
             state.boot, state.resets.get(self.name, state.boot)
         )  # when volatile counters were 0
@@ -99,16 +102,17 @@ class Gpu:
     def nvlinks(self) -> list[NvLink]:
         ends = [self.name] if self.slot.bridged_to is None else [self.name, f"gpu{self.slot.bridged_to}"]
         episodes = self._state.episodes
+        names = [f"{self.name}/link{link}" for link in range(self.model.nvlinks)]
         return [
             NvLink(
-                Timeline(episodes, {f"{self.name}/link{link}"}),
+                Timeline(episodes, {name}, background(self._state, "nvlink", name)),
                 Timeline(
                     episodes,
                     {*ends, *(f"{end}/link{link}" for end in ends), f"nvswitch{self.switch_of(link)}"},
                 ),
                 link / self.model.nvlinks,
             )
-            for link in range(self.model.nvlinks)
+            for link, name in enumerate(names)
         ]
 
     def switch_of(self, link: int) -> int:

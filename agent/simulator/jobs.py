@@ -36,12 +36,13 @@ def running(node: Node, now: float) -> list[Job]:
     if age >= shift.length:
         return []
     start = max(round(now - age, 3), node.state.boot)
-    return [job for run in shift.runs for job in of_run(node, number, run, start)]
+    return [job for run in shift.runs for job in of_run(node, number, run, start, now)]
 
 
-def of_run(node: Node, shift: int, run: Run, start: float) -> list[Job]:
+def of_run(node: Node, shift: int, run: Run, start: float, now: float) -> list[Job]:
     """A run is one job on its whole GPUs, and one more on each of its MIG devices."""
     gpus = [gpu for gpu in node.counted_gpus if gpu.number in run.gpus]
+    gpus = [gpu for gpu in gpus if not node.load.stopped(gpu.number, now)]
     groups = [[_process(node, shift, run, gpu, device)] for gpu in gpus for device in gpu.mig_devices]
     if whole := [_process(node, shift, run, gpu, None) for gpu in gpus if not gpu.mig_devices]:
         groups.append(whole)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import jobs
+from . import aging, jobs, targets
 from .faults import DRAIN_P2P, Condition, Fault
 from .gpu import Gpu
 from .kernel_log import MESSAGES, RECOVERY_ACTIONS, KernelLog, xid_line
@@ -32,6 +32,19 @@ class Journal:
     def boot(self, node: Node) -> None:
         details = _details(node, "", 0)
         self._log.write(0, [line.format_map(details) for line in MESSAGES["boot"]])
+        if node.state.aged:
+            for incident in aging.INCIDENTS:
+                self._recall(node, incident)
+
+    def _recall(self, node: Node, incident: aging.Incident) -> None:
+        """Only the log remembers it: NVML tells nobody of an Xid from before they listened."""
+        if known := targets.targets(node.machine, incident.target):
+            time, target = -incident.ago, node.dice.generator(incident.ago).choice(known)
+            details = _details(node, target, time)
+            self._log.write(
+                time - node.state.boot, [_xid_line(node, code, details) for code in incident.xids]
+            )
+            self.write(node, time, incident.log, target)
 
     def fault(self, node: Node, now: float, fault: Fault, target: str) -> None:
         details = _details(node, target, now)
@@ -50,7 +63,7 @@ class Journal:
     def time_passed(self, node: Node, since: float, now: float) -> None:
         """Everything is stamped `now`, which is when NVML's listeners hear of it."""
         for shift, run in node.load.endings(since, now):
-            if run.xid and (ended := jobs.of_run(node, shift, run, since)):
+            if run.xid and (ended := jobs.of_run(node, shift, run, since, since)):
                 job = ended[-1]
                 process = job.processes[shift % len(job.processes)]
                 gpu = node.gpus[process.gpu]
@@ -79,12 +92,15 @@ class Journal:
     def _xid(
         self, node: Node, now: float, gpu: Gpu, code: int, details: dict[str, object], times: int = 1
     ) -> None:
-        old_driver = node.machine.driver_version < _RECOVERY_ACTION_DRIVER
-        self._log.write(
-            now - node.state.boot, [xid_line(code, details, names_unknown_process=old_driver)] * times
-        )
+        self._log.write(now - node.state.boot, [_xid_line(node, code, details)] * times)
         first = self.xids[-1].number + 1 if self.xids else 1
         self.xids.extend(XidEvent(number, gpu.number, code) for number in range(first, first + times))
+
+
+def _xid_line(node: Node, code: int, details: dict[str, object]) -> str:
+    return xid_line(
+        code, details, names_unknown_process=node.machine.driver_version < _RECOVERY_ACTION_DRIVER
+    )
 
 
 def _details(node: Node, target: str, now: float) -> dict[str, object]:

@@ -98,6 +98,15 @@ MESSAGES = {
         _MLX5 + "mlx5_health_try_recover:341:(pid 11): starting health recovery flow",
         _MLX5 + "health recovery succeeded",
     ),
+    "replugged": (
+        _MLX5 + "Port module event: module 0, Cable unplugged",
+        _MLX5 + "Port module event: module 0, Cable plugged",
+    ),
+    "register-refused": (
+        _MLX5 + "mlx5_cmd_out_err:835:(pid 18360): ACCESS_REG(0x805) op_mod(0x1) failed, "
+        "status bad operation(0x2), syndrome (0x9a6171), err(-22)",
+    ),
+    "out-of-memory": ("Memory cgroup out of memory: Killed process {pid} ({command})",),
     "low-power": (
         "mlx5_core {address}: mlx5_pcie_event:299:(pid 11): "
         "Detected insufficient power on the PCIe slot (27W).",

@@ -12,6 +12,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from .dice import Dice
+from .state import Stop
 
 LOADS = ("varying", "idle", "busy")
 _SHIFTS = 41
@@ -142,9 +143,11 @@ def _schedule(load: str, hostname: str, seed: int, gpus: int) -> Schedule:
 
 
 class Load:
-    """The schedules that a node has followed, one after another."""
+    """The schedules that a node has followed, one after another, less what failed jobs left undone."""
 
-    def __init__(self, history: Sequence[tuple[float, str]], hostname: str, seed: int, gpus: int) -> None:
+    def __init__(
+        self, history: Sequence[tuple[float, str]], hostname: str, seed: int, gpus: int, stops: Sequence[Stop]
+    ) -> None:
         self._starts = [start for start, _ in history]
         self._schedules = [_schedule(load, hostname, seed, gpus) for _, load in history]
         # What joins each schedule's totals to those of the one before.
@@ -163,6 +166,17 @@ class Load:
                     for gpu in range(gpus)
                 ]
             )
+        self._stops: list[list[tuple[Stop, Totals]]] = [[] for _ in range(gpus)]  # with the totals by then
+        for stop in stops:
+            self._stops[stop.gpu].append((stop, self.totals(stop.gpu, stop.start)))
+
+    def _last_stop(self, gpu: int, time: float) -> tuple[Stop, Totals] | None:
+        index = bisect_right(self._stops[gpu], time, key=lambda entry: entry[0].start)
+        return self._stops[gpu][index - 1] if index else None
+
+    def stopped(self, gpu: int, time: float) -> bool:
+        last = self._last_stop(gpu, time)
+        return last is not None and time < last[0].end
 
     def _index(self, time: float) -> int:
         return max(bisect_right(self._starts, time) - 1, 0)
@@ -173,7 +187,14 @@ class Load:
         return Totals(work + offset[0], busy + offset[1], capped + offset[2])
 
     def totals(self, gpu: int, time: float) -> Totals:
-        return self._totals(self._index(time), gpu, time)
+        planned = self._totals(self._index(time), gpu, time)
+        if not (last := self._last_stop(gpu, time)):
+            return planned
+        stop, done = last
+        if time < stop.end:
+            return done
+        resumed = self._totals(self._index(stop.end), gpu, stop.end)
+        return Totals(*(old + max(new - at, 0) for old, new, at in zip(done, planned, resumed, strict=True)))
 
     def moment(self, time: float) -> Moment:
         return self._schedules[self._index(time)].moment(time)
@@ -181,7 +202,7 @@ class Load:
     def level(self, gpu: int, time: float) -> tuple[float, bool]:
         """From 0 when idle to 1 at the power limit, and whether the power cap is at work."""
         _, age, shift = self.moment(time)
-        run = shift.run_on(gpu) if age < shift.length else None
+        run = shift.run_on(gpu) if age < shift.length and not self.stopped(gpu, time) else None
         return (run.level(age), run.capped(age)) if run else (0.0, False)
 
     def endings(self, after: float, until: float) -> Iterator[tuple[int, Run]]:

@@ -28,7 +28,7 @@ class Node:
         self.state = state
         self.machine = MACHINES[state.machine]
         self.dice = Dice(state.hostname, state.seed)
-        self.load = Load(state.loads, state.hostname, state.seed, len(self.machine.gpus))
+        self.load = Load(state.loads, state.hostname, state.seed, len(self.machine.gpus), state.stops)
         self.holds = Timeline(state.episodes, {NODE}).holds
         self.driver_loaded = self.holds.get(Condition.DRIVER_ERROR) != _DRIVER_NOT_LOADED
         self.gpus = [Gpu(state, number, self.load) for number in range(len(self.machine.gpus))]
@@ -64,7 +64,7 @@ class Node:
     @cached_property
     def exclusive_rdma(self) -> bool:
         """RDMA's namespace mode. A node whose pods take adapters is exclusive, and stays so."""
-        return any(port.faults.changes(Condition.IN_POD) for port in self.ports)
+        return self.state.aged or any(port.faults.changes(Condition.IN_POD) for port in self.ports)
 
     def pcie_link(self, card: PciCard, holds: dict[Condition, float]) -> PcieLink:
         generation = min(card.generation, self.machine.processors.pcie_generation)

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from .aging import background
 from .dice import Dice
 from .faults import FLAP_DOWN, FLAP_PERIOD, Condition
 from .load import Load
@@ -14,7 +15,7 @@ from .timeline import Timeline
 
 _COMPUTE_USE, _STORAGE_USE = 0.35, 0.04  # of the line rate, at full load
 _UNICAST_LIDS = 0xBF00
-_SERVICED_EVERY = 7  # shifts
+_SERVICED_EVERY, _PODS_EVERY = 7, 3  # shifts
 
 
 class Presence(Enum):
@@ -37,8 +38,9 @@ class Port:
         self.adapter = adapter
         self.number = number  # among the node's ports
         self.address = adapter.path[-1]
+        age = background(state, "port", adapter.name) if adapter.cabled else None
         # What befalls a card befalls its virtual functions.
-        self.faults = Timeline(state.episodes, {adapter.name, adapter.parent or adapter.name})
+        self.faults = Timeline(state.episodes, {adapter.name, adapter.parent or adapter.name}, age)
         self.holds = self.faults.holds
         self._state = state
         self._load = load
@@ -88,7 +90,14 @@ class Port:
             return Presence.ABSENT
         if unbound:
             return Presence.UNBOUND
-        return Presence.IN_POD if Condition.IN_POD in self.holds and self.adapter.cabled else Presence.HOST
+        return Presence.IN_POD if self._in_pod(now) else Presence.HOST
+
+    def _in_pod(self, now: float) -> bool:
+        """On an aged machine, the jobs of some shifts take their GPUs' adapters with them."""
+        if not self.adapter.movable or not self.adapter.cabled:
+            return False
+        pods = self._state.aged and self._load.moment(now).number % _PODS_EVERY == _PODS_EVERY - 1
+        return Condition.IN_POD in self.holds or (pods and self._has_job(now))
 
     def admin_up(self, now: float) -> bool:
         """A virtual function of the host's own is set up for a job, and down after it."""

@@ -6,7 +6,7 @@ import shutil
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from ...collectors.clock import Clock, WallSteps
 from ...collectors.errors import InputError
-from . import targets
+from . import aging, targets
 from .exchange import Publisher
 from .faults import FAULTS, Condition, Cure
 from .files.trees import Trees
+from .job_failures import JobFailures
 from .journal import Journal
 from .load import LOADS
 from .machines import MACHINES
@@ -48,11 +49,16 @@ class Simulation:
         load: str = "varying",
         nvlink_domain: int = 0,
         account_cpu: bool = False,
+        faults: Sequence[str] = (),
     ) -> None:
+        """`faults` are there from the start, and only they may include `aged`."""
         if machine not in MACHINES:
             raise targets.unknown("machine", machine, MACHINES)
         _check_load(load)
         self.machine = MACHINES[machine]
+        aged, faults = aging.AGED in faults, [fault for fault in faults if fault != aging.AGED]
+        for fault in faults:
+            targets.parse(self.machine, fault)
         self.hostname = hostname or f"sim-{machine}"
         self.directory = directory.absolute()
         self.sysfs_root = self.directory / "sys"
@@ -67,8 +73,8 @@ class Simulation:
         self._now = 0.0
         self._steps = WallSteps(self._clock)
         self._lock = threading.RLock()
-        wall = self._clock.wall()
-        boot = math.floor(wall - _UPTIME) - wall  # /proc/stat gives it in whole seconds
+        wall, uptime = self._clock.wall(), aging.UPTIME if aged else _UPTIME
+        boot = math.floor(wall - uptime) - wall  # /proc/stat gives it in whole seconds
         self._node = Node(
             State(
                 machine=machine,
@@ -79,6 +85,7 @@ class Simulation:
                 wall_origin=wall,
                 account_cpu=account_cpu,
                 boot=boot,
+                aged=aged,
                 loads=((boot, load),),
             )
         )
@@ -88,7 +95,12 @@ class Simulation:
         self._journal = Journal(self.kernel_log)
         self._journal.boot(self._node)
         self._netlink = NetlinkServer(self.directory)
-        self.refresh()
+        self._job_failures = JobFailures()
+        self._refreshed = False
+        with self._changing():
+            pass
+        for fault in faults:
+            self.inject(fault)
 
     def __enter__(self) -> Self:
         return self
@@ -109,8 +121,11 @@ class Simulation:
         return open_netlink(self.directory, protocol, groups)
 
     def refresh(self) -> None:
-        with self._changing():
-            pass
+        with self._changing() as now:
+            # However long an agent takes to start, its first sample has the job that a fault is about to end.
+            if self._refreshed and (stops := tuple(self._job_failures.due(self._node, now))):
+                self._set(stops=self._node.state.stops + stops)
+            self._refreshed = True
 
     def inject(self, text: str) -> None:
         fault, names = targets.parse(self.machine, text)
@@ -124,6 +139,7 @@ class Simulation:
                 if fault.lasts or fault.adds:
                     self._set(episodes=(*self._node.state.episodes, episode))
                 self._journal.fault(self._node, now, fault, name)
+                self._job_failures.fault(self._node, now, fault, name)
 
     def heal(self, text: str) -> None:
         """End a fault, if it is there. What it logged and counted stays."""
@@ -159,7 +175,8 @@ class Simulation:
         """Pin every GPU `idle` or `busy`, or let the load be `varying` again. No job ends while pinned."""
         _check_load(load)
         with self._changing() as now:
-            self._set(loads=(*self._node.state.loads, (now, load)))
+            stops = tuple(replace(stop, end=min(stop.end, now)) for stop in self._node.state.stops)
+            self._set(loads=(*self._node.state.loads, (now, load)), stops=stops)
 
     def slow_driver(self, call: float = 0, field: float = 0) -> None:
         """From now on each NVML call, and each field that it asks for, takes so long, behind one lock."""

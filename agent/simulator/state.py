@@ -12,6 +12,14 @@ class Episode(Struct, frozen=True):
     end: float | None = None
 
 
+class Stop(Struct, frozen=True, array_like=True):
+    """A GPU idles from when its job failed until that would have ended."""
+
+    gpu: int
+    start: float
+    end: float
+
+
 class XidEvent(Struct, frozen=True, array_like=True):
     number: int
     gpu: int
@@ -29,10 +37,16 @@ class State(Struct, frozen=True, kw_only=True):
     account_cpu: bool
     boot: float
     boots: int = 0
+    aged: bool = False
     loads: tuple[tuple[float, str], ...]  # from when each kind of load ran
     episodes: tuple[Episode, ...] = ()
+    stops: tuple[Stop, ...] = ()
     resets: dict[str, float] = {}  # each GPU's last
     xids: tuple[XidEvent, ...] = ()  # the last few
     call_seconds: float = 0  # what each NVML call takes, behind one lock
     field_seconds: float = 0  # and each field in it
     closed: bool = False
+
+    @property
+    def first_boot(self) -> float:
+        return self.loads[0][0]

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from ...collectors.errors import InputError
+from .aging import AGED
 from .faults import ANY_XID, FAULTS, Fault, Target
 from .machines import Machine
 from .parts import HOPPER
@@ -75,6 +76,8 @@ def _fault(name: str) -> Fault:
         return replace(FAULTS[ANY_XID], xids=(int(match[1]),))
     if re.fullmatch(r"xid(-N|-[0-9]*)?", name):
         raise InputError(f"the fault {name!r} needs a code from 1 to 999, as in 'xid-79'")
+    if name == AGED:
+        raise InputError(f"{AGED!r} takes no target, and a machine can be aged only before it starts")
     if name not in FAULTS:
-        raise unknown("fault", name, FAULTS)
+        raise unknown("fault", name, (*FAULTS, AGED))
     return FAULTS[name]

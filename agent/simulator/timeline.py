@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from itertools import pairwise
 
+from .aging import Background
 from .faults import FAULTS, Condition
 from .state import Episode
 
@@ -11,7 +12,10 @@ Holds = dict[Condition, float]
 
 
 class Timeline:
-    def __init__(self, episodes: Iterable[Episode], targets: Collection[str]) -> None:
+    def __init__(
+        self, episodes: Iterable[Episode], targets: Collection[str], background: Background | None = None
+    ) -> None:
+        self._background = background
         self._episodes = [
             (episode, FAULTS[episode.fault]) for episode in episodes if episode.target in targets
         ]
@@ -34,10 +38,10 @@ class Timeline:
         return sum(condition in fault.holds for _, fault in self._episodes)
 
     def count(self, counter: str, since: float, now: float) -> int:
-        """What faults have added to a counter that was zero at `since`."""
+        """What age and faults have added to a counter that was zero at `since`."""
+        total = self._background.count(counter, since, now) if self._background else 0
         if counter not in self._counters:
-            return 0
-        total = 0
+            return total
         for episode, fault in self._episodes:
             if episode.start >= since:
                 total += fault.adds.get(counter, 0)

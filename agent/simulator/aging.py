@@ -1,0 +1,100 @@
+"""What months of healthy service leave on a machine: errors that did no harm, and lines in its log."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from .dice import Dice
+from .faults import Target
+from .state import State
+
+AGED = "aged"  # how `--fault` asks for it
+_DAY = 86400
+UPTIME = 150 * _DAY
+
+
+class Wear(NamedTuple):
+    """The most that a counter has. Each part has its own share of that, from a third up."""
+
+    before_boot: int = 0  # only a counter that outlasts a reboot shows these
+    since_boot: int = 0
+    per_day: float = 0  # from the boot on, and for ever
+
+
+_AER = {"aer_correctable": Wear(since_boot=30, per_day=2)}
+_WEAR: Mapping[str, Mapping[str, Wear]] = {
+    "gpu": {
+        "dram_correctable": Wear(before_boot=4000, per_day=6),
+        "dram_uncorrectable": Wear(before_boot=1),
+        "rows_uncorrectable": Wear(before_boot=1),
+        "rows_correctable": Wear(before_boot=3),
+        "pcie_replays": Wear(since_boot=40, per_day=3),
+        **_AER,
+    },
+    "nvlink": {
+        "crc": Wear(since_boot=500, per_day=4),
+        "replay": Wear(since_boot=20, per_day=1),
+        "recovery": Wear(since_boot=1),
+    },
+    "port": {
+        "symbol_error": Wear(since_boot=900, per_day=3),
+        "port_rcv_errors": Wear(since_boot=60, per_day=1),
+        "link_downed": Wear(since_boot=4),
+        "link_error_recovery": Wear(since_boot=6),
+        "port_xmit_discards": Wear(since_boot=300, per_day=2),
+        "port_xmit_wait": Wear(since_boot=3 * 2**32),
+        "packet_seq_err": Wear(since_boot=2000, per_day=20),
+        "local_ack_timeout_err": Wear(since_boot=200, per_day=2),
+        "req_cqe_error": Wear(since_boot=5000, per_day=40),  # jobs that were cancelled
+        **_AER,
+    },
+}
+
+
+class Background:
+    """The errors that one part has without any fault."""
+
+    def __init__(self, wear: Mapping[str, Wear], dice: Dice, boot: float) -> None:
+        self._wear, self._boot = wear, boot
+        self._shares = {counter: dice.between(1 / 3, 1, counter) for counter in wear}
+
+    def count(self, counter: str, since: float, now: float) -> int:
+        """In a counter that was zero at `since`."""
+        if not (wear := self._wear.get(counter)):
+            return 0
+        share = self._shares[counter]
+        old = wear.before_boot * (since < self._boot) + wear.since_boot * (since <= self._boot)
+        first, last = (
+            math.floor(max(time - self._boot, 0) * share * wear.per_day / _DAY) for time in (since, now)
+        )
+        return round(old * share) + max(last - first, 0)
+
+
+def background(state: State, kind: str, name: str) -> Background | None:
+    return _background(state.hostname, state.seed, state.first_boot, kind, name) if state.aged else None
+
+
+@lru_cache(maxsize=1024)
+def _background(hostname: str, seed: int, boot: float, kind: str, name: str) -> Background:
+    return Background(_WEAR[kind], Dice(hostname, seed, name), boot)
+
+
+class Incident(NamedTuple):
+    ago: float  # at the start of the simulation
+    target: Target
+    xids: tuple[int, ...] = ()
+    log: tuple[str, ...] = ()  # keys of kernel_log.MESSAGES
+
+
+INCIDENTS = (
+    Incident(131 * _DAY, Target.ADAPTER, log=("replugged",)),
+    Incident(118 * _DAY, Target.GPU, xids=(13, 43)),
+    Incident(97 * _DAY, Target.ADAPTER, log=("firmware-fatal", "firmware-recovered")),
+    Incident(76 * _DAY, Target.GPU, log=("aer-correctable",)),
+    Incident(60 * _DAY, Target.NVSWITCH, log=("sxid-nonfatal",)),
+    Incident(41 * _DAY, Target.GPU, xids=(31, 45), log=("out-of-memory",)),
+    Incident(23 * _DAY, Target.ADAPTER, log=("module-error", "replugged")),
+    Incident(9 * _DAY, Target.ADAPTER, log=("aer-correctable", "register-refused")),
+    Incident(0.2 * _DAY, Target.GPU, xids=(31,)),
+)
