@@ -18,7 +18,6 @@ from ...collectors.filetree import DiskTree, FileTree, KeptOpenTree, printable
 from ...collectors.neighbours.collector import Run
 from ...collectors.netlink.collector import open_kernel_socket
 from ...collectors.nvml.collector import worker_command
-from ...collectors.workloads.procfs import ProcTree
 from ..settings.node import Settings
 from ..snapshot import Origin
 
@@ -39,6 +38,7 @@ class Hardware:
     processes: FileTree  # procfs again, apart, because a capture must not record it
     kernel_log: Path
     nvml_command: list[str]
+    cgroups: FileTree | None = None  # apart from sysfs, for the same reason as `processes`
     open_netlink: Callable[[int, int], socket.socket] = open_kernel_socket
     run_program: Run | None = None  # only where the ports in `sysfs` are this machine's own
     kubelet_socket: Path | None = None
@@ -83,7 +83,8 @@ def live(settings: Settings) -> Hardware:
         clock=Clock(),
         sysfs=KeptOpenTree(settings.sysfs_root),
         procfs=DiskTree(settings.procfs_root),
-        processes=ProcTree(settings.procfs_root),
+        processes=DiskTree(settings.procfs_root),
+        cgroups=DiskTree(settings.sysfs_root / "fs/cgroup"),
         kernel_log=settings.kernel_log,
         run_program=program.run if _is_this_kernels(settings.sysfs_root) else None,
         kubelet_socket=settings.kubelet_socket,
@@ -109,7 +110,8 @@ def simulated(simulation: "Simulation", settings: Settings, clock: Clock) -> Har
         clock=clock,
         sysfs=KeptOpenTree(simulation.sysfs_root),
         procfs=DiskTree(simulation.procfs_root),
-        processes=ProcTree(simulation.procfs_root),
+        processes=DiskTree(simulation.procfs_root),
+        cgroups=DiskTree(simulation.sysfs_root / "fs/cgroup"),
         kernel_log=simulation.kernel_log,
         nvml_command=simulation.nvml_command,
         open_netlink=simulation.open_netlink,

@@ -38,7 +38,6 @@ class Privileges(msgspec.Struct, frozen=True):
 
 
 class _Capability(IntEnum):
-    SYS_PTRACE = 19
     SYS_ADMIN = 21
 
 
@@ -133,10 +132,11 @@ class _Evidence:
         return self._attributes() and (hidden or not _in_host_namespace("pid"))
 
     def process_memory(self) -> bool:
-        """AppArmor can refuse despite the capability. One check guards a process's exe and its numa_maps."""
-        return self._attributes() and (
-            not _holds(_Capability.SYS_PTRACE) or _refused((self._source.procfs_root / "1/exe").readlink)
-        )
+        """A container has only its own cgroup, as if that were the root. But a real root has no
+        cgroup.type under v2, and it alone has a release_agent under v1."""
+        root = self._source.sysfs_root / "fs/cgroup"
+        v2 = os.path.exists(root / "cgroup.controllers") and not os.path.exists(root / "cgroup.type")
+        return self._attributes() and not (v2 or os.path.exists(root / "memory/release_agent"))
 
     def kubelet(self) -> bool:
         state = self._sources.get(WorkloadSource.KUBELET)
@@ -204,8 +204,8 @@ _ROWS = {
         "the host's PID namespace, without hidepid",
         "the job, user and queue pairs of GPU processes"),
     "process_memory": _Row(_Evidence.process_memory,
-        "CAP_SYS_PTRACE, and an AppArmor profile that allows it",
-        "memory on the wrong NUMA node goes unnoticed in other users' jobs"),
+        "the host's /sys/fs/cgroup",
+        "memory on the wrong NUMA node goes unnoticed, unless a cpuset puts it there"),
     "kubelet": _Row(_Evidence.kubelet,
         "write on the kubelet's pod-resources socket",
         "which pod holds which GPU"),

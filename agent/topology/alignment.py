@@ -102,14 +102,23 @@ class _Sides(Inventory):
             yield from _misbound(workload, side, MisalignmentKind.MEMORY, f"has its memory on {_numa(nodes)}")
 
     def _misplaced_memory(self, side: _Side, binding: Binding) -> list[int]:
+        """The far nodes, if the process can be shown to have its memory there."""
         # A node without CPUs is a GPU's own memory, on Grace, or an expander that was asked for.
-        held = {node: size for node, size in binding.memory.items() if node in self._nodes}
-        far = {node: size for node, size in held.items() if node not in side.nodes}
-        if sum(far.values()) < max(_LEAST_FAR_MEMORY, _FAR_MEMORY_SHARE * sum(held.values())):
-            return []
+        allowed = [node for node in binding.memory_nodes if node in self._nodes]
+        if allowed and side.nodes.isdisjoint(allowed):
+            return allowed
         # The kernel moves an unpinned process and its pages as it sees fit, which is nobody's mistake.
         pinned = side.cpus.isdisjoint(binding.cpus) or side.cpus.issuperset(binding.cpus)
-        return sorted(far) if binding.memory_bound or (binding.cpus and pinned) else []
+        if not (binding.memory_bound or (binding.cpus and pinned)):
+            return []
+        # Other ranks, or strangers, may share the cgroup. So all that it has anywhere but on the far nodes
+        # is taken to be this process's, and only the rest of the process's memory is known to be far.
+        far = sorted(node for node in binding.memory if node in self._nodes and node not in side.nodes)
+        near = sum(size for node, size in binding.memory.items() if node in side.nodes)
+        without_cpus = sum(size for node, size in binding.memory.items() if node not in self._nodes)
+        total = sum(binding.memory.values())
+        own = (total if binding.anonymous is None else min(binding.anonymous, total)) - without_cpus
+        return far if own - near >= max(_LEAST_FAR_MEMORY, _FAR_MEMORY_SHARE * own) else []
 
     def _far_adapters(self, workload: Workload, side: _Side, binding: Binding) -> Iterator[Misalignment]:
         """UCX opens every adapter and NCCL may borrow one, so only a process with no near one is at fault."""

@@ -66,8 +66,11 @@ class Binding(Reading, frozen=True):
 
     gpus: tuple[str, ...]  # UUIDs
     cpus: tuple[int, ...] = ()  # those that it may run on
-    memory: dict[int, int] = {}  # its anonymous pages, in bytes by NUMA node; sampled seldom
-    memory_bound: bool = False  # a memory policy, such as numactl --membind, chose those nodes
+    memory_nodes: tuple[int, ...] = ()  # the NUMA nodes that its cpuset allows
+    anonymous: int | None = None  # bytes of its own anonymous memory
+    memory: dict[int, int] = {}  # anonymous bytes by NUMA node of its whole cgroup, which others may share
+    # Only in older captures, whose `memory` is the process's own: a memory policy chose those nodes.
+    memory_bound: bool = False
     queue_pairs: dict[str, int] = {}  # by RDMA device
 
 

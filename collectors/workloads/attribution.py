@@ -12,14 +12,13 @@ from ..readings.workloads import Allocation, Binding, Claim, Scheduler, Source, 
 from .device_names import DeviceName
 from .devices import Device, Inventory
 from .job_mapping import JobMapping
+from .memory import Memory
 from .pod_resources import Pod
 from .processes import Process
-from .procfs import Pages
 from .queue_pairs import QueuePairs
 
 _T = TypeVar("_T")
 _Number = TypeVar("_Number", int, float)
-_NO_PAGES = Pages({}, False)
 
 
 class Evidence(NamedTuple):
@@ -29,7 +28,7 @@ class Evidence(NamedTuple):
     job_mapping: JobMapping
     processes: Mapping[int, Process]
     queue_pairs: QueuePairs
-    pages: Callable[[Process], Pages | None]
+    memory: Callable[[Process], Memory | None]
     user_name: Callable[[int], str | None]
     pod_name: Callable[[str], tuple[str, str] | None]  # by UID
 
@@ -233,9 +232,15 @@ class _Join:
         )
 
     def _binding(self, process: Process, gpus: set[str]) -> Binding:
-        pages = self._evidence.pages(process) or _NO_PAGES
-        queue_pairs = self._evidence.queue_pairs.get(process.pid, {})
-        return Binding(tuple(sorted(gpus)), process.cpus, pages.by_node, pages.bound, queue_pairs)
+        memory = self._evidence.memory(process)
+        return Binding(
+            gpus=tuple(sorted(gpus)),
+            cpus=process.cpus,
+            memory_nodes=process.memory_nodes,
+            anonymous=memory.anonymous if memory else None,
+            memory=memory.by_node if memory else {},
+            queue_pairs=self._evidence.queue_pairs.get(process.pid, {}),
+        )
 
     def _allocation(self, hold: _Hold, share: float) -> Allocation:
         device, uses = hold.device, hold.uses

@@ -22,21 +22,21 @@ from .feed import Answer, Feed
 from .job_mapping import JobMapping, read_job_mapping
 from .kubelet import Kubelet
 from .lookups import Lookups
+from .memory import Memory, MemoryReader
 from .pod_resources import Pod
-from .processes import Process, ProcessTable, pod_name, read_pages, system_user_name
-from .procfs import Pages
+from .processes import Process, ProcessTable, pod_name, system_user_name
 from .queue_pairs import QueuePairReader, QueuePairs
 
 _T = TypeVar("_T")
 _FIRST_PATIENCE = 3.0  # the first read loads libraries, and may be a command's only one
 _QUEUE_PAIR_INTERVAL = 30.0
-# Seconds between look-ups. Memory settles soon after a process starts, and is costly to read from then on.
-_PAGES_LIFETIMES = (60.0, 240.0, 900.0, 3600.0)
+# Seconds between look-ups. Reading a cgroup's counters makes the kernel add up those of every CPU.
+_MEMORY_LIFETIMES = (30.0,)
 _NAME_LIFETIMES = (60.0, 3600.0)
 
 
 class WorkloadCollector:
-    """`procfs` should be a `procfs.ProcTree`. A read waits for its sources for `patience` seconds in all."""
+    """`cgroups` is /sys/fs/cgroup. A read waits for its sources for `patience` seconds in all."""
 
     def __init__(
         self,
@@ -46,6 +46,7 @@ class WorkloadCollector:
         open_netlink: Callable[[int, int], socket.socket],
         clock: Clock,
         *,
+        cgroups: FileTree | None = None,
         kubelet_socket: Path | None = None,
         job_mapping_dir: Path | None = None,
         pod_logs_dir: Path | None = None,
@@ -76,9 +77,13 @@ class WorkloadCollector:
         self._queue_pair_threads = Threads("queue pairs")
         self._queue_pairs: Feed[QueuePairs] = self._feed()
         self._queue_pairs_asked: tuple[object, float] = (None, 0.0)
+        memory = MemoryReader(procfs, cgroups) if cgroups else None
         # A process that is moved to other CPUs is a new key, so its memory is looked at afresh.
-        self._pages: Lookups[Process, Pages] = Lookups(
-            lambda process: read_pages(procfs, process), _PAGES_LIFETIMES, self._feed(), clock
+        self._memory: Lookups[Process, Memory] = Lookups(
+            lambda process: memory.read(process.pid) if memory else None,
+            _MEMORY_LIFETIMES,
+            self._feed(),
+            clock,
         )
         self._users = Lookups(user_name, _NAME_LIFETIMES, self._feed(), clock)
         self._pod_logs_dir = pod_logs_dir
@@ -125,7 +130,7 @@ class WorkloadCollector:
             self._job_mapping.ask(lambda: self._job_mapping_threads.run(lambda: read_job_mapping(folder)))
 
     def _ask_about(self, processes: Collection[Process], adapters: Collection[Adapter]) -> None:
-        self._pages.want(processes)
+        self._memory.want(processes)
         self._pod_names.want({uid for process in processes if (uid := process.owner.pod_uid)})
         self._users.want(() if "user" in self._hide else {p.uid for p in processes if p.uid is not None})
         if not adapters:
@@ -148,7 +153,7 @@ class WorkloadCollector:
                 job_mapping=self._job_mapping.answer.value or {},
                 processes=self._processes.answer.value or {},
                 queue_pairs=self._queue_pairs.answer.value or {},
-                pages=self._pages.get,
+                memory=self._memory.get,
                 user_name=self._users.get,
                 pod_name=self._pod_names.get,
             )

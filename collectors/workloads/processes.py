@@ -22,6 +22,7 @@ class Process(NamedTuple):
     owner: Owner
     uid: int | None
     cpus: tuple[int, ...]
+    memory_nodes: tuple[int, ...]
 
 
 class ProcessTable:
@@ -61,9 +62,8 @@ class ProcessTable:
                 return None
             owner = before.owner if before and before.start == stat.start else self._owner(pid, stat.parent)
             status = procfs.parse_status(self._tree.read(f"{pid}/status"))
-            return Process(
-                pid, stat.start, owner, status.uid if owner.uid is None else owner.uid, status.cpus
-            )
+            uid = status.uid if owner.uid is None else owner.uid
+            return Process(pid, stat.start, owner, uid, status.cpus, status.memory_nodes)
         except OSError:
             return None
         finally:
@@ -95,14 +95,6 @@ class ProcessTable:
                 pid = stat.parent
         except OSError:
             pass
-        return None
-
-
-def read_pages(tree: FileTree, process: Process) -> procfs.Pages | None:
-    """Costly: the kernel walks every page of the process."""
-    try:
-        return procfs.parse_numa_maps(tree.read(f"{process.pid}/numa_maps"))
-    except OSError:
         return None
 
 

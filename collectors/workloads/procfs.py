@@ -1,31 +1,18 @@
-"""The files of /proc/PID that attribution needs."""
+"""The files of /proc/PID that attribution needs. Of a job, only stat, status and cgroup are read: numa_maps,
+smaps, maps, cmdline and environ all take the lock that its mmap needs."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
 from ..cpu_sets import parse_list
-from ..filetree import DiskTree
 
 _UID = re.compile(rb"\nUid:\t([0-9]{1,10})")
 _TGID = re.compile(rb"\nTgid:\t([0-9]{1,10})")
 _CPUS = re.compile(rb"\nCpus_allowed_list:\t([0-9,-]+)")
+_MEMORY_NODES = re.compile(rb"\nMems_allowed_list:\t([0-9,-]+)")
+_ANONYMOUS = re.compile(rb"\nRssAnon:\s+([0-9]{1,15}) kB")
 _STEP_TITLE = re.compile(rb"slurmstepd: \[([0-9]{1,10})\.")
-_PAGES = re.compile(rb" N([0-9]{1,4})=([0-9]{1,15})")
-_PAGE_SIZE = re.compile(rb" kernelpagesize_kB=([0-9]{1,9})")
-_ANONYMOUS_FILES = (b" file=/dev/zero", b" file=/anon_hugepage")  # shared and huge anonymous mappings
-_LARGEST = 16 << 20  # numa_maps at the default limit of 65,530 mappings is about 6 MiB
-
-
-class ProcTree(DiskTree):
-    """Reads to the end of a file. The kernel hands over numa_maps a page at a time, whatever is asked."""
-
-    def read(self, path: str) -> bytes:
-        if not path.endswith(("/numa_maps", "/cgroup")):
-            return super().read(path)
-        with open(self._root + path, "rb") as file:
-            return b"".join(file.readlines(_LARGEST))
 
 
 class Stat(NamedTuple):
@@ -36,11 +23,7 @@ class Stat(NamedTuple):
 class Status(NamedTuple):
     uid: int | None
     cpus: tuple[int, ...]
-
-
-class Pages(NamedTuple):
-    by_node: dict[int, int]  # bytes
-    bound: bool
+    memory_nodes: tuple[int, ...]
 
 
 def parse_stat(content: bytes) -> Stat | None:
@@ -53,8 +36,15 @@ def parse_stat(content: bytes) -> Stat | None:
 
 
 def parse_status(content: bytes) -> Status:
-    uid, cpus = _UID.search(content), _CPUS.search(content)
-    return Status(int(uid[1]) if uid else None, _cpu_list(cpus[1]) if cpus else ())
+    uid, cpus, nodes = _UID.search(content), _CPUS.search(content), _MEMORY_NODES.search(content)
+    return Status(
+        int(uid[1]) if uid else None, _list(cpus[1]) if cpus else (), _list(nodes[1]) if nodes else ()
+    )
+
+
+def parse_anonymous(status: bytes) -> int | None:
+    """Bytes of resident anonymous memory."""
+    return int(found[1]) << 10 if (found := _ANONYMOUS.search(status)) else None
 
 
 def parse_thread_group(status: bytes) -> int | None:
@@ -66,22 +56,6 @@ def parse_step_title(cmdline: bytes) -> str | None:
     return found[1].decode() if (found := _STEP_TITLE.match(cmdline)) else None
 
 
-def parse_numa_maps(content: bytes) -> Pages:
-    """Anonymous memory by node. A file's pages lie wherever they were first read, so they are left out."""
-    by_node: Counter[int] = Counter()
-    bound = 0
-    for line in content.split(b"\n"):
-        if b" file=" in line and not any(name in line for name in _ANONYMOUS_FILES):
-            continue
-        if page_size := _PAGE_SIZE.search(line):
-            has_policy = line.partition(b" ")[2].startswith((b"bind", b"prefer"))
-            for node, pages in _PAGES.findall(line):
-                size = int(pages) * int(page_size[1]) * 1024
-                by_node[int(node)] += size
-                bound += size if has_policy else 0
-    return Pages(dict(sorted(by_node.items())), 2 * bound > by_node.total())
-
-
 @lru_cache(maxsize=64)
-def _cpu_list(listed: bytes) -> tuple[int, ...]:
+def _list(listed: bytes) -> tuple[int, ...]:
     return parse_list(listed.decode())

@@ -18,15 +18,14 @@ services:
           devices: [{driver: nvidia, count: all, capabilities: [gpu, utility]}]
     user: "0:0"
     pid: host
-    cap_add: [SYSLOG, SYS_ADMIN, SYS_PTRACE, DAC_OVERRIDE]
-    # Docker's own profile refuses a look at the memory of processes outside containers.
-    security_opt: ["apparmor:unconfined"]
+    cap_add: [SYSLOG, SYS_ADMIN, DAC_OVERRIDE]
     devices: ["/dev/kmsg:/dev/kmsg:r"]
     # A mount and a rule, because `devices` fails on a node with no InfiniBand. 231 is the major of umad.
     device_cgroup_rules: ["c 231:* rw"]
     volumes:
       - /dev/infiniband:/dev/infiniband
       - /etc/passwd:/etc/passwd:ro
+      - /sys/fs/cgroup:/sys/fs/cgroup:ro
       - state:/var/lib/railwatch
       # For RoCE, where lldpd runs:
       # - /run/lldpd.socket:/run/lldpd.socket

@@ -14,6 +14,7 @@ from railwatch.agent.simulator.kubelet import Kubelet
 from railwatch.agent.simulator.kubelet_messages import Container, Pod
 from railwatch.agent.topology.graph import Graph
 from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.readings.gpu import (
     Gpu,
     GpuIdentity,
@@ -26,7 +27,6 @@ from railwatch.collectors.readings.gpu import (
 )
 from railwatch.collectors.readings.node import Readings
 from railwatch.collectors.workloads.collector import WorkloadCollector
-from railwatch.collectors.workloads.procfs import ProcTree
 
 from .sysfs import write
 
@@ -75,7 +75,7 @@ def series(moment, metrics=METRICS):
     return {family.metric.name: list(family.series()) for family in collect(metrics, moment)}
 
 
-class Procfs(ProcTree):
+class Procfs(DiskTree):
     """Notes what is read. A path in `stuck` blocks until `unstick` is set."""
 
     def __init__(self, root):
@@ -101,6 +101,7 @@ class Bench:
         self.instances, self.lost, self.rdma, self.open_netlink = {}, set(), None, no_netlink
         self.options = {
             "kubelet_socket": self.kubelet.socket,
+            "cgroups": DiskTree(folder / "cgroup"),
             "job_mapping_dir": self.jobs,
             "pod_logs_dir": self.logs,
             "user_name": {0: "root", 1000: "alice", 1001: "bob"}.get,
@@ -131,6 +132,9 @@ class Bench:
     def process(self, pid, cgroup="/", *, uid=1000, start=100, parent=1, name="python3", cpus="0-3", **files):
         stat = f"{pid} ({name}) S {parent} {'0 ' * 17}{start} 0 0"
         status = f"Name:\t{name}\nTgid:\t{pid}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\nCpus_allowed_list:\t{cpus}"
+        if (on_node := files.pop("on_node", None)) is not None:  # it has a GiB of memory there
+            status += f"\nRssAnon:\t{GIB >> 10} kB"
+            write(self.folder / f"cgroup{cgroup}", {"memory.numa_stat": f"anon N{on_node}={GIB}"})
         write(self.proc / str(pid), {"stat": stat, "status": status, "cgroup": f"0::{cgroup}"} | files)
 
     def run(self, pid, gpu, cgroup="/", *, memory=GIB, busy=0.25, instance=None, compute=None, **process):

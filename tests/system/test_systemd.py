@@ -68,7 +68,7 @@ def test_nothing_in_the_agents_unit_blinds_it(tmp_path):
     blinding = ["PrivateDevices=", "ProtectClock=", "ProtectKernelLogs=", "ProtectProc=", "ProcSubset="]
     blinding += ["PrivateUsers=", "PrivateNetwork=", "DeviceAllow="]
     blinding += [f"RestrictAddressFamilies=~AF_{family}" for family in ("UNIX", "NETLINK")]
-    blinding += [f"CapabilityBoundingSet=~CAP_{name}" for name in ("SYSLOG", "SYS_ADMIN", "SYS_PTRACE")]
+    blinding += [f"CapabilityBoundingSet=~CAP_{name}" for name in ("SYSLOG", "SYS_ADMIN")]
     assert [name for name in blinding if in_force[name]] == []
 
 

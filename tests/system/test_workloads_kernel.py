@@ -1,5 +1,6 @@
 """Attribution on a real kernel, in one boot: a real Slurm job, soft-RoCE queue pairs and two NUMA nodes."""
 
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -48,5 +49,18 @@ def test_queue_pairs_equal_those_of_iproute2_which_names_a_thread(seen, job):
 
 def test_cpus_and_memory_are_where_the_rank_bound_them(job):
     (binding,) = job.bindings
-    assert (binding.cpus, binding.memory_bound) == ((0,), True)
+    assert (binding.cpus, binding.memory_nodes) == ((0,), (0, 1))
     assert binding.memory[1] == pytest.approx(96 << 20, rel=0.25)
+
+
+def test_the_cgroups_counters_agree_with_a_walk_of_the_pages(seen, job):
+    (binding,) = job.bindings
+    walked = sum(int(pages) for pages in re.findall(r" anon=(\d+)", seen["numa_maps"])) * 4096
+    assert binding.anonymous == pytest.approx(walked, rel=0.1)
+    assert sum(binding.memory.values()) == pytest.approx(walked, rel=0.1)
+
+
+def test_memory_is_found_from_inside_a_cgroup_namespace(seen):
+    assert seen["contained"]["cgroup"].startswith("0::/../../")
+    assert "system.slice" not in seen["contained"]["cgroup"]
+    assert seen["contained"]["by_node"]["1"] == pytest.approx(96 << 20, rel=0.25)

@@ -51,6 +51,7 @@ slurmctld -D &
 slurmd -D &
 """
 MPOL_BIND, SYS_SET_MEMPOLICY, IBV_QPT_RC = 2, 238, 2
+CLONE_NEWCGROUP = 0x02000000
 
 
 def make_queue_pairs(counts):
@@ -95,25 +96,44 @@ async def observe():
     from railwatch.collectors.netlink.collector import open_kernel_socket
     from railwatch.collectors.readings.gpu import Gpu, GpuIdentity, GpuProcess, Gpus, GpuSample
     from railwatch.collectors.workloads.collector import WorkloadCollector
-    from railwatch.collectors.workloads.procfs import ProcTree
     from support.waiting import until
 
     job = json.loads(until(lambda: READY.exists() and READY.read_text(), timeout=300))
     gpu = Gpu(GpuIdentity("GPU-0", 0, "0000:43:00.0"), sample=GpuSample(processes=(GpuProcess(job["pid"]),)))
     rdma = InfinibandCollector(DiskTree("/sys"), Clock()).read()
     collector = WorkloadCollector(
-        ProcTree("/proc"),
+        DiskTree("/proc"),
         lambda: Gpus(devices=(gpu,)),
         lambda: rdma,
         open_kernel_socket,
         Clock(),
+        cgroups=DiskTree("/sys/fs/cgroup"),
         patience=300,
     )
     seen = job | {
         "reading": await collector.read(),
         "title": Path(f"/proc/{job['parent']}/cmdline").read_text(),
     }
+    seen["numa_maps"] = Path(f"/proc/{job['pid']}/numa_maps").read_text()
+    seen["contained"] = memory_from_a_container(job["pid"])
     return msgspec.json.encode(seen | {"rdma": queue_pairs_by_iproute2()})
+
+
+def memory_from_a_container(pid):
+    """With no privileges, from a cgroup namespace that shares a folder with the job."""
+    from railwatch.collectors.filetree import DiskTree
+    from railwatch.collectors.workloads.memory import MemoryReader
+
+    own = Path("/sys/fs/cgroup/system.slice/containers/agent")
+    own.mkdir(parents=True)
+    (own / "cgroup.procs").write_text("0")
+    assert ctypes.CDLL(None).unshare(CLONE_NEWCGROUP) == 0
+    os.seteuid(65532)
+    try:
+        memory = MemoryReader(DiskTree("/proc"), DiskTree("/sys/fs/cgroup")).read(pid)
+    finally:
+        os.seteuid(0)
+    return {"cgroup": Path(f"/proc/{pid}/cgroup").read_text(), "by_node": memory and memory.by_node}
 
 
 def queue_pairs_by_iproute2():

@@ -44,7 +44,7 @@ agent:
     # Kubernetes has no narrower way to open /dev/kmsg, or the GPUs without NVIDIA's runtime.
     privileged: true
     # Only without privileged, which has them all.
-    capabilities: [SYS_ADMIN, SYS_PTRACE]
+    capabilities: [SYS_ADMIN]
     hostNetwork: true
     hostPID: true
   # Folders of the node. An empty one is not mounted. Only state is written to.

@@ -6,9 +6,9 @@ from railwatch.agent.topology.alignment import misalignments
 from railwatch.agent.topology.builder import GraphBuilder
 from railwatch.agent.topology.graph import Graph, Mark, State, mark
 from railwatch.agent.topology.tenancy import affected
+from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.readings.workloads import Allocation, Binding, Scheduler, Workload, Workloads
 from railwatch.collectors.workloads.collector import WorkloadCollector
-from railwatch.collectors.workloads.procfs import ProcTree
 from support.topologies import SimulatedNode, simulated_graph, simulated_readings
 from support.workloads import GIB, series, snapshot
 
@@ -104,6 +104,14 @@ def test_in_a_multi_node_domain_one_gpu_uses_nvlink():
         ([0], {"cpus": NEAR, "memory": {1: GIB // 2}}, []),
         ([0], {"cpus": ALL, "memory": {1: 9 * GIB}}, []),
         ([0], {"cpus": ALL, "memory": {1: 9 * GIB}, "memory_bound": True}, ["memory"]),
+        ([0], {"cpus": ALL, "memory_nodes": (1,)}, ["memory"]),
+        ([0], {"cpus": ALL, "memory_nodes": (0, 1)}, []),
+        # In a cgroup with the ranks of the other socket, or with strangers, who have much more memory.
+        ([0], {"cpus": NEAR, "anonymous": 9 * GIB, "memory": {0: 9 * GIB, 1: 900 * GIB}}, []),
+        ([0], {"cpus": NEAR, "anonymous": GIB // 2, "memory": {1: 900 * GIB}}, []),
+        ([0], {"cpus": NEAR, "anonymous": 9 * GIB, "memory": {0: GIB, 1: 900 * GIB}}, ["memory"]),
+        # It took its memory before it was moved into this cgroup.
+        ([0], {"cpus": NEAR, "anonymous": 90 * GIB, "memory": {0: GIB, 1: 2 * GIB}}, []),
         ([0], {"cpus": NEAR + FAR}, []),
         ([0], {"memory": {1: 9 * GIB}}, []),
         ([0], {"cpus": (999,)}, []),
@@ -174,11 +182,12 @@ async def test_from_the_driver_to_the_metric_on_a_simulated_machine(machine, tmp
     async with SimulatedNode(machine, tmp_path, load="busy") as node:
         simulation, builder, now = node.simulation, GraphBuilder(), {}
         collector = WorkloadCollector(
-            ProcTree(simulation.procfs_root),
+            DiskTree(simulation.procfs_root),
             lambda: now["gpus"],
             lambda: now["rdma"],
             simulation.open_netlink,
             node.clock,
+            cgroups=DiskTree(simulation.sysfs_root / "fs/cgroup"),
             patience=60,
         )
 

@@ -1,6 +1,5 @@
 """Slurm jobs, containers and bare processes, from procfs."""
 
-import mmap
 import os
 import threading
 from collections import Counter
@@ -10,9 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.workloads import procfs
 from railwatch.collectors.workloads.cgroups import Owner, parse_cgroup
-from railwatch.collectors.workloads.processes import ProcessTable, read_pages, system_user_name
+from railwatch.collectors.workloads.processes import ProcessTable, system_user_name
 from support.waiting import eventually
 from support.workloads import GIB, GPU, bench, in_job
 
@@ -21,7 +21,6 @@ UID = "0b5e7c1a-52d6-4f0e-9c3b-7a8d9e0f1a2b"
 ESCAPED = UID.replace("-", "_")
 SLUID = "s5K1KKYAYG5D00"
 CONTAINER, POD = Owner(container=ID[:12]), Owner(pod_uid=UID, container=ID[:12])
-ANONYMOUS = "7f00 default anon=262144 dirty=262144 N{}=262144 kernelpagesize_kB=4"
 
 
 @pytest.mark.parametrize(
@@ -78,45 +77,25 @@ def test_a_process_name_cannot_confuse_stat(name, parent, start):
 
 @given(
     st.lists(
-        st.sampled_from(
-            [b"\nUid:\t", b"\nCpus_allowed_list:\t", b" N", b"=", b"7", b"-", b")", b" kernelpagesize_kB="]
-        )
+        st.sampled_from([b"\nUid:\t", b"\nCpus_allowed_list:\t", b"\nMems_allowed_list:\t", b"7", b"-", b")"])
         | st.binary(max_size=4)
     )
 )
 def test_garbage_in_procfs_gives_nothing_impossible(parts):
     content = b"".join(parts)
     assert all(0 <= cpu < 10_000 for cpu in procfs.parse_status(content).cpus)
-    assert all(size >= 0 for size in procfs.parse_numa_maps(content).by_node.values())
+    assert all(0 <= node < 10_000 for node in procfs.parse_status(content).memory_nodes)
     assert procfs.parse_stat(content) is procfs.parse_step_title(content) is None
 
 
-def test_numa_maps_counts_anonymous_memory_in_its_own_page_size():
-    lines = [
-        "00400000 bind:1 file=/opt/a\\040N0\\0759/lib.so mapped=900 N0=900 kernelpagesize_kB=4",
-        "01000000 bind:1 heap anon=3 dirty=3 N0=1 N1=2 kernelpagesize_kB=64",
-        "7f000000 bind:1 file=/dev/zero\\040(deleted) dirty=5 N1=5 kernelpagesize_kB=4",
-        "7f200000 default file=/anon_hugepage\\040(deleted) huge anon=1 dirty=1 N3=1 kernelpagesize_kB=2048",
-        "7f400000 default",
-    ]
-    assert procfs.parse_numa_maps("\n".join(lines).encode()) == (
-        {0: 64 << 10, 1: 148 << 10, 3: 2 << 20},
-        False,
-    )
-    assert procfs.parse_numa_maps("\n".join(lines[:3]).encode()).bound
-
-
 def test_this_process_on_the_real_procfs():
-    tree, me = procfs.ProcTree("/proc"), psutil.Process()
+    tree, me = DiskTree("/proc"), psutil.Process()
     (process,) = ProcessTable(tree).read([me.pid], []).value.values()
     assert (process.uid, list(process.cpus)) == (me.uids().real, me.cpu_affinity())
     assert process.start / os.sysconf("SC_CLK_TCK") == pytest.approx(
         me.create_time() - psutil.boot_time(), abs=2
     )
     assert system_user_name(0) == "root"
-    before = sum(read_pages(tree, process).by_node.values())
-    with mmap.mmap(-1, 64 << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE):  # far down a long file
-        assert sum(read_pages(tree, process).by_node.values()) - before == pytest.approx(64 << 20, rel=0.2)
 
 
 async def test_jobs_containers_and_a_users_other_processes():
@@ -167,9 +146,9 @@ async def test_a_sluid_becomes_the_job_id_in_the_title_of_roots_slurmstepd():
 
 async def test_a_reused_pid_is_not_the_old_job():
     async with bench(kubelet=False) as node:
-        node.run(10, 0, in_job(812), numa_maps=ANONYMOUS.format(0))
+        node.run(10, 0, in_job(812), on_node=0)
         assert list(await node.read()) == ["slurm:812"]
-        node.process(10, in_job(813), start=900, numa_maps=ANONYMOUS.format(1))
+        node.process(10, in_job(813), start=900, on_node=1)
         assert {id: w.bindings[0].memory for id, w in (await node.read()).items()} == {"slurm:813": {1: GIB}}
 
 
@@ -185,21 +164,21 @@ async def test_a_lost_gpu_keeps_its_job_for_as_long_as_the_process_lives():
         assert [await node.read(), await node.read()] == [{}, {}]
 
 
-async def test_an_hour_reads_costly_files_seldom_and_remembers_failures():
+async def test_an_hour_reads_no_file_that_takes_a_jobs_mmap_lock_and_remembers_failures():
     asked = []
     async with bench(kubelet=False, user_name=asked.append) as node:
-        node.run(10, 0, in_job(812))  # it has no numa_maps, and its user no name
+        node.run(10, 0, in_job(812), on_node=0)  # its user has no name
         for _ in range(360):
             await node.read()
-    assert Counter(node.procfs.asked) == {"10/stat": 360, "10/status": 360, "10/cgroup": 1, "10/numa_maps": 4}
+    assert Counter(node.procfs.asked) == {"10/stat": 360, "10/status": 360 + 120, "10/cgroup": 1 + 120}
     assert asked == [1000, 1000]
 
 
 async def test_memory_is_looked_at_again_when_a_process_is_moved():
     async with bench(kubelet=False) as node:
-        node.run(10, 0, cpus="8-11", numa_maps=ANONYMOUS.format(1))
+        node.run(10, 0, cpus="8-11", on_node=1)
         await node.read()
-        node.process(10, cpus="0-3", numa_maps=ANONYMOUS.format(0))
+        node.process(10, cpus="0-3", on_node=0)
         assert (await node.read())["user:alice"].bindings[0].memory == {0: GIB}
 
 
@@ -212,14 +191,14 @@ async def test_processes_hidden_from_the_agent_are_reported_and_an_exit_is_not()
         assert "PID namespace" in node.sources["processes"].detail
 
 
-@pytest.mark.parametrize("file", ["stat", "cgroup", "numa_maps"])
+@pytest.mark.parametrize("file", ["stat", "cgroup", "status"])
 async def test_one_stuck_process_costs_one_thread_and_no_other_job(file):
     async with bench(kubelet=False, patience=0.02) as node:
         await node.read()
         node.procfs.stuck.add(f"8/{file}")
         node.run(8, 0, in_job(1))
         for pid in range(9, 13):
-            node.run(pid, pid - 8, in_job(pid), numa_maps=ANONYMOUS.format(0))
+            node.run(pid, pid - 8, in_job(pid), on_node=0)
 
             async def known(job=f"slurm:{pid}"):
                 return (found := (await node.read()).get(job)) and found.bindings[0].memory

@@ -10,6 +10,7 @@ from railwatch.collectors.workloads import procfs
 from railwatch.collectors.workloads.cgroups import parse_cgroup
 from railwatch.collectors.workloads.device_names import parse_device_id, parse_dra_device, parse_file_name
 from railwatch.collectors.workloads.job_mapping import parse_jobs
+from railwatch.collectors.workloads.memory import MemoryReader
 from railwatch.collectors.workloads.pod_resources import PodDecoder
 from railwatch.collectors.workloads.processes import ProcessTable
 
@@ -29,10 +30,14 @@ PROCESSES = b"""\
 9/cgroup=0::/slurmstepd.scope/s5K1KKYAYG5D00/step_0
 9/cmdline=slurmstepd: [812.0]
 """
-NUMA_MAPS = b"""\
-7f00 bind:0 anon=3 N0=2 N1=1 kernelpagesize_kB=4
-7f10 default file=/anon_hugepage\\040(deleted) huge N1=1 kernelpagesize_kB=2048
-7f20 default file=/lib/libc.so N0=9 kernelpagesize_kB=4
+MEMORY = b"""\
+10/status=Name:\ta|RssAnon:\t  8 kB
+10/cgroup=0::/../job/task
+11/status=Name:\ta|RssAnon:\t  8 kB
+11/cgroup=4:cpu,memory:/job|0::/
+slice/job/task/cgroup.procs=10
+slice/job/memory.numa_stat=anon N0=8192 N1=0|file N0=4096 N1=0
+memory/job/memory.numa_stat=anon=2 N0=2|hierarchical_anon=2 N0=2|hierarchical_unevictable=1 N0=1
 """
 DEVICES = [f"GPU-{UUID}::3", f"MIG-GPU-{UUID}/1/0", "nvidia0/gi3/vgpu1", "gpu-0-mig-1g10gb-19-2", "3.1"]
 CONTAINER = Container(
@@ -49,6 +54,11 @@ def device_names(data):
     return [parse(text(data)) for parse in parsers]
 
 
+def memory(data):
+    reader = MemoryReader(TextTree(data), TextTree(data))
+    return reader.read(10), reader.read(11)
+
+
 def jobs_read_back_as_themselves(answer):
     jobs, _ = answer
     assert parse_jobs("\n".join(jobs).encode()) == (jobs, None)
@@ -63,7 +73,7 @@ TARGETS = [
         invariant=is_sound,
         regressions=[PROCESSES.replace(b"4200", b"9" * 400)],
     ),
-    Target("numa_maps", procfs.parse_numa_maps, seeds=[NUMA_MAPS], invariant=is_sound),
+    Target("cgroup_memory", memory, seeds=[MEMORY], invariant=is_sound),
     Target("device_names", device_names, seeds=[name.encode() for name in DEVICES], invariant=is_sound),
     Target(
         "job_file",
