@@ -1,6 +1,7 @@
 """Find the best set of free GPUs, in bounded time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from .bandwidth import estimate
 from .candidates import distinct_sets
 from .condition import condition_of
 from .mesh import islands
-from .wiring import Limit, Wiring, members, wiring_of
+from .wiring import Limit, Route, Wiring, members, wiring_of
 
 # How many sets one search may weigh. A set in a mesh costs more; 70 is every choice of 4 from 8.
 MOST_SETS = 500
@@ -32,9 +33,18 @@ def best_set(graph: Graph, free: int, size: int) -> Found:
 def criteria(graph: Graph, free: int) -> list[Criterion]:
     """What makes one set better than another, weightiest first. Lower indexes settle what is left."""
     wiring = wiring_of(graph)
+    estimated = cache(partial(estimate, wiring))
+
+    def unsplit(parts: Iterable[int]) -> Criterion:
+        """The link between CPUs is shared with every other job, and its speed is only an estimate."""
+        over_pcie = (Route.PCIE, Route.MIXED)
+        return lambda gpus: -sum(bool(p & gpus) for p in parts) if estimated(gpus).route in over_pcie else 0
+
     return [
-        lambda gpus: estimate(wiring, gpus).limit.rate,
+        lambda gpus: estimated(gpus).limit.rate,
         condition_of(graph).health,
+        unsplit(wiring.packages.values()),
+        unsplit(wiring.numa.values()),
         lambda gpus: _nvlink_within(wiring, free & ~gpus),
         lambda gpus: _closeness(wiring, free & ~gpus),
         lambda gpus: _closeness(wiring, gpus),

@@ -14,10 +14,11 @@ from ..topology.paths import paths_of
 # 20 of an NVLink's 25 GB/s, and 24 of Gen4 x16's 31.5. The graph's figure for a socket link is one already.
 EFFICIENCY = {EdgeKind.NVLINK: 0.8, EdgeKind.C2C: 0.8, EdgeKind.PCIE: 0.76, EdgeKind.SOCKET: 1.0}
 HOST_BRIDGE_EFFICIENCY = 5 / 6  # on top of that, for traffic between GPUs that turns round in a CPU
-# To rank a link whose speed nobody knows: Gen3 x16, Skylake's socket link, one NVLink. Never reported.
+# To rank a link whose speed nobody knows: Gen3 x16, the slowest socket link that NCCL knows (which
+# is slower than that), one NVLink. Never reported.
 ASSUMED = {
     EdgeKind.PCIE: 16 * rates.PCIE_LANE[3],
-    EdgeKind.SOCKET: 10e9,
+    EdgeKind.SOCKET: 6e9,
     EdgeKind.NVLINK: rates.COMMON_NVLINK,
     EdgeKind.C2C: rates.COMMON_NVLINK,
 }
@@ -76,6 +77,7 @@ class Wiring:
         # Smaller sets come first, so each comes before those that hold it.
         self.uplink: dict[int, Limit] = {}
         self.numa: dict[str, int] = defaultdict(int)  # the GPUs of each NUMA node
+        self.packages: dict[int | str, int] = defaultdict(int)  # of each CPU package, or else NUMA node
         self.socket: dict[tuple[str, str], Limit] = {}
         self._add_nvlinks()
         self._add_tree()
@@ -131,6 +133,7 @@ class Wiring:
             self.feed[one] = min(map(self._limit, real), default=_UNSEEN)
             if numa := paths.numa(gpu.id):
                 self.numa[numa.id] |= one
+                self.packages[numa.cores[0].package if numa.cores else numa.id] |= one
         limits: dict[int, list[Limit]] = {group: [] for group in (*below.values(), self.everything)}
         for source, edge in links.items():
             turns = isinstance(self._graph.vertex[edge.target], HostBridgeVertex)

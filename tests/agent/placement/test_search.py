@@ -128,12 +128,19 @@ def brute_force(graph, busy, size):
     def closeness(gpus):
         return 2 * sum(shared[pair] for pair in combinations(gpus, 2)) + sum(depth[n] for n in gpus)
 
+    numa = {n: graph.vertex[top] for n in names for top in above[n] if top.startswith("numa")}
+    package = {n: node.cores[0].package if node.cores else node.id for n, node in numa.items()}
+
     def merit(chosen):
         gpus = sum(1 << index for index in chosen)
         left = [index for index in free if index not in chosen]
+        found = estimate(wiring_of(graph), gpus)
+        over_pcie = [n for n in chosen if n in numa and found.route in ("pcie", "mixed")]
         return (
-            estimate(wiring_of(graph), gpus).limit.rate,
+            found.limit.rate,
             condition_of(graph).health(gpus),
+            -len({package[n] for n in over_pcie}),
+            -len({numa[n].id for n in over_pcie}),
             round(sum(nvlink[pair] for pair in combinations(left, 2)), -6),
             closeness(left),
             closeness(chosen),
