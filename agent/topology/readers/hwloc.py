@@ -8,6 +8,7 @@ from .. import rates
 from ..draft import Draft
 from ..graph import NODE, CpuCore, EdgeKind, GpuVertex, Graph, NodeVertex, NumaVertex, NvSwitchVertex, State
 from .common import FormatError, add_adapter, check_count, finish, gpu_indexes, in_bus_order, mask_members
+from .nvswitches import expect_as_peers
 from .xml_tree import Element
 
 _GPU = re.compile(r"030[02] \[10de:")
@@ -233,3 +234,4 @@ class _Reader:
                 self._draft.link(
                     kind, source, target, bandwidth, width=count, detail=rates.count_links(count, count)
                 )
+        expect_as_peers(self._draft, names)

@@ -10,6 +10,7 @@ from ..graph import NODE, NVSWITCHES, EdgeKind, GpuVertex, Graph, NodeVertex, Nv
 from ..ids import adapter_id
 from ..paths import paths_of
 from .common import FormatError, add_adapter, check_count, finish, gpu_indexes, in_bus_order, mask_members
+from .nvswitches import expect_as_peers
 from .xml_tree import Element
 
 # PCI classes without their last byte, but for the two that NCCL gives to the far end of an NVLink.
@@ -20,7 +21,23 @@ ARCHITECTURES = {"arm64": "arm", "ppc64": "power"}
 
 
 def read(root: Element) -> Graph:
+    _check_one_host(root)
     return _Reader(root).read()
+
+
+def _check_one_host(root: Element) -> None:
+    """NCCL fuses the topologies of all the hosts that a job has in one NVLink domain."""
+    hosts: dict[str, int] = {}
+    for cpu in root.each("cpu"):
+        if host := cpu.get("host_hash"):
+            hosts.setdefault(host, cpu.line)
+    if len(hosts) > 1:
+        first, second, *_ = hosts
+        raise FormatError(
+            hosts[second],
+            f"the dump holds {len(hosts)} hosts, and the second begins here; keep only the <cpu> elements "
+            f'of one, such as those with host_hash="{first[:40]}", or dump a job that runs on one host',
+        )
 
 
 def _class(pci: Element) -> int:
@@ -175,6 +192,8 @@ class _Reader:
                     self._draft.link(
                         EdgeKind.C2C, gpu.id, numa.id, bandwidth, detail=rates.gigabytes(bandwidth)
                     )
+        described = [f"gpu{self._index[address]}" for address, gpu in self._gpus.items() if gpu.get("sm")]
+        expect_as_peers(self._draft, described)
 
     def _far_ends(self, gpu: Element, switches: dict[str, str], numa: str | None) -> Counter[str]:
         counts: Counter[str] = Counter()
