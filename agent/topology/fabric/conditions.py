@@ -86,11 +86,10 @@ class Conditions:
     def stray(self, port: ScannedPort) -> Cable:
         sighting = self._sightings.ports[port.guid]
         adapter, cable = stray_ids(port.guid)
+        expected = self._layout.expected_of_ports.get(port.guid, sighting.best)
         return _cable(
             cable,
-            self._lost(sighting.best)
-            if port.switch in self._dead
-            else self._scanned(sighting, sighting.best),
+            self._lost(expected) if port.switch in self._dead else self._scanned(sighting, expected),
             source=adapter,
             target=self._switch_id(port.switch),
             source_port=str(port.number),

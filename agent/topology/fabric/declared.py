@@ -6,6 +6,7 @@ a mere heading, as in most Slurm files, and it gives way where its hosts are see
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import count
 
 import msgspec
 
@@ -22,6 +23,7 @@ def merged(declarations: Sequence[Declaration]) -> Declaration:
         cables=tuple(dict.fromkeys(cable for each in declarations for cable in each.cables)),
         links=tuple(dict.fromkeys(link for each in declarations for link in each.links)),
         nvlink_domains={host: name for each in declarations for host, name in each.nvlink_domains.items()},
+        roots=tuple(root for each in declarations for root in each.roots),
     )
 
 
@@ -34,7 +36,7 @@ def declared_levels(declaration: Declaration) -> dict[str, dict[str, str]]:
             leaves[cable.host].add(cable.switch)
     for link in declaration.links:
         parents[link.a].add(link.b)
-    levels = {}
+    levels, tops = {}, {}
     for host, above in leaves.items():
         path: list[str] = []
         while len(above) == 1 and (key := min(above)) not in path:
@@ -43,7 +45,22 @@ def declared_levels(declaration: Declaration) -> dict[str, dict[str, str]]:
         named = zip((Level.LEAF, Level.SPINE, Level.FABRIC), path[:2] + path[2:][-1:], strict=False)
         if path and names[path[0]] != UNPLACED:
             levels[host] = {level.value: names[key] for level, key in named}
+            tops[host] = path[-1]
+    roots = set(declaration.roots)
+    if len(roots.intersection(tops.values())) > 1:
+        _name_islands(levels, {host: top for host, top in tops.items() if top in roots}, set(names.values()))
     return levels
+
+
+def _name_islands(levels: dict[str, dict[str, str]], roots: Mapping[str, str], taken: set[str]) -> None:
+    """Slurm runs no job across two trees. Each is a fabric, even if it has too few levels to name one."""
+    usual = (Role.COMPUTE.value if number == 1 else f"{Role.COMPUTE}-{number}" for number in count(1))
+    unused = (name for name in usual if name not in taken)
+    fabrics: dict[str, str] = defaultdict(lambda: next(unused))
+    for host in sorted(roots, key=natural):
+        if Level.FABRIC not in (own := levels[host]):
+            own[Level.FABRIC.value] = fabrics[roots[host]]
+            own.setdefault(Level.SPINE.value, f"{Level.SPINE}-{own[Level.FABRIC]}")
 
 
 def apply(declaration: Declaration, wiring: Wiring, scanned: set[str]) -> None:

@@ -40,8 +40,8 @@ def group_hosts(
 class _Grouping:
     def __init__(self, wiring: Wiring, shape: Shape, published: Levels, previous: Levels) -> None:
         self._wiring, self._shape = wiring, shape
-        self._published = {level: _at(level, published) for level in Level}
-        self._familiar = {level: _at(level, previous) | self._published[level] for level in Level}
+        self._published = {level: names_at(level, published) for level in Level}
+        self._familiar = {level: names_at(level, previous) | self._published[level] for level in Level}
         self._leaves = {
             host: Counter(key for p in plugs if p.role is Role.COMPUTE and (key := p.proper_switch))
             for host, plugs in wiring.plugs.items()
@@ -200,7 +200,7 @@ def is_placed(levels: Mapping[Level, str]) -> bool:
     return not levels[Level.LEAF].startswith(f"{UNPLACED}-{Level.LEAF}-")
 
 
-def _at(level: Level, levels: Levels) -> dict[str, str]:
+def names_at(level: Level, levels: Levels) -> dict[str, str]:
     names = ((host, own.get(level)) for host, own in levels.items())
     return {host: name for host, name in names if name and not name.startswith(UNPLACED)}
 

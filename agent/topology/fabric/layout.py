@@ -6,9 +6,10 @@ from statistics import median_high
 
 from ..graph import Role, State
 from . import declared
-from .groups import Levels, Shape, group_hosts
+from .groups import Levels, Shape, group_hosts, names_at
 from .model import Declaration, Group, Level, ScannedLink, Switch, switch_id
 from .names import commonest, natural, switch_name
+from .port_speeds import expected_of_ports
 from .rails import check_group, number_rails
 from .reports import Report
 from .sightings import Sightings
@@ -44,11 +45,13 @@ class Layout:
         self._schemes = number_rails(wiring)
         self._sort_plugs()
         self.tiers = tiers_of(wiring, neighbours)
-        self._shape = Shape(
-            neighbours, self.tiers, networks_of(wiring, neighbours, islands, self.tiers, scanned)
-        )
         hints = declared.declared_levels(declaration)
         names = {host: {**hints.get(host, {}), **published.get(host, {})} for host in wiring.plugs}
+        fabrics = names_at(Level.FABRIC, names)
+        if len(declaration.roots) > 1:  # separate trees stay apart, even if they were once published as one
+            fabrics |= names_at(Level.FABRIC, hints)
+        networks = networks_of(wiring, neighbours, islands, self.tiers, scanned, fabrics)
+        self._shape = Shape(neighbours, self.tiers, networks)
         self.levels = group_hosts(wiring, self._shape, names, previous)
         self._members: dict[tuple[Level, str], list[str]] = defaultdict(list)
         for level in Level:
@@ -58,17 +61,20 @@ class Layout:
         self._rails = self._check_rails()
         self._sort_plugs()
         self.plugs_on: dict[str | None, list[Plug]] = defaultdict(list)
+        self.expected_of_ports = expected_of_ports(sightings)
         for plugs in wiring.plugs.values():
             _expect_as_siblings(plugs)
             for plug in plugs:
+                if plug.guessed and (expected := self.expected_of_ports.get(plug.guid or "")):
+                    plug.expected_bandwidth = max(plug.expected_bandwidth, expected)
                 self.plugs_on[plug.switch].append(plug)
         self.host_by_guid = {plug.guid: host for host, plugs in wiring.plugs.items() for plug in plugs}
         self.expected = self._expect_of_links(sightings)
         self._down, self._up = self._capacities(sightings)
         self.switches = self._switches()  # by key, in order, with no state yet
         self.groups = self._groups()
-        networks = {network.name: network for network in self._shape.networks.values()}
-        self.networks = {name: networks[name] for name in sorted(networks, key=natural)}
+        by_name = {network.name: network for network in networks.values()}
+        self.networks = {name: by_name[name] for name in sorted(by_name, key=natural)}
 
     def upwards(self, link: ScannedLink) -> tuple[str, str, str, str]:
         """The lower switch and its port, then the upper."""

@@ -127,6 +127,7 @@ class Declaration(msgspec.Struct, frozen=True, kw_only=True):
     cables: tuple[DeclaredCable, ...] = ()
     links: tuple[ScannedLink, ...] = ()  # from below (a) to above (b); ports only tell parallel ones apart
     nvlink_domains: dict[str, str] = {}  # by host
+    roots: tuple[str, ...] = ()  # keys of the switches that are said to have nothing above them
     retired: tuple[str, ...] = ()  # ids of parts that were removed on purpose
 
 

@@ -22,7 +22,14 @@ def number_rails(wiring: Wiring) -> dict[str, Scheme]:
     }
     counts = Counter(names.values())
     usual = sorted(counts, key=lambda scheme: (-counts[scheme], -len(scheme), scheme))
-    fitting = {own: next(scheme for scheme in usual if set(own) <= set(scheme)) for own in counts}
+    having = defaultdict(list)  # where ports are named by GUID, each host has a scheme of its own
+    for scheme in usual:
+        for name in scheme:
+            having[name].append(scheme)
+    fitting = {
+        own: next(scheme for scheme in (having[own[0]] if own else usual) if set(own) <= set(scheme))
+        for own in counts
+    }
     for host, own in names.items():
         schemes[host] = fitting[own]
         for plug in wiring.plugs[host]:

@@ -81,8 +81,10 @@ def networks_of(
     islands: Mapping[str, str],
     tiers: Mapping[str, int],
     scanned: set[str],
+    fabrics: Mapping[str, str],
 ) -> dict[str, Network]:
-    """By switch. A leaf that only agents know, or a switch with no cable at all, joins its like."""
+    """By switch. A leaf that only agents know, or a switch with no cable at all, joins its like, unless
+    the `fabrics` that hosts are declared or published to be in keep them apart."""
     roles = switch_roles(wiring)
     members = defaultdict(list)
     for key in sorted(neighbours):
@@ -93,10 +95,19 @@ def networks_of(
         layer = commonest(layer for key in keys if (layer := wiring.switches[key].link_layer))
         return next((role for role in Role if role in found), Role.COMPUTE), layer
 
-    largest: dict[tuple[Role, str | None], list[str]] = {}
+    said = defaultdict(list)
+    for host, name in fabrics.items():
+        for plug in wiring.plugs[host]:
+            if plug.role is Role.COMPUTE and plug.proper_switch:
+                said[islands[plug.proper_switch]].append(name)
+
+    largest: dict[tuple[Role, str | None], dict[str | None, list[str]]] = defaultdict(dict)  # by fabric
     merged = []
     for keys in sorted(members.values(), key=lambda keys: (-len(keys), keys[0] not in scanned, keys[0])):
-        like = largest.setdefault(kind(keys), keys)
+        fabric, known = commonest(said[islands[keys[0]]]), largest[kind(keys)]
+        if fabric and fabric not in known and None in known:
+            known[fabric] = known.pop(None)
+        like = next(iter(known.values())) if known and not fabric else known.setdefault(fabric, keys)
         if like is not keys and len(keys) == 1 and (keys[0] not in scanned or keys[0] not in roles):
             like += keys
         else:

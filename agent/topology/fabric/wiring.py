@@ -13,10 +13,14 @@ from .names import natural
 from .reports import Report, Socket
 from .sightings import Sightings, is_part_of_switch
 
-# rdma-ndd writes "HOST DEVICE"; vendors' scripts write "HOST HCA-1".
-_DESCRIPTION = re.compile(r"(\S{1,255}) +(HCA-\d+|[A-Za-z][\w.-]{0,63}\d\w{0,63})")
+# rdma-ndd writes "HOST DEVICE". Vendors' scripts write "HOST HCA-1", the host alone, or the host before the
+# factory's description, as in "HOST MT4123 ConnectX6 Mellanox Technologies".
+_DESCRIPTION = re.compile(r"(\S{1,255})\s+(HCA-\d+|[A-Za-z][\w.-]{0,63}\d\w{0,63})(?:\s.*)?")
+_HOST_ALONE = re.compile(r"[a-z][a-z0-9.-]{0,254}")
+_FACTORY = re.compile(r"MT\d{4,5}\b|ConnectX|BlueField|Mellanox\b|NVIDIA\b")
 # A host that booted before it had a name, and UFM appliances, which manage the fabric and run no jobs.
 _NO_HOST = re.compile(r"(localhost|ubuntu|debian|\(none\))(\..*)?|(.*[^a-z])?c?ufm([^a-z].*)?", re.IGNORECASE)
+_UNNAMED = "HCA-0"  # for a device that its description does not name; vendors' scripts count from 1
 
 
 class Plug(msgspec.Struct, kw_only=True, gc=False):
@@ -117,6 +121,11 @@ def _add_described(
     reporting = {name.partition(".")[0] for name in reports}
     long_names = {name.partition(".")[0]: name for name in wiring.plugs}
     owners = {port.guid: _owner(port, long_names) for port in ports}
+    # Cards of one model have one description, and only their GUIDs tell them apart.
+    alike = Counter(owners.values())
+    for port in ports:
+        if (owner := owners[port.guid]) and alike[owner] > 1 and owner[1].startswith(f"{_UNNAMED}/"):
+            owners[port.guid] = owner[0], f"HCA-{port.guid}/{port.number}"
     uses = Counter(owners[port.guid] for port in ports if sightings.ports[port.guid].state is State.UP)
     ports_of = Counter(owner[0] for owner in set(owners.values()) if owner)
     taken = set()
@@ -135,7 +144,13 @@ def _add_described(
 
 
 def _owner(port: ScannedPort, long_names: Mapping[str, str]) -> tuple[str, str] | None:
-    found = _DESCRIPTION.fullmatch(port.description)
-    if not found or _NO_HOST.fullmatch(found[1]):
+    host, *rest = port.description.split(None, 1) or [""]
+    if _FACTORY.match(host) or _NO_HOST.fullmatch(host):
         return None
-    return long_names.get(found[1], found[1]), f"{found[2]}/{port.number}"
+    if _FACTORY.match(rest[0]) if rest else _HOST_ALONE.fullmatch(host):
+        device = _UNNAMED
+    elif found := _DESCRIPTION.fullmatch(port.description):
+        device = found[2]
+    else:
+        return None
+    return long_names.get(host, host), f"{device}/{port.number}"

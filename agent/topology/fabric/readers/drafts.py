@@ -58,7 +58,8 @@ class Draft:
         self._links.update({(below, above, number + 1): (line, bandwidth) for number in range(cables)})
         self._count(line, cables)
 
-    def finish(self) -> Declaration:
+    def finish(self, *, whole_tree: bool = False) -> Declaration:
+        """In a `whole_tree` no uplink is left out, as it may be in a list of leaves or blocks."""
         keys = {name: switch.key for name, switch in self._switches.items()}
         links = []
         for (below, above, number), (line, bandwidth) in self._links.items():
@@ -74,6 +75,7 @@ class Draft:
             cables=tuple(self._cables),
             links=tuple(links),
             nvlink_domains=self._nvlink_domains,
+            roots=tuple(sorted(set(keys.values()) - {link.a for link in links})) if whole_tree else (),
             retired=tuple(self.retired or ()),
         )
 

@@ -16,7 +16,7 @@ _KEYS = {"switchname": {"nodes", "switches", "linkspeed"}, "blockname": {"nodes"
 
 
 def read_conf(text: str) -> Declaration:
-    draft = Draft()
+    draft, has_blocks = Draft(), False
     for number, line in _lines(text):
         pairs = _pairs(line, number)
         kind, name = next(iter(pairs.items()))
@@ -33,7 +33,8 @@ def read_conf(text: str) -> Declaration:
             _add_switch(draft, number, name, hosts, children)
         elif kind == "blockname":
             _add_block(draft, number, name, hosts)
-    return draft.finish()
+            has_blocks = True
+    return draft.finish(whole_tree=not has_blocks)
 
 
 def read_yaml(text: str) -> Declaration:
@@ -52,7 +53,7 @@ def read_yaml(text: str) -> Declaration:
         name = text_of(fields["block"])
         if not trees or name.startswith(f"{Level.NVLINK}-"):
             _add_block(draft, line_of(node), name, names_of(fields.get("nodes")))
-    return draft.finish()
+    return draft.finish(whole_tree=bool(trees))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
