@@ -18,10 +18,12 @@ from .finding import Finding, Report, Severity, status_of
 from .latches import Latches
 from .logged import signs_of
 from .renumbering import Renumbering
+from .rules.dcgm import DcgmIncidents
 from .rules.gpu_memory import GpuMemory
 from .rules.gpu_pace import GpuPace
 from .rules.gpu_presence import GpuPresence
 from .rules.nvlink import NvLinkHealth
+from .rules.nvswitch import NvSwitchHealth
 from .rules.pcie import PcieHealth
 from .rules.port_counters import PortCounters
 from .rules.ports import PortStates
@@ -36,6 +38,8 @@ RULES: tuple[type[Rule], ...] = (
     GpuMemory,
     GpuPace,
     NvLinkHealth,
+    NvSwitchHealth,
+    DcgmIncidents,
     PcieHealth,
     PortStates,
     PortCounters,
