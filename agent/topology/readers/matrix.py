@@ -6,7 +6,7 @@ The matrix has no addresses and no speeds, so PCIe switches and host bridges are
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations, count
+from itertools import chain, combinations, count
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from .nvswitches import expect_as_peers
 HEADER = re.compile(r"^[ \t]*GPU[0-9]{1,3}(?:[ \t]+(?!X\b|NV[0-9])[A-Za-z].*|[ \t]*)$", re.MULTILINE)
 _GPU = re.compile("GPU([0-9]{1,3})")
 _NVLINKS = re.compile("NV([1-9][0-9]?)")
+_NODE_LIST = re.compile("[0-9]+(,[0-9]+-[0-9]+)*")  # one node; on Grace, also those of the GPUs' memory
 _LEGEND = re.compile(r"^[ \t]*(NIC[0-9]+):[ \t]*(\S+)", re.MULTILINE)
 _LEVELS = {"PIX": 1, "PXB": 2, "PHB": 3, "NODE": 4, "SYS": 5, "SOC": 5}  # SOC is what old drivers call SYS
 _UNKNOWN = ("unknown", "N/A")
@@ -101,6 +102,9 @@ def _parse(text: str) -> list[_Row]:
     number, line = next(lines, (number, ""))
     if "X" in (words := line.split())[1:]:
         raise FormatError(number, f"the header has no column for the row of {words[0][:40]}")
+    for later, other in chain([(number, line)], lines):
+        if HEADER.match(other) and "Affinity" in other:
+            raise FormatError(later, "a second matrix begins here; the file must describe one node")
     return rows
 
 
@@ -109,9 +113,9 @@ def _has_blank_cpus(line: str, rest: Sequence[str], affinities: int, fullest: in
     if "\t" in line.strip():
         before = line.rsplit(None, len(rest))[0]
         return re.match(r" *\t *\t", line[len(before) :]) is not None
-    # The tabs were lost in pasting. A GPU is near one node, but for Grace's, which ends in its own.
-    one_short = len(rest) == affinities - 1
-    return one_short and (rest[0].isdecimal() or (rest[-1].isdecimal() and fullest == affinities))
+    # The tabs were lost in pasting, so the cells must be told by their looks.
+    like_nodes = _NODE_LIST.fullmatch(rest[0]) or (rest[-1].isdecimal() and fullest == affinities)
+    return len(rest) == affinities - 1 and bool(like_nodes)
 
 
 def _list(word: str, line: int) -> tuple[int, ...]:

@@ -55,6 +55,7 @@ def test_blank_affinity():
         (["5\t0\t\tN/A", "\t1\t\tN/A"], 3, [(0, 1), (1, 0)]),
         (["0-3\t0", "\t1"], 2, [(0, 4), (1, 0)]),
         (["0-3\t0,3-9\t\t2", "\t1,19-25\t\t18"], 3, [(0, 4), (1, 0)]),
+        (["\t0,3-9\t\t2", "\t1,19-25\t\t18"], 3, [(0, 0), (1, 0)]),
         (["0-3\t\t\tN/A", "4-5\t\t\tN/A"], 3, [(0, 4), (1, 2)]),
         (["0-3", ""], 1, [(0, 4), (1, 0)]),
     ],
@@ -144,6 +145,11 @@ def test_fused_hosts():
 def test_hosts_whose_addresses_differ_are_not_read_as_one():
     with pytest.raises(InputError, match=r'^saved:5: the dump holds 3 hosts.*host_hash="0x1"'):
         read(dump(*[[(100, 18)]] * 3))
+
+
+def test_nor_are_the_matrices_of_two_hosts():
+    with pytest.raises(InputError, match=r"^saved:4: a second matrix"):
+        read(matrix(["0-3\t0\t\tN/A"] * 2, lambda *_: "PIX") * 2)
 
 
 def test_split_sockets():
