@@ -61,9 +61,9 @@ def open_hardware(settings: Settings) -> Iterator[Hardware]:
             return
         from ..simulator.simulation import Simulation
 
-        with Simulation(str(settings.simulate), Path(folder), hostname=settings.node_name) as simulation:
-            for fault in settings.fault:
-                simulation.inject(fault)
+        with Simulation(
+            str(settings.simulate), Path(folder), hostname=settings.node_name, faults=settings.fault
+        ) as simulation:
             yield _with_given_log(simulated(simulation, settings, Clock()))
 
 
