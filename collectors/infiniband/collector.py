@@ -52,6 +52,7 @@ class InfinibandCollector:
         self._arrived: set[AdapterReader] = set()  # each may yet turn out to take a vanished one's place
         self._vanished: list[Adapter] = []
         self._skipped: dict[str, str] = {}
+        self._management: set[str] = set()
         self._excluded_functions: set[str | None] = set()
         self._switch_cards: dict[str, bool] = {}  # by the path of a physical function
         self._parent_states: dict[str | None, list[int | None] | None] = {}
@@ -145,7 +146,9 @@ class InfinibandCollector:
                 self._entries[name] = entry  # there may be hundreds, and the list changes with every pod
             else:
                 self._entries[name] = layout.locate(self._sysfs, name, device)
-        management = layout.management_devices(self._entries)
+        # One that is known stays so while a pod has the adapter that it belongs to.
+        unchanged = {name for name in self._management if self._entries.get(name) == known[name]}
+        management = self._management = unchanged | layout.management_devices(self._entries)
         self._skipped |= {printable(name): "management" for name in sorted(management)}
         self._replace_readers([e for name, e in self._entries.items() if e.ports and name not in management])
 

@@ -188,3 +188,16 @@ def test_a_gpus_new_driver_shows_at_the_next_read(sysfs, collector, tmp_path):
         binding.unlink(missing_ok=True)
         binding.symlink_to(tmp_path / "bus/pci/drivers" / driver)
         assert collector.read().devices[-1].driver == driver
+
+
+def test_a_network_function_says_at_once_whether_it_is_bound_and_has_an_rdma_device(sysfs, collector):
+    def bindings():
+        (nic,) = [device for device in collector.read().devices if device.address == "0000:41:00.0"]
+        return nic.driver, nic.has_rdma_device
+
+    folder = add(sysfs, "pci0000:40/0000:41:00.0", NIC_CLASS, "0x15b3")
+    assert bindings() == (None, False)
+    link(folder / "driver", sysfs.root / "bus/pci/drivers/mlx5_core")
+    assert bindings() == ("mlx5_core", False)
+    (folder / "infiniband").mkdir()  # empty, as while a pod has the device
+    assert bindings() == ("mlx5_core", True)

@@ -109,11 +109,13 @@ def running_agent(folder, *flags, command=(*RAILWATCH, "agent"), env=None):
         yield agent
 
 
-def command_for(simulation):
+def command_for(simulation, slow_files=None):
+    """`slow_files` is the start of their paths below /sys, and the seconds that each takes."""
     spec = {
         "directory": str(simulation.directory),
         "hostname": simulation.hostname,
         "nvml_command": simulation.nvml_command,
+        "slow_files": slow_files,
     }
     return [sys.executable, "-P", str(Path(__file__).with_name("simulated_agent.py")), json.dumps(spec)]
 

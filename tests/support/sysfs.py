@@ -31,6 +31,22 @@ def link(path, target):
     path.symlink_to(os.path.relpath(target, path.parent))
 
 
+def add_virtual_functions(root, parent, count):
+    """Copies of the adapter `parent`, named `PARENTvN`, each on a PCI function of its own."""
+    adapter = (root / "class/infiniband" / parent).resolve()
+    function = adapter.parents[1]
+    for number in range(count):
+        device = function.with_name(f"{function.name[:-4]}{1 + number // 8:02x}.{number % 8}")
+        folder = device / "infiniband" / f"{parent}v{number}"
+        shutil.copytree(adapter, folder, symlinks=True)
+        write(folder, {"node_guid": f"0200:0000:0000:{number:04x}"})
+        write(device, {"class": "0x020700", "vendor": "0x15b3", "device": "0x101e"})
+        link(folder / "device", device)
+        link(device / "physfn", function)
+        link(root / "bus/pci/devices" / device.name, device)
+        link(root / "class/infiniband" / folder.name, folder)
+
+
 class Sysfs(DiskTree):
     """A tree to build on. It notes every path asked of it, and refuses those that end as in `refused`."""
 

@@ -117,8 +117,8 @@ def _without_device_serial(config: str) -> str:
 
 
 def _edited(tree: RecordedTree, edits: Edits) -> RecordedTree:
-    files = dict(tree.files)
-    for path, content in tree.files.items():
+    files = dict(tree.files)  # a slow adapter's thread may still be adding to the original
+    for path, content in list(files.items()):
         for ending, edit in edits.items():
             if isinstance(content, str) and f"/{path}".endswith(ending):
                 files[path] = edit(content)
