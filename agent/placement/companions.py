@@ -24,13 +24,12 @@ def equip(graph: Graph, gpus: int, mig_uuids: tuple[str, ...]) -> tuple[HostPlac
     else:
         nodes = set(filter(None, homes.values()))
     uuids = tuple(gpu.uuid for gpu in chosen if gpu.uuid)
-    kernel_names = {adapter.id: adapter.name or adapter.id for adapter in graph.adapters}
     host = HostPlacement(
         host=graph.host,
         gpus=tuple(gpu.index for gpu in chosen if gpu.index is not None),
         gpu_uuids=uuids if len(uuids) == len(chosen) else (),
         mig_uuids=mig_uuids,
-        nics=tuple(kernel_names[name] for name in adapters),
+        nics=tuple(map(rails_of(graph).device, adapters)),
         numa_nodes=tuple(sorted(node.index for node in nodes)),
         cpus=ranges(sorted({cpu for node in nodes for cpu in node.cpus})),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..topology.graph import Edge, Graph, Part, Role, State
+from ..topology.graph import AdapterVertex, Edge, Graph, Part, Role
 from ..topology.paths import PathClass, paths_of
 from .flaws import Flaw, faulty
 
@@ -42,15 +42,30 @@ class Rails:
         ranked = [
             (kind.distance, -adapter.share, len(adapter.faults), used.count(name), place, name)
             for place, (name, adapter) in enumerate(self._adapters.items())
-            if adapter.share and (kind := self._paths.pcie(gpu, name).kind) is not PathClass.UNKNOWN
+            if adapter.share and (kind := self._paths.at_worst(gpu, name)) is not PathClass.UNKNOWN
         ]
         return min(ranked)[-1] if ranked else None
+
+    def device(self, name: str) -> str:
+        """The kernel's name for what a job opens. In switchdev mode, only virtual functions have GIDs."""
+        graph = self._graph
+        adapter = next(each for each in graph.adapters if each.id == name)
+        if adapter.switchdev:
+            own = [
+                a for a in graph.adapters if a.virtual_function and a.physical_function == adapter.pci_address
+            ]
+            # One that is down comes up when a pod is given it.
+            adapter = max(own, key=self._is_linked, default=adapter)
+        return adapter.name or adapter.id
+
+    def _is_linked(self, adapter: AdapterVertex) -> bool:
+        return any(cable.state.works for cable in self._paths.cables(adapter.id))
 
     def _judge(self, name: str) -> _Adapter:
         vertex = self._graph.vertex
         uplinks = self._paths.uplinks(name)
         above: list[Part] = [part for edge in uplinks for part in (edge, vertex[edge.target])]
-        cables = [cable for cable in self._paths.cables(name) if cable.state is not State.UNUSED]
+        cables = [cable for cable in self._paths.cables(name) if cable.wired]
         faults = faulty([vertex[name], *above, *cables, *(vertex[cable.source] for cable in cables)])
         working = [cable for cable in cables if cable.state.works and vertex[cable.source].state.works]
         cut_off = any(part.state.broken for part in above) or (cables and not working)

@@ -12,8 +12,9 @@ from ...collectors.readings.pci import Pci, PciKind
 from .draft import Draft
 from .expected import Expected
 from .graph import NODE, CpuCore, Graph, NodeVertex, State
-from .live.cables import add_cables, has_dropped
-from .live.devices import add_devices, rdma_is_known
+from .live.adapters import drop_removed, rdma_is_known
+from .live.cables import add_cables, has_dropped, has_lid
+from .live.devices import add_devices
 from .live.nvlink import NvLinks
 from .live.pcie import PcieTree, track_generations
 
@@ -25,15 +26,17 @@ _PCIE = attrgetter("max_generation", "width")
 _MIG = attrgetter("gpu_instance", "profile", "devices", "slices")
 _PCI = attrgetter(
     "address", "kind", "root", "parent", "vendor", "device", "virtual_function", "numa_node", "cpus",
-    "max_speed", "width", "max_width", "acs_redirect",
+    "max_speed", "width", "max_width", "acs_redirect", "class_code", "driver", "has_rdma_device",
 )  # fmt: skip
 _ADAPTER = attrgetter(
     "name", "present", "pci_address", "guid", "board_id", "model", "firmware", "virtual_function",
+    "physical_function", "merged_functions", "switchdev",
 )  # fmt: skip
 _PORT = attrgetter(
     "number", "state", "physical_state", "link_layer", "bandwidth", "width", "speed", "guid",
-    "subnet_prefix", "partition_keys", "interfaces",
+    "subnet_prefix", "partition_keys", "interfaces", "admin_up", "interface_moved",
 )  # fmt: skip
+_INTERFACE = attrgetter("name", "up", "state", "bond", "admin_up")
 _CPU = attrgetter("cpu_vendor", "cpu_family", "cpu_model")
 
 
@@ -75,11 +78,15 @@ class GraphBuilder:
         evidence = add_devices(draft, readings, expected)
         PcieTree(draft, readings, evidence, self._corrections, self._generations).build()
         NvLinks(draft, readings, evidence).build()
-        add_cables(draft, readings, evidence)
+        # Roles depend on which ports have a cable, and what is expected of a cable depends on its role.
+        add_cables(draft, readings, evidence, with_roles=False)
+        draft.assign_roles(expected.configured.roles)
+        drop_removed(draft)
+        add_cables(draft, readings, evidence, with_roles=True)
         found, wanted = len(draft.so_far().gpus), expected.configured.gpus
         if wanted is not None and found < wanted and (readings.gpus or readings.pci):
             draft.node = replace(draft.node, state=State.DEGRADED, detail=f"{found} of {wanted} GPUs")
-        graph = draft.finish(self._host, self._simulated, expected.configured.roles)
+        graph = draft.finish(self._host, self._simulated)
         return replace(graph, graph=_versions(readings))
 
 
@@ -106,10 +113,13 @@ def _shape(readings: Readings) -> object:
         readings.pci and _pci_shape(readings.pci),
         rdma_is_known(readings),
         readings.neighbours,
+        readings.network and list(map(_INTERFACE, readings.network.interfaces)),
         rdma
         and (
             rdma.skipped,
-            [(_ADAPTER(a), [(_PORT(p), has_dropped(p)) for p in a.ports]) for a in rdma.adapters],
+            rdma.skipped_functions,
+            rdma.exclusive,
+            [(_ADAPTER(a), [(_PORT(p), has_dropped(p), has_lid(p)) for p in a.ports]) for a in rdma.adapters],
         ),
     )
 

@@ -24,7 +24,7 @@ from .graph import (
     State,
 )
 from .ids import edge_id, natural
-from .roles import assign_roles
+from .roles import roles_of
 
 _KIND_ORDER = {kind: place for place, kind in enumerate(AnyVertex.__args__)}
 
@@ -34,6 +34,7 @@ class Draft:
         self.node = node or NodeVertex(id=NODE, state=State.UP)
         self.vertices: dict[str, AnyVertex] = {}
         self.edges: dict[str, Edge] = {}
+        self._has_roles = False
 
     def add(self, vertex: AnyVertex) -> str:
         self.vertices[vertex.id] = vertex
@@ -105,17 +106,25 @@ class Draft:
     def so_far(self) -> Graph:
         return Graph(nodes=(self.node, *self.vertices.values()), edges=tuple(self.edges.values()))
 
-    def finish(
-        self, host: str = "", simulated: bool = False, roles: Mapping[str, Role] | None = None
-    ) -> Graph:
+    def remove(self, device: str) -> None:
+        """Take a device out, with its ports and their links."""
+        self.vertices = {name: v for name, v in self.vertices.items() if name.partition("/")[0] != device}
+        self.edges = {name: edge for name, edge in self.edges.items() if edge.source in self.vertices}
+
+    def assign_roles(self, configured: Mapping[str, Role]) -> None:
+        for adapter, role in roles_of(self.so_far(), configured).items():
+            self.add(replace(self.vertices[adapter], role=role))
+        self._has_roles = True
+
+    def finish(self, host: str = "", simulated: bool = False) -> Graph:
         bandwidth = rates.socket_bandwidth(self.node.cpu_vendor, self.node.cpu_model)
         # A Grace machine has dozens of NUMA nodes that are only memory; no path crosses them.
         used = {edge.target for edge in self.edges.values()}
         numas = [v for v in self.vertices.values() if isinstance(v, NumaVertex) and (v.cpus or v.id in used)]
         for a, b in combinations(sorted(numas, key=lambda numa: numa.index), 2):
             self.link(EdgeKind.SOCKET, a.id, b.id, bandwidth, estimated=bandwidth is not None)
-        for adapter, role in assign_roles(self.so_far(), roles or {}).items():
-            self.add(replace(self.vertices[adapter], role=role))
+        if not self._has_roles:
+            self.assign_roles({})
         nodes = sorted(
             self.vertices.values(), key=lambda vertex: (_KIND_ORDER[type(vertex)], natural(vertex.id))
         )

@@ -4,7 +4,7 @@ The caller keeps an `Expected`, hands it to the builder, and replaces it with `l
 whenever the builder returns a new graph. It is stored as JSON, so its fields keep their names.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 import msgspec
@@ -28,6 +28,7 @@ from .graph import (
     Vertex,
 )
 from .ids import edge_id
+from .roles import is_removable
 
 Device = GpuVertex | AdapterVertex | NvSwitchVertex
 _V = TypeVar("_V", bound=Vertex)
@@ -39,6 +40,7 @@ class Configured(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     gpus: int | None = None
     nvlinks: int | None = None  # on each GPU
     port_bandwidth: dict[str, float] = {}  # by adapter or port; 0 says that it has no cable
+    compute_bandwidth: float | None = None  # of the compute ports that no pattern names
     roles: dict[str, Role] = {}  # by adapter
 
 
@@ -46,6 +48,7 @@ class Expected(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: tuple[AnyVertex, ...] = ()  # what should exist, as last seen
     edges: tuple[Edge, ...] = ()  # each link at the best that it has shown
     accepted: tuple[str, ...] = ()  # edges that are held to their own best only, not to siblings or maxima
+    accepted_functions: tuple[str, ...] = ()  # PCI addresses at which no RDMA device is expected
     configured: Configured = Configured()
 
 
@@ -57,8 +60,8 @@ def place(device: Device) -> str:
 def learn(expected: Expected, graph: Graph) -> Expected:
     """Add what an unmarked graph shows. Returns `expected` itself when that is nothing new."""
     known = recall(expected, {v.id: v for v in graph.nodes if isinstance(v, Device)})
-    nodes = {vertex.id: vertex for vertex in known.nodes}
-    edges = {edge.id: edge for edge in known.edges}
+    nodes = {vertex.id: vertex for vertex in known.nodes if not _is_former_port(vertex, graph)}
+    edges = {edge.id: edge for edge in known.edges if edge.source in nodes}
     for vertex in graph.nodes:
         if _lasting(vertex, graph) and (vertex.state.works or vertex.id not in nodes):
             nodes[vertex.id] = _plain(vertex)
@@ -70,7 +73,14 @@ def learn(expected: Expected, graph: Graph) -> Expected:
             edges[edge.id] = _shown(edge)
         elif edge.kind is EdgeKind.PCIE:
             edges[edge.id] = replace(best or _shown(edge), target=edge.target)
-    learned = replace(known, nodes=tuple(nodes.values()), edges=tuple(edges.values()))
+    working = {adapter.pci_address for adapter in graph.adapters if adapter.state.works}
+    learned = replace(
+        known,
+        nodes=tuple(nodes.values()),
+        edges=tuple(edges.values()),
+        accepted=tuple(name for name in known.accepted if name in edges),
+        accepted_functions=tuple(each for each in known.accepted_functions if each not in working),
+    )
     return expected if learned == expected else learned
 
 
@@ -87,17 +97,24 @@ def accept(expected: Expected, graph: Graph) -> Expected:
     edges = {edge.id: edge for edge in known.edges} | {name: _shown(edge) for name, edge in lowered.items()}
     edges = {name: edge for name, edge in edges.items() if edge.source in kept and edge.target in kept}
     accepted = sorted(edges.keys() & {*known.accepted, *lowered})
-    return replace(known, nodes=nodes, edges=tuple(edges.values()), accepted=tuple(accepted))
+    functions = {each.pci_address for each in graph.adapters if each.id in gone and each.pci_address}
+    return replace(
+        known,
+        nodes=nodes,
+        edges=tuple(edges.values()),
+        accepted=tuple(accepted),
+        accepted_functions=tuple(sorted(functions.union(known.accepted_functions))),
+    )
 
 
 def recall(expected: Expected, present: Mapping[str, Device]) -> Expected:
     """The evidence under today's ids, less the links of cards that another model has replaced."""
-    by_place = {place(device): device for device in present.values()}
+    by_place = _by_place(present.values())
     by_serial = {serial: device for device in present.values() if (serial := _serial(device))}
     names: dict[str, str] = {}
-    replaced, moved = set(), set()
+    replaced, moved = set(), _second_views(expected, by_place)
     for old in expected.nodes:
-        if not isinstance(old, Device):
+        if not isinstance(old, Device) or old.id in moved:
             continue
         if now := by_place.get(place(old)):
             names[old.id] = now.id
@@ -131,9 +148,34 @@ def recall(expected: Expected, present: Mapping[str, Device]) -> Expected:
 
 def renumbered(expected: Expected, graph: Graph) -> list[tuple[Device, Device]]:
     """Each device whose id in the graph is not the one that it had, as it was and as it is."""
-    now = {place(vertex): vertex for vertex in graph.nodes if isinstance(vertex, Device)}
+    now = _by_place(graph.nodes)
+    views = _second_views(expected, now)
     pairs = ((old, now.get(place(old))) for old in expected.nodes if isinstance(old, Device))
-    return [(old, new) for old, new in pairs if new and new.id != old.id]
+    return [(old, new) for old, new in pairs if new and new.id != old.id and old.id not in views]
+
+
+def _by_place(vertices: Iterable[AnyVertex]) -> dict[str, Device]:
+    """A sub-function has its parent's address."""
+    return {
+        place(vertex): vertex
+        for vertex in vertices
+        if isinstance(vertex, Device) and not (isinstance(vertex, AdapterVertex) and vertex.virtual_function)
+    }
+
+
+def _second_views(expected: Expected, now: Mapping[str, Device]) -> set[str]:
+    """Devices that shared a PCI function with the one that is there now, as smi0 does with mlx5_0."""
+    known = [vertex for vertex in expected.nodes if isinstance(vertex, Device)]
+    held = {place(old) for old in known if place(old) in now and now[place(old)].id == old.id}
+    return {old.id for old in known if place(old) in held and now[place(old)].id != old.id}
+
+
+def _is_former_port(vertex: AnyVertex, graph: Graph) -> bool:
+    """A port, or its far end, that an adapter which answers no longer lists."""
+    if not isinstance(vertex, PortVertex | PeerVertex) or vertex.id in graph.vertex:
+        return False
+    owner = graph.vertex.get(vertex.id.partition("/")[0])
+    return isinstance(owner, AdapterVertex) and owner.state.works and bool(owner.guid)
 
 
 def by_address(device: Device) -> str:
@@ -167,7 +209,7 @@ def renamed(vertex: _V, name: str) -> _V:
 def _lasting(vertex: AnyVertex, graph: Graph) -> bool:
     """MIG instances and virtual functions come and go in routine work."""
     owner = graph.vertex[vertex.id.partition("/")[0]]
-    if isinstance(owner, AdapterVertex) and owner.virtual_function:
+    if isinstance(owner, AdapterVertex) and (owner.virtual_function or is_removable(owner)):
         return False
     if isinstance(vertex, PortVertex | PeerVertex):
         return owner.state is not State.DOWN
@@ -185,6 +227,7 @@ def _shown(edge: Edge) -> Edge:
         state=State.UP,
         detail="",
         findings=(),
+        admin_down=False,
         expected_bandwidth=None,
         expected_width=None,
         expected_generation=None,

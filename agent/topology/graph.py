@@ -47,7 +47,7 @@ class State(StrEnum):
 
     UP = "up"
     DEGRADED = "degraded"  # works, below what is expected of it
-    UNUSED = "unused"  # carries nothing and was never meant to: a port with no cable
+    UNUSED = "unused"  # carries nothing for the host, by intent: no cable, set down, or given to a pod
     UNKNOWN = "unknown"  # cannot be asked: a hung or released GPU, a collector that is failing
     FAILED = "failed"  # a finding says not to use it
     DOWN = "down"  # gone, or without a link
@@ -165,11 +165,17 @@ class MigVertex(Vertex, frozen=True, kw_only=True, tag="mig"):
 
 
 class AdapterVertex(PciVertex, frozen=True, kw_only=True, tag="adapter"):
+    """An RDMA device, or a PCI function that lacks its own. Those with one PCI slot are one card."""
+
     role: Role
     name: str | None = None  # as the kernel spells it, which the id may not
     guid: str | None = None
     model: str | None = None
-    virtual_function: bool = False
+    virtual_function: bool = False  # of a card in this machine; a VM cannot see the card
+    physical_function: str | None = None  # the PCI address of a virtual function's parent
+    switchdev: bool = False  # its ports are uplinks, which jobs reach through its virtual functions
+    board_id: str | None = None
+    pci_id: str | None = None  # vendor and device: "15b3:1021"
 
 
 class PortVertex(Vertex, frozen=True, kw_only=True, tag="port"):
@@ -222,6 +228,12 @@ class Edge(Part, frozen=True, kw_only=True):
     links: tuple[int, ...] = ()  # NVLink: the source GPU's link numbers, up or not
     slot: str | None = None  # PCIe: edges with one slot are functions of one card, and share one link
     acs_redirect: bool = False  # PCIe: the port above sends peer traffic to the host bridge
+    admin_down: bool = False  # cable: unused only while its interface is set down, or a pod has it
+
+    @property
+    def wired(self) -> bool:
+        """False only for the cable of a port that is not known ever to have had one."""
+        return self.admin_down or self.state is not State.UNUSED
 
 
 _V = TypeVar("_V", bound=Vertex)

@@ -1,12 +1,21 @@
 """What a hardware model guarantees, so that a fault which is there at the first start can be seen."""
 
 from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+MELLANOX = 0x15B3
 
 # By the driver's name for the GPU. Only modules on a switched baseboard or tray are listed: a PCIe card's
 # bridges are optional, and a VM may be given any part of a cube mesh. The first match counts.
 _NVLINKS = {
     "NVIDIA A100-SXM4*": 12,
+    "NVIDIA A100-PG509-200": 12,
+    "NVIDIA A800-SXM4*": 8,
+    "NVIDIA H800": 8,
+    "NVIDIA H100": 18,
     "NVIDIA H100 80GB HBM3": 18,
+    "NVIDIA H20": 18,
+    "NVIDIA H20-3e": 18,
     "NVIDIA H200": 18,
     "NVIDIA B[23]00*": 18,
     "NVIDIA GB[23]00*": 18,
@@ -15,3 +24,42 @@ _NVLINKS = {
 
 def nvlinks_of(gpu_model: str | None) -> int | None:
     return next((count for name, count in _NVLINKS.items() if fnmatchcase(gpu_model or "", name)), None)
+
+
+class AdapterModel(NamedTuple):
+    gigabits: int | None = None  # the most that one port of the chip can do
+    dpu: bool = False
+    virtual: bool = False  # a virtual function, which in a VM nothing else tells from a card
+
+
+_VIRTUAL = AdapterModel(virtual=True)
+# By hca_type, which is "MT" and the PCI device id in decimal, or else by PCI vendor and device.
+_ADAPTERS = {
+    "MT4099": AdapterModel(56),  # ConnectX-3
+    "MT4103": AdapterModel(56),  # ConnectX-3 Pro
+    "MT4115": AdapterModel(100),  # ConnectX-4
+    "MT4117": AdapterModel(50),  # ConnectX-4 Lx
+    "MT4119": AdapterModel(100),  # ConnectX-5
+    "MT4121": AdapterModel(100),  # ConnectX-5 Ex
+    "MT4123": AdapterModel(200),  # ConnectX-6
+    "MT4125": AdapterModel(200),  # ConnectX-6 Dx
+    "MT4127": AdapterModel(50),  # ConnectX-6 Lx
+    "MT4129": AdapterModel(400),  # ConnectX-7
+    "MT4131": AdapterModel(800),  # ConnectX-8
+    "MT41682": AdapterModel(100, dpu=True),  # BlueField
+    "MT41686": AdapterModel(200, dpu=True),  # BlueField-2
+    "MT41692": AdapterModel(400, dpu=True),  # BlueField-3, also as a SuperNIC
+    "MT41695": AdapterModel(800, dpu=True),  # BlueField-4
+    **dict.fromkeys(("MT4100", "MT4116", "MT4118", "MT4120", "MT4122", "MT4124", "MT4126"), _VIRTUAL),
+    "1414:00ba": _VIRTUAL,  # Azure's MANA
+}
+# The fewest lanes that an InfiniBand cable has. HDR and NDR have split cables, and an XDR plane is one lane.
+_FEWEST_LANES = {"SDR": 4, "DDR": 4, "QDR": 4, "FDR10": 4, "FDR": 4, "EDR": 4, "HDR": 2, "NDR": 2}
+
+
+def adapter_model(name: str | None) -> AdapterModel:
+    return _ADAPTERS.get(name or "", AdapterModel())
+
+
+def fewest_infiniband_lanes(speed: str | None) -> int:
+    return _FEWEST_LANES.get(speed or "", 1)

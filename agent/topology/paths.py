@@ -6,6 +6,7 @@ Use `paths_of(graph)`, which keeps every answer for as long as the graph lives.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from functools import cached_property
 
 import msgspec
 
@@ -131,7 +132,7 @@ class Paths:
 
     def cabled(self, adapter: str) -> bool:
         """False only if every port is known never to have had a cable."""
-        return {cable.state for cable in self.cables(adapter)} != {State.UNUSED}
+        return {cable.wired for cable in self.cables(adapter)} != {False}
 
     def c2c(self, gpu: str) -> Edge | None:
         return self._c2c.get(gpu)
@@ -180,11 +181,22 @@ class Paths:
         """Those of the adapters that are closest to a GPU, and known to be on its side of the machine."""
         near: dict[int, list[str]] = defaultdict(list)
         for adapter in adapters:
-            # The class alone, since whole paths for every pair would be the largest part of a placement.
-            kind = self._classify(*self._branches(self._device(gpu), self._device(adapter)))
-            if kind.distance < PathClass.UNKNOWN.distance:
-                near[kind.distance].append(adapter)
+            if (distance := self.at_worst(gpu, adapter).distance) < PathClass.UNKNOWN.distance:
+                near[distance].append(adapter)
         return tuple(near[min(near)]) if near else ()
+
+    def at_worst(self, gpu: str, adapter: str) -> PathClass:
+        """The class of their path. A VM that hides its PCIe tree may still tell its NUMA nodes apart."""
+        # The class alone, since whole paths for every pair would be the largest part of a placement.
+        left, right, tops = self._branches(self._device(gpu), self._device(adapter))
+        kind = self._classify(left, right, tops)
+        if kind is PathClass.UNKNOWN and tops[0] == tops[1] and isinstance(self._vertex[tops[0]], NumaVertex):
+            return PathClass.NODE if self._gpus_span_nodes else kind
+        return kind
+
+    @cached_property
+    def _gpus_span_nodes(self) -> bool:
+        return len({numa.id for gpu in self._gpus if (numa := self.numa(gpu.id))}) > 1
 
     def gpudirect(self, gpu: str, adapter: str) -> bool | None:
         """Whether RDMA reaches the GPU without a detour through a host bridge. None: cannot tell."""

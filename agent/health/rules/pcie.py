@@ -6,8 +6,8 @@ from collections import defaultdict
 from ....collectors.readings.gpu import DriverState, GpuSample
 from ....collectors.readings.pci import Pci, PciDevice
 from ...topology import rates
-from ...topology.graph import NODE, AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PciVertex, State
-from ...topology.paths import paths_of
+from ...topology.graph import NODE, AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PciVertex, Role, State
+from ...topology.paths import PathClass, paths_of
 from ..evidence import Moment, Sign, Verdict, named
 from ..rises import per_minute
 from .rule import Rule
@@ -25,7 +25,7 @@ def link_of(graph: Graph, device: PciVertex) -> str:
 def _judged(graph: Graph) -> tuple[list[Sign], list[str]]:
     """The signs that the graph alone gives, and the devices whose links it cannot see."""
     cards: dict[str, list[Edge]] = defaultdict(list)  # the functions of one card share a link
-    redirected, unseen = [], []
+    unseen = []
     for edge in graph.edges:
         vertex = graph.vertex[edge.source]
         if edge.kind is not EdgeKind.PCIE or (isinstance(vertex, AdapterVertex) and vertex.virtual_function):
@@ -35,15 +35,24 @@ def _judged(graph: Graph) -> tuple[list[Sign], list[str]]:
             unseen.append(edge.source)
         elif edge.state is State.DEGRADED:
             cards[edge.slot or edge.id].append(edge)
-        if edge.acs_redirect:
-            redirected.append(edge)
     signs = [_degraded(graph, edges) for edges in cards.values()]
-    if redirected:
+    if redirected := _redirected(graph):
         summary = f"ACS redirects the peer traffic of {', '.join(e.source for e in redirected)} to the CPU"
         parts = tuple(edge.id for edge in redirected)
         # Many sites turn ACS off with a script, late in the boot.
         signs.append(Sign("pcie_acs_redirect", NODE, NODE, summary, parts=parts, normal_at_boot=True))
     return signs, unseen
+
+
+def _redirected(graph: Graph) -> list[Edge]:
+    """ACS matters only where a GPU's traffic would otherwise turn round in a PCIe switch."""
+    paths = paths_of(graph)
+    rails = [each for each in graph.adapters if each.role is Role.COMPUTE and not each.virtual_function]
+    routes = (paths.between(gpu.id, peer.id) for gpu in graph.gpus for peer in (*graph.gpus, *rails))
+    crossed = {
+        edge.id for path in routes if path.kind in (PathClass.PIX, PathClass.PXB) for edge in path.edges
+    }
+    return [edge for edge in graph.edges if edge.acs_redirect and edge.id in crossed]
 
 
 def _degraded(graph: Graph, edges: list[Edge]) -> Sign:

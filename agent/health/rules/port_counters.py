@@ -44,21 +44,22 @@ class PortCounters(Rule):
         interfaces = moment.readings.network.interfaces if moment.readings.network else ()
         pauses = {i.name: i.pause_receive_frames for i in interfaces if i.pause_receive_frames is not None}
         for adapter, port, cable in cabled_ports(moment):
-            if port.saturated:
-                names = ", ".join(sorted(port.saturated))
+            # Any busy port fills port_xmit_wait in time, and that hides no error.
+            if names := ", ".join(sorted(set(port.saturated) - self._congestion.keys())):
                 summary = f"{cable.source} has reached the ceiling of {names}"
                 verdict.add(Sign("port_counter_saturated", cable.id, adapter.id, summary))
             which = (adapter.guid, adapter.pci_address or adapter.id, port.number)
             own, paused = self.meters[which], self.meters[*which, _PAUSES]
-            if not cable.state.works:  # pulling a cable makes errors
+            if not cable.state.works or port.counters_outdated:  # pulling a cable makes errors
                 own.interrupt()
                 paused.interrupt()
                 continue
             if "rdma" in moment.fresh:
-                self._judge(moment, adapter.id, cable, own, self._values(port), verdict)
+                read_at = moment.now if port.counters_time is None else port.counters_time
+                self._judge(moment, adapter.id, cable, own, self._values(port), read_at, verdict)
             if "network" in moment.fresh and (names_read := pauses.keys() & port.interfaces):
                 values = {_PAUSES: sum(pauses[name] for name in names_read)}
-                self._judge(moment, adapter.id, cable, paused, values, verdict)
+                self._judge(moment, adapter.id, cable, paused, values, moment.now, verdict)
 
     def _values(self, port: Port) -> dict[str, int]:
         every = port.counters | port.hw_counters
@@ -71,6 +72,7 @@ class PortCounters(Rule):
         cable: Edge,
         counters: Counters,
         values: Mapping[str, int],
+        read_at: float,
         verdict: Verdict,
     ) -> None:
         thresholds = self.thresholds
@@ -78,7 +80,7 @@ class PortCounters(Rule):
         def add(check: str, words: str, linger: float) -> None:
             verdict.add(Sign(check, cable.id, adapter, f"{cable.source} counts {words}", linger=linger))
 
-        for name in counters.read(values, moment.now):
+        for name in counters.read(values, read_at):
             if rate := self._congestion.get(name):
                 if counters.stays_above(name, rate, thresholds.sustained):
                     add("port_congested", f"{name} steadily at {rate:g} a second or more", thresholds.quiet)

@@ -4,11 +4,13 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ....collectors.pci_address import slot
 from ....collectors.readings.rdma import PHYSICAL_DISABLED, PORT_ACTIVE, Port
 from ...topology import rates
-from ...topology.graph import NODE, AdapterVertex, Edge, EdgeKind, Role, State
+from ...topology.graph import NODE, AdapterVertex, Edge, EdgeKind, PortVertex, Role, State
 from ...topology.live.cables import has_link
+from ...topology.live.interfaces import Interfaces
+from ...topology.paths import paths_of
+from ...topology.roles import card_of
 from ..evidence import Moment, Sign, Verdict, named
 from ..thresholds import Thresholds
 from .gpu_presence import given_to_guests
@@ -22,7 +24,7 @@ _CHECKS = (
 
 
 def cabled_ports(moment: Moment) -> Iterator[tuple[AdapterVertex, Port, Edge]]:
-    """A port that never had a cable is no fault, and neither is anything that a virtual function does."""
+    """An unused port is no fault, and neither is anything that a virtual function does."""
     edges = moment.graph.edge
     for adapter in moment.readings.rdma.adapters if moment.readings.rdma else ():
         if adapter.present and (vertex := moment.index.adapters.get(adapter.name)):
@@ -56,12 +58,19 @@ class PortStates(Rule):
     def __init__(self, thresholds: Thresholds) -> None:
         super().__init__(thresholds)
         self._drops: dict[str, _Drops] = {}
+        self._resuming: set[str] = set()  # cables that were set down, and have not had a link since
 
     def look(self, moment: Moment, verdict: Verdict) -> None:
         if moment.lacks("rdma"):
             verdict.cannot_tell(_CHECKS)
             return
+        interfaces = Interfaces(moment.readings)
         self._missing_adapters(moment, verdict)
+        self._resuming = {
+            cable.id
+            for cable in moment.index.edges[EdgeKind.CABLE]
+            if cable.admin_down or (cable.id in self._resuming and not cable.state.works)
+        }
         unmanaged, drops, self._drops = [], self._drops, {}
         for adapter, port, cable in cabled_ports(moment):
             if port.state is None:
@@ -69,16 +78,20 @@ class PortStates(Rule):
                 continue
             linked = has_link(port)
             waiting = linked and port.state < PORT_ACTIVE and port.link_layer == "InfiniBand"
-            counted = port.counters.get("link_downed")
-            history = self._drops[cable.id] = drops.get(cable.id) or _Drops(linked, counted)
+            counted = None if port.counters_outdated else port.counters.get("link_downed")
+            # A pod may take an interface down and up as it likes, and a link trains when it is set up.
+            routine = cable.id in self._resuming or interfaces.are_admin_down(port)
+            history = self._drops[cable.id] = (not routine and drops.get(cable.id)) or _Drops(linked, counted)
             dropped = self._flaps(moment, adapter, cable, history, history.update(linked, counted), verdict)
             if dropped or (cable.state is State.DOWN and not waiting):
-                verdict.add(self._down(moment, adapter, port, cable, history))
+                down = self._down(moment, adapter, port, cable, history)
+                verdict.add(down._replace(hold=self.thresholds.training) if routine else down)
             if waiting:
                 unmanaged.append(cable)
             elif cable.state is State.DEGRADED:
-                check = _SECONDARY if _is_secondary(moment, adapter, port) else "port_slow"
-                summary = f"{cable.source} runs at {cable.detail}"
+                lost_leg = (port.bandwidth or 0) >= (cable.expected_bandwidth or 0)
+                check = "port_slow" if is_needed(moment, adapter) and not lost_leg else _SECONDARY
+                summary = f"{cable.source} runs {'on' if lost_leg else 'at'} {cable.detail}"
                 verdict.add(Sign(check, cable.id, adapter.id, summary, normal_at_boot=True))
             if cable.state.works and _lacks_gid(port):
                 summary, hold = f"{cable.source} is active, but its GID 0 is empty", self.thresholds.training
@@ -93,7 +106,7 @@ class PortStates(Rule):
         cards: dict[str, list[AdapterVertex]] = defaultdict(list)
         for adapter in moment.graph.adapters:
             if adapter.state is State.DOWN and not adapter.virtual_function:
-                cards[slot(adapter.pci_address) if adapter.pci_address else adapter.id].append(adapter)
+                cards[card_of(adapter)].append(adapter)
         guests = given_to_guests(moment) if cards else ()
         for functions in cards.values():
             first = next((f for f in functions if ("adapter_missing", f.id) in moment.standing), functions[0])
@@ -101,10 +114,12 @@ class PortStates(Rule):
                 continue
             names = tuple(function.id for function in functions)
             others = "".join(f", with {name}" for name in names if name != first.id)
-            summary = f"{named(first)} was here before, and is gone{others}"
-            verdict.add(
-                Sign("adapter_missing", first.id, first.id, summary, parts=names, normal_at_boot=True)
+            what = (
+                "was here before, and is gone" if first.name else "is on the PCI bus, but has no RDMA device"
             )
+            needed = any(is_needed(moment, function) for function in functions)
+            check, summary = "adapter_missing" if needed else _SECONDARY, f"{named(first)} {what}{others}"
+            verdict.add(Sign(check, first.id, first.id, summary, parts=names, normal_at_boot=True))
 
     def _flaps(
         self,
@@ -132,7 +147,7 @@ class PortStates(Rule):
         return recent >= self.thresholds.flap_drops
 
     def _down(self, moment: Moment, adapter: AdapterVertex, port: Port, cable: Edge, history: _Drops) -> Sign:
-        check = _SECONDARY if _is_secondary(moment, adapter, port) else "port_down"
+        check = "port_down" if is_needed(moment, adapter) else _SECONDARY
         # These words stay true while the finding waits to see that the link holds.
         # An Ethernet port reads Disabled, whatever took its link away.
         disabled = port.physical_state == PHYSICAL_DISABLED and port.link_layer == "InfiniBand"
@@ -157,7 +172,7 @@ class PortStates(Rule):
         if (wanted := self.thresholds.ports) is None:
             return
         # One that is down, or whose adapter is gone, has a finding of its own.
-        found = sum(cable.state is not State.UNUSED for cable in moment.index.edges[EdgeKind.CABLE])
+        found = sum(cable.wired for cable in moment.index.edges[EdgeKind.CABLE])
         if found < wanted:
             summary = f"the node has {found} cabled ports, but {wanted} are configured"
             verdict.add(Sign("port_count_low", NODE, NODE, summary, normal_at_boot=True))
@@ -170,9 +185,18 @@ def _lacks_gid(port: Port) -> bool:
     return port.link_layer == "InfiniBand" or not port.gid.removeprefix("fe80").strip("0:")
 
 
-def _is_secondary(moment: Moment, adapter: AdapterVertex, port: Port) -> bool:
-    if adapter.role is not Role.STORAGE:
-        return adapter.role is Role.MANAGEMENT
-    interfaces = moment.readings.network.interfaces if moment.readings.network else ()
-    bonds = {each.bond for each in interfaces if each.name in port.interfaces and each.bond}
-    return any(each.bond in bonds and each.up and each.name not in port.interfaces for each in interfaces)
+def is_needed(moment: Moment, adapter: AdapterVertex) -> bool:
+    """Whether jobs fail without it: a rail, or storage that no other port can carry."""
+    graph = moment.graph
+    if adapter.virtual_function or adapter.role is Role.MANAGEMENT or not paths_of(graph).cabled(adapter.id):
+        return False
+    if adapter.role is Role.COMPUTE:
+        return True
+    storage = {each.id for each in graph.adapters if each.role is Role.STORAGE and not each.virtual_function}
+    ports = [port for port in graph.all(PortVertex) if port.adapter in storage]
+    own = [port for port in ports if port.adapter == adapter.id]
+    # Ethernet front ends come in pairs, and one that is left keeps the node on the network.
+    spare = any(p.link_layer == "Ethernet" and p.state.works and p.adapter != adapter.id for p in ports)
+    if spare and all(port.link_layer == "Ethernet" for port in own):
+        return False
+    return not Interfaces(moment.readings).have_partner([name for port in own for name in port.interfaces])

@@ -65,7 +65,7 @@ def _works(graph: Graph, adapter: str) -> bool:
 
 
 def _counts(cable: Edge, nominal: bool) -> bool:
-    return cable.state is not State.UNUSED if nominal else cable.state.works
+    return cable.wired if nominal else cable.state.works
 
 
 def _rate(edge: Edge, nominal: bool) -> float | None:

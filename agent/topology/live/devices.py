@@ -3,9 +3,8 @@
 from msgspec.structs import replace
 
 from ....collectors.readings.gpu import DriverState, Gpu, GpuState
-from ....collectors.readings.node import CollectorState, Readings
+from ....collectors.readings.node import Readings
 from ....collectors.readings.pci import PciKind
-from ....collectors.readings.rdma import Adapter
 from ..draft import Draft
 from ..expected import Device, Expected, by_address, renamed
 from ..graph import (
@@ -16,10 +15,9 @@ from ..graph import (
     MigDevice,
     MigVertex,
     NvSwitchVertex,
-    Role,
     State,
 )
-from ..ids import adapter_id
+from .adapters import Adapters
 from .evidence import Evidence
 
 _GPU_STATES = {
@@ -30,29 +28,14 @@ _GPU_STATES = {
     GpuState.UNKNOWN: (State.UNKNOWN, "the driver cannot be asked"),
 }
 _SAMPLED = ("memory", "mig_enabled", "cluster_uuid", "clique")  # what a silent GPU no longer tells
-RDMA_COLLECTOR = "infiniband"
-
-
-def listed_adapters(readings: Readings) -> list[Adapter]:
-    """A virtual function that has gone was removed on purpose."""
-    adapters = readings.rdma.adapters if readings.rdma else ()
-    return [adapter for adapter in adapters if adapter.present or not adapter.virtual_function]
-
-
-def rdma_is_known(readings: Readings) -> bool:
-    """A machine that has lost its only adapter reads like one that never had any."""
-    return readings.rdma is not None or any(
-        status.name == RDMA_COLLECTOR and status.state is CollectorState.ABSENT
-        for status in readings.collectors
-    )
 
 
 def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Evidence:
     present: dict[str, Device] = {}
     # One that answers comes last, and keeps an id that a lost one also claims.
     gpus = sorted(readings.gpus.devices if readings.gpus else (), key=lambda gpu: gpu.state is GpuState.OK)
-    adapters = sorted(listed_adapters(readings), key=lambda adapter: adapter.present)
-    listed: list[Device] = [*map(_gpu, gpus), *map(_adapter, adapters)]
+    adapters = Adapters(readings)
+    listed: list[Device] = [*map(_gpu, gpus), *adapters.listed()]
     for device in listed:
         if (rival := present.get(device.id)) and rival.pci_address not in (None, device.pci_address):
             present[by_address(rival)] = renamed(rival, by_address(rival))
@@ -60,7 +43,10 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Evidenc
     present |= _nvswitches(readings, expected)
     evidence = Evidence(expected, present)
     for vertex in evidence.graph.nodes:
-        if isinstance(vertex, Device) and vertex.id not in present and vertex.id != NVSWITCHES:
+        if isinstance(vertex, AdapterVertex):
+            if vertex.id not in present and (absent := adapters.absent(vertex)):
+                present[absent.id] = absent
+        elif isinstance(vertex, Device) and vertex.id not in present and vertex.id != NVSWITCHES:
             present |= _absent(vertex, readings)
         elif (
             isinstance(vertex, GpuVertex)
@@ -68,7 +54,8 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Evidenc
             and not now.state.works
         ):
             present[now.id] = replace(now, **{name: getattr(vertex, name) for name in _SAMPLED})
-    for device in (*present.values(), *_unlisted_gpus(readings, present)):
+    taken = {*(device.pci_address for device in present.values()), *expected.accepted_functions}
+    for device in (*present.values(), *_unlisted_gpus(readings, present), *adapters.unlisted(taken)):
         draft.add(device)
     for gpu in gpus:
         _add_mig(draft, gpu)
@@ -112,20 +99,6 @@ def _add_mig(draft: Draft, gpu: Gpu) -> None:
         draft.link(EdgeKind.INTERNAL, draft.add(vertex), owner)
 
 
-def _adapter(adapter: Adapter) -> AdapterVertex:
-    return AdapterVertex(
-        id=adapter_id(adapter.name),
-        state=State.UP if adapter.present else State.DOWN,
-        detail="" if adapter.present else "missing",
-        pci_address=adapter.pci_address,
-        role=Role.COMPUTE,
-        name=adapter.name,
-        guid=adapter.guid,
-        model=adapter.model,
-        virtual_function=adapter.virtual_function,
-    )
-
-
 def _on_bus(readings: Readings, kind: PciKind) -> list[str]:
     devices = readings.pci.devices if readings.pci else ()
     return [device.address for device in devices if device.kind is kind and not device.virtual_function]
@@ -143,16 +116,11 @@ def _nvswitches(readings: Readings, expected: Expected) -> dict[str, Device]:
 
 
 def _absent(device: Device, readings: Readings) -> dict[str, Device]:
-    """A device that should be here, and that its collector does not list."""
-    if isinstance(device, AdapterVertex):
-        if readings.rdma and device.name in readings.rdma.skipped:
-            return {}
-        missing = rdma_is_known(readings)
-    elif device.pci_address in _on_bus(readings, PciKind.GPU):
+    """A GPU or NVSwitch that should be here, and that its collector does not list."""
+    if device.pci_address in _on_bus(readings, PciKind.GPU):
         state, detail = _unlisted(device.pci_address, readings)
         return {device.id: replace(device, state=state, detail=detail)}
-    else:
-        missing = readings.pci is not None or (isinstance(device, GpuVertex) and _driver_answers(readings))
+    missing = readings.pci is not None or (isinstance(device, GpuVertex) and _driver_answers(readings))
     state, detail = (State.DOWN, "missing") if missing else (State.UNKNOWN, "cannot be read")
     return {device.id: replace(device, state=state, detail=detail)}
 
