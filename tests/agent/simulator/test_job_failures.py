@@ -82,3 +82,12 @@ async def test_the_finding_names_the_job_that_has_ended(tmp_path, fault, at_star
             snapshot = await node.step(seconds)
         assert snapshot.readings.workloads.workloads == ()
         assert [finding.workloads for finding in snapshot.report.findings] == [(job.id,)]
+
+
+async def test_a_job_that_ended_well_before_the_fault_is_not_named(tmp_path):
+    async with stepped_node(tmp_path, "roce-l40s") as node:
+        node.simulation.set_load("idle")
+        await node.step()
+        await node.step(60)
+        node.simulation.inject("ecc-uncorrectable:gpu3")
+        assert [finding.workloads for finding in (await node.step()).report.findings] == [()]
