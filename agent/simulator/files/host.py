@@ -74,6 +74,26 @@ def processes(node: Node, jobs: Sequence[Job]) -> Entries:
     return entries
 
 
+def cgroups(node: Node, jobs: Sequence[Job]) -> Entries:
+    """In sysfs. Page cache is on node 0, wherever a task runs."""
+
+    def line(kind: str, home: int) -> str:
+        nodes = range(node.machine.processors.nodes)
+        return " ".join([kind, *(f"N{each}={PROCESS_KIB << 10 if each == home else 0}" for each in nodes)])
+
+    return {
+        f"fs/cgroup/{_cgroup(job, task)}/memory.numa_stat": "\n".join(
+            (line("anon", each.numa_node), line("file", 0))
+        )
+        for job in jobs
+        for task, each in enumerate(job.processes)
+    }
+
+
+def _cgroup(job: Job, task: int) -> str:
+    return f"system.slice/slurmstepd.scope/job_{job.id}/step_0/user/task_{task}"
+
+
 def _process(node: Node, job: Job, task: int, process: Process) -> Entries:
     pages = PROCESS_KIB // 4
     ids = "\t".join([str(job.uid)] * 4)
@@ -82,16 +102,13 @@ def _process(node: Node, job: Job, task: int, process: Process) -> Entries:
     stat[17], stat[19], stat[21], stat[23], stat[38] = 20, 1, started, pages, process.cpus[0][0]
     return {
         "comm": job.command,
-        "cgroup": f"0::/system.slice/slurmstepd.scope/job_{job.id}/step_0/user/task_{task}",
+        "cgroup": f"0::/{_cgroup(job, task)}",
         "stat": " ".join(map(str, stat)),
         "status": (
             f"Name:\t{job.command}\nState:\tR (running)\nTgid:\t{process.pid}\nPid:\t{process.pid}\n"
-            f"PPid:\t3000\nUid:\t{ids}\nGid:\t{ids}\nVmRSS:\t{PROCESS_KIB:8} kB\nThreads:\t1\n"
-            f"Cpus_allowed_list:\t{ranges(process.cpus)}\nMems_allowed_list:\t{process.numa_node}"
-        ),
-        "numa_maps": (
-            f"55d0c4a00000 default file=/usr/bin/python3.12 mapped=512 N0=512 kernelpagesize_kB=4\n"
-            f"7f2000000000 default anon={pages} dirty={pages} N{process.numa_node}={pages} "
-            "kernelpagesize_kB=4"
+            f"PPid:\t3000\nUid:\t{ids}\nGid:\t{ids}\nVmRSS:\t{PROCESS_KIB:8} kB\n"
+            f"RssAnon:\t{PROCESS_KIB:8} kB\nThreads:\t1\n"
+            f"Cpus_allowed_list:\t{ranges(process.cpus)}\n"
+            f"Mems_allowed_list:\t0-{node.machine.processors.nodes - 1}"
         ),
     }

@@ -45,6 +45,7 @@ class Trees:
             sysfs["adapters"] = rdma.adapters(node, now) | net.devices(interfaces(node, now))
         if self._changed("jobs", (faults, running)):
             sysfs["memory"] = numa.memory(node.machine, running)
+            sysfs["cgroups"] = host.cgroups(node, running)
             procfs["processes"] = host.processes(node, running)
         self._sysfs.update(sysfs)
         self._procfs.update(procfs)
