@@ -133,6 +133,8 @@ class Board:
             return True
         if key in signs:
             return False
+        if (link := graph.edge.get(each.component)) and link.state is State.UNUSED:
+            return True  # no link will come whose steadiness is worth waiting for
         if key not in self._seen_at:  # from before a restart
             self._seen_at[key] = moment.now - max(moment.wall - each.last_seen - _LAST_SEEN_STEP, 0)
         if each.component not in graph.vertex and each.component not in graph.edge:

@@ -282,7 +282,7 @@ _TABLE = (
           _ON_REPAIR, acceptable=True, fleet_wide=True),
 
     Check("adapter_missing", Area.NETWORK, _CRITICAL, _FAILS, "A network adapter is missing",
-          "An RDMA adapter that this node had is gone.",
+          "An RDMA adapter that jobs need is gone, or its card is on the PCI bus with no RDMA device.",
           "ibv_devices && lspci -d 15b3:",
           "Look for firmware errors in the kernel log, then power-cycle the node. If it "
           "stays away, replace it.",
@@ -299,7 +299,7 @@ _TABLE = (
           "dmesg --ctime | grep mlx5_core",
           "Read the kernel's message, and check the part that it names.", _AFTER_EVENT),
     Check("port_down", Area.NETWORK, _CRITICAL, _FAILS, "A network port is down",
-          "A port that had a link, or whose siblings have one, has lost it. Jobs that use its rail fail.",
+          "A port that had a link or a LID, or whose siblings have one, has none. Jobs on its rail fail.",
           "ibstat ADAPTER", f"Check the switch port. {RECABLE}",
           "After `port_recovery` up, or `quiet` if it is flapping; or on `railwatch accept`.",
           explains=("port_slow", "port_errors", "port_bad_gid", "port_congested"), folds=True),
@@ -307,7 +307,8 @@ _TABLE = (
           "The link trained with fewer lanes or at a lower speed, and caps every job that uses its rail.",
           "ibstatus ADAPTER", RECABLE, _ON_REPAIR, explains=("port_congested",)),
     Check("secondary_port_fault", Area.NETWORK, _WARNING, _DEGRADES, "A secondary port is down or slow",
-          "The port is for management, or is outside the compute fabric and in a bond that still works.",
+          "Jobs can do without it: it is for management, one leg of a bond, or one of several Ethernet "
+          "front-end ports. Its adapter may also be gone.",
           "ibstatus ADAPTER", f"Check the switch port. {RECABLE}", "As `port_down` and `port_slow` do."),
     Check("port_count_low", Area.NETWORK, _CRITICAL, _DEGRADES, "Fewer ports are cabled than configured",
           "The node has fewer cabled ports than `--expect-ports`, and has never shown the others.",

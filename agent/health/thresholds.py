@@ -138,13 +138,14 @@ def parse_thresholds(
             f"--expect-nvlinks: {nvlinks} is not valid: it counts the links of one GPU, such as 18"
         )
     rates = _parse_all("--expect-port-rate", port_rates, _port_rate)
+    bare = rates.pop("", None)
     # The first pattern that matches counts, so the one that matches everything goes last.
     rates = dict(sorted(rates.items(), key=lambda item: item[0] == "*"))
     return Thresholds(
         **_parse_all("--threshold", items, _threshold),
         xids=_parse_all("--xid", xids, _override),
         sxids=_parse_all("--sxid", sxids, _override),
-        configured=Configured(gpus=gpus, nvlinks=nvlinks, port_bandwidth=rates),
+        configured=Configured(gpus=gpus, nvlinks=nvlinks, port_bandwidth=rates, compute_bandwidth=bare),
         ports=ports,
     )
 
@@ -185,4 +186,4 @@ def _port_rate(item: str) -> tuple[str, float]:
         raise ValueError(
             "expected [PATTERN=]GBPS, such as 400 or mlx5_[0-7]=400; 0 says that it has no cable"
         )
-    return pattern.strip() or "*", float(rate) * 1e9 / 8
+    return pattern.strip(), float(rate) * 1e9 / 8

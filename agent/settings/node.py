@@ -149,7 +149,7 @@ class Health:
     expect_port_rate: tuple[str, ...] = setting(
         values.utf8,
         "[PATTERN=]GBPS",
-        "The rate of matching ports; 0 says that one has no cable.",
+        "The rate of matching ports, or with no pattern of the compute ports; 0 says that one has no cable.",
         repeatable=True,
     )
     adapter_role: tuple[tuple[str, str], ...] = setting(

@@ -11,7 +11,8 @@ def test_values_are_parsed_and_the_later_one_holds():
     parsed = parse_thresholds(given, xids=["109=ignore"], port_rates=["400", "mlx5_[12]=0"])
     assert (parsed.quiet, parsed.symbol_errors_per_hour, parsed.nvlink_bit_error_ratio) == (90, 10, 5e-13)
     assert parsed.xids == {109: "ignore"}
-    assert list(parsed.configured.port_bandwidth.items()) == [("mlx5_[12]", 0), ("*", 50e9)]
+    assert list(parsed.configured.port_bandwidth.items()) == [("mlx5_[12]", 0)]
+    assert parsed.configured.compute_bandwidth == 50e9
 
 
 @pytest.mark.parametrize(
