@@ -27,6 +27,7 @@ Reading = TypeVar("Reading")
 
 _DRIVER_STATES = {
     DriverState.OK: CollectorState.OK,
+    DriverState.UNKNOWN: CollectorState.STALE,
     DriverState.HUNG: CollectorState.STALE,
     DriverState.RELEASED: CollectorState.RELEASED,
 }
@@ -49,9 +50,12 @@ class Collectors:
             clock,
             settings.collector_timeout,
             module_version=self._nvidia_module,
+            hang_timeout=settings.hang_timeout,
         )
         host = HostCollector(hardware.procfs, sysfs, clock)
-        rdma = InfinibandCollector(sysfs, clock, settings.infiniband_include, settings.infiniband_exclude)
+        rdma = InfinibandCollector(
+            sysfs, clock, settings.infiniband_include, settings.infiniband_exclude, settings.collector_timeout
+        )
         log = KernelLogCollector(hardware.kernel_log, self._ledger, host.boot_time, clock)
         links = NetlinkCollector(hardware.open_netlink, self._ledger, clock, self._rdma_interfaces)
 
@@ -119,6 +123,7 @@ class Collectors:
             settings.interval,
             settings.collector_timeout,
             dcgm_fields(settings) if settings.compat_on else (),
+            beside_nvml=self._nvml_reads,
         )
         self.gpu_holders.append(dcgm)
         self._last_known_dcgm = dcgm.last_known
@@ -132,6 +137,7 @@ class Collectors:
             lambda: self._rdma.reading,
             hardware.open_netlink,
             hardware.clock,
+            cgroups=hardware.cgroups,
             kubelet_socket=hardware.kubelet_socket,
             job_mapping_dir=hardware.settings.job_mapping_dir,
             pod_logs_dir=hardware.pod_logs,
@@ -144,6 +150,11 @@ class Collectors:
         from ...collectors.dcgm.merge import merge
 
         return merge(self._nvml.reading, self._dcgm.reading or self._last_known_dcgm())
+
+    def _nvml_reads(self) -> bool:
+        """Also before its first reading, so that DCGM does not start GPM in the meantime."""
+        reading = self._nvml.reading
+        return self._nvml in self.slots and (reading is None or reading.driver is not DriverState.NO_LIBRARY)
 
     def _nvidia_module(self) -> str | None:
         return self._host.reading.nvidia_module if self._host.reading else None

@@ -117,6 +117,13 @@ class Node:
             await self._sampler.sample(only=["kernel_log"])
         return self._publish()
 
+    async def settle(self) -> Snapshot:
+        """Wait out the faults whose hold is only `settle`, for a command that then exits."""
+        if not (seconds := self._assembler.settling):
+            return await self.latest()
+        await asyncio.to_thread(self.hardware.clock.sleep, seconds)
+        return await self.sample_once()
+
     def loads(self) -> tuple[float, dict[str, Load]]:
         """The time between the last two full samples, and the traffic on each link in it."""
         if self._snapshot is None or not self._full_samples:

@@ -2,30 +2,34 @@
 
 import asyncio
 import logging
+import time
 
 from ...collectors.readings.gpu import DriverState
 from ..health.finding import Status
 from ..snapshot import Snapshot
 from .node import Node
 
-_OPENING_PAUSE = 0.5
+_PAUSE = 0.5
 
 _log = logging.getLogger(__name__)
 
 
 async def sample_when_open(node: Node) -> Snapshot:
+    """A driver that is late is waited for until it answers or has hung. One that stays slow is unknown."""
+    settings = node.hardware.settings
+    until = time.monotonic() + 2 * (settings.hang_timeout + settings.collector_timeout)
     snapshot = await node.sample_once()
-    if _is_opening(snapshot):
-        _log.warning("waiting for the driver, which is slow to start without persistence mode")
-    while _is_opening(snapshot):
-        await asyncio.sleep(_OPENING_PAUSE)
-        snapshot = await node.sample_once()
-    return snapshot
+    if _is_overdue(snapshot) and not node.hardware.recorded:  # a capture has no more to say
+        _log.warning("waiting for the driver, which is slow to answer")
+        while _is_overdue(snapshot) and time.monotonic() < until:
+            await asyncio.sleep(_PAUSE)
+            snapshot = await node.sample_once()
+    return await node.settle()
 
 
-def _is_opening(snapshot: Snapshot) -> bool:
+def _is_overdue(snapshot: Snapshot) -> bool:
     """Once the driver answers and the node is known to be broken, one silent GPU is not worth the wait."""
     gpus = snapshot.readings.gpus
-    if gpus is None or not gpus.opening:
+    if gpus is None or not gpus.overdue:
         return False
     return gpus.driver is not DriverState.OK or snapshot.report.status is not Status.CRITICAL

@@ -25,7 +25,7 @@ def loads(graph: Graph, previous: Readings | None, readings: Readings, seconds: 
     That includes the links above a PCIe switch: no counter says how much traffic turns round inside it.
     """
     before = previous if previous and seconds > 0 else Readings()
-    found = (*_gpu_loads(graph, before, readings, seconds), *_port_loads(graph, before, readings, seconds))
+    found = (*_gpu_loads(graph, before, readings, seconds), *_port_loads(graph, before, readings))
     return {
         name: load
         for name, load in found
@@ -37,13 +37,15 @@ def _gpu_loads(
     graph: Graph, previous: Readings, readings: Readings, seconds: float
 ) -> Iterator[tuple[str, Load]]:
     before, now = _samples(previous), _samples(readings)
+    untimed = _late(previous) | _late(readings)  # their counters were not read `seconds` apart
     paths = paths_of(graph)
     for gpu in graph.gpus:
         if not (sample := now.get(gpu.uuid or "")):
             continue
         activity = sample.activity
         yield f"pcie:{gpu.id}", Load(activity.pcie_transmit, activity.pcie_receive)
-        old = {link.link: link for link in before[gpu.uuid].nvlinks} if gpu.uuid in before else {}
+        timed = gpu.uuid in before and gpu.uuid not in untimed
+        old = {link.link: link for link in before[gpu.uuid].nvlinks} if timed else {}
         new = {link.link: link for link in sample.nvlinks}
         edges = paths.nvlinks(gpu.id)
         width = sum(edge.width or 0 for edge in edges)
@@ -58,26 +60,41 @@ def _gpu_loads(
             yield edge.id, load
 
 
-def _port_loads(
-    graph: Graph, previous: Readings, readings: Readings, seconds: float
-) -> Iterator[tuple[str, Load]]:
+def _port_loads(graph: Graph, previous: Readings, readings: Readings) -> Iterator[tuple[str, Load]]:
     before, now = _ports(previous), _ports(readings)
     for adapter in graph.adapters:
-        pairs = []
+        rates = []
         for cable in paths_of(graph).cables(adapter.id):
             port = graph.vertex[cable.source]
             if isinstance(port, PortVertex):
                 key = (adapter.name, adapter.guid, port.number)
-                pairs.append((before.get(key), now.get(key)))
-                yield cable.id, _rate(pairs[-1:], seconds)
+                rates.append(_port_rate(before.get(key), now.get(key)))
+                yield cable.id, rates[-1]
         # What leaves by the cable came down the PCIe link.
-        total = _rate(pairs, seconds)
+        total = Load(_sum(rate.transmit for rate in rates), _sum(rate.receive for rate in rates))
         yield f"{EdgeKind.PCIE}:{adapter.id}", Load(total.receive, total.transmit, estimated=True)
+
+
+def _port_rate(old: Port | None, new: Port | None) -> Load:
+    """A port's counters have a time of their own, and a slow adapter's may not have been read again."""
+    if not old or not new or old.counters_time is None or new.counters_time is None:
+        return Load()
+    seconds = new.counters_time - old.counters_time
+    return _rate([(old, new)], seconds) if seconds > 0 else Load()
+
+
+def _sum(rates: Iterable[float | None]) -> float | None:
+    known = [rate for rate in rates if rate is not None]
+    return sum(known) if known else None
 
 
 def _samples(readings: Readings) -> dict[str | None, GpuSample]:
     gpus = readings.gpus.devices if readings.gpus else ()
     return {gpu.identity.uuid: gpu.sample for gpu in gpus if gpu.sample}
+
+
+def _late(readings: Readings) -> set[str]:
+    return {gpu.identity.uuid for gpu in readings.gpus.devices if gpu.late} if readings.gpus else set()
 
 
 def _ports(readings: Readings) -> dict[tuple[str | None, str | None, int], Port]:

@@ -28,40 +28,37 @@ class Lane(Generic[Result]):
     """One thread for one device. It takes no job while it has one, so a hang costs one thread for good."""
 
     def __init__(self, on_late_return: Callable[[], None]) -> None:
+        self.busy = False  # it has a job whose outcome `finish` has yet to give
+        self.overdue = False  # and `finish` has timed out on it
         self._on_late_return = on_late_return
         self._jobs: queue.SimpleQueue[Callable[[], Result]] = queue.SimpleQueue()
-        self._working = threading.Lock()
+        self._done = threading.Event()
         self._outcome: Result | Exception | None = None
-        self._overdue = False
-        self._misses = 0
         start_thread(self._work)
 
     @property
-    def overdue(self) -> bool:
-        return self._overdue
+    def returned_late(self) -> bool:
+        return self.overdue and self._done.is_set()
 
     def start(self, job: Callable[[], Result]) -> None:
-        """Run the job, unless the last one is still running.
+        """Run the job, unless it is busy.
 
         It gets a head start on the next lane's: threads that run together pass the interpreter's
         lock back and forth at every call, which costs more than the calls do.
         """
-        if self._working.acquire(blocking=False):
-            self._overdue = False
+        if not self.busy:
+            self.busy = True
+            self._done.clear()
             self._jobs.put(job)
-            if self._working.acquire(timeout=_HEAD_START_SECONDS):
-                self._working.release()
+            self._done.wait(_HEAD_START_SECONDS)
 
     def finish(self, until: float) -> Result:
-        """Return or raise what the job did, or raise `TimeoutError`: at once, if it has timed out before."""
-        if self._overdue:
+        """Return or raise what the job did, however late, or raise `TimeoutError`. It waits only once."""
+        if not self.overdue and not self._done.wait(until - time.monotonic()):
+            self.overdue = True
+        if not self._done.is_set():
             raise TimeoutError
-        if not self._working.acquire(timeout=max(until - time.monotonic(), 0)):
-            self._misses += 1
-            self._overdue = True
-            raise TimeoutError
-        self._working.release()
-        self._misses = 0
+        self.busy = self.overdue = False
         assert self._outcome is not None
         if isinstance(self._outcome, Exception):
             raise self._outcome
@@ -74,8 +71,6 @@ class Lane(Generic[Result]):
                 self._outcome = job()
             except Exception as error:
                 self._outcome = error
-            # A device that is late every time is no news, and would keep the agent reading without pause.
-            recovered = self._overdue and self._misses == 1
-            self._working.release()
-            if recovered:
+            self._done.set()
+            if self.overdue:
                 self._on_late_return()

@@ -20,12 +20,22 @@ class Process:
     """A child and its pipes. asyncio's own would keep a thread for each, and SIGKILL it when closed."""
 
     def __init__(
-        self, command: Sequence[str], on_line: Callable[[bytes], None], on_end: Callable[[], None]
+        self,
+        command: Sequence[str],
+        on_line: Callable[[bytes], None],
+        on_end: Callable[[], None],
+        pass_fds: Sequence[int],
     ) -> None:
         pipe = subprocess.PIPE
         # In a session of its own, the terminal's Ctrl-C reaches the agent alone.
         self._child = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            bufsize=0,
+            start_new_session=True,
+            pass_fds=pass_fds,
         )
         assert self._child.stdin
         assert self._child.stdout

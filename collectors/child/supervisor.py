@@ -35,8 +35,9 @@ class Supervisor(Generic[Reply, Notice]):
         on_notice: Callable[[Notice], object],
         on_change: Callable[[], object],
         clock: Clock,
+        pass_fds: Sequence[int] = (),
     ) -> None:
-        self._command = list(command)
+        self._command, self._pass_fds = list(command), pass_fds
         self._decode = msgspec.json.Decoder(message_type).decode
         self._on_notice, self._on_change = on_notice, on_change
         self._clock = clock
@@ -44,6 +45,7 @@ class Supervisor(Generic[Reply, Notice]):
         self._started = 0.0
         self._reply: asyncio.Future[Reply | None] | None = None  # of the open request; None if it dies
         self._abandoned = False
+        self._late_reply: Reply | None = None
         self._leaving: dict[Process, asyncio.Task[None]] = {}
         self._failures = 0
         self._retry_at = clock.monotonic()
@@ -67,8 +69,12 @@ class Supervisor(Generic[Reply, Notice]):
     async def ask(self, request: object, timeout: float) -> Reply:
         """Return the reply, starting a worker if one is due. Raise `TimeoutError` or `WorkerDownError`.
 
-        One caller at a time. A worker that still owes a reply is not asked again.
+        One caller at a time. A worker that still owes a reply is not asked again, and the call
+        after its late reply returns that.
         """
+        if (reply := self._late_reply) is not None:
+            self._late_reply = None
+            return reply
         if self._reply is not None:
             raise TimeoutError
         process = self._process or self._spawn()
@@ -111,7 +117,7 @@ class Supervisor(Generic[Reply, Notice]):
             raise WorkerDownError(f"{MAX_STUCK} earlier workers have not exited, so no other is started")
         self._started = self._clock.monotonic()
         try:
-            self._process = Process(self._command, self._received, self._died)
+            self._process = Process(self._command, self._received, self._died, self._pass_fds)
         except OSError as error:
             reason = f"cannot start {self._command[0]}: {error.strerror}"
             self.dismiss(reason, had_worked=False)
@@ -132,6 +138,7 @@ class Supervisor(Generic[Reply, Notice]):
             future, self._reply = self._reply, None
             future.set_result(message.reply)
             if self._abandoned:
+                self._late_reply = message.reply
                 self._on_change()
 
     def _died(self) -> None:
@@ -153,7 +160,7 @@ class Supervisor(Generic[Reply, Notice]):
 
     def _retire(self) -> None:
         process, self._process = self._process, None
-        future, self._reply = self._reply, None
+        future, self._reply, self._late_reply = self._reply, None, None
         if process is not None:
             self._leaving[process] = asyncio.create_task(process.stop())
         if future is not None:

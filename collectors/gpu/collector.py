@@ -35,11 +35,14 @@ class WorkerCollector(ABC, Generic[Reply, Notice]):
         message_type: type[Message[Reply, Notice]],
         on_event: Callable[[Event], object],
         clock: Clock,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         self._on_event = on_event
         self._clock = clock
         self._changed: Callable[[], None] = lambda: None
-        self._supervisor = Supervisor(command, message_type, self._on_news, lambda: self._changed(), clock)
+        self._supervisor = Supervisor(
+            command, message_type, self._on_news, lambda: self._changed(), clock, pass_fds
+        )
         self._reading = asyncio.Lock()
         self._inventory = Inventory()
         self._versions = Versions()

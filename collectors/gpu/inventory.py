@@ -26,7 +26,7 @@ class Inventory:
         gpus = []
         for identity in self._in_order():
             if report := reports.get(identity.uuid) or nameless.pop(identity.index, None):
-                gpus.append(Gpu(identity, report.state, report.detail, report.sample))
+                gpus.append(Gpu(identity, report.state, report.detail, report.sample, report.late))
             else:
                 gpus.append(Gpu(identity, GpuState.LOST, "the driver no longer lists it"))
         return tuple(gpus), tuple(nameless)

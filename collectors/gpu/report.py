@@ -13,6 +13,7 @@ class SlotReport(msgspec.Struct, frozen=True, omit_defaults=True):
     state: GpuState = GpuState.OK
     detail: str = ""
     sample: GpuSample | None = None
+    late: bool = False  # it was begun for an earlier read
 
 
 class Versions(msgspec.Struct, frozen=True):
@@ -26,5 +27,5 @@ class DriverReport(msgspec.Struct, frozen=True):
     detail: str = ""
     versions: Versions = Versions()
     slots: tuple[SlotReport, ...] = ()
-    overdue: bool = False  # a call has missed its deadline, and may yet return
+    overdue: bool = False  # the driver or a GPU is unknown for want of an answer that may yet come
     withheld: int = 0

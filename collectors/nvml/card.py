@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ..readings.gpu import FAILED, NO_PERMISSION, UNSUPPORTED
-from .gateway import Code, Field, Gateway, Refusal
+from .gateway import BUSY, Code, Field, Gateway, Refusal
 
 Value = TypeVar("Value")
 Question = tuple[Any, ...]  # a `Field`, or a call's name and its arguments
@@ -51,6 +51,9 @@ class Card:
         self._settled: set[str] = set()  # batches all of whose fields have answered
         self._fields: dict[Question, Any] = {}
         self._steady: dict[str, Any] = {}
+        self.fields_busy = (
+            False  # the last fields were not asked for, since another GPU is stuck in that call
+        )
         self._reason = UNSUPPORTED
 
     def forget(self) -> None:
@@ -69,6 +72,8 @@ class Card:
         """Ask for fields in one call. Return those that have a value, and their values."""
         asked = self._batches.get(batch, fields)
         answers = self.gateway.fields(self.device, asked) if asked else []
+        if answers:
+            self.fields_busy = answers[0] is BUSY
         if batch in self._settled and _all_plain(answers):
             return asked, answers
         values = {}
@@ -103,7 +108,8 @@ class Card:
                 return answer
             if self._reason != UNSUPPORTED:
                 reason = self._reason
-            if reason == FAILED:  # a passing failure must not switch a counter to another source
+            # A passing failure must not switch a counter to another source. A stuck call may never pass.
+            if self._reason == FAILED and not (self.fields_busy and type(source[0]) is int):
                 break
         if what:
             self.unavailable[what] = reason

@@ -1,13 +1,14 @@
 """GPUs through NVML: the agent's side. Every driver call is made by the worker process."""
 
 import asyncio
-import math
+import os
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..child.parent import Message
-from ..child.supervisor import MAX_STUCK, WorkerDownError
+from ..child.supervisor import WorkerDownError
 from ..clock import Clock
 from ..gpu.collector import RELEASED, WORKER_SHARE, WorkerCollector, python_command
 from ..gpu.report import DriverReport
@@ -15,9 +16,8 @@ from ..readings.events import Event, EventKind
 from ..readings.gpu import DriverState, Gpus, GpuState
 from .protocol import News, Request
 
-REPLACE_HUNG_AFTER = 120.0
-# Without persistence mode a new worker's first calls start each GPU, which takes seconds apiece.
-OPENING_DEADLINES = 8
+REPLACE_HUNG_AFTER = 120.0  # also a worker that does not answer
+_SILENT = DriverReport(DriverState.UNKNOWN, "the NVML worker does not answer", overdue=True)
 
 
 def worker_command(
@@ -39,14 +39,19 @@ class NvmlCollector(WorkerCollector[DriverReport, News]):
         deadline: float = 5.0,
         watch_interval: float = 1.0,
         module_version: Callable[[], str | None] = lambda: None,
+        hang_timeout: float = 45.0,
     ) -> None:
-        super().__init__(command, Message[DriverReport, News], on_event, clock)
+        lock_file = os.memfd_create("nvml-locks")  # see `exclusive`
+        weakref.finalize(self, os.close, lock_file)
+        limits = (f"--deadline={deadline * WORKER_SHARE}", f"--hang-timeout={hang_timeout}")
+        command = [*command, *limits, f"--lock-file={lock_file}"]
+        super().__init__(command, Message[DriverReport, News], on_event, clock, [lock_file])
         self._deadline, self._watch_interval = deadline, watch_interval
         self._dismissal: DriverReport | None = None  # why the last worker was sent away
         self._module_version = module_version
         self._module: str | None = None
         self._hung_since: float | None = None
-        self._opening_until = -math.inf
+        self._hung: DriverReport | None = None  # until a worker hears from the driver again
         self._xids_untold = False
         self._xid_pause: asyncio.TimerHandle | None = None
 
@@ -55,11 +60,10 @@ class NvmlCollector(WorkerCollector[DriverReport, News]):
         async with self._reading:
             report = None if self._released else await self._ask()
         if report is None or self._released:
+            self._hung = None
             report = DriverReport(DriverState.RELEASED, RELEASED)
         if report.versions.driver:
             self._versions = report.versions
-        if report.driver is DriverState.OK and not report.overdue:
-            self._opening_until = -math.inf
         if report.slots or report.driver is DriverState.OK:
             devices, unidentified = self._inventory.merge(report.slots)
         else:
@@ -75,7 +79,7 @@ class NvmlCollector(WorkerCollector[DriverReport, News]):
             unidentified=unidentified,
             worker_restarts=self._supervisor.restarts,
             stuck_workers=self._supervisor.stuck,
-            opening=report.overdue and self._clock.monotonic() < self._opening_until,
+            overdue=report.overdue,
             withheld=report.withheld,
         )
 
@@ -93,27 +97,29 @@ class NvmlCollector(WorkerCollector[DriverReport, News]):
         now = self._clock.monotonic()
         if not self._supervisor.running:
             self._worked, self._hung_since = False, None
-            self._opening_until = now + OPENING_DEADLINES * self._deadline
-        patience = self._deadline * WORKER_SHARE
-        request = Request(now, time.monotonic() + patience, patience, self._watch_interval)
+        request = Request(now, time.monotonic() + self._deadline * WORKER_SHARE, self._watch_interval)
         try:
             report = await self._supervisor.ask(request, self._deadline)
         except TimeoutError:
-            report = DriverReport(DriverState.HUNG, "the NVML worker does not answer", overdue=True)
+            report = _SILENT
         except WorkerDownError as error:
-            stuck = self._supervisor.stuck >= MAX_STUCK
-            return DriverReport(DriverState.HUNG if stuck else DriverState.FAILED, str(error))
-        if report.driver is DriverState.OK:
-            self._worked, self._hung_since = True, None
-            return report
+            return self._hung or DriverReport(DriverState.FAILED, str(error))
         if report.driver is DriverState.HUNG:
+            self._hung = report
+        elif report.driver is not DriverState.UNKNOWN:
+            self._hung = None
+        if report.driver is DriverState.HUNG or report is _SILENT:
             self._hung_since = now if self._hung_since is None else self._hung_since
             if now - self._hung_since < REPLACE_HUNG_AFTER:
-                return report
+                return self._hung or report
+        elif report.driver in (DriverState.OK, DriverState.UNKNOWN):
+            self._worked |= report.driver is DriverState.OK
+            self._hung_since = None
+            return self._hung or report
         # NVML does not recover within a process, and one that has ended holds no memory.
-        self._dismissal = report
+        self._dismissal = self._hung or report
         self._supervisor.dismiss(report.detail, had_worked=self._worked)
-        return report
+        return self._dismissal
 
     def _on_news(self, news: News) -> None:
         if (xid := news.xid) is None:

@@ -1,14 +1,15 @@
 """The one way to the driver. It has three forms: live, recording and replaying."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 
 SYSTEM = ""  # the device of a call that takes none. GPU 3 is "3", and its second MIG device "3/1"
 
 Field = tuple[int, int]  # id, scope
+Unanswered = Mapping[str, Literal["hung", "late"]]  # by GPU, or SYSTEM
 
 
 class Code(IntEnum):
@@ -55,6 +56,13 @@ class Refusal(msgspec.Struct, frozen=True, gc=False):
         return f"{_MEANINGS.get(self.error, 'the driver reports a failure')} (NVML error {self.error})"
 
 
+BUSY = Refusal(-1)  # our own: the call was not made, since another of its kind is stuck
+
+
+class LateCallError(Exception):
+    """In a replay: when the recording ended, this call had neither returned nor hung."""
+
+
 class Gateway(Protocol):
     """Answers are raw: numbers, text, and lists and mappings of them, in the driver's units."""
 
@@ -70,5 +78,21 @@ class Gateway(Protocol):
     def begin_read(self) -> None:
         """A read of all GPUs starts."""
 
-    def end_read(self, hung: Collection[str]) -> None:
-        """The read is about to be reported, with these devices given up on."""
+    def end_read(self, unanswered: Unanswered) -> None:
+        """The read is about to be reported, without a sample of these devices."""
+
+
+class Wrapper:
+    """The base of a gateway that adds to another's `ask` and `fields`."""
+
+    def __init__(self, inner: Gateway) -> None:
+        self._inner = inner
+
+    def next_event(self, seconds: float) -> Any:
+        return self._inner.next_event(seconds)
+
+    def begin_read(self) -> None:
+        self._inner.begin_read()
+
+    def end_read(self, unanswered: Unanswered) -> None:
+        self._inner.end_read(unanswered)

@@ -26,8 +26,9 @@ class Gpm:
 
     def read(self, utilization: float | None = None) -> Activity:
         card = self._card
+        failures = len(card.failures)
         if not card.steady("gpm", lambda: card.get(None, ("GpmQueryDeviceSupport",))):
-            card.note(self._what, UNSUPPORTED)
+            card.note(self._what, FAILED if len(card.failures) > failures else UNSUPPORTED)
             return Activity()
         baseline_time = self._baseline_time
         if baseline_time is not None and (wait := baseline_time + _SPACING - time.monotonic()) > 0:

@@ -5,13 +5,13 @@ import functools
 import operator
 import os
 import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pynvml
 
-from .gateway import Code, Field, Refusal
+from .gateway import Code, Field, Refusal, Unanswered
 
 _GPM_METRIC = struct.Struct(f"=IId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")  # id, nvmlReturn, value
 _MOST_PROCESSES = 16_384
@@ -196,7 +196,7 @@ class LiveGateway:
     def begin_read(self) -> None:
         pass
 
-    def end_read(self, hung: Collection[str]) -> None:
+    def end_read(self, unanswered: Unanswered) -> None:
         pass
 
     def _init(self, _: str) -> None:

@@ -46,6 +46,7 @@ _STATES = {
     3: NvLinkState.DOWN,  # trained, but barred from carrying traffic
 }
 _VERSIONS = {1: "1.0", 2: "2.0", 3: "2.2", 4: "3.0", 5: "3.1", 6: "4.0", 7: "5.0", 8: "6.0"}
+_SLEEPLESS = {version for code, version in _VERSIONS.items() if code < 7}  # before NVLink 5
 _REMOTE_KINDS = {0: "gpu", 1: "cpu", 2: "switch"}
 
 
@@ -99,6 +100,9 @@ class NvLinks:
             card.forget()  # a link that was down may have refused what it will now answer
             values = self._fetch()
         self._far_ends = card.steady("far ends", self._read_far_ends)
+        if card.fields_busy and NvLinkState.DOWN in self._states and self._can_sleep():
+            card.note("nvlink", FAILED)  # only the field tells a link that sleeps from one that is down
+            return ()
         links = tuple(
             [
                 self._link(layout, state, values)
@@ -110,6 +114,9 @@ class NvLinks:
         card.note("nvlink", None if links else missing)
         card.note("nvlink_errors", missing if links and not any(link.errors for link in links) else None)
         return links
+
+    def _can_sleep(self) -> bool:
+        return not any(end.version in _SLEEPLESS for end in self._far_ends.values())
 
     def _fetch(self) -> list[Any]:
         card = self.card
@@ -176,7 +183,7 @@ class NvLinks:
     def _link(self, layout: _Layout, state: NvLinkState, values: list[Any]) -> NvLink:
         link, _, speed_at, transmit_at, receive_at, unit, error_kinds, errors_at, ratios = layout
         errors = dict(zip(error_kinds, values[errors_at], strict=False))
-        if not errors and self.card.refuses((_ERRORS["replay"], link)):
+        if not errors and (self.card.fields_busy or self.card.refuses((_ERRORS["replay"], link))):
             counters = {kind: ("NvLinkErrorCounter", link, n) for kind, n in _ERROR_COUNTERS.items()}
             errors = self.card.group(None, counters)
         speed = values[speed_at] or self._common_speed

@@ -6,7 +6,6 @@ import msgspec
 class Request(msgspec.Struct, frozen=True):
     now: float  # by the agent's clock, which may be simulated
     answer_by: float  # by `time.monotonic`, which the two processes share
-    deadline: float
     watch_interval: float
 
 

@@ -4,18 +4,17 @@ import collections
 import os
 import threading
 import time
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ..errors import InputError
-from .gateway import SYSTEM, Code, Field, Gateway, Refusal
+from .gateway import SYSTEM, Code, Field, Gateway, LateCallError, Refusal, Unanswered, Wrapper
 from .recording import RecordedRead, Recording
 
 MAX_READS = 32  # later ones are merged into the last
-_HUNG = {"error": "hung"}
+_HUNG, _LATE = {"error": "hung"}, {"error": "late"}
 _UNRECORDED = {"error": Code.NOT_SUPPORTED.value}
 # How many arguments of these calls are part of the key. The rest would differ in a replay.
 _KEYED_ARGUMENTS = {"ProcessUtilization": 0, "GpmMetricsGet": 1}
@@ -26,9 +25,9 @@ def _key(call: str, arguments: tuple[Any, ...]) -> str:
     return f"{call}({', '.join(keyed)})" if keyed else call
 
 
-class RecordingGateway:
+class RecordingGateway(Wrapper):
     def __init__(self, inner: Gateway, path: Path) -> None:
-        self._inner = inner
+        super().__init__(inner)
         self._path = path
         self._lock = threading.Lock()
         self._reads = [RecordedRead()]
@@ -54,15 +53,9 @@ class RecordingGateway:
                 self._reads[-1].events.append(event)
         return event
 
-    def begin_read(self) -> None:
-        self._inner.begin_read()
-
-    def end_read(self, hung: Collection[str]) -> None:
+    def end_read(self, unanswered: Unanswered) -> None:
         with self._lock:
-            for device, keys in self._unanswered.values():
-                if device.partition("/")[0] in hung:
-                    self._keep(device, keys, [_HUNG] * len(keys))
-            document = msgspec.json.encode(Recording(reads=self._reads))
+            document = msgspec.json.encode(Recording([*self._reads[:-1], self._ending_with(unanswered)]))
             if len(self._reads) < MAX_READS:
                 self._reads.append(RecordedRead())
         unfinished = self._path.with_name(self._path.name + ".part")
@@ -71,6 +64,16 @@ class RecordingGateway:
             os.replace(unfinished, self._path)
         except OSError as error:
             raise InputError(f"cannot write {self._path}: {error.strerror}") from None
+
+    def _ending_with(self, unanswered: Unanswered) -> RecordedRead:
+        """The marks are not kept: a sample that goes on must replay whole."""
+        last = self._reads[-1]
+        answers = {device: dict(calls) for device, calls in last.answers.items()}
+        for gpu, why in unanswered.items():
+            in_flight = (each for each in self._unanswered.values() if each[0].partition("/")[0] == gpu)
+            device, keys = next(in_flight, (gpu, ["Handle" if gpu != SYSTEM else "Count"]))
+            answers.setdefault(device, {}).update({key: {"error": why} for key in keys})
+        return RecordedRead(answers, last.events)
 
     def _asking(self, device: str, keys: list[str]) -> None:
         with self._lock:
@@ -99,6 +102,8 @@ class ReplayGateway:
         answer = self._answers.get(device, {}).get(_key(call, arguments), _UNRECORDED)
         if answer == _HUNG:
             raise TimeoutError
+        if answer == _LATE:
+            raise LateCallError
         return Refusal(answer["error"]) if isinstance(answer, dict) and "error" in answer else answer
 
     def fields(self, device: str, fields: tuple[Field, ...]) -> list[Any]:
@@ -117,5 +122,5 @@ class ReplayGateway:
                 self._answers.setdefault(device, {}).update(calls)
             self._events.extend(read.events)
 
-    def end_read(self, hung: Collection[str]) -> None:
+    def end_read(self, unanswered: Unanswered) -> None:
         pass

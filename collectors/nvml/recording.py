@@ -30,7 +30,7 @@ class Recording(msgspec.Struct, frozen=True):
 
 
 class _Refused(msgspec.Struct):
-    error: int | Literal["hung"]
+    error: int | Literal["hung", "late"]
 
 
 class _Event(msgspec.Struct, rename="camel"):

@@ -27,6 +27,8 @@ from .nvlink import NvLinks
 from .processes import Processes
 
 PROBE_EVERY = 600.0  # seconds after which what was unsupported or static is asked again
+_PROBE_STAGGER = 30.0  # from one GPU to the next: a probe makes four times the calls of a sample
+_PROBE_FACTOR = 100  # times the length of a sample, if that is longer: a slow driver is probed less often
 
 _MEMORY_TEMPERATURE, _ENERGY, _RECOVERY_ACTION = (82, 0), (83, 0), (230, 0)
 _AVERAGE_POWER, _MODULE_POWER, _INSTANT_POWER, _POWER_LIMIT = (185, 0), (185, 1), (186, 0), (190, 0)
@@ -89,15 +91,16 @@ class Sampler:
     def identity(self) -> GpuIdentity:
         return self._card.steady("identity", self._read_identity)
 
-    def sample(self, now: float) -> GpuSample:
+    def sample(self, now: float, last_took: float) -> GpuSample:
         card = self._card
         card.failures.clear()
         self._nvlinks.card.failures.clear()
-        self._probe_if_due(now)
-        card.load("gpu", self._fields)
+        self._probe_if_due(now, max(PROBE_EVERY, _PROBE_FACTOR * last_took))
+        # These first, so that a GPU that has hung sticks in a call that holds up no other GPU.
         utilization = self._utilization()
-        limits, margin_limits = card.steady("limits", self._temperature_limits)
         temperature = celsius(card.get("temperature", ("TemperatureV", 0), ("Temperature", 0)))
+        card.load("gpu", self._fields)
+        limits, margin_limits = card.steady("limits", self._temperature_limits)
         # Between the two signs of load, or a GPU that goes idle just now would seem busy on a slow link.
         pcie = self._pcie()
         state = performance_state(card.get("performance_state", ("PerformanceState",)))
@@ -152,15 +155,15 @@ class Sampler:
         self._identity = msgspec.structs.replace(self._identity, **answered)
         return self._identity
 
-    def _probe_if_due(self, now: float) -> None:
+    def _probe_if_due(self, now: float, every: float) -> None:
         mode = self._card.get(None, ("MigMode",))
         enabled = bool(mode[0]) if mode else self._mig_enabled
         if self._probed_at is None:
-            self._probed_at = now
+            self._probed_at = now + self._identity.index * _PROBE_STAGGER
         elif enabled != self._mig_enabled:
             self.close()
             self._forget(now)
-        elif now - self._probed_at >= PROBE_EVERY:
+        elif now - self._probed_at >= every:
             self._forget(now)
         self._mig_enabled = enabled
 

@@ -1,8 +1,8 @@
 """The worker's time with the driver: opens it, and samples all GPUs at once, each against the deadline."""
 
-import functools
 import time
 from collections.abc import Callable
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -11,9 +11,12 @@ from ..gpu.report import DriverReport, SlotReport, Versions
 from ..gpu.values import cuda_version
 from ..readings.gpu import DriverState, GpuState
 from .card import Card
-from .gateway import SYSTEM, Code, Gateway, Refusal
+from .exclusive import ExclusiveGateway
+from .gateway import SYSTEM, Code, Gateway, LateCallError, Refusal, Unanswered
 from .protocol import News, Request
+from .schedule import NO_ANSWER, TOO_SLOW, Schedule
 from .slot import CUT_OFF, Slot
+from .watchdog import Watchdog
 from .watcher import Watcher
 
 _DRIVER_STATES: dict[int, DriverState] = {
@@ -21,50 +24,62 @@ _DRIVER_STATES: dict[int, DriverState] = {
     Code.DRIVER_NOT_LOADED: DriverState.NOT_LOADED,
     Code.LIB_RM_VERSION_MISMATCH: DriverState.MISMATCH,
 }
-NO_ANSWER = "a call to the driver has not returned"
+_Count = int | Refusal | Literal["hung", "late"]
 
 
 class Session:
     """Its methods run on the main thread, which never calls the driver itself; `close` excepted."""
 
-    def __init__(self, gateway: Gateway, notify: Callable[[News], None]) -> None:
-        self._gateway = gateway
+    def __init__(
+        self,
+        gateway: Gateway,
+        notify: Callable[[News], None],
+        deadline: float,
+        hang_timeout: float,
+        lock_file: int,
+    ) -> None:
+        self._watchdog = Watchdog(gateway, self._changed, deadline, hang_timeout)
+        self._gateway = ExclusiveGateway(self._watchdog, lock_file)
         self._notify = notify
         self._open = False
         self._versions = Versions()
         self._withheld = 0
-        self._system: Lane[int | Refusal] = Lane(self._changed)
+        self._system: Lane[_Count] = Lane(self._changed)
         self._slots: list[Slot] = []
-        self._lanes: list[Lane[SlotReport]] = []
+        self._schedules: list[Schedule] = []
         self._watcher: Watcher | None = None
 
     def read(self, request: Request) -> DriverReport:
         self._gateway.begin_read()
-        # A slow start must not leave the GPUs so little time that they seem hung.
-        until = max(request.answer_by, time.monotonic() + request.deadline / 2)
+        # A slow start must leave the GPUs some time.
+        until = max(request.answer_by, time.monotonic() + self._watchdog.deadline / 2)
+        # The read that a late sample brings about must not make a slow driver's other GPUs be asked again.
+        collecting = any(schedule.lane.returned_late for schedule in self._schedules)
+        # Once the watcher waits on the event set, it alone adds to it.
+        register = self._watcher is None
         self._system.start(self._count)
-        started = [self._start(slot, request) for slot in self._slots]
+        for schedule in self._schedules:
+            schedule.start(request, register=register, only_if_changed=collecting)
+        count: _Count
         try:
             count = self._system.finish(until)
         except TimeoutError:
-            count = None
+            count = "late"
         if isinstance(count, int):
             for index in range(len(self._slots), count):
-                self._slots.append(Slot(self._gateway, index, self._versions.driver))
-                self._lanes.append(Lane(self._changed))
-                started.append(self._start(self._slots[index], request))
-                until = max(until, time.monotonic() + request.deadline / 4)  # after a slow nvmlInit
-        slots = tuple(
-            self._finish(slot, asked, until) for slot, asked in zip(self._slots, started, strict=True)
-        )
-        hung = {str(slot.index) for slot in slots if slot.state is GpuState.HUNG}
-        self._gateway.end_read(hung | {SYSTEM} if count is None else hung)
-        if self._watcher is None and slots:
+                self._slots.append(slot := Slot(self._gateway, index, self._versions.driver))
+                self._schedules.append(schedule := Schedule(slot, Lane(self._changed), self._watchdog))
+                schedule.start(request, register=register, only_if_changed=False)
+                until = max(until, time.monotonic() + self._watchdog.deadline / 4)  # after a slow nvmlInit
+        report = self._report(count, tuple(each.finish(request, until) for each in self._schedules))
+        late = [each.slot.device for each in self._schedules[: len(report.slots)] if each.overdue]
+        self._gateway.end_read(_unanswered(report, count, late))
+        if self._watcher is None and self._slots:
             self._watcher = Watcher(
-                self._gateway, self._slots, self._notify, request.watch_interval, request.deadline
+                self._gateway, self._slots, self._notify, request.watch_interval, self._watchdog.deadline
             )
-        overdue = self._system.overdue or any(lane.overdue for lane in self._lanes)
-        return replace(self._report(count, slots), overdue=overdue, withheld=self._withheld)
+        overdue = report.driver is DriverState.UNKNOWN or (report.driver is DriverState.OK and bool(late))
+        return replace(report, overdue=overdue, withheld=self._withheld)
 
     def on_alarm(self) -> None:
         if self._watcher is not None:
@@ -83,7 +98,15 @@ class Session:
     def _changed(self) -> None:
         self._notify(News())
 
-    def _count(self) -> int | Refusal:
+    def _count(self) -> _Count:
+        try:
+            return self._open_and_count()
+        except TimeoutError:  # these two come from a replay
+            return "hung"
+        except LateCallError:
+            return "late"
+
+    def _open_and_count(self) -> int | Refusal:
         if not self._open:
             if isinstance(refusal := self._gateway.ask("Init", SYSTEM), Refusal):
                 return refusal
@@ -99,25 +122,7 @@ class Session:
         count: int | Refusal = self._gateway.ask("Count", SYSTEM)
         return count
 
-    def _start(self, slot: Slot, request: Request) -> bool:
-        if slot.stuck:
-            return False
-        # Once the watcher waits on the event set, it alone adds to it.
-        job = functools.partial(slot.sample, request.now, register=self._watcher is None)
-        self._lanes[slot.index].start(job)
-        return True
-
-    def _finish(self, slot: Slot, started: bool, until: float) -> SlotReport:
-        try:
-            if started:
-                return self._lanes[slot.index].finish(until)
-        except TimeoutError:
-            pass
-        except Exception as error:  # an answer of a shape that nobody expected costs this GPU alone
-            return slot.report(GpuState.UNKNOWN, f"cannot understand the driver's answer: {error!r}")
-        return slot.report(GpuState.HUNG, NO_ANSWER)
-
-    def _report(self, count: int | Refusal | None, slots: tuple[SlotReport, ...]) -> DriverReport:
+    def _report(self, count: _Count, slots: tuple[SlotReport, ...]) -> DriverReport:
         versions = self._versions
         if isinstance(count, int):
             slots = slots[:count]  # a GPU that leaves the driver's list takes the last index with it
@@ -128,6 +133,27 @@ class Session:
         refusal = absences[0] if slots and len(absences) == len(slots) else count
         if isinstance(refusal, Refusal):
             return DriverReport(_DRIVER_STATES.get(refusal.error, DriverState.FAILED), str(refusal), versions)
-        if count is None or any(slot.state is GpuState.HUNG for slot in slots):
-            return DriverReport(DriverState.HUNG, NO_ANSWER, versions, slots)
+        waiting = [each for each in self._schedules[: len(slots)] if each.overdue]
+        if self._is_hung(count, waiting, slots):
+            late = {each.slot.index for each in waiting}
+            hung = (
+                replace(s, state=GpuState.HUNG, detail=NO_ANSWER) if s.index in late else s for s in slots
+            )
+            return DriverReport(DriverState.HUNG, NO_ANSWER, versions, tuple(hung))
+        if count == "late" or waiting:
+            return DriverReport(DriverState.UNKNOWN, TOO_SLOW, versions, slots)
         return DriverReport(DriverState.OK, "", versions, slots)
+
+    def _is_hung(self, count: _Count, waiting: list[Schedule], slots: tuple[SlotReport, ...]) -> bool:
+        """Of a driver that has given no GPU's sample."""
+        if waiting or count == "late":
+            return self._watchdog.silent() and all(self._watchdog.stalled(e.slot.device) for e in waiting)
+        return count == "hung" or any(slot.state is GpuState.HUNG for slot in slots)
+
+
+def _unanswered(report: DriverReport, count: _Count, late: list[str]) -> Unanswered:
+    why: dict[str, Literal["hung", "late"]] = dict.fromkeys(late, "late")
+    why |= {str(slot.index): "hung" for slot in report.slots if slot.state is GpuState.HUNG}
+    if isinstance(count, str):
+        why[SYSTEM] = "hung" if report.driver is DriverState.HUNG else "late"
+    return why

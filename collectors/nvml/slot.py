@@ -31,7 +31,7 @@ class Slot:
         self.absence: Refusal | None = None
         self.stuck = False  # in a call by the watcher
         self._gateway = gateway
-        self._device = str(index)
+        self.device = str(index)
         self._driver_version = driver_version
         self._sampler: Sampler | None = None
         self._registered = False
@@ -40,7 +40,7 @@ class Slot:
     def report(self, state: GpuState, detail: str) -> SlotReport:
         return SlotReport(self.index, self.identity, state, detail)
 
-    def sample(self, now: float, *, register: bool) -> SlotReport:
+    def sample(self, now: float, *, register: bool, last_took: float = 0) -> SlotReport:
         with self.lock:
             self._seems_present = False
             self.absence = self._identify()
@@ -48,7 +48,7 @@ class Slot:
                 assert self._sampler is not None
                 if register:
                     self._register()
-                sample = self._sampler.sample(now)
+                sample = self._sampler.sample(now, last_took)
                 self.absence = self._explain(self._sampler.failures)
                 if self.absence is None:
                     return SlotReport(self.index, self.identity, sample=sample)
@@ -75,13 +75,13 @@ class Slot:
             sampler.close()
 
     def _identify(self) -> Refusal | None:
-        uuid = self._gateway.ask("Handle", self._device) or self._gateway.ask("UUID", self._device)
+        uuid = self._gateway.ask("Handle", self.device) or self._gateway.ask("UUID", self.device)
         if isinstance(uuid, Refusal):
             return uuid
         if self.identity is None or self.identity.uuid != uuid:
             self.close()
             # Enough to name it by, should it hang in what follows.
-            self.identity = GpuIdentity(uuid, self.index, read_address(Card(self._gateway, self._device)))
+            self.identity = GpuIdentity(uuid, self.index, read_address(Card(self._gateway, self.device)))
         if self._sampler is None:
             if refusal := self._check():
                 return refusal
@@ -91,12 +91,12 @@ class Slot:
 
     def _check(self) -> Refusal | None:
         """One cheap call, and a second if its error is vague."""
-        first = self._gateway.ask("MemoryInfo", self._device)
+        first = self._gateway.ask("MemoryInfo", self.device)
         if not isinstance(first, Refusal):
             return None
         if first.error in _GONE:
             return first
-        second = self._gateway.ask("PerformanceState", self._device)
+        second = self._gateway.ask("PerformanceState", self.device)
         return second if isinstance(second, Refusal) and second.error in (*_GONE, *CUT_OFF) else None
 
     def _explain(self, failures: list[int]) -> Refusal | None:
@@ -112,7 +112,7 @@ class Slot:
     def _register(self) -> None:
         if self._registered:
             return
-        answer = self._gateway.ask("SupportedEventTypes", self._device)
+        answer = self._gateway.ask("SupportedEventTypes", self.device)
         if not isinstance(answer, Refusal) and answer & XID_EVENTS:
-            answer = self._gateway.ask("RegisterEvents", self._device, XID_EVENTS)
+            answer = self._gateway.ask("RegisterEvents", self.device, XID_EVENTS)
         self._registered = not isinstance(answer, Refusal) or reason_for(answer) != FAILED

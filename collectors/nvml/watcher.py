@@ -13,6 +13,9 @@ from .gateway import Gateway, Refusal
 from .protocol import News, Xid
 from .slot import XID_EVENTS, Slot
 
+# A GPU is left alone for this many times as long as its visit took, up to so many intervals.
+_REST_FACTOR, _LONGEST_REST = 100, 30
+
 
 class Watcher:
     """A thread that sticks in a call is replaced. It keeps its lock, so the next one goes round that call."""
@@ -31,6 +34,7 @@ class Watcher:
         self._turn = 0  # a thread ends once this is no longer its own
         self._due = 0.0
         self._visiting: Slot | None = None
+        self._rests: dict[Slot, float] = {}  # until when
         self._replace()
 
     def on_alarm(self) -> None:
@@ -51,23 +55,30 @@ class Watcher:
 
     def _watch(self, turn: int) -> None:
         while turn == self._turn:
-            now = time.monotonic()
-            self._due = now + self._interval + self._deadline
-            signal.setitimer(signal.ITIMER_REAL, self._interval + self._deadline)
-            self._wait(now + self._interval)
+            self._set_alarm(self._interval + self._deadline)
+            self._wait(time.monotonic() + self._interval)
             for slot in self._slots:
-                if turn == self._turn and slot.lock.acquire(blocking=False):
+                rested = time.monotonic() >= self._rests.get(slot, 0)
+                if turn == self._turn and rested and slot.lock.acquire(blocking=False):
                     try:
                         self._visit(slot, turn)
                     finally:
                         slot.lock.release()
 
+    def _set_alarm(self, seconds: float) -> None:
+        self._due = time.monotonic() + seconds
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
     def _visit(self, slot: Slot, turn: int) -> None:
+        began = time.monotonic()
+        self._set_alarm(self._deadline)
         self._visiting = slot
         changed = False
         with contextlib.suppress(Exception):  # the next sample meets the same trouble, and reports it
             changed = slot.visit()
         slot.stuck = False
+        ended = time.monotonic()
+        self._rests[slot] = ended + min((ended - began) * _REST_FACTOR, self._interval * _LONGEST_REST)
         if turn == self._turn:
             self._visiting = None
         if changed or turn != self._turn:

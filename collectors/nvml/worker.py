@@ -17,13 +17,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--dev", metavar="DIR", type=Path, default="/dev", help="where the device files are")
     parser.add_argument("--record", metavar="FILE", type=Path, help="write the driver's answers here")
     parser.add_argument("--replay", metavar="FILE", type=Path, help="take the answers from here")
+    parser.add_argument("--deadline", type=float, required=True, help="seconds until a sample is late")
+    parser.add_argument("--hang-timeout", type=float, required=True, help="seconds until a call has hung")
+    parser.add_argument("--lock-file", metavar="FD", type=int, required=True, help="shared by all workers")
     options = parser.parse_args(argv)
     parent = Parent()
     try:
         gateway = _gateway(options.library, options.dev, options.record, options.replay)
     except InputError as error:
         raise SystemExit(str(error)) from None
-    session = Session(gateway, parent.notify)
+    session = Session(gateway, parent.notify, options.deadline, options.hang_timeout, options.lock_file)
     parent.serve(Request, session.read, session.close, session.on_alarm)
 
 

@@ -36,6 +36,7 @@ class DriverState(StrEnum):
     NO_LIBRARY = "no_library"
     NOT_LOADED = "not_loaded"
     MISMATCH = "mismatch"  # the library and the kernel module differ
+    UNKNOWN = "unknown"  # no answer in time, from the driver or from our worker; that is not yet a hang
     HUNG = "hung"
     FAILED = "failed"
     RELEASED = "released"  # the operator asked the agent to let go
@@ -46,7 +47,7 @@ class GpuState(StrEnum):
     LOST = "lost"
     HUNG = "hung"
     RELEASED = "released"
-    UNKNOWN = "unknown"  # the driver as a whole cannot be asked
+    UNKNOWN = "unknown"  # no answer in time, or the driver as a whole cannot be asked
 
 
 class NvLinkState(StrEnum):
@@ -215,6 +216,7 @@ class Gpu(Reading, frozen=True):
     state: GpuState = GpuState.OK
     detail: str = ""  # why the state is not OK
     sample: GpuSample | None = None  # None unless the state is OK
+    late: bool = False  # the driver is slow, and the sample was begun for an earlier read
 
 
 class Gpus(Reading, frozen=True):
@@ -229,5 +231,5 @@ class Gpus(Reading, frozen=True):
     unidentified: tuple[int, ...] = ()  # indexes that the driver counts but that never gave a UUID
     worker_restarts: int = 0
     stuck_workers: int = 0
-    opening: bool = False  # what seems hung may only be a driver that is still starting its GPUs
+    overdue: bool = False  # the driver or a GPU is unknown for want of an answer that may yet come
     withheld: int = 0  # GPUs that this process may not open, and that the driver therefore leaves out

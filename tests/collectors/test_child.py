@@ -82,7 +82,7 @@ async def test_an_alarm_reaches_an_idle_worker(rig):
     assert await eventually(lambda: rig.notices) == ["alarm"]
 
 
-async def test_a_worker_that_owes_a_reply_is_not_asked_again_and_its_late_reply_is_news(rig):
+async def test_a_worker_that_owes_a_reply_is_not_asked_again_and_its_late_reply_is_used(rig):
     pid = await rig.pid()
     os.kill(pid, signal.SIGSTOP)
     for code, timeout in (("'late'", 0.05), ("os._exit(1)", 3600)):
@@ -90,6 +90,7 @@ async def test_a_worker_that_owes_a_reply_is_not_asked_again_and_its_late_reply_
             await rig.ask(code, timeout)
     os.kill(pid, signal.SIGCONT)
     await rig.changed.wait()
+    assert await rig.ask("os._exit(1)") == "late"
     assert await rig.pid() == pid
 
 
@@ -229,7 +230,7 @@ asyncio.run(main())
     assert (tmp_path / "cleaned-up").exists()
 
 
-def test_a_lane_takes_no_job_while_one_hangs_and_says_when_it_returns():
+def test_a_lane_takes_no_job_while_one_hangs_and_keeps_its_late_outcome():
     gate, returned, ran = threading.Event(), threading.Event(), []
     lane = Lane(returned.set)
     lane.start(gate.wait)
@@ -240,24 +241,10 @@ def test_a_lane_takes_no_job_while_one_hangs_and_says_when_it_returns():
         lane.finish(time.monotonic() + 3600)
     gate.set()
     assert returned.wait(PATIENT)
+    lane.start(lambda: ran.append("before it was collected"))
+    assert lane.finish(time.monotonic()) is True
     lane.start(lambda: "fresh")
     assert (lane.finish(time.monotonic() + PATIENT), ran) == ("fresh", [])
-
-
-def test_a_lane_that_is_always_late_is_news_once():
-    news = []
-    lane = Lane(lambda: news.append("returned"))
-
-    def run_late():
-        started, gate = threading.Event(), threading.Event()
-        until(lambda: lane.start(lambda: started.set() or gate.wait()) or started.is_set())
-        with pytest.raises(TimeoutError):
-            lane.finish(time.monotonic())
-        gate.set()
-
-    for _ in range(4):
-        run_late()
-    assert news == ["returned"]
 
 
 def test_a_lane_hands_back_its_jobs_error():

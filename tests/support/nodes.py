@@ -13,6 +13,7 @@ from railwatch.agent.settings.node import Settings
 from railwatch.agent.simulator.simulation import Simulation
 from railwatch.collectors.clock import ManualClock
 from support.scrapes import Scrape
+from support.waiting import eventually
 
 
 def settings_of(**flags):
@@ -51,6 +52,15 @@ class SteppedNode:
     async def step(self, seconds=10):
         self.clock.advance(seconds)
         self.snapshot = await self.node.sample()
+        return self.snapshot
+
+    async def sample_until(self, condition):
+        """For what takes real time, as a hang does. The clock stands still."""
+
+        async def met():
+            return condition(await self.step(0))
+
+        await eventually(met)
         return self.snapshot
 
     def text(self, *, openmetrics=False):

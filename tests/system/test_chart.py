@@ -223,7 +223,12 @@ def test_the_cluster_pod_is_restricted_and_the_agent_has_no_access(kube):
 
 
 def test_the_agent_passes_its_probes_while_the_driver_hangs(kube, tmp_path):
-    settings = {"simulate": "dgx-h100", "fault": ["driver-hang"], "collector_timeout": "500ms"}
+    settings = {
+        "simulate": "dgx-h100",
+        "fault": ["driver-hang"],
+        "collector_timeout": "500ms",
+        "hang_timeout": "1s",
+    }
     install(kube, {"agent": {"settings": settings}})
     with Pod(kube, AGENT, tmp_path, "gpu007").running() as agent:
         until(lambda: status_of(agent.probe_url("readiness")) == 200)

@@ -58,6 +58,7 @@ class Host:
             node_name=seat.name,
             listen=address,
             interval=plan.interval,
+            hang_timeout=plan.hang_timeout,
             threshold=plan.thresholds,
             sysfs_root=self.simulation.sysfs_root,
             procfs_root=self.simulation.procfs_root,

@@ -34,6 +34,7 @@ class Seat(NamedTuple):
 class Plan(NamedTuple):
     seats: tuple[Seat, ...]
     interval: float = 1.0  # of the agents
+    hang_timeout: float = 8.0
     thresholds: tuple[str, ...] = SHORT_HOLDS
 
 

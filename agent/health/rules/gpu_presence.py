@@ -26,7 +26,7 @@ def given_to_guests(moment: Moment) -> set[str]:
 def driver_fault(moment: Moment) -> tuple[str, str] | None:
     """The check and summary for a driver that is at fault itself. Otherwise it is the agent's access."""
     gpus, pci, host = moment.readings.gpus, moment.readings.pci, moment.readings.host
-    if gpus is None or gpus.driver is DriverState.OK:
+    if gpus is None or gpus.driver in (DriverState.OK, DriverState.UNKNOWN):
         return None
     if gpus.driver is DriverState.MISMATCH:
         return "driver_mismatch", "the NVIDIA library's version differs from the kernel module's"
@@ -56,7 +56,7 @@ class GpuPresence(Rule):
         # A reset takes GPUs off the bus for a while.
         if gpus and gpus.driver is DriverState.RELEASED:
             return
-        if gpus and gpus.driver in (DriverState.OK, DriverState.HUNG):
+        if gpus and gpus.driver in (DriverState.OK, DriverState.UNKNOWN, DriverState.HUNG):
             self._silent(moment, gpus, verdict)
         if len(moment.samples) < len(moment.graph.gpus):
             self._unlisted(moment, gpus, verdict)
@@ -70,35 +70,26 @@ class GpuPresence(Rule):
             loaded = moment.readings.host and moment.readings.host.nvidia_module
             verdict.cannot_tell(_DRIVER[1:] if loaded else _DRIVER)
             return
-        if moment.readings.gpus and moment.readings.gpus.opening:
-            verdict.cannot_tell(("driver_hung",))
-            return
         check, summary = fault
         parts = tuple(gpu.id for gpu in moment.graph.gpus)
-        hold = 0 if check == "driver_mismatch" else self.thresholds.settle
+        hold = self.thresholds.settle if check == "driver_not_loaded" else 0
         verdict.add(Sign(check, NODE, NODE, summary, parts=parts, hold=hold, normal_at_boot=True, echo=True))
 
     def _silent(self, moment: Moment, gpus: Gpus, verdict: Verdict) -> None:
-        if gpus.opening:
-            verdict.cannot_tell(_GPU)
         for vertex, gpu in moment.gpus:
             if gpu.state is GpuState.LOST:
                 if vertex.pci_address not in given_to_guests(moment):
                     verdict.add(lost(vertex))
-            elif gpu.state is GpuState.HUNG and not gpus.opening:
+            elif gpu.state is GpuState.HUNG and gpus.driver is not DriverState.HUNG:
                 summary = f"{named(vertex)} does not answer the driver's calls"
-                # One late answer may be a driver that is busy tearing down a large job.
-                hold = self.thresholds.settle
-                verdict.add(
-                    Sign("gpu_hung", vertex.id, vertex.id, summary, hold=hold, normal_at_boot=True, echo=True)
-                )
+                verdict.add(Sign("gpu_hung", vertex.id, vertex.id, summary, normal_at_boot=True, echo=True))
             elif gpu.state is not GpuState.OK:
                 verdict.cannot_tell(_GPU, vertex.id)
 
     def _unlisted(self, moment: Moment, gpus: Gpus | None, verdict: Verdict) -> None:
         listed, guests = {vertex.id for vertex, _ in moment.gpus}, given_to_guests(moment)
         answers = gpus is not None and gpus.driver is DriverState.OK
-        excused = gpus is not None and (gpus.opening or gpus.withheld > 0)
+        excused = gpus is not None and (gpus.withheld > 0 or (gpus.overdue and bool(gpus.unidentified)))
         for gpu in moment.graph.gpus:
             if gpu.id in listed or gpu.pci_address in guests:
                 continue

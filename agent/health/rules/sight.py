@@ -23,7 +23,7 @@ def blind_spots(moment: Moment) -> list[BlindSpot]:
     if (gpus := moment.readings.gpus) and not moment.has_none("gpus"):
         if gpus.driver is DriverState.RELEASED:
             spots.append(BlindSpot("the GPUs are released"))
-        elif gpus.opening:
+        elif gpus.driver is DriverState.OK and gpus.overdue and gpus.unidentified:
             spots.append(BlindSpot("the driver has yet to open every GPU"))
         elif gpus.withheld:
             spots.append(BlindSpot(f"this process may not open {gpus.withheld} of the GPUs"))
@@ -41,6 +41,14 @@ def blind_spots(moment: Moment) -> list[BlindSpot]:
 
 def _silent_ports(moment: Moment) -> str:
     return moment.graph.derived(_unknown_ports) if moment.readings.rdma else ""
+
+
+def _unknown_gpus(moment: Moment) -> str:
+    """Those that a working driver gives no sample of, and that no finding accounts for."""
+    if not moment.readings.gpus or moment.readings.gpus.driver is not DriverState.OK:
+        return ""
+    failed = {component for check, component in moment.standing if check in ("gpu_hung", "gpu_lost")}
+    return ", ".join(v.id for v, gpu in moment.gpus if gpu.state is GpuState.UNKNOWN and v.id not in failed)
 
 
 def _unknown_ports(graph: Graph) -> str:
@@ -75,6 +83,8 @@ class FailingCollectors(Rule):
             summary = f"the {', '.join(names)} collector{'s fail' if names[1:] else ' fails'}"
         elif ports := _silent_ports(moment):
             summary = f"the infiniband collector gets no answer from {ports}"
+        elif gpus := _unknown_gpus(moment):
+            summary = f"{gpus} cannot be read in time"
         else:
             return
         hold = self.thresholds.collector_grace

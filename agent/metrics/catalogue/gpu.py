@@ -47,7 +47,7 @@ _MEMORY: Scope[Memory] = Scope(
 METRICS = (
     _DRIVER.info(
         "gpu_driver_info",
-        "The driver's versions and state: ok, no_library, not_loaded, mismatch, hung, failed, released.",
+        "Versions and state: ok, no_library, not_loaded, mismatch, unknown, hung, failed, released.",
         state=lambda gpus: gpus.driver,
         driver_version=lambda gpus: gpus.driver_version,
         nvml_version=lambda gpus: gpus.nvml_version,
@@ -73,7 +73,7 @@ METRICS = (
     ),
     _STATE.gauge(
         "gpu_state",
-        "1 for the GPU's state: ok, lost, hung, released, or unknown while the driver cannot be asked.",
+        "1 for the GPU's state: ok, lost, hung, released, or unknown while it gives no sample in time.",
         lambda state: {state: 1},
         by="state",
     ),

@@ -9,7 +9,7 @@ import pytest
 from support.agents import railwatch, running_agent, simulated_agent
 from support.waiting import until
 
-FAST = ("--interval=300ms", "--collector-timeout=1s")
+FAST = ("--interval=300ms", "--collector-timeout=1s", "--hang-timeout=3s")
 
 
 def workers(agent):
@@ -49,7 +49,7 @@ def test_a_hung_gpu_leaves_the_other_seven_reporting(tmp_path):
 def test_a_driver_that_never_returns_leaves_no_pile_of_children_and_sigterm_works(tmp_path, from_the_start):
     with simulated_agent(tmp_path, "dgx-h100", *FAST, faults=["driver-hang"] * from_the_start) as agent:
         agent.simulation.inject("driver-hang")
-        until(lambda: agent.scrape().value("railwatch_collector_up", collector="nvml") == 0)
+        until(lambda: agent.scrape().select("railwatch_gpu_driver_info", state="hung"))
         for _ in range(4):
             next_sample(agent)
         assert not agent.scrape().select("railwatch_gpu_power_watts")

@@ -12,11 +12,13 @@ from support.waiting import eventually
 class Rig:
     """A collector, and what it has told its caller."""
 
-    def __init__(self, command, clock, simulation, deadline, watch_interval):
+    def __init__(self, command, clock, simulation, deadline, watch_interval, hang):
         self.clock, self.simulation = clock, simulation
         self.events = []
         self.changes = 0
-        self.collector = NvmlCollector(command, self.events.append, clock, deadline, watch_interval)
+        self.collector = NvmlCollector(
+            command, self.events.append, clock, deadline, watch_interval, hang_timeout=hang
+        )
         self.read = self.collector.read
         self._marker = str(simulation.directory) if simulation else None
 
@@ -61,7 +63,9 @@ async def start(tmp_path):
     async with contextlib.AsyncExitStack() as stack:
         rigs = []
 
-        async def start(machine="dgx-h100", *faults, command=None, record=None, deadline=60, watch=0.05):
+        async def start(
+            machine="dgx-h100", *faults, command=None, record=None, deadline=60, watch=0.05, hang=3600
+        ):
             clock, simulation = ManualClock(), None
             if command is None:
                 directory = tmp_path / f"machine{len(rigs)}"
@@ -70,7 +74,7 @@ async def start(tmp_path):
                 for fault in faults:
                     simulation.inject(fault)
                 command = [*simulation.nvml_command, *(["--record", str(record)] if record else [])]
-            rigs.append(rig := Rig(command, clock, simulation, deadline, watch))
+            rigs.append(rig := Rig(command, clock, simulation, deadline, watch, hang))
             stack.push_async_callback(rig.collector.close)
             await rig.collector.start(rig.changed)
             return rig

@@ -90,12 +90,12 @@ async def test_a_slow_gpu_does_not_cost_the_others_their_samples(start):
     rig = await start(deadline=SHORT)
     await eventually(lambda: has(rig, 8))
     rig.simulation.inject("gpu-slow-calls:gpu0")
-    gpus = await rig.read_until(gpu0="hung")
+    gpus = await rig.read_until(gpu0="unknown")
     assert all(gpu.sample.power for gpu in gpus.devices[1:])
 
 
 async def test_a_driver_that_never_returns_leaves_no_pile_of_workers(start):
-    rig = await start("roce-l40s", deadline=SHORT)
+    rig = await start("roce-l40s", deadline=SHORT, hang=SHORT)
     await eventually(lambda: has(rig, 4))
     (first,) = rig.workers()
     rig.simulation.inject("driver-hang")
@@ -249,16 +249,3 @@ async def test_release_says_when_the_worker_will_not_go(start, monkeypatch):
         assert (await rig.read()).stuck_workers == 1
     finally:
         worker.send_signal(signal.SIGCONT)
-
-
-async def test_a_new_worker_is_given_time_to_open_the_gpus_and_a_working_one_none(start):
-    rig = await start("roce-l40s", "driver-hang", deadline=SHORT)
-    assert (await rig.read()).opening
-    rig.advance(8 * SHORT)
-    assert not (await rig.read()).opening
-    rig.simulation.heal("driver-hang")
-    await rig.collector.release()
-    await rig.collector.attach()
-    await eventually(lambda: has(rig, 4))
-    rig.simulation.inject("driver-hang")
-    assert not (await rig.read_until("hung")).opening

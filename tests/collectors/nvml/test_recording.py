@@ -47,11 +47,15 @@ async def test_lost_and_returning_gpus_replay(start, path, replay):
 
 @pytest.mark.parametrize("fault", ["gpu-hang:gpu3", "driver-hang"])
 async def test_a_hang_is_on_disk_when_the_read_returns_and_replays(start, path, replay, fault):
-    rig = await start("roce-l40s", record=path, deadline=2)
+    rig = await start("roce-l40s", record=path, deadline=2, hang=2)
     await rig.read_until()
     rig.simulation.inject(fault)
-    hung = await rig.read()
-    assert hung.devices[3].state == "hung"
+
+    async def has_hung():
+        gpus = await rig.read()
+        return gpus.devices[3].state == "hung" and gpus
+
+    hung = await eventually(has_hung)
     assert (await replay(len(recording.load(path).reads)))[-1] == hung
 
 
@@ -141,5 +145,5 @@ def test_a_long_recording_is_bounded_and_ends_with_the_latest_answers(path):
     for _ in source.reads:
         gateway.begin_read()
         gateway.ask("PowerUsage", "0")
-        gateway.end_read(())
+        gateway.end_read({})
     assert recording.load(path).reads == [*source.reads[: MAX_READS - 1], source.reads[-1]]

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import tempfile
 from unittest import mock
 
 import msgspec
 
 from fuzz.readings import is_sound
 from fuzz.target import Target, as_file, text
+from railwatch.collectors.child import running_time
 from railwatch.collectors.child.parent import Message
 from railwatch.collectors.child.supervisor import Supervisor
 from railwatch.collectors.clock import ManualClock
@@ -60,15 +62,16 @@ def recorded(devices, events=()):
 
 
 class LaneWithoutThread:
-    overdue = False
+    busy = overdue = returned_late = False
 
     def __init__(self, on_late_return):
         self._job = None
 
     def start(self, job):
-        self._job = job
+        self._job, self.busy = job, True
 
     def finish(self, until):
+        self.busy = False
         return self._job()
 
 
@@ -78,13 +81,15 @@ def never_start(target):
 
 @mock.patch.object(gpm, "_SPACING", 0)
 @mock.patch.object(session, "Lane", LaneWithoutThread)
+@mock.patch.object(running_time, "start_thread", never_start)
 @mock.patch.object(watcher, "start_thread", never_start)
 def replayed(data):
     """What reaches the agent. A value of the wrong type stops at the pipe, where it is named."""
     loaded, news = recording.load(as_file(data)), []
     msgspec.json.encode(recording.blank(loaded))
-    worker = session.Session(ReplayGateway(loaded), news.append)
-    reports = [worker.read(Request(now, 0, 1, 1)) for now in (0, 10)]
+    with tempfile.TemporaryFile() as locks:
+        worker = session.Session(ReplayGateway(loaded), news.append, 60, 600, locks.fileno())
+        reports = [worker.read(Request(now, 0, 1)) for now in (0, 10)]
     for event in loaded.reads[0].events if worker._watcher else ():
         worker._watcher._report(event)
     return msgspec.json.decode(
