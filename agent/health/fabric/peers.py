@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from ...topology.fabric.model import host_id
-from ...topology.graph import NODE, Edge, EdgeKind, Graph, NodeVertex, PortVertex, Role, State
+from ...topology.graph import NODE, Edge, EdgeKind, Graph, NodeVertex, PortVertex, Role
 from ...topology.rates import gigabits
 from ...topology.words import printable
 from ..thresholds import Thresholds
@@ -117,7 +117,7 @@ def _traits(graph: Graph) -> Traits:
     by_kind: dict[EdgeKind, list[Edge]] = defaultdict(list)
     for edge in graph.edges:
         by_kind[edge.kind].append(edge)
-    cables = [e for e in by_kind[EdgeKind.CABLE] if e.source in ports and e.state is not State.UNUSED]
+    cables = [e for e in by_kind[EdgeKind.CABLE] if e.source in ports and e.wired]
     nvlink: dict[str, float] = defaultdict(float)
     for edge in by_kind[EdgeKind.NVLINK]:
         for end in gpus.intersection((edge.source, edge.target)):

@@ -84,7 +84,7 @@ def extract(graph: Graph, before: Report) -> Report:
             adapter.role,
             port.link_layer and sys.intern(port.link_layer),
             sys.intern(adapter.pci_address or adapter.id),
-            cable.state is not State.UNUSED,
+            cable.wired,
             _neighbour(peers[cable.target]) or (known.neighbour if known else None),
         )
         signals[name] = Signal(
