@@ -12,8 +12,12 @@ from .. import rates
 from ..draft import Draft
 from ..graph import NVSWITCHES, Edge, EdgeKind, GpuVertex, NvSwitchVertex, State
 from ..ids import edge_id
+from ..models import nvlinks_of
 from ..paths import paths_of
 from .evidence import Evidence
+
+_DIRECT_BOARD_GPUS = 4  # an HGX board without switches links each of its four GPUs to the other three
+_CUBE_MESH_GPUS, _CUBE_MESH_PEERS = 8, 4
 
 
 @dataclass
@@ -121,14 +125,59 @@ class NvLinks:
         accepted = (edge for edge in self._best.values() if edge.id in self._evidence.accepted)
         if any(gpu in (edge.source, edge.target) for edge in accepted):
             return 0
-        most = max(map(self._wanted, self._siblings(gpu)))
+        links = self._links(gpu)
+        if not links and gpu in self._samples:
+            return 0  # the driver has NVLink turned off, or cannot say
+        whole = [self._wanted(name) for name in self._siblings(gpu) if self._shows_whole_wiring(name)]
+        most = max([*whole, self._guaranteed(gpu)])
         if not most and len(self._switches) > 1:
-            most = len(self._links(gpu))
-        if self._links(gpu):
-            most = min(most, len(self._links(gpu)))
-        elif gpu in self._samples:
-            return 0
+            most = len(links)
+        if links:
+            # Only a link that the driver calls down can be missing. One that is up may lead out of a VM.
+            placed = sum(len(bundle.up) for bundle in self._bundles[gpu].values())
+            most = min(most, placed + sum(link.state is NvLinkState.DOWN for link in links))
         return most - self._wanted(gpu)
+
+    def _is_switched(self, gpu: str) -> bool:
+        """Whether it is known to use NVSwitches. A VM that is given one GPU of a board has its links off."""
+        siblings = self._siblings(gpu)
+        if len(siblings) > 1 and self._gpus[gpu].cluster_uuid:
+            return True
+        return any(self._far_switches(name) for name in siblings)
+
+    def _far_switches(self, gpu: str) -> set[str]:
+        return {far for far, bundle in self._bundles[gpu].items() if bundle.wanted} & self._switches
+
+    def _is_on_direct_board(self, gpu: str) -> bool:
+        """Whether all of a board without switches is here, and shows that its links are in use."""
+        siblings = self._siblings(gpu)
+        return (
+            len(siblings) == _DIRECT_BOARD_GPUS
+            and nvlinks_of(self._gpus[gpu].model) is not None
+            and all(map(self._links, siblings))
+            and any(len(self._peers(name)) > 1 for name in siblings)
+        )
+
+    def _guaranteed(self, gpu: str) -> int:
+        count = nvlinks_of(self._gpus[gpu].model)
+        # A link whose far end is not named, as by DCGM, is drawn to the switches without proof.
+        samples = [self._samples[name] for name in self._siblings(gpu) if name in self._samples]
+        proven = len(self._switches) > 1 or any(
+            sample.fabric or any(link.remote_kind == "switch" for link in sample.nvlinks)
+            for sample in samples
+        )
+        whole = (proven and self._is_switched(gpu)) or self._is_on_direct_board(gpu)
+        return count if count and whole else 0
+
+    def _peers(self, gpu: str) -> list[str]:
+        return [far for far, bundle in self._bundles[gpu].items() if bundle.wanted and far in self._gpus]
+
+    def _shows_whole_wiring(self, gpu: str) -> bool:
+        """Whether its siblings should have as many links. In part of a cube mesh, each has another number."""
+        peers = len(self._peers(gpu))
+        if not peers or len(self._siblings(gpu)) >= _CUBE_MESH_GPUS:
+            return True
+        return peers < _CUBE_MESH_PEERS and self._wanted(gpu) >= len(self._links(gpu))
 
     def _expect_more(self, gpu: str, short: dict[str, int]) -> None:
         own = self._bundles[gpu]
@@ -136,7 +185,8 @@ class NvLinks:
         model = self._bundles[
             max(siblings, key=lambda s: (self._wanted(s), len(own.keys() & self._bundles[s])))
         ]
-        through_switches = bool(model.keys() & self._switches) or (not model and len(self._switches) > 1)
+        direct = self._is_on_direct_board(gpu)
+        through_switches = not direct and (self._is_switched(gpu) or (not model and len(self._switches) > 1))
         spare = sorted(
             {link.link for link in self._links(gpu) if link.state is NvLinkState.DOWN}
             - {number for bundle in own.values() for number in bundle.numbers}
@@ -148,7 +198,9 @@ class NvLinks:
                 ]
                 # Boards wire their GPUs alike, so a sibling's link of the same number is the best guess.
                 alike = [far for far in lacking if spare and spare[0] in model[far].numbers]
-                far = (alike or lacking or [NVSWITCHES])[0]
+                far = (alike or lacking or [self._least_linked_switch(gpu)])[0]
+            elif direct and (others := [name for name in short if name != gpu and name in siblings]):
+                far = min(others, key=lambda peer: own[peer].wanted)
             elif peers := [
                 far
                 for far, bundle in own.items()
@@ -160,6 +212,13 @@ class NvLinks:
             own[far].wanted += 1
             own[far].numbers.update(spare[:1])
             del spare[:1]
+
+    def _least_linked_switch(self, gpu: str) -> str:
+        """Where no sibling shows the way. A switch that was dead from the first has no link at all."""
+        if not self._far_switches(gpu) - {NVSWITCHES}:
+            return NVSWITCHES
+        own = self._bundles[gpu]
+        return min(sorted(self._switches - {NVSWITCHES}), key=lambda far: (len(own[far].up), own[far].wanted))
 
     def _add(self, source: str, target: str) -> None:
         if target == NVSWITCHES:
