@@ -1,4 +1,4 @@
-"""The machine: its boot, kernel, processor and NVIDIA kernel modules."""
+"""The machine: its boot, kernel, processor, NVIDIA kernel modules and Fabric Manager's mode."""
 
 import re
 
@@ -13,6 +13,10 @@ _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem")
 BOOT_ID = "sys/kernel/random/boot_id"
 _BOOT_TIME = re.compile(r"^btime ([0-9]{1,12})$", re.MULTILINE)
 _DRIVER_VERSION = re.compile(r"NVRM version:.*? ([0-9]+(?:\.[0-9]+)+) ")
+_FABRIC_MODE = re.compile(r"^FABRIC_MODE *= *([0-9])\s*$", re.MULTILINE)
+_FABRIC_MANAGER_CONFIG = "usr/share/nvidia/nvswitch/fabricmanager.cfg"
+# The GPU Operator's driver container, the host, and what an agent without privileges sees of the host.
+_DRIVER_ROOTS = ("1/root/run/nvidia/driver", "1/root", "self/root")
 # /proc/stat sums every interrupt over every CPU, and its boot time moves only when the clock is stepped.
 _READS_BETWEEN_DESCRIPTIONS = 30
 
@@ -57,7 +61,15 @@ class HostCollector:
             boot_id=boot_id,
             boot_time=float(boot_time[1]) if boot_time else None,
             kernel=text(self._procfs, "sys/kernel/osrelease") or None,
+            fabric_mode=self._fabric_mode(),
         )
+
+    def _fabric_mode(self) -> int | None:
+        """NVML cannot tell a GPU that waits for its partition from one whose Fabric Manager is dead."""
+        for root in _DRIVER_ROOTS:
+            if match := _FABRIC_MODE.search(text(self._procfs, f"{root}/{_FABRIC_MANAGER_CONFIG}") or ""):
+                return int(match[1])
+        return None
 
     def _nvidia_module(self) -> str | None:
         if version := text(self._sysfs, "module/nvidia/version"):

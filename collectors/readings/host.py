@@ -12,3 +12,4 @@ class Host(Reading, frozen=True):
     cpu_model: int | None = None
     nvidia_module: str | None = None  # the loaded kernel module's version
     peer_memory: bool | None = None  # nvidia_peermem or nv_peer_mem is loaded
+    fabric_mode: int | None = None  # Fabric Manager's: 0 bare metal, 1 shared NVSwitch, 2 vGPU

@@ -60,3 +60,11 @@ def test_the_first_processor_decides(model, rest):
     first = f"vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: {model}\nmodel name\t: Xeon 8480C\n"
     host = parse_cpuinfo(f"{first}\nmodel\t: 999\n{rest}")
     assert (host.cpu_vendor, host.cpu_family, host.cpu_model) == ("GenuineIntel", 6, model)
+
+
+@pytest.mark.parametrize("root", ["1/root/run/nvidia/driver", "1/root", "self/root"])
+def test_fabric_managers_mode(tmp_path, collector, root):
+    config = tmp_path / "proc" / root / "usr/share/nvidia/nvswitch/fabricmanager.cfg"
+    config.parent.mkdir(parents=True)
+    config.write_text("#FABRIC_MODE=0\nFABRIC_MODE_RESTART=0\nFABRIC_MODE=1\n")
+    assert collector.read().fabric_mode == 1

@@ -13,10 +13,12 @@ from .rule import Rule
 _SLOWDOWNS = {
     "hw_thermal": ("gpu_thermal_slowdown", "is slowed by the hardware because it is too hot"),
     "hw_power_brake": ("gpu_power_brake", "is slowed by the external power brake"),
+    "hw_slowdown": ("gpu_hw_slowdown", "is slowed by the hardware, which gives no reason"),
     "sw_thermal": ("gpu_thermal_capped", "is slowed by the driver to stay within its temperature limit"),
 }
 _SLOWDOWN_CHECKS = tuple(check for check, _ in _SLOWDOWNS.values())
 _ANY_SLOWDOWN = sum(CLOCK_EVENTS[name] for name in _SLOWDOWNS)
+_HARDWARE_REASONS = CLOCK_EVENTS["hw_thermal"] | CLOCK_EVENTS["hw_power_brake"]
 _BUSY = 0.5
 _SAME_LOAD = 0.15  # of utilisation, or of the power drawn
 _FEWEST_PEERS = 2
@@ -54,6 +56,8 @@ class GpuPace(Rule):
         rises = counters.read(sample.throttled_seconds, moment.now) if "gpus" in moment.fresh else {}
         if not events & _ANY_SLOWDOWN and rises.keys().isdisjoint(_SLOWDOWNS):
             return
+        if events & _HARDWARE_REASONS:  # each of which sets the general bit too
+            events &= ~CLOCK_EVENTS["hw_slowdown"]
         for name, (check, words) in _SLOWDOWNS.items():
             by_driver = name == "sw_thermal"
             seconds = thresholds.sustained / 2 if by_driver else thresholds.slowdown

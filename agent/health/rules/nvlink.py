@@ -10,9 +10,10 @@ from ...topology.paths import paths_of
 from ..evidence import Moment, Sign, Verdict, named
 from ..rises import Counters, per_hour, per_minute, per_second
 from ..thresholds import Thresholds
+from .nvlink_fabric import fabric_signs, is_unassigned
 from .rule import Rule
 
-_CHECKS = ("nvlink_down", "fabric_not_ready", "fabric_degraded")
+_CHECKS = ("nvlink_down", "fabric_not_ready", "fabric_unhealthy", "fabric_degraded")
 _RISING = "nvlink_errors_rising"
 # NVLink 5's `symbol` count is left out: it is large on healthy links, and its bit error ratio stands for it.
 _DAMAGE = ("crc", "crc_data", "ecc_data", "receive", "malformed_packet", "effective")
@@ -41,7 +42,7 @@ class NvLinkHealth(Rule):
         else:
             self._links(moment, self._switches(moment, training, verdict), training, verdict)
         for gpu, sample in moment.samples:
-            self._fabric(gpu, sample, verdict)
+            verdict.signs += fabric_signs(moment, gpu, sample, self.thresholds)
             if "gpus" in moment.fresh:
                 self._errors(moment, gpu, sample, gpu.id in training, verdict)
 
@@ -74,10 +75,12 @@ class NvLinkHealth(Rule):
         # Links to a GPU or switch that has failed are that device's finding.
         faulty |= {gpu.id for gpu in graph.gpus if gpu.id not in samples}
         faulty |= {sign.device for sign in moment.logged if sign.check in ("gpu_lost", "gpu_hung")}
+        unassigned = {name for name, sample in samples.items() if is_unassigned(moment, sample)}
         by_gpu: dict[str, list[Edge]] = defaultdict(list)
         for edge in (*moment.index.lowered[EdgeKind.NVLINK], *moment.index.lowered[EdgeKind.C2C]):
-            if not faulty & {edge.source, edge.target}:
-                for end in samples.keys() & {edge.source, edge.target}:
+            ends = {edge.source, edge.target}
+            if not faulty & ends and not (edge.kind is EdgeKind.NVLINK and unassigned & ends):
+                for end in samples.keys() & ends:
                     by_gpu[end].append(edge)
         logged = {sign.device: sign.since for sign in moment.logged if sign.check == "nvlink_down"}
 
@@ -98,19 +101,6 @@ class NvLinkHealth(Rule):
             summary = _describe(moment, gpu, samples[gpu], edges)
             parts = (gpu, *(edge.id for edge in edges))
             verdict.add(Sign("nvlink_down", gpu, gpu, summary, parts=parts, hold=hold, normal_at_boot=True))
-
-    def _fabric(self, gpu: GpuVertex, sample: GpuSample, verdict: Verdict) -> None:
-        if not (fabric := sample.fabric):
-            return
-        if fabric.state != "completed" or fabric.status:
-            how = f"failed with NVML error {fabric.status}" if fabric.status else "has not completed"
-            check, summary = "fabric_not_ready", f"the registration of {named(gpu)} with the fabric {how}"
-        elif fabric.degraded:
-            check, summary = "fabric_degraded", f"the fabric reports reduced bandwidth for {named(gpu)}"
-        else:
-            return
-        hold = self.thresholds.settle if fabric.state == "completed" else self.thresholds.training
-        verdict.add(Sign(check, gpu.id, gpu.id, summary, hold=hold, normal_at_boot=True, echo=True))
 
     def _errors(
         self, moment: Moment, gpu: GpuVertex, sample: GpuSample, training: bool, verdict: Verdict
@@ -151,13 +141,14 @@ class NvLinkHealth(Rule):
 
 def _unreachable(moment: Moment, switches: Collection[NvSwitchVertex]) -> set[str]:
     """Switches that no link reaches while others work. With none at all, it is Fabric Manager or the GPUs."""
-    paths, answering = paths_of(moment.graph), {gpu.id for gpu, _ in moment.samples}
-    states = {s.id: [e.state for e in paths.nvlinks(s.id) if e.source in answering] for s in switches}
+    paths = paths_of(moment.graph)
+    samples = {gpu.id: sample for gpu, sample in moment.samples if not is_unassigned(moment, sample)}
+    states = {s.id: [e.state for e in paths.nvlinks(s.id) if e.source in samples] for s in switches}
     working = {name for name, each in states.items() if any(state.works for state in each)}
     if not working or len(working) == len(states):
         return set()
     # A switch that was dead from the first has no edges, since a link that is down names no far end.
-    short = sum(any(link.state is NvLinkState.DOWN for link in each.nvlinks) for _, each in moment.samples)
+    short = sum(any(link.state is NvLinkState.DOWN for link in each.nvlinks) for each in samples.values())
     told_apart = NVSWITCHES not in working
     return {
         name

@@ -15,6 +15,16 @@ _FABRIC: Scope[Fabric] = Scope(
     GPU_LABELS, lambda snapshot: [(labels, s.fabric) for labels, s in gpu_samples(snapshot) if s.fabric]
 )
 
+
+def _conditions(fabric: Fabric) -> dict[str, bool | None]:
+    return {
+        "route_recovery": fabric.route_recovery,
+        "route_unhealthy": fabric.route_unhealthy,
+        "access_timeout": fabric.access_timeout,
+        "misconfigured": None if fabric.misconfiguration is None else fabric.misconfiguration != "none",
+    }
+
+
 METRICS = (
     GPU_SAMPLE.gauge(
         "gpu_recovery_action",
@@ -106,5 +116,11 @@ METRICS = (
     ),
     _FABRIC.gauge(
         "gpu_fabric_degraded", "Whether the NVLink fabric reports less bandwidth.", lambda f: f.degraded
+    ),
+    _FABRIC.gauge(
+        "gpu_fabric_condition",
+        "Whether the NVLink fabric reports: route_recovery, route_unhealthy, access_timeout, misconfigured.",
+        _conditions,
+        by="condition",
     ),
 )
