@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from .clock import Clock, WallSteps
-from .readings.events import Event, EventKind, Events, EventTally
+from .readings.events import Event, EventKind, Events, EventTally, Subcode
 
 RECENT_EVENTS = 256
 TALLIES_PER_KIND = 256  # by kind, so that noise from adapters cannot push out an Xid
+_SUBCODES_PER_TALLY = 64
 _SAME_EVENT_WITHIN = 30.0  # NVML is late with an Xid while the driver waits out a timeout
 _RICHEST_SOURCE = "kernel"
 
@@ -37,6 +38,7 @@ class _Tally:
     fatal_count: int = 0
     last_fatal_time: float | None = None
     burst: _Burst | None = None
+    by_subcode: dict[tuple[Subcode, bool | None], "_Tally"] = field(default_factory=dict)
 
     def burst_at(self, time: float | None) -> _Burst | None:
         """None for an event that no other source can have seen: undated, or from the backlog."""
@@ -62,7 +64,19 @@ class _Tally:
         if time is not None:
             self.last_fatal_time = max(time, self.last_fatal_time or time)
 
+    def record_subcode(self, event: Event, subcode: Subcode, serial: int) -> None:
+        key = (subcode, event.fatal)
+        part = self.by_subcode.pop(key, _Tally(event))
+        self.by_subcode[key] = part
+        if len(self.by_subcode) > _SUBCODES_PER_TALLY:
+            del self.by_subcode[next(iter(self.by_subcode))]  # the one that has been quiet for longest
+        part.record(event, serial)
+        if event.fatal:
+            part.record_fatal(event.time)
+
     def shift(self, seconds: float) -> None:
+        for part in self.by_subcode.values():
+            part.shift(seconds)
         self.last = _shifted(self.last, seconds)
         self.first_time = self.first_time and self.first_time + seconds
         self.last_fatal_time = self.last_fatal_time and self.last_fatal_time + seconds
@@ -71,7 +85,15 @@ class _Tally:
             self.burst.end += seconds
 
     def reading(self) -> EventTally:
-        return EventTally(self.count, self.last, self.first_time, self.fatal_count, self.last_fatal_time)
+        return EventTally(
+            self.count,
+            self.last,
+            self.first_time,
+            self.fatal_count,
+            self.last_fatal_time,
+            self.last_serial,
+            tuple(part.reading() for part in self.by_subcode.values()),
+        )
 
 
 class EventLedger:
@@ -91,6 +113,8 @@ class EventLedger:
         with self._lock:
             self._follow_clock()
             tally = self._tally_for(event)
+            if event.subcode:
+                tally.record_subcode(event, event.subcode, self._total)
             burst = tally.burst_at(event.time)
             if burst:
                 reports = burst.reports[event.source] = burst.reports.get(event.source, 0) + 1

@@ -6,11 +6,14 @@ files and cgroups, and those may imitate anything.
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
+
+from msgspec.structs import replace
 
 from .. import pci_address
 from ..readings.events import Event, EventKind
 from .lines import Line
+from .xid_details import details_of
 
 # A line with none of these holds no event, and need not be decoded.
 MARKERS = (b"NVRM: ", b"SXid", b"mlx5_", b"PCIe Bus Error", b"[Hardware Error]")
@@ -21,9 +24,13 @@ _FALLEN_OFF_BUS = "79"
 _SAME_FALL_WITHIN = 60.0
 _MOST_GPUS = 256
 
-_NVLINK5_XIDS = frozenset(map(str, range(144, 151)))
-# Too long to fit in a process name, which has 15 characters.
-_NVLINK5_SEVERITY = re.compile(r" (Fatal|Nonfatal) +XC\d+ +i\d+ +Link ")
+# Drivers have named the GPU as (0000:03:00), as (PCI:0000:03:00) with or without its MIG instances, by its
+# bus alone, and not at all. An Xid counts in every form, with the address if there is one.
+_XID = (
+    rf"Xid ?(?:\((?:(?:PCI:)?{_ADDRESS})?(?: GPU-I:(?P<instance>\d{{1,4}}))?[^)]{{0,64}}\))?"
+    r":? +(?P<code>\d{1,5})\b"
+)
+_DRIVER = r"NVRM: (?:GPU\d{1,3} )?"
 _PROCESS_NAME = re.compile(r"(?<=, name=)(?:(?:\\x[0-9a-f]{2}|[^\\]|\\(?!x)){0,15}(?=, )|[^,]*)")
 _SXID_SEVERITIES = {"Fatal": True, "Non-fatal": False}
 _MLX5_CODES = {
@@ -33,6 +40,12 @@ _MLX5_CODES = {
     "High temperature on sensors": "high_temperature",
     "device's health compromised": "health_compromised",
     "Fatal error": "fatal_error",
+    "health recovery failed": "recovery_failed",
+    "health recovery flow aborted": "recovery_failed",
+    "Driver is in error state": "recovery_failed",  # a second failure, too soon to be recovered
+    "health recovery succeeded": "recovered",
+    "health revovery succeded": "recovered",  # as it was first spelt
+    "firmware version: ": "firmware_started",
     "timeout. Will cause a leak": "command_timeout",
     ") op_mod(": "command_failed",  # ACCESS_REG(0x805) op_mod(0x1) failed
 }
@@ -63,12 +76,18 @@ class MessageParser:
         self.opening_line: Line | None = None
         self._opened: tuple[Line, float | None, _Match] | None = None
         self._falls: dict[str, float | None] = {}
+        self._failed_adapters: set[str] = set()
         self._line = Line("", "")
         self._time: float | None = None
         rules: dict[str, Callable[[_Match], Event | None]] = {
-            rf"NVRM: Xid \((?:PCI:)?{_ADDRESS}(?: GPU-I:(?P<instance>\d{{1,4}}))?(?: GPU-CI:\d+)?\): "
-            r"(?P<code>\d{1,5}),": self._xid,
-            rf"NVRM: GPU (?:at )?{_ADDRESS}(?:: GPU)? has fallen off the bus": self._fall,
+            _DRIVER + _XID: self._xid,
+            rf"{_DRIVER}GPU (?:at )?(?:PCI:)?{_ADDRESS}(?:: GPU)? has fallen off the bus": self._fall,
+            rf"{_DRIVER}knvlink\w+: Getting peer\d+(?:'s)? postRxDetLinkMask failed": partial(
+                self._nvlink, "detection_failed"
+            ),
+            rf"{_DRIVER}knvlink\w+: Failed to update Rx Detect Link mask": partial(
+                self._nvlink, "link_mask_failed"
+            ),
             rf"NVRM: The NVIDIA GPU {_ADDRESS}": self._missing_at_start,
             rf" *NVRM: (?:system has )?{_NOT_RESPONDING}": self._not_responding,
             # Severity and Data lines repeat the code of the line before them.
@@ -89,24 +108,21 @@ class MessageParser:
                 return rule(match)
         return None
 
-    def _event(
-        self,
-        kind: EventKind,
-        code: str,
-        match: _Match,
-        fatal: bool | None = None,
-        instance: int | None = None,
-    ) -> Event:
+    def _event(self, kind: EventKind, code: str, match: _Match, fatal: bool | None = None) -> Event:
         message = self._line.message[:_LONGEST_MESSAGE].strip()
-        return Event(kind, code, _device(match["address"]), self._time, "kernel", message, fatal, instance)
+        device = _device(match.groupdict().get("address"))
+        return Event(kind, code, device, self._time, "kernel", message, fatal)
 
     def _xid(self, match: _Match) -> Event:
-        code, instance = str(int(match["code"])), match["instance"]
-        severity = _NVLINK5_SEVERITY.search(match.string) if code in _NVLINK5_XIDS else None
-        if code == _FALLEN_OFF_BUS:
+        code, instance = int(match["code"]), match["instance"]
+        event = self._event(EventKind.XID, str(code), match)
+        if event.code == _FALLEN_OFF_BUS:
             self._note_fall(match)
-        fatal = severity[1] == "Fatal" if severity else None
-        return self._event(EventKind.XID, code, match, fatal, int(instance) if instance else None)
+        details = details_of(code, event.message)
+        return replace(event, gpu_instance=int(instance) if instance else None, **details)
+
+    def _nvlink(self, code: str, match: _Match) -> Event:
+        return self._event(EventKind.NVLINK, code, match)
 
     def _moment(self) -> float | None:
         return self._line.time if self._line.uptime is None else self._line.uptime
@@ -155,6 +171,15 @@ class MessageParser:
 
     def _mlx5(self, match: _Match) -> Event | None:
         code = next((code for words, code in _MLX5_CODES.items() if words in match.string), None)
+        device = _device(match["address"])
+        if code in ("fatal_error", "recovery_failed"):
+            self._failed_adapters.add(device)
+        elif code == "firmware_started":
+            # Every probe says this. After a failure it is the only word of a recovery by an older kernel,
+            # or by loading the driver again.
+            if device not in self._failed_adapters:
+                return None
+            self._failed_adapters.remove(device)
         return self._event(EventKind.MLX5, code, match) if code else None
 
     def _aer(self, match: _Match, severity: str | None = None) -> Event:

@@ -9,8 +9,24 @@ class EventKind(StrEnum):
     XID = "xid"  # code: the number. A GPU that fell off the bus without one counts as 79
     SXID = "sxid"  # code: the number
     MLX5 = "mlx5"  # code: module_error, insufficient_power, command_failed, ...
+    NVLINK = "nvlink"  # code: detection_failed, link_mask_failed. The driver does not say on which GPU
     AER = "aer"  # code: correctable, nonfatal, fatal
     LINK = "link"  # code: up, down
+
+
+class Subcode(Reading, frozen=True):
+    """What the line of an NVLink Xid adds to its number."""
+
+    registers: tuple[int, ...]  # the seven of Xid 74; for 144 to 150, the error status
+    unit: str = ""  # RLW_RXPIPE, NETIR_LINK_EVT, ...
+    reason: int = 0  # why a link went down
+
+
+class RecoveryChange(Reading, frozen=True):
+    """What the line of Xid 154 says. Each is one of RECOVERY_ACTIONS, or `code_N`."""
+
+    before: str
+    after: str
 
 
 class Event(Reading, frozen=True):
@@ -22,6 +38,8 @@ class Event(Reading, frozen=True):
     message: str = ""  # may hold a process name, which users choose: never a label
     fatal: bool | None = None  # where the line says Fatal or Nonfatal
     gpu_instance: int | None = None
+    subcode: Subcode | None = None
+    recovery: RecoveryChange | None = None
 
 
 class EventTally(Reading, frozen=True):
@@ -32,6 +50,8 @@ class EventTally(Reading, frozen=True):
     first_time: float | None = None
     fatal_count: int = 0
     last_fatal_time: float | None = None
+    sequence: int = 0  # the place of `last` among all events, which orders even those that have no time
+    by_subcode: tuple["EventTally", ...] = ()  # so that a harmless event does not hide the one before it
 
 
 class Events(Reading, frozen=True):

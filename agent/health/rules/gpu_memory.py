@@ -5,43 +5,26 @@ from collections.abc import Iterator
 from ....collectors.readings.gpu import GpuSample
 from ...topology.graph import GpuVertex
 from ..evidence import Moment, Sign, Verdict, named
+from ..recovery import needs_reset, recovery_sign
 from ..rises import per_hour
 from .rule import Rule
 
 _RISING = "gpu_memory_errors_rising"
-_CHECKS = (
-    *("gpu_remap_pending", "gpu_remap_failed", "gpu_sram_threshold", "gpu_spare_rows_low"),
-    "gpu_recovery_needed",
-)
-_REBOOT = "Drain the node and reboot it."
-# What the driver asks for, and the action where that is not a reset.
-_RECOVERIES = {
-    "reset_gpu": ("a reset", ""),
-    "drain_and_reset": ("its work to be drained, and a reset", ""),
-    "reboot_node": ("a reboot", _REBOOT),
-    "reboot_system": ("a reboot", _REBOOT),
-    "reset_bus": ("a reset of its bus", _REBOOT),
-    "drain_p2p": (
-        "peer-to-peer traffic to stop",
-        "End the GPU's jobs, then see what the driver asks for next.",
-    ),
-    "recover_imex_domain": ("its IMEX domain to be recovered", "Restart nvidia-imex on the domain's nodes."),
-}
+_RECOVERY = "gpu_recovery_needed"
+_FLAGS = ("gpu_remap_pending", "gpu_remap_failed", "gpu_sram_threshold", "gpu_spare_rows_low")
 
 
 class GpuMemory(Rule):
     parts = ("gpus",)
 
     def look(self, moment: Moment, verdict: Verdict) -> None:
-        moment.hold_silent_gpus(verdict, _CHECKS)
+        moment.hold_silent_gpus(verdict, _FLAGS)
+        _hold_recovery(moment, verdict)
         for gpu, sample in moment.samples:
             for check, words in self._flags(sample):
                 verdict.add(Sign(check, gpu.id, gpu.id, f"{named(gpu)} {words}"))
-            if (action := sample.recovery_action) and action != "none":
-                wanted, how = _RECOVERIES.get(action, (action, ""))
-                summary = f"the driver asks for {wanted} for {named(gpu)}"
-                hold = self.thresholds.settle
-                verdict.add(Sign("gpu_recovery_needed", gpu.id, gpu.id, summary, how, hold=hold, echo=True))
+            if (action := sample.recovery_action) and needs_reset(action):
+                verdict.add(recovery_sign(_RECOVERY, action, gpu.id, named(gpu), self.thresholds.settle))
             if "failed" in sample.unavailable.values():  # a flag that was not read is not a flag that is off
                 verdict.cannot_tell(_unread(sample), gpu.id)
             if "gpus" in moment.fresh:
@@ -81,6 +64,31 @@ def _unread(sample: GpuSample) -> Iterator[str]:
         bad.remap_failed,
         sample.ecc.sram_threshold_exceeded,
         bad.banks_by_spare_rows or bad.retired_pages or None,
-        sample.recovery_action,
     )
-    return (check for check, answer in zip(_CHECKS, answers, strict=True) if answer is None)
+    return (check for check, answer in zip(_FLAGS, answers, strict=True) if answer is None)
+
+
+def _hold_recovery(moment: Moment, verdict: Verdict) -> None:
+    """Where NVML cannot be asked, a request for a reset stands until the log withdraws it."""
+    if moment.has_none("gpus"):
+        return
+    read = {
+        gpu.id
+        for gpu, sample in moment.samples
+        if sample.recovery_action or "failed" not in sample.unavailable.values()
+    }
+    withdrawn = set(_withdrawn(moment))
+    if not moment.samples and not withdrawn:
+        verdict.cannot_tell((_RECOVERY,))
+        return
+    for name in {gpu.id for gpu in moment.graph.gpus} - read - withdrawn:
+        verdict.cannot_tell((_RECOVERY,), name)
+
+
+def _withdrawn(moment: Moment) -> Iterator[str]:
+    for event in (tally.last for tally in moment.readings.events.tallies):
+        gpu = moment.index.at.get(event.device)
+        if gpu and event.recovery and not needs_reset(event.recovery.after):
+            standing = moment.standing.get((_RECOVERY, gpu.id))
+            if standing and (event.time is None or round(event.time, 3) >= standing.since):
+                yield gpu.id

@@ -59,7 +59,7 @@ METRICS = (
     ),
     _OTHER.counter(
         "kernel_events_total",
-        "Other events by kind: mlx5, aer, link, and xid for a GPU that never gave its UUID.",
+        "Other events by kind: mlx5, aer, link, nvlink, and xid for a GPU that never gave its UUID.",
         lambda tally: tally.count,
     ),
     _OTHER.gauge(

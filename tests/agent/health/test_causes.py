@@ -53,6 +53,19 @@ def test_a_cause_just_after_its_consequence_takes_over_the_page(bench):
     assert (finding.summary, finding.since) == ("mlx5_0 (0000:18:00.0) was here before, and is gone", since)
 
 
+def with_sram_errors(bench, count, flag):
+    ecc = replace(bench.sample(3).ecc, volatile={"uncorrectable": count}, sram_threshold_exceeded=flag)
+    bench.set_sample(3, ecc=ecc)
+
+
+def test_a_counter_waits_for_the_flag_that_explains_it(bench):
+    with_sram_errors(bench, 5, flag=False)
+    assert bench.look(after=10) == []
+    with_sram_errors(bench, 5, flag=True)
+    bench.look(after=5)
+    assert bench.look(after=60) == bench.pages == [("gpu_sram_threshold", "gpu3")]
+
+
 def test_a_worse_fault_much_later_is_a_new_page(bench):
     bench.log(74)
     assert bench.look(after=10) == [("nvlink_down", "gpu3")]

@@ -5,14 +5,11 @@ from msgspec.structs import replace
 
 from railwatch.collectors.errors import InputError
 from railwatch.collectors.events import EventLedger
-from railwatch.collectors.readings.events import EventKind
+from railwatch.collectors.readings.events import EventKind, Subcode
 from railwatch.collectors.readings.gpu import DriverState, GpuState
 
 DAY = 86400
 FATAL = [("gpu_xid_critical", "gpu3")]
-LINK = (
-    "NVRM: Xid (PCI:0000:61:00): 74, NVLink: fatal error detected on link 14({}, 0x0, {}, 0x0, 0x0, 0x0, 0x0)"
-)
 
 
 @pytest.mark.parametrize(
@@ -44,12 +41,12 @@ def test_the_table_can_be_overridden_even_for_what_is_latched(make_bench):
 
 @pytest.mark.parametrize(
     ("first", "third", "checks"),
-    [("0x0", "0x10000", ["nvlink_down"]), ("0x800001", "0x0", []), ("0x2", "0x0", ["gpu_xid_warning"])],
+    [(0x0, 0x10000, ["nvlink_down"]), (0x800001, 0x0, []), (0x2, 0x0, ["gpu_xid_warning"])],
 )
 def test_xid_74_is_judged_by_its_registers_even_if_nvml_is_first(bench, first, third, checks):
     bench.log(74, source="nvml")
     assert bench.look() == []
-    bench.log(74, message=LINK.format(first, third))
+    bench.log(74, subcode=Subcode((first, 0, third, 0, 0, 0, 0)))
     assert [check for check, _ in bench.look(after=1)] == checks
 
 
@@ -179,7 +176,8 @@ def test_uncorrectable_errors_from_before_the_start_unless_the_driver_is_content
     bench.set_sample(
         3, ecc=replace(bench.sample(3).ecc, volatile={"uncorrectable": 1}), recovery_action=action
     )
-    assert [check for check, _ in bench.look()] == checks
+    bench.look()
+    assert [check for check, _ in bench.look(after=10)] == checks
 
 
 def test_accepting_one_component_leaves_the_others(bench):

@@ -4,6 +4,8 @@ from contextlib import closing
 
 from fuzz.readings import is_sound
 from fuzz.target import Target, as_file, text
+from railwatch.agent.health.logged import classify
+from railwatch.agent.health.thresholds import Thresholds
 from railwatch.collectors.clock import ManualClock
 from railwatch.collectors.errors import CollectorError
 from railwatch.collectors.events import EventLedger
@@ -33,6 +35,11 @@ MESSAGES = [
     b"mlx5_core 0000:5c:00.0: mlx5_pcie_event:301:(pid 9): Detected insufficient power on the PCIe slot",
     b"{1}[Hardware Error]:  Error 0, type: corrected\n{1}[Hardware Error]:   device_id: 0000:9b:00.0",
 ]
+XIDS_WITH_DETAILS = [
+    b"NVRM: Xid (PCI:0000:9b:00): 74, error on link 3(0x1, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)",
+    b"NVRM: Xid (PCI:0008:01:00): 145, RLW_REMAP Nonfatal XC0 i0 Link 08 (0x04080082 0x00000100 0x0)",
+    b"NVRM: Xid (PCI:0008:01:00): 154, GPU recovery action changed from 0x0 (None) to 0x3 (Drain P2P)",
+]
 LOG = b"".join(
     prefix + line + b"\n"
     for prefix, message in zip(PREFIXES, MESSAGES, strict=True)
@@ -44,6 +51,11 @@ def events_in_messages(data):
     parser = MessageParser()
     lines = text(data).split("\n")
     return [(parser.parse(Line("", line), None), without_process_name(line)) for line in lines]
+
+
+def classes_of_xids(data):
+    events = (event for event, _ in events_in_messages(data) if event)
+    return [classify(event, bool(event.fatal), Thresholds()) for event in events]
 
 
 def events_in_file(path):
@@ -75,6 +87,7 @@ TARGETS = [
         seeds=[prefix + b"NVRM: x" for prefix in PREFIXES],
         invariant=is_sound,
     ),
+    Target("xids", classes_of_xids, seeds=XIDS_WITH_DETAILS),
     Target("messages", events_in_messages, seeds=MESSAGES, invariant=is_sound),
     Target(
         "saved",

@@ -10,7 +10,6 @@ from railwatch.agent.health import stored
 from railwatch.agent.health.fabric.monitor import FabricMonitor
 from railwatch.agent.health.monitor import Monitor
 from railwatch.agent.health.thresholds import TUNABLE, Thresholds, parse_thresholds
-from railwatch.agent.health.xids import class_of_xid_74
 from railwatch.agent.placement.errors import NoFitError
 from railwatch.agent.placement.fleet.placer import FleetPlacer
 from railwatch.agent.placement.fleet.request import FleetRequest
@@ -305,10 +304,5 @@ TARGETS = [
         refusals=(InputError,),
         invariant=lambda parsed: is_judged(parsed, known_state()),
         examples=60,
-    ),
-    Target(
-        "xid_74",
-        lambda data: class_of_xid_74(text(data)),
-        seeds=[b"NVLink: fatal error detected on link 3(0x1, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)"],
     ),
 ]
