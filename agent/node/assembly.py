@@ -18,9 +18,9 @@ from ..settings.node import Health, Source
 from ..snapshot import AgentUsage, Origin, Snapshot
 from ..topology.builder import GraphBuilder
 from ..topology.graph import Graph, Role
-from ..topology.tenancy import affected
 from ..version import VERSION
 from .hardware import Hardware
+from .hurt_jobs import HurtJobs
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ class Assembler:
         self._monitor = Monitor(thresholds_of(settings), stored, overridden(CHECKS, settings.check))
         self._graph = Graph(host=host, simulated=simulated)
         self._report = Report(host=host, simulated=simulated)
+        self._hurt_jobs = HurtJobs()
         self._steps = WallSteps(hardware.clock)
         self._failing = False
 
@@ -83,15 +84,7 @@ class Assembler:
     def _judge(self, readings: Readings, now: float) -> tuple[Graph, Report]:
         graph = self._builder.build(readings, self._monitor.expected)
         report, marked = self._monitor.assess(readings, graph, now, self._hardware.clock.monotonic())
-        # A job that the fault has killed is gone from the readings, yet it is the one to name.
-        named = {(f.check, f.component): f.workloads for f in self._report.findings}
-        findings = []
-        for finding in report.findings:
-            now_hurt = affected(graph, readings.workloads, finding.component)
-            findings.append(
-                replace(finding, workloads=now_hurt or named.get((finding.check, finding.component), ()))
-            )
-        return marked, replace(report, findings=tuple(findings))
+        return marked, self._hurt_jobs.name(report, graph, readings.workloads, now)
 
 
 def thresholds_of(settings: Health) -> Thresholds:

@@ -5,6 +5,7 @@ import contextlib
 
 from railwatch.agent.cluster.answers import News
 from railwatch.agent.cluster.fleet import Fleet as View
+from railwatch.agent.health.fabric.checks import FABRIC_CHECKS
 from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.simulator.fabric import SimulatedFabric
 from railwatch.agent.topology.graph import PortVertex
@@ -58,7 +59,7 @@ class FedView(View):
     """The service's own view, fed with no agents."""
 
     def __init__(self, fleet):
-        super().__init__(parse_thresholds(()), Clock())
+        super().__init__(parse_thresholds(()), FABRIC_CHECKS, Clock())
         self._fleet = fleet
 
     async def tell(self, hosts, *findings):

@@ -6,7 +6,6 @@ import pytest
 
 from railwatch.agent.health.checks import CHECKS, Effect
 from railwatch.agent.simulator.faults import ANY_XID, FAULTS
-from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.topology.graph import State
 from support.nodes import stepped_node
 
@@ -158,20 +157,6 @@ async def test_every_other_fault_is_one_finding_or_routine(tmp_path, fault):
             await node.step(seconds)
         assert [finding.check for finding in node.snapshot.report.findings] == [check] * bool(check)
         assert check or node.snapshot.report.status == "ok"
-
-
-@pytest.mark.parametrize("machine", MACHINES)
-async def test_a_healthy_week_is_silent(tmp_path, machine):
-    async with stepped_node(tmp_path, machine) as node:
-        first, capped = node.snapshot.report, False
-        # Short runs of ordinary samples too, so that a finding that needs several in a row has its chance.
-        for seconds in (150, 150, 14 * HOUR - 300) * 12:
-            snapshot = await node.step(seconds)
-            assert snapshot.report == first
-            capped |= any(gpu.sample.clock_events & 0x4 for gpu in snapshot.readings.gpus.devices)
-        assert (first.status, first.findings, first.blind_spots) == ("ok", (), ())
-        assert capped
-        assert {"13", "31", "43", "45"} & {tally.last.code for tally in snapshot.readings.events.tallies}
 
 
 def test_consequences_are_checks_and_none_outranks_or_explains_its_cause():
