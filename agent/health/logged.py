@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from ...collectors.pci_address import slot
 from ...collectors.readings.events import Event, EventKind
-from ..topology.graph import NODE, AdapterVertex, GpuVertex, NvSwitchVertex, PciVertex, Role, State
+from ..topology.graph import NODE, AdapterVertex, GpuVertex, NvSwitchVertex, PciVertex
 from .evidence import Moment, Sign, named
 from .recovery import recovery_sign
 from .repeats import SUSPECT_XIDS
 from .rules.gpu_presence import lost
 from .rules.pcie import link_of
-from .rules.ports import _is_secondary, cabled_ports
+from .rules.ports import is_needed
 from .stored import Latch
 from .thresholds import Thresholds
 from .xids import (
@@ -163,15 +163,6 @@ def functions_of_card(address: str, moment: Moment) -> list[AdapterVertex]:
         for each in moment.graph.adapters
         if each.pci_address and slot(each.pci_address) == slot(address) and not each.virtual_function
     ]
-
-
-def is_needed(moment: Moment, adapter: AdapterVertex) -> bool:
-    if adapter.virtual_function or adapter.role is Role.MANAGEMENT:
-        return False
-    ports = [port for vertex, port, _ in cabled_ports(moment) if vertex.id == adapter.id]
-    if not ports:  # the driver has let go of it, or it never had a cable
-        return adapter.state is State.DOWN
-    return not all(_is_secondary(moment, adapter, port) for port in ports)
 
 
 def _who(vertex: PciVertex | None, what: str, address: str) -> str:
