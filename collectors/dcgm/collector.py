@@ -9,6 +9,7 @@ from ..child.parent import Message
 from ..clock import Clock
 from ..errors import CollectorError
 from ..gpu.collector import RELEASED, WORKER_SHARE, WorkerCollector, python_command
+from ..gpu.report import DriverReport
 from ..readings.dcgm import Dcgm, Switch
 from ..readings.events import Event, EventKind
 from ..readings.gpu import DriverState, Gpu, Gpus, GpuState
@@ -68,13 +69,14 @@ class DcgmCollector(WorkerCollector[Report, News]):
         return self._complete(sample)
 
     def last_known(self) -> Dcgm:
-        """Who the GPUs were, with no values. Merge it after a failed read, so that they read as down."""
+        """Who the GPUs were, with no values. Merge it after a failed read, so that they read as unknown."""
         if self._released:
-            driver, state, detail = DriverState.RELEASED, GpuState.RELEASED, RELEASED
-        else:
-            driver = DriverState.FAILED if self._silent_since is None else DriverState.HUNG
-            state, detail = GpuState.UNKNOWN, self._trouble
-        return replace(self._totals, gpus=self._gpus(driver, detail, self._inventory.all_in(state, detail)))
+            report, state = DriverReport(DriverState.RELEASED, RELEASED), GpuState.RELEASED
+        elif self._silent_since is None:
+            report, state = DriverReport(DriverState.FAILED, self._trouble), GpuState.UNKNOWN
+        else:  # the engine's silence, or the worker's, says nothing of the driver
+            report, state = DriverReport(DriverState.UNKNOWN, self._trouble, overdue=True), GpuState.UNKNOWN
+        return replace(self._totals, gpus=self._gpus(report, self._inventory.all_in(state, report.detail)))
 
     async def _ask(self) -> Sample:
         until = time.monotonic() + self._deadline
@@ -138,7 +140,7 @@ class DcgmCollector(WorkerCollector[Report, News]):
             devices, unidentified = self._inventory.all_in(GpuState.UNKNOWN, report.detail), ()
         return replace(
             reading,
-            gpus=self._gpus(report.driver, report.detail, devices, unidentified),
+            gpus=self._gpus(report, devices, unidentified),
             switches=() if "nvswitch" in reading.unavailable else self._with_vanished(reading.switches),
             connections=totals.connections,
             profiling_restarts=totals.profiling_restarts,
@@ -150,15 +152,16 @@ class DcgmCollector(WorkerCollector[Report, News]):
         return tuple(self._switches[number] for number in sorted(self._switches))
 
     def _gpus(
-        self, driver: DriverState, detail: str, devices: tuple[Gpu, ...], unidentified: tuple[int, ...] = ()
+        self, report: DriverReport, devices: tuple[Gpu, ...], unidentified: tuple[int, ...] = ()
     ) -> Gpus:
         versions, supervisor = self._versions, self._supervisor
         return Gpus(
-            driver,
-            detail,
+            report.driver,
+            report.detail,
             *(versions.driver, versions.nvml, versions.cuda),
             devices=devices,
             unidentified=unidentified,
+            overdue=report.overdue,
             worker_restarts=supervisor.restarts,
             stuck_workers=supervisor.stuck,
         )

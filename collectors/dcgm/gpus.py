@@ -39,12 +39,14 @@ _Verdict = tuple[GpuState, str]
 _WELL = (GpuState.OK, "")
 _LOST = (GpuState.LOST, "DCGM says that it is lost")
 _BLANK = (GpuState.LOST, "DCGM gets no value from it")
-_OLD = (GpuState.HUNG, "DCGM's values for it have stopped")
+# One thread samples every GPU, so old values may be no more than an engine that is slow.
+_OLD = (GpuState.UNKNOWN, "DCGM's values for it have stopped")
 _EMPTY = (GpuState.UNKNOWN, "DCGM has not sampled it yet")
 _VERDICTS = {Gap.LOST: _LOST, Gap.BLANK: _BLANK, Gap.OLD: _OLD, Gap.EMPTY: _EMPTY}
-# When every GPU is like this, the trouble is the engine's or the driver's. One thread samples them all.
+# When every GPU is like this, the trouble is the engine's or the driver's.
 _DRIVER_VERDICTS = {
-    _OLD: (DriverState.HUNG, "the host engine has stopped sampling; it may be stuck in the driver"),
+    _OLD: (DriverState.UNKNOWN, "the host engine has stopped sampling; it may be stuck in the driver"),
+    _EMPTY: (DriverState.UNKNOWN, "the host engine has yet to take its first samples"),
     _BLANK: (
         DriverState.FAILED,
         "the host engine gets no value from the driver; after Xid 119 or 120 it must be restarted",
@@ -133,7 +135,10 @@ class GpuReader:
                     {what: reason for what, reason in reasons.items() if reason},
                 )
             slots.append(SlotReport(identity.index if identity else gpu[1], identity, state, detail, sample))
-        return DriverReport(*self.driver, self._versions, tuple(slots))
+        overdue = self.driver[0] is DriverState.UNKNOWN or not {_OLD, _EMPTY}.isdisjoint(
+            self._verdicts.values()
+        )
+        return DriverReport(*self.driver, self._versions, tuple(slots), overdue=overdue)
 
     def _list(self) -> list[Pair]:
         self.driver, self.working = (DriverState.OK, ""), []

@@ -65,7 +65,7 @@ class Reader:
         listed, why_no_switches = self._list(Family.SWITCH)
         link_states = None
         # This one call goes to the driver, and would hold up the rest if that is stuck.
-        if gpus.driver[0] not in (DriverState.HUNG, DriverState.FAILED):
+        if gpus.driver[0] not in (DriverState.UNKNOWN, DriverState.FAILED):
             with contextlib.suppress(RefusedError):
                 link_states = self._connection.link_states()
         switches = self._switches.read(listed, link_states, now)

@@ -38,6 +38,7 @@ class Gpu:
     lost: bool = False  # the engine knows it: it is off the list of working GPUs, and no group takes it
     blank: bool = False  # the driver fails every call
     age: float = 0.0  # seconds since it was last sampled
+    sampled: bool = True  # False while an engine that is starting has yet to reach it
 
     @property
     def uuid(self):

@@ -261,7 +261,7 @@ class Engine:
         if id == _XID and entity in self._xids:
             return 0, *self._xids[entity][-1]
         watched = (entity, id) in client.watches and values is not None
-        if id == _XID or not watched:
+        if id == _XID or not watched or (gpu and not gpu.sampled):
             return -14 if watched else -16, 0, 0 if self.release < (4,) else blank
         if _of_switch_module(entity, id) and self._switch_pass_fails:
             return -14, 0, blank

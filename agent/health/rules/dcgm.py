@@ -24,9 +24,7 @@ _CHECKS = (*(check for check, _ in _OF_GPU.values()), "imex_unhealthy")
 def hold_findings(moment: Moment, verdict: Verdict, checks: Collection[str]) -> None:
     """DCGM is silent, which is no news that what it reported is over. Without `--dcgm` nothing is held."""
     if "dcgm" in moment.statuses:
-        for each in moment.standing.values():
-            if each.check in checks:
-                verdict.cannot_tell((each.check,), each.device)
+        verdict.cannot_tell(checks)
 
 
 class DcgmIncidents(Rule):

@@ -51,7 +51,10 @@ async def test_a_hot_switch(start, dcgm_engine, machine, limit, component):
     assert await findings(node, 10, 60) == []
     values[TEMPERATURE] = limit
     assert await findings(node, 10) == []
-    assert await findings(node, 30) == [("nvswitch_hot", component, "warning")]
+    del values[TEMPERATURE]  # a read that gives none does not start the wait again
+    assert await findings(node, 10) == []
+    values[TEMPERATURE] = limit
+    assert await findings(node, 20) == [("nvswitch_hot", component, "warning")]
     values[TEMPERATURE] = 60
     assert await findings(node, 10) != []
     assert await findings(node, 600) == []

@@ -73,12 +73,12 @@ async def test_values_that_the_engine_has_stopped_refreshing_are_not_served(eith
     await collector.read()
     either_engine.gpus[0].age, either_engine.gpus[1].age = 150, 206
     reading = await collector.read()
-    assert states(reading) == ["ok", "hung"]
+    assert states(reading) == ["ok", "unknown"]
     assert [each.entity.uuid for each in reading.fields] == [either_engine.gpus[0].uuid]
     either_engine.gpus[0].age = -3600  # sampled before the clock was set back
     del either_engine.requests[:]
     reading = await collector.read()
-    assert (reading.gpus.driver, states(reading), reading.fields) == ("hung", ["unknown", "unknown"], ())
+    assert (reading.gpus.driver, states(reading), reading.fields) == ("unknown", ["unknown", "unknown"], ())
     assert "links" not in either_engine.requests
     either_engine.gpus[0].age = either_engine.gpus[1].age = 0
     assert states(await collector.read()) == ["ok", "ok"]
@@ -94,12 +94,24 @@ async def test_a_frozen_engine_is_asked_once_and_its_return_is_news(engine, coll
         with pytest.raises(CollectorError, match="does not answer"):
             await collector.read()
     await eventually(lambda: engine.requests)
-    assert (len(engine.requests), len(workers()), collector.last_known().gpus.driver) == (1, 1, "hung")
+    assert (len(engine.requests), len(workers()), collector.last_known().gpus.driver) == (1, 1, "unknown")
     engine.gpus[0].values[150] = 70
     engine.thaw()
     await eventually(lambda: changes)
     reading = await answer(collector)
     assert (reading.gpus.devices[0].sample.temperature, reading.connections) == (70, 1)
+
+
+async def test_a_late_sample_is_used_without_asking_again(engine, collect):
+    collector, changes = collect(engine.command(), deadline=SHORT), []
+    await answer(collector)
+    engine.freeze()
+    await answer(collector, "host engine at", "does not answer")
+    await collector.start(lambda: changes.append(1))
+    engine.thaw()
+    await eventually(lambda: changes)
+    engine.freeze()
+    assert states(await answer(collector)) == ["ok", "ok"]
 
 
 async def test_connections_are_counted_across_late_reports_and_workers(engine, collect):
