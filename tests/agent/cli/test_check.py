@@ -30,7 +30,11 @@ SMALL = ("--simulate", "roce-l40s")
         (("--fault=files-unreadable:infiniband",), 3, "UNKNOWN: the infiniband collector has no reading"),
         (("--fault=files-unreadable:numa",), 3, "UNKNOWN: the numa collector has no reading"),
         (("--fault=files-unreadable:host",), 3, "UNKNOWN: the host collector has no reading"),
-        (("--fault=driver-hang", "--collector-timeout=500ms"), 2, "CRITICAL: driver_hung: "),
+        (
+            ("--fault=driver-hang", "--collector-timeout=2s", "--hang-timeout=1s"),
+            2,
+            "CRITICAL: driver_hung: ",
+        ),
         (("--fault=files-unreadable:infiniband", "--fail-on=critical"), 0, "UNKNOWN: "),
     ],
 )

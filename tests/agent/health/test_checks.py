@@ -11,6 +11,7 @@ from support.nodes import stepped_node
 
 HOUR, DAY = 3600, 86400
 CABLE, SWITCH = "cable:mlx5_0/1", "switch-0000:5c:00.0"
+SHORT_HANG = {"collector_timeout": "2s", "hang_timeout": "3s"}  # a hang is timed in real seconds
 
 
 class Case(NamedTuple):
@@ -28,9 +29,9 @@ class Case(NamedTuple):
 CASES = {
     "driver_not_loaded": Case("driver-unloaded", "node", (10, 10), part="gpu0"),
     "driver_mismatch": Case("driver-mismatch", "node", cure="reboot", part="gpu0"),
-    "driver_hung": Case("driver-hang", "node", (10, 10), part="gpu0", flags={"collector_timeout": "2s"}),
+    "driver_hung": Case("driver-hang", "node", part="gpu0", flags=SHORT_HANG),
     "gpu_lost": Case("gpu-lost:gpu3", "gpu3", cure="reboot"),
-    "gpu_hung": Case("gpu-hang:gpu3", "gpu3", flags={"collector_timeout": "2s"}),
+    "gpu_hung": Case("gpu-hang:gpu3", "gpu3", flags=SHORT_HANG),
     "gpu_missing": Case("gpu-missing:gpu3", "node", (), cure="heal and reboot"),
     "gpu_ecc_uncorrectable": Case("ecc-uncorrectable:gpu3", "gpu3", cure="reset"),
     "gpu_remap_failed": Case("remap-failed:gpu3", "gpu3", cure="replace"),
@@ -41,6 +42,7 @@ CASES = {
     "gpu_xid_warning": Case("xid-92:gpu3", "gpu3", quiet=DAY),
     "gpu_thermal_slowdown": Case("thermal-slowdown:gpu3", "gpu3", (10, 30), quiet=600),
     "gpu_power_brake": Case("power-brake:gpu3", "gpu3", (10, 30), quiet=600),
+    "gpu_hw_slowdown": Case("hw-slowdown:gpu3", "gpu3", (10, 30, 30), quiet=600),
     "gpu_thermal_capped": Case("thermal-capped:gpu3", "gpu3", (100, 100), quiet=600),
     "gpu_hot": Case("gpu-hot:gpu3", "gpu3", (60, 150, 150), quiet=600),
     "gpu_slow": Case("gpu-slow:gpu3", "gpu3", (60, 150, 150), quiet=600),
@@ -50,12 +52,14 @@ CASES = {
     "nvlink_down": Case("nvlink-down:gpu3", "gpu3", cure="reset", part="nvlink:gpu3-nvswitch1"),
     "nvlink_errors": Case("nvlink-errors:gpu3", "nvlink:gpu3-nvswitch1", (60,), quiet=600),
     "fabric_not_ready": Case("fabric-not-ready:gpu3", "gpu3", (10, 120)),
+    "fabric_unhealthy": Case("fabric-route-unhealthy:gpu3", "gpu3", (10, 10), machine="gb200"),
     "fabric_degraded": Case("fabric-degraded:gpu3", "gpu3", (10, 10), machine="gb200"),
     "pcie_link_degraded": Case("pcie-uplink-narrow:gpu3", f"pcie:{SWITCH}"),
     "pcie_errors": Case("pcie-replays:gpu3", "pcie:gpu3", quiet=600),
     "pcie_fatal_error": Case("pcie-aer-fatal:mlx5_0", "pcie:mlx5_0", cure="accept"),
     "pcie_acs_redirect": Case("pcie-acs:gpu3", "node", (), cure="accept", part="pcie:gpu3"),
     "adapter_missing": Case("ib-missing:mlx5_0", "mlx5_0"),
+    "adapter_failed": Case("ib-firmware-dead:mlx5_0", "mlx5_0", (10, 120)),
     "adapter_error": Case("ib-module-error:mlx5_0", "mlx5_0", quiet=DAY),
     "port_down": Case("ib-down:mlx5_0", CABLE, quiet=120),
     "port_slow": Case("ib-slow:mlx5_0", CABLE),
@@ -74,6 +78,7 @@ CASES = {
     "workload_misaligned": Case("numa-misbound:gpu3", "gpu3", (60, 60)),
     "collector_failing": Case("files-unreadable:infiniband", "node", (10, 60)),
 }
+OF_DCGM = ("nvswitch_hot", "gpu_inforom_corrupt", "imex_unhealthy")  # in test_dcgm_findings.py
 
 
 async def cure(node, case):
@@ -90,7 +95,7 @@ async def cure(node, case):
         await node.node.accept()
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize("name", [name for name in CHECKS if name not in OF_DCGM])
 async def test_a_fault_raises_the_check_and_its_cure_clears_it(tmp_path, name):
     case, check = CASES[name], CHECKS[name]
     early = [] if case.steps else [case.fault]
@@ -98,10 +103,14 @@ async def test_a_fault_raises_the_check_and_its_cure_clears_it(tmp_path, name):
         tmp_path, case.machine, faults=early, simulation={"load": "busy"}, **case.flags
     ) as node:
         if case.steps:
+            if case.flags is SHORT_HANG:
+                await node.sample_until(lambda snapshot: not snapshot.readings.gpus.overdue)
             assert node.snapshot.report.status == "ok"
             node.simulation.inject(case.fault)
         for seconds in case.steps:
             await node.step(seconds)
+        if case.flags is SHORT_HANG:
+            await node.sample_until(lambda snapshot: snapshot.readings.gpus.devices[3].state == "hung")
         report, graph = node.snapshot.report, node.snapshot.graph
         assert {(f.check, f.component) for f in report.findings} == {
             (each, case.component) for each in (name, *case.beside)
@@ -116,6 +125,8 @@ async def test_a_fault_raises_the_check_and_its_cure_clears_it(tmp_path, name):
             assert lowered.state.broken
 
         await cure(node, case)
+        if case.flags is SHORT_HANG:
+            await node.sample_until(lambda snapshot: len(snapshot.report.blind_spots) == 0)
         if case.quiet > 10:
             assert name in [finding.check for finding in (await node.step(case.quiet / 2)).report.findings]
         snapshot = await node.step(case.quiet)
@@ -123,10 +134,11 @@ async def test_a_fault_raises_the_check_and_its_cure_clears_it(tmp_path, name):
         assert not any(part.findings for part in (*snapshot.graph.nodes, *snapshot.graph.edges))
 
 
+# These take real time, and are in tests/agent/node/test_slow_driver.py.
+TIMED = ("gpu-slow-calls", "driver-slow-calls", "gpu-hang-fields", "gpu-hang-gpm")
 # The faults that no case above uses: the machine, and the one finding that each gives, if any.
 OTHER_FAULTS = {
     "gpu-init-failed": ("roce-l40s", "gpu_lost"),
-    "gpu-slow-calls": ("roce-l40s", "gpu_hung"),
     "driver-unknown-error": ("roce-l40s", "collector_failing"),
     "xid-storm": ("roce-l40s", "gpu_ecc_uncorrectable"),
     "nvlink-all-down": ("gb200", "nvlink_down"),
@@ -142,12 +154,22 @@ OTHER_FAULTS = {
     "virtual-functions": ("roce-l40s", None),
     "gpm-lapse": ("gb200", None),
     "sxid-nonfatal": ("dgx-h100", None),
+    "drain-p2p": ("gb200", "fabric_degraded"),
+    "nvlink-half-down": ("hgx-b200", "nvlink_down"),
+    "fabric-route-recovery": ("gb200", "fabric_unhealthy"),
+    "fabric-access-timeout": ("gb200", "fabric_unhealthy"),
+    "fabric-no-partition": ("gb200", "fabric_unhealthy"),
+    "ib-no-device": ("roce-l40s", "adapter_missing"),
+    "bond-leg-down": ("roce-bonded", "secondary_port_fault"),
+    "ib-set-down": ("roce-l40s", None),
+    "ib-in-pod": ("roce-l40s", None),
+    "ib-wait-full": ("gb200", None),
     "mig-repartition": ("h100-mig", None),
 }
 
 
 @pytest.mark.parametrize(
-    "fault", sorted(FAULTS.keys() - {ANY_XID, *(c.fault.split(":")[0] for c in CASES.values())})
+    "fault", sorted(FAULTS.keys() - {ANY_XID, *TIMED, *(c.fault.split(":")[0] for c in CASES.values())})
 )
 async def test_every_other_fault_is_one_finding_or_routine(tmp_path, fault):
     machine, check = OTHER_FAULTS[fault]

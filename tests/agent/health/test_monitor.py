@@ -101,11 +101,11 @@ def test_a_gpu_that_is_handed_to_a_virtual_machine_is_not_lost(bench):
 def test_a_driver_that_is_slow_to_open_the_gpus_is_not_hung(make_bench):
     bench = make_bench()
     healthy = bench.readings.gpus
-    bench.set(gpus=Gpus(DriverState.HUNG, opening=True))
+    bench.set(gpus=Gpus(DriverState.UNKNOWN, overdue=True))
     bench.set_status("nvml", CollectorState.STALE)
     assert (bench.look(), bench.look(after=20), bench.report.status) == ([], [], "unknown")
-    bench.set(gpus=replace(healthy, devices=healthy.devices[:4], opening=True))
-    bench.set_gpu(3, state=GpuState.HUNG, sample=None)
+    bench.set(gpus=replace(healthy, devices=healthy.devices[:4], unidentified=(4, 5, 6, 7), overdue=True))
+    bench.set_gpu(3, state=GpuState.UNKNOWN, sample=None)
     bench.set_status("nvml", CollectorState.OK)
     assert (bench.look(after=1), bench.look(after=10), bench.report.status) == ([], [], "unknown")
     bench.set(gpus=healthy)
