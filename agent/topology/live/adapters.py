@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
+from ....collectors.infiniband.layout import has_management_name
 from ....collectors.pci_address import slot
 from ....collectors.readings.node import CollectorState, Readings
 from ....collectors.readings.pci import PciDevice, PciKind
@@ -50,6 +51,7 @@ class Adapters:
         devices = readings.pci.devices if readings.pci else ()
         self._gpus = sum(device.kind is PciKind.GPU for device in devices)
         self._bus = {device.address: device for device in devices if device.kind is PciKind.NIC}
+        self._dead_ports = {device.address for device in devices if device.max_width and not device.width}
         self._at = {
             adapter.pci_address: adapter
             for adapter in self._rdma.adapters
@@ -82,7 +84,8 @@ class Adapters:
     def absent(self, known: AdapterVertex) -> AdapterVertex | None:
         """An adapter that was seen before and is not listed now, or None if it has ceased to be one."""
         address = known.pci_address or ""
-        if known.name in self._rdma.skipped or address in self._rdma.skipped_functions:
+        skipped = known.name in self._rdma.skipped or address in self._rdma.skipped_functions
+        if skipped or has_management_name(known.name or ""):
             return None
         if not rdma_is_known(self._readings):
             return replace(known, state=State.UNKNOWN, detail="cannot be read")
@@ -151,8 +154,8 @@ class Adapters:
         )
 
     def _is_in_pod(self, function: PciDevice) -> bool:
-        # A function that has fallen off the bus stays bound, but has lost its link.
-        answers = bool(function.width or not function.max_width)
+        # A card that has fallen off the bus stays bound. Its port tells, since a VF never shows a width.
+        answers = bool(function.width) or function.parent not in self._dead_ports
         exists = bool(function.driver) and function.has_rdma_device is not False
         return bool(self._rdma.exclusive) and exists and answers
 

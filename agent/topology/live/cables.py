@@ -141,6 +141,8 @@ class _Cables:
         admin_down = self._is_admin_down(owner, port)
         if admin_down:
             state, detail = State.UNUSED, owner.detail or "its interface is set down, or in a pod"
+        elif owner.virtual_function and port.state is not None and not _is_active(port):
+            state, detail = State.UNUSED, "not in use"
         elif lost and now and now < (wanted or 0) <= (port.bandwidth or 0):
             state, detail = State.DEGRADED, f"{1 - lost:.0%} of its bond's legs"
         else:

@@ -35,7 +35,11 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Evidenc
     # One that answers comes last, and keeps an id that a lost one also claims.
     gpus = sorted(readings.gpus.devices if readings.gpus else (), key=lambda gpu: gpu.state is GpuState.OK)
     adapters = Adapters(readings)
-    listed: list[Device] = [*map(_gpu, gpus), *adapters.listed()]
+    accepted = expected.accepted_functions
+    listed: list[Device] = [
+        *map(_gpu, gpus),
+        *(each for each in adapters.listed() if each.state.works or each.pci_address not in accepted),
+    ]
     for device in listed:
         if (rival := present.get(device.id)) and rival.pci_address not in (None, device.pci_address):
             present[by_address(rival)] = renamed(rival, by_address(rival))
@@ -54,7 +58,7 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Evidenc
             and not now.state.works
         ):
             present[now.id] = replace(now, **{name: getattr(vertex, name) for name in _SAMPLED})
-    taken = {*(device.pci_address for device in present.values()), *expected.accepted_functions}
+    taken = {*(device.pci_address for device in present.values()), *accepted}
     for device in (*present.values(), *_unlisted_gpus(readings, present), *adapters.unlisted(taken)):
         draft.add(device)
     for gpu in gpus:

@@ -45,7 +45,8 @@ def switch_links(gpu, state):
     return {f"nvlink:{gpu}-nvswitch{number}": state for number in range(4)}
 
 
-@pytest.mark.parametrize("machine", MACHINES)
+# On the switchdev tray, a virtual function's port is up only while a job has it.
+@pytest.mark.parametrize("machine", [name for name in MACHINES if name != "gb300-roce"])
 async def test_a_healthy_machine_gives_the_same_healthy_graph_under_any_load(machine, tmp_path):
     builder = GraphBuilder()
     async with SimulatedNode(machine, tmp_path) as node:

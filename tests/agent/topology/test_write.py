@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.topology.builder import GraphBuilder
-from railwatch.agent.topology.graph import Mark, State, mark
+from railwatch.agent.topology.graph import Mark, PeerVertex, State, mark
 from railwatch.agent.topology.read import read_topology
 from railwatch.agent.topology.write import WRITERS, write_topology
 from railwatch.collectors.errors import InputError
@@ -73,7 +73,7 @@ def test_networkx_loads_the_document_as_it_stands(machine):
     loaded = networkx.node_link_graph(json.loads(write_topology(graph, "json")))
     assert (loaded.number_of_nodes(), loaded.number_of_edges()) == (len(graph.nodes), len(graph.edges))
     assert loaded.nodes["gpu0"]["kind"] == "gpu"
-    assert networkx.has_path(loaded, "gpu0", "mlx5_1/1/peer")
+    assert networkx.has_path(loaded, "gpu0", graph.all(PeerVertex)[-1].id)
     assert all(
         {"kind", "state", "bandwidth", "expected_bandwidth"} <= set(e) for *_, e in loaded.edges(data=True)
     )
@@ -83,9 +83,9 @@ def test_networkx_loads_the_document_as_it_stands(machine):
 def test_nccl_xml_reads_back_as_the_same_matrix(machine):
     graph = simulated_graph(machine)
     again = read_topology(write_topology(graph, "nccl-xml").encode(), "topo.xml")
-    assert write_topology(replace(again, host=graph.host, simulated=True), "matrix") == write_topology(
-        graph, "matrix"
-    )
+    # The format has no way to say that a path inside a NUMA node is hidden.
+    matrix = write_topology(graph, "matrix").replace("\tunknown", "\tNODE")
+    assert write_topology(replace(again, host=graph.host, simulated=True), "matrix") == matrix
 
 
 @pytest.mark.parametrize("name", ["nccl-xml", "slurm-gres"])
