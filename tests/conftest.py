@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from railwatch.agent.node.hardware import allow_more_descriptors
+from railwatch.agent.simulator.nvml import overlaps
 
 allow_more_descriptors()  # agents that run inside the tests keep files open, as in a process of their own
 
@@ -33,3 +34,20 @@ def _no_settings_from_the_environment():
     for name in list(os.environ):
         if name.startswith(("RAILWATCH_", "OTEL_", "DCGM_")) or name == "NODE_NAME":
             del os.environ[name]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def overlap_log(tmp_path_factory):
+    """Named in the environment, so that the stand-in NVML finds it in every process that a test starts."""
+    path = tmp_path_factory.mktemp("nvml") / "overlaps"
+    os.environ[overlaps.LOG_VARIABLE] = str(path)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def _no_overlapping_nvml_calls(overlap_log):
+    yield
+    if overlap_log.exists():
+        calls = sorted(set(overlap_log.read_text().split()))
+        overlap_log.unlink()
+        pytest.fail(f"made while another of their kind was in flight: {', '.join(calls)}")

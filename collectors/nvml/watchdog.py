@@ -42,7 +42,7 @@ class Watchdog(Wrapper):
         self._was_silent = False
         self._admitting = threading.Event()
         self._admitting.set()
-        self.now = RunningTime(min(self.patience / 2, hang_timeout / 10, 1.0), self._on_tick).now
+        self._time = RunningTime(min(self.patience / 2, hang_timeout / 10, 1.0), self._on_tick)
 
     def ask(self, call: str, device: str, *arguments: Any) -> Any:
         gpu, from_kernel = self._begin(device), False
@@ -65,6 +65,9 @@ class Watchdog(Wrapper):
         if not isinstance(event, Refusal) and event["eventData"] in _FIRMWARE_XIDS:
             self._firmware_failed[event["device"]] = self.now()
         return event
+
+    def now(self) -> float:
+        return self._time.now()
 
     def waited(self, gpu: str) -> float:
         """For how long its call has been in flight."""

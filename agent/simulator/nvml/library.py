@@ -1,6 +1,7 @@
 """A stand-in for libnvidia-ml.so.1, to be set as `pynvml.nvmlLib`."""
 
 import itertools
+import threading
 import time
 from collections.abc import Callable
 from ctypes import c_int, c_void_p
@@ -20,6 +21,7 @@ from .abi import NOT_AN_INSTANCE, NvmlError, require, valid
 from .devices import GPU_CALLS, MIG_CALLS, SUPPORTED_EVENTS, Call
 from .gpm import Gpm
 from .handles import Device, gpu_of, handle, mig_of
+from .overlaps import OverlapDetector
 
 # The first driver series with each symbol that an older simulated driver lacks.
 _INTRODUCED = {
@@ -31,6 +33,12 @@ _INTRODUCED = {
     "nvmlDeviceGetMarginTemperature": 570,
 }
 _TROUBLE = {Condition.HUNG, Condition.CALL_SECONDS, Condition.LOST, Condition.UNBOUND}
+_FIELD_VALUES = "nvmlDeviceGetFieldValues"
+_HANGS_ALONE = {
+    _FIELD_VALUES: Condition.HUNG_IN_FIELDS,
+    "nvmlGpmSampleGet": Condition.HUNG_IN_GPM,
+    "nvmlGpmMigSampleGet": Condition.HUNG_IN_GPM,
+}
 
 
 class _EventSet:
@@ -43,11 +51,18 @@ class Library:
         self._follower = Follower(directory)
         self._node = Node(self._follower.state())
         self._lock = self._follower.lock
+        self._driver_lock = threading.Lock()  # held for as long as a call of a slow driver takes
         self._users = 0
         self._event_sets: dict[int, _EventSet] = {}
         self._event_set_handles = itertools.count(0x7C00 << 32, 16)
         cpu = self._follower.cpu_total() if self._node.state.account_cpu else None
-        for name, call in self._calls().items():
+        calls = self._calls()
+        for kind in ("nvmlGpm", _FIELD_VALUES):
+            detector = OverlapDetector(directory, kind)
+            calls |= {
+                name: detector.watch(name, call) for name, call in calls.items() if name.startswith(kind)
+            }
+        for name, call in calls.items():
             if self._node.machine.driver_version[0] >= _INTRODUCED.get(name, 0):
                 setattr(self, name, _export(call, cpu))
         self.nvmlErrorString = lambda code: str(
@@ -88,8 +103,8 @@ class Library:
             "nvmlInitWithFlags": self._init,
             "nvmlShutdown": self._shutdown,
             **{name: self._on_driver(call) for name, call in on_driver.items()},
-            **{name: self._on_device(call, takes_mig=False) for name, call in on_gpu.items()},
-            **{name: self._on_device(call, takes_mig=True) for name, call in on_either.items()},
+            **{name: self._on_device(name, call, takes_mig=False) for name, call in on_gpu.items()},
+            **{name: self._on_device(name, call, takes_mig=True) for name, call in on_either.items()},
         }
 
     def _current(self) -> Node:
@@ -135,12 +150,22 @@ class Library:
 
         return checked
 
-    def _on_device(self, call: Call, *, takes_mig: bool) -> Call:
+    def _take_time(self, node: Node, fields: int) -> None:
+        each = node.holds.get(Condition.CALL_SECONDS, node.state.call_seconds)
+        if seconds := each + fields * node.state.field_seconds:
+            with self._driver_lock:
+                time.sleep(seconds)
+
+    def _on_device(self, name: str, call: Call, *, takes_mig: bool) -> Call:
+        hang = _HANGS_ALONE.get(name)
+
         def checked(device: Any, *arguments: Any) -> None:
             require(self._users, pynvml.NVML_ERROR_UNINITIALIZED)
+            self._take_time(self._current(), abi.number(arguments[0]) if name == _FIELD_VALUES else 0)
             now, node, value = self._follower.now(), self._driver(), abi.address(device)
             gpu = gpu_of(node, value)
-            if not _TROUBLE.isdisjoint(gpu.holds):
+            if hang in gpu.holds or not _TROUBLE.isdisjoint(gpu.holds):
+                self._block_while(lambda node: hang in node.gpus[gpu.number].holds)
                 node = self._reach(gpu)
                 now, gpu = self._follower.now(), node.gpus[gpu.number]
             mig = mig_of(gpu, value)
@@ -179,7 +204,7 @@ class Library:
     def _give(self, found: dict[int, Gpu], out: Any) -> None:
         require(found, pynvml.NVML_ERROR_NOT_FOUND)
         value, gpu = found.popitem()
-        self._reach(gpu)
+        self._take_time(self._reach(gpu), fields=0)
         abi.put(out, value, c_void_p)
 
     def _create_event_set(self, out: Any) -> None:
