@@ -176,7 +176,7 @@ def _recovery_sign(
 ) -> Sign | None:
     """NVML's word goes before the log's, since a reset ends the request without a line."""
     gpus = moment.readings.gpus
-    if (gpus and gpus.opening) or any(each is gpu and s.recovery_action for each, s in moment.samples):
+    if (gpus and gpus.overdue) or any(each is gpu and s.recovery_action for each, s in moment.samples):
         return None
     who = _who(gpu, "GPU", latch.address)
     return recovery_sign(check_of(latch), latch.code, gpu.id if gpu else NODE, who, thresholds.settle)
