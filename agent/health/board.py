@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ..topology.graph import State
+from ..topology.graph import GpuVertex, State
 from .checks import Check
 from .evidence import Key, Moment, Sign, Verdict, serial_of
 from .renumbering import Renumbering
@@ -32,8 +32,11 @@ class _Pending:
 
 
 class Board:
-    def __init__(self, stored: Stored, checks: Mapping[str, Check]) -> None:
+    def __init__(self, stored: Stored, checks: Mapping[str, Check], settle: float = 0) -> None:
         self.checks = checks
+        self._settle = settle
+        self._signed: Collection[Key] = ()  # what had a sign at the last look
+        self._ended_at: dict[Key, float] = {}  # causes that are over, and whose consequences are not
         # A later release may have had checks that this one lacks, and a site may have turned one off.
         self.standing: dict[Key, Standing] = {
             (each.check, each.component): each
@@ -111,7 +114,9 @@ class Board:
 
     def update(self, verdict: Verdict, moment: Moment, booting: bool) -> None:
         signs = _merged(sign for sign in verdict.signs if sign.check in self.checks)
-        self.remove(lambda each: self._is_over(each, signs, verdict, moment))
+        self._end(
+            [e for e in self.standing.values() if self._is_over(e, signs, verdict, moment)], signs, moment
+        )
         if not booting:
             self.accepted = _still(self.accepted, signs, verdict)
         self._pending = _still(self._pending, signs, verdict)
@@ -125,6 +130,30 @@ class Board:
                 self._raise(key, sign, moment)
             elif not sign.noisy:
                 self.waiting.append(key)
+
+    def _end(self, over: list[Standing], signs: dict[Key, Sign], moment: Moment) -> None:
+        """A repair reaches the evidence piece by piece. So a cause outlasts its sign by `settle`, and by one
+        more sample of its GPU, while its consequences show: they must not be a new page on their way out."""
+        before, self._ended_at = self._ended_at, {}
+        for each in over:
+            key, check = (each.check, each.component), self.checks[each.check]
+            devices = (each.device, *each.parts)
+            if (key in self._signed or key in before) and any(
+                name in self.standing
+                and (
+                    sign.check in check.explains
+                    if sign.device in devices
+                    else sign.echo and sign.check in check.echoes
+                )
+                for name, sign in signs.items()
+            ):
+                ended_at = before.get(key, moment.now)
+                of_gpu = isinstance(moment.graph.vertex.get(each.device), GpuVertex)
+                unread = of_gpu and bool(moment.samples) and "gpus" not in moment.fresh
+                if moment.now - ended_at < self._settle or unread:
+                    self._ended_at[key] = ended_at
+        self._signed = signs.keys()
+        self.remove(lambda each: each in over and (each.check, each.component) not in self._ended_at)
 
     def _is_over(self, each: Standing, signs: dict[Key, Sign], verdict: Verdict, moment: Moment) -> bool:
         key, graph = (each.check, each.component), moment.graph

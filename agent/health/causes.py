@@ -56,10 +56,10 @@ def _is_critical(each: Standing, board: Board) -> bool:
 
 
 def conclude(
-    board: Board, graph: Graph, paged: Sequence[Finding], now: float, settle: float
+    board: Board, graph: Graph, paged: Sequence[Finding], now: float
 ) -> tuple[tuple[Finding, ...], list[Mark]]:
     """The findings to show, and their marks. `paged` is what was shown last."""
-    _keep_names(board, graph, paged, now, settle)
+    _keep_names(board, graph, paged, now)
     _fold(board, graph)
     groups: dict[_Name, list[Standing]] = defaultdict(list)
     shown = _shown(board, graph)
@@ -79,13 +79,13 @@ def conclude(
     return tuple(order), marks
 
 
-def _keep_names(board: Board, graph: Graph, paged: Sequence[Finding], now: float, settle: float) -> None:
+def _keep_names(board: Board, graph: Graph, paged: Sequence[Finding], now: float) -> None:
     """A cause that shows just after its consequence was paged takes over that finding, not a new one."""
     on_show = {(finding.check, finding.component) for finding in paged}
     young = [
         board.standing[key]
         for key, raised in board.raised_at.items()
-        if now - raised < settle and _name(board.standing[key])[:2] in on_show
+        if now - raised < _SAME_INCIDENT and _name(board.standing[key])[:2] in on_show
     ]
     for cause in _shown(board, graph) if young else ():
         if _name(cause)[:2] in on_show or not _is_critical(cause, board):

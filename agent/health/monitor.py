@@ -59,7 +59,7 @@ class Monitor:
         self._boot_id, self._accepted_gpus = stored.boot_id, stored.accepted_gpus
         self._booted_at: float | None = None  # monotonic, so that a jump of the wall clock moves nothing
         self._latches = Latches(thresholds, stored)
-        self._board = Board(stored, checks)
+        self._board = Board(stored, checks, thresholds.settle)
         self._rules = [rule(thresholds) for rule in RULES]
         self._serials: dict[str, str] = {}  # of the card last seen at each PCI address
         self._verdicts: dict[Rule, Verdict] = {}
@@ -106,8 +106,7 @@ class Monitor:
         self._board.update(self._judge(moment), moment, booting)
 
         if new_graph or tuple(self._board.standing.values()) != self._concluded_from:
-            settle = self._thresholds.settle
-            self._findings, marks = conclude(self._board, graph, self._findings, monotonic, settle)
+            self._findings, marks = conclude(self._board, graph, self._findings, monotonic)
             self._concluded_from = tuple(self._board.standing.values())
             if new_graph or marks != self._marks:
                 self._marks, self._marked = marks, mark(graph, marks)

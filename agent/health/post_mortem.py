@@ -63,4 +63,4 @@ def _findings(
     latches.update(moment)
     signs = [sign._replace(hold=0) for _, sign in signs_of(latches.all, moment, thresholds)]
     board.update(Verdict(signs), moment, booting=False)
-    return conclude(board, graph, (), 0, thresholds.settle)[0]
+    return conclude(board, graph, (), 0)[0]
