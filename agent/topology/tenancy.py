@@ -7,10 +7,14 @@ from .graph import NODE, AdapterVertex, EdgeKind, GpuVertex, Graph, MigVertex, N
 from .paths import paths_of
 
 
+def footprints(graph: Graph, workloads: Workloads | None) -> dict[str, set[str]]:
+    """By workload, every vertex and edge that it relies on."""
+    return graph.derived(_Footprints).of(workloads) if workloads else {}
+
+
 def affected(graph: Graph, workloads: Workloads | None, component_id: str) -> tuple[str, ...]:
     """The ids of the workloads that a fault on this vertex or edge hurts."""
-    footprints = graph.derived(_Footprints).of(workloads) if workloads else {}
-    return tuple(workload for workload, parts in footprints.items() if component_id in parts)
+    return tuple(job for job, parts in footprints(graph, workloads).items() if component_id in parts)
 
 
 class Inventory:

@@ -71,7 +71,7 @@ TARGETS = [
     Target(
         "fault",
         fault,
-        [b"gpu-lost:gpu3", b"xid-79:all", b"ib-slow:mlx5_0", b"driver-hang", b"files-unreadable:numa"],
+        [b"gpu-lost:gpu3", b"xid-79:all", b"ib-slow:all", b"driver-hang", b"files-unreadable:numa"],
         (InputError,),
         is_aimed_at_the_machine,
     ),
