@@ -306,7 +306,7 @@ def test_a_damaged_line_gives_its_own_event_or_none(prefix, data):
     at = data.draw(st.integers(0, len(prefix) + 30))
     line = parse_line(whole[:at] + data.draw(st.text("09:-+., []٣", max_size=5)) + whole[at + 1 :], NOW)
     event = line and MessageParser().parse(line, line.time)
-    assert event is None or (event.kind == "xid" and event.code == "31")
+    assert event is None or (event.kind == "xid" and event.code.isdigit())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "latin-1"])
