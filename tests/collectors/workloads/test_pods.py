@@ -326,11 +326,11 @@ def test_grpc_and_netlink_libraries_load_only_where_they_are_needed(tmp_path):
 import asyncio, pathlib, sys
 from railwatch.collectors.clock import Clock
 from railwatch.collectors.workloads.collector import WorkloadCollector
-from railwatch.collectors.workloads.procfs import ProcTree
+from railwatch.collectors.filetree import DiskTree
 folder = pathlib.Path(sys.argv[1])
 async def main():
     collector = WorkloadCollector(
-        ProcTree(folder), lambda: None, lambda: None, None, Clock(), kubelet_socket=folder / "k", patience=60
+        DiskTree(folder), lambda: None, lambda: None, None, Clock(), kubelet_socket=folder / "k", patience=60
     )
     for _ in range(2):
         await collector.read()
