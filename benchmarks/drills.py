@@ -26,7 +26,7 @@ from railwatch.agent.chaos.outcome import Outcome, Result, Stage
 from railwatch.agent.chaos.runs import Run
 from railwatch.agent.chaos.scenario import Scenario, Seconds
 from railwatch.agent.cli.terminal import start_logging
-from railwatch.agent.settings.node import Service
+from railwatch.agent.settings.node import Service, Source
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PAGE = REPOSITORY / "docs/drills.md"
@@ -87,7 +87,7 @@ def trial(names: list[str], dice: random.Random) -> list[Outcome]:
     scenarios = [unhurried(name, dice.uniform(0, Service.interval)) for name in names]
     placed = [each if each.scope == "fleet" else replace(each, host=next(hosts)) for each in scenarios]
     run = Run(sorted(placed, key=lambda each: each.scope != "fleet"), 1, lambda *_: None)
-    plan = Plan(seats, Service.interval, thresholds=())
+    plan = Plan(seats, Service.interval, Source.hang_timeout, thresholds=())
     if run_until_interrupted(run.simulated(plan, Setup(group_wait=0, short_holds=False))):
         sys.exit("interrupted")
     return run.outcomes()

@@ -21,6 +21,7 @@ from .subject import SoakError, Subject, running
 MACHINE = "h100-mig"
 INTERVAL, SCRAPE_INTERVAL = 10, 15
 LONGEST_CALM = 100  # samples at a round's end, in which the node is mended
+SHORT_HANG = "--hang-timeout=3s"  # a hang is timed in real seconds, and no fault here lasts many
 LEAST_ROUND = 20
 FOLLOWED = ("/v1/topology", "/v1/findings", "/v1/workloads")
 VISIT_EVERY = 25
@@ -98,7 +99,7 @@ def soak(folder: Path, options: argparse.Namespace) -> list[Reading]:
     with (
         Simulation(MACHINE, folder / "machine", clock=clock, seed=options.seed) as simulation,
         Kubelet(folder / "kubelet.sock") as kubelet,
-        running(folder, [f"--node-name={simulation.hostname}", *options.flags]) as subject,
+        running(folder, [f"--node-name={simulation.hostname}", SHORT_HANG, *options.flags]) as subject,
     ):
         run = Soak(simulation, clock, subject)
         mischief = Mischief(simulation, kubelet, subject, options.seed, length - calm)

@@ -41,7 +41,9 @@ class NvmlCollector(WorkerCollector[DriverReport, News]):
         module_version: Callable[[], str | None] = lambda: None,
         hang_timeout: float = 45.0,
     ) -> None:
-        lock_file = os.memfd_create("nvml-locks")  # see `exclusive`
+        # For the locks in `exclusive`. A pipe is a file that needs no folder and that no stranger can open.
+        unused, lock_file = os.pipe()
+        os.close(unused)
         weakref.finalize(self, os.close, lock_file)
         limits = (f"--deadline={deadline * WORKER_SHARE}", f"--hang-timeout={hang_timeout}")
         command = [*command, *limits, f"--lock-file={lock_file}"]

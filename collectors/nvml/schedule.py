@@ -24,16 +24,19 @@ class Attempt(NamedTuple):
     ended: float
     hangs: int = 0  # of the GPU, before it began
 
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.began
+
 
 class Schedule:
-    """After two slow samples in a row a GPU is left alone for as long as one took."""
+    """After two slow samples in a row a GPU is left alone for as long as the second took."""
 
     def __init__(self, slot: Slot, lane: Lane[Attempt], watchdog: Watchdog) -> None:
         self.slot, self.lane = slot, lane
         self.overdue = False  # as of the last report
         self._watchdog = watchdog
         self._last = Attempt(None, 0.0, 0.0)
-        self._began = 0.0
         self._asked_at = 0.0  # by the agent's clock
         self._rest = 0.0
 
@@ -45,7 +48,7 @@ class Schedule:
             resting = now - last.ended < self._rest and request.now - self._asked_at < 2 * self._rest
             if resting or (only_if_changed and now - last.ended < self._watchdog.hang_timeout):
                 return
-        self._began, self._asked_at = now, request.now
+        self._asked_at = request.now
         self.lane.start(functools.partial(self._attempt, request.now, register=register))
 
     def finish(self, request: Request, until: float) -> SlotReport:
@@ -57,8 +60,7 @@ class Schedule:
             attempt = self.lane.finish(until)
         except TimeoutError:
             return self._meanwhile()
-        shorter = min(each.ended - each.began for each in (self._last, attempt))
-        self._rest = shorter if shorter > self._watchdog.deadline * _SLOW_SHARE else 0.0
+        self._rest = attempt.seconds if self._is_slow(attempt) and self._is_slow(self._last) else 0.0
         self._last = attempt
         if attempt.report:
             return replace(attempt.report, late=True) if late else attempt.report
@@ -82,6 +84,9 @@ class Schedule:
             return Attempt(None, began, began)
         return Attempt(report, began, watchdog.now(), hangs)
 
+    def _is_slow(self, attempt: Attempt) -> bool:
+        return attempt.seconds > self._watchdog.deadline * _SLOW_SHARE
+
     def _last_still_holds(self) -> bool:
         """The watcher may have seen the GPU go, come back or hang."""
         report = self._last.report
@@ -90,15 +95,15 @@ class Schedule:
         return (report.state is GpuState.LOST) == (self.slot.absence is not None)
 
     def _meanwhile(self) -> SlotReport:
-        """The last sample stands for as long as the next is expected to take, and while calls return."""
+        """The last sample of a GPU that is known to be slow stands for a while, if calls go on returning."""
         slot, watchdog, last = self.slot, self._watchdog, self._last
         if watchdog.hung(slot.device):
             return slot.report(GpuState.HUNG, NO_ANSWER)
         now = watchdog.now()
         stalled = slot.stuck or watchdog.waited(slot.device) >= watchdog.deadline
-        on_time = not self.lane.busy or now - self._began < 2 * (last.ended - last.began)
+        expected = not self.lane.busy or self._is_slow(last)
         fresh = now - last.ended < watchdog.hang_timeout
-        if last.report and self._last_still_holds() and on_time and fresh and not stalled:
+        if last.report and self._last_still_holds() and expected and fresh and not stalled:
             return replace(last.report, late=True)
         self.overdue = True
         return slot.report(GpuState.UNKNOWN, NO_ANSWER if stalled else TOO_SLOW)

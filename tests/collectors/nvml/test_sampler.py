@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.collectors.nvml import gpm
+from railwatch.collectors.nvml.gateway import BUSY
 from railwatch.collectors.nvml.nvlink import bit_error_ratio
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.recording import RecordedRead, Recording
@@ -340,3 +341,15 @@ def test_a_gpu_that_goes_idle_during_a_sample_never_seems_busy_on_a_slow_link():
     driver = GoesIdle({"MemoryInfo": MEMORY, "PerformanceState": 0, "CurrPcieLinkGeneration": 4})
     seen = [(each.performance_state, each.pcie.generation) for each in (driver.sample(), driver.sample())]
     assert seen == [(0, 4), (8, 1)]
+
+
+@pytest.mark.parametrize(
+    ("version", "active", "states"), [(6, 1, ["up"]), (6, 0, ["down"]), (7, 1, ["up"]), (7, 0, [])]
+)
+def test_without_fields_an_inactive_link_is_down_only_where_links_never_sleep(version, active, states):
+    driver = Driver(
+        {"Field(91, 0)": 1, "Field(165, 0)": 1, "Field(166, 0)": version, "NvLinkState(0)": active}
+    )
+    assert [link.state for link in driver.sample().nvlinks] == ["up"]
+    driver.fields = lambda device, fields: [BUSY] * len(fields)
+    assert [link.state for link in driver.sample().nvlinks] == states
