@@ -64,7 +64,7 @@ class InfinibandCollector:
         chosen = [*physical, *self._take_turn(virtual)]
         for reader in chosen:
             reader.status_due = True
-        self._read_status([reader for reader in (*physical, *virtual) if reader.status_due])
+        self._read_status(chosen)
         self._read_counters(chosen)
         return self._reading()
 

@@ -6,7 +6,7 @@ from railwatch.collectors.readings.gpu import Activity
 from support.topologies import simulated_readings
 
 
-def counted(readings, count, activity=None):
+def counted(readings, count, time, activity=None):
     """Every link has sent `count` bytes and received twice that."""
     counters = {"transmit_bytes": count, "receive_bytes": count and 2 * count}
     gpus = [
@@ -21,7 +21,8 @@ def counted(readings, count, activity=None):
         for gpu in readings.gpus.devices
     ]
     adapters = [
-        replace(a, ports=tuple(replace(p, **counters) for p in a.ports)) for a in readings.rdma.adapters
+        replace(a, ports=tuple(replace(p, **counters, counters_time=time) for p in a.ports))
+        for a in readings.rdma.adapters
     ]
     return replace(
         readings,
@@ -30,10 +31,12 @@ def counted(readings, count, activity=None):
     )
 
 
-def load_between(before, after, activity=None, seconds=10):
+def load_between(before, after, activity=None, seconds=10, port_seconds=10):
     readings = simulated_readings("dgx-h100")
     graph = GraphBuilder().build(readings)
-    return loads(graph, counted(readings, before), counted(readings, after, activity), seconds)
+    return loads(
+        graph, counted(readings, before, 0), counted(readings, after, port_seconds, activity), seconds
+    )
 
 
 def test_rates_come_from_counters():
@@ -52,3 +55,8 @@ def test_a_gpus_total_is_shared_out_where_links_have_no_counters():
 def test_a_counter_that_restarted_or_a_clock_that_stood_still_gives_no_rate():
     assert load_between(2000, 1000) == {}
     assert load_between(1000, 2000, seconds=0) == {}
+
+
+def test_a_slow_adapters_rate_is_over_the_time_between_its_own_reads():
+    assert load_between(1000, 2000, port_seconds=20)["cable:mlx5_0/1"] == Load(50, 100)
+    assert "cable:mlx5_0/1" not in load_between(1000, 1000, port_seconds=0)
