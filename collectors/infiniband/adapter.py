@@ -14,6 +14,7 @@ from .port import PortReader
 from .values import parse_guid
 
 _IDENTIFY_EVERY = 60.0  # node_desc is set some time after boot, and a driver reload can pass unseen
+_SLOW = 1.0  # for a pass over the counters
 _STATUS_STALLED_AFTER = 10.0
 _COUNTERS_STALLED_AFTER = 120.0
 
@@ -93,7 +94,7 @@ class AdapterReader:
     def counters_due(self) -> bool:
         """A slow device rests for as long as it took."""
         job = self.read_counters
-        rested = self._clock.monotonic() >= job.began + 2 * job.took
+        rested = job.took < _SLOW or self._clock.monotonic() >= job.began + 2 * job.took
         return rested and self.identified and not job.running and not self.stalled
 
     def states(self) -> list[int | None] | None:

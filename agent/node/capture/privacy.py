@@ -28,6 +28,7 @@ Edits = Mapping[str, Callable[[str], str]]  # by the end of a file's path
 _TRIMS: Edits = {
     "/vpd": lambda vpd: _SWITCH_MANAGEMENT_MARK if _SWITCH_MANAGEMENT_MARK in vpd else "",
     "/stat": lambda stat: "".join(re.findall(r"^btime .*\n", stat, re.MULTILINE)),
+    "/fabricmanager.cfg": lambda config: "".join(re.findall(r"^FABRIC_MODE *=.*\n?", config, re.MULTILINE)),
     "/cpuinfo": lambda cpuinfo: cpuinfo.partition("\n\n")[0],
 }
 
