@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from railwatch.collectors.clock import Clock
+from railwatch.collectors.clock import Clock, ManualClock
 from railwatch.collectors.errors import CollectorError
 from railwatch.collectors.events import EventLedger
 from railwatch.collectors.filetree import DiskTree, KeptOpenTree
@@ -72,7 +72,8 @@ def send_traffic():
 
 
 async def watch_the_network():
-    rdma, ledger, changes, opened = InfinibandCollector(sysfs, clock), EventLedger(), [], []
+    # On a clock that stands still it waits for every answer, however slow the emulator is.
+    rdma, ledger, changes, opened = InfinibandCollector(sysfs, ManualClock()), EventLedger(), [], []
 
     def open_socket(protocol, groups):
         opened.append(protocol)
@@ -94,7 +95,7 @@ async def watch_the_network():
     netlink = NetlinkCollector(open_socket, ledger, clock, wanted)
     await netlink.start(lambda: changes.append(None))
     seen["network"] = await netlink.read()
-    seen["ip link"] = json.loads(shell("ip -j -s -s link show"))
+    seen["ip link"] = json.loads(shell("ip -j -d -s -s link show"))
     seen["pause replies"] = ask_for_pause_frames()
 
     probes = [rdma.probe(), rdma.probe()]

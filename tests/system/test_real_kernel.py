@@ -94,6 +94,18 @@ def test_a_link_going_down_is_seen_without_a_read(seen):
     assert [found[name].state for name in ("v0", "v1", "bond7")] == ["lowerlayerdown", "down", "up"]
 
 
+def test_the_end_that_was_set_down_is_told_from_the_end_that_lost_carrier(seen):
+    after = seen["link down"]
+    assert [adapters(after["rdma"])[name].ports[0].admin_up for name in ("rxe0", "rxe1")] == [True, False]
+    assert [interfaces(after["network"])[name].admin_up for name in ("v0", "v1")] == [True, False]
+
+
+def test_the_namespace_mode_and_an_interfaces_pci_function(seen):
+    assert msgspec.convert(seen["rdma"], Rdma).exclusive is False
+    (eth0,) = [link for link in seen["ip link"] if link["ifname"] == "eth0"]
+    assert interfaces(seen["network"])["eth0"].pci_address == eth0["parentdev"]
+
+
 def test_a_change_that_the_kernel_dropped_is_found_by_a_new_dump(seen):
     assert seen["overflow"]["sockets opened"] == [0]
     assert interfaces(seen["overflow"]["network"])["v0"].mtu == 2000
