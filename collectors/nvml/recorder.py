@@ -55,6 +55,9 @@ class RecordingGateway(Wrapper):
 
     def end_read(self, unanswered: Unanswered) -> None:
         with self._lock:
+            for device, keys in self._unanswered.values():
+                if why := unanswered.get(device.partition("/")[0]):
+                    self._keep(device, keys, [{"error": why}] * len(keys))
             document = msgspec.json.encode(Recording([*self._reads[:-1], self._ending_with(unanswered)]))
             if len(self._reads) < MAX_READS:
                 self._reads.append(RecordedRead())
@@ -66,14 +69,14 @@ class RecordingGateway(Wrapper):
             raise InputError(f"cannot write {self._path}: {error.strerror}") from None
 
     def _ending_with(self, unanswered: Unanswered) -> RecordedRead:
-        """The marks are not kept: a sample that goes on must replay whole."""
+        """A GPU may be between calls, or in one that no sample makes. This stops its sample anyway."""
         last = self._reads[-1]
-        answers = {device: dict(calls) for device, calls in last.answers.items()}
-        for gpu, why in unanswered.items():
-            in_flight = (each for each in self._unanswered.values() if each[0].partition("/")[0] == gpu)
-            device, keys = next(in_flight, (gpu, ["Handle" if gpu != SYSTEM else "Count"]))
-            answers.setdefault(device, {}).update({key: {"error": why} for key in keys})
-        return RecordedRead(answers, last.events)
+        marked = {
+            gpu: last.answers.get(gpu, {}) | {"Handle": {"error": why}}
+            for gpu, why in unanswered.items()
+            if gpu != SYSTEM
+        }
+        return RecordedRead(last.answers | marked, last.events)
 
     def _asking(self, device: str, keys: list[str]) -> None:
         with self._lock:

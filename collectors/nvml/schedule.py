@@ -41,7 +41,7 @@ class Schedule:
         self._rest = 0.0
 
     def start(self, request: Request, *, register: bool, only_if_changed: bool) -> None:
-        if self.lane.busy or self.slot.stuck:
+        if self.lane.busy or self._watchdog.stalled(self.slot.device):  # the watcher's call
             return
         last, now = self._last, self._watchdog.now()
         if self._last_still_holds():
@@ -100,7 +100,7 @@ class Schedule:
         if watchdog.hung(slot.device):
             return slot.report(GpuState.HUNG, NO_ANSWER)
         now = watchdog.now()
-        stalled = slot.stuck or watchdog.waited(slot.device) >= watchdog.deadline
+        stalled = watchdog.waited(slot.device) >= (watchdog.deadline if self.lane.busy else watchdog.patience)
         expected = not self.lane.busy or self._is_slow(last)
         fresh = now - last.ended < watchdog.hang_timeout
         if last.report and self._last_still_holds() and expected and fresh and not stalled:

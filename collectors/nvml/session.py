@@ -75,9 +75,7 @@ class Session:
         late = [each.slot.device for each in self._schedules[: len(report.slots)] if each.overdue]
         self._gateway.end_read(_unanswered(report, count, late))
         if self._watcher is None and self._slots:
-            self._watcher = Watcher(
-                self._gateway, self._slots, self._notify, request.watch_interval, self._watchdog.deadline
-            )
+            self._watcher = Watcher(self._watchdog, self._slots, self._notify, request.watch_interval)
         overdue = report.driver is DriverState.UNKNOWN or (report.driver is DriverState.OK and bool(late))
         return replace(report, overdue=overdue, withheld=self._withheld)
 

@@ -29,7 +29,6 @@ class Slot:
         self.lock = threading.Lock()
         self.identity: GpuIdentity | None = None
         self.absence: Refusal | None = None
-        self.stuck = False  # in a call by the watcher
         self._gateway = gateway
         self.device = str(index)
         self._driver_version = driver_version

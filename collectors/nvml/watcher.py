@@ -9,11 +9,12 @@ from typing import Any
 
 from ..child.lane import start_thread
 from .card import number
-from .gateway import Gateway, Refusal
+from .gateway import Refusal
 from .protocol import News, Xid
 from .slot import XID_EVENTS, Slot
+from .watchdog import Watchdog
 
-# A GPU is left alone for this many times as long as its visit took, up to so many intervals.
+# A GPU is left alone for this many times as long as its last call took, up to so many intervals.
 _REST_FACTOR, _LONGEST_REST = 100, 30
 
 
@@ -22,28 +23,23 @@ class Watcher:
 
     def __init__(
         self,
-        gateway: Gateway,
+        watchdog: Watchdog,
         slots: list[Slot],
         notify: Callable[[News], None],
         interval: float,
-        deadline: float,
     ) -> None:
-        self._gateway, self._slots, self._notify = gateway, slots, notify
-        self._interval, self._deadline = interval, deadline
+        self._watchdog, self._slots, self._notify = watchdog, slots, notify
+        self._interval, self._deadline = interval, watchdog.deadline
         self._waiting = threading.Lock()
         self._turn = 0  # a thread ends once this is no longer its own
         self._due = 0.0
-        self._visiting: Slot | None = None
         self._rests: dict[Slot, float] = {}  # until when
         self._replace()
 
     def on_alarm(self) -> None:
         if time.monotonic() < self._due:  # it came unstuck while the alarm waited its turn
             return
-        slot, self._visiting = self._visiting, None
         self._replace()
-        if slot is not None:
-            slot.stuck = True
         self._notify(News())
 
     def stop(self) -> None:
@@ -70,17 +66,12 @@ class Watcher:
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
     def _visit(self, slot: Slot, turn: int) -> None:
-        began = time.monotonic()
         self._set_alarm(self._deadline)
-        self._visiting = slot
         changed = False
         with contextlib.suppress(Exception):  # the next sample meets the same trouble, and reports it
             changed = slot.visit()
-        slot.stuck = False
-        ended = time.monotonic()
-        self._rests[slot] = ended + min((ended - began) * _REST_FACTOR, self._interval * _LONGEST_REST)
-        if turn == self._turn:
-            self._visiting = None
+        rest = min(self._watchdog.took(slot.device) * _REST_FACTOR, self._interval * _LONGEST_REST)
+        self._rests[slot] = time.monotonic() + rest
         if changed or turn != self._turn:
             self._notify(News())
 
@@ -88,7 +79,7 @@ class Watcher:
         if self._waiting.acquire(blocking=False):
             try:
                 while (left := until - time.monotonic()) > 0:
-                    event = self._gateway.next_event(left)
+                    event = self._watchdog.next_event(left)
                     if isinstance(event, Refusal):  # with a GPU lost it can fail at once, every time
                         break
                     self._report(event)

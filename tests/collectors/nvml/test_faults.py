@@ -94,6 +94,20 @@ async def test_a_slow_gpu_does_not_cost_the_others_their_samples(start):
     assert all(gpu.sample.power for gpu in gpus.devices[1:])
 
 
+async def test_a_late_sample_is_news_and_is_collected_without_asking_the_other_gpus(start):
+    rig = await start("roce-l40s", deadline=2, watch=3600)
+    await eventually(lambda: has(rig, 4))
+    rig.simulation.inject("gpu-slow-calls:gpu0")
+    before = await rig.read_until(gpu0="unknown")
+    async with rig.expecting_news():
+        rig.simulation.heal("gpu-slow-calls:gpu0")
+    rig.advance(10)
+    late, *others = (await rig.read()).devices
+    assert (late.state, late.late) == ("ok", True)
+    assert [gpu.sample for gpu in others] == [gpu.sample for gpu in before.devices[1:]]
+    assert (await rig.sample(1)).energy > others[0].sample.energy
+
+
 async def test_a_driver_that_never_returns_leaves_no_pile_of_workers(start):
     rig = await start("roce-l40s", deadline=SHORT, hang=SHORT)
     await eventually(lambda: has(rig, 4))

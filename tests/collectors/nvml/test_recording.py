@@ -59,6 +59,16 @@ async def test_a_hang_is_on_disk_when_the_read_returns_and_replays(start, path, 
     assert (await replay(len(recording.load(path).reads)))[-1] == hung
 
 
+@pytest.mark.parametrize("fault", ["gpu-slow-calls:gpu3", "driver-hang"])
+async def test_a_call_that_was_only_late_does_not_replay_as_a_hang(start, path, replay, fault):
+    rig = await start("roce-l40s", record=path, deadline=1, watch=3600)
+    await rig.read_until()
+    rig.simulation.inject(fault)
+    late = await rig.read()
+    again = (await replay(len(recording.load(path).reads)))[-1]
+    assert (again.driver, again.overdue, again.devices[3].state) == (late.driver, True, "unknown")
+
+
 async def test_a_driver_that_will_not_open_replays(start, path, replay):
     gpus = await (await start("dgx-h100", "driver-mismatch", record=path)).read()
     assert json.loads(path.read_text())["reads"] == [{"answers": {"": {"Init": {"error": 18}}}}]
