@@ -54,10 +54,12 @@ class DiskMirror:
                         self._rewrite(path, _content(before), _content(entry))
                     else:
                         gone[path], new[path] = before, entry
-        # Links go first and come last, so that a device is never listed while its files are not there.
-        for path in sorted(gone, key=lambda path: not isinstance(gone[path], Link)):
-            self._remove(path, gone[path])
-        for path in sorted(new, key=lambda path: isinstance(new[path], Link)):
+        # A folder that is only being emptied or filled is there throughout.
+        emptied = {path for path, entry in new.items() if entry is None and path not in gone}
+        for path in sorted(gone, key=lambda path: -_rank(path, gone[path])):
+            if gone[path] is not None or not any(other.startswith(f"{path}/") for other in new):
+                self._remove(path, gone[path], emptied)
+        for path in sorted(new, key=lambda path: _rank(path, new[path])):
             self._create(path, new[path])
 
     def break_paths(self, paths: Collection[str]) -> None:
@@ -87,7 +89,7 @@ class DiskMirror:
 
     def _create_in_directory(self, path: str, entry: Entry) -> None:
         if entry is None:
-            os.mkdir(self._root + path)
+            Path(self._root + path).mkdir(exist_ok=True)
         elif isinstance(entry, Link):
             os.symlink(os.path.relpath(f"/{entry.target}", os.path.dirname(f"/{path}")), self._root + path)
         else:
@@ -110,10 +112,15 @@ class DiskMirror:
         finally:
             os.close(descriptor)
 
-    def _remove(self, path: str, entry: Entry) -> None:
+    def _remove(self, path: str, entry: Entry, kept: Collection[str]) -> None:
         (os.rmdir if entry is None else os.unlink)(self._root + path)
-        while (path := os.path.dirname(path)) and not os.listdir(self._root + path):
+        while (path := os.path.dirname(path)) and path not in kept and not os.listdir(self._root + path):
             os.rmdir(self._root + path)
+
+
+def _rank(path: str, entry: Entry) -> int:
+    """The order of creation. A device is never listed while its files, or its own links, are not there."""
+    return 1 + path.startswith(("class/", "bus/pci/devices/")) if isinstance(entry, Link) else 0
 
 
 def _content(entry: str | bytes) -> bytes:

@@ -110,3 +110,12 @@ def test_faults_that_only_nvml_shows(simulate):
     assert pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM) == 345
     assert sum(pynvml.nvmlDeviceGetNvLinkState(gpu, link) for link in range(18)) == 9
     assert "Xid" not in simulation.kernel_log.read_text()
+
+
+def test_a_functions_folder_stays_while_a_pod_takes_and_returns_its_device(simulate):
+    simulation = simulate("roce-l40s")
+    folder = os.open(simulation.sysfs_root / "bus/pci/devices/0000:41:00.0/infiniband", os.O_RDONLY)
+    for change, listed in ((simulation.inject, []), (simulation.heal, ["mlx5_0"])):
+        change("ib-in-pod:mlx5_0")
+        assert os.listdir(folder) == listed
+    os.close(folder)
