@@ -98,6 +98,7 @@ class PortStates(Rule):
                 verdict.add(
                     Sign("port_bad_gid", cable.id, adapter.id, summary, hold=hold, normal_at_boot=True)
                 )
+        verdict.signs = _one_for_each_rail(moment, verdict.signs)
         if unmanaged:
             self._unmanaged(unmanaged, verdict)
         self._count(moment, verdict)
@@ -108,6 +109,9 @@ class PortStates(Rule):
             if adapter.state is State.DOWN and not adapter.virtual_function:
                 cards[card_of(adapter)].append(adapter)
         guests = given_to_guests(moment) if cards else ()
+        # Cards that go together have one cause, such as their driver or a PCIe switch, and one finding.
+        gone = (each for functions in cards.values() for each in functions if each.pci_address not in guests)
+        needed = any(is_needed(moment, function) for function in gone)
         for functions in cards.values():
             first = next((f for f in functions if ("adapter_missing", f.id) in moment.standing), functions[0])
             if first.pci_address in guests:
@@ -117,7 +121,6 @@ class PortStates(Rule):
             what = (
                 "was here before, and is gone" if first.name else "is on the PCI bus, but has no RDMA device"
             )
-            needed = any(is_needed(moment, function) for function in functions)
             check, summary = "adapter_missing" if needed else _SECONDARY, f"{named(first)} {what}{others}"
             verdict.add(Sign(check, first.id, first.id, summary, parts=names, normal_at_boot=True))
 
@@ -176,6 +179,22 @@ class PortStates(Rule):
         if found < wanted:
             summary = f"the node has {found} cabled ports, but {wanted} are configured"
             verdict.add(Sign("port_count_low", NODE, NODE, summary, normal_at_boot=True))
+
+
+def _one_for_each_rail(moment: Moment, signs: list[Sign]) -> list[Sign]:
+    """The planes of a multi-plane rail leave the card through one connector, and tend to fail together."""
+    planar = {adapter.id for adapter in moment.graph.adapters if adapter.switchdev}
+    alike: dict[tuple[str, str], list[Sign]] = defaultdict(list)
+    for sign in signs:
+        alike[sign.check, sign.device if sign.device in planar else sign.component].append(sign)
+    merged = []
+    for group in alike.values():
+        first = next((sign for sign in group if (sign.check, sign.component) in moment.standing), group[0])
+        if others := [sign.component.removeprefix("cable:") for sign in group if sign is not first]:
+            parts = (first.component, *(sign.component for sign in group if sign is not first))
+            first = first._replace(summary=f"{first.summary}; likewise {', '.join(others)}", parts=parts)
+        merged.append(first)
+    return merged
 
 
 def _lacks_gid(port: Port) -> bool:

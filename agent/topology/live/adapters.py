@@ -1,7 +1,7 @@
 """Match RDMA devices with PCI functions, and tell why a function has no device."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -98,15 +98,18 @@ class Adapters:
             return replace(known, state=State.UNUSED, detail=_IN_POD)
         return replace(known, state=State.DOWN, detail="no RDMA device" if function else "missing")
 
-    def unlisted(self, taken: Collection[str | None]) -> Iterator[AdapterVertex]:
+    def unlisted(self, known: Sequence[AdapterVertex], accepted: Sequence[str]) -> Iterator[AdapterVertex]:
         """Functions that only the PCI bus has ever shown, and that are meant for RDMA."""
-        left_alone = set(map(slot, self._rdma.skipped_functions))
+        taken = {adapter.pci_address for adapter in known}
+        missed = [each.pci_address for each in known if each.pci_address and each.state is State.DOWN]
+        left_alone = set(map(slot, (*self._rdma.skipped_functions, *accepted, *missed)))
         for address, function in self._bus.items() if rdma_is_known(self._readings) else ():
             if address in taken or function.virtual_function or slot(address) in left_alone:
                 continue
-            if self._is_merged(address):
-                continue
             like = self._like(function)
+            merged_elsewhere = {each[-1] for adapter in like for each in adapter.merged_functions}
+            if self._is_merged(address) or address[-1] in merged_elsewhere:
+                continue
             drivers = {None, *_DRIVERS, *(self._bus[each.pci_address or ""].driver for each in like)}
             # Another driver hands the function to a VM or to DPDK.
             rdma_driver = function.driver in drivers

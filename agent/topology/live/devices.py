@@ -58,8 +58,12 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Evidenc
             and not now.state.works
         ):
             present[now.id] = replace(now, **{name: getattr(vertex, name) for name in _SAMPLED})
-    taken = {*(device.pci_address for device in present.values()), *accepted}
-    for device in (*present.values(), *_unlisted_gpus(readings, present), *adapters.unlisted(taken)):
+    known = [device for device in present.values() if isinstance(device, AdapterVertex)]
+    for device in (
+        *present.values(),
+        *_unlisted_gpus(readings, present),
+        *adapters.unlisted(known, accepted),
+    ):
         draft.add(device)
     for gpu in gpus:
         _add_mig(draft, gpu)

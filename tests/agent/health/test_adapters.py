@@ -82,6 +82,8 @@ async def test_routine_work_is_no_fault_and_moves_no_rail(tmp_path, machine, fau
     ("machine", "fault", "check"),
     [
         ("gb300", "ib-no-device:mlx5_1", "adapter_missing"),
+        ("gb300-roce", "ib-no-device:rdma_rail0", "adapter_missing"),
+        ("roce-bonded", "ib-no-device:mlx5_bond_1", "adapter_missing"),
         ("roce-l40s", "ib-no-device:mlx5_1", "adapter_missing"),
         ("cloud-vm", "ib-down:mlx5_ib2", "port_down"),
         ("gb300-roce", "bond-leg-down:rdma_rail1", "port_down"),
@@ -102,6 +104,15 @@ async def test_a_fault_is_one_finding_until_it_is_accepted(tmp_path, machine, fa
         assert found(await node.step()) == []
         node.simulation.inject(fault)
         assert [name for name, _ in found(await node.step())] == [check]
+
+
+@pytest.mark.parametrize(("fault", "check"), [("ib-down", "port_down"), ("ib-slow", "port_slow")])
+def test_the_planes_of_one_rail_are_one_finding(make_bench, fault, check):
+    bench = make_bench(machine="gb300-roce")
+    bench.look()
+    bench.take("rdma", f"{fault}:rdma_rail0")
+    assert [name for name, _ in bench.look(after=10)] == [check]
+    assert [cable.findings for cable in paths_of(bench.graph).cables("rdma_rail0")] == [(check,)] * 4
 
 
 def test_accepting_a_slow_cable_changes_no_role(bench):

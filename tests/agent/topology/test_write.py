@@ -85,6 +85,7 @@ def test_nccl_xml_reads_back_as_the_same_matrix(machine):
     again = read_topology(write_topology(graph, "nccl-xml").encode(), "topo.xml")
     # The format has no way to say that a path inside a NUMA node is hidden.
     matrix = write_topology(graph, "matrix").replace("\tunknown", "\tNODE")
+    matrix = "".join(line for line in matrix.splitlines(True) if not line.startswith("  unknown ="))
     assert write_topology(replace(again, host=graph.host, simulated=True), "matrix") == matrix
 
 
