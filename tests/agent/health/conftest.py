@@ -87,7 +87,7 @@ class Bench:
     def count(self, **counters):
         """Set counters of the first adapter's port."""
         first, *rest = self.readings.rdma.adapters
-        port = replace(first.ports[0], counters=first.ports[0].counters | counters)
+        port = replace(first.ports[0], counters=first.ports[0].counters | counters, counters_time=None)
         self.set(rdma=replace(self.readings.rdma, adapters=(replace(first, ports=(port,)), *rest)))
 
     def log(self, code, gpu=3, *, kind=EventKind.XID, address=None, source="kernel", ago=0, **fields):
