@@ -66,6 +66,29 @@ def test_a_counter_waits_for_the_flag_that_explains_it(bench):
     assert bench.look(after=60) == bench.pages == [("gpu_sram_threshold", "gpu3")]
 
 
+@pytest.mark.parametrize("repaired", [True, False])
+def test_a_consequence_that_outlives_its_cause_is_a_page_only_if_it_stays(bench, repaired):
+    with_sram_errors(bench, 5, flag=True)
+    bench.look(after=10)
+    bench.look(after=10)
+    with_sram_errors(bench, 5, flag=False)
+    bench.look(after=10)
+    bench.look(after=60)  # however late the next sample is
+    assert bench.pages == [("gpu_sram_threshold", "gpu3")]
+    with_sram_errors(bench, 0 if repaired else 5, flag=False)
+    if repaired:
+        bench.set_sample(3, energy=1.0)
+    assert bench.look(after=1) == ([] if repaired else [("gpu_ecc_uncorrectable", "gpu3")])
+
+
+def test_a_cause_that_is_read_a_sample_later_takes_over_the_page(bench):
+    bench.log(48)
+    bench.look(after=1)
+    with_sram_errors(bench, 5, flag=True)
+    assert bench.look(after=30) == bench.pages == [("gpu_ecc_uncorrectable", "gpu3")]
+    assert "SRAM" in bench.report.findings[0].summary
+
+
 def test_a_worse_fault_much_later_is_a_new_page(bench):
     bench.log(74)
     assert bench.look(after=10) == [("nvlink_down", "gpu3")]
