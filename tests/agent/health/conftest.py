@@ -18,7 +18,13 @@ COLLECTORS = ("host", "numa", "pcie", "nvml", "infiniband", "netlink", "kernel_l
 
 
 def _read(machine, *faults):
-    return simulated_readings(machine, *faults, load="busy")
+    """Counters are not dated, so they count as read at each look."""
+    readings = simulated_readings(machine, *faults, load="busy")
+    adapters = tuple(
+        replace(adapter, ports=tuple(replace(port, counters_time=None) for port in adapter.ports))
+        for adapter in (readings.rdma.adapters if readings.rdma else ())
+    )
+    return replace(readings, rdma=readings.rdma and replace(readings.rdma, adapters=adapters))
 
 
 class Bench:
@@ -87,7 +93,7 @@ class Bench:
     def count(self, **counters):
         """Set counters of the first adapter's port."""
         first, *rest = self.readings.rdma.adapters
-        port = replace(first.ports[0], counters=first.ports[0].counters | counters, counters_time=None)
+        port = replace(first.ports[0], counters=first.ports[0].counters | counters)
         self.set(rdma=replace(self.readings.rdma, adapters=(replace(first, ports=(port,)), *rest)))
 
     def log(self, code, gpu=3, *, kind=EventKind.XID, address=None, source="kernel", ago=0, **fields):
