@@ -56,16 +56,21 @@ class InfinibandCollector:
         self._excluded_functions: set[str | None] = set()
         self._switch_cards: dict[str, bool] = {}  # by the path of a physical function
         self._parent_states: dict[str | None, list[int | None] | None] = {}
+        self._reported_states: object = None
         self._next_virtual = 0
 
     def read(self) -> Rdma:
         self._discover()
         physical, virtual = self._physical_and_virtual()
-        chosen = [*physical, *self._take_turn(virtual)]
+        urgent = self._reported_states not in (None, self._parent_states)
+        # News of a physical port does not wait for a crowd of virtual functions.
+        crowd = len(virtual) > _VIRTUAL_FUNCTIONS_A_READ
+        chosen = physical if urgent and crowd else [*physical, *self._take_turn(virtual)]
         for reader in chosen:
             reader.status_due = True
         self._read_status(chosen)
         self._read_counters(chosen)
+        self._reported_states = self._parent_states
         return self._reading()
 
     def probe(self) -> object:

@@ -152,7 +152,9 @@ def test_virtual_functions_take_turns_and_follow_their_parent(rig):
 
     for state in rig.sysfs.root.glob("class/infiniband/mlx5_0*/ports/1/state"):
         state.write_text("1: DOWN\n")
-    collector.probe()  # sees the parent
+    collector.probe()
+    assert collector.read().adapters[0].ports[0].state == DOWN
+    assert read_at("") == set()  # that news did not wait for them
     collector.probe()
     down = [adapter.name for adapter in collector.read().adapters if adapter.ports[0].state == DOWN]
     assert len(down) == 1 + 48
