@@ -202,8 +202,10 @@ def test_a_gpu_process_is_a_slurm_task_in_procfs(simulate, faults, node):
         simulation.inject(fault)
     [process] = nv.nvmlDeviceGetComputeRunningProcesses(gpu())
     files = simulation.procfs_root / str(process.pid)
-    assert "/slurmstepd.scope/job_" in (files / "cgroup").read_text()
-    assert f"Mems_allowed_list:\t{node}\n" in (files / "status").read_text()
+    cgroup = (files / "cgroup").read_text().strip().removeprefix("0::/")
+    assert "/slurmstepd.scope/job_" in cgroup
+    anon = (simulation.sysfs_root / "fs/cgroup" / cgroup / "memory.numa_stat").read_text().splitlines()[0]
+    assert [each[:2] for each in anon.split()[1:] if not each.endswith("=0")] == [f"N{node}"]
 
 
 @pytest.mark.parametrize("asked", [False, True])
