@@ -23,7 +23,9 @@ async def sample_when_open(node: Node) -> Snapshot:
         _log.warning("waiting for the driver, which is slow to answer")
         while _is_overdue(snapshot) and time.monotonic() < until:
             await asyncio.sleep(_PAUSE)
-            snapshot = await node.sample_once()
+            # An answer or a hang brings about a read of its own. Ours would only add to the driver's load.
+            if not _is_overdue(await node.latest()):
+                snapshot = await node.sample_once()
     return await node.settle()
 
 

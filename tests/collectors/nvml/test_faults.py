@@ -62,6 +62,8 @@ async def test_a_hung_gpu_costs_one_thread_and_the_watch_goes_on(start):
     """https://github.com/NVIDIA/gpu-monitoring-tools/issues/46"""
     rig = await start(deadline=SHORT)
     await eventually(lambda: has(rig, 8))
+    rig.simulation.inject("xid-31:gpu6")
+    await eventually(lambda: rig.events)  # so the threads that wait for events have started
     (worker,) = rig.workers()
     threads = worker.num_threads()
     rig.simulation.inject("gpu-hang:gpu3")
