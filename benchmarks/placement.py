@@ -16,12 +16,11 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
-from railwatch.agent.placement.bandwidth import estimate
-from railwatch.agent.placement.node import place
+from railwatch.agent.placement.model.bandwidth import estimate
+from railwatch.agent.placement.model.links import wiring_of
+from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import PlacementRequest
-from railwatch.agent.placement.wiring import wiring_of
 from railwatch.agent.topology import rates
-from railwatch.agent.topology.draft import Draft
 from railwatch.agent.topology.graph import (
     NODE,
     AdapterVertex,
@@ -32,7 +31,8 @@ from railwatch.agent.topology.graph import (
     Role,
     State,
 )
-from railwatch.agent.topology.paths import PathClass, paths_of
+from railwatch.agent.topology.node.draft import Draft
+from railwatch.agent.topology.node.paths import PathClass, paths_of
 
 SKYLAKE = NodeVertex(id=NODE, state=State.UP, cpu_vendor="GenuineIntel", cpu_model=0x55)
 # The V100 DGX-1's cube mesh: each pair of digits is one NVLink.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from .clock import Clock, WallSteps
+from .common.clock import Clock, WallSteps
 from .readings.events import Event, EventKind, Events, EventTally, Subcode
 
 RECENT_EVENTS = 256

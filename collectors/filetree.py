@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Protocol
 
-from .errors import CollectorError
+from .common.errors import CollectorError
 
 _PAGE = resource.getpagesize()  # the most that a sysfs attribute holds
 _CHUNK = 65536

@@ -4,8 +4,8 @@ import re
 
 from msgspec.structs import replace
 
-from .clock import Clock, WallSteps
-from .errors import CollectorError, NotPresentError
+from .common.clock import Clock, WallSteps
+from .common.errors import CollectorError, NotPresentError
 from .filetree import FileTree, resolved, text
 from .readings.host import Host
 

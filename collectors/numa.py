@@ -4,8 +4,8 @@ import re
 
 from msgspec.structs import replace
 
+from .common.errors import NotPresentError
 from .cpu_sets import parse_list, read_cpus
-from .errors import NotPresentError
 from .filetree import FileTree, devices, integer, names, numbered, text
 from .readings.numa import Core, Numa, NumaNode
 

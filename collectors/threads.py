@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from .errors import CollectorError
+from .common.errors import CollectorError
 
 _T = TypeVar("_T")
 

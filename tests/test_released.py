@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from railwatch.agent.cli.main import railwatch
-from railwatch.agent.health.checks import CHECKS
-from railwatch.agent.health.fabric.checks import FABRIC_CHECKS
+from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
+from railwatch.agent.health.node.checks import CHECKS
 from railwatch.agent.health.thresholds import Thresholds
 from support.agents import simulated_agent
 from support.clusters import running_cluster

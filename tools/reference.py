@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from railwatch.agent.cluster.schedulers.metrics import metrics_of
-from railwatch.agent.health.checks import CHECKS
+from railwatch.agent.cluster.schedulers.action_log import metrics_of
+from railwatch.agent.health.node.checks import CHECKS
+from railwatch.agent.health.node.xids import XIDS, Code, XidClass
 from railwatch.agent.health.thresholds import TUNABLE
-from railwatch.agent.health.xids import XIDS, Code, XidClass
-from railwatch.agent.metrics import cluster
-from railwatch.agent.metrics.catalogue.sections import sections
+from railwatch.agent.metrics.cluster import catalogue
 from railwatch.agent.metrics.model import Metric
+from railwatch.agent.metrics.node.sections import sections
 from railwatch.agent.metrics.otlp.conventions import HARDWARE
 from railwatch.agent.settings.cluster import ClusterService, FabricSources
 from railwatch.agent.settings.compat import Compat
@@ -47,7 +47,7 @@ def settings_section(group: type) -> str:
 
 
 def _metrics() -> str:
-    of_cluster = cluster.SECTIONS | {"Schedulers": tuple(metrics_of(()))}
+    of_cluster = catalogue.SECTIONS | {"Schedulers": tuple(metrics_of(()))}
     titled = sections(Series()) | {
         f"Cluster service: {name.lower()}": of_cluster[name] for name in of_cluster
     }

@@ -4,17 +4,17 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..cluster.process import tune_interpreter
 from ..cluster.view import Plugin
 from ..settings.values import Address
 from ..web.server import listen
+from .child_process import scratch_folder
 from .demo_controls import Controls, is_loopback
 from .fleet.fleet import simulated_fleet
 from .fleet.plan import DEMO
 from .monitoring import Monitoring, Setup, monitoring, programs
 from .ports import reserved_port
-from .scratch import scratch_folder
 
 
 async def run(address: Address, monitored: bool, announce: Callable[[str, Monitoring | None], None]) -> None:

@@ -13,7 +13,9 @@ from msgspec import Meta, Struct
 from ..simulator import targets
 from ..simulator.faults import ANY_XID, FAULTS, Target
 from ..simulator.machines import MACHINES
-from ..web.routes import JSON, Handler, RefusedError, Route, json_response, read_json
+from ..web.bodies import read_json
+from ..web.responses import JSON, RefusedError, json_response
+from ..web.routes import Handler, Route
 from .fleet.faults import AGENT_KILLED, OF_AGENT, OF_FABRIC
 from .fleet.fleet import SimulatedFleet
 from .fleet.plan import MIG, WHOLE

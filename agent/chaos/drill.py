@@ -6,12 +6,12 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NamedTuple
 
-from ...collectors.errors import CollectorError, InputError
-from ..placement.fleet.document import NodeScore
+from ...collectors.common.errors import CollectorError, InputError
+from ..placement.cluster.document import NodeScore
 from ..settings.loading import nearest
 from .expectations import Detection, Expectation, Paging, Rerouting, Scene, Scope, listed, named
 from .injections import Injection
-from .lookout import Lookout, View
+from .observer import Lookout, View
 from .outcome import Event, Outcome, Result, Stage, Verdict
 from .scenario import Change, Fault, Scenario
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ...collectors.errors import CollectorError
+from ...collectors.common.errors import CollectorError
 from ..cluster.documents import FleetFinding
-from ..placement.fleet.document import NodeScore
-from .lookout import Lookout, View
+from ..placement.cluster.document import NodeScore
+from .observer import Lookout, View
 from .outcome import Result, Stage, Verdict
 from .pager import Alert
 from .scenario import Change, Detected, Paged, Rerouted

@@ -12,12 +12,12 @@ from typing import Protocol
 
 import msgspec
 
-from ...collectors.errors import CollectorError
-from ..web.drill_documents import LONGEST_DRILL, DrillRequest
+from ...collectors.common.errors import CollectorError
+from ..protocol import LONGEST_DRILL, DrillRequest
+from .child_process import Tethered, run_until_released, run_when_released
 from .fleet.fleet import SimulatedFleet
-from .lookout import Lookout, RefusalError
+from .observer import Lookout, RefusalError
 from .scenario import Commands, Synthetic
-from .tether import Tethered, run_until_released, run_when_released
 
 _STOP_SECONDS = 5.0
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..settings.files import read_file
+from ..common.files import read_file
 from ..simulator.targets import unknown
+from .fleet.host_selection import seats_for
 from .fleet.plan import DRILLS, WHOLE, rails
-from .fleet.seating import seats_for
 from .scenario import Scenario, Seconds
 from .scenario_file import read_scenario
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import aiohttp
 import yaml
 
-from ...collectors.errors import CollectorError, InputError
-from ..settings.files import read_file
+from ...collectors.common.errors import CollectorError, InputError
+from ..common.files import read_file
 from ..settings.values import Address
+from .child_process import run_until_released
 from .ports import reserved_port
-from .tether import run_until_released
 
 PAGES = "railwatch-pages"
 GROUP_INTERVAL = 1

@@ -7,22 +7,22 @@ from collections.abc import AsyncIterator, Sequence
 
 import aiohttp
 
-from ...collectors.errors import CollectorError, InputError
+from ...collectors.common.errors import CollectorError, InputError
 from ..cluster.process import tune_interpreter
 from ..settings.credentials.client import Caller
+from .child_process import scratch_folder
 from .drill import Drill, Ground, Progress
 from .fleet.fleet import simulated_fleet
+from .fleet.host_selection import pushes_otlp, seats_for
 from .fleet.plan import Plan
-from .fleet.seating import pushes_otlp, seats_for
 from .injections import ByCommands, Injection, OnAgent, Simulated
-from .lookout import Lookout, Urls
 from .monitoring import GROUP_INTERVAL, Setup, monitoring, programs
+from .observer import Lookout, Urls
 from .outcome import Outcome
 from .pager import Pager
 from .ports import reserved_port
-from .rota import Rota
 from .scenario import Fault, Scenario
-from .scratch import scratch_folder
+from .scheduler import Rota
 
 _SIMULATED_PERIOD, _LIVE_PERIOD = 0.1, 0.5
 _FIRST_SCRAPES_SECONDS = 60.0

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 
 VERSION = 1
 

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterator
 import msgspec
 import yaml
 
-from ...collectors.errors import InputError
-from ..health.checks import CHECKS
-from ..health.fabric.checks import FABRIC_CHECKS
+from ...collectors.common.errors import InputError
+from ..common.yaml_nodes import NULL, compose
+from ..health.cluster.checks import FABRIC_CHECKS
+from ..health.node.checks import CHECKS
 from ..settings import values
-from ..settings.yaml_text import NULL, compose
 from ..simulator.targets import unknown
 from .fleet.faults import is_of_host
+from .fleet.host_selection import check_fault, seats_for
 from .fleet.plan import DRILLS
-from .fleet.seating import check_fault, seats_for
 from .scenario import VERSION, Change, Scenario, Seconds
 
 _MOST_VALUES = 10_000  # aliases can make a small file stand for a huge one

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..settings.node import Settings, Source
 from .options import with_settings
 from .terminal import plain

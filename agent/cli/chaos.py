@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import click
 import msgspec
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..chaos import library, reports
 from ..chaos.fleet.plan import DRILLS
 from ..chaos.interrupts import run_until_interrupted
 from ..chaos.outcome import Event, Results
 from ..chaos.scenario import Scenario
+from ..common.redaction import shown
 from ..settings import values
 from ..settings.drills import read_token
-from ..settings.redaction import shown
 from .main import FAILURE, INTERRUPTED
 from .options import client_config_file, text_or_json
 from .terminal import echo_json, echo_result, plain, start_logging
@@ -89,8 +89,8 @@ def run(**given: Any) -> int:
 
     Without --cluster they run side by side on a simulated fleet, with Prometheus and Alertmanager from PATH.
     """
-    from ..chaos.lookout import Urls
     from ..chaos.monitoring import Setup
+    from ..chaos.observer import Urls
     from ..chaos.runs import Run
     from ..settings.credentials.client import Caller
 

@@ -6,9 +6,10 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from ...collectors.errors import CollectorError, InputError
-from ..health.checks import CHECKS, Check
+from ...collectors.common.errors import CollectorError, InputError
+from ..health.engine.check import Check
 from ..health.finding import Report, Status
+from ..health.node.checks import CHECKS
 from ..health.overrides import overridden
 from ..settings.node import Health, Settings, Source
 from .findings_text import report_lines
@@ -91,7 +92,7 @@ def _one_reading(settings: Settings) -> Report:
 
 def _with_saved_log(settings: Settings, checks: Mapping[str, Check]) -> Report:
     from ...collectors.kernel_log.collector import saved_events
-    from ..health.post_mortem import post_mortem
+    from ..health.node.post_mortem import post_mortem
     from ..node.assembly import thresholds_of
 
     without_log = dataclasses.replace(settings, disable_collector=(*settings.disable_collector, "kernel_log"))

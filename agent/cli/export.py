@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import click
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from .export_folder import Outcome, write_files
 from .options import text_or_json
 from .terminal import complain, echo_json, plain

@@ -7,8 +7,8 @@ from typing import Literal
 
 import msgspec
 
-from ...collectors.errors import InputError
-from ..settings.files import read_file, write_atomically
+from ...collectors.common.errors import InputError
+from ..common.files import read_file, write_atomically
 from ..web.answers import decode_json
 
 _MANIFEST = ".railwatch-export.json"

@@ -2,15 +2,15 @@ from pathlib import Path
 
 import click
 
-from ...collectors.errors import InputError
-from ..topology.fabric.feed import feed
-from ..topology.fabric.hostlists import expand
-from ..topology.fabric.model import Fabric
-from ..topology.fabric.read import MAX_BYTES, read_fabric, read_levels
-from ..topology.fabric.tracker import FabricTracker
-from ..topology.fabric.write import WRITERS, write_fabric
-from ..topology.fabric.writers.common import only_hosts
-from ..topology.fabric.writers.labels import LabelKeys, label_keys
+from ...collectors.common.errors import InputError
+from ..topology.cluster.feed import feed
+from ..topology.cluster.hostlists import expand
+from ..topology.cluster.model import Fabric
+from ..topology.cluster.read import MAX_BYTES, read_fabric, read_levels
+from ..topology.cluster.tracker import FabricTracker
+from ..topology.cluster.write import WRITERS, write_fabric
+from ..topology.cluster.writers.common import only_hosts
+from ..topology.cluster.writers.labels import LabelKeys, label_keys
 from .options import client_config_file
 from .terminal import complain, read_input, wants_colour
 

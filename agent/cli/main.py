@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import click
 
-from ...collectors.errors import CollectorError, InputError
+from ...collectors.common.errors import CollectorError, InputError
 from ..version import VERSION
 from .terminal import complain
 

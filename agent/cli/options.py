@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..settings.loading import Setting, declared, flag_of, load, variable_of
 from ..settings.node import Settings, Source
 from ..settings.security import Calling

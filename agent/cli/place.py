@@ -3,14 +3,13 @@ from pathlib import Path
 
 import click
 
-from ...collectors.errors import InputError
-from ..node.occupancy import occupancy
+from ...collectors.common.errors import InputError
+from ..node.allocations import occupancy
+from ..placement.cluster.document import FleetPlacement
+from ..placement.cluster.request import FleetRequest
 from ..placement.document import Placement
-from ..placement.errors import NoFitError
-from ..placement.fleet.document import FleetPlacement
-from ..placement.fleet.request import FleetRequest
-from ..placement.node import place
-from ..placement.request import IDLE, PlacementRequest
+from ..placement.node.placer import place
+from ..placement.request import IDLE, NoFitError, PlacementRequest
 from ..settings import values
 from ..settings.node import Settings, Source
 from ..settings.security import Calling

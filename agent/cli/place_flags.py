@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from ...collectors.errors import InputError
-from ..placement.fleet.request import FleetRequest
+from ...collectors.common.errors import InputError
+from ..placement.cluster.request import FleetRequest
 from ..placement.request import PlacementRequest
 from ..settings import values
 
@@ -22,7 +22,7 @@ _UNITS: dict[str, int] = {
 
 
 def _hosts(listed: str) -> list[str]:
-    from ..topology.fabric.hostlists import expand
+    from ..topology.cluster.hostlists import expand
 
     return expand(listed)
 

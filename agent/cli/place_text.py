@@ -1,7 +1,7 @@
 """A placement as plain lines."""
 
+from ..placement.cluster.document import FleetPlacement
 from ..placement.document import Placement
-from ..placement.fleet.document import FleetPlacement
 from ..topology.rates import gigabytes
 from ..topology.words import ranges
 

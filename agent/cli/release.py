@@ -1,6 +1,6 @@
 import click
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..node.control_messages import Release
 from ..settings.node import Settings, Source
 from ..settings.values import duration_from

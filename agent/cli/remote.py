@@ -14,10 +14,10 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from ...collectors.errors import CollectorError, InputError
+from ...collectors.common.errors import CollectorError, InputError
+from ..common.redaction import shown
 from ..settings import values
 from ..settings.credentials.client import Caller, tls_trouble
-from ..settings.redaction import shown
 from ..web.answers import cause_of_refusal, decode_json
 
 DEFAULT_PORT = 9451

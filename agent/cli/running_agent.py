@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ...collectors.errors import CollectorError
+from ...collectors.common.errors import CollectorError
 from ..node import state_folder
 from ..node.control_messages import View
 from ..settings.node import Source

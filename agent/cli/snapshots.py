@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...collectors.errors import CollectorError
+from ...collectors.common.errors import CollectorError
 from ..node import state_folder
 from ..node.control_messages import View, roots
 from ..settings.node import Settings, Source
@@ -73,6 +73,6 @@ def fresh_snapshot(
 
 
 def saved_graph(path: Path) -> Graph:
-    from ..topology.read import MAX_BYTES, read_topology
+    from ..topology.node.read import MAX_BYTES, read_topology
 
     return read_topology(*read_input(path, MAX_BYTES))

@@ -11,7 +11,7 @@ from ..health.finding import Status as Health
 from ..node.privileges import Privileges
 from ..snapshot import Origin, Snapshot
 from ..topology.graph import GpuVertex, Graph
-from ..topology.paths import paths_of
+from ..topology.node.paths import paths_of
 
 
 class GpuStatus(msgspec.Struct, frozen=True, kw_only=True):

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from ..settings.files import read_file
-from ..settings.redaction import redacted, scrubbed
+from ..common.files import read_file
+from ..common.redaction import redacted, scrubbed
 
 
 def plain(text: str) -> str:

@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 
 from ..settings.node import Health, Settings, Source
-from ..topology.write import WRITERS, write_topology
-from ..topology.writers import path
+from ..topology.node.write import WRITERS, write_topology
+from ..topology.node.writers import path
 from .options import with_settings
 from .snapshots import current_snapshot, saved_graph
 from .terminal import echo_json, wants_colour

@@ -6,12 +6,11 @@ from typing import Annotated, NamedTuple, TypeVar
 import msgspec
 
 from ..health.finding import Report
-from ..topology.graph import AdapterVertex, Graph, PortVertex, State
-from ..topology.load import Load
-from ..topology.readers import document
-from ..topology.readers.common import FormatError
-from ..web.node_documents import FOLLOWED, Holdings, Loads
-from ..web.page.vitals import Vitals
+from ..protocol import FOLLOWED, Holdings, Loads
+from ..topology.graph import AdapterVertex, Graph, Load, PortVertex, State
+from ..topology.node.readers import document
+from ..topology.node.readers.common import FormatError
+from ..web.page.live_stats import Vitals
 
 MAX_ANSWER_BYTES = 1 << 20  # a DGX H100's three documents take 40 kB
 SCHEMA = 1

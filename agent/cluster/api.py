@@ -1,30 +1,64 @@
 """The cluster service's HTTP API. Every answer comes from memory; none waits for an agent."""
 
 import asyncio
+from collections.abc import Callable
 from http import HTTPStatus
 
 from aiohttp import web
 
 from ..health.finding import Report
-from ..placement.errors import NoFitError
-from ..placement.fleet.document import FleetPlacement, Scores
-from ..placement.fleet.request import DeclaredJob, FleetRequest
-from ..topology.fabric.model import cable_id
-from ..topology.fabric.writers import document as fabric_document
+from ..placement.cluster.document import FleetPlacement, Scores
+from ..placement.cluster.request import MOST_JOBS, DeclaredJob, FleetRequest
+from ..placement.request import NoFitError
+from ..protocol import Holdings
+from ..topology.cluster.model import cable_id
+from ..topology.cluster.writers import document as fabric_document
 from ..topology.graph import NODE, Graph, Mark, State, mark
+from ..web.bodies import read_json
 from ..web.document import LargeDocument, conditional_response, tagged
-from ..web.node_documents import Holdings
 from ..web.openapi import description_route
-from ..web.probes import probe
-from ..web.problems import as_json
-from ..web.routes import GUARD, JSON, Admits, Handler, RefusedError, Route, json_response, read_json
+from ..web.responses import JSON, RefusedError, as_json, json_response
+from ..web.routes import GUARD, Admits, Handler, Route, probe
 from .answers import unpack_graph
 from .cluster import Cluster
 from .documents import Agents, FleetLoads, FleetReport, Jobs, fleet_report, host_report
-from .jobs import DeclaredJobs
 from .page.routes import FleetPage
 from .scrape import Scrape
 from .view import HostView
+
+MOST_NAMED_HOSTS = 65_536  # in all jobs together
+
+
+class DeclaredJobs:
+    def __init__(self, lifetime: float, publish: Callable[[list[DeclaredJob]], None]) -> None:
+        self._lifetime = lifetime
+        self._publish = publish
+        self._jobs: dict[str, DeclaredJob] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    def declare(self, job: DeclaredJob) -> None:
+        """It takes the place of a job of the same name, and its time starts again."""
+        jobs = self._jobs | {job.name: job}
+        if len(jobs) > MOST_JOBS:
+            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, f"name: {MOST_JOBS} jobs are already declared")
+        if sum(len(each.hosts) for each in jobs.values()) > MOST_NAMED_HOSTS:
+            reason = f"hosts: the declared jobs may name {MOST_NAMED_HOSTS} hosts in all"
+            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, reason)
+        if timer := self._timers.get(job.name):
+            timer.cancel()
+        self._jobs = jobs
+        self._timers[job.name] = asyncio.get_running_loop().call_later(
+            self._lifetime, self.withdraw, job.name
+        )
+        self._publish(list(jobs.values()))
+
+    def withdraw(self, name: str) -> bool:
+        if self._jobs.pop(name, None) is None:
+            return False
+        self._timers.pop(name).cancel()
+        self._publish(list(self._jobs.values()))
+        return True
+
 
 MAX_REQUEST_BYTES = 1 << 20  # room to name every host
 _NOT_READY = {HTTPStatus.SERVICE_UNAVAILABLE: "The service is still gathering its first view."}

@@ -7,26 +7,25 @@ import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any
 
-from ...collectors.clock import Clock
-from ..health.fabric.checks import FABRIC_CHECKS
+from ...collectors.common.clock import Clock
+from ..health.cluster.checks import FABRIC_CHECKS
 from ..health.overrides import overridden
 from ..health.thresholds import parse_thresholds
-from ..metrics.cluster_snapshot import AgentState
-from ..placement.fleet.document import Scores
+from ..metrics.cluster.snapshot import AgentState
+from ..placement.cluster.document import Scores
 from ..settings.cluster import ClusterSettings
 from ..settings.credentials.client import Caller
 from ..topology.words import plural
 from .client import open_client
 from .fabric_sources import add_fabric_sources
-from .fleet import Fleet
-from .follower import Following
-from .followers import Followers
 from .pacing import Turns, keep_running
-from .roster import Roster
+from .registry import Roster
 from .schedulers.plugin import plugins
 from .sources import Sources
+from .state import Fleet
 from .targets import from_file_sd, from_host_list
 from .view import Plugin
+from .watcher import Followers, Following
 
 _MAX_TARGET_FILE_BYTES = 16 << 20
 _READY_PERIOD = 0.05

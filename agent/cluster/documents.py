@@ -7,10 +7,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from ..health.finding import Finding, Report, Severity, Status, worst_status
-from ..metrics.cluster_snapshot import AgentStatus, SourceStatus
-from ..placement.fleet.request import DeclaredJob
-from ..topology.fabric.model import host_of
-from ..topology.load import Load
+from ..metrics.cluster.snapshot import AgentStatus, SourceStatus
+from ..placement.cluster.request import DeclaredJob
+from ..topology.cluster.model import host_of
+from ..topology.graph import Load
 from .view import HostView
 
 

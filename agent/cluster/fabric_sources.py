@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...collectors.errors import CollectorError, InputError
+from ...collectors.common.errors import CollectorError, InputError
 from ...collectors.fabric import diags
 from ...collectors.fabric.periodic import Outcome, Periodic
 from ...collectors.readings.fabric import SwitchCounters
 from ..settings.cluster import FabricSources
-from ..topology.fabric.model import Scan
-from ..topology.fabric.read import MAX_BYTES, read_fabric, read_scan
-from .fleet import Fleet
+from ..topology.cluster.model import Scan
+from ..topology.cluster.read import MAX_BYTES, read_fabric, read_scan
 from .sources import Sources
+from .state import Fleet
 
 
 class _Scanned(NamedTuple):

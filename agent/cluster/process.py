@@ -10,7 +10,7 @@ import socket
 import sys
 from collections.abc import AsyncIterator
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..settings.cluster import ClusterSettings
 from ..version import VERSION
 from ..web.limits import CLUSTER_LIMITS

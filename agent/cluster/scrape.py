@@ -6,13 +6,13 @@ import time
 import psutil
 from aiohttp import web
 
-from ..metrics.cluster import METRICS
-from ..metrics.cluster_snapshot import ClusterSnapshot
+from ..metrics.cluster.catalogue import METRICS
+from ..metrics.cluster.snapshot import ClusterSnapshot
 from ..metrics.exposition import Variant, compressed, negotiate, response_headers
 from ..metrics.model import Family, collect
 from ..metrics.text import Renderer
 from ..snapshot import AgentUsage
-from ..topology.fabric.model import Fabric
+from ..topology.cluster.model import Fabric
 from .cluster import Cluster
 
 

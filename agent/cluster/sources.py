@@ -8,11 +8,11 @@ from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
-from ...collectors.clock import Clock
-from ...collectors.errors import CollectorError, InputError
+from ...collectors.common.clock import Clock
+from ...collectors.common.errors import CollectorError, InputError
 from ...collectors.fabric.periodic import Outcome, Periodic
-from ..metrics.cluster_snapshot import SourceStatus
-from ..settings.files import read_file
+from ..common.files import read_file
+from ..metrics.cluster.snapshot import SourceStatus
 from ..topology.words import printable
 from .pacing import Backoff
 

@@ -9,10 +9,10 @@ import msgspec
 import yaml
 from yarl import URL
 
-from ...collectors.errors import InputError
-from ..settings.files import decoded
-from ..settings.redaction import yaml_problem
-from ..topology.fabric.hostlists import expand
+from ...collectors.common.errors import InputError
+from ..common.files import decoded
+from ..common.redaction import yaml_problem
+from ..topology.cluster.hostlists import expand
 from .view import Target
 
 AGENT_PORT = 9450

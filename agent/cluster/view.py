@@ -10,10 +10,10 @@ import msgspec
 
 from ..health.finding import Finding, Status
 from ..metrics.model import Metric
-from ..placement.fleet.placer import FleetPlacer
-from ..placement.fleet.request import DeclaredJob
-from ..topology.fabric.model import Fabric
-from ..web.node_documents import Holder
+from ..placement.cluster.placer import FleetPlacer
+from ..placement.cluster.request import DeclaredJob
+from ..protocol import Holder
+from ..topology.cluster.model import Fabric
 from ..web.routes import Route
 
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..settings.loading import nearest
-from .checks import CHECKS, Check
-from .fabric.checks import FABRIC_CHECKS
+from .cluster.checks import FABRIC_CHECKS
+from .engine.check import Check
 from .finding import Severity
+from .node.checks import CHECKS
 
 OFF = "off"
 

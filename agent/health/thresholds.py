@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..settings import values
 from ..settings.loading import nearest
-from ..topology.expected import Configured
-from .xids import XidClass
+from ..topology.node.expected import Configured
+from .node.xids import XidClass
 
 _MOST_NVLINKS = 255
 _OURS = "Our choice"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from prometheus_client.exposition import choose_encoder, gzip_accepted
 
-from ...collectors.clock import Clock
+from ...collectors.common.clock import Clock
 from .model import Metric, collect
 from .text import Renderer
 

@@ -4,27 +4,26 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from ...collectors.clock import Clock
+from ...collectors.common.clock import Clock
 from ..health.finding import Report
-from ..metrics.catalogue.sections import catalogue
 from ..metrics.exposition import Exposition, negotiate, response_headers
+from ..metrics.node.sections import catalogue
 from ..metrics.otlp.pull import PulledPayload
 from ..placement.document import Placement
-from ..placement.errors import NoFitError
-from ..placement.request import PlacementRequest
+from ..placement.request import NoFitError, PlacementRequest
+from ..protocol import FOLLOWED, Changes, Holdings, Loads
 from ..settings.node import Settings
 from ..snapshot import Snapshot
 from ..topology.graph import Graph
+from ..web.bodies import read_json
 from ..web.document import Document, respond_with_changes
-from ..web.node_documents import FOLLOWED, Changes, Holdings, Loads
 from ..web.openapi import description_route
+from ..web.page.live_stats import Vitals
 from ..web.page.routes import page_routes
-from ..web.page.vitals import Vitals
-from ..web.probes import probe
-from ..web.routes import JSON, RefusedError, Route, json_response, read_json
-from .holdings import holdings
+from ..web.responses import JSON, RefusedError, json_response
+from ..web.routes import Route, probe
+from .allocations import holdings, occupancy
 from .node import Node
-from .occupancy import occupancy
 from .outputs import served_metrics
 
 _PROTOBUF = "application/x-protobuf"
@@ -124,7 +123,7 @@ class Api:
             self._workloads_wanted = True
 
     async def _place(self, request: web.Request) -> web.Response:
-        from ..placement.node import place
+        from ..placement.node.placer import place
 
         wanted, snapshot = await read_json(request, PlacementRequest), await self._node.latest()
         try:
@@ -137,7 +136,7 @@ class Api:
         return json_response(Loads(seconds=round(seconds, 3), edges=edges))
 
     async def _vitals(self, _: web.Request) -> web.Response:
-        from .vitals import vitals
+        from .live_stats import vitals
 
         snapshot, (_seconds, loads) = await self._node.latest(), self._node.loads()
         return json_response(vitals(snapshot, loads, self._node.hardware.clock.wall(), self._interval))

@@ -5,19 +5,19 @@ import logging
 
 from msgspec.structs import replace
 
-from ...collectors.clock import WallSteps
+from ...collectors.common.clock import WallSteps
 from ...collectors.readings.node import Readings
-from ..health.checks import CHECKS
+from ..common.files import read_file
 from ..health.finding import Report, Status
-from ..health.monitor import Monitor
+from ..health.node.checks import CHECKS
+from ..health.node.monitor import Monitor
+from ..health.node.stored import Stored
 from ..health.overrides import overridden
-from ..health.stored import Stored
 from ..health.thresholds import Thresholds, parse_thresholds
-from ..settings.files import read_file
 from ..settings.node import Health, Source
 from ..snapshot import AgentUsage, Origin, Snapshot
-from ..topology.builder import GraphBuilder
 from ..topology.graph import Graph, Role
+from ..topology.node.builder import GraphBuilder
 from ..version import VERSION
 from .hardware import Hardware
 from .hurt_jobs import HurtJobs
@@ -104,6 +104,6 @@ def thresholds_of(settings: Health) -> Thresholds:
 def _corrections(settings: Source) -> Graph | None:
     if not settings.nccl_topology:
         return None
-    from ..topology.read import MAX_BYTES, read_corrections
+    from ..topology.node.read import MAX_BYTES, read_corrections
 
     return read_corrections(read_file(settings.nccl_topology, MAX_BYTES), str(settings.nccl_topology))

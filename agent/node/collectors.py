@@ -19,9 +19,9 @@ from ...collectors.readings.node import CollectorState, Readings
 from ...collectors.readings.pci import PciKind
 from ...collectors.threaded import Threaded
 from ...collectors.workloads.collector import WorkloadCollector
+from .collector_runner import Slot, Verdict
 from .hardware import Hardware
 from .release import GpuHolder
-from .slot import Slot, Verdict
 
 Reading = TypeVar("Reading")
 

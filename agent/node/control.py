@@ -9,8 +9,10 @@ from pathlib import Path
 
 from aiohttp import web
 
-from ...collectors.errors import CollectorError
-from ..web.routes import RefusedError, Route, json_response, read_json
+from ...collectors.common.errors import CollectorError
+from ..web.bodies import read_json
+from ..web.responses import RefusedError, json_response
+from ..web.routes import Route
 from .control_messages import Accept, Release, View, roots
 from .node import Node
 from .privileges import Privileges, own_privileges

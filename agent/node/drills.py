@@ -11,17 +11,20 @@ from typing import NamedTuple
 from aiohttp import web
 from msgspec.structs import replace
 
-from ...collectors.errors import InputError
-from ..health.checks import CHECKS, Check, Effect
+from ...collectors.common.errors import InputError
+from ..health.engine.check import Check, Effect
 from ..health.finding import Drill, Finding, Status, worst_status
+from ..health.node.checks import CHECKS
 from ..health.overrides import overridden
+from ..protocol import TOKEN_HEADER, DrillRequest
 from ..settings.drills import Drills, read_token
 from ..settings.loading import nearest
 from ..snapshot import Snapshot
 from ..topology.graph import NODE, AdapterVertex, GpuVertex, Graph, Mark, NvSwitchVertex, State, mark
-from ..topology.tenancy import affected
-from ..web.drill_documents import TOKEN_HEADER, DrillRequest
-from ..web.routes import RefusedError, Route, json_response, read_json
+from ..topology.node.tenancy import affected
+from ..web.bodies import read_json
+from ..web.responses import RefusedError, json_response
+from ..web.routes import Route
 from .node import Node
 
 _PATH = "/v1/drills/{name}"

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...collectors import program
-from ...collectors.clock import Clock
 from ...collectors.collector import Collector
-from ...collectors.errors import InputError
+from ...collectors.common import program
+from ...collectors.common.clock import Clock
+from ...collectors.common.errors import InputError
 from ...collectors.filetree import DiskTree, FileTree, KeptOpenTree, printable
 from ...collectors.neighbours.collector import Run
 from ...collectors.netlink.collector import open_kernel_socket

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ...collectors.readings.workloads import Workloads
 from ..health.finding import Finding, Report
 from ..topology.graph import Graph
-from ..topology.tenancy import affected, footprints
+from ..topology.node.tenancy import affected, footprints
 
 _KEPT_FOR = 600.0  # seconds, which is longer than a fault is waited out
 _SLACK = 15.0  # a job can be seen to end a sample before its fault is seen

@@ -10,9 +10,10 @@ from typing import Self
 
 from ...collectors.filetree import text
 from ...collectors.readings.node import Readings
-from ..health.stored import Stored
+from ..health.node.stored import Stored
 from ..snapshot import AgentUsage, Snapshot
-from ..topology.load import Load, loads
+from ..topology.graph import Load
+from ..topology.node.load import loads
 from .assembly import Assembler
 from .collectors import Collectors
 from .hardware import Hardware

@@ -4,8 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from ..metrics.catalogue.sections import catalogue
 from ..metrics.model import Metric
+from ..metrics.node.sections import catalogue
 from ..metrics.otlp.destinations import destinations
 from ..settings.node import Settings
 from .node import Node

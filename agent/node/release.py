@@ -10,8 +10,8 @@ from typing import Protocol
 
 import msgspec
 
-from ...collectors.errors import InputError
-from ..settings.files import read_file, write_atomically
+from ...collectors.common.errors import InputError
+from ..common.files import read_file, write_atomically
 
 NAME = "release.json"
 _MAX_BYTES = 1 << 20

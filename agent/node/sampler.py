@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any
 
-from .slot import Slot
+from .collector_runner import Slot
 
 _LEAST_GAP = 0.5  # between reads for news, so that an Xid storm or a flapping link costs little
 

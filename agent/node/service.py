@@ -6,10 +6,13 @@ import gc
 import logging
 import signal
 import socket
+import time
 from collections.abc import Sequence
 
+import psutil
+
 from ..settings.node import Settings
-from ..snapshot import Origin
+from ..snapshot import AgentUsage, Origin
 from ..version import VERSION
 from ..web.routes import Route, application
 from ..web.server import base_url, guard_of, listen, serving
@@ -20,7 +23,22 @@ from .hardware import Hardware, open_hardware
 from .node import Node
 from .outputs import pushing_otlp
 from .state_file import StateFile
-from .usage import UsageMeter
+
+
+class UsageMeter:
+    def __init__(self) -> None:
+        self.otlp_exports: dict[str, int] = {}
+        self._process = psutil.Process()
+        self._start_time = time.time()
+
+    def read(self) -> AgentUsage:
+        return AgentUsage(
+            start_time=self._start_time,
+            cpu_seconds=round(time.process_time(), 3),
+            resident_bytes=self._process.memory_info().rss,
+            otlp_exports=dict(self.otlp_exports),
+        )
+
 
 _log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import threading
 import time
 from pathlib import Path
 
-from ...collectors.errors import InputError
-from ..health.stored import NewerVersionError, Stored, decode, encode
-from ..settings.files import read_file, write_atomically
+from ...collectors.common.errors import InputError
+from ..common.files import read_file, write_atomically
+from ..health.node.stored import NewerVersionError, Stored, decode, encode
 from . import state_folder
 
 NAME = "state.json"

@@ -5,7 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
+
+
+class NoFitError(Exception):
+    """There is no room for the job now. The message is one line, and says what is short."""
+
 
 _MOST_GPUS = 1 << 20
 _Index = Annotated[int, Meta(ge=0, le=_MOST_GPUS)]

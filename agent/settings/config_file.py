@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
-from ...collectors.errors import InputError
-from .files import read_file
-from .yaml_text import NULL, compose
+from ...collectors.common.errors import InputError
+from ..common.files import read_file
+from ..common.yaml_nodes import NULL, compose
 
 _MAX_BYTES = 1 << 20
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
+from ..common.files import decoded, read_file
 from . import values
-from .files import decoded, read_file
 from .loading import setting
 
 TOKEN = re.compile(rb"[!-~]{16,512}")

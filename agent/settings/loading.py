@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ...collectors.errors import InputError
-from .redaction import shown
+from ...collectors.common.errors import InputError
+from ..common.redaction import shown
 
 PREFIX = "RAILWATCH_"
 CONFIG_VARIABLE = PREFIX + "CONFIG"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from . import values
 from .compat import Compat
 from .drills import Drills

@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from . import values
 from .loading import flag_of, setting
 

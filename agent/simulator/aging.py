@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from .dice import Dice
 from .faults import Target
+from .seeded_random import Dice
 from .state import State
 
 AGED = "aged"  # how `--fault` asks for it

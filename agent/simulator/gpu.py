@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .aging import background
-from .dice import Dice
 from .faults import Condition
 from .load import Load
 from .machines import MACHINES, REPARTITIONED, GpuInstance
 from .parts import MIG_PROFILES
+from .seeded_random import Dice
 from .state import State
 from .timeline import Holds, Timeline
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from .dice import Dice
+from .seeded_random import Dice
 from .state import Stop
 
 LOADS = ("varying", "idle", "busy")

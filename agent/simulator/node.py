@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from .dice import Dice
 from .faults import Condition
 from .gpu import Gpu
 from .load import Load
 from .machines import MACHINES
 from .parts import PciCard
 from .port import Port
+from .seeded_random import Dice
 from .state import NODE, State
 from .timeline import Timeline
 

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .aging import background
-from .dice import Dice
 from .faults import FLAP_DOWN, FLAP_PERIOD, Condition
 from .load import Load
 from .machines import Adapter
+from .seeded_random import Dice
 from .state import State
 from .timeline import Timeline
 

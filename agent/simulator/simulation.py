@@ -12,8 +12,8 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from ...collectors.clock import Clock, WallSteps
-from ...collectors.errors import InputError
+from ...collectors.common.clock import Clock, WallSteps
+from ...collectors.common.errors import InputError
 from . import aging, targets
 from .exchange import Publisher
 from .faults import FAULTS, Condition, Cure

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from .aging import AGED
 from .faults import ANY_XID, FAULTS, Fault, Target
 from .machines import Machine

@@ -320,3 +320,11 @@ def marked(part: _P, by_component: Mapping[str, Sequence[Mark]]) -> _P:
         state=worst([part.state, *(each.state for each in own)]),
         findings=tuple(sorted({*part.findings, *(each.check for each in own)})),
     )
+
+
+class Load(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Bytes per second. `transmit` flows from the edge's source to its target."""
+
+    transmit: float | None = None
+    receive: float | None = None
+    estimated: bool = False  # shared out from a total, or taken from another link's counter

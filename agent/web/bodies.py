@@ -11,10 +11,10 @@ import msgspec
 from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from .connections import Connection
 from .limits import AGENT_LIMITS, DEEPEST_JSON, MAX_BODY_BYTES
-from .problems import RefusedError
+from .responses import RefusedError
 
 _GZIP_OR_ZLIB = 47
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")

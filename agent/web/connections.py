@@ -17,7 +17,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 
 from .limits import MAX_HEADER_BYTES, MOST_HEADERS, Limits
-from .problems import refusal
+from .responses import refusal
 
 GRACE = 0.25  # that a client has to say something before it can be displaced
 _TLS_HANDSHAKE = b"\x16"

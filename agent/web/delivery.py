@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from .connections import Connection
-from .problems import JSON
+from .responses import JSON
 
 _COMPRESSED_FROM = 64 * 1024
 _STREAMED_FROM = 512 * 1024

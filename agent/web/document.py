@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import msgspec
 from aiohttp import web
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..settings.values import duration
 from .limits import LONGEST_WAIT, MOST_WAITERS
-from .problems import JSON, RefusedError, as_json
+from .responses import JSON, RefusedError, as_json
 
 
 class Encoded(NamedTuple):

@@ -10,11 +10,11 @@ from aiohttp import web
 
 from ..version import VERSION
 from .limits import LONGEST_WAIT
-from .problems import JSON, Problem, json_response
+from .responses import JSON, Problem, json_response
 from .routes import GUARD, Admits, Route
 
 if TYPE_CHECKING:
-    from .guard import Guard
+    from .authentication import Guard
 
 _TEXT = {"type": "string"}
 _IF_NONE_MATCH = {

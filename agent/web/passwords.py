@@ -13,7 +13,7 @@ from http import HTTPStatus
 import bcrypt
 
 from .limits import MOST_PASSWORD_CHECKS, MOST_PASSWORD_CHECKS_PER_ADDRESS
-from .problems import RefusedError
+from .responses import RefusedError
 
 _MOST_REMEMBERED = 1024
 _SIGNIFICANT_BYTES = 72

@@ -8,27 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from aiohttp import web
 
-from ...collectors.errors import InputError
-from .bodies import check_size, read_json
+from ...collectors.common.errors import InputError
+from .bodies import check_size
 from .limits import MAX_BODY_BYTES
-from .problems import JSON, RefusedError, json_response, refusal
+from .responses import RefusedError, refusal
 
 if TYPE_CHECKING:
-    from .guard import Guard
-
-# All that a module of handlers needs.
-__all__ = [
-    "AUTHENTICATED",
-    "GUARD",
-    "JSON",
-    "Admits",
-    "Handler",
-    "RefusedError",
-    "Route",
-    "application",
-    "json_response",
-    "read_json",
-]
+    from .authentication import Guard
 
 GUARD: "web.AppKey[Guard]" = web.AppKey("guard")
 AUTHENTICATED = web.RequestKey("authenticated", bool)
@@ -120,3 +106,11 @@ async def _refusals_as_json(request: web.Request, handler: Handler) -> web.Strea
     except web.HTTPClientError as error:
         allowed = [("Allow", methods) for methods in error.headers.getall("Allow", ())]
         return refusal(error.status, error.text or error.reason, allowed)
+
+
+async def _ok(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+def probe(path: str, summary: str, handler: Handler = _ok) -> Route:
+    return Route("GET", path, handler, summary, ("text/plain",), admits=Admits.ANYONE)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from ...collectors.errors import InputError
+from ...collectors.common.errors import InputError
 from ..settings.security import Access
 from ..settings.values import Address
 from .connections import GRACE, Connection, Connections
@@ -19,7 +19,7 @@ from .limits import AGENT_LIMITS, BACKLOG, Limits
 from .routes import GUARD
 
 if TYPE_CHECKING:
-    from .guard import Guard
+    from .authentication import Guard
 
 _SHUTDOWN_TIMEOUT = 0.25  # for requests in flight; a long poll would otherwise hold up the exit
 _ACCEPTED_AT_ONCE = 32  # and then those that are in get their turn
@@ -44,7 +44,7 @@ def guard_of(settings: Access) -> "Guard | None":
     """Raises InputError if a file is not valid."""
     if not (settings.web_config_file or settings.bearer_token_file):
         return None
-    from .guard import Guard
+    from .authentication import Guard
 
     return Guard(settings)
 

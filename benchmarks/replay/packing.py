@@ -4,8 +4,8 @@ import csv
 import heapq
 import statistics
 
-from railwatch.agent.placement.fleet.placer import FleetPlacer
-from railwatch.agent.placement.fleet.request import FleetRequest
+from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.request import Occupancy
 from support.fleets import Fleet
 

@@ -4,11 +4,10 @@ import random
 
 from msgspec.structs import replace
 
-from railwatch.agent.placement.errors import NoFitError
-from railwatch.agent.placement.fleet.placer import FleetPlacer
-from railwatch.agent.placement.fleet.request import FleetRequest
-from railwatch.agent.topology.graph import State
-from railwatch.agent.topology.load import Load
+from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.request import FleetRequest
+from railwatch.agent.placement.request import NoFitError
+from railwatch.agent.topology.graph import Load, State
 from support.fleets import Fleet
 
 from .flows import DOWN, UP

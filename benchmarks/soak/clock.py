@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
-from railwatch.collectors.clock import Clock
+from railwatch.collectors.common.clock import Clock
 
 _START = 1_800_000_000.0
 

@@ -16,8 +16,8 @@ from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 
-from ..errors import InputError
-from .lane import start_thread
+from ..common.errors import InputError
+from .device_thread import start_thread
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")

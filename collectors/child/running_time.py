@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from .lane import start_thread
+from .device_thread import start_thread
 
 
 class RunningTime:

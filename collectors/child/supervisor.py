@@ -7,8 +7,8 @@ from typing import Generic
 
 import msgspec
 
-from ..clock import Clock
-from ..errors import CollectorError
+from ..common.clock import Clock
+from ..common.errors import CollectorError
 from .parent import Message, Notice, Reply
 from .process import Process
 

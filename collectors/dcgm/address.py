@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from ..errors import InputError
+from ..common.errors import InputError
 
 EMBEDDED = "embedded"
 _HOST_AND_PORT = re.compile(r"(?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 
 from ..child.parent import Message
-from ..clock import Clock
-from ..errors import CollectorError
+from ..common.clock import Clock
+from ..common.errors import CollectorError
 from ..gpu.collector import RELEASED, WORKER_SHARE, WorkerCollector, python_command
 from ..gpu.report import DriverReport
 from ..readings.dcgm import Dcgm, Switch

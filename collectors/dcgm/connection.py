@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import byref, sizeof
 from typing import Any, NamedTuple, TypeVar
 
-from ..errors import CollectorError
+from ..common.errors import CollectorError
 from ..gpu.values import release_of
 from ..readings.dcgm import SwitchBackend
 from . import abi, values

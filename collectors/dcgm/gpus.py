@@ -4,19 +4,11 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from ..errors import CollectorError
+from ..common.errors import CollectorError
 from ..gpu.report import DriverReport, SlotReport, Versions
 from ..gpu.values import release_of
 from ..readings.dcgm import Entity, EntityKind
-from ..readings.gpu import (
-    UNSUPPORTED,
-    DriverState,
-    GpuIdentity,
-    GpuState,
-    MigDevice,
-    MigInstance,
-    NvLink,
-)
+from ..readings.gpu import UNSUPPORTED, DriverState, GpuIdentity, GpuState, MigDevice, MigInstance, NvLink
 from . import conversions
 from .abi import Code, Family, Pair
 from .connection import MigEntity

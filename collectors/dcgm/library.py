@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ctypes import byref
 from typing import Any
 
-from ..errors import CollectorError
+from ..common.errors import CollectorError
 from ..gpu.values import release_of
 from . import abi
 from .abi import Code

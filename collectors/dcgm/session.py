@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..child.lane import Lane
-from ..errors import CollectorError
+from ..child.device_thread import Lane
+from ..common.errors import CollectorError
 from .address import Address
 from .connection import Connection
 from .library import DisconnectedError, Library, MismatchError, UnusableError

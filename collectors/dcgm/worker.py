@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from ..child.parent import Parent
-from ..errors import InputError
+from ..common.errors import InputError
 from .address import parse_address
 from .protocol import Request
 from .session import Session

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ..errors import CollectorError
+from ..common.errors import CollectorError
 
 Reading = TypeVar("Reading")
 

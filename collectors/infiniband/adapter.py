@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from ..clock import Clock
+from ..common.clock import Clock
 from ..filetree import FileTree, printable, text
 from ..readings.rdma import PORT_DOWN, Adapter, Port
 from .layout import Entry, address_of, lay_out

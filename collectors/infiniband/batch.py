@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 
-from ..clock import Clock
+from ..common.clock import Clock
 from ..threads import Threads
 
 _TICK = 0.02

@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from msgspec.structs import replace
 
 from .. import pci_address
-from ..clock import Clock
-from ..errors import CollectorError, NotPresentError
+from ..common.clock import Clock
+from ..common.errors import CollectorError, NotPresentError
 from ..filetree import FileTree, devices, printable, resolved, text
 from ..readings.rdma import Adapter, Rdma
 from . import layout

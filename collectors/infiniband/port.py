@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..clock import Clock
+from ..common.clock import Clock
 from ..filetree import FileTree, integer, printable, text
 from ..readings.rdma import PORT_ACTIVE, Port
 from .layout import Layout

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..clock import Clock
+from ..common.clock import Clock
 from ..filetree import FileTree, integer, names
 from .counters import CounterFolder, Saturation
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from ..clock import Clock
+from ..common.clock import Clock
 from ..events import EventLedger
 from ..readings.events import Events
 from .lines import Line, parse_line

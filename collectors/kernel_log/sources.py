@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from ..errors import CollectorError, NotPresentError
+from ..common.errors import CollectorError, NotPresentError
 
 _RECORD = 8192  # /dev/kmsg refuses a buffer too small for the record
 _CHUNK = 16384  # about a millisecond of parsing

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ..errors import CollectorError
-from ..program import shown
+from ..common.errors import CollectorError
+from ..common.program import shown
 from ..readings.neighbours import Neighbour
 
 _LONGEST_NAME = 255

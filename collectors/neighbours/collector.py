@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ..clock import Clock
-from ..errors import CollectorError, NotPresentError
-from ..program import Ended
+from ..common.clock import Clock
+from ..common.errors import CollectorError, NotPresentError
+from ..common.program import Ended
 from ..readings.neighbours import Neighbour, Neighbours
 from ..readings.rdma import PORT_DOWN, Port, Rdma
 from .answers import parse_lldp, parse_node_description, parse_node_info

@@ -5,8 +5,8 @@ import socket
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, TypeVar
 
-from ..clock import Clock
-from ..errors import CollectorError, NotPresentError
+from ..common.clock import Clock
+from ..common.errors import CollectorError, NotPresentError
 from ..events import EventLedger
 from ..readings.events import Event, EventKind
 from ..readings.network import Network

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..child.parent import Message
 from ..child.supervisor import WorkerDownError
-from ..clock import Clock
+from ..common.clock import Clock
 from ..gpu.collector import RELEASED, WORKER_SHARE, WorkerCollector, python_command
 from ..gpu.report import DriverReport
 from ..readings.events import Event, EventKind

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from ..errors import InputError
+from ..common.errors import InputError
 from .gateway import SYSTEM, Code, Field, Gateway, LateCallError, Refusal, Unanswered, Wrapper
 from .recording import RecordedRead, Recording
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ..errors import InputError
+from ..common.errors import InputError
 from .gateway import SYSTEM
 
 _MOST_GPUS = 256  # a replay starts a thread for each

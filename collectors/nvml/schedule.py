@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..child.lane import Lane
+from ..child.device_thread import Lane
 from ..gpu.report import SlotReport
 from ..readings.gpu import GpuState
+from .device import Slot
 from .gateway import LateCallError
 from .protocol import Request
-from .slot import Slot
 from .watchdog import Watchdog
 
 NO_ANSWER = "a call to the driver has not returned"

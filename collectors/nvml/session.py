@@ -6,16 +6,16 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ..child.lane import Lane
+from ..child.device_thread import Lane
 from ..gpu.report import DriverReport, SlotReport, Versions
 from ..gpu.values import cuda_version
 from ..readings.gpu import DriverState, GpuState
 from .card import Card
+from .device import CUT_OFF, Slot
 from .exclusive import ExclusiveGateway
 from .gateway import SYSTEM, Code, Gateway, LateCallError, Refusal, Unanswered
 from .protocol import News, Request
 from .schedule import NO_ANSWER, TOO_SLOW, Schedule
-from .slot import CUT_OFF, Slot
 from .watchdog import Watchdog
 from .watcher import Watcher
 

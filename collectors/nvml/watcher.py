@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..child.lane import start_thread
+from ..child.device_thread import start_thread
 from .card import number
+from .device import XID_EVENTS, Slot
 from .gateway import Refusal
 from .protocol import News, Xid
-from .slot import XID_EVENTS, Slot
 from .watchdog import Watchdog
 
 # A GPU is left alone for this many times as long as its last call took, up to so many intervals.

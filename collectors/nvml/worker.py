@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..child.parent import Parent
-from ..errors import InputError
+from ..common.errors import InputError
 from .gateway import Gateway
 from .protocol import Request
 from .session import Session

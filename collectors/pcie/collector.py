@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from ..common.errors import NotPresentError
 from ..cpu_sets import read_cpus
-from ..errors import NotPresentError
 from ..filetree import FileTree, devices, integer, names, printable, resolved
 from ..readings.pci import Pci, PciDevice, PciKind
 from .values import kind_of, parse_acs_redirect, parse_aer_total, parse_link, parse_path

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..clock import Clock
-from ..errors import InputError
+from ..common.clock import Clock
+from ..common.errors import InputError
 from ..filetree import FileTree, text
 from ..host import BOOT_ID
 from ..readings.gpu import Gpus

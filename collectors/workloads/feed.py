@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, NamedTuple, TypeVar
 
-from ..clock import Clock
-from ..errors import CollectorError, NotPresentError
+from ..common.clock import Clock
+from ..common.errors import CollectorError, NotPresentError
 from ..readings.workloads import SourceState
 from ..threads import StuckError
 

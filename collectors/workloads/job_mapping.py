@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from ..errors import CollectorError, NotPresentError
+from ..common.errors import CollectorError, NotPresentError
 from ..readings.workloads import SourceState
 from .device_names import DeviceName, parse_file_name
 from .feed import Answer

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..clock import Clock
-from ..errors import CollectorError, NotPresentError
+from ..common.clock import Clock
+from ..common.errors import CollectorError, NotPresentError
 from ..threads import Threads
 from .feed import Answer
 from .pod_resources import Pod, PodDecoder

@@ -7,7 +7,7 @@ from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.encoding.base import CodecBase
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 
-from ..errors import CollectorError
+from ..common.errors import CollectorError
 
 LIST = "/v1.PodResourcesLister/List"
 _CALLS_PER_CONNECTION = 100  # h2 remembers every closed stream, up to 6 MiB of them

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Hashable
 from typing import Generic, TypeVar
 
-from ..clock import Clock
+from ..common.clock import Clock
 from ..threads import Threads
 from .feed import Answer, Feed
 

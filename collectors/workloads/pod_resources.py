@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..errors import CollectorError
+from ..common.errors import CollectorError
 from ..readings.workloads import Claim
 from .device_names import DeviceName, parse_device_id, parse_dra_device
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ..filetree import FileTree, printable
 from ..readings.workloads import SourceState
 from . import procfs
-from .cgroups import Owner, parse_cgroup
 from .feed import Answer
+from .procfs import Owner, parse_cgroup
 
 _MOST_ANCESTORS = 32
 _UNSEEN = "the GPUs' processes are not in procfs: run in the host's PID namespace, without hidepid"

@@ -5,7 +5,7 @@ import errno
 import socket
 from collections.abc import Callable, Mapping
 
-from ..errors import CollectorError, NotPresentError
+from ..common.errors import CollectorError, NotPresentError
 from ..filetree import FileTree
 from .feed import Answer
 from .procfs import parse_thread_group

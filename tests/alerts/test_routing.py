@@ -7,8 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from railwatch.agent.health.checks import CHECKS
-from railwatch.agent.health.fabric.checks import FABRIC_CHECKS
+from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
+from railwatch.agent.health.node.checks import CHECKS
 from support import needs
 from support.alertmanager import CONFIGURATION, PAGES, TICKETS, running_alertmanager
 from support.rule_cases import rules_of

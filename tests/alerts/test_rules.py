@@ -2,8 +2,8 @@
 
 import pytest
 
-from railwatch.agent.health.checks import CHECKS
-from railwatch.agent.health.fabric.checks import FABRIC_CHECKS
+from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
+from railwatch.agent.health.node.checks import CHECKS
 from support.alertmanager import RULES
 from support.prometheus import promtool
 from support.rule_cases import ALWAYS, EXTERNAL_URL, Case, minutes, rules_of

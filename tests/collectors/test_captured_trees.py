@@ -3,8 +3,8 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import NotPresentError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import NotPresentError
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from railwatch.collectors.numa import NumaCollector

@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 from railwatch.collectors.child import process as child_process
-from railwatch.collectors.child.lane import Lane
+from railwatch.collectors.child.device_thread import Lane
 from railwatch.collectors.child.parent import Message
 from railwatch.collectors.child.supervisor import MAX_STUCK, STEADY_AFTER, Supervisor, WorkerDownError
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from support.waiting import eventually, until
 
 # A request is a Python expression, and the reply is its value as text.
@@ -209,7 +209,7 @@ def test_a_worker_ends_when_its_parent_is_killed(tmp_path):
 import asyncio, sys
 from railwatch.collectors.child.parent import Message
 from railwatch.collectors.child.supervisor import Supervisor
-from railwatch.collectors.clock import Clock
+from railwatch.collectors.common.clock import Clock
 async def main():
     command = [sys.executable, "-c", {WORKER!r}, {str(tmp_path / "cleaned-up")!r}]
     print(await Supervisor(command, Message[str, str], print, print, Clock()).ask({PID!r}, 60), flush=True)

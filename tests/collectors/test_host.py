@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.collectors.errors import NotPresentError
+from railwatch.collectors.common.errors import NotPresentError
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.host import HostCollector, parse_cpuinfo
 from support.sysfs import write

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import CollectorError, NotPresentError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import CollectorError, NotPresentError
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from railwatch.collectors.infiniband.values import parse_gid, parse_guid, parse_rate, parse_state
 from support.sysfs import Sysfs, link, write

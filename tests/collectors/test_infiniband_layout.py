@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from support.sysfs import Sysfs, add_virtual_functions, captured, link, write
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from railwatch.collectors.clock import Clock, ManualClock
+from railwatch.collectors.common.clock import Clock, ManualClock
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from support.sysfs import Sysfs, add_virtual_functions, write
 from support.waiting import until

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import CollectorError, NotPresentError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import CollectorError, NotPresentError
 from railwatch.collectors.events import RECENT_EVENTS, EventLedger
 from railwatch.collectors.kernel_log import collector as kernel_log
 from railwatch.collectors.kernel_log.collector import KernelLogCollector, relevant_lines

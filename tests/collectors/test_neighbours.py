@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import CollectorError, NotPresentError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import CollectorError, NotPresentError
+from railwatch.collectors.common.program import Ended
 from railwatch.collectors.neighbours.answers import parse_lldp, parse_node_description, parse_node_info
 from railwatch.collectors.neighbours.collector import REFRESH, NeighbourCollector
-from railwatch.collectors.program import Ended
 from railwatch.collectors.readings.neighbours import Neighbour
 from railwatch.collectors.readings.rdma import PORT_ACTIVE, PORT_DOWN, Adapter, Port, Rdma
 from support import needs

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import CollectorError, NotPresentError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import CollectorError, NotPresentError
 from railwatch.collectors.events import EventLedger
 from railwatch.collectors.netlink import collector as netlink
 from railwatch.collectors.netlink import messages as netlink_messages

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from railwatch.collectors.common.errors import NotPresentError
 from railwatch.collectors.cpu_sets import parse_list, parse_mask
-from railwatch.collectors.errors import NotPresentError
 from railwatch.collectors.numa import NumaCollector
 from support.sysfs import Sysfs, write
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.collectors.errors import NotPresentError
+from railwatch.collectors.common.errors import NotPresentError
 from railwatch.collectors.pcie.collector import PcieCollector
 from railwatch.collectors.pcie.values import parse_acs_redirect, parse_aer_total, parse_link, parse_path
 from support.sysfs import Sysfs, link, write

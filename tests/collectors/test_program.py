@@ -4,8 +4,8 @@ import sys
 import psutil
 import pytest
 
-from railwatch.collectors import program
-from railwatch.collectors.errors import CollectorError, NotPresentError
+from railwatch.collectors.common import program
+from railwatch.collectors.common.errors import CollectorError, NotPresentError
 from railwatch.collectors.fabric.periodic import Periodic
 from support.waiting import eventually
 

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.threads import StuckError, Threads
 
 

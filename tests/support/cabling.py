@@ -3,8 +3,8 @@
 import zlib
 from collections import Counter, defaultdict
 
-from railwatch.agent.topology.fabric.model import Level, Scan, ScannedLink, ScannedPort, ScannedSwitch
-from railwatch.agent.topology.fabric.tracker import FabricTracker
+from railwatch.agent.topology.cluster.model import Level, Scan, ScannedLink, ScannedPort, ScannedSwitch
+from railwatch.agent.topology.cluster.tracker import FabricTracker
 
 NDR = (50e9, 4, "NDR")
 

@@ -17,10 +17,11 @@ import threading
 import msgspec
 
 from railwatch.agent.health.finding import Finding, Report, Severity, Status
+from railwatch.agent.protocol import FOLLOWED, Holder, Holdings, Loads
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web.document import Document, respond_with_changes, tagged
-from railwatch.agent.web.node_documents import FOLLOWED, Holder, Holdings, Loads
-from railwatch.agent.web.routes import Route, application, json_response
+from railwatch.agent.web.responses import json_response
+from railwatch.agent.web.routes import Route, application
 from railwatch.agent.web.server import listen, serving
 from support.agents import RAILWATCH, Agent, started
 from support.waiting import until

@@ -1,9 +1,9 @@
 """A fabric's tracker and its monitor, fed as the cluster service feeds them, on a clock of the test's."""
 
-from railwatch.agent.health.fabric.monitor import FabricMonitor
+from railwatch.agent.health.cluster.monitor import FabricMonitor
 from railwatch.agent.health.thresholds import parse_thresholds
-from railwatch.agent.topology.fabric.tracker import FabricTracker
-from railwatch.collectors.clock import ManualClock
+from railwatch.agent.topology.cluster.tracker import FabricTracker
+from railwatch.collectors.common.clock import ManualClock
 
 
 class Watch:

@@ -13,7 +13,7 @@ import functools
 
 from msgspec.structs import replace
 
-from railwatch.agent.topology.fabric.model import (
+from railwatch.agent.topology.cluster.model import (
     Scan,
     ScannedLink,
     ScannedPort,
@@ -22,7 +22,7 @@ from railwatch.agent.topology.fabric.model import (
     link_id,
     switch_id,
 )
-from railwatch.agent.topology.fabric.tracker import FabricTracker
+from railwatch.agent.topology.cluster.tracker import FabricTracker
 from railwatch.agent.topology.graph import AdapterVertex, GpuVertex, PeerVertex, PortVertex, Role, State
 
 from .topologies import simulated_graph

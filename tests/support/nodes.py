@@ -11,7 +11,7 @@ from railwatch.agent.node.state_file import StateFile
 from railwatch.agent.settings.loading import load
 from railwatch.agent.settings.node import Settings
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from support.scrapes import Scrape
 from support.waiting import eventually
 

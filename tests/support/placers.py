@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from railwatch.agent.placement.fleet.placer import FleetPlacer
-from railwatch.agent.placement.fleet.request import FleetRequest
+from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.request import Occupancy
-from railwatch.agent.topology.load import Load
+from railwatch.agent.topology.graph import Load
 
 
 class Placed:

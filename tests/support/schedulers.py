@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 
 from railwatch.agent.cluster.answers import News
-from railwatch.agent.cluster.fleet import Fleet as View
-from railwatch.agent.health.fabric.checks import FABRIC_CHECKS
+from railwatch.agent.cluster.state import Fleet as View
+from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.simulator.fabric import SimulatedFabric
 from railwatch.agent.topology.graph import PortVertex
-from railwatch.collectors.clock import Clock
+from railwatch.collectors.common.clock import Clock
 from support.clusters import report_of
 
 ODD_SWITCHES = (

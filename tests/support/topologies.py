@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.agent.topology.builder import GraphBuilder
-from railwatch.agent.topology.read import read_topology
-from railwatch.collectors.clock import Clock, ManualClock
-from railwatch.collectors.errors import CollectorError
+from railwatch.agent.topology.node.builder import GraphBuilder
+from railwatch.agent.topology.node.read import read_topology
+from railwatch.collectors.common.clock import Clock, ManualClock
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.host import HostCollector
 from railwatch.collectors.infiniband.collector import InfinibandCollector

@@ -8,12 +8,12 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
-from railwatch.agent.metrics.catalogue.workloads import METRICS
 from railwatch.agent.metrics.model import collect
+from railwatch.agent.metrics.node.workloads import METRICS
 from railwatch.agent.simulator.kubelet import Kubelet
 from railwatch.agent.simulator.kubelet_messages import Container, Pod
 from railwatch.agent.topology.graph import Graph
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.readings.gpu import (
     Gpu,

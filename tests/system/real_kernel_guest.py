@@ -15,8 +15,8 @@ from pathlib import Path
 
 import msgspec
 
-from railwatch.collectors.clock import Clock, ManualClock
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.clock import Clock, ManualClock
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.events import EventLedger
 from railwatch.collectors.filetree import DiskTree, KeptOpenTree
 from railwatch.collectors.host import HostCollector

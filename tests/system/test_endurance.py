@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from railwatch.agent.health.stored import decode
+from railwatch.agent.health.node.stored import decode
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.clock import Clock
+from railwatch.collectors.common.clock import Clock
 from support import needs
 from support.agents import command_for, refreshing, running_agent, simulated_agent
 from support.otlp import http_receiver

@@ -5,12 +5,12 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from railwatch.agent.topology.fabric.model import Level
-from railwatch.agent.topology.fabric.read import read_scan
+from railwatch.agent.topology.cluster.model import Level
+from railwatch.agent.topology.cluster.read import read_scan
 from railwatch.agent.topology.graph import State
-from railwatch.collectors import program
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common import program
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.fabric import diags
 from railwatch.collectors.neighbours.collector import NeighbourCollector
 from railwatch.collectors.readings.neighbours import Neighbour

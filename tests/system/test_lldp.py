@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from railwatch.collectors import program
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import NotPresentError
+from railwatch.collectors.common import program
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import NotPresentError
 from railwatch.collectors.neighbours.collector import NeighbourCollector
 from railwatch.collectors.readings.neighbours import Neighbour
 from railwatch.collectors.readings.rdma import PORT_ACTIVE, Adapter, Port, Rdma

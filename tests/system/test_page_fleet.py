@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from railwatch.agent.health.finding import Drill
-from railwatch.agent.topology.fabric.model import host_id
-from railwatch.agent.topology.load import Load
+from railwatch.agent.topology.cluster.model import host_id
+from railwatch.agent.topology.graph import Load
 from support.browser import chromium, part, visit
 from support.clusters import finding
 from support.fed_cluster import fed_cluster

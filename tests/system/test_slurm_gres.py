@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from railwatch.agent.topology.graph import NumaVertex
-from railwatch.agent.topology.write import write_topology
+from railwatch.agent.topology.node.write import write_topology
 from support import needs
 from support.topologies import shared_graph, simulated_graph
 

@@ -90,7 +90,7 @@ def rank():
 async def observe():
     import msgspec
 
-    from railwatch.collectors.clock import Clock
+    from railwatch.collectors.common.clock import Clock
     from railwatch.collectors.filetree import DiskTree
     from railwatch.collectors.infiniband.collector import InfinibandCollector
     from railwatch.collectors.netlink.collector import open_kernel_socket

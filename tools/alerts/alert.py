@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from railwatch.agent.cli.export import RUNBOOKS
-from railwatch.agent.health.checks import Area, Check, Effect
+from railwatch.agent.health.engine.check import Area, Check, Effect
 from railwatch.agent.health.finding import Severity
 
 from ..rules import PROBLEM, Rule, expression

@@ -1,6 +1,6 @@
 """What the cluster service adds to the alerts, beside one for each of its checks."""
 
-from railwatch.agent.health.checks import Area
+from railwatch.agent.health.engine.check import Area
 from railwatch.agent.health.finding import Severity
 
 from ..rules import HOST, PROBLEM, TARGET, record

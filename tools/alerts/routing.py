@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from railwatch.agent.health.checks import Check, Effect
+from railwatch.agent.health.engine.check import Check, Effect
 from railwatch.agent.health.finding import Severity
 
 from . import fabric, silence

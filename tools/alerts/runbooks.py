@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
-from railwatch.agent.health.checks import Area
+from railwatch.agent.health.engine.check import Area
 
 from .alert import Alert
 

@@ -1,7 +1,7 @@
 """The tables of checks. A table that is added here gets its alerts and runbooks."""
 
-from railwatch.agent.health import checks
-from railwatch.agent.health.fabric.checks import FABRIC_CHECKS
+from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
+from railwatch.agent.health.node import checks
 
 NODE_CHECKS = (*checks.CHECKS.values(),)  # these get inhibitions too, which go by host and device
 CHECKS = (*NODE_CHECKS, *FABRIC_CHECKS.values())

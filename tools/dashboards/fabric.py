@@ -1,6 +1,6 @@
 """The switch fabric, as the cluster service sees it."""
 
-from railwatch.agent.health.fabric.checks import FABRIC_CHECKS
+from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 
 from .board import FLEET, Board
 from .panels import Column, graph, stat, table

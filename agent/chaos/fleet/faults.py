@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ....collectors.errors import InputError
+from ....collectors.common.errors import InputError
 from ...simulator import targets
 from ...simulator.machines import MACHINES
 from ...simulator.state import NODE

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
-from ....collectors.errors import CollectorError, InputError
+from ....collectors.common.errors import CollectorError, InputError
 from ...cluster.cluster import Cluster
 from ...cluster.process import served
 from ...cluster.view import Plugin
@@ -14,7 +14,7 @@ from ...health.finding import Status
 from ...settings.cluster import ClusterSettings
 from ...settings.values import Address
 from ...simulator import targets
-from ...topology.fabric.read import read_scan
+from ...topology.cluster.read import read_scan
 from ...web.server import listen
 from ..ports import reserved_port
 from .faults import CLUSTER_DOWN, is_of_host

@@ -20,8 +20,7 @@ from ...settings.values import Address
 from ...simulator import targets
 from ...simulator.faults import Cure
 from ...simulator.simulation import Simulation
-from ..scratch import remove_when_released
-from ..tether import Tethered
+from ..child_process import Tethered, remove_when_released
 from . import agent_process
 from .faults import AGENT_KILLED, OTLP_DOWN, host_faults
 from .otlp_sink import OtlpSink

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from ....collectors.readings.fabric import SwitchCounters, SwitchPort
 from ...simulator import targets
 from ...simulator.fabric import End, SimulatedFabric
-from ...topology.fabric.model import host_id, link_id, switch_id
+from ...topology.cluster.model import host_id, link_id, switch_id
 from .faults import OF_FABRIC, Aim
 from .plan import CABLES_PER_SPINE, HOSTS_PER_LEAF, SPINES
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from msgspec.structs import asdict
 
 from ...health.finding import Status, worst_status
-from ...topology.fabric.model import Switch, cable_id, host_id
+from ...topology.cluster.model import Switch, cable_id, host_id
 from ...topology.graph import EdgeKind, State, worst
 from ..documents import FleetFinding, fleet_report
-from .moment import Moment
+from .snapshot import Moment
 
 MOST_FINDINGS = 200
 _SHOWN_AS = {Status.OK: State.UP, Status.WARNING: State.DEGRADED}

@@ -12,16 +12,16 @@ from collections.abc import Callable
 from aiohttp import web
 
 from ...web.document import Document, Encoded, respond_with_changes, tagged
+from ...web.page.live_stats import Vitals
 from ...web.page.routes import page_routes
-from ...web.page.vitals import Vitals
-from ...web.problems import as_json
-from ...web.routes import JSON, Route, json_response
+from ...web.responses import JSON, as_json, json_response
+from ...web.routes import Route
 from ..answers import NonsenseError, read_vitals
 from ..client import SilenceError, open_client
 from ..cluster import Cluster
-from . import closeups
-from .moment import Moment
+from . import detail_views
 from .overview import Json, overview
+from .snapshot import Moment
 
 _LEAST_PERIOD = 0.25  # between two moments
 _REST = 10  # times what the last overview took
@@ -111,10 +111,10 @@ class FleetPage:
         group, select, host = (request.query.get(name) for name in ("group", "select", "host"))
         pieces: dict[str, Document] = {"overview": self._overview}
         if host:
-            pieces["node"] = _Piece(self, lambda moment: closeups.node(moment, host))
+            pieces["node"] = _Piece(self, lambda moment: detail_views.node(moment, host))
         else:
-            pieces["wiring"] = _Piece(self, lambda moment: closeups.wiring(moment, group))
-            pieces["part"] = _Piece(self, lambda moment: closeups.part(moment, select))
+            pieces["wiring"] = _Piece(self, lambda moment: detail_views.wiring(moment, group))
+            pieces["part"] = _Piece(self, lambda moment: detail_views.part(moment, select))
         return await respond_with_changes(request, pieces)
 
     async def _traffic(self, request: web.Request) -> web.Response:
@@ -126,7 +126,7 @@ class FleetPage:
             dict(fleet.host_loads),
             fleet.joined.loads,
         )
-        body = await asyncio.to_thread(lambda: as_json(closeups.traffic(*given)))
+        body = await asyncio.to_thread(lambda: as_json(detail_views.traffic(*given)))
         return web.Response(body=body, content_type=JSON)
 
     async def _vitals(self, request: web.Request) -> web.Response:

@@ -1,12 +1,11 @@
 """What the scheduler adapters add to the cluster service."""
 
-from ....collectors.clock import Clock
+from ....collectors.common.clock import Clock
 from ...settings.cluster import ClusterSettings
 from ...settings.schedulers import Action
 from ..view import FleetView, Plugin
+from .action_log import Ledger, metrics_of
 from .kubernetes import adapter as kubernetes
-from .ledger import Ledger
-from .metrics import metrics_of
 
 
 def plugins(view: FleetView, settings: ClusterSettings, agent_scheme: str) -> list[Plugin]:

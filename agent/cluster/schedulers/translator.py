@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Mapping, Set
 
-from ...health.checks import CHECKS, Area
+from ...health.engine.check import Area
 from ...health.finding import Finding, Severity, Status
-from ...topology.fabric.model import host_of
+from ...health.node.checks import CHECKS
+from ...topology.cluster.model import host_of
 from ..view import FleetView, HostView
 from .names import HostNames
 from .policy import Evidence, fault_of

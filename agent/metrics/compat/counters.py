@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ....collectors.errors import InputError
-from ...settings.files import read_file
+from ....collectors.common.errors import InputError
+from ...common.files import read_file
 
 MAX_BYTES = 1 << 20
 LABEL = "label"

@@ -11,9 +11,8 @@ from . import holders, unserved, values
 from .computed import XID_GAUGE, computed
 from .contracts import Style, requested
 from .counters import LABEL, Counter
-from .devices import Device, bus_id, devices
+from .devices import Device, NvLinkRates, bus_id, devices
 from .names import meanings
-from .nvlink_rates import NvLinkRates
 from .parts import NAMINGS, parts
 
 _PER_POD = (values.GPU_UTILIZATION, values.MEMORY_USED)

@@ -10,9 +10,8 @@ from ....collectors.readings.node import CollectorState
 from ...settings.loading import nearest
 from ...snapshot import Snapshot
 from .counters import LABEL, Counter
-from .devices import NO_SAMPLE, Device
+from .devices import NO_SAMPLE, Device, sample_time
 from .names import COMPUTED, HEALTH, meanings
-from .nvlink_rates import sample_time
 from .values import NVLINK_ERRORS, NVLINK_RATES, READERS, XID
 
 _log = logging.getLogger(__name__)

@@ -3,13 +3,37 @@
 The SDK's exporters read headers, certificates and timeouts themselves.
 """
 
+import logging
+import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from ....collectors.errors import InputError
+from opentelemetry.util.re import parse_env_headers
+
+from ....collectors.common.errors import InputError
 from ...settings import values
 from ...settings.node import OTLP_PROTOCOLS, Service
+
+_log = logging.getLogger(__name__)
+_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_GRPC_NAME = re.compile(r"(?!.*-bin$)[\w.-]+", re.ASCII)
+
+
+@lru_cache(maxsize=4)  # metrics and logs may share a variable, and one warning is enough
+def check_headers(variable: str, text: str, *, is_grpc: bool) -> None:
+    logging.getLogger(parse_env_headers.__module__).disabled = True
+    for number, header in enumerate(text.split(","), 1):
+        parsed = parse_env_headers(header, liberal=True)
+        if header.strip() and not parsed:
+            _log.warning("Header format invalid: header %d of %s is not NAME=VALUE", number, variable)
+        for name, value in parsed.items():
+            if not (_GRPC_NAME if is_grpc else _NAME).fullmatch(name):
+                raise InputError(f"{variable} is not valid: the name of header {number} cannot be sent")
+            if not (value.isascii() and value.isprintable()):
+                raise InputError(f"{variable} is not valid: header {number} is not printable ASCII")
+
 
 GRPC = "grpc"
 _DEFAULT_INTERVAL = 60.0
@@ -61,8 +85,6 @@ def _destination(signal: str, settings: Service, environ: Mapping[str, str]) -> 
         base = urlsplit(endpoint)
         endpoint = base._replace(path=f"{base.path.rstrip('/')}/v1/{signal.lower()}").geturl()
     if name := next(filter(environ.get, variables("HEADERS")), None):
-        from .headers import check_headers
-
         check_headers(name, environ[name], is_grpc=is_grpc)
     compressions = values.one_of("none", "gzip", *(() if is_grpc else ("deflate",)))
     compression = _variable(environ, lambda text: compressions(text.lower()), *variables("COMPRESSION"))

@@ -6,7 +6,7 @@ from opentelemetry.logs import Logger, SeverityNumber
 from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 
-from ....collectors.errors import InputError
+from ....collectors.common.errors import InputError
 from ....collectors.readings.events import Event
 from ...health.finding import Finding, Severity
 from ...snapshot import Snapshot

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ....collectors.errors import InputError
+from ....collectors.common.errors import InputError
 from ....collectors.nvml.recording import Recording
 from ....collectors.readings.node import CollectorState
-from ...settings.files import read_file, write_atomically
+from ...common.files import read_file, write_atomically
 from .trees import RecordedTree
 
 SCHEMA = 1

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from ....collectors.clock import ManualClock
-from ....collectors.errors import CollectorError, InputError, NotPresentError
+from ....collectors.common.clock import ManualClock
+from ....collectors.common.errors import CollectorError, InputError, NotPresentError
 from ....collectors.nvml.collector import worker_command
 from ....collectors.readings.dcgm import Dcgm
 from ....collectors.readings.neighbours import Neighbours

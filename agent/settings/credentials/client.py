@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ....collectors.errors import InputError
-from ..files import decoded
+from ....collectors.common.errors import InputError
+from ...common.files import decoded
 from . import tls
 from .reloading import Files, Reloading
 from .sections import Section

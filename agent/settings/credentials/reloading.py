@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ....collectors.errors import InputError
-from ..files import read_file
+from ....collectors.common.errors import InputError
+from ...common.files import read_file
 
 MAX_BYTES = 4 << 20
 _PERIOD = 1.0

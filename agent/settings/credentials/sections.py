@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import yaml
 
-from ....collectors.errors import InputError
+from ....collectors.common.errors import InputError
+from ...common.yaml_nodes import NULL, compose
 from .. import values
 from ..loading import nearest
-from ..yaml_text import NULL, compose
 from .reloading import Files
 
 _KEY = re.compile(r"[A-Za-z_-]{1,32}2?")  # anything else may be a misplaced secret

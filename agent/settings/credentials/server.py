@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ....collectors.errors import InputError
+from ....collectors.common.errors import InputError
+from ...common.files import decoded
 from .. import values
 from ..drills import TOKEN, TOKEN_FORM
-from ..files import decoded
 from . import tls
 from .reloading import Files
 from .sections import Section

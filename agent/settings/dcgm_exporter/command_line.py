@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ....collectors.errors import InputError
+from ....collectors.common.errors import InputError
 from .. import values
 from ..loading import nearest
 from .flags import FLAGS, Flag

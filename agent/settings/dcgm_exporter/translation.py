@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ....collectors.common.errors import InputError
 from ....collectors.dcgm.abi import MAJORS
 from ....collectors.dcgm.address import EMBEDDED
-from ....collectors.errors import InputError
 from .. import values
 from ..compat import DCGM_EXPORTER, DCGM_EXPORTER_4_9
 from ..loading import declared, load, setting

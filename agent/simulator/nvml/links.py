@@ -5,9 +5,9 @@ from typing import Any
 
 import pynvml
 
-from ..dice import Dice
 from ..faults import Condition
 from ..parts import BLACKWELL, HOPPER, NVIDIA
+from ..seeded_random import Dice
 from ..timeline import Holds
 from . import fields
 from .abi import at, fill, number, one_of, require, valid, versioned

@@ -16,7 +16,8 @@ from aiohttp import web
 
 from ...version import VERSION
 from ..document import conditional_response, tagged
-from ..routes import RefusedError, Route
+from ..responses import RefusedError
+from ..routes import Route
 
 DEMO_PATH = "/v1/demo"
 

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from railwatch.agent.chaos.expectations import Detection, Paging, Rerouting, Scene, Scope
-from railwatch.agent.chaos.lookout import Urls, View
+from railwatch.agent.chaos.observer import Urls, View
 from railwatch.agent.chaos.pager import Alert, Page, Pager
 from railwatch.agent.chaos.scenario import Change, Detected, Paged, Rerouted
 from railwatch.agent.cluster.documents import FleetFinding
-from railwatch.agent.placement.fleet.document import NodeScore
+from railwatch.agent.placement.cluster.document import NodeScore
 from support.clusters import finding
 
 WELL = NodeScore(host="a", score=100, known=True, gpus=8, free_gpus=0, reasons=())

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from railwatch.agent.chaos import library
 from railwatch.agent.chaos.scenario import Change, Commands, Fault, Synthetic
 from railwatch.agent.chaos.scenario_file import read_scenario
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support.needs import REPOSITORY
 
 VERSION_1 = Path(__file__).with_name("scenario-version-1.yaml").read_text()

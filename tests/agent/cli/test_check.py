@@ -10,8 +10,8 @@ from railwatch.agent.health.finding import Finding, Report, Severity, Status
 from railwatch.agent.node import single_sample
 from railwatch.agent.node.hardware import simulated
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.clock import Clock
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.clock import Clock
+from railwatch.collectors.common.errors import CollectorError
 from support.agents import railwatch, simulated_agent
 from support.nodes import settings_of
 from support.waiting import until

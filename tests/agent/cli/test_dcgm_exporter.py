@@ -13,7 +13,7 @@ from railwatch.agent.settings.dcgm_exporter import translation
 from railwatch.agent.settings.dcgm_exporter.command_line import read_flags
 from railwatch.agent.settings.dcgm_exporter.flags import FLAGS
 from railwatch.agent.settings.values import Address
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support.agents import Agent, logged, started
 from support.waiting import until
 

@@ -4,8 +4,8 @@ import socket
 import pytest
 
 from railwatch.agent.cli.remote import Remote, RemoteError
-from railwatch.agent.topology.fabric.write import write_fabric
-from railwatch.collectors.errors import InputError
+from railwatch.agent.topology.cluster.write import write_fabric
+from railwatch.collectors.common.errors import InputError
 from support.agents import railwatch
 from support.cabling import as_records
 from support.canned_http import serving

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from railwatch.agent.cli.main import exit_status
 from railwatch.agent.cli.place import command
-from railwatch.agent.topology.write import write_topology
+from railwatch.agent.topology.node.write import write_topology
 from support.topologies import simulated_graph, simulated_readings
 
 

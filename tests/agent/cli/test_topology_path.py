@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from railwatch.agent.topology.write import write_topology
-from railwatch.agent.topology.writers.path import describe, in_words
+from railwatch.agent.topology.node.write import write_topology
+from railwatch.agent.topology.node.writers.path import describe, in_words
 from support.agents import railwatch
 from support.topologies import simulated_graph
 

@@ -10,8 +10,8 @@ import pytest
 from openapi_spec_validator import validate
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from railwatch.agent.metrics.cluster import METRICS
-from railwatch.agent.topology.fabric.write import write_fabric
+from railwatch.agent.metrics.cluster.catalogue import METRICS
+from railwatch.agent.topology.cluster.write import write_fabric
 from railwatch.agent.topology.graph import Mark, State, mark
 from support.agents import fetch, railwatch
 from support.clusters import documents_of, finding, running_cluster, stand_ins

@@ -9,20 +9,20 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from railwatch.agent.cluster import follower
+from railwatch.agent.cluster import watcher
+from railwatch.agent.cluster.api import DeclaredJobs
 from railwatch.agent.cluster.cluster import Cluster
-from railwatch.agent.cluster.jobs import DeclaredJobs
 from railwatch.agent.cluster.pacing import Turns
 from railwatch.agent.cluster.process import served
 from railwatch.agent.cluster.view import Plugin, Target
-from railwatch.agent.placement.fleet.request import DeclaredJob
+from railwatch.agent.placement.cluster.request import DeclaredJob
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.values import Address
-from railwatch.agent.topology.fabric.tracker import FabricTracker
-from railwatch.agent.web.routes import RefusedError
+from railwatch.agent.topology.cluster.tracker import FabricTracker
+from railwatch.agent.web.responses import RefusedError
 from railwatch.agent.web.server import listen
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import CollectorError
 from support.clusters import answer, documents_of, finding, stand_ins
 from support.fleets import Fleet
 from support.waiting import eventually
@@ -133,7 +133,7 @@ async def test_an_agent_that_ignores_the_wait_is_not_asked_without_pause(agents,
     async def not_modified(_):
         return web.Response(status=304)
 
-    monkeypatch.setattr(follower, "_PERIOD", 3600)
+    monkeypatch.setattr(watcher, "_PERIOD", 3600)
     agent, cluster = (
         agents["gpu000"],
         Cluster(ClusterSettings(agents=agents.urls, agent_timeout=3600, load_interval=1e9)),
@@ -276,11 +276,11 @@ async def test_the_time_that_an_agent_waits_for_its_turn_is_not_its_silence(monk
             return answer(**documents_of(Fleet(1).graph("gpu000"))) if path == "/v1/changes" else None
 
     clock, allowed = ManualClock(), []
-    monkeypatch.setattr(follower, "time", clock)
+    monkeypatch.setattr(watcher, "time", clock)
     roster = Cluster(ClusterSettings()).roster
-    following = follower.Following(Client(), roster, Busy(), print, timeout=30, load_interval=10)
+    following = watcher.Following(Client(), roster, Busy(), print, timeout=30, load_interval=10)
     with pytest.raises(asyncio.CancelledError):
-        await follower.Follower(roster.add(Target("http://gpu000")), following).run()
+        await watcher.Follower(roster.add(Target("http://gpu000")), following).run()
     assert allowed[2] == pytest.approx(30)  # for the poll after the first answer and the load
 
 

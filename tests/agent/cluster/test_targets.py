@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 
 
 def urls(targets):

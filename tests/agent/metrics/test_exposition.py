@@ -4,7 +4,7 @@ import pytest
 
 from railwatch.agent.metrics.exposition import Exposition, Variant, negotiate
 from railwatch.agent.metrics.model import Scope
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 
 GZIP = Variant(openmetrics=False, gzip=True)
 

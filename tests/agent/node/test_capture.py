@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from railwatch.agent.metrics.catalogue.sections import catalogue
 from railwatch.agent.metrics.model import collect
+from railwatch.agent.metrics.node.sections import catalogue
 from railwatch.agent.metrics.text import Renderer
 from railwatch.agent.node import single_sample
 from railwatch.agent.node.capture.document import read_capture, write_capture
@@ -15,8 +15,8 @@ from railwatch.agent.node.capture.record import record
 from railwatch.agent.node.hardware import simulated
 from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.clock import Clock, ManualClock
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.clock import Clock, ManualClock
+from railwatch.collectors.common.errors import InputError
 from support.agents import railwatch
 from support.nodes import settings_of
 from support.scrapes import Scrape

@@ -4,7 +4,7 @@ import pytest
 
 from railwatch.agent.node.capture.document import read_capture
 from railwatch.agent.node.capture.trees import ReplayedTree
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from railwatch.collectors.pcie.collector import PcieCollector
 from support.agents import railwatch

@@ -2,7 +2,7 @@
 
 import pytest
 
-from railwatch.agent.metrics.compat.nvlink_rates import NvLinkRates
+from railwatch.agent.metrics.compat.devices import NvLinkRates
 from railwatch.collectors.events import EventLedger
 from support.nodes import stepped_node
 from support.waiting import eventually

@@ -2,7 +2,7 @@
 
 import gc
 
-from railwatch.agent.health.rises import Counters
+from railwatch.agent.health.engine.counter_windows import Counters
 from support.nodes import stepped_node
 
 

@@ -14,8 +14,8 @@ from railwatch.agent.node.hardware import live, open_hardware, simulated
 from railwatch.agent.node.node import Node
 from railwatch.agent.node.state_file import StateFile
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.program import Ended
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.program import Ended
 from railwatch.collectors.readings.node import CollectorState
 from support.nodes import settings_of, stepped_node
 

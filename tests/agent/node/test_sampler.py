@@ -1,10 +1,10 @@
 import itertools
 import threading
 
+from railwatch.agent.node.collector_runner import Slot
 from railwatch.agent.node.sampler import Sampler
-from railwatch.agent.node.slot import Slot
-from railwatch.collectors.clock import Clock
-from railwatch.collectors.errors import NotPresentError
+from railwatch.collectors.common.clock import Clock
+from railwatch.collectors.common.errors import NotPresentError
 from railwatch.collectors.threaded import Threaded
 from support.waiting import eventually
 

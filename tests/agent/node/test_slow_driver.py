@@ -9,13 +9,12 @@ import pytest
 
 from railwatch.agent.node.hardware import simulated
 from railwatch.agent.node.node import Node
-from railwatch.agent.placement.errors import NoFitError
-from railwatch.agent.placement.fleet.placer import FleetPlacer
-from railwatch.agent.placement.fleet.request import FleetRequest
-from railwatch.agent.placement.node import place
-from railwatch.agent.placement.request import PlacementRequest
+from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.request import FleetRequest
+from railwatch.agent.placement.node.placer import place
+from railwatch.agent.placement.request import NoFitError, PlacementRequest
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.clock import Clock
+from railwatch.collectors.common.clock import Clock
 from support.nodes import settings_of
 from support.waiting import eventually
 

@@ -1,6 +1,6 @@
 import errno
 
-from railwatch.agent.health.stored import Stored
+from railwatch.agent.health.node.stored import Stored
 from railwatch.agent.node.state_file import BorrowedState, StateFile
 from railwatch.agent.node.state_folder import claimed
 

@@ -8,7 +8,7 @@ from railwatch.agent.node.hardware import live
 from railwatch.agent.node.node import Node
 from railwatch.agent.node.outputs import served_metrics
 from railwatch.agent.settings.node import COLLECTORS
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from support.nodes import settings_of
 from support.sysfs import Sysfs, captured

@@ -6,12 +6,12 @@ from itertools import combinations, pairwise, permutations
 
 import pytest
 
-from railwatch.agent.placement.bandwidth import estimate
-from railwatch.agent.placement.node import place
+from railwatch.agent.placement.model.bandwidth import estimate
+from railwatch.agent.placement.model.links import wiring_of
+from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import PlacementRequest
-from railwatch.agent.placement.wiring import wiring_of
-from railwatch.agent.topology.draft import Draft
 from railwatch.agent.topology.graph import EdgeKind, GpuVertex, State
+from railwatch.agent.topology.node.draft import Draft
 from support.topologies import shared_graph, simulated_graph
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from railwatch.agent.placement.document import Placement
 from railwatch.agent.placement.request import PlacementRequest
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -12,17 +12,17 @@ from cryptography.hazmat.primitives import serialization
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.agent.chaos.lookout import Lookout, Urls
+from railwatch.agent.chaos.observer import Lookout, Urls
 from railwatch.agent.chaos.pager import Pager
 from railwatch.agent.cli.main import exit_status, railwatch
 from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
+from railwatch.agent.common.redaction import scrubbed
 from railwatch.agent.settings.credentials.client import Caller, load_client_config
 from railwatch.agent.settings.credentials.reloading import Files, Reloading
 from railwatch.agent.settings.credentials.server import load_tokens, load_web_config
-from railwatch.agent.settings.redaction import scrubbed
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support.credentials import MARKER, Secrets, basic, hashed
 
 PAIR = "tls_server_config: {cert_file: server.crt, key_file: server.key, %s}"

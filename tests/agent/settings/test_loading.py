@@ -6,7 +6,7 @@ from railwatch.agent.settings import values
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.loading import load
 from railwatch.agent.settings.node import Settings
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from railwatch.agent.settings.redaction import redacted, scrubbed, shown
+from railwatch.agent.common.redaction import redacted, scrubbed, shown
 from support.agents import simulated_agent
 from support.canned_http import serving
 from support.waiting import until

@@ -4,7 +4,7 @@ import pytest
 
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.loading import load
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 
 
 def test_nothing_is_reached_or_changed_by_default():

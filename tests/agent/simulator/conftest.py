@@ -5,7 +5,7 @@ import pytest
 
 from railwatch.agent.simulator.nvml.library import Library
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 
 
 @pytest.fixture

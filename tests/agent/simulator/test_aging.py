@@ -4,7 +4,7 @@ import pynvml
 import pytest
 
 from railwatch.agent.simulator.machines import MACHINES
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support.nodes import stepped_node
 
 HOUR, DAY = 3600, 86400

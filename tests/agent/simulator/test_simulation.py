@@ -9,7 +9,7 @@ from railwatch.agent.simulator.faults import ANY_XID, FAULTS
 from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.simulator.simulation import Simulation
 from railwatch.agent.simulator.targets import targets
-from railwatch.collectors.errors import CollectorError, InputError
+from railwatch.collectors.common.errors import CollectorError, InputError
 from railwatch.collectors.events import EventLedger
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.host import HostCollector

@@ -6,7 +6,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from railwatch.agent.web import document
 from railwatch.agent.web.document import Document, LargeDocument, respond_with_changes
-from railwatch.agent.web.problems import as_json
+from railwatch.agent.web.responses import as_json
 from railwatch.agent.web.routes import Route, application
 from support.waiting import eventually
 

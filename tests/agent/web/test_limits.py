@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 from railwatch.agent.settings.security import Access
 from railwatch.agent.settings.values import Address
-from railwatch.agent.web.bodies import _too_deep
+from railwatch.agent.web.bodies import _too_deep, read_json
 from railwatch.agent.web.document import LargeDocument
 from railwatch.agent.web.limits import DEEPEST_JSON, MAX_BODY_BYTES, Limits
-from railwatch.agent.web.problems import as_json
-from railwatch.agent.web.routes import Route, application, json_response, read_json
+from railwatch.agent.web.responses import as_json, json_response
+from railwatch.agent.web.routes import Route, application
 from railwatch.agent.web.server import guard_of, listen, serving
 from support.credentials import MARKER, SERVER_NAME, Secrets
 from support.waiting import eventually

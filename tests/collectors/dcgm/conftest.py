@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.dcgm.collector import DcgmCollector
 from support.dcgm import RELEASES, dcgm_libraries, start_dcgm  # noqa: F401
 from support.dcgm_devices import a100

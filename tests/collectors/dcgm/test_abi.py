@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.dcgm import abi, fields, values
 from railwatch.collectors.dcgm.address import Address, parse_address
 from railwatch.collectors.dcgm.collector import worker_command
 from railwatch.collectors.dcgm.values import Gap
-from railwatch.collectors.errors import InputError
 from support import needs
 
 COMMON = {

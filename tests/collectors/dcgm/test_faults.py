@@ -6,8 +6,8 @@ import signal
 import psutil
 import pytest
 
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.dcgm.collector import REPLACE_SILENT_AFTER, worker_command
-from railwatch.collectors.errors import CollectorError
 from railwatch.collectors.readings.gpu import Activity, DriverState, GpuState
 from support.dcgm_devices import a100, cut
 from support.dcgm_engine import GPU

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.fabric import diags
-from railwatch.collectors.fabric.counters import parse_counters
+from railwatch.collectors.fabric.diags import parse_counters
 from railwatch.collectors.readings.fabric import SwitchPort
 
 TRAFFIC = b"""Data Counters for 0x2c90400000000 "leaf-r0"

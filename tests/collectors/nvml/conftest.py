@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.nvml.collector import NvmlCollector
 from support.waiting import eventually
 

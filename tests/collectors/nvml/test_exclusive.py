@@ -8,7 +8,7 @@ import pytest
 
 from railwatch.agent.simulator.nvml.library import Library
 from railwatch.agent.simulator.simulation import Simulation
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.errors import CollectorError
 from support.waiting import eventually, until
 
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.nvml.collector import REPLACE_HUNG_AFTER, worker_command
 from support.waiting import eventually
 

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.collectors.nvml import gpm
+from railwatch.collectors.nvml.device import Slot
 from railwatch.collectors.nvml.gateway import BUSY
 from railwatch.collectors.nvml.nvlink import bit_error_ratio
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.recording import RecordedRead, Recording
 from railwatch.collectors.nvml.sampler import PROBE_EVERY, throttle_fields
-from railwatch.collectors.nvml.slot import Slot
 from railwatch.collectors.readings.gpu import Activity, Fabric, GpuProcess, GpuSample, Memory
 
 UNSUPPORTED, FORBIDDEN, TIMED_OUT, LOST, UNKNOWN = ({"error": code} for code in (3, 4, 10, 15, 999))

@@ -7,14 +7,14 @@ import time
 import pytest
 
 from railwatch.collectors.child import running_time
-from railwatch.collectors.child.lane import Lane
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.child.device_thread import Lane
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.nvml.device import Slot
 from railwatch.collectors.nvml.gateway import Refusal
 from railwatch.collectors.nvml.protocol import Request
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.recording import RecordedRead, Recording
 from railwatch.collectors.nvml.schedule import Schedule
-from railwatch.collectors.nvml.slot import Slot
 from railwatch.collectors.nvml.watchdog import Watchdog
 from support.waiting import until
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.agent.simulator.kubelet_messages import DraDevice, list_response
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.readings.workloads import Claim
 from railwatch.collectors.workloads.pod_resources import PodDecoder
 from support.workloads import GPU, bench, pod

@@ -10,9 +10,9 @@ import types
 
 import pytest
 
-from railwatch.agent.metrics.catalogue import gpu as gpu_metrics
-from railwatch.agent.metrics.catalogue.workloads import METRICS
 from railwatch.agent.metrics.model import collect
+from railwatch.agent.metrics.node import gpu as gpu_metrics
+from railwatch.agent.metrics.node.workloads import METRICS
 from railwatch.agent.metrics.text import Renderer
 from railwatch.agent.simulator.kubelet_messages import Container, DraDevice, Pod
 from railwatch.collectors.readings.gpu import GpuProcess
@@ -324,7 +324,7 @@ async def test_ten_thousand_pods_leave_memory_and_series_flat():
 def test_grpc_and_netlink_libraries_load_only_where_they_are_needed(tmp_path):
     program = """
 import asyncio, pathlib, sys
-from railwatch.collectors.clock import Clock
+from railwatch.collectors.common.clock import Clock
 from railwatch.collectors.workloads.collector import WorkloadCollector
 from railwatch.collectors.filetree import DiskTree
 folder = pathlib.Path(sys.argv[1])

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from railwatch.agent.simulator.kubelet_messages import Container, DraDevice, Pod
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.nvml.recording import stand_in
 from railwatch.collectors.readings.workloads import Workloads
 from railwatch.collectors.workloads.privacy import blank

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.workloads import procfs
-from railwatch.collectors.workloads.cgroups import Owner, parse_cgroup
 from railwatch.collectors.workloads.processes import ProcessTable, system_user_name
+from railwatch.collectors.workloads.procfs import Owner, parse_cgroup
 from support.waiting import eventually
 from support.workloads import GIB, GPU, bench, in_job
 

@@ -15,31 +15,31 @@ from railwatch.agent.cluster import view
 from railwatch.agent.cluster.answers import NonsenseError, read_loads, read_news, read_vitals
 from railwatch.agent.cluster.api import Api
 from railwatch.agent.cluster.cluster import Cluster
-from railwatch.agent.cluster.page import closeups
+from railwatch.agent.cluster.page import detail_views
 from railwatch.agent.cluster.page.overview import overview
+from railwatch.agent.cluster.schedulers.action_log import Ledger
 from railwatch.agent.cluster.schedulers.kubernetes import objects
 from railwatch.agent.cluster.schedulers.kubernetes.api import Api as KubernetesApi
 from railwatch.agent.cluster.schedulers.kubernetes.api import ApiError, decode
 from railwatch.agent.cluster.schedulers.kubernetes.changes import condition_change, label_change
 from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.extender import Extender, ExtenderArgs
+from railwatch.agent.cluster.schedulers.kubernetes.informer import Mirror, _Event
 from railwatch.agent.cluster.schedulers.kubernetes.jobs import Jobs
-from railwatch.agent.cluster.schedulers.kubernetes.mirror import Mirror, _Event
 from railwatch.agent.cluster.schedulers.kubernetes.nodes import Nodes, state_of
 from railwatch.agent.cluster.schedulers.kubernetes.pods import member_of
-from railwatch.agent.cluster.schedulers.ledger import Ledger
 from railwatch.agent.cluster.schedulers.names import HostNames
 from railwatch.agent.cluster.schedulers.slurm.commands import SlurmError, parse_nodes
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
-from railwatch.agent.placement.errors import NoFitError
-from railwatch.agent.placement.fleet.request import DeclaredJob, FleetRequest
+from railwatch.agent.placement.cluster.request import DeclaredJob, FleetRequest
+from railwatch.agent.placement.request import NoFitError
 from railwatch.agent.settings.cluster import ClusterSettings
-from railwatch.agent.topology.fabric.writers.labels import label_keys
+from railwatch.agent.topology.cluster.writers.labels import label_keys
 from railwatch.agent.topology.graph import NumaVertex
 from railwatch.agent.web.bodies import decode_json
-from railwatch.agent.web.problems import as_json
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import InputError
+from railwatch.agent.web.responses import as_json
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import InputError
 from support.clusters import answer, documents_of, finding, holdings_of
 from support.fleets import Fleet
 
@@ -185,9 +185,9 @@ def spares_the_fleet(body):
         args = msgspec.convert({"Pod": POD, "NodeNames": list(fleet.hosts)}, ExtenderArgs)
         as_json([extender_of(fleet).filter(args), extender_of(fleet).prioritize(args)])
         moment = api.page.moment
-        as_json([overview(moment), closeups.wiring(moment, None)])
+        as_json([overview(moment), detail_views.wiring(moment, None)])
         for host in fleet.hosts.keys() - OTHERS:
-            as_json([closeups.node(moment, host), closeups.part(moment, f"host:{host}")])
+            as_json([detail_views.node(moment, host), detail_views.part(moment, f"host:{host}")])
         for route in api.routes:
             if route.path in ("/metrics", "/v1/topology", "/v1/findings", "/v1/scores"):
                 assert (await route.handler(request())).status == 200

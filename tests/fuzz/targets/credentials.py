@@ -9,7 +9,7 @@ from fuzz.target import Target, as_file
 from railwatch.agent.settings.credentials.client import load_client_config
 from railwatch.agent.settings.credentials.reloading import Files
 from railwatch.agent.settings.credentials.server import load_tokens, load_web_config
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support.credentials import Secrets
 
 WEB = b"""\

@@ -4,10 +4,10 @@ import struct
 
 from fuzz.readings import is_sound
 from fuzz.target import Target, text
+from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.dcgm import conversions, values
 from railwatch.collectors.dcgm.address import parse_address
 from railwatch.collectors.dcgm.fields import ValueType, by_id
-from railwatch.collectors.errors import InputError
 from railwatch.collectors.gpu.values import release_of
 
 FIELDS = (*conversions.STEADY_FIELDS, *conversions.SAMPLE_FIELDS, *conversions.PROFILING_FIELDS)

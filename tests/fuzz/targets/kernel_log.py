@@ -4,10 +4,10 @@ from contextlib import closing
 
 from fuzz.readings import is_sound
 from fuzz.target import Target, as_file, text
-from railwatch.agent.health.logged import classify
+from railwatch.agent.health.node.events import classify
 from railwatch.agent.health.thresholds import Thresholds
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.events import EventLedger
 from railwatch.collectors.kernel_log.collector import KernelLogCollector, relevant_lines
 from railwatch.collectors.kernel_log.lines import Line, parse_line

@@ -25,8 +25,8 @@ from railwatch.agent.metrics.text import Renderer
 from railwatch.agent.settings.compat import Compat
 from railwatch.agent.settings.loading import load
 from railwatch.agent.settings.node import Service
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import InputError
 from support.nodes import stepped_node
 
 COUNTERS = b"""\

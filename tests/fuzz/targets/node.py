@@ -9,19 +9,19 @@ from pathlib import Path
 import msgspec
 
 from fuzz.target import Target, as_file
-from railwatch.agent.health import stored
-from railwatch.agent.health.monitor import Monitor
+from railwatch.agent.health.node import stored
+from railwatch.agent.health.node.monitor import Monitor
 from railwatch.agent.health.thresholds import Thresholds
 from railwatch.agent.node.capture.replay import replayed
 from railwatch.agent.settings.node import Settings
 from railwatch.agent.simulator import targets
 from railwatch.agent.simulator.machines import MACHINES
-from railwatch.agent.topology.builder import GraphBuilder
-from railwatch.collectors.errors import InputError
+from railwatch.agent.topology.node.builder import GraphBuilder
+from railwatch.collectors.common.errors import InputError
 from support.topologies import simulated_readings
 
 TESTS = Path(__file__).parents[2]
-STATE = (TESTS / "agent/health/state-version-1.json").read_bytes()
+STATE = (TESTS / "agent/health/node/state-version-1.json").read_bytes()
 
 
 def small_capture(**changes):

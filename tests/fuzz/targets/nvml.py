@@ -12,8 +12,8 @@ from fuzz.target import Target, as_file, text
 from railwatch.collectors.child import running_time
 from railwatch.collectors.child.parent import Message
 from railwatch.collectors.child.supervisor import Supervisor
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.gpu.report import DriverReport
 from railwatch.collectors.nvml import gpm, recording, session, watcher
 from railwatch.collectors.nvml.protocol import News, Request

@@ -23,10 +23,11 @@ from railwatch.agent.cli.place_flags import fleet_fields, node_fields, request_o
 from railwatch.agent.cli.place_text import placement_lines
 from railwatch.agent.cli.remote import Remote, RemoteError
 from railwatch.agent.cli.running_agent import ask_agent
+from railwatch.agent.common.redaction import redacted, scrubbed, shown
 from railwatch.agent.metrics.compat.counters import TYPES, parse_counters
 from railwatch.agent.node.privileges import Privileges
-from railwatch.agent.placement.fleet.document import FleetPlacement
-from railwatch.agent.placement.fleet.request import FleetRequest
+from railwatch.agent.placement.cluster.document import FleetPlacement
+from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.request import PlacementRequest
 from railwatch.agent.settings import values
 from railwatch.agent.settings.cluster import ClusterSettings
@@ -35,9 +36,8 @@ from railwatch.agent.settings.dcgm_exporter.translation import settings_from
 from railwatch.agent.settings.drills import read_token
 from railwatch.agent.settings.loading import declared, load
 from railwatch.agent.settings.node import Settings, Source
-from railwatch.agent.settings.redaction import redacted, scrubbed, shown
 from railwatch.agent.web.answers import decode_json
-from railwatch.collectors.errors import CollectorError, InputError
+from railwatch.collectors.common.errors import CollectorError, InputError
 
 SCENARIO = (Path(__file__).parents[2] / "agent/chaos/scenario-version-1.yaml").read_bytes()
 AGENT_FILE = b"""\

@@ -2,9 +2,8 @@
 
 from fuzz.readings import is_sound
 from fuzz.target import Target, text
-from railwatch.collectors.errors import CollectorError
-from railwatch.collectors.fabric.counters import parse_counters
-from railwatch.collectors.fabric.diags import Subnet
+from railwatch.collectors.common.errors import CollectorError
+from railwatch.collectors.fabric.diags import Subnet, parse_counters
 from railwatch.collectors.neighbours.answers import parse_lldp, parse_node_description, parse_node_info
 
 SMPQUERY = b"""\

@@ -5,8 +5,8 @@ import struct
 from fuzz.readings import TextTree, is_sound
 from fuzz.target import Target, text
 from railwatch.collectors import cpu_sets, pci_address
-from railwatch.collectors.clock import ManualClock
-from railwatch.collectors.errors import CollectorError
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.host import HostCollector
 from railwatch.collectors.infiniband import values as infiniband
 from railwatch.collectors.infiniband.collector import InfinibandCollector

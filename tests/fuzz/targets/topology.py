@@ -6,26 +6,25 @@ import functools
 import msgspec
 
 from fuzz.target import Target, text
-from railwatch.agent.health import stored
-from railwatch.agent.health.fabric.monitor import FabricMonitor
-from railwatch.agent.health.monitor import Monitor
+from railwatch.agent.health.cluster.monitor import FabricMonitor
+from railwatch.agent.health.node import stored
+from railwatch.agent.health.node.monitor import Monitor
 from railwatch.agent.health.thresholds import TUNABLE, Thresholds, parse_thresholds
-from railwatch.agent.placement.errors import NoFitError
-from railwatch.agent.placement.fleet.placer import FleetPlacer
-from railwatch.agent.placement.fleet.request import FleetRequest
-from railwatch.agent.placement.node import place
-from railwatch.agent.placement.request import PlacementRequest
-from railwatch.agent.topology import write as topology_formats
-from railwatch.agent.topology.builder import GraphBuilder
-from railwatch.agent.topology.fabric import hostlists
-from railwatch.agent.topology.fabric import write as fabric_formats
-from railwatch.agent.topology.fabric.feed import feed
-from railwatch.agent.topology.fabric.model import Declaration, Fabric
-from railwatch.agent.topology.fabric.read import read_fabric
-from railwatch.agent.topology.fabric.tracker import FabricTracker
-from railwatch.agent.topology.fabric.writers.labels import label_keys
-from railwatch.agent.topology.read import read_topology
-from railwatch.collectors.errors import InputError
+from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.request import FleetRequest
+from railwatch.agent.placement.node.placer import place
+from railwatch.agent.placement.request import NoFitError, PlacementRequest
+from railwatch.agent.topology.cluster import hostlists
+from railwatch.agent.topology.cluster import write as fabric_formats
+from railwatch.agent.topology.cluster.feed import feed
+from railwatch.agent.topology.cluster.model import Declaration, Fabric
+from railwatch.agent.topology.cluster.read import read_fabric
+from railwatch.agent.topology.cluster.tracker import FabricTracker
+from railwatch.agent.topology.cluster.writers.labels import label_keys
+from railwatch.agent.topology.node import write as topology_formats
+from railwatch.agent.topology.node.builder import GraphBuilder
+from railwatch.agent.topology.node.read import read_topology
+from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.readings.gpu import Gpu, GpuIdentity, Gpus, GpuSample
 from railwatch.collectors.readings.host import Host
 from railwatch.collectors.readings.node import Readings

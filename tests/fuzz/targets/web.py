@@ -14,16 +14,17 @@ from logging.handlers import BufferingHandler
 import bcrypt
 
 from fuzz.target import Target, as_file
+from railwatch.agent.protocol import DrillRequest
 from railwatch.agent.settings.security import Access
 from railwatch.agent.settings.values import Address
-from railwatch.agent.web.bodies import decode_json
+from railwatch.agent.web.authentication import _offered
+from railwatch.agent.web.bodies import decode_json, read_json
 from railwatch.agent.web.document import Document
-from railwatch.agent.web.drill_documents import DrillRequest
-from railwatch.agent.web.guard import _offered
 from railwatch.agent.web.limits import Limits
-from railwatch.agent.web.routes import Route, application, json_response, read_json
+from railwatch.agent.web.responses import json_response
+from railwatch.agent.web.routes import Route, application
 from railwatch.agent.web.server import guard_of, listen, serving
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 
 TOKEN = b"0123456789abcdef"
 BASIC = base64.b64encode(b"alice:secret")

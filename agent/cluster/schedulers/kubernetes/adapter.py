@@ -1,11 +1,11 @@
 """The Kubernetes adapter. Its extender answers with or without an API server."""
 
-from .....collectors.clock import Clock
+from .....collectors.common.clock import Clock
 from ....settings.cluster import ClusterSettings
 from ....settings.schedulers import NODE_ACTIONS, Action
 from ...view import FleetView, Plugin
-from ..bell import Bell
-from ..ledger import Ledger
+from ..action_log import Ledger
+from ..trigger import Bell
 from .extender import Extender
 from .jobs import Jobs
 from .nodes import Nodes

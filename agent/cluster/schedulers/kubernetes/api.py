@@ -14,7 +14,7 @@ import yaml
 from lightkube import ConfigError, KubeConfig
 from lightkube.config.client_adapter import AsyncClient, ConnectionParams
 
-from .....collectors.errors import InputError
+from .....collectors.common.errors import InputError
 from ....settings.schedulers import IN_CLUSTER
 from ....version import VERSION
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ....settings.schedulers import Action
-from ....topology.fabric.groups import UNPLACED
-from ....topology.fabric.model import Host
-from ....topology.fabric.writers.labels import LabelKeys, node_labels
-from ..ledger import Intent
+from ....topology.cluster.groups import UNPLACED
+from ....topology.cluster.model import Host
+from ....topology.cluster.writers.labels import LabelKeys, node_labels
+from ..action_log import Intent
 from ..policy import Fault
-from .keys import CONDITION, TAINT
 from .nodes import NodeState, Standing, is_ours
+from .objects import CONDITION, TAINT
 
 Grounds = TypeVar("Grounds")
 

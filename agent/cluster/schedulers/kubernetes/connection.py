@@ -5,18 +5,18 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from .....collectors.clock import Clock
-from ....placement.fleet.request import DeclaredJob
+from .....collectors.common.clock import Clock
+from ....placement.cluster.request import DeclaredJob
 from ....settings.schedulers import SchedulerSettings
-from ....topology.fabric.writers.labels import label_keys
+from ....topology.cluster.writers.labels import label_keys
 from ...view import Discovery, FleetView
-from ..bell import Bell
-from ..ledger import Intent, Ledger
+from ..action_log import Intent, Ledger
+from ..trigger import Bell
 from .api import Api
 from .discovery import AgentFinder
+from .informer import Mirror
 from .jobs import Jobs
 from .lease import Lease
-from .mirror import Mirror
 from .nodes import Nodes, state_of
 from .objects import Node, Pod
 from .pods import member_of

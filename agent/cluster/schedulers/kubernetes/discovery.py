@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Iterable
 from ....settings.schedulers import ObjectName
 from ....settings.values import Address
 from ...view import Target
-from ..ledger import Ledger
+from ..action_log import Ledger
 from .api import Api, ApiError
-from .mirror import Mirror
+from .informer import Mirror
 from .objects import EndpointSlice
 
 _PORT_NAMES = ("railwatch", "http", "https", "metrics")  # where a Service has several ports

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ....settings.schedulers import Action
-from ..ledger import Intent
+from ..action_log import Intent
 from ..policy import Evidence, Fault
 from .changes import Change
-from .keys import TAINT
 from .nodes import NodeState, Standing
+from .objects import TAINT
 
 _CLEARED = "FindingCleared"
 # Seconds. A new holder of the Lease comes sooner, and an event that was posted keeps its name for an hour.

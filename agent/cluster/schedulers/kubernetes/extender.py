@@ -5,18 +5,19 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from aiohttp import web
 
-from .....collectors.errors import InputError
-from ....placement.fleet.shape import FULL_MEMBER
+from .....collectors.common.errors import InputError
+from ....placement.cluster.node_profile import FULL_MEMBER
 from ....settings.cluster import ClusterSettings
 from ....settings.schedulers import Action
-from ....topology.fabric.model import Level
-from ....web.routes import AUTHENTICATED, JSON, Admits, Route, json_response, read_json
+from ....topology.cluster.model import Level
+from ....web.bodies import read_json
+from ....web.responses import JSON, json_response
+from ....web.routes import AUTHENTICATED, Admits, Route
 from ...view import FleetView
-from ..ledger import Intent, Ledger
+from ..action_log import Intent, Ledger
 from .jobs import Jobs
-from .keys import LONGEST_NAME
 from .nodes import Nodes
-from .objects import Object, Pod
+from .objects import LONGEST_NAME, Object, Pod
 from .pods import Wishes, gpus_of, job_of, wishes_of
 
 MOST_NODES = 16_384

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .....collectors.clock import Clock
-from ....placement.fleet.request import MOST_JOBS, DeclaredJob
+from .....collectors.common.clock import Clock
+from ....placement.cluster.request import MOST_JOBS, DeclaredJob
 from .pods import Member
 
 _GUESS_SECONDS = 60.0

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from .....collectors.clock import Clock
+from .....collectors.common.clock import Clock
 from ....settings.schedulers import ObjectName
-from ..ledger import Ledger
+from ..action_log import Ledger
 from .api import Api, ApiError, timestamp
 from .objects import Wire
 

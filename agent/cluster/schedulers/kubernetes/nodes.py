@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from .....collectors.clock import Clock
+from .....collectors.common.clock import Clock
 from ....settings.schedulers import SchedulerSettings
-from ....topology.fabric.writers.labels import LabelKeys
+from ....topology.cluster.writers.labels import LabelKeys
 from ...view import FleetView
-from ..ledger import Ledger
+from ..action_log import Ledger
 from ..policy import Decision, Evidence, Probation, decide
 from ..translator import Translator
-from .keys import CONDITION, TAINT, is_gpu
-from .objects import Condition, Node
+from .objects import CONDITION, TAINT, Condition, Node, is_gpu
 
 
 class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -4,6 +4,17 @@ from typing import Any
 
 import msgspec
 
+DOMAIN = "railwatch.io"
+TAINT = f"{DOMAIN}/fault"
+CONDITION = "RailwatchFault"
+GPU = "nvidia.com/gpu"
+LONGEST_NAME = 253
+
+
+def is_gpu(resource: str) -> bool:
+    """Whole, shared (`nvidia.com/gpu.shared`) or a MIG instance."""
+    return resource.startswith((GPU, "nvidia.com/mig-"))
+
 
 class Wire(msgspec.Struct, frozen=True, rename="camel", gc=False):
     pass

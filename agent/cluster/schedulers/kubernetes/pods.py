@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from .keys import DOMAIN, LONGEST_NAME, is_gpu
-from .objects import Pod
+from .objects import DOMAIN, LONGEST_NAME, Pod, is_gpu
 
 # Widest first: the pods of a JobSet also bear the names of its Jobs, and must still be kept together.
 # A LeaderWorkerSet's groups do not talk to each other, so each is a job of its own.

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from itertools import islice
 
-from .....collectors.clock import Clock
+from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action
-from ....topology.fabric.model import Fabric, Host
-from ....topology.fabric.writers.labels import LabelKeys
-from ..ledger import Ledger
+from ....topology.cluster.model import Fabric, Host
+from ....topology.cluster.writers.labels import LabelKeys
+from ..action_log import Ledger
 from ..policy import Fault
 from .api import Api, ApiError, timestamp
 from .changes import Change, PerNode, condition_change, label_change, taint_changes
 from .events import Announcements
-from .mirror import Mirror
+from .informer import Mirror
 from .nodes import NodeState, Standing
 from .objects import Node, Object
 

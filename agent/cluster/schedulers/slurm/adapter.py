@@ -2,12 +2,12 @@
 
 import math
 
-from .....collectors.clock import Clock
+from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action, SchedulerSettings
 from ...view import FleetView, Plugin
-from ..bell import Bell
-from ..ledger import Intent, Ledger
+from ..action_log import Intent, Ledger
 from ..translator import Translator
+from ..trigger import Bell
 from .commands import Slurm, SlurmError, SlurmNode
 from .drains import Drains, Step
 from .topology import TopologyFile

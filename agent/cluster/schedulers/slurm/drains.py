@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .....collectors.clock import Clock
+from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action, SchedulerSettings
-from ..ledger import Intent, Ledger
+from ..action_log import Intent, Ledger
 from ..policy import Probation, decide
 from ..translator import Translator
 from .commands import MARK, Slurm, SlurmError, SlurmNode

@@ -4,18 +4,18 @@ import asyncio
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from .....collectors.errors import InputError
-from ....settings.files import read_file, write_atomically
+from .....collectors.common.errors import InputError
+from ....common.files import read_file, write_atomically
 from ....settings.schedulers import Action, SchedulerSettings
-from ....topology.fabric.model import Fabric
-from ....topology.fabric.read import read_levels
-from ....topology.fabric.writers import slurm as writers
-from ....topology.fabric.writers.common import only_hosts
+from ....topology.cluster.model import Fabric
+from ....topology.cluster.read import read_levels
+from ....topology.cluster.writers import slurm as writers
+from ....topology.cluster.writers.common import only_hosts
 from ...view import FleetView
-from ..ledger import Intent, Ledger
+from ..action_log import Intent, Ledger
 from ..translator import Levels, Translator
 from .commands import Slurm, SlurmError
-from .seating import seat
+from .host_selection import seat
 
 _MAX_BYTES = 16 << 20
 _NO_PLACE = "is not written: no agent, --scan or --fabric-file gives the switch of any of Slurm's nodes"

@@ -50,7 +50,7 @@ export class FleetModel {
     return state === "up" ? worst(findings.map((finding) => OF_SEVERITY[finding.severity])) : state;
   }
 
-  /** The name that people know a part by. Ids are spelt in agent/topology/fabric/model.py. */
+  /** The name that people know a part by. Ids are spelt in agent/topology/cluster/model.py. */
   title(id) {
     const known = this.hostsById.get(id) ?? this.switches.get(id);
     if (known) return known.name;

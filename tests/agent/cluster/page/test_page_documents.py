@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from railwatch.agent.cluster.page.overview import MOST_FINDINGS
-from railwatch.agent.topology.load import Load
+from railwatch.agent.topology.graph import Load
 from railwatch.collectors.readings.fabric import SwitchCounters, SwitchPort
 from support.clusters import finding, running_cluster, stand_ins
 from support.fed_cluster import fed_cluster

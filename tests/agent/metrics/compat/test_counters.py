@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.agent.metrics.compat.counters import parse_counters, read_counters
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support import needs
 
 # The active rows of each real file, less its duplicates.

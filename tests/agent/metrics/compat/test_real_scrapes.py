@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from railwatch.collectors.clock import ManualClock
+from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from railwatch.collectors.nvml.collector import NvmlCollector, worker_command

@@ -1,7 +1,7 @@
 import pytest
 
 from railwatch.agent.metrics.otlp.destinations import destinations
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support.nodes import settings_of
 
 URL = "http://127.0.0.1:4318"

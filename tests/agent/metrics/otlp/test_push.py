@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from railwatch.agent.metrics.otlp.destinations import Destination
 from railwatch.agent.metrics.otlp.logs import LogPusher
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support.agents import simulated_agent
 from support.otlp import attributes, grpc_receiver, http_receiver, points
 from support.waiting import until

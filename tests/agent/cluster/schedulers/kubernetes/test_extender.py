@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from railwatch.agent.cluster.schedulers.plugin import plugins
 from railwatch.agent.health.finding import Severity
-from railwatch.agent.placement.fleet.request import DeclaredJob
+from railwatch.agent.placement.cluster.request import DeclaredJob
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.loading import load
 from railwatch.agent.topology.graph import PortVertex

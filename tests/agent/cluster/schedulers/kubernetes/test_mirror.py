@@ -8,12 +8,12 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from railwatch.agent.cluster.schedulers.action_log import Ledger
 from railwatch.agent.cluster.schedulers.kubernetes.api import Api
 from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
-from railwatch.agent.cluster.schedulers.kubernetes.mirror import Mirror
+from railwatch.agent.cluster.schedulers.kubernetes.informer import Mirror
 from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice, Object
-from railwatch.agent.cluster.schedulers.ledger import Ledger
-from railwatch.collectors.errors import InputError
+from railwatch.collectors.common.errors import InputError
 from support.kubernetes import write_kubeconfig
 from support.waiting import eventually
 

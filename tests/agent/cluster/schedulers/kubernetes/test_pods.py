@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from railwatch.agent.cluster.schedulers.kubernetes.jobs import Jobs
 from railwatch.agent.cluster.schedulers.kubernetes.objects import Pod
 from railwatch.agent.cluster.schedulers.kubernetes.pods import Member, gpus_of, job_of, wishes_of
-from railwatch.agent.placement.fleet.request import DeclaredJob, FleetRequest
-from railwatch.collectors.clock import ManualClock
+from railwatch.agent.placement.cluster.request import DeclaredJob, FleetRequest
+from railwatch.collectors.common.clock import ManualClock
 
 FIELDS = ("bandwidth", "priority", "pods", "near", "partition")
 

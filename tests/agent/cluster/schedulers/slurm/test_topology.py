@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.agent.cluster.schedulers.ledger import Ledger
-from railwatch.agent.cluster.schedulers.slurm.seating import seat
+from railwatch.agent.cluster.schedulers.action_log import Ledger
+from railwatch.agent.cluster.schedulers.slurm.host_selection import seat
 from railwatch.agent.cluster.schedulers.slurm.topology import TopologyFile
 from railwatch.agent.cluster.schedulers.translator import Translator
 from railwatch.agent.settings.schedulers import SchedulerSettings
-from railwatch.agent.topology.fabric.hostlists import expand
-from railwatch.agent.topology.fabric.model import Scan
-from railwatch.agent.topology.fabric.writers.slurm import write_tree
+from railwatch.agent.topology.cluster.hostlists import expand
+from railwatch.agent.topology.cluster.model import Scan
+from railwatch.agent.topology.cluster.writers.slurm import write_tree
 from support.fleets import Fleet
 from support.schedulers import fed_view
 

@@ -1,0 +1,48 @@
+"""Which simulated hosts can take a scenario."""
+
+import contextlib
+
+from ....collectors.common.errors import InputError
+from ...simulator import targets
+from ...simulator.faults import FAULTS
+from ..scenario import Scenario
+from .faults import CLUSTER_DOWN, OF_AGENT, OF_FABRIC, OTLP_DOWN, host_faults, is_of_host
+from .plan import WHOLE, Plan, Seat, rails
+from .subnet import Subnet
+
+
+def check_fault(text: str, plan: Plan) -> None:
+    """Raises InputError unless the fleet has somewhere to inject it."""
+    name, known = text.partition(":")[0], (*FAULTS, *OF_AGENT, *OF_FABRIC, CLUSTER_DOWN)
+    if name not in known and not name.startswith("xid"):
+        raise targets.unknown("fault", name, known)
+    if name in OF_FABRIC:
+        Subnet({seat.name: dict.fromkeys(rails(seat.machine), 1) for seat in plan.seats}).parse(text)
+    elif name == CLUSTER_DOWN:
+        if text != name:
+            raise InputError(f"the fault {name} takes no target")
+    elif not any(_fits(seat, text) for seat in plan.seats):
+        host_faults(WHOLE, text)
+
+
+def seats_for(scenario: Scenario, plan: Plan) -> list[str]:
+    """Hosts with a job, since some faults show only under load. Raises InputError if there is none."""
+    names = [seat.name for seat in plan.seats]
+    if scenario.host and scenario.host not in names:
+        raise targets.unknown("simulated host", scenario.host, names)
+    wanted = [s for s in plan.seats if s.name == scenario.host or (not scenario.host and s.load == "busy")]
+    fitting = [seat for seat in wanted if all(_fits(seat, text) for text in scenario.simulated_faults)]
+    if not fitting:
+        raise InputError(f"these faults do not all fit {scenario.host or 'one simulated host'}")
+    chosen = [seat.name for seat in fitting if seat.machine == WHOLE] or [seat.name for seat in fitting]
+    return chosen[-1:] if pushes_otlp(scenario) else chosen
+
+
+def pushes_otlp(scenario: Scenario) -> bool:
+    return any(text.partition(":")[0] == OTLP_DOWN for text in scenario.simulated_faults)
+
+
+def _fits(seat: Seat, text: str) -> bool:
+    with contextlib.suppress(InputError):
+        return not is_of_host(text) or bool(host_faults(seat.machine, text))
+    return False

@@ -1,0 +1,134 @@
+"""What the page needs beside the overview: the cables of a few groups, one part, one host, and traffic."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from ...health.finding import Finding
+from ...topology.cluster.model import Cable, Fabric, Host, Switch, host_of
+from ...topology.graph import NODE, EdgeKind, Load
+from ..answers import unpack_graph
+from ..documents import host_report
+from .overview import Json
+from .snapshot import Moment
+
+_WAITS = "port_xmit_wait"  # congestion, which is no error
+
+
+def wiring(moment: Moment, scope: str | None) -> Json:
+    groups, cables, links = _in_scope(moment, scope)
+    return {"scope": scope, "groups": groups, "cables": cables, "links": links}
+
+
+def part(moment: Moment, component: str | None) -> Json:
+    fabric, name = moment.fabric, host_of(component or "")
+    found = fabric.part(component or "")
+    score = moment.scores.get(name or "")
+    return {
+        "id": component,
+        "host": name if isinstance(found, Cable) else None,
+        "cables": _touching(fabric, found),
+        "workloads": sorted(moment.jobs.hurt_by(fabric, [found.id])) if found else (),
+        "errors": _switch_errors(moment, found) if isinstance(found, Cable) else None,
+        "reasons": score.reasons if score else (),
+        "oversubscription": found.oversubscription if isinstance(found, Switch) else None,
+    }
+
+
+def node(moment: Moment, name: str) -> Json:
+    if not (host := moment.hosts.get(name)):
+        return {"name": name}
+    fabric, report = moment.fabric, host_report(host)
+    cables = fabric.hosts[name].cables if name in fabric.hosts else ()
+    return {
+        "name": name,
+        "fresh": host.fresh,
+        "topology": unpack_graph(moment.packed_graphs[name]),
+        "findings": replace(report, findings=(*report.findings, *_seen_from_outside(moment, name))),
+        "workloads": moment.holdings[name],
+        "leaves": {
+            cable.source_port: {
+                "id": leaf.id,
+                "name": leaf.name,
+                "state": leaf.state,
+                "port": cable.target_port,
+            }
+            for cable in cables
+            if (leaf := fabric.switches.get(cable.target or ""))
+        },
+    }
+
+
+def traffic(
+    moment: Moment,
+    scope: str | None,
+    component: str | None,
+    of_hosts: Mapping[str, Mapping[str, Load]],
+    of_switches: Mapping[str, Load],
+) -> Json:
+    """The loads of the cables in sight, and the share in use of each host's and switch's busiest cable."""
+    fabric = moment.fabric
+    loads = dict(of_switches)
+    for host in fabric.hosts.values():
+        own = of_hosts.get(host.name, {})
+        loads.update({cable.id: own[cable.source_port] for cable in host.cables if cable.source_port in own})
+    busiest: dict[str, float] = {}
+    for cable in fabric.cables():
+        if (load := loads.get(cable.id)) and cable.bandwidth:
+            share = round(min(1, max(load.transmit or 0, load.receive or 0) / cable.bandwidth), 3)
+            for end in filter(None, (cable.source, cable.target)):
+                busiest[end] = max(share, busiest.get(end, 0))
+    _, cables, links = _in_scope(moment, scope)
+    in_sight = {component or "", *(cable.id for cable in (*cables, *links))}
+    return {"busiest": busiest, "edges": {name: loads[name] for name in in_sight if name in loads}}
+
+
+def _seen_from_outside(moment: Moment, host: str) -> Iterator[Finding]:
+    """The cluster's findings on a host and its cables, with the ids of the host's own graph."""
+    for finding in moment.fabric_findings:
+        if host_of(finding.component) == host:
+            found = moment.fabric.part(finding.component)
+            component = f"{EdgeKind.CABLE}:{found.source_port}" if isinstance(found, Cable) else NODE
+            yield replace(finding, component=component)
+
+
+def _in_scope(moment: Moment, scope: str | None) -> tuple[list[str], list[Cable], list[Cable]]:
+    """Groups, their hosts' compute cables, and the links above them. With no scope, all of a small fleet."""
+    fabric = moment.fabric
+    groups = [name for name in moment.groups if name == scope or not (scope or moment.wide)]
+    hosts = (host for name, host in fabric.hosts.items() if moment.group_of[name] in groups)
+    leaves = [leaf for name in groups if name in fabric.groups for leaf in fabric.groups[name].switches]
+    links = _links_above(fabric, leaves, to_the_top=not scope)
+    return groups, [cable for host in hosts for cable in host.compute_cables], list(links)
+
+
+def _links_above(fabric: Fabric, leaves: Iterable[str], *, to_the_top: bool) -> Iterator[Cable]:
+    waiting = list(leaves)
+    seen = set(waiting)
+    for switch in waiting:
+        for link in fabric.uplinks(switch):
+            if link.id not in seen:
+                seen.add(link.id)
+                yield link
+            if to_the_top and link.target and link.target not in seen:
+                seen.add(link.target)
+                waiting.append(link.target)
+
+
+def _touching(fabric: Fabric, found: Host | Switch | Cable | None) -> list[Cable]:
+    if isinstance(found, Switch):
+        return [cable for cable in fabric.cables() if found.id in (cable.source, cable.target)]
+    if isinstance(found, Host):
+        return list(found.cables)
+    return [found] if found else []
+
+
+def _switch_errors(moment: Moment, cable: Cable) -> dict[str, int] | None:
+    """Of the switch ports at its ends, together. None if no counter of theirs has been read."""
+    switches = moment.fabric.switches
+    ends = [(cable.source, cable.source_port), (cable.target or "", cable.target_port)]
+    keys = [(switches[switch].key, port) for switch, port in ends if switch in switches]
+    ports = [reading.ports[key] for reading in moment.switch_counters for key in keys if key in reading.ports]
+    counts = sum((Counter(port.counters) for port in ports), Counter[str]())
+    return {name: count for name, count in counts.items() if name != _WAITS} if ports else None

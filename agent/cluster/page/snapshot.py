@@ -1,0 +1,64 @@
+"""All that the page shows of the fleet at one moment. It never changes, so a thread may read it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import msgspec
+
+from ....collectors.readings.fabric import SwitchCounters
+from ...health.cluster.cabling import Cabling
+from ...health.cluster.causes import Stranded
+from ...health.cluster.jobs import Jobs
+from ...health.finding import Finding
+from ...health.thresholds import Thresholds
+from ...placement.cluster.document import NodeScore
+from ...protocol import Holdings
+from ...topology.cluster.model import Fabric, Level
+from ...topology.cluster.names import natural
+from ..view import HostView
+
+_UNPLACED_PER_GROUP = 32
+_MOST_CLOSE_GROUPS, _MOST_CLOSE_HOSTS = 4, 64
+
+
+class Moment(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    ready: bool
+    simulated: bool
+    fabric: Fabric
+    hosts: Mapping[str, HostView]
+    scores: Mapping[str, NodeScore]
+    fabric_findings: tuple[Finding, ...]
+    stranded: tuple[Stranded, ...]
+    blind_spots: tuple[str, ...]
+    packed_graphs: Mapping[str, bytes]
+    holdings: Mapping[str, Holdings]
+    switch_counters: tuple[SwitchCounters, ...]
+
+    @cached_property
+    def group_of(self) -> dict[str, str]:
+        """The leaf group of every host that an agent, the fabric or a list of agents names.
+
+        Hosts that nothing places are dealt into groups named ~1, ~2 and so on, which no real one can be.
+        """
+        placed = {name: host.levels[Level.LEAF] for name, host in self.fabric.hosts.items() if host.placed}
+        others = sorted({*self.fabric.hosts, *self.hosts, *self.scores} - placed.keys(), key=natural)
+        return placed | {name: f"~{place // _UNPLACED_PER_GROUP + 1}" for place, name in enumerate(others)}
+
+    @cached_property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(self.group_of.values()))
+
+    @property
+    def wide(self) -> bool:
+        """Whether the fleet is too large for all its cables to be drawn at once."""
+        return len(self.groups) > _MOST_CLOSE_GROUPS or len(self.group_of) > _MOST_CLOSE_HOSTS
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        """Who uses a part, by the rule that says whom a finding hurts."""
+        cabling = Cabling(Thresholds())
+        cabling.look(self.fabric)
+        jobs = Jobs(cabling)
+        for host in self.hosts.values():
+            jobs.update(host.name, host.workloads)
+        return jobs

@@ -1,0 +1,216 @@
+"""All that this replica knows of the fleet. It is the `FleetView` that adapters are given."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from ...collectors.common.clock import Clock
+from ...collectors.readings.fabric import SwitchCounters
+from ..health.engine.check import Check
+from ..health.finding import Finding, Status
+from ..health.thresholds import Thresholds
+from ..metrics.cluster.snapshot import AgentState, AgentStatus
+from ..placement.cluster.placer import FleetPlacer
+from ..placement.cluster.request import DeclaredJob
+from ..placement.request import Occupancy
+from ..protocol import Holdings
+from ..topology.cluster.feed import feed
+from ..topology.cluster.model import Declaration, Fabric, Scan
+from ..topology.graph import Load
+from .aggregator import Joined, Joiner
+from .answers import News
+from .view import HostView
+
+_GATHER = 0.02  # one fault reaches us from many agents; this long, they count as one change
+_LONGEST_REST = 0.25
+
+_Update = Callable[[Joiner], object]
+
+
+class Fleet:
+    """A host's own news reaches the placer at once. The fabric follows, once for all that came meanwhile."""
+
+    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
+        self.ready = False
+        self.revision = 0
+        self.hosts: dict[str, HostView] = {}
+        self.placer = FleetPlacer()
+        self.joined = Joined()
+        self.scanners: list[Callable[[], None]] = []  # called when a scan would tell more
+        self.packed_graphs: dict[str, bytes] = {}
+        self.holdings: dict[str, Holdings] = {}
+        self.host_loads: dict[str, Mapping[str, Load]] = {}  # by host, then port
+        self.switch_counters: dict[str, SwitchCounters | None] = {}  # by source
+        self._clock = clock
+        self._joiner = Joiner(thresholds, checks, clock)
+        self._simulated: set[str] = set()
+        self._jobs: dict[str, tuple[DeclaredJob, ...]] = {}  # by source
+        self._updates: dict[object, _Update] = {}  # the latest of each kind, oldest first
+        self._handed_in = self._awaited = self._shown = 0  # counts of changes
+        self._work = asyncio.Event()
+        self._published = asyncio.Condition()
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self._simulated)
+
+    @property
+    def fabric(self) -> Fabric:
+        return self.joined.fabric
+
+    @property
+    def fabric_findings(self) -> Sequence[Finding]:
+        return self.joined.report.findings
+
+    @property
+    def jobs(self) -> list[DeclaredJob]:
+        return [job for jobs in self._jobs.values() for job in jobs]
+
+    async def changed(self, revision: int) -> int:
+        async with self._published:
+            await self._published.wait_for(lambda: self.ready and self.revision != revision)
+        return self.revision
+
+    async def settled(self) -> None:
+        wanted = self._awaited = self._handed_in
+        self._work.set()
+        async with self._published:
+            await self._published.wait_for(lambda: self._shown >= wanted)
+
+    async def become_ready(self) -> None:
+        await self.settled()
+        self.ready = True
+        self._touch()
+
+    def update_host(self, news: News) -> None:
+        name, graph, report, holdings = news.host, news.graph, news.report, news.holdings
+        host = self.hosts.get(name) or HostView(name=name, fresh=False, status=Status.UNKNOWN)
+        if graph:
+            self.placer.update_host(name, graph)
+            self.packed_graphs[name] = news.packed_graph
+            self._queue(("host", name), lambda joiner: joiner.update_host(name, graph))
+            (self._simulated.add if graph.simulated else self._simulated.discard)(name)
+            host = replace(host, fresh=True, simulated=graph.simulated)
+        if report:
+            host = replace(
+                host, status=report.status, findings=report.findings, blind_spots=report.blind_spots
+            )
+        if holdings:
+            taken = Occupancy(
+                gpus=frozenset(holdings.taken_gpus),
+                mig_devices=frozenset(holdings.taken_mig_devices),
+                sharers=holdings.sharers,
+            )
+            self.placer.update_occupancy(name, taken)
+            self.holdings[name] = holdings
+            self._queue(
+                ("jobs", name), lambda joiner: joiner.monitor.update_workloads(name, holdings.workloads)
+            )
+            host = replace(host, workloads=holdings.workloads)
+        self.hosts[name] = host
+        self._touch()
+
+    def update_load(self, name: str, loads: Mapping[str, Load]) -> None:
+        self.host_loads[name] = loads
+
+    def silence(self, name: str) -> None:
+        if host := self.hosts.get(name):
+            self.hosts[name] = replace(host, fresh=False, status=Status.UNKNOWN)
+            self.host_loads.pop(name, None)
+            self.placer.mark_unknown(name)
+            self._queue(("silence", name), lambda joiner: joiner.update_host(name, None))
+
+    def forget(self, name: str) -> None:
+        for by_host in (self.hosts, self.packed_graphs, self.holdings, self.host_loads):
+            by_host.pop(name, None)
+        self._simulated.discard(name)
+        self.placer.remove_host(name)
+        self._queue(("forget", name), lambda joiner: joiner.forget_host(name))
+
+    def update_agent(self, status: AgentStatus) -> None:
+        url, invalid = status.url, status.state is AgentState.REFUSED
+        self._queue(
+            ("agent", url),
+            lambda joiner: joiner.monitor.update_agent(url, status.host, status.detail, invalid=invalid),
+        )
+
+    def update_source(self, source: str, seen: Scan | Declaration | Fabric) -> None:
+        """The latest view of the fabric from a file, a subnet or a simulation."""
+        self._queue(object(), lambda joiner: feed(joiner.tracker, source, seen))
+
+    def update_counters(self, source: str, counters: SwitchCounters | None) -> None:
+        now, self.switch_counters[source] = self._clock.monotonic(), counters
+        self._queue(
+            ("counters", source), lambda joiner: joiner.monitor.update_counters(source, counters, now)
+        )
+
+    def note_attempt(self, source: str, problem: str, interval: float) -> None:
+        """How a scan or a reading of counters went, for the finding that says that they fail."""
+        now = self._clock.monotonic()
+        self._queue(
+            ("attempt", source), lambda joiner: joiner.monitor.update_scan(source, problem, now, interval)
+        )
+
+    def remember(self, levels: Mapping[str, Mapping[str, str]]) -> None:
+        copy = {host: dict(names) for host, names in levels.items()}
+        self._queue(object(), lambda joiner: joiner.tracker.remember(copy))
+
+    def declare(self, source: str, jobs: Iterable[DeclaredJob]) -> None:
+        if (declared := tuple(jobs)) != self._jobs.get(source, ()):
+            self._jobs[source] = declared
+            self.placer.update_jobs(self.jobs)
+            self._touch()
+
+    async def run(self) -> None:
+        joiner, loop = self._joiner, asyncio.get_running_loop()
+        with ThreadPoolExecutor(1, "joiner") as thread:
+            while True:
+                due = self.joined.due
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None if due is None else due - self._clock.monotonic()):
+                        await self._work.wait()
+                await asyncio.sleep(_GATHER)
+                self._work.clear()
+                handed_in, began = self._handed_in, time.monotonic()
+                await loop.run_in_executor(thread, joiner.take, self._take_updates())
+                # At the start, laying out a part of the fleet would cost much, and misname its groups.
+                if self.ready or self._awaited > self._shown:
+                    await self._publish(await loop.run_in_executor(thread, joiner.join), handed_in)
+                # The thread shares the interpreter with every request, so it gets about half of it at most.
+                await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST))
+
+    def _take_updates(self) -> list[_Update]:
+        updates, self._updates = list(self._updates.values()), {}
+        return updates
+
+    async def _publish(self, joined: Joined, handed_in: int) -> None:
+        before, self.joined = self.joined, joined
+        if joined.fabric is not before.fabric:
+            self.placer.update_fabric(joined.fabric)
+        if joined.loads is not before.loads:
+            self.placer.update_loads(joined.loads, self._clock.monotonic())
+        for scan_soon in self.scanners if joined.wants_scan else ():
+            scan_soon()
+        if (
+            handed_in != self._shown
+            or joined.fabric is not before.fabric
+            or joined.failure != before.failure
+            or joined.report is not before.report
+        ):
+            self._shown = handed_in
+            self.revision += 1
+            async with self._published:
+                self._published.notify_all()
+
+    def _queue(self, key: object, update: _Update) -> None:
+        self._updates.pop(key, None)
+        self._updates[key] = update
+        self._touch()
+
+    def _touch(self) -> None:
+        self._handed_in += 1
+        self._work.set()

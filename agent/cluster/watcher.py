@@ -1,0 +1,176 @@
+"""Following one agent by long polling, over one connection."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from typing import NamedTuple
+
+from ..metrics.cluster.snapshot import AgentState
+from ..topology.graph import Load
+from .answers import NonsenseError, read_loads
+from .client import AgentClient, SilenceError
+from .pacing import Backoff, Turns, keep_running
+from .registry import Agent, Roster
+from .view import Target
+
+# Shares of the timeout: a poll waits for up to two thirds of it, which leaves the rest for a slow network.
+_SHORTEST_WAIT, _LONGEST_WAIT, _LOAD_TIMEOUT, _FIRST_TIMEOUT = 0.5, 0.66, 0.15, 0.34
+# An agent that never stops changing gets a burst of prompt polls, and then one in each period.
+_BURST, _PERIOD = 20, 1.0
+_LONGEST_PAUSE = 15.0
+
+
+class Following(NamedTuple):
+    """What all followers share."""
+
+    client: AgentClient
+    roster: Roster
+    turns: Turns
+    on_load: Callable[[str, Mapping[str, Load]], None]
+    timeout: float
+    load_interval: float
+
+
+class Follower:
+    def __init__(self, agent: Agent, following: Following) -> None:
+        self._agent = agent
+        self._following = following
+        self._backoff = Backoff(min(_LONGEST_PAUSE, following.timeout / 2))
+        self._heard = 0.0  # its silence is counted from here
+        self._paid_until = 0.0  # when its hasty answers so far would have come, at one in each period
+        self._load_due = time.monotonic() + random.uniform(0, following.load_interval)
+
+    async def run(self) -> None:
+        agent, roster = self._agent, self._following.roster
+        while True:
+            try:
+                await self._poll()
+            except NonsenseError as error:
+                roster.fail(agent, AgentState.REFUSED, str(error))
+            except SilenceError as error:
+                # A proxy may close an idle connection, so one that breaks gets a second chance.
+                if agent.up and not self._backoff.failures and self._time_left() > 1:
+                    await self._pause()
+                    continue
+                roster.fail(agent, AgentState.SILENT, str(error))
+            if agent.up:
+                self._backoff.failures = 0
+                await self._fetch_load_if_due()
+            else:
+                await self._pause()
+
+    async def _pause(self) -> None:
+        """Then it waits its turn: a whole fleet's TLS handshakes at once would hold up every request."""
+        await self._backoff.pause()
+        async with self._turn():
+            pass
+
+    async def _poll(self) -> None:
+        agent, following = self._agent, self._following
+        if agent.up:
+            wait = self._wait()
+            query, timeout = agent.tags | {"wait": f"{round(wait * 1000)}ms"}, self._time_left()
+        else:
+            wait, query, timeout = 0, {}, following.timeout * _FIRST_TIMEOUT
+        began = time.monotonic()
+        body = await self._get("/v1/changes", query, timeout)
+        if body is not None:
+            async with following.turns.take():
+                following.roster.receive(agent, body)
+        elif not query:
+            raise NonsenseError("it answered 304 to a client that has nothing")
+        self._heard = time.monotonic()
+        if body is not None or self._heard - began < wait / 2:
+            await self._slow_down()
+
+    async def _slow_down(self) -> None:
+        period = min(_PERIOD, self._following.timeout * _LOAD_TIMEOUT)
+        self._paid_until = max(self._paid_until, self._heard) + period
+        await asyncio.sleep(max(0, self._paid_until - _BURST * period - self._heard))
+
+    def _time_left(self) -> float:
+        return self._heard + self._following.timeout - time.monotonic()
+
+    def _wait(self) -> float:
+        if self._backoff.failures:
+            return 0
+        wait = self._time_left() * random.uniform(_SHORTEST_WAIT, _LONGEST_WAIT)
+        return max(0, min(wait, self._load_due - time.monotonic()))
+
+    async def _fetch_load_if_due(self) -> None:
+        following = self._following
+        if time.monotonic() < self._load_due:
+            return
+        self._load_due = time.monotonic() + following.load_interval
+        # Load only refines a placement, so a host is not given up for the lack of it.
+        with contextlib.suppress(NonsenseError, SilenceError):
+            body = await self._get("/v1/load", {}, following.timeout * _LOAD_TIMEOUT)
+            async with self._turn():
+                if body and self._agent.up and self._agent.host:
+                    following.on_load(self._agent.host, read_loads(body))
+
+    async def _get(self, path: str, query: Mapping[str, str], seconds: float) -> bytes | None:
+        return await self._following.client.get(self._agent.target.url, path, query, seconds)
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """The time spent behind other agents is ours, and does not count as this one's silence."""
+        asked = time.monotonic()
+        async with self._following.turns.take():
+            self._heard += time.monotonic() - asked
+            yield
+
+
+_STARTS_PER_SECOND = 500
+_SWEEP_PERIOD = 1.0
+
+
+class Followers:
+    def __init__(self, roster: Roster, forget_after: float) -> None:
+        self._roster = roster
+        self._forget_after = forget_after
+        self._by_source: dict[str, frozenset[Target]] = {}
+        self._unstarted: asyncio.Queue[Target] = asyncio.Queue()
+        self._tasks: dict[Target, asyncio.Task[None]] = {}
+        self._dropped: dict[Target, float] = {}  # when the last source stopped naming it
+
+    def set_targets(self, source: str, targets: Collection[Target]) -> None:
+        """A target that is dropped is followed for one timeout more, in case its list was half written."""
+        self._by_source[source] = frozenset(targets)
+        wanted = frozenset[Target]().union(*self._by_source.values())
+        for target in targets:
+            if target not in self._roster.agents:
+                self._roster.add(target)
+                self._unstarted.put_nowait(target)
+        for target, agent in self._roster.agents.items():
+            agent.listed = target in wanted
+            if agent.listed:
+                self._dropped.pop(target, None)
+            else:
+                self._dropped.setdefault(target, time.monotonic())
+
+    async def run(self, following: Following) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._sweep(following.timeout))
+            while True:
+                target = await self._unstarted.get()
+                # Behind the answers that wait their turn, so that a busy service asks for more only slowly.
+                async with following.turns.take():
+                    if (agent := self._roster.agents.get(target)) and target not in self._tasks:
+                        follow = Follower(agent, following).run
+                        self._tasks[target] = tasks.create_task(keep_running(target.url, follow))
+                await asyncio.sleep(1 / _STARTS_PER_SECOND)
+
+    async def _sweep(self, timeout: float) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_PERIOD)
+            for target, since in list(self._dropped.items()):
+                agent = self._roster.agents[target]
+                if not agent.up or time.monotonic() - since >= timeout:
+                    if task := self._tasks.pop(target, None):
+                        task.cancel()
+                    del self._dropped[target]
+                    self._roster.remove(agent)
+            self._roster.forget_orphans(self._forget_after)

@@ -1,0 +1,97 @@
+"""Every check that only the cluster service can make, declared once, in the manner of the node's."""
+
+from collections.abc import Mapping
+
+from ..engine.check import AT_ONCE, RECABLE, Area, Check, Effect
+from ..finding import Severity
+
+_WARNING, _CRITICAL = Severity.WARNING, Severity.CRITICAL
+_NONE, _DEGRADES, _FAILS = Effect.NONE, Effect.DEGRADES, Effect.FAILS
+
+_WHEN_UP = "After `port_recovery` up. For a link that is gone for good, when a fabric file retires it."
+_WHEN_QUIET = "After `quiet` without a recurrence. If the counter is full, not before it is cleared."
+_WHEN_ALIKE = "When the host is like its peers, or more than a tenth of them are like it."
+_MOVE = "Move the cable to the leaf that the finding names."
+_LINKS = "iblinkinfo --port-guid 0xSWITCH"
+_ERRORS = "ibqueryerrors --port-guid 0xSWITCH --report-port"
+_OWN_LEAF = "smpquery --Ca ADAPTER --Direct nodedesc 0,1"
+_OF_UPLINK = ("uplink_down", "uplink_slow", "uplink_errors", "uplink_flapping")
+_OF_CABLE = ("cable_down", "cable_slow", "cable_errors")
+
+# fmt: off
+_TABLE = (
+    Check("switch_down", Area.NETWORK, _CRITICAL, _FAILS, "A switch is down",
+          "A complete scan no longer finds the switch, or every host on it has lost its link to it.",
+          _LINKS, "Check the switch's power and console. If it runs, check its uplinks.",
+          "After one and a half times `port_recovery` up, so that its ports' own findings clear first. "
+          "For a switch that is gone for good, when a fabric file retires it.",
+          explains=(*_OF_UPLINK, *_OF_CABLE, "host_unplugged", "switch_congested")),
+    Check("uplink_down", Area.NETWORK, _WARNING, _FAILS, "A link between switches is down",
+          "Traffic is routed round it, so the links beside it carry more.",
+          _LINKS, RECABLE, _WHEN_UP, explains=("uplink_slow", "uplink_errors")),
+    Check("uplink_slow", Area.NETWORK, _CRITICAL, _DEGRADES, "A link between switches is slow",
+          "It trained with fewer lanes or at a lower speed. Routing still gives it a full share, so it "
+          "caps every job that crosses it.",
+          _LINKS, f"Disable the port with `ibportstate`, so that traffic goes round it. {RECABLE}",
+          AT_ONCE),
+    Check("uplink_errors", Area.NETWORK, _WARNING, _DEGRADES, "A link between switches has many errors",
+          "The link is up, but damages packets.", _ERRORS, RECABLE, _WHEN_QUIET),
+    Check("uplink_flapping", Area.NETWORK, _WARNING, _DEGRADES, "A link between switches keeps going down",
+          "It has dropped several times within `flap_window`, and each drop reroutes the subnet.",
+          _ERRORS, f"Disable the port with `ibportstate`. {RECABLE}", _WHEN_QUIET,
+          explains=("uplink_down", "uplink_errors")),
+    Check("switch_congested", Area.NETWORK, _WARNING, _NONE, "A switch's links stay congested",
+          "For `sustained`, the switch has waited to send on links to other switches.",
+          _ERRORS, "Look for a failed link beside them, a slow receiver, or jobs that share them.",
+          "After `quiet` without a recurrence.", fleet_wide=True),
+
+    Check("cable_down", Area.NETWORK, _WARNING, _FAILS, "A host's cable is down",
+          "The scan no longer finds the port, and no agent reports that.",
+          _LINKS, RECABLE, AT_ONCE, explains=("cable_slow", "cable_errors")),
+    Check("cable_slow", Area.NETWORK, _WARNING, _DEGRADES, "A host's cable is slow",
+          "The link is slower than it was, or than the host's others, and no agent reports that.",
+          _LINKS, RECABLE, AT_ONCE),
+    Check("cable_errors", Area.NETWORK, _WARNING, _DEGRADES, "A leaf receives damaged packets from a host",
+          "Errors are counted where they arrive, so the host's own counters do not show these.",
+          _ERRORS, RECABLE, _WHEN_QUIET),
+    Check("cable_wrong_rail", Area.NETWORK, _WARNING, _DEGRADES, "A cable is on the wrong rail",
+          "The adapter is on the leaf of another rail, so its traffic to its own rail crosses the spines.",
+          _OWN_LEAF, _MOVE, AT_ONCE),
+    Check("cable_wrong_leaf", Area.NETWORK, _WARNING, _DEGRADES, "A cable is on another group's leaf",
+          "The adapter is on a leaf that the rest of its host's group does not use, so its traffic to "
+          "that group crosses the spines.",
+          _OWN_LEAF, _MOVE, AT_ONCE),
+    Check("host_unplugged", Area.NETWORK, _WARNING, _NONE, "A host has left the fabric",
+          "None of its cables has a link, and no agent answers for it. It is probably off or rebooting.",
+          "ping -c 1 HOST", "Check the host's power and console.", AT_ONCE,
+          explains=("agent_silent", "cable_down"), fleet_wide=True),
+    Check("host_unlike_peers", Area.NETWORK, _WARNING, _DEGRADES, "A host's hardware is unlike its peers'",
+          "It has fewer devices or slower links than nearly all hosts with its GPU and CPU models. Its "
+          "agent cannot tell, having never seen it better.",
+          "railwatch topology", "Compare the host with a peer: seating, cables, and firmware settings.",
+          _WHEN_ALIKE),
+    Check("host_version_differs", Area.AGENT, _WARNING, _NONE,
+          "A host's driver or firmware is unlike its peers'",
+          "Nearly all hosts with its GPU and CPU models run another version.",
+          "nvidia-smi --query-gpu=driver_version,vbios_version --format=csv && ibstat | grep Firmware",
+          "Bring the host to its peers' version.", _WHEN_ALIKE, fleet_wide=True),
+
+    Check("agent_silent", Area.AGENT, _WARNING, _NONE, "An agent does not answer the cluster service",
+          "Its host's health is unknown, so the host scores lower.",
+          "curl http://HOST:9450/healthz", "Check the host, its agent, and the network between them and "
+          "the cluster service.", AT_ONCE, fleet_wide=True),
+    Check("agent_invalid", Area.AGENT, _WARNING, _NONE, "An agent's answers cannot be used",
+          "They are malformed or too large, of another schema, or name a host that they should not.",
+          "curl http://HOST:9450/v1/findings",
+          "Check that a railwatch agent of a matching release listens there, under its own host name.",
+          AT_ONCE, fleet_wide=True),
+    Check("scan_failing", Area.AGENT, _WARNING, _NONE, "The fabric cannot be scanned",
+          "Scans or counter readings fail, are incomplete, or have stopped coming, so faults between "
+          "switches would go unseen.",
+          "ibnetdiscover > /dev/null",
+          "Mend the cause that the finding gives. Queries that get no answer point at a hung adapter or "
+          "switch at the end of the path shown.",
+          "After a complete scan."),
+)
+# fmt: on
+FABRIC_CHECKS: Mapping[str, Check] = {check.name: check for check in _TABLE}

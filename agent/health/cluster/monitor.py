@@ -1,0 +1,118 @@
+"""From the fabric, its counters and its hosts' graphs to the cluster's findings. Values and times in and out.
+
+Hand in each change as it comes, then call `assess`: also at `due`, if nothing has come by then. Its work is
+in proportion to what has changed.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from ....collectors.readings.fabric import SwitchCounters
+from ...topology.cluster.model import Fabric
+from ...topology.graph import Graph, Load
+from ..engine.check import Check
+from ..finding import Report, status_of
+from ..thresholds import Thresholds
+from .cabling import Cabling
+from .causes import Causes, Stranded
+from .checks import FABRIC_CHECKS
+from .jobs import Holding, Jobs
+from .marking import Marker
+from .peers import Peers
+from .signs import Sign
+from .sources import Sources
+from .tracker import Board
+from .traffic import Traffic
+
+
+class Assessment(NamedTuple):
+    """Each is the same object for as long as it is unchanged."""
+
+    report: Report
+    fabric: Fabric  # with the findings marked on it
+    stranded: tuple[Stranded, ...]  # the adapters behind dead switches, whose own pages alerting inhibits
+    wants_scan: bool  # an agent has just seen a link come or go, and a scan would tell more
+
+
+class FabricMonitor:
+    """The thresholds are the node's, and mean the same here."""
+
+    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check] = FABRIC_CHECKS) -> None:
+        self._checks = checks
+        self._cabling = Cabling(thresholds)
+        self._peers = Peers(thresholds)
+        self._traffic = Traffic(thresholds)
+        self._sources = Sources(thresholds)
+        self._jobs = Jobs(self._cabling)
+        self._board = Board()
+        self._causes = Causes(self._cabling, self._jobs, checks)
+        self._marker = Marker()
+        self._report = Report()
+        self._now = 0.0
+
+    @property
+    def due(self) -> float | None:
+        """The monotonic time at which `assess` may answer otherwise, though nothing is handed in."""
+        times = (*self._board.deadlines(), *self._sources.deadlines())
+        return min((time for time in times if time > self._now), default=None)
+
+    @property
+    def loads(self) -> Mapping[str, Load]:
+        """By the id of a cable or link, between the last two counter readings, as of the last `assess`.
+
+        It is another object after each reading. `transmit` flows from the cable's source to its target.
+        """
+        return self._traffic.loads
+
+    def update_host(self, name: str, graph: Graph | None) -> None:
+        """An agent's latest graph, or None while it is silent: just what the tracker is given."""
+        self._cabling.update_host(name, graph)
+        self._peers.update_host(name, graph)
+
+    def update_workloads(self, name: str, workloads: Iterable[Holding]) -> None:
+        self._jobs.update(name, workloads)
+
+    def update_agent(self, url: str, host: str | None, problem: str = "", *, invalid: bool = False) -> None:
+        """`problem` is why the agent cannot be followed; none if it can, or is no longer wanted.
+
+        `host` is its host's name, if known. `invalid` says that it answered, but with nonsense.
+        """
+        self._sources.update_agent(url, host, problem, invalid)
+
+    def forget_host(self, name: str) -> None:
+        self.update_host(name, None)
+        self._peers.forget(name)
+        self._jobs.update(name, ())
+
+    def update_scan(self, source: str, problem: str, monotonic: float, interval: float | None = None) -> None:
+        """After every attempt to scan or to read counters, each under a source name of its own.
+
+        `problem` is why it failed or was incomplete, or empty. With an `interval`, the source is stale once
+        no attempt has ended for three of them.
+        """
+        self._sources.update_scan(source, problem, monotonic, interval)
+
+    def update_counters(self, source: str, counters: SwitchCounters | None, monotonic: float) -> None:
+        """None if the reading failed."""
+        self._traffic.update(source, counters, monotonic)
+
+    def assess(self, fabric: Fabric, wall: float, monotonic: float) -> Assessment:
+        """`fabric` is the tracker's own, without marks."""
+        self._now = monotonic
+        wants_scan = self._cabling.look(fabric)
+        self._traffic.look(fabric)
+        signs = {sign.key: sign for sign in self._signs(monotonic) if sign.check in self._checks}
+        self._board.update(signs, fabric, wall, monotonic)
+        findings, marks, stranded = self._causes.conclude(self._board.standing, fabric)
+        spots = self._sources.blind_spots(monotonic)
+        status = status_of(findings, blind=any(finding.check == "scan_failing" for finding in findings))
+        report = Report(simulated=fabric.simulated, status=status, findings=findings, blind_spots=spots)
+        if report != self._report:
+            self._report = report
+        return Assessment(self._report, self._marker.mark(fabric, marks), stranded, wants_scan)
+
+    def _signs(self, now: float) -> Iterator[Sign]:
+        yield from self._cabling.signs()
+        yield from self._peers.signs()
+        yield from (sign for sign in self._traffic.signs() if not self._cabling.agent_reports(sign))
+        yield from self._sources.signs(now)

@@ -1,0 +1,177 @@
+"""One cause, one finding: hide consequences, fold what most devices share, and keep a page's name steady."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from ...topology.graph import NODE, GpuVertex, Graph, Mark, State
+from ...topology.ids import natural
+from ...topology.node.paths import paths_of
+from ..engine.check import Check
+from ..finding import Finding, Severity
+from .stored import Standing
+from .tracker import Board
+
+_SAME_INCIDENT = 120.0
+_SWITCH_ACTION = "Drain the node and power-cycle it. If it happens again, have the switch's board inspected."
+
+
+_Name = tuple[str, str, str]  # check, component, device
+
+
+def _explains(cause: Standing, effect: Standing, check: Check) -> bool:
+    if cause.device in (effect.device, NODE) or effect.device in cause.parts:
+        return effect.check in check.explains and (cause.component != NODE or bool(cause.parts))
+    return effect.echo and effect.check in check.echoes and abs(cause.since - effect.since) <= _SAME_INCIDENT
+
+
+def _shown(board: Board, graph: Graph) -> list[Standing]:
+    every = list(board.standing.values())
+    explained = {
+        id(each) for each in every if any(_hides(cause, each, graph, board.checks) for cause in every)
+    }
+    return [each for each in every if id(each) not in explained]
+
+
+def _hides(cause: Standing, effect: Standing, graph: Graph, checks: Mapping[str, Check]) -> bool:
+    if cause.component in graph.edge and effect.component in graph.edge:
+        # Two ports of one adapter, or two links of one GPU, fail apart.
+        return cause.component == effect.component and effect.check in checks[cause.check].explains
+    if cause.check == effect.check == "nvlink_down":  # the far end of a bridge logs the same Xid
+        bridge = paths_of(graph).direct_link(cause.device, effect.device)
+        if bridge is None or effect.parts or not effect.echo:
+            return False
+        first = (cause.since, cause.device) < (effect.since, effect.device)
+        return bridge.id in cause.parts if cause.parts else first
+    return _explains(cause, effect, checks[cause.check])
+
+
+def _name(each: Standing) -> _Name:
+    return each.shown_as or (each.check, each.component, each.device)
+
+
+def _is_critical(each: Standing, board: Board) -> bool:
+    return board.checks[each.check].severity is Severity.CRITICAL
+
+
+def conclude(
+    board: Board, graph: Graph, paged: Sequence[Finding], now: float
+) -> tuple[tuple[Finding, ...], list[Mark]]:
+    """The findings to show, and their marks. `paged` is what was shown last."""
+    _keep_names(board, graph, paged, now)
+    _fold(board, graph)
+    groups: dict[_Name, list[Standing]] = defaultdict(list)
+    shown = _shown(board, graph)
+    switches = _dead_switches(shown, graph)
+    shared = {id(each): _name(members[0]) for members in switches.values() for each in members}
+    for each in sorted(shown, key=lambda each: natural(each.device)):
+        groups[shared.get(id(each)) or _name(each)].append(each)
+    findings = {name[:2]: _finding(name, members, graph, board.checks) for name, members in groups.items()}
+    for switch, members in switches.items():
+        key, names = _name(members[0])[:2], sorted({each.device for each in members}, key=natural)
+        summary = f"{', '.join(names)} have gone together: all that was behind the PCIe {switch}"
+        findings[key] = replace(findings[key], summary=summary, action=_SWITCH_ACTION)
+    marks = [mark for name, members in groups.items() for mark in _marks(name, members, board.checks)]
+    order = sorted(
+        findings.values(), key=lambda f: (f.severity is not Severity.CRITICAL, natural(f.component), f.check)
+    )
+    return tuple(order), marks
+
+
+def _keep_names(board: Board, graph: Graph, paged: Sequence[Finding], now: float) -> None:
+    """A cause that shows just after its consequence was paged takes over that finding, not a new one."""
+    on_show = {(finding.check, finding.component) for finding in paged}
+    young = [
+        board.standing[key]
+        for key, raised in board.raised_at.items()
+        if now - raised < _SAME_INCIDENT and _name(board.standing[key])[:2] in on_show
+    ]
+    for cause in _shown(board, graph) if young else ():
+        if _name(cause)[:2] in on_show or not _is_critical(cause, board):
+            continue
+        for first in young:
+            if (
+                _is_critical(first, board)
+                and first.device == cause.device
+                and _hides(cause, first, graph, board.checks)
+            ):
+                board.standing[cause.check, cause.component] = replace(
+                    cause, shown_as=_name(first), since=first.since
+                )
+                break
+
+
+def _fold(board: Board, graph: Graph) -> None:
+    """Most devices do not fail alike by chance. Once folded, a check stays so until it has cleared on all."""
+    by_check: dict[str, list[Standing]] = defaultdict(list)
+    for each in _shown(board, graph):
+        if board.checks[each.check].folds:
+            by_check[each.check].append(each)
+    for check, members in by_check.items():
+        name = (check, NODE, NODE)
+        devices = {each.device for each in members}
+        if any(isinstance(graph.vertex.get(device), GpuVertex) for device in devices):
+            siblings = len(graph.gpus)
+        else:
+            siblings = sum(not a.virtual_function and paths_of(graph).cabled(a.id) for a in graph.adapters)
+        folded = [each.since for each in members if _name(each) == name]
+        if folded or len(devices) > max(siblings / 2, 1):
+            since = min(folded or [each.since for each in members])
+            for each in members:
+                if _name(each) != name:
+                    board.standing[check, each.component] = replace(each, shown_as=name, since=since)
+
+
+def _dead_switches(shown: list[Standing], graph: Graph) -> dict[str, list[Standing]]:
+    """PCIe switches whose devices all went at once, each with their checks in the order of raising."""
+    gone = [each for each in shown if _has_gone(each, graph) and _name(each)[1] != NODE]
+    if len(gone) < 2:
+        return {}
+    behind: dict[str, set[str]] = defaultdict(set)
+    paths = paths_of(graph)
+    for device in (*graph.gpus, *(each for each in graph.adapters if not each.virtual_function)):
+        for edge in paths.uplinks(device.id)[1:]:
+            behind[edge.source].add(device.id)
+    dead = {}
+    for switch, devices in sorted(behind.items(), key=lambda item: -len(item[1])):
+        members = [each for each in gone if each.device in devices]
+        times = [each.since for each in members]
+        whole = devices <= {name for each in members for name in (each.device, *each.parts)}
+        if whole and len({each.device for each in members}) > 1 and max(times) - min(times) <= _SAME_INCIDENT:
+            dead[switch] = members
+            gone = [each for each in gone if each.device not in devices]
+    return dead
+
+
+def _has_gone(each: Standing, graph: Graph) -> bool:
+    if each.check == "port_down":  # the driver may keep an adapter that it can no longer reach
+        link = graph.edge.get(f"pcie:{each.device}")
+        return link is not None and not link.state.works
+    return each.check in ("gpu_lost", "gpu_missing", "adapter_missing")
+
+
+def _finding(name: _Name, members: list[Standing], graph: Graph, checks: Mapping[str, Check]) -> Finding:
+    check, component, device = name
+    first = members[0]
+    others = ", ".join(dict.fromkeys(each.device for each in members if each.device != first.device))
+    known = component in graph.vertex or component in graph.edge
+    return Finding(
+        check=check,
+        severity=checks[check].severity,
+        component=component if known else NODE,
+        device=device,
+        summary=f"{first.summary}; likewise {others}" if others else first.summary,
+        action=first.action or checks[first.check].action,
+        since=min(each.since for each in members),
+    )
+
+
+def _marks(name: _Name, members: list[Standing], checks: Mapping[str, Check]) -> Iterator[Mark]:
+    check, component, _ = name
+    yield Mark(component, check)
+    for each in members:
+        state = checks[each.check].effect.state
+        for part in each.parts or (each.component,):
+            # What is wrong with no device in particular leaves the others fit for smaller jobs.
+            yield Mark(part, check, State.DEGRADED if part == NODE and state is State.FAILED else state)

@@ -1,0 +1,35 @@
+"""The driver's recovery action for a GPU, whether NVML gives it or the line of an Xid 154."""
+
+from .context import Sign
+
+_REBOOT = "Drain the node and reboot it."
+# What the driver asks for, and the action where that is not a reset.
+_RECOVERIES = {
+    "reset_gpu": ("a reset", ""),
+    "drain_and_reset": ("its work to be drained, and a reset", ""),
+    "reboot_node": ("a reboot", _REBOOT),
+    "reboot_system": ("a reboot", _REBOOT),
+    "reset_bus": ("a reset of its bus", _REBOOT),
+    "drain_p2p": (
+        "peer-to-peer traffic to stop",
+        "Let the GPU's jobs end. The driver then clears this by itself, or asks for a reset.",
+    ),
+    "recover_imex_domain": ("its IMEX domain to be recovered", "Restart nvidia-imex on the domain's nodes."),
+}
+# States of the NVLink fabric, in which the GPU itself is sound.
+FABRIC_ACTIONS = ("drain_p2p", "recover_imex_domain")
+
+
+def needs_reset(action: str | None) -> bool:
+    return action not in (None, "none", *FABRIC_ACTIONS)
+
+
+def needs_no_reset(action: str | None) -> bool:
+    """The driver has said so. One that gives no action has said nothing."""
+    return action is not None and not needs_reset(action)
+
+
+def recovery_sign(check: str, action: str, device: str, who: str, settle: float) -> Sign:
+    """It waits for the fault that led the driver to ask."""
+    wanted, how = _RECOVERIES.get(action, (action, ""))
+    return Sign(check, device, device, f"the driver asks for {wanted} for {who}", how, hold=settle, echo=True)

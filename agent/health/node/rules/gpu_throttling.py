@@ -1,0 +1,114 @@
+"""GPUs that are held back by heat or power, or that stand out from their siblings."""
+
+from statistics import median
+from typing import NamedTuple
+
+from .....collectors.readings.gpu import CLOCK_EVENTS, GpuSample
+from ....topology.graph import GpuVertex
+from ...engine.counter_windows import Limit
+from ..context import Moment, Sign, Verdict, named
+from .rule import Rule
+
+# By clock event. A power cap is not among them: it is usual under load.
+_SLOWDOWNS = {
+    "hw_thermal": ("gpu_thermal_slowdown", "is slowed by the hardware because it is too hot"),
+    "hw_power_brake": ("gpu_power_brake", "is slowed by the external power brake"),
+    "hw_slowdown": ("gpu_hw_slowdown", "is slowed by the hardware, which gives no reason"),
+    "sw_thermal": ("gpu_thermal_capped", "is slowed by the driver to stay within its temperature limit"),
+}
+_SLOWDOWN_CHECKS = tuple(check for check, _ in _SLOWDOWNS.values())
+_ANY_SLOWDOWN = sum(CLOCK_EVENTS[name] for name in _SLOWDOWNS)
+_HARDWARE_REASONS = CLOCK_EVENTS["hw_thermal"] | CLOCK_EVENTS["hw_power_brake"]
+_BUSY = 0.5
+_SAME_LOAD = 0.15  # of utilisation, or of the power drawn
+_FEWEST_PEERS = 2
+
+
+class _Busy(NamedTuple):
+    gpu: GpuVertex
+    load: float
+    events: int
+    power: float | None
+    temperature: float | None
+    clock: float | None
+
+
+class GpuPace(Rule):
+    parts = ("gpus",)
+
+    def look(self, moment: Moment, verdict: Verdict) -> None:
+        moment.hold_silent_gpus(verdict, (*_SLOWDOWN_CHECKS, "gpu_hot", "gpu_slow"))
+        busy = []
+        for gpu, sample in moment.samples:
+            self._slowdowns(moment, gpu, sample, verdict)
+            if (load := _load(sample)) >= _BUSY:
+                clock, events = sample.clocks.get("sm"), sample.clock_events or 0
+                busy.append(_Busy(gpu, load, events, sample.power, sample.temperature, clock))
+            else:
+                verdict.cannot_tell(("gpu_hot", "gpu_slow"), gpu.id)
+        for each in busy:
+            siblings = [other for other in busy if other is not each and other.gpu.model == each.gpu.model]
+            self._heat(each, siblings, verdict)
+            self._clock(each, siblings, verdict)
+
+    def _slowdowns(self, moment: Moment, gpu: GpuVertex, sample: GpuSample, verdict: Verdict) -> None:
+        thresholds, counters, events = self.thresholds, self.meters[gpu.uuid], sample.clock_events or 0
+        rises = counters.read(sample.throttled_seconds, moment.now) if "gpus" in moment.fresh else {}
+        if not events & _ANY_SLOWDOWN and rises.keys().isdisjoint(_SLOWDOWNS):
+            return
+        if events & _HARDWARE_REASONS:  # each of which sets the general bit too
+            events &= ~CLOCK_EVENTS["hw_slowdown"]
+        for name, (check, words) in _SLOWDOWNS.items():
+            by_driver = name == "sw_thermal"
+            seconds = thresholds.sustained / 2 if by_driver else thresholds.slowdown
+            sign = Sign(check, gpu.id, gpu.id, f"{named(gpu)} {words}", linger=thresholds.quiet)
+            # The mask is one instant; the time counter also adds up episodes between samples.
+            if name in rises and counters.exceeds(name, Limit(seconds, thresholds.sustained, "")):
+                verdict.add(sign)
+            elif events & CLOCK_EVENTS[name]:
+                verdict.add(sign._replace(hold=seconds, noisy=by_driver))
+
+    def _heat(self, one: _Busy, siblings: list[_Busy], verdict: Verdict) -> None:
+        power = one.power or 0
+        peers = sorted(
+            other.temperature
+            for other in siblings
+            if other.temperature and other.power and abs(other.power - power) <= _SAME_LOAD * power
+        )
+        if one.temperature is None or len(peers) < _FEWEST_PEERS:
+            verdict.cannot_tell(("gpu_hot",), one.gpu.id)
+            return
+        # In an air-cooled chassis the whole rear row is warmer, so the median would not do. Passing over
+        # the hottest keeps two bad GPUs from hiding each other.
+        if one.temperature - peers[-2 if len(peers) > 3 else -1] >= (
+            margin := self.thresholds.hotter_celsius
+        ):
+            words = f"is at least {margin:g} °C hotter than siblings that draw the same power"
+            self._outlier("gpu_hot", one.gpu, words, verdict)
+
+    def _clock(self, one: _Busy, siblings: list[_Busy], verdict: Verdict) -> None:
+        # Heavier work meets the power cap at a lower clock, so capped GPUs are compared with each other.
+        capped = CLOCK_EVENTS["power_cap"]
+        peers = [
+            other.clock
+            for other in siblings
+            if other.clock
+            and abs(other.load - one.load) <= _SAME_LOAD
+            and (other.events & capped or not one.events & capped)
+        ]
+        if one.clock is None or len(peers) < _FEWEST_PEERS:
+            verdict.cannot_tell(("gpu_slow",), one.gpu.id)
+        elif one.clock <= median(peers) * (1 - (share := self.thresholds.slower_share)):
+            words = f"has a clock at least {share:.0%} below that of equally busy siblings"
+            self._outlier("gpu_slow", one.gpu, words, verdict)
+
+    def _outlier(self, check: str, gpu: GpuVertex, words: str, verdict: Verdict) -> None:
+        hold, linger = self.thresholds.sustained, self.thresholds.quiet
+        verdict.add(
+            Sign(check, gpu.id, gpu.id, f"{named(gpu)} {words}", hold=hold, noisy=True, linger=linger)
+        )
+
+
+def _load(sample: GpuSample) -> float:
+    """A GPU in MIG mode reports no utilisation of its own."""
+    return sample.utilization.get("gpu") or sample.activity.busy.get("graphics", 0)

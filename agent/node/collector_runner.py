@@ -1,0 +1,81 @@
+"""One collector, its latest reading and its status. Whatever the collector does, only this slot fails."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
+
+from ...collectors.collector import Collector
+from ...collectors.common.clock import Clock, WallSteps
+from ...collectors.common.errors import CollectorError, NotPresentError
+from ...collectors.readings.node import CollectorState, CollectorStatus
+
+Reading = TypeVar("Reading")
+Verdict = tuple[CollectorState, str]
+
+_log = logging.getLogger(__name__)
+_WORRYING = (CollectorState.FAILED, CollectorState.STALE)
+
+
+class Slot(Generic[Reading]):
+    """`judge` gives the state of a collector that reports its trouble inside its reading."""
+
+    def __init__(
+        self,
+        name: str,
+        collector: Collector[Reading],
+        clock: Clock,
+        timeout: float,
+        judge: Callable[[Reading], Verdict] = lambda _: (CollectorState.OK, ""),
+    ) -> None:
+        self.name = name
+        self.collector = collector
+        self.reading: Reading | None = None
+        self._status = CollectorStatus(name, CollectorState.STALE, "its first read has not finished")
+        self._clock = clock
+        self._steps = WallSteps(clock)
+        self._timeout = timeout
+        self._judge = judge
+
+    @property
+    def status(self) -> CollectorStatus:
+        if (step := self._steps.take()) and self._status.last_success is not None:
+            self._status = replace(self._status, last_success=self._status.last_success + step)
+        return self._status
+
+    async def read(self) -> None:
+        began = time.monotonic()
+        reading = None
+        try:
+            async with asyncio.timeout(self._timeout):
+                reading = await self.collector.read()
+            verdict = self._judge(reading)
+        except TimeoutError:
+            verdict = CollectorState.STALE, f"no answer within {self._timeout:g} s"
+        except NotPresentError as error:
+            verdict = CollectorState.ABSENT, str(error)
+        except CollectorError as error:
+            verdict = CollectorState.FAILED, str(error)
+        except Exception as error:
+            _log.debug("%s raised", self.name, exc_info=True)
+            verdict = CollectorState.FAILED, f"{type(error).__name__}: {error}"
+        self.reading = reading
+        self._record(*verdict, round(time.monotonic() - began, 6))
+
+    def _record(self, state: CollectorState, detail: str, duration: float) -> None:
+        last = self.status
+        first_success = state is CollectorState.OK and last.duration is None
+        if (state is not last.state or last.duration is None) and not first_success:
+            level = logging.WARNING if state in _WORRYING else logging.INFO
+            _log.log(level, "collector %s: %s%s", self.name, state, detail and f": {detail}")
+        self._status = CollectorStatus(
+            self.name,
+            state,
+            detail,
+            duration,
+            last_success=self._clock.wall() if state is CollectorState.OK else last.last_success,
+            failures=last.failures + (state in _WORRYING),
+        )

@@ -1,0 +1,107 @@
+"""Placement over a whole fleet. Tell it what changes, then ask. It reserves nothing, and reads no clock."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ...topology.cluster.model import Fabric
+from ...topology.graph import Graph, Load
+from ..document import points
+from ..request import NoFitError, Occupancy
+from .document import FleetPlacement, NodeScore, Scores
+from .explanation import document, drawbacks
+from .hosts import Hosts
+from .job import Job
+from .network import Network
+from .proximity import Nearness
+from .repair import repair
+from .request import DeclaredJob, FleetRequest
+from .scores import Pod, Standings, preferences
+from .search import search
+from .traffic import Claim, Traffic, claim
+
+
+class FleetPlacer:
+    """Hosts go by the names that the Fabric has for them. No host's graph is kept."""
+
+    def __init__(self) -> None:
+        self._hosts = Hosts()
+        self._network = Network()
+        self._claims: dict[DeclaredJob, Claim] = {}
+
+    def update_host(self, name: str, graph: Graph) -> None:
+        """A host's marked graph. It also says that the host's agent answers."""
+        self._hosts.update(name, graph)
+
+    def update_occupancy(self, name: str, occupancy: Occupancy) -> None:
+        self._hosts.occupy(name, occupancy)
+
+    def mark_unknown(self, name: str) -> None:
+        """Its agent is silent, or has never answered. It stays as last seen until the next `update_host`."""
+        self._hosts.get(name).known = False
+
+    def remove_host(self, name: str) -> None:
+        self._hosts.remove(name)
+
+    def update_fabric(self, fabric: Fabric) -> None:
+        """The marked fabric. Only the parts that are new objects cost anything."""
+        regrouped = fabric.groups is not self._network.fabric.groups
+        self._network.set_fabric(fabric)
+        self._hosts.set_fabric(fabric)
+        if regrouped:
+            self._claims = {job: claim(job, fabric) for job in self._claims}
+
+    def update_loads(self, loads: Mapping[str, Load], now: float) -> None:
+        """All the loads that are known, by link id, at `now` seconds. An empty mapping forgets them."""
+        self._network.set_loads(loads, now)
+
+    def update_jobs(self, jobs: Iterable[DeclaredJob]) -> None:
+        """All the running jobs that have declared their needs."""
+        self._claims = {job: self._claims.get(job) or claim(job, self._network.fabric) for job in jobs}
+
+    def place(self, request: FleetRequest) -> FleetPlacement:
+        """Raises NoFitError if there is no room, and InputError if the request names what does not exist."""
+        job = Job(self._hosts, self._network, self._claims.values(), request)
+        best, repaired = repair(job) if request.repair else (search(job), None)
+        if not best:
+            raise job.shortage()
+        if points(best.score) < request.min_score:
+            causes = drawbacks(job, best)[:3] or ["the free hosts are far apart"]
+            lack = f"needs a score of {request.min_score}, but the best placement has {points(best.score)}"
+            raise NoFitError("; ".join([lack, *causes]))
+        return repaired or document(job, best)
+
+    def score(self, name: str) -> NodeScore:
+        host = self._hosts.by_name.get(name) or self._hosts.stranger(name)
+        return Standings(self._hosts, self._network).score(host)
+
+    def scores(self) -> Scores:
+        standings = Standings(self._hosts, self._network)
+        hosts = sorted(self._hosts.by_name.values(), key=lambda host: host.order)
+        return Scores(
+            simulated=any(host.simulated for host in hosts), hosts=tuple(map(standings.score, hosts))
+        )
+
+    def preferences(
+        self,
+        names: Sequence[str],
+        gpus: int,
+        job_hosts: Sequence[str] = (),
+        *,
+        pods: int | None = None,
+        name: str | None = None,
+        bandwidth: float | None = None,
+        priority: int = 0,
+        near: Sequence[str] = (),
+    ) -> list[int]:
+        """From 0 to 10 for each of `names`, in their order, for one pod of `gpus` GPUs.
+
+        `names` are the nodes that the scheduler has found room on, and `job_hosts` those that the pod's job
+        has already. `pods` is how many of its pods are still to be placed, this one included, if known;
+        pass 1 for a pod that belongs to no job. The rest is what the job declares; a name in `near`
+        that the fabric lacks is ignored.
+        """
+        request = FleetRequest(name=name, bandwidth=bandwidth, priority=priority)
+        traffic = Traffic(self._network, self._claims.values(), request)
+        # A job's later pods follow its first.
+        targets = [] if job_hosts else [each for each in near if each in self._network.fabric.hosts]
+        pod = Pod(max(1, gpus), job_hosts, pods, Nearness(self._network, targets) if targets else None)
+        return preferences(self._hosts, self._network, traffic, names, pod)

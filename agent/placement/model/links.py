@@ -1,0 +1,150 @@
+"""A node's links as the bandwidth model sees them. A set of GPUs is a bit mask over `graph.gpus`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from itertools import combinations
+from typing import NamedTuple
+
+from ...topology import rates
+from ...topology.graph import Edge, EdgeKind, Graph, HostBridgeVertex, State
+from ...topology.node.paths import paths_of
+
+# The share of a link's data rate that a large all-reduce gets. These are NCCL's own allowances:
+# 20 of an NVLink's 25 GB/s, and 24 of Gen4 x16's 31.5. The graph's figure for a socket link is one already.
+EFFICIENCY = {EdgeKind.NVLINK: 0.8, EdgeKind.C2C: 0.8, EdgeKind.PCIE: 0.76, EdgeKind.SOCKET: 1.0}
+HOST_BRIDGE_EFFICIENCY = 5 / 6  # on top of that, for traffic between GPUs that turns round in a CPU
+# To rank a link whose speed nobody knows: Gen3 x16, the slowest socket link that NCCL knows (which
+# is slower than that), one NVLink. Never reported.
+ASSUMED = {
+    EdgeKind.PCIE: 16 * rates.PCIE_LANE[3],
+    EdgeKind.SOCKET: 6e9,
+    EdgeKind.NVLINK: rates.COMMON_NVLINK,
+    EdgeKind.C2C: rates.COMMON_NVLINK,
+}
+
+
+class Route(StrEnum):
+    HOST = "host"  # one GPU: from host memory
+    NVSWITCH = "nvswitch"
+    NVLINK = "nvlink"
+    MIXED = "mixed"  # NVLink inside groups of GPUs, PCIe between the groups
+    PCIE = "pcie"
+
+
+class Limit(NamedTuple):
+    """A rate and the link that sets it. Of equal rates, the least is the one whose link has a fault."""
+
+    rate: float
+    sound: bool
+    assumed: bool
+    edge: str  # empty for a GPU of whose links the graph knows nothing
+
+    def at(self, rate: float) -> "Limit":
+        """Rates are whole MB/s, so that sets which are equally fast compare equal."""
+        return Limit(round(rate, -6), *self[1:])
+
+
+_UNSEEN = Limit(0, True, True, "").at(ASSUMED[EdgeKind.PCIE] * EFFICIENCY[EdgeKind.PCIE])
+
+
+def members(gpus: int) -> Iterator[int]:
+    """Each GPU of a set as a set of its own, lowest first."""
+    while gpus:
+        yield (lowest := gpus & -gpus)
+        gpus ^= lowest
+
+
+def host_path(graph: Graph, gpu: str) -> list[Edge]:
+    """The edges from a GPU to its CPU. Where there is a C2C link, data does not take the PCIe link."""
+    paths = paths_of(graph)
+    return [c2c] if (c2c := paths.c2c(gpu)) else paths.climb(gpu)
+
+
+class Wiring:
+    """The links as they are, or with `nominal` as they should be."""
+
+    def __init__(self, graph: Graph, nominal: bool = False) -> None:
+        self._graph = graph
+        self._nominal = nominal
+        self.gpu = {1 << place: gpu for place, gpu in enumerate(graph.gpus)}
+        self.everything = sum(self.gpu)
+        self.feed: dict[int, Limit] = {}  # by GPU, the narrowest link from host memory
+        self.budget: dict[int, Limit] = {}  # by GPU, all its working links to NVSwitches together
+        self.direct: dict[int, Limit] = {}  # by pair of GPUs, their working NVLinks
+        self.neighbours = dict.fromkeys(self.gpu, 0)  # by GPU, the far ends of those
+        # By the set of GPUs below each fork of the PCIe tree, the narrowest link up to the next fork.
+        # Smaller sets come first, so each comes before those that hold it.
+        self.uplink: dict[int, Limit] = {}
+        self.numa: dict[str, int] = defaultdict(int)  # the GPUs of each NUMA node
+        self.packages: dict[int | str, int] = defaultdict(int)  # of each CPU package, or else NUMA node
+        self.socket: dict[tuple[str, str], Limit] = {}
+        self._add_nvlinks()
+        self._add_tree()
+        self.groups = [group for group in self.uplink if group not in self.gpu]
+
+    def _limit(self, edge: Edge, share: float = 1.0) -> Limit:
+        speeds = (edge.bandwidth, edge.expected_bandwidth)
+        known = (speeds[1] or speeds[0] or None) if self._nominal else speeds[speeds[0] is None]
+        rate = ASSUMED[edge.kind] if known is None else known
+        if edge.state.broken and not self._nominal:
+            rate = 0
+        rate *= EFFICIENCY[edge.kind] * share
+        return Limit(round(rate, -6), edge.state is State.UP, known is None, edge.id)
+
+    def _carries(self, edge: Edge) -> bool:
+        if self._nominal:
+            return edge.state is not State.UNUSED
+        return edge.state.works and not self._graph.vertex[edge.target].state.broken
+
+    def _add_nvlinks(self) -> None:
+        paths = paths_of(self._graph)
+        bit = {gpu.id: one for one, gpu in self.gpu.items()}
+        for one, gpu in self.gpu.items():
+            if budget := self._budget(paths.switch_links(gpu.id)):
+                self.budget[one] = budget
+            for edge in paths.nvlinks(gpu.id):
+                if edge.source == gpu.id != edge.target and edge.target in bit and self._carries(edge):
+                    self.direct[one | bit[edge.target]] = self._limit(edge)
+                    self.neighbours[one] |= bit[edge.target]
+                    self.neighbours[bit[edge.target]] |= one
+
+    def _budget(self, edges: Sequence[Edge]) -> Limit | None:
+        working = [self._limit(edge) for edge in edges if self._carries(edge)]
+        if not working:
+            return None
+        dead = [Limit(0, False, False, edge.id) for edge in edges if not self._carries(edge)]
+        blamed = min(dead or working, key=lambda limit: limit.sound)
+        return blamed._replace(
+            rate=sum(limit.rate for limit in working), assumed=any(limit.assumed for limit in working)
+        )
+
+    def _add_tree(self) -> None:
+        paths = paths_of(self._graph)
+        below: dict[str, int] = defaultdict(int)
+        links: dict[str, Edge] = {}
+        for one, gpu in self.gpu.items():
+            below[gpu.id] = one
+            path = host_path(self._graph, gpu.id)
+            for edge in path:
+                below[edge.target] |= one
+            real = [edge for edge in path if edge.kind is not EdgeKind.INTERNAL]
+            links |= {edge.source: edge for edge in real}
+            self.feed[one] = min(map(self._limit, real), default=_UNSEEN)
+            if numa := paths.numa(gpu.id):
+                self.numa[numa.id] |= one
+                self.packages[numa.cores[0].package if numa.cores else numa.id] |= one
+        limits: dict[int, list[Limit]] = {group: [] for group in (*below.values(), self.everything)}
+        for source, edge in links.items():
+            turns = isinstance(self._graph.vertex[edge.target], HostBridgeVertex)
+            limits[below[source]].append(self._limit(edge, HOST_BRIDGE_EFFICIENCY if turns else 1.0))
+        for group in sorted(limits, key=int.bit_count):
+            unlimited = _UNSEEN if group in self.gpu else _UNSEEN._replace(rate=float("inf"))
+            self.uplink[group] = min(limits[group], default=unlimited)
+        for a, b in combinations(self.numa, 2):
+            if link := paths.direct_link(a, b):
+                self.socket[a, b] = self.socket[b, a] = self._limit(link)
+
+
+def wiring_of(graph: Graph) -> Wiring:
+    return graph.derived(Wiring)

@@ -1,0 +1,136 @@
+"""Find the best set of free GPUs, in bounded time."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
+
+from ...topology.graph import Graph
+from ..model.bandwidth import estimate
+from ..model.condition import condition_of
+from ..model.links import Limit, Route, Wiring, members, wiring_of
+from ..model.mesh import islands
+from .candidates import distinct_sets
+
+# How many sets one search may weigh. A set in a mesh costs more; 70 is every choice of 4 from 8.
+MOST_SETS = 500
+MOST_MESH_SETS = 70
+
+Criterion = Callable[[int], float]  # of a set of GPUs; more is better
+
+
+class Found(NamedTuple):
+    gpus: int
+    exhaustive: bool
+
+
+def best_set(graph: Graph, free: int, size: int) -> Found:
+    wiring, condition = wiring_of(graph), condition_of(graph)
+    kinds = {one: (_budget(wiring, one), *condition.kind(one)) for one in members(free)}
+    return _search(wiring, free, size, kinds, criteria(graph, free))
+
+
+def criteria(graph: Graph, free: int) -> list[Criterion]:
+    """What makes one set better than another, weightiest first. Lower indexes settle what is left."""
+    wiring = wiring_of(graph)
+    estimated = cache(partial(estimate, wiring))
+
+    def unsplit(parts: Iterable[int]) -> Criterion:
+        """The link between CPUs is shared with every other job, and its speed is only an estimate."""
+        over_pcie = (Route.PCIE, Route.MIXED)
+        return lambda gpus: -sum(bool(p & gpus) for p in parts) if estimated(gpus).route in over_pcie else 0
+
+    return [
+        lambda gpus: estimated(gpus).limit.rate,
+        condition_of(graph).health,
+        unsplit(wiring.packages.values()),
+        unsplit(wiring.numa.values()),
+        lambda gpus: _nvlink_within(wiring, free & ~gpus),
+        lambda gpus: _closeness(wiring, free & ~gpus),
+        lambda gpus: _closeness(wiring, gpus),
+    ]
+
+
+def best_of(sets: Sequence[int], by: Sequence[Criterion]) -> int:
+    for criterion in by:
+        if len(sets) > 1:
+            values = [criterion(gpus) for gpus in sets]
+            top = max(values)
+            sets = [gpus for gpus, value in zip(sets, values, strict=True) if value == top]
+    return min(sets)
+
+
+class Ideal:
+    """The bandwidth that a node would give a job if it were idle and every link were as expected."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._wiring = Wiring(graph, nominal=True)
+        self._known: dict[int, Limit] = {}
+
+    def limit(self, size: int) -> Limit:
+        if size not in self._known:
+            kinds = {one: (_budget(self._wiring, one),) for one in self._wiring.gpu}
+            found = _search(self._wiring, self._wiring.everything, size, kinds, [self._rate])
+            self._known[size] = estimate(self._wiring, found.gpus).limit
+        return self._known[size]
+
+    def _rate(self, gpus: int) -> float:
+        return estimate(self._wiring, gpus).limit.rate
+
+
+def _budget(wiring: Wiring, one: int) -> float:
+    return wiring.budget[one].rate if one in wiring.budget else 0
+
+
+def _nvlink_within(wiring: Wiring, gpus: int) -> float:
+    """The NVLink bandwidth of every pair of these GPUs, summed. Through a switch a pair gets the lesser's."""
+    budgets = sorted((_budget(wiring, one) for one in members(gpus)), reverse=True)
+    direct = sum(limit.rate for pair, limit in wiring.direct.items() if pair & gpus == pair)
+    return direct + sum(wider * budget for wider, budget in enumerate(budgets))
+
+
+def _closeness(wiring: Wiring, gpus: int) -> int:
+    """Grows with each pair of these GPUs that shares a PCIe switch, a host bridge or a NUMA node."""
+    return sum((group & gpus).bit_count() ** 2 for group in wiring.groups)
+
+
+def _search(
+    wiring: Wiring, free: int, size: int, kinds: Mapping[int, tuple[float, ...]], by: Sequence[Criterion]
+) -> Found:
+    meshed = any(far.bit_count() > 1 for far in wiring.neighbours.values())
+    most = MOST_MESH_SETS if meshed else MOST_SETS
+    if sets := distinct_sets(wiring, free, size, kinds, most):
+        return Found(best_of(sets, by), exhaustive=True)
+    seeds = list(islice(dict.fromkeys(_likely_sets(wiring, free, size, kinds)), most // 2))
+    return Found(_improve(best_of(seeds, by), free, by, most - len(seeds)), exhaustive=False)
+
+
+def _likely_sets(
+    wiring: Wiring, free: int, size: int, kinds: Mapping[int, tuple[float, ...]]
+) -> Iterator[int]:
+    """The best GPUs taken singly, of the machine and of each branch; then runs of NVLink neighbours."""
+    by_kind = sorted(members(free), key=kinds.__getitem__, reverse=True)
+    by_feed = sorted(by_kind, key=lambda one: wiring.feed[one].rate, reverse=True)
+    by_island = [
+        one
+        for island in sorted(islands(wiring, free), key=int.bit_count, reverse=True)
+        for one in members(island)
+    ]
+    for group in reversed(wiring.groups):
+        if (group & free).bit_count() >= size:
+            for order in (by_kind, by_feed, by_island):
+                yield sum(islice((one for one in order if one & group), size))
+    for first in range(len(by_island) - size + 1):
+        yield sum(by_island[first : first + size])
+
+
+def _improve(best: int, free: int, by: Sequence[Criterion], tries: int) -> int:
+    """Swap one GPU at a time for as long as that helps, or until the tries are spent."""
+    while tries > 0:
+        swaps = (best ^ out ^ into for into in members(free & ~best) for out in members(best))
+        near = list(islice(swaps, tries))
+        tries -= len(near)
+        if (better := best_of([best, *near], by)) == best:
+            break
+        best = better
+    return best

@@ -1,0 +1,73 @@
+"""Read a fabric file, whatever its format."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ....collectors.common.errors import InputError
+from ..node.readers.common import FormatError
+from ..node.readers.text import JSON_START, decode, from_place
+from ..words import printable
+from .declared import declared_levels
+from .groups import Levels, levels_of
+from .model import Declaration, Fabric, Level, Scan
+from .readers import declaration, document, ibnetdiscover, slurm
+
+MAX_BYTES = 128 << 20
+
+_FORMATS = "the output of ibnetdiscover, Slurm's topology.conf or topology.yaml, or railwatch's YAML or JSON"
+
+
+class _Format(NamedTuple):
+    sign: re.Pattern[str]  # a line that only this format has
+    read: Callable[[str], Scan | Declaration | Fabric]
+    # What stands above the sign is a shell prompt or a title, unless it matches this: a misspelt first
+    # line must be refused, not skipped.
+    content: str = r"(?!)"
+
+
+_READERS = (
+    _Format(JSON_START, document.read),
+    _Format(ibnetdiscover.RECORDS, ibnetdiscover.read_records, ""),
+    _Format(ibnetdiscover.PORT_LIST, ibnetdiscover.read_port_list, ""),
+    _Format(slurm.CONF, slurm.read_conf, r"(?im)^[ \t]*(?:\w+[ \t]*=|include )"),
+    _Format(slurm.YAML, slurm.read_yaml, r"(?m)^[ \t]*- \w+:"),
+    _Format(declaration.START, declaration.read, r"(?m)^\w+:[ \t]*$"),
+)
+
+
+def read_fabric(data: bytes, name: str) -> Scan | Declaration | Fabric:
+    """`name` is only for errors, which read `name:line: cause`."""
+    try:
+        text = decode(data, MAX_BYTES, _FORMATS)
+        start, chosen = len(text), None
+        for each in _READERS:
+            if (found := each.sign.search(text, 0, start + 200)) and found.start() < start:
+                start, chosen = found.start(), each
+        if not chosen:
+            raise FormatError(1, f"not a fabric; expected {_FORMATS}")
+        if found := re.search(chosen.content, text[:start]):
+            start = found.start()
+        return chosen.read(from_place(text, start))
+    except FormatError as error:
+        raise InputError(f"{name}:{error.line}: {printable(error.cause)}") from None
+
+
+def read_scan(data: bytes, name: str) -> Scan:
+    """The output of ibnetdiscover, and nothing else."""
+    if not isinstance(found := read_fabric(data, name), Scan):
+        raise InputError(f"{name}: not the output of ibnetdiscover")
+    return found
+
+
+def read_levels(data: bytes, name: str) -> Levels:
+    """The group names in a file that was published before, for `FabricTracker.remember`."""
+    found = read_fabric(data, name)
+    if isinstance(found, Scan):
+        raise InputError(f"{name}: the output of ibnetdiscover names no groups")
+    if isinstance(found, Fabric):
+        return levels_of(found)
+    levels = declared_levels(found)
+    for host, domain in found.nvlink_domains.items():
+        levels.setdefault(host, {})[Level.NVLINK] = f"{Level.NVLINK}-{domain}"
+    return levels

@@ -1,0 +1,196 @@
+"""Workloads whose CPUs, memory or adapters are far from their GPUs."""
+
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+
+import msgspec
+
+from ....collectors.readings.workloads import Binding, Scheduler, Workload, Workloads
+from ..graph import AdapterVertex, GpuVertex, Graph, PortVertex, Role, State
+from .paths import PathClass
+from .tenancy import Inventory
+
+# Every process has some memory elsewhere. It is misplaced when nearly all is, and that is enough to matter.
+_FAR_MEMORY_SHARE = 0.8
+_LEAST_FAR_MEMORY = 1 << 30
+_KUBELET_MEND = "set the kubelet's topologyManagerPolicy to restricted or single-numa-node"
+
+
+class MisalignmentKind(StrEnum):
+    CPU = "cpu"
+    MEMORY = "memory"
+    ADAPTER = "adapter"
+
+
+class Misalignment(msgspec.Struct, frozen=True, gc=False):
+    workload: str
+    kind: MisalignmentKind
+    gpu: str  # the id of its vertex
+    summary: str
+    action: str  # the binding that would mend it
+
+
+def misalignments(graph: Graph, workloads: Workloads | None) -> tuple[Misalignment, ...]:
+    """At most one for each workload, GPU and kind. Each process is judged against its own GPUs."""
+    sides = graph.derived(_Sides)
+    found: dict[tuple[str, str, str], Misalignment] = {}
+    for workload in workloads.workloads if workloads else ():
+        for each in sides.misalignments(workload):
+            found.setdefault((each.workload, each.gpu, each.kind), each)
+    return tuple(found.values())
+
+
+class _Side(msgspec.Struct, frozen=True):
+    """The NUMA nodes that count as near to some GPUs."""
+
+    gpus: tuple[GpuVertex, ...]
+    home: tuple[int, ...]  # the nodes that they hang from
+    nodes: frozenset[int]
+    cpus: frozenset[int]
+
+
+class _Sides(Inventory):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._all_adapters = graph.adapters
+        self._ports = graph.all(PortVertex)
+        self._sides: dict[tuple[str, ...], _Side | None] = {}
+
+    def _side(self, uuids: tuple[str, ...]) -> _Side | None:
+        if uuids not in self._sides:
+            if len(self._sides) > 1024:
+                self._sides.clear()
+            self._sides[uuids] = self._find_side(uuids)
+        return self._sides[uuids]
+
+    def _find_side(self, uuids: tuple[str, ...]) -> _Side | None:
+        """A socket that is split into several nodes (NPS, SNC) is one side. Some of those have no GPU, and
+        a job that uses every core must run there."""
+        gpus = tuple(self._gpus[uuid] for uuid in uuids if uuid in self._gpus)
+        homes = [node for gpu in gpus if (node := self._paths.numa(gpu.id)) and node.cpus]
+        if not uuids or len(homes) < len(uuids):
+            return None
+        packages = {core.package for home in homes for core in home.cores}
+        near = [n for n in self._nodes.values() if n in homes or any(c.package in packages for c in n.cores)]
+        return _Side(
+            gpus,
+            tuple(sorted({home.index for home in homes})),
+            frozenset(node.index for node in near),
+            frozenset(cpu for node in near for cpu in node.cpus),
+        )
+
+    def misalignments(self, workload: Workload) -> Iterator[Misalignment]:
+        for binding in workload.bindings:
+            if side := self._side(binding.gpus):
+                yield from self._far_cpus(workload, side, binding.cpus)
+                yield from self._far_memory(workload, side, self._misplaced_memory(side, binding))
+                yield from self._far_adapters(workload, side, binding)
+        # What the kubelet pinned is known before any process starts.
+        if not workload.bindings and (side := self._side(tuple({a.gpu: 0 for a in workload.allocations}))):
+            yield from self._far_cpus(workload, side, workload.cpus)
+            if side.nodes.isdisjoint(workload.memory_nodes):
+                yield from self._far_memory(
+                    workload, side, [n for n in workload.memory_nodes if n in self._nodes]
+                )
+
+    def _far_cpus(self, workload: Workload, side: _Side, cpus: tuple[int, ...]) -> Iterator[Misalignment]:
+        if side.cpus.isdisjoint(cpus) and (nodes := self._nodes_of(cpus)):
+            yield from _misbound(workload, side, MisalignmentKind.CPU, f"runs on the CPUs of {_numa(nodes)}")
+
+    def _far_memory(self, workload: Workload, side: _Side, nodes: list[int]) -> Iterator[Misalignment]:
+        if nodes:
+            yield from _misbound(workload, side, MisalignmentKind.MEMORY, f"has its memory on {_numa(nodes)}")
+
+    def _misplaced_memory(self, side: _Side, binding: Binding) -> list[int]:
+        """The far nodes, if the process can be shown to have its memory there."""
+        # A node without CPUs is a GPU's own memory, on Grace, or an expander that was asked for.
+        allowed = [node for node in binding.memory_nodes if node in self._nodes]
+        if allowed and side.nodes.isdisjoint(allowed):
+            return allowed
+        # The kernel moves an unpinned process and its pages as it sees fit, which is nobody's mistake.
+        pinned = side.cpus.isdisjoint(binding.cpus) or side.cpus.issuperset(binding.cpus)
+        if not (binding.memory_bound or (binding.cpus and pinned)):
+            return []
+        # Other ranks, or strangers, may share the cgroup. So all that it has anywhere but on the far nodes
+        # is taken to be this process's, and only the rest of the process's memory is known to be far.
+        far = sorted(node for node in binding.memory if node in self._nodes and node not in side.nodes)
+        near = sum(size for node, size in binding.memory.items() if node in side.nodes)
+        without_cpus = sum(size for node, size in binding.memory.items() if node not in self._nodes)
+        total = sum(binding.memory.values())
+        own = (total if binding.anonymous is None else min(binding.anonymous, total)) - without_cpus
+        return far if own - near >= max(_LEAST_FAR_MEMORY, _FAR_MEMORY_SHARE * own) else []
+
+    def _far_adapters(self, workload: Workload, side: _Side, binding: Binding) -> Iterator[Misalignment]:
+        """UCX opens every adapter and NCCL may borrow one, so only a process with no near one is at fault."""
+        used = self._named(binding.queue_pairs)
+        compute = [adapter for adapter in used if adapter.role is Role.COMPUTE]
+        if not compute or not all(self._is_far(side, adapter) for adapter in used):
+            return
+        fabrics = {fabric for adapter in compute for fabric in self._fabrics(adapter.id)}
+        working = [
+            adapter.id
+            for adapter in self._all_adapters
+            if adapter.role is Role.COMPUTE
+            and not adapter.virtual_function
+            and self._serves(adapter, fabrics)
+        ]
+        for gpu in side.gpus:
+            rail = [name for name in self._paths.rail(gpu.id) if name in working]
+            if near := rail or self._paths.nearest(gpu.id, working):
+                names = [adapter.name or adapter.id for adapter in self._all_adapters if adapter.id in near]
+                far = ", ".join(adapter.name or adapter.id for adapter in compute)
+                summary = (
+                    f"{workload.id} sends {gpu.id}'s traffic through {far} on the other side of the machine, "
+                    f"while {', '.join(names)} is near and working"
+                )
+                yield Misalignment(
+                    workload.id, MisalignmentKind.ADAPTER, gpu.id, summary, _rewire(workload, names)
+                )
+
+    def _is_far(self, side: _Side, adapter: AdapterVertex) -> bool:
+        node = self._paths.numa(adapter.id)
+        crosses = all(self._paths.pcie(gpu.id, adapter.id).kind is PathClass.SYS for gpu in side.gpus)
+        return crosses and node is not None and node.index not in side.nodes
+
+    def _fabrics(self, adapter: str) -> set[str | None]:
+        return {port.link_layer for port in self._ports if port.adapter == adapter and port.state.works}
+
+    def _serves(self, adapter: AdapterVertex, fabrics: set[str | None]) -> bool:
+        """A job that goes round a degraded adapter is right to."""
+        parts = [adapter, *self._paths.uplinks(adapter.id)]
+        cabled = any(cable.state is State.UP for cable in self._paths.cables(adapter.id))
+        return (
+            cabled
+            and all(part.state is State.UP for part in parts)
+            and bool(fabrics & self._fabrics(adapter.id))
+        )
+
+
+def _numa(nodes: Iterable[int]) -> str:
+    listed = [str(node) for node in nodes]
+    return f"NUMA node{'s' * (len(listed) > 1)} {', '.join(listed)}"
+
+
+def _misbound(workload: Workload, side: _Side, kind: MisalignmentKind, what: str) -> Iterator[Misalignment]:
+    home = ",".join(map(str, side.home))
+    numactl = f"numactl --cpunodebind={home} --membind={home}"
+    manager = (
+        "cpuManagerPolicy to static" if kind is MisalignmentKind.CPU else "memoryManagerPolicy to Static"
+    )
+    actions = {
+        Scheduler.SLURM: f"Submit with --gres-flags=enforce-binding and --mem-bind=local, which needs Cores= "
+        f"in gres.conf, or start the rank under `{numactl}`",
+        Scheduler.KUBERNETES: f"Give the pod Guaranteed QoS, {_KUBELET_MEND} and its {manager}",
+        Scheduler.CONTAINER: f"Run it with --cpuset-mems={home} and that node's CPUs in --cpuset-cpus",
+        Scheduler.PROCESS: f"Start it under `{numactl}`",
+    }
+    for gpu in side.gpus:
+        summary = f"{workload.id} {what}, but {gpu.id} is on {_numa(side.home)}"
+        yield Misalignment(workload.id, kind, gpu.id, summary, actions[workload.scheduler])
+
+
+def _rewire(workload: Workload, near: list[str]) -> str:
+    if workload.rdma_devices and not set(near) & set(workload.rdma_devices):
+        return f"The pod was given no near adapter: {_KUBELET_MEND}"
+    # Without the second `=`, NCCL takes mlx5_1 to mean mlx5_10 as well.
+    return f"Set NCCL_IB_HCA=={','.join(near)} for that rank, or unset NCCL_IB_HCA so that NCCL chooses"

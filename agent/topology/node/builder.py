@@ -1,0 +1,149 @@
+"""From readings to the link graph, once an interval."""
+
+from collections import defaultdict
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from ....collectors.readings.gpu import Gpu, NvLinkState
+from ....collectors.readings.host import Host
+from ....collectors.readings.node import Readings
+from ....collectors.readings.pci import Pci, PciKind
+from ..graph import NODE, CpuCore, Graph, NodeVertex, State
+from .draft import Draft
+from .expected import Expected
+from .live.adapters import drop_removed, rdma_is_known
+from .live.cables import add_cables, has_dropped, has_lid
+from .live.devices import add_devices
+from .live.nvlink import NvLinks
+from .live.pcie import PcieTree, track_generations
+
+NO_EVIDENCE = Expected()
+
+# Every field that the graph is built from, and none that moves with load.
+_NVLINK = attrgetter("link", "bandwidth", "version", "remote_kind", "remote_pci_address")
+_PCIE = attrgetter("max_generation", "width")
+_MIG = attrgetter("gpu_instance", "profile", "devices", "slices")
+_PCI = attrgetter(
+    "address", "kind", "root", "parent", "vendor", "device", "virtual_function", "numa_node", "cpus",
+    "max_speed", "width", "max_width", "acs_redirect", "class_code", "driver", "has_rdma_device",
+)  # fmt: skip
+_ADAPTER = attrgetter(
+    "name", "present", "pci_address", "guid", "board_id", "model", "firmware", "virtual_function",
+    "physical_function", "merged_functions", "switchdev",
+)  # fmt: skip
+_PORT = attrgetter(
+    "number", "state", "physical_state", "link_layer", "bandwidth", "width", "speed", "guid",
+    "subnet_prefix", "partition_keys", "interfaces", "admin_up", "interface_moved",
+)  # fmt: skip
+_INTERFACE = attrgetter("name", "up", "state", "bond", "admin_up")
+_CPU = attrgetter("cpu_vendor", "cpu_family", "cpu_model")
+
+
+class GraphBuilder:
+    """Returns the very same `Graph` for as long as the machine is unchanged.
+
+    `corrections` is the graph of an NCCL topology file. It says where the devices that it names are.
+    """
+
+    def __init__(self, host: str = "", *, simulated: bool = False, corrections: Graph | None = None) -> None:
+        self._host = host
+        self._simulated = simulated
+        self._corrections = corrections
+        self._generations: dict[str, int] = {}
+        self._key: object = None
+        self._graph = Graph()
+
+    def build(self, readings: Readings, expected: Expected = NO_EVIDENCE) -> Graph:
+        self._generations = track_generations(self._generations, readings)
+        key = (_shape(readings), self._generations, expected)
+        if key != self._key:
+            graph = self._build(readings, expected)
+            self._key, self._graph = key, self._graph if graph == self._graph else graph
+        return self._graph
+
+    def _build(self, readings: Readings, expected: Expected) -> Graph:
+        vendor, family, model = _CPU(readings.host or Host())
+        draft = Draft(
+            NodeVertex(id=NODE, state=State.UP, cpu_vendor=vendor, cpu_family=family, cpu_model=model)
+        )
+        if readings.numa:
+            for node in readings.numa.nodes:
+                cores = [
+                    CpuCore(c.package, c.cpus)
+                    for c in readings.numa.cores
+                    if c.cpus and c.cpus[0] in node.cpus
+                ]
+                draft.numa(node.id, node.cpus, cores)
+        evidence = add_devices(draft, readings, expected)
+        PcieTree(draft, readings, evidence, self._corrections, self._generations).build()
+        NvLinks(draft, readings, evidence).build()
+        # Roles depend on which ports have a cable, and what is expected of a cable depends on its role.
+        add_cables(draft, readings, evidence, with_roles=False)
+        draft.assign_roles(expected.configured.roles)
+        drop_removed(draft)
+        add_cables(draft, readings, evidence, with_roles=True)
+        found, wanted = len(draft.so_far().gpus), expected.configured.gpus
+        if wanted is not None and found < wanted and (readings.gpus or readings.pci):
+            draft.node = replace(draft.node, state=State.DEGRADED, detail=f"{found} of {wanted} GPUs")
+        graph = draft.finish(self._host, self._simulated)
+        return replace(graph, graph=_versions(readings))
+
+
+def _versions(readings: Readings) -> dict[str, str]:
+    """For the cluster service, which compares hosts. Firmware is numbered apart for each kind of board."""
+    found: dict[str, set[str | None]] = defaultdict(set)
+    if gpus := readings.gpus:
+        found["NVIDIA driver"].add(gpus.driver_version)
+        found["GPU firmware"].update(gpu.identity.vbios for gpu in gpus.devices)
+    for adapter in readings.rdma.adapters if readings.rdma else ():
+        if adapter.board_id or adapter.model:
+            found[f"{adapter.board_id or adapter.model} firmware"].add(adapter.firmware)
+    joined = {name: ", ".join(sorted(filter(None, versions))) for name, versions in sorted(found.items())}
+    return {f"version:{name}": versions for name, versions in joined.items() if versions}
+
+
+def _shape(readings: Readings) -> object:
+    gpus, rdma, numa = readings.gpus, readings.rdma, readings.numa
+    return (
+        readings.host and _CPU(readings.host),
+        numa and (numa.cores, [(node.id, node.cpus) for node in numa.nodes]),
+        gpus
+        and (gpus.driver, gpus.driver_version, gpus.unidentified, [_gpu_shape(gpu) for gpu in gpus.devices]),
+        readings.pci and _pci_shape(readings.pci),
+        rdma_is_known(readings),
+        readings.neighbours,
+        readings.network and list(map(_INTERFACE, readings.network.interfaces)),
+        rdma
+        and (
+            rdma.skipped,
+            rdma.skipped_functions,
+            rdma.exclusive,
+            [(_ADAPTER(a), [(_PORT(p), has_dropped(p), has_lid(p)) for p in a.ports]) for a in rdma.adapters],
+        ),
+    )
+
+
+def _gpu_shape(gpu: Gpu) -> object:
+    if not (sample := gpu.sample):
+        return gpu.identity, gpu.state
+    down = NvLinkState.DOWN
+    return (
+        gpu.identity,
+        gpu.state,
+        sample.memory and sample.memory.total,
+        sample.fabric,
+        sample.c2c_bandwidth,
+        sample.mig_enabled,
+        _PCIE(sample.pcie),
+        list(map(_NVLINK, sample.nvlinks)),
+        [link.state is down for link in sample.nvlinks],
+        [(_MIG(each), each.memory and each.memory.total) for each in sample.mig_instances],
+    )
+
+
+def _pci_shape(pci: Pci) -> object:
+    # The speed of a GPU, and of the port above it, falls whenever the GPU idles.
+    gpus = [device for device in pci.devices if device.kind is PciKind.GPU]
+    idling = {address for gpu in gpus for address in (gpu.address, gpu.parent)}
+    return list(map(_PCI, pci.devices)), [d.speed for d in pci.devices if d.address not in idling]

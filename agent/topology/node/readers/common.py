@@ -1,0 +1,71 @@
+"""What the readers share: their error, their limits, and the devices that files describe alike."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ...graph import AdapterVertex, Graph, Role, State, Vertex
+from ...ids import adapter_id
+from ..draft import Draft
+from ..validity import MAX_CPUS, flaw_in
+
+# Work grows with the square of these.
+LIMITS = {"gpu": 128, "adapter": 256, "numa": 128, "nvswitch": 128, "pcie_switch": 512, "port": 1024}
+
+
+class FormatError(Exception):
+    def __init__(self, line: int, cause: str) -> None:
+        self.line = line
+        self.cause = cause
+
+
+def check_size(vertices: Iterable[Vertex], line: int) -> None:
+    for kind, count in Counter(vertex.kind for vertex in vertices).items():
+        check_count(kind, count, line)
+
+
+def check_count(kind: str, count: int, line: int) -> None:
+    if count > LIMITS.get(kind, count):
+        raise FormatError(line, f"more than {LIMITS[kind]} of kind {kind}; the file must describe one node")
+
+
+def finish(draft: Draft, line: int, host: str = "") -> Graph:
+    check_size(draft.vertices.values(), line)
+    if not draft.vertices:
+        raise FormatError(line, "describes no CPU and no device")
+    graph = draft.finish(host)
+    if flaw := flaw_in(graph):
+        raise FormatError(line, flaw.cause)
+    return graph
+
+
+def mask_members(mask: str, line: int) -> tuple[int, ...]:
+    """32-bit words, highest first. hwloc starts each with 0x, and leaves a word of zeros empty."""
+    words = mask.lower().replace("0x", "").replace(" ", "").split(",", MAX_CPUS // 32)
+    digits = "".join([word.zfill(8) for word in words])
+    if len(digits) * 4 > MAX_CPUS or not re.fullmatch("[0-9a-f]*", digits):
+        raise FormatError(line, f"{mask[:40]!r} is not a mask of at most {MAX_CPUS} CPUs")
+    return tuple(one.start() for one in re.finditer("1", f"{int(digits, 16):b}"[::-1]))
+
+
+def gpu_indexes(stated: Mapping[str, int | None]) -> dict[str, int]:
+    """By PCI address. Where the file does not number them all, the driver's way does: in bus order."""
+    given = {address: index for address, index in stated.items() if index is not None and index >= 0}
+    if len(set(given.values())) == len(stated):
+        return given
+    return {address: index for index, address in enumerate(in_bus_order(stated))}
+
+
+def in_bus_order(addresses: Iterable[str]) -> list[str]:
+    return sorted(addresses, key=lambda address: (len(address), address))
+
+
+def add_adapter(draft: Draft, name: str | None, address: str | None, **fields: Any) -> str:
+    vertex_id = adapter_id(name) if name else f"nic-{address}"
+    # `Draft.finish` gives it its true role.
+    return draft.add(
+        AdapterVertex(
+            id=vertex_id, state=State.UP, role=Role.COMPUTE, name=name, pci_address=address, **fields
+        )
+    )

@@ -1,0 +1,137 @@
+"""Who may call a route. This is imported only by a service that has been told to care."""
+
+import base64
+import contextlib
+import hmac
+import ipaddress
+import logging
+import ssl
+import time
+from collections.abc import Iterator
+from http import HTTPStatus
+
+from aiohttp import web
+
+from ..settings.credentials.reloading import Reloading
+from ..settings.credentials.server import RateLimit, WebConfig, check_reload, load_tokens, load_web_config
+from ..settings.security import Access
+from .connections import Connection
+from .passwords import Passwords
+from .responses import RefusedError
+from .routes import Admits
+
+_CHALLENGE = ("WWW-Authenticate", 'Basic realm="railwatch", charset="UTF-8"')
+_TOKEN_CHALLENGE = ("WWW-Authenticate", 'Bearer realm="railwatch"')
+
+_log = logging.getLogger(__name__)
+
+
+class Guard:
+    """Raises InputError if a file is not valid."""
+
+    def __init__(self, settings: Access) -> None:
+        config, tokens = settings.web_config_file, settings.bearer_token_file
+        self._config = Reloading(config, load_web_config, check_reload) if config else None
+        self._tokens = Reloading(tokens, load_tokens) if tokens else None
+        self._passwords = Passwords()
+        self._paid_until = 0.0  # when the requests so far would have come, at the rate limit
+
+    @property
+    def config(self) -> WebConfig:
+        return self._config.current if self._config else WebConfig()
+
+    @property
+    def tls(self) -> ssl.SSLContext | None:
+        return self.config.tls
+
+    @property
+    def takes_token(self) -> bool:
+        return self._tokens is not None
+
+    @property
+    def asks_secret(self) -> bool:
+        return bool(self.takes_token or self.config.users)
+
+    @property
+    def asks_certificate(self) -> bool:
+        config = self.config
+        return config.requires_certificate or (config.allowed_names is not None and not self.asks_secret)
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        if self.asks_secret and not self.tls:
+            _log.warning("passwords and tokens travel in the clear: there is no tls_server_config")
+        if self.config.verifies_certificates and not (self.asks_secret or self.asks_certificate):
+            _log.warning("a client with no certificate is let in; see RequireAndVerifyClientCert")
+        with contextlib.ExitStack() as stack:
+            for file in (self._config, self._tokens):
+                if file:
+                    stack.enter_context(file.watched())
+            yield
+
+    async def admit(self, request: web.Request, admits: Admits) -> bool:
+        """Returns whether the client has proved who it is. Raises RefusedError."""
+        if admits is Admits.ANYONE:
+            return False
+        config = self.config
+        certified = config.verifies_certificates and _is_certified(request, config)
+        if self.asks_certificate and not certified:
+            raise RefusedError(HTTPStatus.FORBIDDEN, "a client certificate is required")
+        if self.asks_secret and not (certified and admits is Admits.CERTIFICATE_ALONE):
+            await self._check_secret(request, config)
+        if config.rate_limit:  # last, so that strangers cannot use up the allowance
+            self._check_rate(config.rate_limit)
+        return certified or self.asks_secret
+
+    def finish(self, request: web.Request, response: web.StreamResponse) -> None:
+        config = self.config
+        for name, value in config.headers.items():
+            if response.headers.get(name) != value:
+                response.headers.add(name, value)  # a browser holds the page to both its policy and this one
+        if isinstance(request.protocol, Connection) and request.protocol.tls is not config.tls:
+            response.force_close()  # its certificate was checked against authorities that may since have gone
+
+    async def _check_secret(self, request: web.Request, config: WebConfig) -> None:
+        user, secret = _offered(request.headers.get("Authorization", ""))
+        # A browser can give a token only as a password.
+        if self._tokens and any(hmac.compare_digest(secret, token) for token in self._tokens.current):
+            return
+        users = config.users
+        if user is not None and users and await self._passwords.match(users, user, secret, request.remote):
+            return
+        wanted = " or ".join(["password"] * bool(users) + ["bearer token"] * self.takes_token)
+        reason = f"Authorization: {'not a valid' if secret else 'expected a'} {wanted}"
+        raise RefusedError(
+            HTTPStatus.UNAUTHORIZED, reason, [_CHALLENGE, *[_TOKEN_CHALLENGE] * self.takes_token]
+        )
+
+    def _check_rate(self, limit: RateLimit) -> None:
+        now = time.monotonic()
+        ahead = max(0, self._paid_until - now)
+        if ahead > (limit.burst - 1) * limit.interval:
+            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, "over the web configuration's rate_limit")
+        self._paid_until = now + ahead + limit.interval
+
+
+def _offered(authorization: str) -> tuple[bytes | None, bytes]:
+    """A user and a password, or None and a token."""
+    scheme, _, credentials = authorization.encode(errors="surrogateescape").partition(b" ")
+    if scheme.lower() == b"basic":
+        with contextlib.suppress(ValueError):
+            user, password = base64.b64decode(credentials.strip(), validate=True).split(b":", 1)
+            return user, password
+    return None, credentials.strip() if scheme.lower() == b"bearer" else b""
+
+
+def _is_certified(request: web.Request, config: WebConfig) -> bool:
+    """The handshake has verified whatever certificate there is."""
+    if not (certificate := request.get_extra_info("peercert")):
+        return False
+    names = {
+        str(ipaddress.ip_address(name)) if kind == "IP Address" else name  # OpenSSL spells out IPv6
+        for kind, name in certificate.get("subjectAltName", ())
+        if kind in ("DNS", "email", "URI", "IP Address") and name != "<invalid>"
+    }
+    if config.allowed_names is not None and names.isdisjoint(config.allowed_names):
+        raise RefusedError(HTTPStatus.FORBIDDEN, "the client certificate has none of the client_allowed_sans")
+    return True
