@@ -32,7 +32,7 @@ class Loads(Struct, frozen=True, kw_only=True):
     edges: dict[str, Load]
 
 
-class Holder(Struct, frozen=True, kw_only=True, gc=False):
+class WorkloadAllocation(Struct, frozen=True, kw_only=True, gc=False):
     """A workload, and what it holds."""
 
     id: str  # pod:ml/trainer-0, slurm:812, container:3f2a9c1b7e44, user:alice
@@ -41,13 +41,13 @@ class Holder(Struct, frozen=True, kw_only=True, gc=False):
     adapters: tuple[str, ...] = ()  # ids in the graph: its GPUs' rails, and any that it was given or uses
 
 
-class Holdings(Struct, frozen=True, kw_only=True):
+class Allocations(Struct, frozen=True, kw_only=True):
     """The `workloads` document. It holds no measure of load, so it changes only when jobs come and go."""
 
     schema: int = 1
     host: str = ""
     simulated: bool = False
-    workloads: tuple[Holder, ...] = ()
+    workloads: tuple[WorkloadAllocation, ...] = ()
     # What is taken, by UUID. A process takes a GPU even if nothing can say whose the process is.
     taken_gpus: tuple[str, ...] = ()
     taken_mig_devices: tuple[str, ...] = ()

@@ -19,14 +19,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from railwatch.agent.chaos import library
-from railwatch.agent.chaos.fleet.plan import HOSTS_PER_LEAF, Plan, Seat
+from railwatch.agent.chaos.fleet.plan import HOSTS_PER_LEAF, Plan, PlannedHost
 from railwatch.agent.chaos.interrupts import run_until_interrupted
 from railwatch.agent.chaos.monitoring import Setup
-from railwatch.agent.chaos.outcome import Outcome, Result, Stage
-from railwatch.agent.chaos.runs import Run
+from railwatch.agent.chaos.outcome import DrillOutcome, Result, Stage
+from railwatch.agent.chaos.runs import ScenarioRun
 from railwatch.agent.chaos.scenario import Scenario, Seconds
 from railwatch.agent.cli.terminal import start_logging
-from railwatch.agent.settings.node import Service, Source
+from railwatch.agent.settings.node import MachineSource, Service
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PAGE = REPOSITORY / "docs/drills.md"
@@ -78,16 +78,16 @@ def unhurried(name: str, delay: float) -> Scenario:
     return replace(scenario, faults=faults, expect=replace(expect, **parts, cleared=None, watch=Seconds(0)))
 
 
-def trial(names: list[str], dice: random.Random) -> list[Outcome]:
+def trial(names: list[str], dice: random.Random) -> list[DrillOutcome]:
     """The first leaf group is left to the drill that takes a whole leaf."""
     groups = 1 + -(-len(names) // (HOSTS_PER_LEAF - 2))
     loads = ["busy"] * (HOSTS_PER_LEAF - 2) + ["idle"] * 2
-    seats = tuple(Seat(f"gpu{number:02}", load=load) for number, load in enumerate(loads * groups, 1))
+    seats = tuple(PlannedHost(f"gpu{number:02}", load=load) for number, load in enumerate(loads * groups, 1))
     hosts = (seat.name for seat in seats[HOSTS_PER_LEAF:] if seat.load == "busy")
     scenarios = [unhurried(name, dice.uniform(0, Service.interval)) for name in names]
     placed = [each if each.scope == "fleet" else replace(each, host=next(hosts)) for each in scenarios]
-    run = Run(sorted(placed, key=lambda each: each.scope != "fleet"), 1, lambda *_: None)
-    plan = Plan(seats, Service.interval, Source.hang_timeout, thresholds=())
+    run = ScenarioRun(sorted(placed, key=lambda each: each.scope != "fleet"), 1, lambda *_: None)
+    plan = Plan(seats, Service.interval, MachineSource.hang_timeout, thresholds=())
     if run_until_interrupted(run.simulated(plan, Setup(group_wait=0, short_holds=False))):
         sys.exit("interrupted")
     return run.outcomes()

@@ -12,10 +12,11 @@ TOP_TO_BOTTOM = [
     {"chaos"},
     {"node", "cluster"},
     {"metrics", "web"},
-    {"snapshot"},
+    {"protocol", "snapshot"},
     {"health", "placement"},
     {"topology", "simulator"},
-    {"settings", "version"},
+    {"settings"},
+    {"common", "version"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(TOP_TO_BOTTOM) for name in layer}
 INPUT_AND_OUTPUT = {"asyncio", "os", "socket", "subprocess", "threading", "time", "aiohttp", "logging"}

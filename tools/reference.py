@@ -6,7 +6,7 @@ from pathlib import Path
 
 from railwatch.agent.cluster.schedulers.action_log import metrics_of
 from railwatch.agent.health.node.checks import CHECKS
-from railwatch.agent.health.node.xids import XIDS, Code, XidClass
+from railwatch.agent.health.node.xids import XIDS, XidClass, XidInfo
 from railwatch.agent.health.thresholds import TUNABLE
 from railwatch.agent.metrics.cluster import catalogue
 from railwatch.agent.metrics.model import Metric
@@ -16,7 +16,7 @@ from railwatch.agent.settings.cluster import ClusterService, FabricSources
 from railwatch.agent.settings.compat import Compat
 from railwatch.agent.settings.drills import Drills
 from railwatch.agent.settings.loading import declared, flag_of
-from railwatch.agent.settings.node import Health, Series, Service, Source
+from railwatch.agent.settings.node import HealthSettings, MachineSource, Series, Service
 from railwatch.agent.settings.schedulers import SchedulerSettings
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -55,7 +55,7 @@ def _metrics() -> str:
 
 
 def _settings() -> str:
-    of_agent = Service, Source, Health, Series, Compat, Drills
+    of_agent = Service, MachineSource, HealthSettings, Series, Compat, Drills
     return "".join(map(settings_section, (*of_agent, ClusterService, FabricSources, SchedulerSettings)))
 
 
@@ -74,7 +74,7 @@ def _otlp_names() -> str:
 
 def _health() -> str:
     checks = ((f"`{c.name}`", c.title, c.severity, c.effect, c.clears) for c in CHECKS.values())
-    numbers: dict[Code, list[str]] = defaultdict(list)
+    numbers: dict[XidInfo, list[str]] = defaultdict(list)
     for number, code in sorted(XIDS.items()):
         numbers[code].append(str(number))
     xids = ((", ".join(each), code.kind, code.meaning, _check_of(code)) for code, each in numbers.items())
@@ -91,7 +91,7 @@ def _health() -> str:
     )
 
 
-def _check_of(code: Code) -> str:
+def _check_of(code: XidInfo) -> str:
     if code.kind is XidClass.CRITICAL:
         return f"`{code.check or 'gpu_xid_critical'}`"
     return "`gpu_xid_warning`" if code.kind is XidClass.WARNING else ""

@@ -20,7 +20,7 @@ _POLL = 0.02
 _Output = IO[bytes] | int
 
 
-class Tethered:
+class ChildProcess:
     def __init__(
         self, script: str, command: Sequence[str], output: _Output, env: Mapping[str, str] | None
     ) -> None:
@@ -56,21 +56,21 @@ class Tethered:
 
 def run_until_released(
     command: Sequence[str], output: _Output, env: Mapping[str, str] | None = None
-) -> Tethered:
+) -> ChildProcess:
     """It and its children then get SIGTERM."""
-    return Tethered(_UNTIL_RELEASE, command, output, env)
+    return ChildProcess(_UNTIL_RELEASE, command, output, env)
 
 
 def run_when_released(
     command: Sequence[str], output: _Output, env: Mapping[str, str] | None = None
-) -> Tethered:
-    return Tethered(_AFTER_RELEASE, command, output, env)
+) -> ChildProcess:
+    return ChildProcess(_AFTER_RELEASE, command, output, env)
 
 
 _MEMORY, _ROOM = "/dev/shm", 2 << 30
 
 
-def remove_when_released(folder: str) -> Tethered:
+def remove_when_released(folder: str) -> ChildProcess:
     # After a kill, programs that are on their way out may still write there.
     twice = 'rm -rf -- "$0" || { sleep 3; rm -rf -- "$0"; }'
     return run_when_released(["/bin/sh", "-c", twice, folder], subprocess.DEVNULL)

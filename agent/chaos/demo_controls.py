@@ -11,10 +11,10 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from ..simulator import targets
-from ..simulator.faults import ANY_XID, FAULTS, Target
+from ..simulator.faults import ANY_XID, FAULTS, FaultTarget
 from ..simulator.machines import MACHINES
 from ..web.bodies import read_json
-from ..web.responses import JSON, RefusedError, json_response
+from ..web.responses import JSON, HttpError, json_response
 from ..web.routes import Handler, Route
 from .fleet.faults import AGENT_KILLED, OF_AGENT, OF_FABRIC
 from .fleet.fleet import SimulatedFleet
@@ -38,7 +38,7 @@ class DemoFault(Struct, frozen=True):
     targets: list[str]
 
 
-class Injection(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class InjectedFault(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host: Annotated[str, Meta(max_length=253)] | None = None  # null for a fault of the fabric
     fault: Annotated[str, Meta(max_length=253, examples=["ib-slow:mlx5_0"])]
 
@@ -49,7 +49,7 @@ class Demo(Struct, frozen=True, kw_only=True):
     schema: int = 1
     hosts: list[DemoHost]
     faults: list[DemoFault]
-    active: list[Injection]
+    active: list[InjectedFault]
 
 
 class Controls:
@@ -59,14 +59,16 @@ class Controls:
         inject, heal = self._changing(fleet.inject), self._changing(fleet.heal)
         self.routes = [
             Route("GET", "/v1/demo", self._describe, "What can be broken in the demo, and what is.", Demo),
-            Route("POST", "/v1/demo/inject", inject, "Break it.", Demo, takes=Injection, refusals=_REFUSALS),
-            Route("POST", "/v1/demo/heal", heal, "Mend it.", Demo, takes=Injection, refusals=_REFUSALS),
+            Route(
+                "POST", "/v1/demo/inject", inject, "Break it.", Demo, takes=InjectedFault, refusals=_REFUSALS
+            ),
+            Route("POST", "/v1/demo/heal", heal, "Mend it.", Demo, takes=InjectedFault, refusals=_REFUSALS),
         ]
 
     async def _describe(self, _: web.Request) -> web.Response:
         hosts = self._fleet.hosts.values()
-        active = [Injection(host=host.name, fault=fault) for host in hosts for fault in host.active]
-        active += [Injection(fault=fault) for fault in self._fleet.subnet.active]
+        active = [InjectedFault(host=host.name, fault=fault) for host in hosts for fault in host.active]
+        active += [InjectedFault(fault=fault) for fault in self._fleet.subnet.active]
         listed = [DemoHost(host.name, host.seat.machine) for host in hosts]
         return json_response(Demo(hosts=listed, faults=self._faults, active=active))
 
@@ -74,10 +76,10 @@ class Controls:
         async def handle(request: web.Request) -> web.Response:
             # Another site's page can post a form to loopback, or have its own name resolve there.
             if not is_loopback(_host_named(request)):
-                raise RefusedError(HTTPStatus.FORBIDDEN, "Host: the demo answers only on loopback")
+                raise HttpError(HTTPStatus.FORBIDDEN, "Host: the demo answers only on loopback")
             if request.content_type != JSON:
-                raise RefusedError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Content-Type: expected {JSON}")
-            wanted = await read_json(request, Injection)
+                raise HttpError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"Content-Type: expected {JSON}")
+            wanted = await read_json(request, InjectedFault)
             name, known = wanted.fault.partition(":")[0], [fault.name for fault in self._faults]
             if name not in known and not name.startswith("xid-"):
                 raise targets.unknown("fault", name, known)
@@ -88,7 +90,7 @@ class Controls:
 
 
 def _catalogue(fleet: SimulatedFleet) -> list[DemoFault]:
-    def aimed(kind: Target) -> list[str]:
+    def aimed(kind: FaultTarget) -> list[str]:
         return targets.targets(MACHINES[WHOLE], kind) or targets.targets(MACHINES[MIG], kind)
 
     return [
@@ -97,7 +99,7 @@ def _catalogue(fleet: SimulatedFleet) -> list[DemoFault]:
             for fault in FAULTS.values()
             if fault.name != ANY_XID and (known := aimed(fault.target))
         ),
-        DemoFault(AGENT_KILLED, OF_AGENT[AGENT_KILLED], "host", aimed(Target.NODE)),
+        DemoFault(AGENT_KILLED, OF_AGENT[AGENT_KILLED], "host", aimed(FaultTarget.NODE)),
         *(
             DemoFault(name, fault.description, "fabric", fleet.subnet.targets(name))
             for name, fault in OF_FABRIC.items()

@@ -9,42 +9,44 @@ from typing import Any, NamedTuple
 from ...collectors.common.errors import CollectorError, InputError
 from ..placement.cluster.document import NodeScore
 from ..settings.loading import nearest
-from .expectations import Detection, Expectation, Paging, Rerouting, Scene, Scope, listed, named
+from .expectations import Detection, DrillContext, DrillScope, Expectation, Paging, Rerouting, listed, named
 from .injections import Injection
-from .observer import Lookout, View
-from .outcome import Event, Outcome, Result, Stage, Verdict
-from .scenario import Change, Fault, Scenario
+from .observer import ObservedState, Observer
+from .outcome import DrillOutcome, Result, Stage, StageResult, TimelineEvent
+from .scenario import PlacementChange, Scenario, ScenarioFault
 
 _MOST_PARTNERS = 16
 
 
-class Ground(NamedTuple):
+class DrillEnvironment(NamedTuple):
     """The fleet that drills run on."""
 
-    lookout: Lookout
-    injection: Callable[[Fault, str, float], Injection]  # for a host, and the longest that it may be needed
+    lookout: Observer
+    injection: Callable[
+        [ScenarioFault, str, float], Injection
+    ]  # for a host, and the longest that it may be needed
     bystander: Callable[[str | None], bool]  # whether trouble there can only be a drill's doing
     patience: float = 1.0  # multiplies every deadline
 
 
-Progress = Callable[[Scenario, str, Event], None]
+Progress = Callable[[Scenario, str, TimelineEvent], None]
 
 
-class Drill:
-    def __init__(self, scenario: Scenario, host: str, ground: Ground, progress: Progress) -> None:
+class DrillRunner:
+    def __init__(self, scenario: Scenario, host: str, ground: DrillEnvironment, progress: Progress) -> None:
         self._scenario, self._host, self._ground, self._progress = scenario, host, ground, progress
         self._lookout = ground.lookout
         self._started, self._launched = time.time(), time.monotonic()
         self._began: float | None = None
         self._partner: str | None = None
-        self._standing: dict[int, tuple[Fault, Injection]] = {}
-        self._verdicts: dict[Stage, Verdict] = {}
-        self._timeline: list[Event] = []
+        self._standing: dict[int, tuple[ScenarioFault, Injection]] = {}
+        self._verdicts: dict[Stage, StageResult] = {}
+        self._timeline: list[TimelineEvent] = []
         self._ended: float | None = None
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> DrillOutcome:
         verdicts = [self._verdicts[stage] for stage in Stage if stage in self._verdicts]
-        return Outcome(
+        return DrillOutcome(
             scenario=self._scenario.name,
             host=self._host,
             passed=all(verdict.result is not Result.FAILED for verdict in verdicts),
@@ -61,17 +63,19 @@ class Drill:
                 await self._break_and_mend(before)
         except asyncio.CancelledError:
             stage = Stage.STEADY if self._began is None else Stage.CLEARED
-            self._verdicts[stage] = Verdict(stage, Result.FAILED, "the drill was interrupted")
+            self._verdicts[stage] = StageResult(stage, Result.FAILED, "the drill was interrupted")
             raise
         finally:
             self._ended = time.monotonic()
 
-    async def _break_and_mend(self, before: View) -> None:
+    async def _break_and_mend(self, before: ObservedState) -> None:
         scenario, expect, ground = self._scenario, self._scenario.expect, self._ground
         await asyncio.sleep(min(fault.at for fault in scenario.faults))
         self._began = time.monotonic()
-        scope, host = Scope(self._concerns, before), before.scores[self._host]
-        scene = Scene(self._lookout, scope, host, self._partner, self._began, ground.patience, self._note)
+        scope, host = DrillScope(self._concerns, before), before.scores[self._host]
+        scene = DrillContext(
+            self._lookout, scope, host, self._partner, self._began, ground.patience, self._note
+        )
         expectations: list[Expectation] = [
             Detection(expect.detected, scene),
             Rerouting(expect.rerouted, scene),
@@ -86,10 +90,12 @@ class Drill:
         if self._verdicts[Stage.INJECTED].result is Result.FAILED:
             return
         if not self._lookout.urls.alertmanager:
-            self._verdicts[Stage.PAGED] = Verdict(Stage.PAGED, Result.SKIPPED, "there is no Alertmanager")
-        self._verdicts[Stage.CLEARED] = Verdict(Stage.CLEARED, Result.SKIPPED, "the scenario does not ask")
+            self._verdicts[Stage.PAGED] = StageResult(Stage.PAGED, Result.SKIPPED, "there is no Alertmanager")
+        self._verdicts[Stage.CLEARED] = StageResult(
+            Stage.CLEARED, Result.SKIPPED, "the scenario does not ask"
+        )
 
-        async def uncleared(view: View) -> str:
+        async def uncleared(view: ObservedState) -> str:
             for each in expectations:  # mending must not page either
                 await each.look(view)
             return await self._uncleared(view, scope, host)
@@ -123,7 +129,7 @@ class Drill:
             except (CollectorError, InputError) as error:
                 self._fail(Stage.INJECTED, str(error))
                 return
-        self._verdicts[Stage.INJECTED] = Verdict(Stage.INJECTED, Result.PASSED, listed(map(str, faults)))
+        self._verdicts[Stage.INJECTED] = StageResult(Stage.INJECTED, Result.PASSED, listed(map(str, faults)))
 
     async def _watch(self, injecting: asyncio.Task[None], expectations: list[Expectation]) -> None:
         until: float | None = None
@@ -157,13 +163,15 @@ class Drill:
                 self._fail(Stage.UNDONE, f"{fault} may still be in place: {error}")
             else:
                 self._note(Stage.UNDONE, str(fault), time.monotonic())
-                self._verdicts.setdefault(Stage.UNDONE, Verdict(Stage.UNDONE, Result.PASSED, "every fault"))
+                self._verdicts.setdefault(
+                    Stage.UNDONE, StageResult(Stage.UNDONE, Result.PASSED, "every fault")
+                )
 
         await _to_its_end(undo())
 
     async def _await(
-        self, stage: Stage, within: float, lack: Callable[[View], Awaitable[str]]
-    ) -> View | None:
+        self, stage: Stage, within: float, lack: Callable[[ObservedState], Awaitable[str]]
+    ) -> ObservedState | None:
         """The first view that lacks nothing, if it comes in time."""
         since, within = time.monotonic(), within * self._ground.patience
         while True:
@@ -175,30 +183,30 @@ class Drill:
             if not lacking:
                 detail = f"no finding, score {view.scores[self._host].score}"
                 seconds = round(view.time - since, 2) if stage is Stage.CLEARED else None
-                self._verdicts[stage] = Verdict(stage, Result.PASSED, detail, seconds)
+                self._verdicts[stage] = StageResult(stage, Result.PASSED, detail, seconds)
                 self._note(stage, detail, view.time)
                 return view
             if view.time - since > within:
                 self._fail(stage, f"not within {within:g} s: {lacking}")
                 return None
 
-    async def _unsteady(self, view: View) -> str:
+    async def _unsteady(self, view: ObservedState) -> str:
         host, steady = view.scores.get(self._host), self._scenario.steady
         if not host:
             hint = f"; did you mean {nearest(self._host, view.scores)!r}?" if view.scores else ""
             return f"the cluster service knows no host {self._host!r}{hint}"
-        own = Scope(lambda name: name == self._host, View(0))
+        own = DrillScope(lambda name: name == self._host, ObservedState(0))
         if lacking := _unwell(view, own, host.host, steady.score):
             return lacking
         for query in steady.queries if self._lookout.urls.prometheus else ():
             if not await self._lookout.holds(query, self._host):
                 return f"no result for {query}"
-        if self._scenario.expect.rerouted.placement is Change.MOVES:
+        if self._scenario.expect.rerouted.placement is PlacementChange.MOVES:
             self._partner = await self._find_partner(view, host)
             return "" if self._partner else "'moves' needs a free host that a job on this one would stay with"
         return ""
 
-    async def _find_partner(self, view: View, host: NodeScore) -> str | None:
+    async def _find_partner(self, view: ObservedState, host: NodeScore) -> str | None:
         free = [
             each for each in view.scores.values() if each.free_gpus >= host.gpus and each.host != host.host
         ]
@@ -210,7 +218,7 @@ class Drill:
                     return each.host
         return None
 
-    async def _uncleared(self, view: View, scope: Scope, before: NodeScore) -> str:
+    async def _uncleared(self, view: ObservedState, scope: DrillScope, before: NodeScore) -> str:
         if lacking := _unwell(view, scope, before.host, before.score):
             return lacking
         if self._partner and (spare := await self._lookout.replacement(before, self._partner)):
@@ -218,16 +226,16 @@ class Drill:
         return ""
 
     def _fail(self, stage: Stage, cause: str) -> None:
-        self._verdicts[stage] = Verdict(stage, Result.FAILED, cause)
+        self._verdicts[stage] = StageResult(stage, Result.FAILED, cause)
         self._note(stage, f"failed: {cause}", time.monotonic())
 
     def _note(self, stage: Stage, detail: str, at: float) -> None:
-        event = Event(0.0 if self._began is None else round(at - self._began, 2), stage, detail)
+        event = TimelineEvent(0.0 if self._began is None else round(at - self._began, 2), stage, detail)
         self._timeline.append(event)
         self._progress(self._scenario, self._host, event)
 
 
-def _unwell(view: View, scope: Scope, name: str, least_score: int) -> str:
+def _unwell(view: ObservedState, scope: DrillScope, name: str, least_score: int) -> str:
     if not (host := view.scores.get(name)) or not host.known:
         return f"the agent of {name} is silent"
     standing = [*map(named, scope.findings(view)), *(a.name for a in view.alerts if scope.has(a))]

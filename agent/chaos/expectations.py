@@ -10,23 +10,23 @@ from typing import NamedTuple
 from ...collectors.common.errors import CollectorError
 from ..cluster.documents import FleetFinding
 from ..placement.cluster.document import NodeScore
-from .observer import Lookout, View
-from .outcome import Result, Stage, Verdict
+from .observer import ObservedState, Observer
+from .outcome import Result, Stage, StageResult
 from .pager import Alert
-from .scenario import Change, Detected, Paged, Rerouted
+from .scenario import Detected, Paged, PlacementChange, Rerouted
 
 Note = Callable[[Stage, str, float], None]  # adds to the timeline, with the monotonic time
 
 
-class Scope:
+class DrillScope:
     """Which findings and alerts are a drill's: those that it concerns, less those that stood before it."""
 
-    def __init__(self, concerns: Callable[[str | None], bool], before: View) -> None:
+    def __init__(self, concerns: Callable[[str | None], bool], before: ObservedState) -> None:
         self._concerns = concerns
         self._findings = {(each.host, each.check, each.component) for each in before.findings}
         self._alerts = {(each.fingerprint, each.starts_at) for each in before.alerts}
 
-    def findings(self, view: View) -> list[FleetFinding]:
+    def findings(self, view: ObservedState) -> list[FleetFinding]:
         new = (f for f in view.findings if (f.host, f.check, f.component) not in self._findings)
         return [finding for finding in new if self._concerns(finding.host)]
 
@@ -34,11 +34,11 @@ class Scope:
         return self._concerns(alert.host) and (alert.fingerprint, alert.starts_at) not in self._alerts
 
 
-class Scene(NamedTuple):
+class DrillContext(NamedTuple):
     """What a drill's expectations share."""
 
-    lookout: Lookout
-    scope: Scope
+    lookout: Observer
+    scope: DrillScope
     host: NodeScore  # in the steady state
     partner: str | None  # with which it runs the job that should move
     began: float  # the monotonic time of the first fault
@@ -49,7 +49,7 @@ class Scene(NamedTuple):
 class Expectation(ABC):
     stage: Stage
 
-    def __init__(self, within: float, scene: Scene) -> None:
+    def __init__(self, within: float, scene: DrillContext) -> None:
         self._scene, self._within = scene, within * scene.patience
         self._met_at: float | None = None
         self._detail = ""
@@ -59,9 +59,9 @@ class Expectation(ABC):
         return bool(self._missing()) and now - self._scene.began <= self._within
 
     @abstractmethod
-    async def look(self, view: View) -> None: ...
+    async def look(self, view: ObservedState) -> None: ...
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> StageResult:
         seconds = None if self._met_at is None else round(self._met_at - self._scene.began, 2)
         troubles = list(self._wrong)
         if missing := self._missing():
@@ -69,8 +69,8 @@ class Expectation(ABC):
         elif seconds is not None and seconds > self._within:
             troubles.insert(0, f"after {seconds:g} s, not within {self._within:g} s")
         if troubles:
-            return Verdict(self.stage, Result.FAILED, listed(troubles, "; "), seconds)
-        return Verdict(self.stage, Result.PASSED, self._detail, seconds)
+            return StageResult(self.stage, Result.FAILED, listed(troubles, "; "), seconds)
+        return StageResult(self.stage, Result.PASSED, self._detail, seconds)
 
     @abstractmethod
     def _missing(self) -> str: ...
@@ -89,7 +89,7 @@ class Expectation(ABC):
 class Detection(Expectation):
     stage = Stage.DETECTED
 
-    def __init__(self, wanted: Detected, scene: Scene) -> None:
+    def __init__(self, wanted: Detected, scene: DrillContext) -> None:
         super().__init__(wanted.within, scene)
         self._wanted = wanted.findings
         self._unseen = dict(wanted.findings)
@@ -97,14 +97,14 @@ class Detection(Expectation):
         self._detail = ", ".join(wanted.findings) or "no finding"
         self._unasked = bool(wanted.queries) and not self._queries
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> StageResult:
         verdict = super().verdict()
         if self._unasked and verdict.result is Result.PASSED:
             detail = f"{verdict.detail}, but there is no Prometheus for the queries"
-            return Verdict(self.stage, Result.SKIPPED, detail, verdict.seconds)
+            return StageResult(self.stage, Result.SKIPPED, detail, verdict.seconds)
         return verdict
 
-    async def look(self, view: View) -> None:
+    async def look(self, view: ObservedState) -> None:
         for finding in self._scene.scope.findings(view):
             if not fnmatchcase(finding.component, self._wanted.get(finding.check, "")):
                 self._unexpected(named(finding), view.time)
@@ -127,14 +127,14 @@ class Detection(Expectation):
 class Paging(Expectation):
     stage = Stage.PAGED
 
-    def __init__(self, wanted: Paged, scene: Scene) -> None:
+    def __init__(self, wanted: Paged, scene: DrillContext) -> None:
         super().__init__(wanted.within, scene)
         self._scope, self._pages = scene.scope, scene.lookout.pager.pages
         self._read = len(self._pages)
         self._due = Counter(wanted.alerts)
         self._detail = ", ".join(wanted.alerts) or "no page"
 
-    async def look(self, view: View) -> None:
+    async def look(self, view: ObservedState) -> None:
         new, self._read = self._pages[self._read :], len(self._pages)
         for at, alert in (page for page in new if self._scope.has(page.alert)):
             labels = (alert.labels.get(name) for name in ("host", "component"))
@@ -152,23 +152,23 @@ class Paging(Expectation):
 class Rerouting(Expectation):
     stage = Stage.REROUTED
 
-    def __init__(self, wanted: Rerouted, scene: Scene) -> None:
+    def __init__(self, wanted: Rerouted, scene: DrillContext) -> None:
         super().__init__(wanted.within, scene)
         self._change = wanted.placement
         self._detail = f"the score stayed {scene.host.score}"
         self._awaited = {
-            Change.MOVES: "a job's move off the host",
-            Change.LOWER: f"a score below {scene.host.score}",
+            PlacementChange.MOVES: "a job's move off the host",
+            PlacementChange.LOWER: f"a score below {scene.host.score}",
         }.get(wanted.placement, "")
 
-    async def look(self, view: View) -> None:
+    async def look(self, view: ObservedState) -> None:
         before, partner = self._scene.host, self._scene.partner
         if not (now := view.scores.get(before.host)):
             return
         fall = f"score {before.score} -> {now.score}"
-        if self._change is Change.UNCHANGED and now.score < before.score:
+        if self._change is PlacementChange.UNCHANGED and now.score < before.score:
             self._unexpected(fall, view.time)
-        elif self._awaited and self._change is Change.LOWER and now.score < before.score:
+        elif self._awaited and self._change is PlacementChange.LOWER and now.score < before.score:
             self._rerouted(fall, view.time)
         elif self._awaited and partner:
             try:

@@ -14,9 +14,9 @@ import msgspec
 
 from ...collectors.common.errors import CollectorError
 from ..protocol import LONGEST_DRILL, DrillRequest
-from .child_process import Tethered, run_until_released, run_when_released
+from .child_process import ChildProcess, run_until_released, run_when_released
 from .fleet.fleet import SimulatedFleet
-from .observer import Lookout, RefusalError
+from .observer import Observer, RequestRejectedError
 from .scenario import Commands, Synthetic
 
 _STOP_SECONDS = 5.0
@@ -42,7 +42,7 @@ class Simulated:
 
 
 class OnAgent:
-    def __init__(self, lookout: Lookout, host: str, token: str, finding: Synthetic, seconds: float) -> None:
+    def __init__(self, lookout: Observer, host: str, token: str, finding: Synthetic, seconds: float) -> None:
         self._lookout, self._host, self._token = lookout, host, token
         self._request = DrillRequest(
             check=finding.check,
@@ -56,7 +56,7 @@ class OnAgent:
         self._url = f"{await self._lookout.agent_of(self._host)}/v1/drills/{secrets.token_hex(6)}"
         try:
             await self._lookout.send("PUT", self._url, self._token, data=msgspec.json.encode(self._request))
-        except RefusalError as refusal:
+        except RequestRejectedError as refusal:
             self._url = None
             if refusal.status == HTTPStatus.NOT_FOUND:
                 raise CollectorError(f"the agent of {self._host} runs without --drills") from None
@@ -73,8 +73,8 @@ class ByCommands:
     def __init__(self, commands: Commands, host: str) -> None:
         self._commands = commands
         self._env = os.environ | {"DRILL_HOST": host}
-        self._injecting: Tethered | None = None
-        self._undoing: Tethered | None = None
+        self._injecting: ChildProcess | None = None
+        self._undoing: ChildProcess | None = None
 
     async def inject(self) -> None:
         output = sys.stderr.fileno()

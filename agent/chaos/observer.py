@@ -15,7 +15,7 @@ from ..common.redaction import redacted
 from ..placement.cluster.document import FleetPlacement, NodeScore, Scores
 from ..placement.cluster.request import FleetRequest
 from ..protocol import TOKEN_HEADER
-from ..settings.credentials.client import Caller, ClientConfig, tls_trouble
+from ..settings.credentials.client import ClientConfig, ClientCredentials, tls_trouble
 from ..web.answers import cause_of_refusal, decode_json
 from ..web.responses import JSON
 from .pager import Alert, Pager
@@ -27,7 +27,7 @@ _HOST = "$host"
 _T = TypeVar("_T")
 
 
-class RefusalError(CollectorError):
+class RequestRejectedError(CollectorError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -39,7 +39,7 @@ class Urls(NamedTuple):
     prometheus: str | None = None
 
 
-class View(NamedTuple):
+class ObservedState(NamedTuple):
     """One look. While the cluster service or Alertmanager does not answer, `trouble` says so."""
 
     time: float
@@ -57,19 +57,24 @@ class _Answer(msgspec.Struct):
     data: _Result
 
 
-class Lookout:
+class Observer:
     """All the drills that run side by side share its looks. Its questions raise CollectorError."""
 
     def __init__(
-        self, session: aiohttp.ClientSession, urls: Urls, pager: Pager, period: float, caller: Caller
+        self,
+        session: aiohttp.ClientSession,
+        urls: Urls,
+        pager: Pager,
+        period: float,
+        caller: ClientCredentials,
     ) -> None:
         self.urls, self.pager = urls, pager
         self._session = session
         self._period = period
         self._caller = caller
-        self._next: asyncio.Task[View] | None = None
+        self._next: asyncio.Task[ObservedState] | None = None
 
-    async def look(self) -> View:
+    async def look(self) -> ObservedState:
         if not self._next or self._next.done():
             self._next = asyncio.create_task(self._look())
         return await asyncio.shield(self._next)
@@ -127,10 +132,10 @@ class Lookout:
             raise CollectorError(f"{redacted(url)}: {cause or type(error).__name__}") from None
         if response.status != HTTPStatus.OK:
             cause = cause_of_refusal(body) or f"status {response.status}"
-            raise RefusalError(response.status, f"{redacted(url)}: {cause}")
+            raise RequestRejectedError(response.status, f"{redacted(url)}: {cause}")
         return body
 
-    async def _look(self) -> View:
+    async def _look(self) -> ObservedState:
         await asyncio.sleep(self._period)
         cluster, alertmanager, _ = self.urls
         alerts: list[Alert] = []
@@ -143,6 +148,6 @@ class Lookout:
             report = await self.ask("GET", f"{cluster}/v1/findings", FleetReport)
             scores = await self.ask("GET", f"{cluster}/v1/scores", Scores)
         except CollectorError as error:
-            return View(time.monotonic(), trouble=str(error))
+            return ObservedState(time.monotonic(), trouble=str(error))
         by_host = {score.host: score for score in scores.hosts}
-        return View(time.monotonic(), report.findings, by_host, tuple(alerts))
+        return ObservedState(time.monotonic(), report.findings, by_host, tuple(alerts))

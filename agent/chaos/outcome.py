@@ -21,27 +21,27 @@ class Result(StrEnum):
     SKIPPED = "skipped"
 
 
-class Verdict(Struct, frozen=True):
+class StageResult(Struct, frozen=True):
     stage: Stage
     result: Result
     detail: str
     seconds: float | None = None  # from the first fault; for cleared, from the last undo
 
 
-class Event(Struct, frozen=True):
+class TimelineEvent(Struct, frozen=True):
     seconds: float  # from the first fault
     stage: Stage
     detail: str
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class DrillOutcome(Struct, frozen=True, kw_only=True):
     scenario: str
     host: str
     passed: bool
     started: float  # Unix time
     seconds: float
-    verdicts: list[Verdict]
-    timeline: list[Event]
+    verdicts: list[StageResult]
+    timeline: list[TimelineEvent]
 
 
 class Results(Struct, frozen=True, kw_only=True):
@@ -50,4 +50,4 @@ class Results(Struct, frozen=True, kw_only=True):
     seed: int | None = None
     passed: bool
     interrupted: bool
-    drills: list[Outcome]
+    drills: list[DrillOutcome]

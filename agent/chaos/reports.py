@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from xml.etree import ElementTree
 
 from ..topology.words import plural, printable
-from .outcome import Event, Outcome, Result, Results
+from .outcome import DrillOutcome, Result, Results, TimelineEvent
 
 _TAGS = {Result.FAILED: "failure", Result.SKIPPED: "skipped"}
 
 
-def event_line(event: Event) -> str:
+def event_line(event: TimelineEvent) -> str:
     return f"{event.seconds:6.1f} s  {event.stage:<9} {event.detail}"
 
 
@@ -41,7 +41,7 @@ def junit(results: Results) -> bytes:
     return content + b"\n"
 
 
-def _suite(drill: Outcome) -> ElementTree.Element:
+def _suite(drill: DrillOutcome) -> ElementTree.Element:
     results = [verdict.result for verdict in drill.verdicts]
     suite = ElementTree.Element(
         "testsuite",

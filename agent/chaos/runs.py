@@ -9,40 +9,40 @@ import aiohttp
 
 from ...collectors.common.errors import CollectorError, InputError
 from ..cluster.process import tune_interpreter
-from ..settings.credentials.client import Caller
+from ..settings.credentials.client import ClientCredentials
 from .child_process import scratch_folder
-from .drill import Drill, Ground, Progress
+from .drill import DrillEnvironment, DrillRunner, Progress
 from .fleet.fleet import simulated_fleet
 from .fleet.host_selection import pushes_otlp, seats_for
 from .fleet.plan import Plan
 from .injections import ByCommands, Injection, OnAgent, Simulated
 from .monitoring import GROUP_INTERVAL, Setup, monitoring, programs
-from .observer import Lookout, Urls
-from .outcome import Outcome
+from .observer import Observer, Urls
+from .outcome import DrillOutcome
 from .pager import Pager
 from .ports import reserved_port
-from .scenario import Fault, Scenario
-from .scheduler import Rota
+from .scenario import Scenario, ScenarioFault
+from .scheduler import DrillScheduler
 
 _SIMULATED_PERIOD, _LIVE_PERIOD = 0.1, 0.5
 _FIRST_SCRAPES_SECONDS = 60.0
 
 
-class Run:
+class ScenarioRun:
     """Its outcomes can be had at any time, also after it was cancelled."""
 
     def __init__(self, scenarios: Sequence[Scenario], patience: float, progress: Progress) -> None:
         self._scenarios, self._patience, self._progress = scenarios, patience, progress
-        self._drills: dict[int, Drill] = {}
+        self._drills: dict[int, DrillRunner] = {}
 
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[DrillOutcome]:
         return [drill.outcome() for _, drill in sorted(self._drills.items())]
 
-    async def live(self, urls: Urls, token: str | None, caller: Caller | None = None) -> None:
+    async def live(self, urls: Urls, token: str | None, caller: ClientCredentials | None = None) -> None:
         for scenario in self._scenarios:
             _check_live(scenario, token)
 
-        def injection(fault: Fault, host: str, seconds: float) -> Injection:
+        def injection(fault: ScenarioFault, host: str, seconds: float) -> Injection:
             if fault.finding and token:
                 return OnAgent(lookout, host, token, fault.finding, seconds)
             assert fault.commands
@@ -51,7 +51,7 @@ class Run:
         async with _lookout(urls, Pager(), _LIVE_PERIOD, caller) as lookout:
             if trouble := (await lookout.look()).trouble:
                 raise CollectorError(trouble)
-            ground = Ground(lookout, injection, lambda host: False, self._patience)
+            ground = DrillEnvironment(lookout, injection, lambda host: False, self._patience)
             for number, scenario in enumerate(self._scenarios):
                 # A fleet that did not answer one drill as it should is no place for the next.
                 if not await self._drill(number, str(scenario.host), ground):
@@ -64,14 +64,14 @@ class Run:
         if setup:
             programs()
         tune_interpreter()
-        pager, token, rota = Pager(), secrets.token_urlsafe(), Rota()
+        pager, token, rota = Pager(), secrets.token_urlsafe(), DrillScheduler()
 
-        def injection(fault: Fault, host: str, seconds: float) -> Injection:
+        def injection(fault: ScenarioFault, host: str, seconds: float) -> Injection:
             if fault.finding:
                 return OnAgent(lookout, host, token, fault.finding, seconds)
             return Simulated(fleet, host, str(fault.simulate))
 
-        async def take_turn(number: int, ground: Ground) -> None:
+        async def take_turn(number: int, ground: DrillEnvironment) -> None:
             async with rota.turn(self._scenarios[number], seats[number]) as host:
                 if not await self._drill(number, host, ground):
                     rota.suspects.add(host)
@@ -94,13 +94,15 @@ class Run:
             lookout = await stack.enter_async_context(_lookout(urls, pager, _SIMULATED_PERIOD))
             if setup:
                 await _first_scrapes(lookout, len(fleet.addresses))
-            ground = Ground(lookout, injection, lambda host: host not in rota.last_turns, self._patience)
+            ground = DrillEnvironment(
+                lookout, injection, lambda host: host not in rota.last_turns, self._patience
+            )
             async with asyncio.TaskGroup() as group:
                 for number in range(len(seats)):
                     group.create_task(take_turn(number, ground))
 
-    async def _drill(self, number: int, host: str, ground: Ground) -> bool:
-        drill = self._drills[number] = Drill(self._scenarios[number], host, ground, self._progress)
+    async def _drill(self, number: int, host: str, ground: DrillEnvironment) -> bool:
+        drill = self._drills[number] = DrillRunner(self._scenarios[number], host, ground, self._progress)
         await drill.run()
         return drill.outcome().passed
 
@@ -125,11 +127,11 @@ def _check_simulated(scenario: Scenario, plan: Plan) -> list[str]:
 
 @contextlib.asynccontextmanager
 async def _lookout(
-    urls: Urls, pager: Pager, period: float, caller: Caller | None = None
-) -> AsyncIterator[Lookout]:
-    caller = caller or Caller()
+    urls: Urls, pager: Pager, period: float, caller: ClientCredentials | None = None
+) -> AsyncIterator[Observer]:
+    caller = caller or ClientCredentials()
     async with aiohttp.ClientSession() as session:
-        lookout = Lookout(session, urls, pager, period, caller)
+        lookout = Observer(session, urls, pager, period, caller)
         try:
             with caller.watched():
                 yield lookout
@@ -137,7 +139,7 @@ async def _lookout(
             await lookout.close()
 
 
-async def _first_scrapes(lookout: Lookout, targets: int) -> None:
+async def _first_scrapes(lookout: Observer, targets: int) -> None:
     try:
         async with asyncio.timeout(_FIRST_SCRAPES_SECONDS):
             while not await lookout.holds(f"count(count_over_time((up == 1)[1m:1s]) >= 2) == {targets}", ""):

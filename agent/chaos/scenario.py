@@ -41,7 +41,7 @@ class Commands(_Part, frozen=True, kw_only=True):
     timeout: Seconds = Seconds(300)  # of each
 
 
-class Fault(_Part, frozen=True, kw_only=True):
+class ScenarioFault(_Part, frozen=True, kw_only=True):
     simulate: _Name | None = None
     finding: Synthetic | None = None
     commands: Commands | None = None
@@ -69,7 +69,7 @@ class Paged(_Part, frozen=True, kw_only=True):
     alerts: tuple[_Name, ...] = ()  # a name for each page
 
 
-class Change(StrEnum):
+class PlacementChange(StrEnum):
     MOVES = "moves"  # the placer would move a running job off the host
     LOWER = "lower"  # its score falls
     UNCHANGED = "unchanged"
@@ -77,7 +77,7 @@ class Change(StrEnum):
 
 class Rerouted(_Part, frozen=True, kw_only=True):
     within: Seconds = Seconds(30)
-    placement: Change = Change.UNCHANGED
+    placement: PlacementChange = PlacementChange.UNCHANGED
 
 
 class Cleared(_Part, frozen=True, kw_only=True):
@@ -101,7 +101,7 @@ class Scenario(_Part, frozen=True, kw_only=True):
     host: _Name | None = None
     scope: Literal["host", "fleet"] = "host"  # whose findings and pages count
     steady: Steady = Steady()
-    faults: Annotated[tuple[Fault, ...], Meta(min_length=1, max_length=100)]
+    faults: Annotated[tuple[ScenarioFault, ...], Meta(min_length=1, max_length=100)]
     expect: Expect
 
     @property

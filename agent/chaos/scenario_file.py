@@ -16,11 +16,11 @@ from ..simulator.targets import unknown
 from .fleet.faults import is_of_host
 from .fleet.host_selection import check_fault, seats_for
 from .fleet.plan import DRILLS
-from .scenario import VERSION, Change, Scenario, Seconds
+from .scenario import VERSION, PlacementChange, Scenario, Seconds
 
 _MOST_VALUES = 10_000  # aliases can make a small file stand for a huge one
 _TRUTHS = ("enforce",)
-_CHOICES = {".scope": ("host", "fleet"), ".expect.rerouted.placement": tuple(Change)}
+_CHOICES = {".scope": ("host", "fleet"), ".expect.rerouted.placement": tuple(PlacementChange)}
 _WORDS = {
     r"Object missing required field `(.*)`": r"'\1' is missing",
     r"Expected `array` of length >= 1": "the list is empty",

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from .scenario import Scenario
 
 
-class Rota:
+class DrillScheduler:
     """Drills run together unless they expect the same alert, which on many hosts is an outbreak."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ import click
 from ..health.finding import Report
 from ..node.control_messages import Accept
 from ..settings import values
-from ..settings.node import Health, Settings, Source
+from ..settings.node import HealthSettings, MachineSource, Settings
 from ..snapshot import Snapshot
 from .findings_text import report_lines
 from .options import text_or_json, with_settings
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.command("accept")
 @click.argument("component", type=values.utf8, required=False)
 @text_or_json
-@with_settings(Health, Source)
+@with_settings(HealthSettings, MachineSource)
 def command(settings: Settings, component: str | None, output: str) -> None:
     """Take the present hardware as the new normal.
 

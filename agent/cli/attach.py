@@ -1,13 +1,13 @@
 import click
 
-from ..settings.node import Settings, Source
+from ..settings.node import MachineSource, Settings
 from .options import with_settings
 from .running_agent import tell_agent
 from .terminal import plain
 
 
 @click.command("attach")
-@with_settings(Source, only=("state_dir",))
+@with_settings(MachineSource, only=("state_dir",))
 def command(settings: Settings) -> None:
     """Make the agent watch the GPUs again after a release."""
     gpus = tell_agent(settings, "attach").readings.gpus

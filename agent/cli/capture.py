@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from ...collectors.common.errors import InputError
-from ..settings.node import Settings, Source
+from ..settings.node import MachineSource, Settings
 from .options import with_settings
 from .terminal import plain
 
@@ -11,7 +11,7 @@ from .terminal import plain
 @click.command("capture")
 @click.argument("file", type=Path)
 @click.option("--blank", is_flag=True, help="Replace serial numbers, UUIDs, GUIDs and names with stand-ins.")
-@with_settings(Source)
+@with_settings(MachineSource)
 def command(settings: Settings, file: Path, blank: bool) -> None:
     """Record what the hardware answers, for a bug report or a test.
 

@@ -11,7 +11,7 @@ from ...collectors.common.errors import InputError
 from ..chaos import library, reports
 from ..chaos.fleet.plan import DRILLS
 from ..chaos.interrupts import run_until_interrupted
-from ..chaos.outcome import Event, Results
+from ..chaos.outcome import Results, TimelineEvent
 from ..chaos.scenario import Scenario
 from ..common.redaction import shown
 from ..settings import values
@@ -91,18 +91,20 @@ def run(**given: Any) -> int:
     """
     from ..chaos.monitoring import Setup
     from ..chaos.observer import Urls
-    from ..chaos.runs import Run
-    from ..settings.credentials.client import Caller
+    from ..chaos.runs import ScenarioRun
+    from ..settings.credentials.client import ClientCredentials
 
     flags = _Flags(**given)
     flags.check()
     seed = None if not flags.mixed else secrets.randbelow(10**6) if flags.seed is None else flags.seed
-    drills = Run(flags.scenarios(seed), flags.patience, _show)
+    drills = ScenarioRun(flags.scenarios(seed), flags.patience, _show)
     start_logging("error", timestamps=False)
     if flags.cluster:
         token = read_token(flags.token_file) if flags.token_file else None
         work = drills.live(
-            Urls(flags.cluster, flags.alertmanager, flags.prometheus), token, Caller(flags.client_config_file)
+            Urls(flags.cluster, flags.alertmanager, flags.prometheus),
+            token,
+            ClientCredentials(flags.client_config_file),
         )
     else:
         work = drills.simulated(DRILLS, None if flags.no_monitoring else Setup(flags.rules))
@@ -176,6 +178,6 @@ class _Flags(NamedTuple):
             echo_result(self.output, results, reports.text_lines(results))
 
 
-def _show(scenario: Scenario, host: str, event: Event) -> None:
+def _show(scenario: Scenario, host: str, event: TimelineEvent) -> None:
     with contextlib.suppress(OSError):  # a terminal that has gone must not stop an undo
         click.echo(plain(f"{scenario.name:<24} {host} {reports.event_line(event)}"), err=True)

@@ -11,7 +11,7 @@ from ..health.engine.check import Check
 from ..health.finding import Report, Status
 from ..health.node.checks import CHECKS
 from ..health.overrides import overridden
-from ..settings.node import Health, Settings, Source
+from ..settings.node import HealthSettings, MachineSource, Settings
 from .findings_text import report_lines
 from .options import text_or_json, with_settings
 from .snapshots import agents_snapshot, fresh_snapshot
@@ -56,7 +56,7 @@ def _could_not_tell(message: str) -> click.exceptions.Exit:
     help="With critical, a warning or an unknown status exits 0.",
 )
 @text_or_json
-@with_settings(Health, Source)
+@with_settings(HealthSettings, MachineSource)
 def command(settings: Settings, fail_on: str, output: str) -> int:
     """List this node's findings. Exit 0 healthy, 1 warning, 2 critical, 3 could not tell.
 

@@ -13,7 +13,7 @@ from ..settings.dcgm_exporter.command_line import is_on, read_flags
 from ..settings.dcgm_exporter.flags import FLAGS
 from ..settings.dcgm_exporter.translation import settings_from
 from ..version import VERSION
-from ..web.routes import Admits, Route
+from ..web.routes import AuthRequirement, Route
 from .main import exit_status
 from .terminal import start_logging
 
@@ -42,7 +42,7 @@ def _run(arguments: Sequence[str]) -> None:
             _health,
             "Answers OK, whatever the GPUs are doing.",
             ("text/plain",),
-            admits=Admits.ANYONE,
+            admits=AuthRequirement.ANYONE,
         )
         run(settings, extra_routes=[health])
 

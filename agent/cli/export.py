@@ -8,7 +8,7 @@ from urllib.parse import quote
 import click
 
 from ...collectors.common.errors import InputError
-from .export_folder import Outcome, write_files
+from .export_folder import WriteResult, write_files
 from .options import text_or_json
 from .terminal import complain, echo_json, plain
 
@@ -48,7 +48,7 @@ def command(directory: Path, runbook_url: str | None, force: bool, output: str) 
     else:
         for name, outcome in outcomes.items():
             click.echo(plain(f"{outcome:<11}{directory / name}"))
-    if conflicts := [name for name, outcome in outcomes.items() if outcome is Outcome.CONFLICT]:
+    if conflicts := [name for name, outcome in outcomes.items() if outcome is WriteResult.CONFLICT]:
         advice = "export to another folder and merge, or overwrite with --force"
         complain(f"kept your version of {', '.join(conflicts)}; {advice}")
         raise click.exceptions.Exit(HELD_BACK)

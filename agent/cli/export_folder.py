@@ -15,7 +15,7 @@ _MANIFEST = ".railwatch-export.json"
 _MAX_BYTES = 16 << 20
 
 
-class Outcome(StrEnum):
+class WriteResult(StrEnum):
     WRITTEN = "written"
     UNCHANGED = "unchanged"
     EDITED = "edited"  # by the user, and there is nothing newer to put there
@@ -29,7 +29,7 @@ class _Manifest(msgspec.Struct):
     files: dict[str, str]
 
 
-def write_files(directory: Path, contents: dict[str, bytes], force: bool) -> dict[str, Outcome]:
+def write_files(directory: Path, contents: dict[str, bytes], force: bool) -> dict[str, WriteResult]:
     """Raises OSError."""
     digests = _last_exported(directory / _MANIFEST)
     outcomes = {
@@ -37,22 +37,22 @@ def write_files(directory: Path, contents: dict[str, bytes], force: bool) -> dic
         for name, content in contents.items()
     }
     for name, outcome in outcomes.items():
-        if outcome is Outcome.WRITTEN:
+        if outcome is WriteResult.WRITTEN:
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
             write_atomically((directory / name).resolve(), contents[name])
-        if outcome is not Outcome.CONFLICT:
+        if outcome is not WriteResult.CONFLICT:
             digests[name] = _digest(contents[name])
     write_atomically(directory / _MANIFEST, msgspec.json.format(msgspec.json.encode(_Manifest(1, digests))))
     return outcomes
 
 
-def _outcome(path: Path, new: str, last: str | None, force: bool) -> Outcome:
+def _outcome(path: Path, new: str, last: str | None, force: bool) -> WriteResult:
     present = _digest(read_file(path, _MAX_BYTES)) if path.exists() else None
     if present == new:
-        return Outcome.UNCHANGED
+        return WriteResult.UNCHANGED
     if force or present in (None, last):
-        return Outcome.WRITTEN
-    return Outcome.EDITED if last == new else Outcome.CONFLICT
+        return WriteResult.WRITTEN
+    return WriteResult.EDITED if last == new else WriteResult.CONFLICT
 
 
 def _last_exported(path: Path) -> dict[str, str]:

@@ -1,7 +1,7 @@
 import click
 
 from ..settings.compat import Compat
-from ..settings.node import Health, Series, Settings, Source
+from ..settings.node import HealthSettings, MachineSource, Series, Settings
 from .options import text_or_json, with_settings
 from .snapshots import fresh_snapshot
 from .terminal import echo_json
@@ -9,7 +9,7 @@ from .terminal import echo_json
 
 @click.command("metrics")
 @text_or_json
-@with_settings(Series, Compat, Health, Source)
+@with_settings(Series, Compat, HealthSettings, MachineSource)
 def command(settings: Settings, output: str) -> None:
     """Print one sample in Prometheus text, and exit."""
     from ..metrics.model import collect

@@ -11,7 +11,7 @@ import click
 
 from ...collectors.common.errors import InputError
 from ..settings.loading import Setting, declared, flag_of, load, variable_of
-from ..settings.node import Settings, Source
+from ..settings.node import MachineSource, Settings
 from ..settings.security import Calling
 from .terminal import start_logging
 
@@ -43,7 +43,7 @@ def with_settings(
         def load_and_run(config: Path | None, **arguments: Any) -> Any:
             given = {name: value for name in flags if (value := arguments.pop(name)) not in (None, ())}
             settings = load(kind, given, os.environ, config)
-            if isinstance(settings, Source) and (settings.simulate or settings.replay):
+            if isinstance(settings, MachineSource) and (settings.simulate or settings.replay):
                 settings = _for_another_machine(settings, given)
             # A command that prints a result says in it what the collectors lack.
             quiet = not service and settings.log_level == "info"
@@ -65,7 +65,11 @@ def _for_another_machine(settings: Any, given: Collection[str]) -> Any:
         if name in given:
             other = "--simulate" if settings.simulate else "--replay"
             raise InputError(f"{flag_of(name)} and {other} cannot be used together")
-    return settings if "kernel_log" in given else dataclasses.replace(settings, kernel_log=Source.kernel_log)
+    return (
+        settings
+        if "kernel_log" in given
+        else dataclasses.replace(settings, kernel_log=MachineSource.kernel_log)
+    )
 
 
 def _option(name: str, setting: Setting) -> Callable[[Command], Command]:

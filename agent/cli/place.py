@@ -11,7 +11,7 @@ from ..placement.document import Placement
 from ..placement.node.placer import place
 from ..placement.request import IDLE, NoFitError, PlacementRequest
 from ..settings import values
-from ..settings.node import Settings, Source
+from ..settings.node import MachineSource, Settings
 from ..settings.security import Calling
 from .options import text_or_json, with_settings
 from .place_flags import fleet_fields, fleet_options, node_fields, refuse, request_of
@@ -41,7 +41,7 @@ NO_FIT = 1
 @click.option("--cluster", metavar="URL", help="Place on the whole fleet, by asking the cluster service.")
 @fleet_options
 @text_or_json
-@with_settings(Calling, Source)
+@with_settings(Calling, MachineSource)
 def command(
     settings: Settings,
     gpus: int,

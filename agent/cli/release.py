@@ -2,7 +2,7 @@ import click
 
 from ...collectors.common.errors import InputError
 from ..node.control_messages import Release
-from ..settings.node import Settings, Source
+from ..settings.node import MachineSource, Settings
 from ..settings.values import duration_from
 from .options import with_settings
 from .running_agent import tell_agent
@@ -17,7 +17,7 @@ from .running_agent import tell_agent
     show_default=True,
     help="Attach again after this long.",
 )
-@with_settings(Source, only=("state_dir",))
+@with_settings(MachineSource, only=("state_dir",))
 def command(settings: Settings, length: str) -> None:
     """Make the agent let go of the GPUs, so that they can be reset.
 

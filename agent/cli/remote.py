@@ -17,7 +17,7 @@ import msgspec
 from ...collectors.common.errors import CollectorError, InputError
 from ..common.redaction import shown
 from ..settings import values
-from ..settings.credentials.client import Caller, tls_trouble
+from ..settings.credentials.client import ClientCredentials, tls_trouble
 from ..web.answers import cause_of_refusal, decode_json
 
 DEFAULT_PORT = 9451
@@ -39,7 +39,7 @@ class RemoteError(CollectorError):
 class Remote:
     def __init__(self, url: str, client_config_file: Path | None = None) -> None:
         """`url` may be a bare HOST or HOST:PORT, and may have a path under which the service is mounted."""
-        self._config = Caller(client_config_file).config
+        self._config = ClientCredentials(client_config_file).config
         if "@" in url:
             raise InputError(
                 "--cluster: a user name or password in the URL is not supported; see --client-config-file"

@@ -8,8 +8,8 @@ import msgspec
 
 from ...collectors.common.errors import CollectorError
 from ..node import state_folder
-from ..node.control_messages import View
-from ..settings.node import Source
+from ..node.control_messages import AgentView
+from ..settings.node import MachineSource
 from ..snapshot import Snapshot
 from ..web.answers import cause_of_refusal, decode_json
 
@@ -23,18 +23,18 @@ class NoAgentError(CollectorError):
     pass
 
 
-def ask_agent(source: Source, subject: str, answer: type[_T]) -> _T:
+def ask_agent(source: MachineSource, subject: str, answer: type[_T]) -> _T:
     """For what it knows already, so the wait is short."""
     return _exchange(source, "GET", subject, None, answer, _ASKING_TIMEOUT)
 
 
-def tell_agent(source: Source, action: str, request: object = None) -> Snapshot:
+def tell_agent(source: MachineSource, action: str, request: object = None) -> Snapshot:
     """Returns how the node stands afterwards."""
-    return _exchange(source, "POST", action, request, View, _TELLING_TIMEOUT).snapshot
+    return _exchange(source, "POST", action, request, AgentView, _TELLING_TIMEOUT).snapshot
 
 
 def _exchange(
-    source: Source, method: str, route: str, request: object, answer: type[_T], timeout: float
+    source: MachineSource, method: str, route: str, request: object, answer: type[_T], timeout: float
 ) -> _T:
     folder = state_folder.locate(source)
     if folder is None:

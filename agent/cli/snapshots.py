@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from ...collectors.common.errors import CollectorError
 from ..node import state_folder
-from ..node.control_messages import View, roots
-from ..settings.node import Settings, Source
+from ..node.control_messages import AgentView, roots
+from ..settings.node import MachineSource, Settings
 from ..snapshot import Snapshot
 from ..topology.graph import Graph
 from .running_agent import NoAgentError, ask_agent
@@ -31,11 +31,11 @@ def agents_snapshot(settings: Settings) -> Snapshot | None:
     if settings.simulate or settings.replay:
         return None
     try:
-        view = ask_agent(settings, "view", View)
+        view = ask_agent(settings, "view", AgentView)
     except CollectorError as error:
         _log.log(logging.DEBUG if isinstance(error, NoAgentError) else logging.WARNING, "%s", error)
         return None
-    asked = zip(roots(settings), roots(Source()), view.roots, strict=False)
+    asked = zip(roots(settings), roots(MachineSource()), view.roots, strict=False)
     return view.snapshot if all(root in (default, agents) for root, default, agents in asked) else None
 
 

@@ -4,7 +4,7 @@ import click
 
 from ...collectors.common.errors import CollectorError
 from ..node.privileges import Privileges, own_privileges
-from ..settings.node import Health, Settings, Source
+from ..settings.node import HealthSettings, MachineSource, Settings
 from ..snapshot import Origin, Snapshot
 from .options import text_or_json, with_settings
 from .running_agent import ask_agent
@@ -14,7 +14,7 @@ from .terminal import echo_json
 _log = logging.getLogger(__name__)
 
 
-def privileges_behind(snapshot: Snapshot, source: Source) -> Privileges | None:
+def privileges_behind(snapshot: Snapshot, source: MachineSource) -> Privileges | None:
     """None for a machine that is not this one, and for an agent that does not say."""
     if snapshot.origin is not Origin.LIVE:
         return None
@@ -29,7 +29,7 @@ def privileges_behind(snapshot: Snapshot, source: Source) -> Privileges | None:
 
 @click.command("status")
 @text_or_json
-@with_settings(Health, Source)
+@with_settings(HealthSettings, MachineSource)
 def command(settings: Settings, output: str) -> None:
     """Show this node at a glance.
 

@@ -5,7 +5,7 @@ import msgspec
 from ...collectors.readings.gpu import Gpu, GpuSample, GpuState, NvLinkState
 from ...collectors.readings.node import CollectorStatus
 from ...collectors.readings.rdma import PHYSICAL_STATES, PORT_STATES, Adapter, Port
-from ...collectors.readings.workloads import SourceStatus, Workload, Workloads
+from ...collectors.readings.workloads import Workload, Workloads, WorkloadSourceStatus
 from ..health.finding import Finding
 from ..health.finding import Status as Health
 from ..node.privileges import Privileges
@@ -58,7 +58,7 @@ class WorkloadStatus(msgspec.Struct, frozen=True, kw_only=True):
     adapters: list[str]
 
 
-class Status(msgspec.Struct, frozen=True, kw_only=True):
+class NodeSummary(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = 1
     host: str
     origin: Origin
@@ -73,16 +73,16 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     skipped_adapters: dict[str, str]
     workloads: list[WorkloadStatus]
     collectors: tuple[CollectorStatus, ...]
-    workload_sources: tuple[SourceStatus, ...]
+    workload_sources: tuple[WorkloadSourceStatus, ...]
     privileges: Privileges | None  # the agent's if `from_agent`, else the command's own
 
 
-def summarize(snapshot: Snapshot, privileges: Privileges | None = None) -> Status:
+def summarize(snapshot: Snapshot, privileges: Privileges | None = None) -> NodeSummary:
     readings, graph = snapshot.readings, snapshot.graph
     by_uuid = {gpu.identity.uuid: gpu for gpu in readings.gpus.devices} if readings.gpus else {}
     workloads = readings.workloads or Workloads()
     adapters = sorted(readings.rdma.adapters if readings.rdma else (), key=lambda a: (len(a.name), a.name))
-    return Status(
+    return NodeSummary(
         host=snapshot.host,
         origin=snapshot.origin,
         time=snapshot.time,

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..snapshot import Origin
-from .status_document import GpuStatus, PortStatus, Status, WorkloadStatus
+from .status_document import GpuStatus, NodeSummary, PortStatus, WorkloadStatus
 from .terminal import plain
 
 _GIB = 1 << 30
@@ -26,13 +26,13 @@ _LATELY = 60.0
 _ORIGINS = {Origin.LIVE: "", Origin.SIMULATED: " (simulated)", Origin.REPLAY: " (replay of a capture)"}
 
 
-def _sampled(status: Status) -> str:
+def _sampled(status: NodeSummary) -> str:
     if abs(time.time() - status.time) < _LATELY:
         return "sampled just now"
     return time.strftime("sampled %Y-%m-%d %H:%M:%S UTC", time.gmtime(status.time))  # a capture
 
 
-def print_status(status: Status) -> None:
+def print_status(status: NodeSummary) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _UNBOUNDED_WIDTH)
     facts = [
         *(f"{n} x {model}" for model, n in Counter(gpu.model for gpu in status.gpus if gpu.model).items()),
@@ -72,7 +72,7 @@ def print_status(status: Status) -> None:
     _print_privileges(console, status)
 
 
-def _print_privileges(console: Console, status: Status) -> None:
+def _print_privileges(console: Console, status: NodeSummary) -> None:
     if not (privileges := status.privileges):
         return
     who = f"{'The agent' if status.from_agent else 'This command'} runs as uid {privileges.uid}"
@@ -151,7 +151,7 @@ def _workload_row(workload: WorkloadStatus) -> Sequence[str]:
     )
 
 
-def _unavailable(status: Status) -> str:
+def _unavailable(status: NodeSummary) -> str:
     fields: dict[str, set[str]] = {}
     for gpu in status.gpus:
         for field, reason in gpu.unavailable.items():

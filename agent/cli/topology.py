@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from ..settings.node import Health, Settings, Source
+from ..settings.node import HealthSettings, MachineSource, Settings
 from ..topology.node.write import WRITERS, write_topology
 from ..topology.node.writers import path
 from .options import with_settings
@@ -22,7 +22,7 @@ from .terminal import echo_json, wants_colour
 @click.option(
     "--path", "ends", nargs=2, metavar="A B", help="Only the path between two devices: gpu0 mlx5_0."
 )
-@with_settings(Health, Source)
+@with_settings(HealthSettings, MachineSource)
 def command(settings: Settings, output: str, saved: Path | None, ends: tuple[str, str] | None) -> None:
     """Print the node's link graph."""
     if ends and output not in ("tree", "json"):

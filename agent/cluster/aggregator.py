@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...collectors.common.clock import Clock
 from ..health.cluster.causes import Stranded
-from ..health.cluster.monitor import FabricMonitor
+from ..health.cluster.monitor import ClusterMonitor
 from ..health.engine.check import Check
 from ..health.finding import Report, Status
 from ..health.thresholds import Thresholds
@@ -21,7 +21,7 @@ from ..topology.graph import Graph, Load
 _log = logging.getLogger(__name__)
 
 
-class Joined(NamedTuple):
+class Aggregate(NamedTuple):
     fabric: Fabric = Fabric()
     report: Report = Report(status=Status.OK)
     stranded: tuple[Stranded, ...] = ()
@@ -31,21 +31,21 @@ class Joined(NamedTuple):
     failure: str = ""  # why this is an older result
 
 
-class Joiner:
+class Aggregator:
     def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
         self.tracker = FabricTracker()
-        self.monitor = FabricMonitor(thresholds, checks)
+        self.monitor = ClusterMonitor(thresholds, checks)
         self._clock = clock
-        self._last = Joined()
+        self._last = Aggregate()
 
-    def take(self, updates: Iterable[Callable[["Joiner"], object]]) -> None:
+    def take(self, updates: Iterable[Callable[["Aggregator"], object]]) -> None:
         for update in updates:
             try:
                 update(self)
             except Exception:
                 _log.exception("an update could not be joined to the fabric; please report it")
 
-    def join(self) -> Joined:
+    def join(self) -> Aggregate:
         """A fabric that is stranger than foreseen must not stop the hosts' own findings from being used."""
         try:
             self._last = self._judge()
@@ -64,9 +64,9 @@ class Joiner:
         self.tracker.forget_host(name)
         self.monitor.forget_host(name)
 
-    def _judge(self) -> Joined:
+    def _judge(self) -> Aggregate:
         monitor = self.monitor
         found = monitor.assess(self.tracker.fabric(), self._clock.wall(), self._clock.monotonic())
-        return Joined(
+        return Aggregate(
             found.fabric, found.report, found.stranded, monitor.loads, found.wants_scan, monitor.due
         )

@@ -6,11 +6,11 @@ from typing import Annotated, NamedTuple, TypeVar
 import msgspec
 
 from ..health.finding import Report
-from ..protocol import FOLLOWED, Holdings, Loads
+from ..protocol import FOLLOWED, Allocations, Loads
 from ..topology.graph import AdapterVertex, Graph, Load, PortVertex, State
 from ..topology.node.readers import document
 from ..topology.node.readers.common import FormatError
-from ..web.page.live_stats import Vitals
+from ..web.page.live_stats import LiveStats
 
 MAX_ANSWER_BYTES = 1 << 20  # a DGX H100's three documents take 40 kB
 SCHEMA = 1
@@ -18,14 +18,14 @@ _LONGEST_NAME = 253
 _MOST_FINDINGS = _MOST_WORKLOADS = 2048
 _FASTEST = 1e15
 
-_Document = TypeVar("_Document", Report, Holdings, Loads, Vitals)
+_Document = TypeVar("_Document", Report, Allocations, Loads, LiveStats)
 
 
-class NonsenseError(Exception):
+class InvalidResponseError(Exception):
     """What an agent sent cannot be believed."""
 
 
-class News(NamedTuple):
+class HostUpdate(NamedTuple):
     """What has changed on a host. A document that has not is None."""
 
     host: str
@@ -33,7 +33,7 @@ class News(NamedTuple):
     graph: Graph | None = None
     packed_graph: bytes = b""  # its JSON, compressed: a fiftieth of the memory that a Graph takes
     report: Report | None = None
-    holdings: Holdings | None = None
+    holdings: Allocations | None = None
 
 
 class _Change(msgspec.Struct):
@@ -52,21 +52,21 @@ class _Versioned(msgspec.Struct):
     schema: int
 
 
-def read_news(body: bytes) -> News:
+def read_news(body: bytes) -> HostUpdate:
     """From the body of /v1/changes."""
     try:
         _check_schema(body, "the answer")
         changes = msgspec.json.decode(body, type=_Changes)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise NonsenseError(f"not an agent's answer: {error}") from None
+        raise InvalidResponseError(f"not an agent's answer: {error}") from None
     graph = _graph(changes.topology.document) if changes.topology else None
     report = _decoded(changes.findings.document, Report, "findings") if changes.findings else None
-    holdings = _decoded(changes.workloads.document, Holdings, "workloads") if changes.workloads else None
+    holdings = _decoded(changes.workloads.document, Allocations, "workloads") if changes.workloads else None
     if report and len(report.findings) > _MOST_FINDINGS:
-        raise NonsenseError(f"findings: more than {_MOST_FINDINGS}")
+        raise InvalidResponseError(f"findings: more than {_MOST_FINDINGS}")
     if holdings and len(holdings.workloads) > _MOST_WORKLOADS:
-        raise NonsenseError(f"workloads: more than {_MOST_WORKLOADS}")
-    return News(
+        raise InvalidResponseError(f"workloads: more than {_MOST_WORKLOADS}")
+    return HostUpdate(
         _host({each.host for each in (graph, report, holdings) if each}),
         {name: change.etag for name in FOLLOWED if (change := getattr(changes, name))},
         graph,
@@ -82,12 +82,12 @@ def read_loads(body: bytes) -> dict[str, Load]:
     if not all(
         0 <= (rate or 0) < _FASTEST for each in edges.values() for rate in (each.transmit, each.receive)
     ):
-        raise NonsenseError("load: a rate is negative or absurd")
+        raise InvalidResponseError("load: a rate is negative or absurd")
     return {name.removeprefix("cable:"): load for name, load in edges.items() if name.startswith("cable:")}
 
 
-def read_vitals(body: bytes) -> Vitals:
-    return _decoded(body, Vitals, "vitals")
+def read_vitals(body: bytes) -> LiveStats:
+    return _decoded(body, LiveStats, "vitals")
 
 
 def unpack_graph(packed: bytes) -> Graph:
@@ -108,9 +108,9 @@ def _graph(raw: msgspec.Raw) -> Graph:
     try:
         return document.read(str(raw, "utf-8"))
     except FormatError as error:
-        raise NonsenseError(f"topology: {error.cause}") from None
+        raise InvalidResponseError(f"topology: {error.cause}") from None
     except UnicodeError:
-        raise NonsenseError("topology: not UTF-8") from None
+        raise InvalidResponseError("topology: not UTF-8") from None
 
 
 def _decoded(raw: bytes | msgspec.Raw, kind: type[_Document], name: str) -> _Document:
@@ -118,18 +118,20 @@ def _decoded(raw: bytes | msgspec.Raw, kind: type[_Document], name: str) -> _Doc
         _check_schema(raw, name)
         return msgspec.json.decode(raw, type=kind)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise NonsenseError(f"{name}: {error}") from None
+        raise InvalidResponseError(f"{name}: {error}") from None
 
 
 def _check_schema(raw: bytes | msgspec.Raw, name: str) -> None:
     if (schema := msgspec.json.decode(raw, type=_Versioned).schema) != SCHEMA:
-        raise NonsenseError(f"{name} has schema {schema}, but this railwatch reads schema {SCHEMA}")
+        raise InvalidResponseError(f"{name} has schema {schema}, but this railwatch reads schema {SCHEMA}")
 
 
 def _host(names: set[str]) -> str:
     if len(names) != 1:
-        raise NonsenseError("its documents name different hosts" if names else "the answer has no document")
+        raise InvalidResponseError(
+            "its documents name different hosts" if names else "the answer has no document"
+        )
     (name,) = names
     if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
-        raise NonsenseError(f"{name[:40]!r} is not a host's name")
+        raise InvalidResponseError(f"{name[:40]!r} is not a host's name")
     return name

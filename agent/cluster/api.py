@@ -10,19 +10,19 @@ from ..health.finding import Report
 from ..placement.cluster.document import FleetPlacement, Scores
 from ..placement.cluster.request import MOST_JOBS, DeclaredJob, FleetRequest
 from ..placement.request import NoFitError
-from ..protocol import Holdings
+from ..protocol import Allocations
 from ..topology.cluster.model import cable_id
 from ..topology.cluster.writers import document as fabric_document
 from ..topology.graph import NODE, Graph, Mark, State, mark
 from ..web.bodies import read_json
 from ..web.document import LargeDocument, conditional_response, tagged
 from ..web.openapi import description_route
-from ..web.responses import JSON, RefusedError, as_json, json_response
-from ..web.routes import GUARD, Admits, Handler, Route, probe
+from ..web.responses import JSON, HttpError, as_json, json_response
+from ..web.routes import GUARD, AuthRequirement, Handler, Route, probe
 from .answers import unpack_graph
 from .cluster import Cluster
 from .documents import Agents, FleetLoads, FleetReport, Jobs, fleet_report, host_report
-from .page.routes import FleetPage
+from .page.routes import ClusterPage
 from .scrape import Scrape
 from .view import HostView
 
@@ -40,10 +40,10 @@ class DeclaredJobs:
         """It takes the place of a job of the same name, and its time starts again."""
         jobs = self._jobs | {job.name: job}
         if len(jobs) > MOST_JOBS:
-            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, f"name: {MOST_JOBS} jobs are already declared")
+            raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, f"name: {MOST_JOBS} jobs are already declared")
         if sum(len(each.hosts) for each in jobs.values()) > MOST_NAMED_HOSTS:
             reason = f"hosts: the declared jobs may name {MOST_NAMED_HOSTS} hosts in all"
-            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, reason)
+            raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, reason)
         if timer := self._timers.get(job.name):
             timer.cancel()
         self._jobs = jobs
@@ -67,7 +67,7 @@ _NO_JOBS = {HTTPStatus.FORBIDDEN: "The service runs without --accept-jobs."}
 _REPORT_PERIOD = 1.0  # of a look at the agents and sources, whose trouble is no change of the fleet
 
 
-class Api:
+class ClusterApi:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._fleet = fleet = cluster.fleet
@@ -75,7 +75,7 @@ class Api:
         self._findings = LargeDocument(lambda parts: as_json(fleet_report(*parts)))
         self._jobs = DeclaredJobs(cluster.settings.job_lifetime, lambda jobs: fleet.declare("http", jobs))
         metrics = ("text/plain", "application/openmetrics-text")
-        self.page = FleetPage(cluster)
+        self.page = ClusterPage(cluster)
         self.routes = [
             *self.page.routes,
             Route("GET", "/metrics", Scrape(cluster).respond, "Prometheus text or OpenMetrics.", metrics),
@@ -126,7 +126,9 @@ class Api:
             ),
             Route("GET", f"{host}/topology", self._host_graph, "A host's graph.", Graph, refusals=_NO_HOST),
             Route("GET", f"{host}/findings", self._host_report, "Its findings.", Report, refusals=_NO_HOST),
-            Route("GET", f"{host}/workloads", self._holdings, "Its workloads.", Holdings, refusals=_NO_HOST),
+            Route(
+                "GET", f"{host}/workloads", self._holdings, "Its workloads.", Allocations, refusals=_NO_HOST
+            ),
         ]
 
     def _job_routes(self) -> list[Route]:
@@ -160,9 +162,9 @@ class Api:
         async def handle(request: web.Request) -> web.StreamResponse:
             if not self._fleet.ready:
                 reason = self._cluster.awaited() or "the fabric is being worked out"
-                if route.admits is Admits.ANYONE and GUARD in request.app:
+                if route.admits is AuthRequirement.ANYONE and GUARD in request.app:
                     reason = "/v1/agents says why"  # the cause may name files, addresses and accounts
-                raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {reason}")
+                raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {reason}")
             return await answer(request)
 
         return route._replace(handler=handle, refusals={**route.refusals, **_NOT_READY})
@@ -193,7 +195,7 @@ class Api:
         try:
             return json_response(self._fleet.placer.place(wanted))
         except NoFitError as error:
-            raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
+            raise HttpError(HTTPStatus.CONFLICT, str(error)) from None
 
     async def _host_graph(self, request: web.Request) -> web.Response:
         host = self._host(request)
@@ -211,7 +213,7 @@ class Api:
     def _host(self, request: web.Request) -> HostView:
         name = request.match_info["host"]
         if name not in self._fleet.hosts:
-            raise RefusedError(HTTPStatus.NOT_FOUND, f"host: no agent has reported {name[:253]!r}")
+            raise HttpError(HTTPStatus.NOT_FOUND, f"host: no agent has reported {name[:253]!r}")
         return self._fleet.hosts[name]
 
     async def _list_jobs(self, _: web.Request) -> web.Response:
@@ -226,13 +228,13 @@ class Api:
     async def _withdraw_job(self, request: web.Request) -> web.Response:
         self._check_jobs_accepted()
         if not self._jobs.withdraw(name := request.match_info["name"]):
-            raise RefusedError(HTTPStatus.NOT_FOUND, f"name: no job {name[:253]!r} was declared here")
+            raise HttpError(HTTPStatus.NOT_FOUND, f"name: no job {name[:253]!r} was declared here")
         return web.Response(text="ok\n")
 
     def _check_jobs_accepted(self) -> None:
         if not self._cluster.settings.accept_jobs:
             reason = "this service runs without --accept-jobs; give `running` with each placement instead"
-            raise RefusedError(HTTPStatus.FORBIDDEN, reason)
+            raise HttpError(HTTPStatus.FORBIDDEN, reason)
 
     async def _agents(self, _: web.Request) -> web.Response:
         cluster = self._cluster

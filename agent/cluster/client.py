@@ -11,19 +11,19 @@ from http import HTTPStatus
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 
-from ..settings.credentials.client import Caller, tls_trouble
+from ..settings.credentials.client import ClientCredentials, tls_trouble
 from ..version import VERSION
-from .answers import MAX_ANSWER_BYTES, NonsenseError
+from .answers import MAX_ANSWER_BYTES, InvalidResponseError
 
 _LOOKUPS_AT_ONCE = 16
 
 
-class SilenceError(Exception):
+class UnreachableError(Exception):
     """No answer came."""
 
 
 class AgentClient:
-    def __init__(self, session: aiohttp.ClientSession, caller: Caller) -> None:
+    def __init__(self, session: aiohttp.ClientSession, caller: ClientCredentials) -> None:
         self._session, self._caller = session, caller
 
     async def get(self, agent_url: str, path: str, query: Mapping[str, str], seconds: float) -> bytes | None:
@@ -37,21 +37,25 @@ class AgentClient:
                 if response.status == HTTPStatus.NOT_MODIFIED:
                     return None
                 if response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-                    raise NonsenseError(f"{path} answered {response.status}; check --client-config-file")
+                    raise InvalidResponseError(
+                        f"{path} answered {response.status}; check --client-config-file"
+                    )
                 if response.status != HTTPStatus.OK:
                     busy = response.status >= 500 or response.status == HTTPStatus.TOO_MANY_REQUESTS
-                    raise (SilenceError if busy else NonsenseError)(f"{path} answered {response.status}")
+                    raise (UnreachableError if busy else InvalidResponseError)(
+                        f"{path} answered {response.status}"
+                    )
                 return await _bounded_body(response)
         except TimeoutError:
-            raise SilenceError("no whole answer in time") from None
+            raise UnreachableError("no whole answer in time") from None
         except aiohttp.ClientResponseError:
-            raise NonsenseError("its answer is not HTTP") from None
+            raise InvalidResponseError("its answer is not HTTP") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise SilenceError(_cause(error)) from None
+            raise UnreachableError(_cause(error)) from None
 
 
 @contextlib.asynccontextmanager
-async def open_client(caller: Caller) -> AsyncIterator[AgentClient]:
+async def open_client(caller: ClientCredentials) -> AsyncIterator[AgentClient]:
     resolver = _Resolver()
     try:
         async with aiohttp.ClientSession(
@@ -92,7 +96,7 @@ async def _bounded_body(response: aiohttp.ClientResponse) -> bytes:
     async for chunk in response.content.iter_any():
         body += chunk
         if max(len(body), response.content_length or 0) > MAX_ANSWER_BYTES:
-            raise NonsenseError(f"its answer is larger than {MAX_ANSWER_BYTES >> 20} MiB")
+            raise InvalidResponseError(f"its answer is larger than {MAX_ANSWER_BYTES >> 20} MiB")
     return bytes(body)
 
 

@@ -14,18 +14,18 @@ from ..health.thresholds import parse_thresholds
 from ..metrics.cluster.snapshot import AgentState
 from ..placement.cluster.document import Scores
 from ..settings.cluster import ClusterSettings
-from ..settings.credentials.client import Caller
+from ..settings.credentials.client import ClientCredentials
 from ..topology.words import plural
 from .client import open_client
 from .fabric_sources import add_fabric_sources
 from .pacing import Turns, keep_running
-from .registry import Roster
+from .registry import TargetRegistry
 from .schedulers.plugin import plugins
-from .sources import Sources
-from .state import Fleet
+from .sources import SourceReaders
+from .state import ClusterState
 from .targets import from_file_sd, from_host_list
 from .view import Plugin
-from .watcher import Followers, Following
+from .watcher import AgentWatchers, WatchContext
 
 _MAX_TARGET_FILE_BYTES = 16 << 20
 _READY_PERIOD = 0.05
@@ -39,14 +39,14 @@ class Cluster:
     def __init__(self, settings: ClusterSettings, *added: Plugin) -> None:
         self.settings = settings
         checks = overridden(FABRIC_CHECKS, settings.check)
-        self.fleet = Fleet(parse_thresholds(settings.threshold), checks, Clock())
-        self.roster = Roster(self.fleet, Clock())
-        self.sources = Sources(Clock())
+        self.fleet = ClusterState(parse_thresholds(settings.threshold), checks, Clock())
+        self.roster = TargetRegistry(self.fleet, Clock())
+        self.sources = SourceReaders(Clock())
         self.turns = Turns()
-        self.caller = Caller(settings.client_config_file)
+        self.caller = ClientCredentials(settings.client_config_file)
         scheme = self.caller.config.scheme  # which no reload changes
         self.plugins = [*plugins(self.fleet, settings, scheme), *added]
-        self._followers = Followers(self.roster, settings.forget_after)
+        self._followers = AgentWatchers(self.roster, settings.forget_after)
         # A variable's items were split at every comma, also at those within a range.
         self._followers.set_targets("--agents", from_host_list(",".join(settings.agents), scheme))
         read_list = functools.partial(from_file_sd, scheme=scheme)
@@ -65,7 +65,7 @@ class Cluster:
         """Should the fleet's own tasks ever fail, so does the caller: old answers for ever would be worse."""
         settings, fleet = self.settings, self.fleet
         async with open_client(self.caller) as client, asyncio.TaskGroup() as group:
-            following = Following(
+            following = WatchContext(
                 client,
                 self.roster,
                 self.turns,

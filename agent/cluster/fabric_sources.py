@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from ...collectors.common.errors import CollectorError, InputError
 from ...collectors.fabric import diags
-from ...collectors.fabric.periodic import Outcome, Periodic
+from ...collectors.fabric.periodic import Periodic, PeriodicResult
 from ...collectors.readings.fabric import SwitchCounters
 from ..settings.cluster import FabricSources
 from ..topology.cluster.model import Scan
 from ..topology.cluster.read import MAX_BYTES, read_fabric, read_scan
-from .sources import Sources
-from .state import Fleet
+from .sources import SourceReaders
+from .state import ClusterState
 
 
 class _Scanned(NamedTuple):
@@ -22,7 +22,7 @@ class _Scanned(NamedTuple):
     problem: str  # why it is incomplete
 
 
-def add_fabric_sources(sources: Sources, fleet: Fleet, settings: FabricSources) -> None:
+def add_fabric_sources(sources: SourceReaders, fleet: ClusterState, settings: FabricSources) -> None:
     for path in dict.fromkeys(settings.fabric_file):
         name = f"fabric-file:{path}"
         sources.add_file(name, path, MAX_BYTES, read_fabric, partial(fleet.update_source, name))
@@ -49,12 +49,14 @@ async def _scan(subnet: diags.Subnet) -> _Scanned:
     return _Scanned(replace(scan, complete=not problem), problem)
 
 
-def _take_scan(fleet: Fleet, name: str, interval: float, outcome: Outcome[_Scanned]) -> None:
+def _take_scan(fleet: ClusterState, name: str, interval: float, outcome: PeriodicResult[_Scanned]) -> None:
     if outcome.reading:
         fleet.update_source(name, outcome.reading.scan)
     fleet.note_attempt(name, outcome.reading.problem if outcome.reading else outcome.failure, interval)
 
 
-def _take_counters(fleet: Fleet, name: str, interval: float, outcome: Outcome[SwitchCounters]) -> None:
+def _take_counters(
+    fleet: ClusterState, name: str, interval: float, outcome: PeriodicResult[SwitchCounters]
+) -> None:
     fleet.update_counters(name, outcome.reading)
     fleet.note_attempt(name, outcome.reading.problem if outcome.reading else outcome.failure, interval)

@@ -16,7 +16,7 @@ from ..version import VERSION
 from ..web.limits import CLUSTER_LIMITS
 from ..web.routes import application
 from ..web.server import base_url, guard_of, listen, serving
-from .api import Api
+from .api import ClusterApi
 from .cluster import Cluster
 
 _MOST_DESCRIPTORS = 65_536
@@ -38,7 +38,7 @@ def run(settings: ClusterSettings) -> None:
 @contextlib.asynccontextmanager
 async def served(cluster: Cluster, listener: socket.socket) -> AsyncIterator[str]:
     """Runs a cluster and its API in the caller's event loop, and gives its URL."""
-    api, guard = Api(cluster), guard_of(cluster.settings)
+    api, guard = ClusterApi(cluster), guard_of(cluster.settings)
     app = application(api.routes, guard)
     async with cluster.running(api.run, api.page.run), serving(app, listener, CLUSTER_LIMITS):
         yield base_url(cluster.settings.listen, listener, guard)

@@ -10,7 +10,7 @@ from ...collectors.common.clock import Clock
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
 from ..protocol import FOLLOWED
 from ..topology.words import printable
-from .answers import News, NonsenseError, port_guids, read_news
+from .answers import HostUpdate, InvalidResponseError, port_guids, read_news
 from .view import Target
 
 _LONGEST_DETAIL = 300
@@ -18,8 +18,8 @@ _LONGEST_DETAIL = 300
 _log = logging.getLogger(__name__)
 
 
-class Hosts(Protocol):
-    def update_host(self, news: News) -> None: ...
+class HostSink(Protocol):
+    def update_host(self, news: HostUpdate) -> None: ...
     def silence(self, host: str) -> None: ...
     def forget(self, host: str) -> None: ...
     def update_agent(self, status: AgentStatus) -> None: ...
@@ -48,8 +48,8 @@ class Agent:
         return name in (address, address.partition(".")[0]) or address == name.partition(".")[0]
 
 
-class Roster:
-    def __init__(self, hosts: Hosts, clock: Clock) -> None:
+class TargetRegistry:
+    def __init__(self, hosts: HostSink, clock: Clock) -> None:
         self.agents: dict[Target, Agent] = {}
         self._hosts = hosts
         self._clock = clock
@@ -79,7 +79,7 @@ class Roster:
         """Take in the body of an agent's /v1/changes, or refuse all of it."""
         try:
             self._accept(agent, read_news(body))
-        except NonsenseError as error:
+        except InvalidResponseError as error:
             self.fail(agent, AgentState.REFUSED, str(error))
         except Exception as error:
             # A graph that is stranger than the checks foresaw must cost one host, and not the service.
@@ -94,10 +94,10 @@ class Roster:
     def statuses(self) -> tuple[AgentStatus, ...]:
         return tuple(agent.status for agent in self.agents.values() if agent.listed)
 
-    def _accept(self, agent: Agent, news: News) -> None:
+    def _accept(self, agent: Agent, news: HostUpdate) -> None:
         if (not agent.up or news.host != agent.host) and len(news.tags) < len(FOLLOWED):
             missing = next(name for name in FOLLOWED if name not in news.tags)
-            raise NonsenseError(f"its first answer as {news.host} lacks the {missing} document")
+            raise InvalidResponseError(f"its first answer as {news.host} lacks the {missing} document")
         guids = port_guids(news.graph) if news.graph else agent.guids
         self._check_claims(agent, news.host, guids)
         if agent.host not in (None, news.host):
@@ -115,13 +115,15 @@ class Roster:
 
     def _check_claims(self, agent: Agent, host: str, guids: frozenset[str]) -> None:
         if agent.target.host not in (None, host):
-            raise NonsenseError(f"it calls itself {host}, not {agent.target.host}; set its --node-name")
+            raise InvalidResponseError(
+                f"it calls itself {host}, not {agent.target.host}; set its --node-name"
+            )
         speaker = self._speakers.get(host, agent)
         if speaker is not agent and not _may_replace(agent, speaker, host, guids):
-            raise NonsenseError(_spoken_for(host, speaker))
+            raise InvalidResponseError(_spoken_for(host, speaker))
         for guid in sorted(guids):
             if (holder := self._holders.get(guid, agent)) not in (agent, speaker):
-                raise NonsenseError(f"it claims the port GUID {guid}, which {holder.host} has")
+                raise InvalidResponseError(f"it claims the port GUID {guid}, which {holder.host} has")
 
     def _hold(self, agent: Agent, guids: frozenset[str]) -> None:
         self._release(agent)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ...collectors.common.clock import Clock
 from ...collectors.common.errors import CollectorError, InputError
-from ...collectors.fabric.periodic import Outcome, Periodic
+from ...collectors.fabric.periodic import Periodic, PeriodicResult
 from ..common.files import read_file
 from ..metrics.cluster.snapshot import SourceStatus
 from ..topology.words import printable
@@ -23,7 +23,7 @@ _Value = TypeVar("_Value")
 _log = logging.getLogger(__name__)
 
 
-class Sources:
+class SourceReaders:
     def __init__(self, clock: Clock) -> None:
         self.tasks: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {}
         self._clock = clock
@@ -68,7 +68,7 @@ class Sources:
         self,
         name: str,
         readings: Periodic[_Value],
-        take: Callable[[Outcome[_Value]], None],
+        take: Callable[[PeriodicResult[_Value]], None],
         *,
         awaited: bool = True,
     ) -> None:

@@ -14,39 +14,39 @@ from ..health.engine.check import Check
 from ..health.finding import Finding, Status
 from ..health.thresholds import Thresholds
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
-from ..placement.cluster.placer import FleetPlacer
+from ..placement.cluster.placer import ClusterPlacer
 from ..placement.cluster.request import DeclaredJob
 from ..placement.request import Occupancy
-from ..protocol import Holdings
+from ..protocol import Allocations
 from ..topology.cluster.feed import feed
 from ..topology.cluster.model import Declaration, Fabric, Scan
 from ..topology.graph import Load
-from .aggregator import Joined, Joiner
-from .answers import News
+from .aggregator import Aggregate, Aggregator
+from .answers import HostUpdate
 from .view import HostView
 
 _GATHER = 0.02  # one fault reaches us from many agents; this long, they count as one change
 _LONGEST_REST = 0.25
 
-_Update = Callable[[Joiner], object]
+_Update = Callable[[Aggregator], object]
 
 
-class Fleet:
+class ClusterState:
     """A host's own news reaches the placer at once. The fabric follows, once for all that came meanwhile."""
 
     def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
         self.ready = False
         self.revision = 0
         self.hosts: dict[str, HostView] = {}
-        self.placer = FleetPlacer()
-        self.joined = Joined()
+        self.placer = ClusterPlacer()
+        self.joined = Aggregate()
         self.scanners: list[Callable[[], None]] = []  # called when a scan would tell more
         self.packed_graphs: dict[str, bytes] = {}
-        self.holdings: dict[str, Holdings] = {}
+        self.holdings: dict[str, Allocations] = {}
         self.host_loads: dict[str, Mapping[str, Load]] = {}  # by host, then port
         self.switch_counters: dict[str, SwitchCounters | None] = {}  # by source
         self._clock = clock
-        self._joiner = Joiner(thresholds, checks, clock)
+        self._joiner = Aggregator(thresholds, checks, clock)
         self._simulated: set[str] = set()
         self._jobs: dict[str, tuple[DeclaredJob, ...]] = {}  # by source
         self._updates: dict[object, _Update] = {}  # the latest of each kind, oldest first
@@ -86,7 +86,7 @@ class Fleet:
         self.ready = True
         self._touch()
 
-    def update_host(self, news: News) -> None:
+    def update_host(self, news: HostUpdate) -> None:
         name, graph, report, holdings = news.host, news.graph, news.report, news.holdings
         host = self.hosts.get(name) or HostView(name=name, fresh=False, status=Status.UNKNOWN)
         if graph:
@@ -187,7 +187,7 @@ class Fleet:
         updates, self._updates = list(self._updates.values()), {}
         return updates
 
-    async def _publish(self, joined: Joined, handed_in: int) -> None:
+    async def _publish(self, joined: Aggregate, handed_in: int) -> None:
         before, self.joined = self.joined, joined
         if joined.fabric is not before.fabric:
             self.placer.update_fabric(joined.fabric)

@@ -10,9 +10,9 @@ import msgspec
 
 from ..health.finding import Finding, Status
 from ..metrics.model import Metric
-from ..placement.cluster.placer import FleetPlacer
+from ..placement.cluster.placer import ClusterPlacer
 from ..placement.cluster.request import DeclaredJob
-from ..protocol import Holder
+from ..protocol import WorkloadAllocation
 from ..topology.cluster.model import Fabric
 from ..web.routes import Route
 
@@ -26,10 +26,10 @@ class HostView(msgspec.Struct, frozen=True, kw_only=True):
     simulated: bool = False
     findings: tuple[Finding, ...] = ()  # its agent's; their components are ids of its own graph
     blind_spots: tuple[str, ...] = ()
-    workloads: tuple[Holder, ...] = ()
+    workloads: tuple[WorkloadAllocation, ...] = ()
 
 
-class FleetView(Protocol):
+class ClusterView(Protocol):
     @property
     def ready(self) -> bool:
         """Every source has had its chance to answer. Nothing should be written to a scheduler before."""
@@ -54,7 +54,7 @@ class FleetView(Protocol):
         """What only the cluster can see. Their components are ids of the fabric."""
 
     @property
-    def placer(self) -> FleetPlacer:
+    def placer(self) -> ClusterPlacer:
         """For asking: scores, placements, filters. The service keeps it up to date."""
 
     async def changed(self, revision: int) -> int:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from ..metrics.cluster.snapshot import AgentState
 from ..topology.graph import Load
-from .answers import NonsenseError, read_loads
-from .client import AgentClient, SilenceError
+from .answers import InvalidResponseError, read_loads
+from .client import AgentClient, UnreachableError
 from .pacing import Backoff, Turns, keep_running
-from .registry import Agent, Roster
+from .registry import Agent, TargetRegistry
 from .view import Target
 
 # Shares of the timeout: a poll waits for up to two thirds of it, which leaves the rest for a slow network.
@@ -22,19 +22,19 @@ _BURST, _PERIOD = 20, 1.0
 _LONGEST_PAUSE = 15.0
 
 
-class Following(NamedTuple):
+class WatchContext(NamedTuple):
     """What all followers share."""
 
     client: AgentClient
-    roster: Roster
+    roster: TargetRegistry
     turns: Turns
     on_load: Callable[[str, Mapping[str, Load]], None]
     timeout: float
     load_interval: float
 
 
-class Follower:
-    def __init__(self, agent: Agent, following: Following) -> None:
+class AgentWatcher:
+    def __init__(self, agent: Agent, following: WatchContext) -> None:
         self._agent = agent
         self._following = following
         self._backoff = Backoff(min(_LONGEST_PAUSE, following.timeout / 2))
@@ -47,9 +47,9 @@ class Follower:
         while True:
             try:
                 await self._poll()
-            except NonsenseError as error:
+            except InvalidResponseError as error:
                 roster.fail(agent, AgentState.REFUSED, str(error))
-            except SilenceError as error:
+            except UnreachableError as error:
                 # A proxy may close an idle connection, so one that breaks gets a second chance.
                 if agent.up and not self._backoff.failures and self._time_left() > 1:
                     await self._pause()
@@ -80,7 +80,7 @@ class Follower:
             async with following.turns.take():
                 following.roster.receive(agent, body)
         elif not query:
-            raise NonsenseError("it answered 304 to a client that has nothing")
+            raise InvalidResponseError("it answered 304 to a client that has nothing")
         self._heard = time.monotonic()
         if body is not None or self._heard - began < wait / 2:
             await self._slow_down()
@@ -105,7 +105,7 @@ class Follower:
             return
         self._load_due = time.monotonic() + following.load_interval
         # Load only refines a placement, so a host is not given up for the lack of it.
-        with contextlib.suppress(NonsenseError, SilenceError):
+        with contextlib.suppress(InvalidResponseError, UnreachableError):
             body = await self._get("/v1/load", {}, following.timeout * _LOAD_TIMEOUT)
             async with self._turn():
                 if body and self._agent.up and self._agent.host:
@@ -127,8 +127,8 @@ _STARTS_PER_SECOND = 500
 _SWEEP_PERIOD = 1.0
 
 
-class Followers:
-    def __init__(self, roster: Roster, forget_after: float) -> None:
+class AgentWatchers:
+    def __init__(self, roster: TargetRegistry, forget_after: float) -> None:
         self._roster = roster
         self._forget_after = forget_after
         self._by_source: dict[str, frozenset[Target]] = {}
@@ -151,7 +151,7 @@ class Followers:
             else:
                 self._dropped.setdefault(target, time.monotonic())
 
-    async def run(self, following: Following) -> None:
+    async def run(self, following: WatchContext) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sweep(following.timeout))
             while True:
@@ -159,7 +159,7 @@ class Followers:
                 # Behind the answers that wait their turn, so that a busy service asks for more only slowly.
                 async with following.turns.take():
                     if (agent := self._roster.agents.get(target)) and target not in self._tasks:
-                        follow = Follower(agent, following).run
+                        follow = AgentWatcher(agent, following).run
                         self._tasks[target] = tasks.create_task(keep_running(target.url, follow))
                 await asyncio.sleep(1 / _STARTS_PER_SECOND)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from ...collectors.readings.node import Readings
 from ...collectors.readings.workloads import Workload
 from ..placement.request import Occupancy
-from ..protocol import Holder, Holdings
+from ..protocol import Allocations, WorkloadAllocation
 from ..snapshot import Origin, Snapshot
 from ..topology.graph import Graph
 from ..topology.node.paths import paths_of
@@ -45,10 +45,10 @@ def occupancy(readings: Readings) -> Occupancy:
     )
 
 
-def holdings(snapshot: Snapshot) -> Holdings:
+def holdings(snapshot: Snapshot) -> Allocations:
     readings, taken = snapshot.readings, occupancy(snapshot.readings)
     workloads = readings.workloads.workloads if readings.workloads else ()
-    return Holdings(
+    return Allocations(
         host=snapshot.host,
         simulated=snapshot.origin is Origin.SIMULATED,
         workloads=tuple(_holder(workload, snapshot.graph) for workload in workloads),
@@ -58,13 +58,13 @@ def holdings(snapshot: Snapshot) -> Holdings:
     )
 
 
-def _holder(workload: Workload, graph: Graph) -> Holder:
+def _holder(workload: Workload, graph: Graph) -> WorkloadAllocation:
     gpus = {allocation.gpu for allocation in workload.allocations}
     named = {*workload.rdma_devices, *workload.queue_pairs}
     adapters = {adapter.id for adapter in graph.adapters if adapter.name in named}
     # Rails count with or without queue pairs, which a dead adapter no longer has.
     adapters.update(rail for gpu in graph.gpus if gpu.uuid in gpus for rail in paths_of(graph).rail(gpu.id))
-    return Holder(
+    return WorkloadAllocation(
         id=workload.id,
         gpus=tuple(sorted(gpus)),
         mig_devices=tuple(sorted({each.mig_uuid for each in workload.allocations if each.mig_uuid})),

@@ -11,16 +11,16 @@ from ..metrics.node.sections import catalogue
 from ..metrics.otlp.pull import PulledPayload
 from ..placement.document import Placement
 from ..placement.request import NoFitError, PlacementRequest
-from ..protocol import FOLLOWED, Changes, Holdings, Loads
+from ..protocol import FOLLOWED, Allocations, Changes, Loads
 from ..settings.node import Settings
 from ..snapshot import Snapshot
 from ..topology.graph import Graph
 from ..web.bodies import read_json
 from ..web.document import Document, respond_with_changes
 from ..web.openapi import description_route
-from ..web.page.live_stats import Vitals
+from ..web.page.live_stats import LiveStats
 from ..web.page.routes import page_routes
-from ..web.responses import JSON, RefusedError, json_response
+from ..web.responses import JSON, HttpError, json_response
 from ..web.routes import Route, probe
 from .allocations import holdings, occupancy
 from .node import Node
@@ -29,7 +29,7 @@ from .outputs import served_metrics
 _PROTOBUF = "application/x-protobuf"
 
 
-class Api:
+class NodeApi:
     def __init__(self, node: Node, settings: Settings) -> None:
         self._node = node
         self._interval = settings.interval
@@ -52,11 +52,15 @@ class Api:
             Route("GET", "/otlp/v1/metrics", self._otlp_metrics, "The same as OTLP.", (_PROTOBUF, JSON)),
             Route("GET", "/v1/topology", self._graph, "The link graph.", Graph, long_poll=True),
             Route("GET", "/v1/load", self._load, "The traffic on the graph's links.", Loads),
-            Route("GET", "/v1/vitals", self._vitals, "That, with error counters and GPUs' activity.", Vitals),
+            Route(
+                "GET", "/v1/vitals", self._vitals, "That, with error counters and GPUs' activity.", LiveStats
+            ),
             Route(
                 "GET", "/v1/findings", self._report, "What is wrong, and what to do.", Report, long_poll=True
             ),
-            Route("GET", "/v1/workloads", self._holdings, "Who holds which GPUs.", Holdings, long_poll=True),
+            Route(
+                "GET", "/v1/workloads", self._holdings, "Who holds which GPUs.", Allocations, long_poll=True
+            ),
             Route(
                 "GET",
                 "/v1/changes",
@@ -129,7 +133,7 @@ class Api:
         try:
             return json_response(place(snapshot.graph, wanted, occupancy(snapshot.readings)))
         except NoFitError as error:
-            raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
+            raise HttpError(HTTPStatus.CONFLICT, str(error)) from None
 
     async def _load(self, _: web.Request) -> web.Response:
         seconds, edges = self._node.loads()
@@ -143,5 +147,5 @@ class Api:
 
     async def _ready(self, _: web.Request) -> web.Response:
         if not self._node.ready:
-            raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, "the first sample is still being taken")
+            raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "the first sample is still being taken")
         return web.Response(text="ok\n")

@@ -10,11 +10,11 @@ from ...collectors.readings.node import Readings
 from ..common.files import read_file
 from ..health.finding import Report, Status
 from ..health.node.checks import CHECKS
-from ..health.node.monitor import Monitor
+from ..health.node.monitor import NodeMonitor
 from ..health.node.stored import Stored
 from ..health.overrides import overridden
 from ..health.thresholds import Thresholds, parse_thresholds
-from ..settings.node import Health, Source
+from ..settings.node import HealthSettings, MachineSource
 from ..snapshot import AgentUsage, Origin, Snapshot
 from ..topology.graph import Graph, Role
 from ..topology.node.builder import GraphBuilder
@@ -30,7 +30,7 @@ class Assembler:
         host, simulated = hardware.host, hardware.origin is Origin.SIMULATED
         self._hardware, settings = hardware, hardware.settings
         self._builder = GraphBuilder(host, simulated=simulated, corrections=_corrections(settings))
-        self._monitor = Monitor(thresholds_of(settings), stored, overridden(CHECKS, settings.check))
+        self._monitor = NodeMonitor(thresholds_of(settings), stored, overridden(CHECKS, settings.check))
         self._graph = Graph(host=host, simulated=simulated)
         self._report = Report(host=host, simulated=simulated)
         self._hurt_jobs = HurtJobs()
@@ -87,7 +87,7 @@ class Assembler:
         return marked, self._hurt_jobs.name(report, graph, readings.workloads, now)
 
 
-def thresholds_of(settings: Health) -> Thresholds:
+def thresholds_of(settings: HealthSettings) -> Thresholds:
     thresholds = parse_thresholds(
         settings.threshold,
         xids=settings.xid,
@@ -101,7 +101,7 @@ def thresholds_of(settings: Health) -> Thresholds:
     return dataclasses.replace(thresholds, configured=replace(thresholds.configured, roles=roles))
 
 
-def _corrections(settings: Source) -> Graph | None:
+def _corrections(settings: MachineSource) -> Graph | None:
     if not settings.nccl_topology:
         return None
     from ..topology.node.read import MAX_BYTES, read_corrections

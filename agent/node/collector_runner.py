@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 _WORRYING = (CollectorState.FAILED, CollectorState.STALE)
 
 
-class Slot(Generic[Reading]):
+class CollectorRunner(Generic[Reading]):
     """`judge` gives the state of a collector that reports its trouble inside its reading."""
 
     def __init__(

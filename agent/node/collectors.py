@@ -19,7 +19,7 @@ from ...collectors.readings.node import CollectorState, Readings
 from ...collectors.readings.pci import PciKind
 from ...collectors.threaded import Threaded
 from ...collectors.workloads.collector import WorkloadCollector
-from .collector_runner import Slot, Verdict
+from .collector_runner import CollectorRunner, Verdict
 from .hardware import Hardware
 from .release import GpuHolder
 
@@ -42,7 +42,7 @@ class Collectors:
         settings, clock, sysfs = hardware.settings, hardware.clock, hardware.sysfs
         self._hardware = hardware
         self._ledger = EventLedger(clock)
-        self.slots: list[Slot[Any]] = []
+        self.slots: list[CollectorRunner[Any]] = []
 
         nvml = NvmlCollector(
             hardware.nvml_command,
@@ -99,15 +99,15 @@ class Collectors:
         collector: Collector[Reading],
         grace: float = 0,
         **judge: Callable[[Reading], Verdict],
-    ) -> Slot[Reading]:
+    ) -> CollectorRunner[Reading]:
         hardware = self._hardware
         timeout = hardware.settings.collector_timeout + grace
-        slot = Slot(name, hardware.recorded.get(name, collector), hardware.clock, timeout, **judge)
+        slot = CollectorRunner(name, hardware.recorded.get(name, collector), hardware.clock, timeout, **judge)
         if name not in hardware.settings.disable_collector:
             self.slots.append(slot)
         return slot
 
-    def _add_dcgm(self) -> Slot[Dcgm] | None:
+    def _add_dcgm(self) -> CollectorRunner[Dcgm] | None:
         settings = self._hardware.settings
         if "dcgm" in self._hardware.recorded:
             return self._add("dcgm", self._hardware.recorded["dcgm"])

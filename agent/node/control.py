@@ -11,9 +11,9 @@ from aiohttp import web
 
 from ...collectors.common.errors import CollectorError
 from ..web.bodies import read_json
-from ..web.responses import RefusedError, json_response
+from ..web.responses import HttpError, json_response
 from ..web.routes import Route
-from .control_messages import Accept, Release, View, roots
+from .control_messages import Accept, AgentView, Release, roots
 from .node import Node
 from .privileges import Privileges, own_privileges
 from .state_folder import SOCKET_NAME, socket_address
@@ -36,7 +36,7 @@ def control_socket(folder: Path) -> Iterator[socket.socket]:
 
 def control_routes(node: Node) -> list[Route]:
     async def view(_: web.Request) -> web.Response:
-        return json_response(View(roots(node.hardware.settings), await node.latest()))
+        return json_response(AgentView(roots(node.hardware.settings), await node.latest()))
 
     async def privileges(_: web.Request) -> web.Response:
         return json_response(own_privileges(node.hardware.settings, (await node.latest()).readings))
@@ -45,7 +45,7 @@ def control_routes(node: Node) -> list[Route]:
         try:
             await node.release((await read_json(request, Release)).seconds)
         except CollectorError as error:
-            raise RefusedError(HTTPStatus.CONFLICT, str(error)) from None
+            raise HttpError(HTTPStatus.CONFLICT, str(error)) from None
         return await view(request)
 
     async def attach(request: web.Request) -> web.Response:
@@ -57,9 +57,9 @@ def control_routes(node: Node) -> list[Route]:
         return await view(request)
 
     return [
-        Route("POST", "/control/accept", accept, "Take the hardware as it is.", View, takes=Accept),
-        Route("GET", "/control/view", view, "The latest snapshot.", View),
+        Route("POST", "/control/accept", accept, "Take the hardware as it is.", AgentView, takes=Accept),
+        Route("GET", "/control/view", view, "The latest snapshot.", AgentView),
         Route("GET", "/control/privileges", privileges, "What the agent may not read.", Privileges),
-        Route("POST", "/control/release", release, "Let go of the GPUs.", View, takes=Release),
-        Route("POST", "/control/attach", attach, "Take hold of them again.", View),
+        Route("POST", "/control/release", release, "Let go of the GPUs.", AgentView, takes=Release),
+        Route("POST", "/control/attach", attach, "Take hold of them again.", AgentView),
     ]

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from ..settings.node import Source
+from ..settings.node import MachineSource
 from ..snapshot import Snapshot
 
 
-class View(msgspec.Struct, frozen=True):
+class AgentView(msgspec.Struct, frozen=True):
     """The answer to every request."""
 
     roots: list[str]
@@ -21,5 +21,5 @@ class Accept(msgspec.Struct, frozen=True):
     component: str | None = None
 
 
-def roots(source: Source) -> list[str]:
+def roots(source: MachineSource) -> list[str]:
     return [str(path.absolute()) for path in (source.sysfs_root, source.procfs_root, source.kernel_log)]

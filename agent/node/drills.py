@@ -23,7 +23,7 @@ from ..snapshot import Snapshot
 from ..topology.graph import NODE, AdapterVertex, GpuVertex, Graph, Mark, NvSwitchVertex, State, mark
 from ..topology.node.tenancy import affected
 from ..web.bodies import read_json
-from ..web.responses import RefusedError, json_response
+from ..web.responses import HttpError, json_response
 from ..web.routes import Route
 from .node import Node
 
@@ -40,7 +40,7 @@ class _Running(NamedTuple):
     expiry: asyncio.TimerHandle
 
 
-class Driller:
+class DrillApi:
     def __init__(self, node: Node, settings: Drills) -> None:
         if not settings.drill_token_file:
             raise InputError("--drills needs --drill-token-file")
@@ -77,7 +77,7 @@ class Driller:
         if name in self._running:
             self._running[name].expiry.cancel()
         elif len(self._running) >= _MOST_AT_ONCE:
-            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, f"{_MOST_AT_ONCE} drills are running already")
+            raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, f"{_MOST_AT_ONCE} drills are running already")
         expiry = asyncio.get_running_loop().call_later(wanted.seconds, self._end, name)
         self._running[name] = _Running(finding, expiry)
         _log.warning(
@@ -98,7 +98,7 @@ class Driller:
         )
         offered = request.headers.get(header, "").encode(errors="surrogateescape")
         if not hmac.compare_digest(offered, prefix + self._token):
-            raise RefusedError(HTTPStatus.UNAUTHORIZED, f"{header}: not this agent's drill token")
+            raise HttpError(HTTPStatus.UNAUTHORIZED, f"{header}: not this agent's drill token")
         if not _NAME.fullmatch(name := request.match_info["name"]):
             raise InputError("name: expected up to 100 letters, digits, dots, dashes and underscores")
         return name

@@ -9,7 +9,7 @@ from ..metrics.node import infiniband
 from ..snapshot import Snapshot
 from ..topology.graph import EdgeKind, Load, PciVertex, PortVertex
 from ..topology.node.paths import paths_of
-from ..web.page.live_stats import GpuVitals, Vitals
+from ..web.page.live_stats import GpuLiveStats, LiveStats
 
 # Which of a driver's counter files are errors is the catalogue's to say.
 _PORT_ERRORS = [metric for metric in infiniband.METRICS if metric.name == "railwatch_infiniband_errors_total"]
@@ -17,7 +17,7 @@ _PORT_ERRORS = [metric for metric in infiniband.METRICS if metric.name == "railw
 _Counted = Iterator[tuple[str, Mapping[str, int]]]
 
 
-def vitals(snapshot: Snapshot, loads: dict[str, Load], now: float, interval: float) -> Vitals:
+def vitals(snapshot: Snapshot, loads: dict[str, Load], now: float, interval: float) -> LiveStats:
     gpus = snapshot.readings.gpus.devices if snapshot.readings.gpus else ()
     by_uuid = {gpu.identity.uuid: gpu.sample for gpu in gpus if gpu.sample}
     samples = {gpu.id: by_uuid[gpu.uuid] for gpu in snapshot.graph.gpus if gpu.uuid in by_uuid}
@@ -25,7 +25,7 @@ def vitals(snapshot: Snapshot, loads: dict[str, Load], now: float, interval: flo
     for edge, counts in (*_of_gpus(snapshot, samples), *_of_pcie(snapshot), *_of_cables(snapshot)):
         if counts and edge in snapshot.graph.edge:
             errors.setdefault(edge, Counter()).update(counts)
-    return Vitals(
+    return LiveStats(
         age=round(max(0.0, now - snapshot.time), 3),
         interval=interval,
         loads=loads,
@@ -34,8 +34,8 @@ def vitals(snapshot: Snapshot, loads: dict[str, Load], now: float, interval: flo
     )
 
 
-def _gpu(sample: GpuSample) -> GpuVitals:
-    return GpuVitals(
+def _gpu(sample: GpuSample) -> GpuLiveStats:
+    return GpuLiveStats(
         utilization=sample.utilization.get("gpu"),
         memory_used=sample.memory.used if sample.memory else None,
         temperature=sample.temperature,

@@ -16,9 +16,8 @@ import msgspec
 from ...collectors.readings.node import CollectorState, Readings
 from ...collectors.readings.pci import PciDevice, PciKind
 from ...collectors.readings.rdma import Adapter, Port
-from ...collectors.readings.workloads import Source as WorkloadSource
-from ...collectors.readings.workloads import SourceState
-from ..settings.node import Source
+from ...collectors.readings.workloads import SourceState, WorkloadSource
+from ..settings.node import MachineSource
 
 _DEV = Path("/dev")
 _LLDPD_SOCKET = Path("/run/lldpd.socket")
@@ -26,7 +25,7 @@ _READ_WRITE = os.R_OK | os.W_OK
 _HOST_NAMESPACES = {"pid": 0xEFFFFFFC, "user": 0xEFFFFFFD}  # inodes, fixed in linux/proc_ns.h
 
 
-class Lack(msgspec.Struct, frozen=True):
+class MissingPrivilege(msgspec.Struct, frozen=True):
     name: str
     needs: str
     costs: str
@@ -34,7 +33,7 @@ class Lack(msgspec.Struct, frozen=True):
 
 class Privileges(msgspec.Struct, frozen=True):
     uid: int
-    lacks: tuple[Lack, ...]
+    lacks: tuple[MissingPrivilege, ...]
 
 
 class _Capability(IntEnum):
@@ -74,7 +73,7 @@ def _closed(path: Path, mode: int) -> bool:
 class _Evidence:
     """Each public method says whether one privilege is lacking."""
 
-    def __init__(self, source: Source, readings: Readings) -> None:
+    def __init__(self, source: MachineSource, readings: Readings) -> None:
         self._source, self._readings = source, readings
         self._collectors = {each.name: each.state for each in readings.collectors}
         sources = readings.workloads.sources if readings.workloads else ()
@@ -102,7 +101,7 @@ class _Evidence:
     def kernel_log(self) -> bool:
         path, state = self._source.kernel_log, self._collectors.get("kernel_log")
         if state is CollectorState.ABSENT:
-            return path == Source.kernel_log
+            return path == MachineSource.kernel_log
         return state is CollectorState.FAILED and _refused(
             lambda: os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY))
         )
@@ -217,8 +216,12 @@ _ROWS = {
 NAMES = tuple(_ROWS)
 
 
-def own_privileges(source: Source, readings: Readings) -> Privileges:
+def own_privileges(source: MachineSource, readings: Readings) -> Privileges:
     """`readings` must be this very process's: another's were taken with other rights."""
     evidence = _Evidence(source, readings)
-    lacks = (Lack(name, row.needs, row.costs) for name, row in _ROWS.items() if row.is_lacking(evidence))
+    lacks = (
+        MissingPrivilege(name, row.needs, row.costs)
+        for name, row in _ROWS.items()
+        if row.is_lacking(evidence)
+    )
     return Privileges(os.geteuid(), tuple(lacks))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any
 
-from .collector_runner import Slot
+from .collector_runner import CollectorRunner
 
 _LEAST_GAP = 0.5  # between reads for news, so that an Xid storm or a flapping link costs little
 
@@ -13,10 +13,10 @@ _LEAST_GAP = 0.5  # between reads for news, so that an Xid storm or a flapping l
 class Sampler:
     """`on_news` is called after a read that no `sample` is waiting for."""
 
-    def __init__(self, slots: list[Slot[Any]], on_news: Callable[[], None]) -> None:
+    def __init__(self, slots: list[CollectorRunner[Any]], on_news: Callable[[], None]) -> None:
         self._slots = slots
         self._on_news = on_news
-        self._reads: dict[Slot[Any], asyncio.Task[None]] = {}
+        self._reads: dict[CollectorRunner[Any], asyncio.Task[None]] = {}
         self._followers: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -48,7 +48,7 @@ class Sampler:
             for read in late:
                 read.add_done_callback(self._finished_late)
 
-    async def _follow(self, slot: Slot[Any], news: asyncio.Event) -> None:
+    async def _follow(self, slot: CollectorRunner[Any], news: asyncio.Event) -> None:
         while True:
             await news.wait()
             # A read that is under way may have begun before the news.
@@ -60,11 +60,11 @@ class Sampler:
             self._on_news()
             await asyncio.sleep(next_allowed - time.monotonic())
 
-    def _begin(self, slot: Slot[Any]) -> asyncio.Task[None]:
+    def _begin(self, slot: CollectorRunner[Any]) -> asyncio.Task[None]:
         read = self._reads[slot] = asyncio.create_task(slot.read())
         return read
 
-    def _under_way(self, slot: Slot[Any]) -> asyncio.Task[None] | None:
+    def _under_way(self, slot: CollectorRunner[Any]) -> asyncio.Task[None] | None:
         read = self._reads.get(slot)
         return read if read and not read.done() else None
 

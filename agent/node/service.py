@@ -17,7 +17,7 @@ from ..version import VERSION
 from ..web.routes import Route, application
 from ..web.server import base_url, guard_of, listen, serving
 from . import state_folder
-from .api import Api
+from .api import NodeApi
 from .control import control_routes, control_socket
 from .hardware import Hardware, open_hardware
 from .node import Node
@@ -60,11 +60,11 @@ async def serve(hardware: Hardware, listener: socket.socket, extra_routes: Seque
         state, control = _claim_state_folder(stack, settings)
         meter = UsageMeter()
         node = Node(hardware, state, meter.read)
-        api = Api(node, settings)
+        api = NodeApi(node, settings)
         if settings.drills:
-            from .drills import Driller
+            from .drills import DrillApi
 
-            api.routes += Driller(node, settings).routes
+            api.routes += DrillApi(node, settings).routes
         stack.enter_context(pushing_otlp(node, settings, meter.otlp_exports))
         await stack.enter_async_context(node)
         await stack.enter_async_context(serving(application([*api.routes, *extra_routes], guard), listener))

@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..settings.node import Source
+from ..settings.node import MachineSource
 
 SOCKET_NAME = "control.sock"
 _PATIENCE = 1.0  # a command holds the folder only while it reads or writes the state file
 
 
-def locate(source: Source) -> Path | None:
+def locate(source: MachineSource) -> Path | None:
     """None for a machine that is not this one: what it shows must not become this one's expectations."""
     if source.state_dir:
         return source.state_dir

@@ -26,7 +26,7 @@ OTLP_PROTOCOLS = ("http/protobuf", "grpc")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class MachineSource:
     """Which machine is read, and how."""
 
     sysfs_root: Path = setting(values.path, "DIR", "Where sysfs is mounted.", default="/sys")
@@ -127,7 +127,7 @@ class Series:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Health:
+class HealthSettings:
     """What counts as a fault."""
 
     check: tuple[tuple[str, str], ...] = setting(
@@ -186,5 +186,5 @@ class Service(Access):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Calling, Drills, Service, Series, Compat, Health, Source):
+class Settings(Calling, Drills, Service, Series, Compat, HealthSettings, MachineSource):
     pass

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from .faults import Target
-from .seeded_random import Dice
-from .state import State
+from .faults import FaultTarget
+from .seeded_random import SeededRandom
+from .state import SimulationState
 
 AGED = "aged"  # how `--fault` asks for it
 _DAY = 86400
@@ -55,7 +55,7 @@ _WEAR: Mapping[str, Mapping[str, Wear]] = {
 class Background:
     """The errors that one part has without any fault."""
 
-    def __init__(self, wear: Mapping[str, Wear], dice: Dice, boot: float) -> None:
+    def __init__(self, wear: Mapping[str, Wear], dice: SeededRandom, boot: float) -> None:
         self._wear, self._boot = wear, boot
         self._shares = {counter: dice.between(1 / 3, 1, counter) for counter in wear}
 
@@ -71,30 +71,30 @@ class Background:
         return round(old * share) + max(last - first, 0)
 
 
-def background(state: State, kind: str, name: str) -> Background | None:
+def background(state: SimulationState, kind: str, name: str) -> Background | None:
     return _background(state.hostname, state.seed, state.first_boot, kind, name) if state.aged else None
 
 
 @lru_cache(maxsize=1024)
 def _background(hostname: str, seed: int, boot: float, kind: str, name: str) -> Background:
-    return Background(_WEAR[kind], Dice(hostname, seed, name), boot)
+    return Background(_WEAR[kind], SeededRandom(hostname, seed, name), boot)
 
 
-class Incident(NamedTuple):
+class PastEvent(NamedTuple):
     ago: float  # at the start of the simulation
-    target: Target
+    target: FaultTarget
     xids: tuple[int, ...] = ()
     log: tuple[str, ...] = ()  # keys of kernel_log.MESSAGES
 
 
 INCIDENTS = (
-    Incident(131 * _DAY, Target.ADAPTER, log=("replugged",)),
-    Incident(118 * _DAY, Target.GPU, xids=(13, 43)),
-    Incident(97 * _DAY, Target.ADAPTER, log=("firmware-fatal", "firmware-recovered")),
-    Incident(76 * _DAY, Target.GPU, log=("aer-correctable",)),
-    Incident(60 * _DAY, Target.NVSWITCH, log=("sxid-nonfatal",)),
-    Incident(41 * _DAY, Target.GPU, xids=(31, 45), log=("out-of-memory",)),
-    Incident(23 * _DAY, Target.ADAPTER, log=("module-error", "replugged")),
-    Incident(9 * _DAY, Target.ADAPTER, log=("aer-correctable", "register-refused")),
-    Incident(0.2 * _DAY, Target.GPU, xids=(31,)),
+    PastEvent(131 * _DAY, FaultTarget.ADAPTER, log=("replugged",)),
+    PastEvent(118 * _DAY, FaultTarget.GPU, xids=(13, 43)),
+    PastEvent(97 * _DAY, FaultTarget.ADAPTER, log=("firmware-fatal", "firmware-recovered")),
+    PastEvent(76 * _DAY, FaultTarget.GPU, log=("aer-correctable",)),
+    PastEvent(60 * _DAY, FaultTarget.NVSWITCH, log=("sxid-nonfatal",)),
+    PastEvent(41 * _DAY, FaultTarget.GPU, xids=(31, 45), log=("out-of-memory",)),
+    PastEvent(23 * _DAY, FaultTarget.ADAPTER, log=("module-error", "replugged")),
+    PastEvent(9 * _DAY, FaultTarget.ADAPTER, log=("aer-correctable", "register-refused")),
+    PastEvent(0.2 * _DAY, FaultTarget.GPU, xids=(31,)),
 )

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from .state import State
+from .state import SimulationState
 
 _REVISION, _TIME_LIMIT = 0, 1
 
@@ -38,7 +38,7 @@ def _wake(fifo: Path) -> None:
             fifo.unlink()
 
 
-class Publisher:
+class StateWriter:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         for name in ("wake", "cpu"):
@@ -49,7 +49,7 @@ class Publisher:
         """Keep the libraries' time from passing `limit`."""
         self._page[_TIME_LIMIT] = limit
 
-    def publish(self, state: State) -> None:
+    def publish(self, state: SimulationState) -> None:
         draft = self._directory / "state.new"
         draft.write_bytes(msgspec.json.encode(state))
         draft.replace(self._directory / "state.json")
@@ -62,7 +62,7 @@ class Publisher:
         return sum(sum(memoryview(total).cast("d")) for total in totals)
 
 
-class Follower:
+class StateReader:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._name = f"{os.getpid()}-{time.monotonic_ns()}"
@@ -77,7 +77,7 @@ class Follower:
     def now(self) -> float:
         return min(time.monotonic() - self._origin, self._page[_TIME_LIMIT])
 
-    def state(self) -> State:
+    def state(self) -> SimulationState:
         if self._page[_REVISION] != self._revision:
             self._load()
         return self._state
@@ -99,7 +99,9 @@ class Follower:
             if revision == self._revision:
                 return
             try:
-                self._state = msgspec.json.decode((self._directory / "state.json").read_bytes(), type=State)
+                self._state = msgspec.json.decode(
+                    (self._directory / "state.json").read_bytes(), type=SimulationState
+                )
             except FileNotFoundError:  # the simulation has ended, and its directory was removed
                 self._state = msgspec.structs.replace(self._state, closed=True)
             self._revision = revision

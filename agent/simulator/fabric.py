@@ -14,7 +14,7 @@ _LEAVES, _SPINES = 0x0002C904_00000000, 0x0002C905_00000000
 _FULL_WIDTH = 4
 
 
-class Device(NamedTuple):
+class FabricDevice(NamedTuple):
     guid: int  # of a switch, or of an adapter's one port
     lid: int
     ports: int | None = None  # of a switch
@@ -37,7 +37,7 @@ class SimulatedFabric:
         cables: int = 2,
         speed: str = "NDR",
     ) -> None:
-        self.devices: dict[str, Device] = {}
+        self.devices: dict[str, FabricDevice] = {}
         self.cabling: dict[End, End] = {}  # each cable from both ends, whether or not it has a link
         self._speed = speed
         self._widths: dict[End, int] = {}
@@ -82,7 +82,7 @@ class SimulatedFabric:
         return "\n".join(self._heading(name) + lines for name, lines in records if lines)
 
     def _add(self, name: str, guid: int, ports: int | None = None) -> None:
-        self.devices[name] = Device(guid, len(self.devices) + 1, ports)
+        self.devices[name] = FabricDevice(guid, len(self.devices) + 1, ports)
 
     def _join(self, a: End, b: End) -> None:
         self.cabling[a], self.cabling[b] = b, a

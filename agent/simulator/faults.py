@@ -6,7 +6,7 @@ from enum import Enum, StrEnum, auto
 from msgspec import Struct
 
 
-class Target(StrEnum):
+class FaultTarget(StrEnum):
     """What a fault can be aimed at."""
 
     NODE = "node"
@@ -94,7 +94,7 @@ class Condition(StrEnum):
 
 class Fault(Struct, frozen=True):
     name: str
-    target: Target
+    target: FaultTarget
     description: str
     holds: dict[Condition, float] = {}
     adds: dict[str, int] = {}  # to counters, once
@@ -117,7 +117,7 @@ ANY_XID = "xid-N"
 DRAIN_P2P = 3
 FATAL_XIDS = frozenset({48, 74, 79, 94, 95})
 _HOUR, _DAY = 3600, 86400
-_C, _T = Condition, Target
+_C, _T = Condition, FaultTarget
 _STOPPED = {_C.NVLINK_SHARE: 0.0, _C.POWER_SHARE: 0.0}
 
 # fmt: off

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from .aging import background
 from .faults import Condition
-from .load import Load
+from .load import GpuLoad
 from .machines import MACHINES, REPARTITIONED, GpuInstance
 from .parts import MIG_PROFILES
-from .seeded_random import Dice
-from .state import State
+from .seeded_random import SeededRandom
+from .state import SimulationState
 from .timeline import Holds, Timeline
 
 _NVLINK_USE = 0.3  # of a link's rate, at full load
 _CAPPED_CLOCK = 0.92
 
 
-class MigDevice(NamedTuple):
+class SimulatedMigDevice(NamedTuple):
     index_in_gpu: int
     instance: GpuInstance
     compute_instance: int
@@ -33,7 +33,7 @@ class MigDevice(NamedTuple):
         )
 
 
-class NvLink(NamedTuple):
+class SimulatedNvLink(NamedTuple):
     errors: Timeline  # its own end's
     health: Timeline  # of both ends, and both GPUs
     position: float  # among its GPU's links, from 0 to below 1
@@ -47,8 +47,8 @@ def _link_share(holds: Holds, position: float) -> float:
     return holds.get(Condition.NVLINK_SHARE, 1) * (position < holds.get(Condition.NVLINKS_UP, 1))
 
 
-class Gpu:
-    def __init__(self, state: State, number: int, load: Load) -> None:
+class SimulatedGpu:
+    def __init__(self, state: SimulationState, number: int, load: GpuLoad) -> None:
         self.machine = MACHINES[state.machine]
         self.number = number  # its index while no GPU is missing
         self.name = f"gpu{number}"
@@ -68,7 +68,7 @@ class Gpu:
             state.boot, state.resets.get(self.name, state.boot)
         )  # when volatile counters were 0
         self.partition = self.faults.changes(Condition.REPARTITIONED)
-        self._dice = Dice(state.hostname, state.seed, number, self.card)
+        self._dice = SeededRandom(state.hostname, state.seed, number, self.card)
         self._warmth = self._dice.between(-2, 2, "warmth")
         self._span_watts = (self.model.limit_watts - self.model.idle_watts) * self._dice.between(
             0.985, 1, "power"
@@ -84,7 +84,7 @@ class Gpu:
         return f"165{self._dice.bits(33, 'serial'):010d}"
 
     @cached_property
-    def mig_devices(self) -> list[MigDevice]:
+    def mig_devices(self) -> list[SimulatedMigDevice]:
         layout = REPARTITIONED if Condition.REPARTITIONED in self.holds else self.slot.mig
         cuts = [
             (instance, compute_instance, slices)
@@ -94,17 +94,17 @@ class Gpu:
             )
         ]
         return [
-            MigDevice(index, *cut, f"MIG-{self._dice.uuid('mig', self.partition, index)}")
+            SimulatedMigDevice(index, *cut, f"MIG-{self._dice.uuid('mig', self.partition, index)}")
             for index, cut in enumerate(cuts)
         ]
 
     @cached_property
-    def nvlinks(self) -> list[NvLink]:
+    def nvlinks(self) -> list[SimulatedNvLink]:
         ends = [self.name] if self.slot.bridged_to is None else [self.name, f"gpu{self.slot.bridged_to}"]
         episodes = self._state.episodes
         names = [f"{self.name}/link{link}" for link in range(self.model.nvlinks)]
         return [
-            NvLink(
+            SimulatedNvLink(
                 Timeline(episodes, {name}, background(self._state, "nvlink", name)),
                 Timeline(
                     episodes,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from . import jobs
 from .faults import FATAL_XIDS, FAULTS, Fault
-from .node import Node
+from .node import SimulatedNode
 from .state import Stop
 
 _TEARDOWN = 5.0  # seconds until the other ranks have noticed, and all have exited
@@ -14,11 +14,11 @@ class JobFailures:
     def __init__(self) -> None:
         self._struck: dict[int, float] = {}  # when, by GPU, until its job has ended
 
-    def fault(self, node: Node, now: float, fault: Fault, target: str) -> None:
+    def fault(self, node: SimulatedNode, now: float, fault: Fault, target: str) -> None:
         for gpu in _gpus_hit(node, fault, target):
             self._struck.setdefault(gpu, now)
 
-    def due(self, node: Node, now: float) -> Iterator[Stop]:
+    def due(self, node: SimulatedNode, now: float) -> Iterator[Stop]:
         """The jobs to end now. While a fault lasts, each job that starts on it fails too."""
         hit = {gpu for gpu, time in self._struck.items() if time + _TEARDOWN <= now}
         self._struck = {gpu: time for gpu, time in self._struck.items() if gpu not in hit}
@@ -33,7 +33,7 @@ class JobFailures:
             yield Stop(gpu, now, now - age + shift.length)
 
 
-def _gpus_hit(node: Node, fault: Fault, target: str) -> list[int]:
+def _gpus_hit(node: SimulatedNode, fault: Fault, target: str) -> list[int]:
     if not fault.fatal and FATAL_XIDS.isdisjoint(fault.xids):
         return []
     if target.startswith("nvswitch"):

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from .faults import Condition
-from .gpu import Gpu, MigDevice
-from .load import Run
-from .node import Node
+from .gpu import SimulatedGpu, SimulatedMigDevice
+from .load import JobRun
+from .node import SimulatedNode
 from .parts import MIG_PROFILES
 
 _PLACES_PER_GPU = 8  # room for a process on each MIG device
@@ -14,24 +14,24 @@ _PID_MAX = 4_194_304
 _COMMANDS = ("python3", "pt_main_thread", "ray::WorkerDict", "VLLM::Worker", "lmp")
 
 
-class Process(NamedTuple):
+class SimulatedProcess(NamedTuple):
     pid: int
     gpu: int
-    mig_device: MigDevice | None
+    mig_device: SimulatedMigDevice | None
     gpu_memory_mib: int
     numa_node: int  # where its CPUs and memory are
     cpus: tuple[range, ...]
 
 
-class Job(NamedTuple):
+class SimulatedJob(NamedTuple):
     id: int
     uid: int
     command: str
     start: float
-    processes: tuple[Process, ...]
+    processes: tuple[SimulatedProcess, ...]
 
 
-def running(node: Node, now: float) -> list[Job]:
+def running(node: SimulatedNode, now: float) -> list[SimulatedJob]:
     number, age, shift = node.load.moment(now)
     if age >= shift.length:
         return []
@@ -39,7 +39,7 @@ def running(node: Node, now: float) -> list[Job]:
     return [job for run in shift.runs for job in of_run(node, number, run, start, now)]
 
 
-def of_run(node: Node, shift: int, run: Run, start: float, now: float) -> list[Job]:
+def of_run(node: SimulatedNode, shift: int, run: JobRun, start: float, now: float) -> list[SimulatedJob]:
     """A run is one job on its whole GPUs, and one more on each of its MIG devices."""
     gpus = [gpu for gpu in node.counted_gpus if gpu.number in run.gpus]
     gpus = [gpu for gpu in gpus if not node.load.stopped(gpu.number, now)]
@@ -51,15 +51,19 @@ def of_run(node: Node, shift: int, run: Run, start: float, now: float) -> list[J
         first = processes[0]
         job = shift * _PLACES + _place(first.gpu if first.mig_device else run.gpus[0], first.mig_device)
         choice = node.dice.bits(16, "job", job)
-        jobs.append(Job(job, 20001 + choice % 6, _COMMANDS[choice % len(_COMMANDS)], start, tuple(processes)))
+        jobs.append(
+            SimulatedJob(job, 20001 + choice % 6, _COMMANDS[choice % len(_COMMANDS)], start, tuple(processes))
+        )
     return jobs
 
 
-def _place(gpu: int, device: MigDevice | None) -> int:
+def _place(gpu: int, device: SimulatedMigDevice | None) -> int:
     return gpu * _PLACES_PER_GPU + (device.index_in_gpu + 1 if device else 0)
 
 
-def _process(node: Node, shift: int, run: Run, gpu: Gpu, device: MigDevice | None) -> Process:
+def _process(
+    node: SimulatedNode, shift: int, run: JobRun, gpu: SimulatedGpu, device: SimulatedMigDevice | None
+) -> SimulatedProcess:
     memory = gpu.model.memory_mib - gpu.model.reserved_mib
     if device:
         profile = MIG_PROFILES[device.instance.profile]
@@ -71,7 +75,7 @@ def _process(node: Node, shift: int, run: Run, gpu: Gpu, device: MigDevice | Non
         numa_node = (numa_node + processors.nodes // 2) % processors.nodes
     cores = processors.cores_per_node // len(neighbours)
     first = cores * neighbours.index(gpu.number)
-    return Process(
+    return SimulatedProcess(
         pid=4000 + (shift * _PLACES + _place(gpu.number, device)) % (_PID_MAX - 4000),
         gpu=gpu.number,
         mig_device=device,

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from . import aging, jobs, targets
 from .faults import DRAIN_P2P, Condition, Fault
-from .gpu import Gpu
+from .gpu import SimulatedGpu
 from .kernel_log import MESSAGES, RECOVERY_ACTIONS, KernelLog, xid_line
-from .node import Node
+from .node import SimulatedNode
 from .parts import BLACKWELL
 from .state import XidEvent
 
@@ -29,14 +29,14 @@ class Journal:
         self._log.clear()
         self._actions.clear()
 
-    def boot(self, node: Node) -> None:
+    def boot(self, node: SimulatedNode) -> None:
         details = _details(node, "", 0)
         self._log.write(0, [line.format_map(details) for line in MESSAGES["boot"]])
         if node.state.aged:
             for incident in aging.INCIDENTS:
                 self._recall(node, incident)
 
-    def _recall(self, node: Node, incident: aging.Incident) -> None:
+    def _recall(self, node: SimulatedNode, incident: aging.PastEvent) -> None:
         """Only the log remembers it: NVML tells nobody of an Xid from before they listened."""
         if known := targets.targets(node.machine, incident.target):
             time, target = -incident.ago, node.dice.generator(incident.ago).choice(known)
@@ -46,7 +46,7 @@ class Journal:
             )
             self.write(node, time, incident.log, target)
 
-    def fault(self, node: Node, now: float, fault: Fault, target: str) -> None:
+    def fault(self, node: SimulatedNode, now: float, fault: Fault, target: str) -> None:
         details = _details(node, target, now)
         for code in fault.xids:
             if code == _NVLINK_XID and "/" in target and node.machine.gpu_model.architecture >= BLACKWELL:
@@ -55,12 +55,12 @@ class Journal:
             self._xid(node, now, gpu, code, details)
         self.write(node, now, fault.log, target)
 
-    def write(self, node: Node, now: float, messages: Iterable[str], target: str) -> None:
+    def write(self, node: SimulatedNode, now: float, messages: Iterable[str], target: str) -> None:
         details = _details(node, target, now)
         lines = [line.format_map(details) for name in messages for line in MESSAGES[name]]
         self._log.write(now - node.state.boot, lines)
 
-    def time_passed(self, node: Node, since: float, now: float) -> None:
+    def time_passed(self, node: SimulatedNode, since: float, now: float) -> None:
         """Everything is stamped `now`, which is when NVML's listeners hear of it."""
         for shift, run in node.load.endings(since, now):
             if run.xid and (ended := jobs.of_run(node, shift, run, since, since)):
@@ -76,13 +76,13 @@ class Journal:
             self._storm(node, now, gpu)
             self._recovery_action(node, now, gpu)
 
-    def _storm(self, node: Node, now: float, gpu: Gpu) -> None:
+    def _storm(self, node: SimulatedNode, now: float, gpu: SimulatedGpu) -> None:
         total = gpu.lifetime("storm", now)
         if (due := total - self._storms.get(gpu.name, 0)) > 0:
             self._xid(node, now, gpu, _STORM_XID, _details(node, gpu.name, now), min(due, _STORM_LINES))
         self._storms[gpu.name] = total
 
-    def _recovery_action(self, node: Node, now: float, gpu: Gpu) -> None:
+    def _recovery_action(self, node: SimulatedNode, now: float, gpu: SimulatedGpu) -> None:
         old, new = self._actions.get(gpu.name, 0), int(gpu.holds.get(Condition.RECOVERY_ACTION, 0))
         self._actions[gpu.name] = new
         if new not in (0, DRAIN_P2P, old) and node.machine.driver_version >= _RECOVERY_ACTION_DRIVER:
@@ -90,20 +90,26 @@ class Journal:
             self._xid(node, now, gpu, _RECOVERY_XID, _details(node, gpu.name, now) | change)
 
     def _xid(
-        self, node: Node, now: float, gpu: Gpu, code: int, details: dict[str, object], times: int = 1
+        self,
+        node: SimulatedNode,
+        now: float,
+        gpu: SimulatedGpu,
+        code: int,
+        details: dict[str, object],
+        times: int = 1,
     ) -> None:
         self._log.write(now - node.state.boot, [_xid_line(node, code, details)] * times)
         first = self.xids[-1].number + 1 if self.xids else 1
         self.xids.extend(XidEvent(number, gpu.number, code) for number in range(first, first + times))
 
 
-def _xid_line(node: Node, code: int, details: dict[str, object]) -> str:
+def _xid_line(node: SimulatedNode, code: int, details: dict[str, object]) -> str:
     return xid_line(
         code, details, names_unknown_process=node.machine.driver_version < _RECOVERY_ACTION_DRIVER
     )
 
 
-def _details(node: Node, target: str, now: float) -> dict[str, object]:
+def _details(node: SimulatedNode, target: str, now: float) -> dict[str, object]:
     """What the messages about a target can mention."""
     machine = node.machine
     name, _, link = target.partition("/link")

@@ -16,15 +16,15 @@ from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
 
 from ...collectors.workloads.kubelet_rpc import LIST, RawCodec
-from .kubelet_messages import Pod, list_response
+from .kubelet_messages import SimulatedPod, list_response
 
 _POLL = 0.02
 
 
-class Kubelet:
+class SimulatedKubelet:
     """A context manager. Its attributes may be set from any thread, and it may be entered again."""
 
-    def __init__(self, socket: Path, pods: Sequence[Pod] = ()) -> None:
+    def __init__(self, socket: Path, pods: Sequence[SimulatedPod] = ()) -> None:
         self.socket = socket
         self.pods = pods
         self.hung = False  # calls wait until this is false again

@@ -12,7 +12,7 @@ class DraDevice(NamedTuple):
     pool: str = "node"
 
 
-class Container(NamedTuple):
+class SimulatedContainer(NamedTuple):
     name: str
     devices: Mapping[str, Sequence[str]] = {}  # ids by resource name
     claims: Sequence[DraDevice] = ()
@@ -20,23 +20,23 @@ class Container(NamedTuple):
     memory_nodes: Sequence[int] = ()
 
 
-class Pod(NamedTuple):
+class SimulatedPod(NamedTuple):
     namespace: str
     name: str
-    containers: Sequence[Container] = ()
+    containers: Sequence[SimulatedContainer] = ()
 
 
-def list_response(pods: Iterable[Pod], dice: random.Random) -> bytes:
+def list_response(pods: Iterable[SimulatedPod], dice: random.Random) -> bytes:
     """The kubelet keeps pods and devices in Go maps, so each reply has them in a new order."""
     return _shuffled([_field(1, _pod(pod, dice)) for pod in pods], dice)
 
 
-def _pod(pod: Pod, dice: random.Random) -> bytes:
+def _pod(pod: SimulatedPod, dice: random.Random) -> bytes:
     containers = [_field(3, _container(each, pod.namespace, dice)) for each in pod.containers]
     return b"".join([_field(1, pod.name), _field(2, pod.namespace), *containers])
 
 
-def _container(container: Container, namespace: str, dice: random.Random) -> bytes:
+def _container(container: SimulatedContainer, namespace: str, dice: random.Random) -> bytes:
     devices = [  # an entry for each id, as the device manager makes them
         _field(2, _field(1, resource) + _field(2, id))
         for resource, ids in container.devices.items()

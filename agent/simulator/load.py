@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from .seeded_random import Dice
+from .seeded_random import SeededRandom
 from .state import Stop
 
 LOADS = ("varying", "idle", "busy")
@@ -21,7 +21,7 @@ _HEAVY = 0.93  # a run with this mean reaches the power limit, and is capped for
 _FOREVER = 1e9
 
 
-class Run(NamedTuple):
+class JobRun(NamedTuple):
     gpus: range
     mean: float
     period: float
@@ -46,9 +46,9 @@ class Run(NamedTuple):
 class Shift(NamedTuple):
     length: float
     rest: float
-    runs: tuple[Run, ...]
+    runs: tuple[JobRun, ...]
 
-    def run_on(self, gpu: int) -> Run | None:
+    def run_on(self, gpu: int) -> JobRun | None:
         for run in self.runs:
             if gpu in run.gpus:
                 return run
@@ -67,13 +67,13 @@ class Totals(NamedTuple):
     capped: float
 
 
-class Moment(NamedTuple):
+class SchedulePosition(NamedTuple):
     number: int  # of the shift, counted over all cycles
     age: float
     shift: Shift
 
 
-class Schedule:
+class JobSchedule:
     def __init__(self, shifts: Sequence[Shift], start: float, gpus: int, first_number: int) -> None:
         self._shifts, self._start, self._first_number = shifts, start, first_number
         self._starts = [0.0, *accumulate(shift.length + shift.rest for shift in shifts)]
@@ -90,9 +90,11 @@ class Schedule:
         index = min(bisect_right(self._starts, offset), len(self._shifts)) - 1
         return int(cycle), index, offset - self._starts[index]
 
-    def moment(self, time: float) -> Moment:
+    def moment(self, time: float) -> SchedulePosition:
         cycle, index, age = self._locate(time)
-        return Moment(self._first_number + cycle * len(self._shifts) + index, age, self._shifts[index])
+        return SchedulePosition(
+            self._first_number + cycle * len(self._shifts) + index, age, self._shifts[index]
+        )
 
     def totals(self, gpu: int, time: float) -> list[float]:
         cycle, index, age = self._locate(time)
@@ -102,7 +104,7 @@ class Schedule:
             for sums, part in zip(self._before[gpu], partial, strict=True)
         ]
 
-    def endings(self, after: float, until: float) -> Iterator[tuple[int, Run]]:
+    def endings(self, after: float, until: float) -> Iterator[tuple[int, JobRun]]:
         """The runs that end in a span of time, with their shifts' numbers."""
         cycle, index, _ = self._locate(after)
         while True:
@@ -117,10 +119,10 @@ class Schedule:
             cycle, index = divmod(cycle * len(self._shifts) + index + 1, len(self._shifts))
 
 
-def _shifts(dice: Dice, gpus: int) -> Iterator[Shift]:
+def _shifts(dice: SeededRandom, gpus: int) -> Iterator[Shift]:
     chance = dice.generator("shifts")
     # Every simulation opens some way into a job on the whole node, so nothing ends in its first minutes.
-    yield Shift(chance.uniform(900, 1200), 45, (Run(range(gpus), _HEAVY, chance.uniform(70, 130)),))
+    yield Shift(chance.uniform(900, 1200), 45, (JobRun(range(gpus), _HEAVY, chance.uniform(70, 130)),))
     half, quarter = gpus // 2, gpus // 4
     for _ in range(_SHIFTS - 1):
         runs, first = [], 0
@@ -129,20 +131,20 @@ def _shifts(dice: Dice, gpus: int) -> Iterator[Shift]:
         ):
             mean = chance.choice((_HEAVY, chance.uniform(0.45, 0.9), chance.uniform(0.45, 0.9)))
             xid = chance.choices((None, 45, 43, 31, 13), (80, 10, 4, 3, 3))[0]
-            runs.append(Run(range(first, first + size), mean, chance.uniform(50, 240), xid))
+            runs.append(JobRun(range(first, first + size), mean, chance.uniform(50, 240), xid))
             first += size
         yield Shift(chance.uniform(420, 3000), chance.uniform(30, 240), tuple(runs))
 
 
 @lru_cache(maxsize=256)
-def _schedule(load: str, hostname: str, seed: int, gpus: int) -> Schedule:
+def _schedule(load: str, hostname: str, seed: int, gpus: int) -> JobSchedule:
     if load == "varying":
-        return Schedule(list(_shifts(Dice(hostname, seed), gpus)), -180, gpus, first_number=100)
-    runs = (Run(range(gpus), _HEAVY, 90),) if load == "busy" else ()
-    return Schedule([Shift(_FOREVER, 0, runs)], -1e5, gpus, first_number=12)
+        return JobSchedule(list(_shifts(SeededRandom(hostname, seed), gpus)), -180, gpus, first_number=100)
+    runs = (JobRun(range(gpus), _HEAVY, 90),) if load == "busy" else ()
+    return JobSchedule([Shift(_FOREVER, 0, runs)], -1e5, gpus, first_number=12)
 
 
-class Load:
+class GpuLoad:
     """The schedules that a node has followed, one after another, less what failed jobs left undone."""
 
     def __init__(
@@ -196,7 +198,7 @@ class Load:
         resumed = self._totals(self._index(stop.end), gpu, stop.end)
         return Totals(*(old + max(new - at, 0) for old, new, at in zip(done, planned, resumed, strict=True)))
 
-    def moment(self, time: float) -> Moment:
+    def moment(self, time: float) -> SchedulePosition:
         return self._schedules[self._index(time)].moment(time)
 
     def level(self, gpu: int, time: float) -> tuple[float, bool]:
@@ -205,6 +207,6 @@ class Load:
         run = shift.run_on(gpu) if age < shift.length and not self.stopped(gpu, time) else None
         return (run.level(age), run.capped(age)) if run else (0.0, False)
 
-    def endings(self, after: float, until: float) -> Iterator[tuple[int, Run]]:
+    def endings(self, after: float, until: float) -> Iterator[tuple[int, JobRun]]:
         """The span must lie within the latest schedule."""
         return self._schedules[-1].endings(after, until)

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from . import parts
-from .parts import AdapterModel, GpuModel, PciCard
+from .parts import AdapterCard, GpuModel, PciCard
 
 # PCI addresses from the root port down to a device. Each pair is the two ends of one link.
 # A VM's device has its own address alone.
@@ -29,11 +29,11 @@ class GpuSlot(Struct, frozen=True):
     memory_node: int | None = None  # the CPU-less NUMA node that holds a coherent GPU's memory
 
 
-class Adapter(Struct, frozen=True):
+class AdapterSlot(Struct, frozen=True):
     """One RDMA device. Unless said below, it is one PCI function with one port and one interface."""
 
     name: str
-    model: AdapterModel
+    model: AdapterCard
     path: PciPath
     numa_node: int
     gpu: int | None = None  # the GPU whose traffic it carries; None for storage and management
@@ -58,7 +58,7 @@ class Adapter(Struct, frozen=True):
         return *bridges, f"{address[:-1]}{int(address[-1]) + function}"
 
 
-class Device(Struct, frozen=True):
+class DeviceSlot(Struct, frozen=True):
     card: PciCard
     path: PciPath
     numa_node: int
@@ -91,9 +91,9 @@ class Machine(Struct, frozen=True, kw_only=True):
     cuda: int
     gpu_model: GpuModel
     gpus: tuple[GpuSlot, ...]
-    adapters: tuple[Adapter, ...]
-    nvswitches: tuple[Device, ...] = ()
-    others: tuple[Device, ...] = ()
+    adapters: tuple[AdapterSlot, ...]
+    nvswitches: tuple[DeviceSlot, ...] = ()
+    others: tuple[DeviceSlot, ...] = ()
     pcie_switch: tuple[int, int] = (0x1000, 0xC010)
     multi_node_nvlink: bool = False  # its NVSwitches are in other trays of the rack
 
@@ -116,13 +116,13 @@ def _twice_switched(root: int, port: int, bus: int) -> PciPath:
 
 
 def _dual_port(
-    number: int, model: AdapterModel, root: int, bus: int, node: int, *, cabled: bool = True
-) -> tuple[Adapter, ...]:
+    number: int, model: AdapterCard, root: int, bus: int, node: int, *, cabled: bool = True
+) -> tuple[AdapterSlot, ...]:
     """A card whose first port is for InfiniBand storage, and whose second is in the management bond."""
     first, second = (_direct(root, bus, function=function) for function in (0, 1))
     return (
-        Adapter(f"mlx5_{number}", model, first, node, cabled=cabled),
-        Adapter(f"mlx5_{number + 1}", model, second, node, ethernet=True, bond="bond0"),
+        AdapterSlot(f"mlx5_{number}", model, first, node, cabled=cabled),
+        AdapterSlot(f"mlx5_{number + 1}", model, second, node, ethernet=True, bond="bond0"),
     )
 
 
@@ -165,16 +165,18 @@ _DGX_H100 = Machine(
     ),
     adapters=(
         *(
-            Adapter(f"mlx5_{number}", parts.CONNECTX_7, _switched(root, 0, root + 3), index // 4, index)
+            AdapterSlot(f"mlx5_{number}", parts.CONNECTX_7, _switched(root, 0, root + 3), index // 4, index)
             for index, (number, root) in enumerate(zip((0, 3, 4, 5, 6, 9, 10, 11), _H100_ROOTS, strict=True))
         ),
         *_dual_port(1, parts.CONNECTX_7_DUAL, 0x26, 0x29, 0),
         *_dual_port(7, parts.CONNECTX_7_DUAL, 0xA7, 0xAA, 1, cabled=False),
     ),
-    nvswitches=tuple(Device(parts.NVSWITCH_3, _switched(0x04, port, 0x07 + port), 0) for port in range(4)),
+    nvswitches=tuple(
+        DeviceSlot(parts.NVSWITCH_3, _switched(0x04, port, 0x07 + port), 0) for port in range(4)
+    ),
     others=(
-        Device(parts.BMC_VIDEO, _direct(0x00, 0x02, port=0x0E), 0),
-        Device(parts.NVME_DRIVE, _direct(0x26, 0x2D, port=5), 0),
+        DeviceSlot(parts.BMC_VIDEO, _direct(0x00, 0x02, port=0x0E), 0),
+        DeviceSlot(parts.NVME_DRIVE, _direct(0x26, 0x2D, port=5), 0),
     ),
     pcie_switch=(parts.MELLANOX, 0x1979),
 )
@@ -215,7 +217,7 @@ _DGX_A100 = Machine(
     ),
     adapters=(
         *(
-            Adapter(
+            AdapterSlot(
                 f"mlx5_{i + 2 * (i // 4)}",
                 parts.CONNECTX_6,
                 _switched(_A100_ROOTS[i // 2], 4 + 8 * (i % 2), bus),
@@ -227,8 +229,10 @@ _DGX_A100 = Machine(
         *_dual_port(4, parts.CONNECTX_6_DUAL, 0x60, 0x61, 0),
         *_dual_port(10, parts.CONNECTX_6_DUAL, 0xE0, 0xE1, 4),
     ),
-    nvswitches=tuple(Device(parts.NVSWITCH_2, _switched(0xC1, port, 0xC4 + port), 5) for port in range(6)),
-    others=(Device(parts.NVME_DRIVE, _direct(0x20, 0x22), 2),),
+    nvswitches=tuple(
+        DeviceSlot(parts.NVSWITCH_2, _switched(0xC1, port, 0xC4 + port), 5) for port in range(6)
+    ),
+    others=(DeviceSlot(parts.NVME_DRIVE, _direct(0x20, 0x22), 2),),
 )
 
 _GB200 = Machine(
@@ -244,11 +248,13 @@ _GB200 = Machine(
         for i, domain in enumerate((0x08, 0x09, 0x18, 0x19))
     ),
     adapters=tuple(
-        Adapter(f"mlx5_{number}", parts.CONNECTX_7, _switched(0, 0, 3, domain=domain), i // 2, gpu=i)
+        AdapterSlot(f"mlx5_{number}", parts.CONNECTX_7, _switched(0, 0, 3, domain=domain), i // 2, gpu=i)
         for i, (number, domain) in enumerate(((0, 0x00), (1, 0x02), (3, 0x10), (4, 0x12)))
     )
     + tuple(
-        Adapter(f"mlx5_{number}", parts.BLUEFIELD_3, _switched(0, 0, 3, domain=domain), node, ethernet=True)
+        AdapterSlot(
+            f"mlx5_{number}", parts.BLUEFIELD_3, _switched(0, 0, 3, domain=domain), node, ethernet=True
+        )
         for node, (number, domain) in enumerate(((2, 0x06), (5, 0x16)))
     ),
     pcie_switch=(parts.MELLANOX, 0x1979),
@@ -270,10 +276,10 @@ _PCIE_BRIDGED = Machine(
         for root in [_BRIDGED_ROOTS[i // 4]]
     ),
     adapters=tuple(
-        Adapter(f"mlx5_{node}", parts.CONNECTX_6, _switched(root, 0x10, root + 7), node, gpu=4 * node)
+        AdapterSlot(f"mlx5_{node}", parts.CONNECTX_6, _switched(root, 0x10, root + 7), node, gpu=4 * node)
         for node, root in enumerate(_BRIDGED_ROOTS)
     ),
-    others=(Device(parts.BMC_VIDEO, _direct(0x00, 0x03, port=0x1C), 0),),
+    others=(DeviceSlot(parts.BMC_VIDEO, _direct(0x00, 0x03, port=0x1C), 0),),
 )
 
 _ROCE_L40S = Machine(
@@ -288,10 +294,12 @@ _ROCE_L40S = Machine(
         GpuSlot(_direct(root, root + 1), i // 2, i ^ 1, 1) for i, root in enumerate((0x00, 0x20, 0x80, 0xA0))
     ),
     adapters=tuple(
-        Adapter(f"mlx5_{node}", parts.CONNECTX_7_DUAL, _direct(root, root + 1), node, 2 * node, ethernet=True)
+        AdapterSlot(
+            f"mlx5_{node}", parts.CONNECTX_7_DUAL, _direct(root, root + 1), node, 2 * node, ethernet=True
+        )
         for node, root in enumerate((0x40, 0xC0))
     ),
-    others=(Device(parts.BMC_VIDEO, _direct(0x60, 0x62, port=5), 0),),
+    others=(DeviceSlot(parts.BMC_VIDEO, _direct(0x60, 0x62, port=5), 0),),
 )
 
 _ROCE_BONDED = replace(
@@ -327,11 +335,11 @@ _GB300 = replace(
     ),
     adapters=(
         *(
-            Adapter(f"mlx5_{i}", parts.CONNECTX_8, _tray_rail(i), i // 2, i, management_device=f"smi{i}")
+            AdapterSlot(f"mlx5_{i}", parts.CONNECTX_8, _tray_rail(i), i // 2, i, management_device=f"smi{i}")
             for i in range(4)
         ),
         *(
-            Adapter(f"mlx5_{4 + i}", parts.BLUEFIELD_3_400G, path, 1, ethernet=True)
+            AdapterSlot(f"mlx5_{4 + i}", parts.BLUEFIELD_3_400G, path, 1, ethernet=True)
             for i in range(2)
             for path in [_direct(0, 1, port=0, function=i, domain=0x16)]
         ),
@@ -339,7 +347,7 @@ _GB300 = replace(
 )
 
 _PLANE_RAILS = tuple(
-    Adapter(
+    AdapterSlot(
         f"rdma_rail{i}", parts.CONNECTX_8_PLANE, _tray_rail(i), i // 2, i,
         ethernet=True, functions=4, switchdev=True,
     )
@@ -352,14 +360,14 @@ _GB300_ROCE = replace(
     adapters=(
         *_PLANE_RAILS,
         *(
-            Adapter(
+            AdapterSlot(
                 f"rdma_vf_rail{i}", rail.model, _tray_rail(i, 4), i // 2, i,
                 ethernet=True, virtual=True, parent=rail.name,
             )
             for i, rail in enumerate(_PLANE_RAILS)
         ),
         *(
-            Adapter(name, parts.CONNECTX_7_DUAL, path, node, ethernet=True, cabled=not node)
+            AdapterSlot(name, parts.CONNECTX_7_DUAL, path, node, ethernet=True, cabled=not node)
             for node, (name, domain) in enumerate((("mlx5_8", 0x07), ("mlx5_17", 0x17)))
             for path in [_direct(0, 1, port=0, domain=domain)]
         ),
@@ -375,7 +383,7 @@ _HGX_B200 = replace(
     gpu_model=parts.B200,
     adapters=(
         *(
-            Adapter(
+            AdapterSlot(
                 f"mlx5_{i}", parts.CONNECTX_7_BRIDGE, _direct(4, 5, function=i), 0, manages_nvswitches=True
             )
             for i in range(4)
@@ -385,7 +393,7 @@ _HGX_B200 = replace(
             for rail, number in zip(_DGX_H100.adapters[:8], (4, 7, 8, 9, 10, 11, 12, 13), strict=True)
         ),
         *(
-            Adapter(f"mlx5_{5 + i}", parts.BLUEFIELD_3, _direct(0x26, 0x29, function=i), 0, ethernet=True)
+            AdapterSlot(f"mlx5_{5 + i}", parts.BLUEFIELD_3, _direct(0x26, 0x29, function=i), 0, ethernet=True)
             for i in range(2)
         ),
     ),
@@ -406,10 +414,11 @@ _CLOUD_VM = Machine(
     ),
     adapters=(
         *(
-            Adapter(f"mlx5_ib{i}", parts.CONNECTX_7, (f"{0x101 + i:04x}:00:00.0",), i // 4, i, virtual=True)
+            AdapterSlot(f"mlx5_ib{i}", parts.CONNECTX_7, (f"{0x101 + i:04x}:00:00.0",), i // 4, i,
+                        virtual=True)
             for i in range(8)
         ),
-        Adapter(
+        AdapterSlot(
             "mlx5_an0", parts.CONNECTX_6_DUAL, _in_domain(0x7870, "00:02.0"), 0,
             ethernet=True, virtual=True, removable=True,
         ),

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from .faults import Condition
-from .gpu import Gpu
-from .load import Load
+from .gpu import SimulatedGpu
+from .load import GpuLoad
 from .machines import MACHINES
 from .parts import PciCard
-from .port import Port
-from .seeded_random import Dice
-from .state import NODE, State
+from .port import SimulatedPort
+from .seeded_random import SeededRandom
+from .state import NODE, SimulationState
 from .timeline import Timeline
 
 _DRIVER_NOT_LOADED = 9
@@ -23,22 +23,24 @@ class PcieLink(NamedTuple):
     width: int
 
 
-class Node:
-    def __init__(self, state: State) -> None:
+class SimulatedNode:
+    def __init__(self, state: SimulationState) -> None:
         self.state = state
         self.machine = MACHINES[state.machine]
-        self.dice = Dice(state.hostname, state.seed)
-        self.load = Load(state.loads, state.hostname, state.seed, len(self.machine.gpus), state.stops)
+        self.dice = SeededRandom(state.hostname, state.seed)
+        self.load = GpuLoad(state.loads, state.hostname, state.seed, len(self.machine.gpus), state.stops)
         self.holds = Timeline(state.episodes, {NODE}).holds
         self.driver_loaded = self.holds.get(Condition.DRIVER_ERROR) != _DRIVER_NOT_LOADED
-        self.gpus = [Gpu(state, number, self.load) for number in range(len(self.machine.gpus))]
+        self.gpus = [SimulatedGpu(state, number, self.load) for number in range(len(self.machine.gpus))]
         self.counted_gpus = [gpu for gpu in self.gpus if Condition.UNBOUND not in gpu.holds]
 
     @cached_property
-    def ports(self) -> list[Port]:
+    def ports(self) -> list[SimulatedPort]:
         """Every adapter's, virtual functions too, whether or not it is present."""
         adapters = self.machine.adapters
-        ports = [Port(self.state, adapter, number, self.load) for number, adapter in enumerate(adapters)]
+        ports = [
+            SimulatedPort(self.state, adapter, number, self.load) for number, adapter in enumerate(adapters)
+        ]
         for parent in list(ports):
             count = int(parent.holds.get(Condition.VIRTUAL_FUNCTIONS, 0))
             for offset in range(count):
@@ -55,10 +57,10 @@ class Node:
                     functions=1,
                     management_device=None,
                 )
-                ports.append(Port(self.state, function, number, self.load))
+                ports.append(SimulatedPort(self.state, function, number, self.load))
         return ports
 
-    def virtual_functions(self, parent: Port) -> list[Port]:
+    def virtual_functions(self, parent: SimulatedPort) -> list[SimulatedPort]:
         return [port for port in self.ports if port.adapter.parent == parent.adapter.name]
 
     @cached_property
@@ -73,7 +75,7 @@ class Node:
             int(min(card.width, holds.get(Condition.PCIE_WIDTH, card.width))),
         )
 
-    def gpu_link(self, gpu: Gpu, now: float) -> PcieLink:
+    def gpu_link(self, gpu: SimulatedGpu, now: float) -> PcieLink:
         link = self.pcie_link(gpu.model.card, gpu.holds)
         if gpu.model.idle_generation and not gpu.level(now):
             return PcieLink(gpu.model.idle_generation, link.width)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pynvml
 
 from ...collectors.nvml import worker
-from .nvml.library import Library
+from .nvml.library import SimulatedNvml
 
 if __name__ == "__main__":
-    pynvml.nvmlLib = Library(Path(sys.argv[1]))
+    pynvml.nvmlLib = SimulatedNvml(Path(sys.argv[1]))
     worker.main([f"--dev={Path(sys.argv[1]).with_name('dev')}", *sys.argv[2:]])

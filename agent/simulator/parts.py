@@ -113,7 +113,7 @@ MIG_PROFILES = {
 }
 
 
-class AdapterModel(Struct, frozen=True):
+class AdapterCard(Struct, frozen=True):
     card: PciCard
     hca_type: str
     board_id: str
@@ -123,19 +123,19 @@ class AdapterModel(Struct, frozen=True):
     lanes: int = 4
 
 
-CONNECTX_7 = AdapterModel(
+CONNECTX_7 = AdapterCard(
     PciCard(MELLANOX, 0x1021, 0x020700, "mlx5_core", 5), "MT4129", "MT_0000000838", "28.41.1000", 100, "NDR"
 )
 CONNECTX_7_DUAL = replace(CONNECTX_7, board_id="MT_0000000834", lane_gbps=50, speed="HDR")
-CONNECTX_6 = AdapterModel(
+CONNECTX_6 = AdapterCard(
     PciCard(MELLANOX, 0x101B, 0x020700, "mlx5_core", 4), "MT4123", "MT_0000000223", "20.39.1002", 50, "HDR"
 )
 CONNECTX_6_DUAL = replace(CONNECTX_6, board_id="MT_0000000225", lane_gbps=25, speed="EDR")
-BLUEFIELD_3 = AdapterModel(
+BLUEFIELD_3 = AdapterCard(
     PciCard(MELLANOX, 0xA2DC, 0x020700, "mlx5_core", 5), "MT41692", "MT_0000000884", "32.43.1014", 50, "HDR"
 )
 BLUEFIELD_3_400G = replace(BLUEFIELD_3, board_id="MT_0000001188", lane_gbps=100, speed="NDR")
-CONNECTX_8 = AdapterModel(
+CONNECTX_8 = AdapterCard(
     PciCard(MELLANOX, 0x1023, 0x020700, "mlx5_core", 6), "MT4131", "MT_0000001513", "40.47.3576", 200, "XDR"
 )
 CONNECTX_8_PLANE = replace(CONNECTX_8, lane_gbps=100, speed="NDR", lanes=2)  # a quarter of it, on Ethernet

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from .aging import background
 from .faults import FLAP_DOWN, FLAP_PERIOD, Condition
-from .load import Load
-from .machines import Adapter
-from .seeded_random import Dice
-from .state import State
+from .load import GpuLoad
+from .machines import AdapterSlot
+from .seeded_random import SeededRandom
+from .state import SimulationState
 from .timeline import Timeline
 
 _COMPUTE_USE, _STORAGE_USE = 0.35, 0.04  # of the line rate, at full load
@@ -25,7 +25,7 @@ class Presence(Enum):
     HOST = auto()
 
 
-class Status(NamedTuple):
+class PortCondition(NamedTuple):
     """All about a port that moves with time, but its counters."""
 
     presence: Presence
@@ -33,8 +33,8 @@ class Status(NamedTuple):
     carriers: tuple[bool, ...]  # of each function
 
 
-class Port:
-    def __init__(self, state: State, adapter: Adapter, number: int, load: Load) -> None:
+class SimulatedPort:
+    def __init__(self, state: SimulationState, adapter: AdapterSlot, number: int, load: GpuLoad) -> None:
         self.adapter = adapter
         self.number = number  # among the node's ports
         self.address = adapter.path[-1]
@@ -48,7 +48,7 @@ class Port:
     @cached_property
     def card_guid(self) -> int:
         card = self.address.rpartition(".")[0]
-        return 0xA088C2_0300_000000 | Dice(self._state.hostname, self._state.seed).bits(28, card) << 4
+        return 0xA088C2_0300_000000 | SeededRandom(self._state.hostname, self._state.seed).bits(28, card) << 4
 
     @property
     def guid(self) -> int:
@@ -64,7 +64,7 @@ class Port:
     def lid(self) -> int:
         """Distinct across hosts whose names end in distinct numbers."""
         digits = re.search(r"[0-9]{1,9}$", self._state.hostname)
-        host = int(digits[0]) if digits else Dice(self._state.hostname).bits(11)
+        host = int(digits[0]) if digits else SeededRandom(self._state.hostname).bits(11)
         return 2 + (16 * host + self.number) % _UNICAST_LIDS
 
     def interface(self, offset: int = 0) -> str:
@@ -79,9 +79,9 @@ class Port:
             return f"{name}f{function}np{function}"
         return f"{name}f{function}" if self.adapter.manages_nvswitches else name
 
-    def status(self, now: float) -> Status:
+    def status(self, now: float) -> PortCondition:
         carriers = tuple(self.carrier(function, now) for function in range(self.adapter.functions))
-        return Status(self.presence(now), self.admin_up(now), carriers)
+        return PortCondition(self.presence(now), self.admin_up(now), carriers)
 
     def presence(self, now: float) -> Presence:
         unbound = Condition.UNBOUND in self.holds

@@ -3,7 +3,7 @@
 import random
 
 
-class Dice:
+class SeededRandom:
     def __init__(self, *key: object) -> None:
         self._key = key
 

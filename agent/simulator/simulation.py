@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ...collectors.common.clock import Clock, WallSteps
 from ...collectors.common.errors import InputError
 from . import aging, targets
-from .exchange import Publisher
+from .exchange import StateWriter
 from .faults import FAULTS, Condition, Cure
 from .files.trees import Trees
 from .job_failures import JobFailures
@@ -25,8 +25,8 @@ from .machines import MACHINES
 from .netlink.client import open_netlink
 from .netlink.interfaces import interfaces
 from .netlink.server import NetlinkServer
-from .node import Node
-from .state import Episode, State
+from .node import SimulatedNode
+from .state import Episode, SimulationState
 
 _UPTIME = 5 * 3600  # at the start
 
@@ -75,8 +75,8 @@ class Simulation:
         self._lock = threading.RLock()
         wall, uptime = self._clock.wall(), aging.UPTIME if aged else _UPTIME
         boot = math.floor(wall - uptime) - wall  # /proc/stat gives it in whole seconds
-        self._node = Node(
-            State(
+        self._node = SimulatedNode(
+            SimulationState(
                 machine=machine,
                 hostname=self.hostname,
                 seed=seed,
@@ -89,8 +89,8 @@ class Simulation:
                 loads=((boot, load),),
             )
         )
-        self._published: State | None = None
-        self._publisher = Publisher(self.directory / "nvml")
+        self._published: SimulationState | None = None
+        self._publisher = StateWriter(self.directory / "nvml")
         self._trees = Trees(self.sysfs_root, self.procfs_root)
         self._journal = Journal(self.kernel_log)
         self._journal.boot(self._node)
@@ -207,7 +207,7 @@ class Simulation:
             self._netlink.update(interfaces(self._node, self._now))
 
     def _set(self, **changes: Any) -> None:
-        self._node = Node(replace(self._node.state, **changes))
+        self._node = SimulatedNode(replace(self._node.state, **changes))
 
     def _end(self, now: float, chosen: Callable[[Episode], bool]) -> None:
         episodes = self._node.state.episodes

@@ -26,7 +26,7 @@ class XidEvent(Struct, frozen=True, array_like=True):
     code: int
 
 
-class State(Struct, frozen=True, kw_only=True):
+class SimulationState(Struct, frozen=True, kw_only=True):
     machine: str
     hostname: str
     seed: int

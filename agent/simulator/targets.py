@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ...collectors.common.errors import InputError
 from .aging import AGED
-from .faults import ANY_XID, FAULTS, Fault, Target
+from .faults import ANY_XID, FAULTS, Fault, FaultTarget
 from .machines import Machine
 from .parts import HOPPER
 from .state import NODE
@@ -22,7 +22,7 @@ def unknown(kind: str, name: str, known: Collection[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; the nearest is {nearest[0]!r}")
 
 
-def targets(machine: Machine, kind: Target) -> list[str]:
+def targets(machine: Machine, kind: FaultTarget) -> list[str]:
     model = machine.gpu_model
     gpus = {f"gpu{index}": slot for index, slot in enumerate(machine.gpus)}
     cabled = [adapter for adapter in machine.adapters if adapter.cabled and not adapter.manages_nvswitches]
@@ -31,24 +31,26 @@ def targets(machine: Machine, kind: Target) -> list[str]:
     linked = [name for name, slot in gpus.items() if model.nvlinks and not slot.mig]
     modern = list(gpus) if model.architecture >= HOPPER else []
     return {
-        Target.NODE: [NODE],
-        Target.GPU: list(gpus),
-        Target.MIG_GPU: [name for name, slot in gpus.items() if slot.mig],
-        Target.GPM_GPU: modern,
-        Target.NVLINK_GPU: linked,
-        Target.FABRIC_GPU: modern,
-        Target.RACK_GPU: modern if machine.multi_node_nvlink else [],
-        Target.NVLINK: [f"{name}/link{link}" for name in linked for link in range(model.nvlinks)],
-        Target.NVSWITCH: [f"nvswitch{index}" for index in range(len(machine.nvswitches))],
-        Target.PCI: list(paths),
-        Target.SWITCHED: [name for name, path in paths.items() if len(path) > 2],
-        Target.ADAPTER: list(adapters),
-        Target.INFINIBAND: [name for name, adapter in adapters.items() if not adapter.ethernet],
-        Target.ROCE: [name for name, adapter in adapters.items() if adapter.ethernet],
-        Target.BONDED: [name for name, adapter in adapters.items() if adapter.functions > 1],
-        Target.MOVABLE: [adapter.name for adapter in cabled if adapter.movable],
-        Target.SRIOV: [name for name, each in adapters.items() if not each.virtual and not each.switchdev],
-        Target.FILES: ["infiniband", "pcie", "numa", "host"],
+        FaultTarget.NODE: [NODE],
+        FaultTarget.GPU: list(gpus),
+        FaultTarget.MIG_GPU: [name for name, slot in gpus.items() if slot.mig],
+        FaultTarget.GPM_GPU: modern,
+        FaultTarget.NVLINK_GPU: linked,
+        FaultTarget.FABRIC_GPU: modern,
+        FaultTarget.RACK_GPU: modern if machine.multi_node_nvlink else [],
+        FaultTarget.NVLINK: [f"{name}/link{link}" for name in linked for link in range(model.nvlinks)],
+        FaultTarget.NVSWITCH: [f"nvswitch{index}" for index in range(len(machine.nvswitches))],
+        FaultTarget.PCI: list(paths),
+        FaultTarget.SWITCHED: [name for name, path in paths.items() if len(path) > 2],
+        FaultTarget.ADAPTER: list(adapters),
+        FaultTarget.INFINIBAND: [name for name, adapter in adapters.items() if not adapter.ethernet],
+        FaultTarget.ROCE: [name for name, adapter in adapters.items() if adapter.ethernet],
+        FaultTarget.BONDED: [name for name, adapter in adapters.items() if adapter.functions > 1],
+        FaultTarget.MOVABLE: [adapter.name for adapter in cabled if adapter.movable],
+        FaultTarget.SRIOV: [
+            name for name, each in adapters.items() if not each.virtual and not each.switchdev
+        ],
+        FaultTarget.FILES: ["infiniband", "pcie", "numa", "host"],
     }[kind]
 
 
@@ -62,7 +64,9 @@ def parse(machine: Machine, text: str) -> tuple[Fault, list[str]]:
         return fault, known
     if not colon:
         first = known[0].partition("/")[0]
-        usual = fault.target != Target.MIG_GPU and any(each.partition("/")[0] == _USUAL_GPU for each in known)
+        usual = fault.target != FaultTarget.MIG_GPU and any(
+            each.partition("/")[0] == _USUAL_GPU for each in known
+        )
         target = _USUAL_GPU if usual else first
     if f"{target}/{_USUAL_LINK}" in known:
         target = f"{target}/{_USUAL_LINK}"

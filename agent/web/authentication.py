@@ -17,8 +17,8 @@ from ..settings.credentials.server import RateLimit, WebConfig, check_reload, lo
 from ..settings.security import Access
 from .connections import Connection
 from .passwords import Passwords
-from .responses import RefusedError
-from .routes import Admits
+from .responses import HttpError
+from .routes import AuthRequirement
 
 _CHALLENGE = ("WWW-Authenticate", 'Basic realm="railwatch", charset="UTF-8"')
 _TOKEN_CHALLENGE = ("WWW-Authenticate", 'Bearer realm="railwatch"')
@@ -26,7 +26,7 @@ _TOKEN_CHALLENGE = ("WWW-Authenticate", 'Bearer realm="railwatch"')
 _log = logging.getLogger(__name__)
 
 
-class Guard:
+class AuthenticationMiddleware:
     """Raises InputError if a file is not valid."""
 
     def __init__(self, settings: Access) -> None:
@@ -69,15 +69,15 @@ class Guard:
                     stack.enter_context(file.watched())
             yield
 
-    async def admit(self, request: web.Request, admits: Admits) -> bool:
+    async def admit(self, request: web.Request, admits: AuthRequirement) -> bool:
         """Returns whether the client has proved who it is. Raises RefusedError."""
-        if admits is Admits.ANYONE:
+        if admits is AuthRequirement.ANYONE:
             return False
         config = self.config
         certified = config.verifies_certificates and _is_certified(request, config)
         if self.asks_certificate and not certified:
-            raise RefusedError(HTTPStatus.FORBIDDEN, "a client certificate is required")
-        if self.asks_secret and not (certified and admits is Admits.CERTIFICATE_ALONE):
+            raise HttpError(HTTPStatus.FORBIDDEN, "a client certificate is required")
+        if self.asks_secret and not (certified and admits is AuthRequirement.CERTIFICATE_ALONE):
             await self._check_secret(request, config)
         if config.rate_limit:  # last, so that strangers cannot use up the allowance
             self._check_rate(config.rate_limit)
@@ -101,15 +101,13 @@ class Guard:
             return
         wanted = " or ".join(["password"] * bool(users) + ["bearer token"] * self.takes_token)
         reason = f"Authorization: {'not a valid' if secret else 'expected a'} {wanted}"
-        raise RefusedError(
-            HTTPStatus.UNAUTHORIZED, reason, [_CHALLENGE, *[_TOKEN_CHALLENGE] * self.takes_token]
-        )
+        raise HttpError(HTTPStatus.UNAUTHORIZED, reason, [_CHALLENGE, *[_TOKEN_CHALLENGE] * self.takes_token])
 
     def _check_rate(self, limit: RateLimit) -> None:
         now = time.monotonic()
         ahead = max(0, self._paid_until - now)
         if ahead > (limit.burst - 1) * limit.interval:
-            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, "over the web configuration's rate_limit")
+            raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, "over the web configuration's rate_limit")
         self._paid_until = now + ahead + limit.interval
 
 
@@ -133,5 +131,5 @@ def _is_certified(request: web.Request, config: WebConfig) -> bool:
         if kind in ("DNS", "email", "URI", "IP Address") and name != "<invalid>"
     }
     if config.allowed_names is not None and names.isdisjoint(config.allowed_names):
-        raise RefusedError(HTTPStatus.FORBIDDEN, "the client certificate has none of the client_allowed_sans")
+        raise HttpError(HTTPStatus.FORBIDDEN, "the client certificate has none of the client_allowed_sans")
     return True

@@ -14,7 +14,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from ...collectors.common.errors import InputError
 from .connections import Connection
 from .limits import AGENT_LIMITS, DEEPEST_JSON, MAX_BODY_BYTES
-from .responses import RefusedError
+from .responses import HttpError
 
 _GZIP_OR_ZLIB = 47
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -42,15 +42,13 @@ def decode_json(body: bytes, kind: type[Body]) -> Body:
 def check_size(size: int, limit: int) -> None:
     if size > limit:
         reason = f"bad request body: larger than the limit of {limit} bytes"
-        raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
+        raise HttpError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, reason)
 
 
 async def _read(request: web.Request) -> bytes:
     encoding = request.headers.get("Content-Encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "deflate"):
-        raise RefusedError(
-            HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "Content-Encoding: expected gzip, deflate or none"
-        )
+        raise HttpError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "Content-Encoding: expected gzip, deflate or none")
     connection = request.protocol if isinstance(request.protocol, Connection) else None
     seconds = (connection.limits if connection else AGENT_LIMITS).request_seconds
     body, limit = bytearray(), request.client_max_size
@@ -62,9 +60,7 @@ async def _read(request: web.Request) -> bytes:
                 if connection and len(body) > MAX_BODY_BYTES:
                     connection.hold(body)
     except TimeoutError:
-        raise RefusedError(
-            HTTPStatus.REQUEST_TIMEOUT, f"the body did not come within {seconds:g} s"
-        ) from None
+        raise HttpError(HTTPStatus.REQUEST_TIMEOUT, f"the body did not come within {seconds:g} s") from None
     except (web.RequestPayloadError, HttpProcessingError):
         raise InputError("bad request body: its chunks are not valid") from None
     return bytes(body) if encoding == "identity" else _inflated(body, limit)

@@ -17,7 +17,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 
 from .limits import MAX_HEADER_BYTES, MOST_HEADERS, Limits
-from .responses import refusal
+from .responses import error_response
 
 GRACE = 0.25  # that a client has to say something before it can be displaced
 _TLS_HANDSHAKE = b"\x16"
@@ -145,9 +145,9 @@ class Connection(web.RequestHandler):
             return super().handle_error(request, status, exc, message)
         if isinstance(exc, LineTooLong) or (unparsed or "").startswith("Too many headers"):
             reason = f"a request may have {MOST_HEADERS} headers, and lines of {MAX_HEADER_BYTES} bytes"
-            response = refusal(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, reason)
+            response = error_response(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, reason)
         else:
-            response = refusal(HTTPStatus.BAD_REQUEST, "not a valid HTTP request")
+            response = error_response(HTTPStatus.BAD_REQUEST, "not a valid HTTP request")
         response.force_close()
         return response
 

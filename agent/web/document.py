@@ -13,7 +13,7 @@ from aiohttp import web
 from ...collectors.common.errors import InputError
 from ..settings.values import duration
 from .limits import LONGEST_WAIT, MOST_WAITERS
-from .responses import JSON, RefusedError, as_json
+from .responses import JSON, HttpError, as_json
 
 
 class Encoded(NamedTuple):
@@ -114,7 +114,7 @@ async def _wait_for_change(known: Mapping[Document, set[str]], seconds: float) -
                 while all([(await document.current()).tag in tags for document, tags in known.items()]):
                     if any(len(document.waiters) > MOST_WAITERS for document in known):
                         reason = f"{MOST_WAITERS} long polls are already waiting"
-                        raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, reason)
+                        raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, reason)
                     await updated.wait()
                     updated.clear()
     finally:

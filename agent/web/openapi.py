@@ -11,10 +11,10 @@ from aiohttp import web
 from ..version import VERSION
 from .limits import LONGEST_WAIT
 from .responses import JSON, Problem, json_response
-from .routes import GUARD, Admits, Route
+from .routes import GUARD, AuthRequirement, Route
 
 if TYPE_CHECKING:
-    from .authentication import Guard
+    from .authentication import AuthenticationMiddleware
 
 _TEXT = {"type": "string"}
 _IF_NONE_MATCH = {
@@ -54,7 +54,9 @@ def description_route(title: str, routes: Sequence[Route]) -> Route:
     return Route("GET", "/openapi.json", respond, "This API's description.", (JSON,))
 
 
-def describe(title: str, routes: Sequence[Route], guard: "Guard | None" = None) -> dict[str, Any]:
+def describe(
+    title: str, routes: Sequence[Route], guard: "AuthenticationMiddleware | None" = None
+) -> dict[str, Any]:
     routes = [route for route in routes if route.described]
     types = [Problem, *(t for route in routes for t in (route.answers, route.takes) if isinstance(t, type))]
     schemas, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
@@ -76,7 +78,9 @@ def describe(title: str, routes: Sequence[Route], guard: "Guard | None" = None) 
     }
 
 
-def _operation(route: Route, contents: dict[type, Any], guard: "Guard | None") -> dict[str, Any]:
+def _operation(
+    route: Route, contents: dict[type, Any], guard: "AuthenticationMiddleware | None"
+) -> dict[str, Any]:
     answers = route.answers
     content = contents[answers] if isinstance(answers, type) else {media: {} for media in answers}
     responses: dict[str, Any] = {"200": {"description": "OK", "content": content}}
@@ -93,7 +97,7 @@ def _operation(route: Route, contents: dict[type, Any], guard: "Guard | None") -
     return operation
 
 
-def _refusals(route: Route, guard: "Guard | None") -> Iterator[tuple[HTTPStatus, str]]:
+def _refusals(route: Route, guard: "AuthenticationMiddleware | None") -> Iterator[tuple[HTTPStatus, str]]:
     yield from route.refusals.items()
     if route.long_poll:
         yield from _LONG_POLL_REFUSALS.items()
@@ -102,7 +106,7 @@ def _refusals(route: Route, guard: "Guard | None") -> Iterator[tuple[HTTPStatus,
         yield HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"The body is larger than {route.max_body} bytes."
     if route.changes_state:
         yield HTTPStatus.FORBIDDEN, "It came from another site's page."
-    if guard and route.admits is not Admits.ANYONE:
+    if guard and route.admits is not AuthRequirement.ANYONE:
         if guard.asks_secret:
             yield HTTPStatus.UNAUTHORIZED, "The password or token is missing or wrong."
         if guard.config.verifies_certificates:
@@ -111,14 +115,14 @@ def _refusals(route: Route, guard: "Guard | None") -> Iterator[tuple[HTTPStatus,
             yield HTTPStatus.TOO_MANY_REQUESTS, "Too many requests, or passwords to check."
 
 
-def _security(route: Route, guard: "Guard") -> list[dict[str, list[str]]]:
+def _security(route: Route, guard: "AuthenticationMiddleware") -> list[dict[str, list[str]]]:
     """Each way in, with all that it takes."""
-    if route.admits is Admits.ANYONE:
+    if route.admits is AuthRequirement.ANYONE:
         return []
     required = ["certificate"] * guard.asks_certificate
     secrets = ["password"] * bool(guard.config.users) + ["token"] * guard.takes_token
     ways = [[*required, secret] for secret in secrets]
-    suffices = route.admits is Admits.CERTIFICATE_ALONE and guard.config.verifies_certificates
+    suffices = route.admits is AuthRequirement.CERTIFICATE_ALONE and guard.config.verifies_certificates
     if suffices if secrets else required:
         ways.append(["certificate"])
     return [{name: [] for name in way} for way in ways]

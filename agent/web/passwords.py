@@ -13,7 +13,7 @@ from http import HTTPStatus
 import bcrypt
 
 from .limits import MOST_PASSWORD_CHECKS, MOST_PASSWORD_CHECKS_PER_ADDRESS
-from .responses import RefusedError
+from .responses import HttpError
 
 _MOST_REMEMBERED = 1024
 _SIGNIFICANT_BYTES = 72
@@ -43,7 +43,7 @@ class Passwords:
             peers = [each for each, _ in self._checks.values()]
             if len(peers) >= MOST_PASSWORD_CHECKS or peers.count(peer) >= MOST_PASSWORD_CHECKS_PER_ADDRESS:
                 reason = "too many passwords are waiting to be checked"
-                raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, reason, [("Retry-After", "1")])
+                raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, reason, [("Retry-After", "1")])
             self._checks[attempt] = peer, asyncio.create_task(self._check(attempt, password, hashed, known))
         return await asyncio.shield(self._checks[attempt][1])
 

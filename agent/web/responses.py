@@ -16,7 +16,7 @@ class Problem(msgspec.Struct, frozen=True, kw_only=True):
     error: str
 
 
-class RefusedError(Exception):
+class HttpError(Exception):
     def __init__(self, status: HTTPStatus, reason: str, headers: Iterable[tuple[str, str]] = ()) -> None:
         super().__init__(reason)
         self.status, self.headers = status, headers
@@ -30,7 +30,7 @@ def json_response(document: object, status: int = HTTPStatus.OK) -> web.Response
     return web.Response(body=as_json(document), status=status, content_type=JSON)
 
 
-def refusal(status: int, reason: str, headers: Iterable[tuple[str, str]] = ()) -> web.Response:
+def error_response(status: int, reason: str, headers: Iterable[tuple[str, str]] = ()) -> web.Response:
     # A reason may quote a part of the request that is not UTF-8.
     response = json_response(Problem(error=reason.encode(errors="backslashreplace").decode()), status)
     response.headers.extend(headers)

@@ -11,18 +11,18 @@ from aiohttp import web
 from ...collectors.common.errors import InputError
 from .bodies import check_size
 from .limits import MAX_BODY_BYTES
-from .responses import RefusedError, refusal
+from .responses import HttpError, error_response
 
 if TYPE_CHECKING:
-    from .authentication import Guard
+    from .authentication import AuthenticationMiddleware
 
-GUARD: "web.AppKey[Guard]" = web.AppKey("guard")
+GUARD: "web.AppKey[AuthenticationMiddleware]" = web.AppKey("guard")
 AUTHENTICATED = web.RequestKey("authenticated", bool)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class Admits(enum.Enum):
+class AuthRequirement(enum.Enum):
     """Whom a route answers when the service asks for credentials."""
 
     ANYONE = enum.auto()
@@ -42,19 +42,19 @@ class Route(NamedTuple):
     query: Mapping[str, str] = {}  # optional parameters, and what each means
     max_body: int = MAX_BODY_BYTES
     described: bool = True  # False for what only the page uses, which may change with any release
-    admits: Admits = Admits.ALL_CREDENTIALS
+    admits: AuthRequirement = AuthRequirement.ALL_CREDENTIALS
     changes_state: bool = False  # so another site's page may not call it through a browser
 
 
-def application(routes: Iterable[Route], guard: "Guard | None" = None) -> web.Application:
-    admitted: dict[web.AbstractRoute, Admits] = {}
+def application(routes: Iterable[Route], guard: "AuthenticationMiddleware | None" = None) -> web.Application:
+    admitted: dict[web.AbstractRoute, AuthRequirement] = {}
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
         assert guard
 
         async def admit(request: web.Request) -> web.StreamResponse:
-            admits = admitted.get(request.match_info.route, Admits.ALL_CREDENTIALS)
+            admits = admitted.get(request.match_info.route, AuthRequirement.ALL_CREDENTIALS)
             request[AUTHENTICATED] = await guard.admit(request, admits)
             return await handler(request)
 
@@ -80,7 +80,7 @@ def application(routes: Iterable[Route], guard: "Guard | None" = None) -> web.Ap
 def _checked(route: Route) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         if route.changes_state and _from_another_site(request):
-            raise RefusedError(HTTPStatus.FORBIDDEN, "Origin: another site's page may not change anything")
+            raise HttpError(HTTPStatus.FORBIDDEN, "Origin: another site's page may not change anything")
         check_size(request.content_length or 0, route.max_body)
         return await route.handler(request.clone(client_max_size=route.max_body))
 
@@ -100,12 +100,12 @@ async def _refusals_as_json(request: web.Request, handler: Handler) -> web.Strea
     try:
         return await handler(request)
     except InputError as error:
-        return refusal(HTTPStatus.BAD_REQUEST, str(error))
-    except RefusedError as error:
-        return refusal(error.status, str(error), error.headers)
+        return error_response(HTTPStatus.BAD_REQUEST, str(error))
+    except HttpError as error:
+        return error_response(error.status, str(error), error.headers)
     except web.HTTPClientError as error:
         allowed = [("Allow", methods) for methods in error.headers.getall("Allow", ())]
-        return refusal(error.status, error.text or error.reason, allowed)
+        return error_response(error.status, error.text or error.reason, allowed)
 
 
 async def _ok(_: web.Request) -> web.Response:
@@ -113,4 +113,4 @@ async def _ok(_: web.Request) -> web.Response:
 
 
 def probe(path: str, summary: str, handler: Handler = _ok) -> Route:
-    return Route("GET", path, handler, summary, ("text/plain",), admits=Admits.ANYONE)
+    return Route("GET", path, handler, summary, ("text/plain",), admits=AuthRequirement.ANYONE)

@@ -19,7 +19,7 @@ from .limits import AGENT_LIMITS, BACKLOG, Limits
 from .routes import GUARD
 
 if TYPE_CHECKING:
-    from .authentication import Guard
+    from .authentication import AuthenticationMiddleware
 
 _SHUTDOWN_TIMEOUT = 0.25  # for requests in flight; a long poll would otherwise hold up the exit
 _ACCEPTED_AT_ONCE = 32  # and then those that are in get their turn
@@ -40,16 +40,16 @@ def listen(address: Address) -> socket.socket:
         raise InputError(f"cannot listen on {address}: {reason}{hint}") from None
 
 
-def guard_of(settings: Access) -> "Guard | None":
+def guard_of(settings: Access) -> "AuthenticationMiddleware | None":
     """Raises InputError if a file is not valid."""
     if not (settings.web_config_file or settings.bearer_token_file):
         return None
-    from .authentication import Guard
+    from .authentication import AuthenticationMiddleware
 
-    return Guard(settings)
+    return AuthenticationMiddleware(settings)
 
 
-def base_url(address: Address, listener: socket.socket, guard: "Guard | None") -> str:
+def base_url(address: Address, listener: socket.socket, guard: "AuthenticationMiddleware | None") -> str:
     bound = Address(address.host or "localhost", listener.getsockname()[1])
     return f"{'https' if guard and guard.tls else 'http'}://{bound}/"
 
@@ -81,7 +81,9 @@ async def serving(
 class _Door:
     """asyncio's own server accepts without limit, and keeps its first certificate for good."""
 
-    def __init__(self, listener: socket.socket, connections: Connections, guard: "Guard | None") -> None:
+    def __init__(
+        self, listener: socket.socket, connections: Connections, guard: "AuthenticationMiddleware | None"
+    ) -> None:
         self._listener, self._connections, self._guard = listener, connections, guard
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None

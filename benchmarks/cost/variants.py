@@ -12,8 +12,8 @@ import psutil
 from msgspec.structs import replace
 
 from railwatch.agent.chaos.ports import reserved_port
-from railwatch.agent.simulator.kubelet import Kubelet
-from railwatch.agent.simulator.kubelet_messages import Container, Pod
+from railwatch.agent.simulator.kubelet import SimulatedKubelet
+from railwatch.agent.simulator.kubelet_messages import SimulatedContainer, SimulatedPod
 from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.simulator.simulation import Simulation
 from support import credentials, dcgm, otlp
@@ -61,13 +61,13 @@ def _with_dcgm(folder: Path) -> Iterator[Agent]:
 def _with_pods(each_gpu: int, folder: Path) -> Iterator[Agent]:
     """They share the GPUs by time slicing."""
     (folder / "machine").mkdir(parents=True)
-    with Kubelet(folder / "machine/kubelet.sock") as kubelet, _simulated(folder) as agent:
+    with SimulatedKubelet(folder / "machine/kubelet.sock") as kubelet, _simulated(folder) as agent:
         uuids = [series.labels["uuid"] for series in agent.scrape().select("railwatch_gpu_up")]
         kubelet.pods = [
-            Pod(
+            SimulatedPod(
                 "serving",
                 f"model-{gpu}-{share}",
-                [Container("main", {"nvidia.com/gpu": [f"{uuid}::{share}"]})],
+                [SimulatedContainer("main", {"nvidia.com/gpu": [f"{uuid}::{share}"]})],
             )
             for gpu, uuid in enumerate(uuids)
             for share in range(each_gpu)

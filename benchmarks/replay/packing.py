@@ -4,7 +4,7 @@ import csv
 import heapq
 import statistics
 
-from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.placer import ClusterPlacer
 from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.request import Occupancy
 from support.fleets import Fleet
@@ -42,7 +42,7 @@ class Emptiest(Fullest):
 
 class Railwatch:
     def __init__(self):
-        fleet, self._placer = Fleet(NODES, "pcie-bridged"), FleetPlacer()
+        fleet, self._placer = Fleet(NODES, "pcie-bridged"), ClusterPlacer()
         self._graphs = list(fleet.graphs().values())
         self._number = {name: number for number, name in enumerate(fleet.names)}
         for graph in self._graphs:

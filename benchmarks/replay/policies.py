@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.placer import ClusterPlacer
 from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.request import NoFitError
 from railwatch.agent.topology.graph import Load, State
@@ -75,7 +75,7 @@ class Railwatch(Policy):
         self._fleet = fleet = Fleet(HOSTS, per_leaf=PER_LEAF, spines=SPINES, cables=1, groups_per_pod=GROUPS)
         self._number = {name: number for number, name in enumerate(fleet.names)}
         self._uplinks = [[fleet.uplinks(fleet.leaf(g, rail)) for rail in range(RAILS)] for g in range(GROUPS)]
-        self._tracker, self._placer, self._faults = fleet.tracker(), FleetPlacer(), set()
+        self._tracker, self._placer, self._faults = fleet.tracker(), ClusterPlacer(), set()
         self._placer.update_fabric(self._tracker.fabric())
         for name in fleet.names:
             self._placer.update_host(name, fleet.graph(name))

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from railwatch.agent.simulator.kubelet import Kubelet
+from railwatch.agent.simulator.kubelet import SimulatedKubelet
 from railwatch.agent.simulator.simulation import Simulation
 
 from .clock import SharedClock
@@ -98,7 +98,7 @@ def soak(folder: Path, options: argparse.Namespace) -> list[Reading]:
     clock, readings = SharedClock(folder / "clock"), []
     with (
         Simulation(MACHINE, folder / "machine", clock=clock, seed=options.seed) as simulation,
-        Kubelet(folder / "kubelet.sock") as kubelet,
+        SimulatedKubelet(folder / "kubelet.sock") as kubelet,
         running(folder, [f"--node-name={simulation.hostname}", SHORT_HANG, *options.flags]) as subject,
     ):
         run = Soak(simulation, clock, subject)

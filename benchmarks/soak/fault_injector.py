@@ -12,9 +12,9 @@ from collections import Counter
 import psutil
 
 from railwatch.agent.simulator import targets
-from railwatch.agent.simulator.faults import ANY_XID, FAULTS, Target
-from railwatch.agent.simulator.kubelet import Kubelet
-from railwatch.agent.simulator.kubelet_messages import Container, Pod
+from railwatch.agent.simulator.faults import ANY_XID, FAULTS, FaultTarget
+from railwatch.agent.simulator.kubelet import SimulatedKubelet
+from railwatch.agent.simulator.kubelet_messages import SimulatedContainer, SimulatedPod
 from railwatch.agent.simulator.simulation import Simulation
 
 from .subject import Subject
@@ -29,7 +29,12 @@ _POD_EVERY, _REPARTITION_EVERY, _REPLACEMENT_EVERY, _KILL_EVERY = 3, 40, 150, 15
 
 class Mischief:
     def __init__(
-        self, simulation: Simulation, kubelet: Kubelet, subject: Subject, seed: int, round_length: int
+        self,
+        simulation: Simulation,
+        kubelet: SimulatedKubelet,
+        subject: Subject,
+        seed: int,
+        round_length: int,
     ) -> None:
         self.done: Counter[str] = Counter()
         self._simulation, self._kubelet, self._subject = simulation, kubelet, subject
@@ -39,11 +44,11 @@ class Mischief:
         self._starts: dict[int, str] = {}
         self._ends: dict[str, int] = {}
         self._kills: set[int] = set()
-        self._pods: dict[str, Pod] = {}  # by GPU or MIG instance
+        self._pods: dict[str, SimulatedPod] = {}  # by GPU or MIG instance
 
     def begin_round(self, *, spare_worker: bool) -> None:
         """A fault of the whole driver ends the worker as surely as a kill does."""
-        deck = [name for name in self._deck if not (spare_worker and name.endswith(f":{Target.NODE}"))]
+        deck = [name for name in self._deck if not (spare_worker and name.endswith(f":{FaultTarget.NODE}"))]
         samples = range(self._length)
         self._starts = dict(zip(self._chance.sample(samples, len(deck)), deck, strict=True))
         kills = 0 if spare_worker else max(self._length // _KILL_EVERY, 1)
@@ -60,10 +65,10 @@ class Mischief:
             self._ends[fault] = sample + lasts
             self.done["faults"] += 1
         if self._happens(_REPARTITION_EVERY):
-            self._toggle(self._aimed("mig-repartition", Target.MIG_GPU))
+            self._toggle(self._aimed("mig-repartition", FaultTarget.MIG_GPU))
             self.done["MIG repartitions"] += 1
         if self._happens(_REPLACEMENT_EVERY):
-            self._simulation.heal(card := self._aimed("gpu-replaced", Target.GPU))
+            self._simulation.heal(card := self._aimed("gpu-replaced", FaultTarget.GPU))
             self._simulation.inject(card)
             self.done["GPUs replaced"] += 1
         if self._happens(_POD_EVERY) and (devices := self._devices()):
@@ -79,7 +84,7 @@ class Mischief:
             if not fault.startswith("gpu-replaced"):
                 self._simulation.heal(fault)
         self._ends.clear()
-        for gpu in targets.targets(self._simulation.machine, Target.GPU):
+        for gpu in targets.targets(self._simulation.machine, FaultTarget.GPU):
             self._simulation.reset_gpu(gpu)
         self._simulation.set_load("busy")
 
@@ -89,7 +94,7 @@ class Mischief:
 
     def _faults(self) -> list[str]:
         kinds = {name: fault.target for name, fault in FAULTS.items()}
-        kinds |= {f"xid-{code}": Target.GPU for code in _XIDS}
+        kinds |= {f"xid-{code}": FaultTarget.GPU for code in _XIDS}
         deck = [
             self._aimed(name, kind)
             for name, kind in kinds.items()
@@ -99,7 +104,7 @@ class Mischief:
         self._chance.shuffle(deck)
         return deck
 
-    def _aimed(self, fault: str, kind: Target) -> str:
+    def _aimed(self, fault: str, kind: FaultTarget) -> str:
         return f"{fault}:{self._chance.choice(targets.targets(self._simulation.machine, kind))}"
 
     def _happens(self, every: int) -> bool:
@@ -124,6 +129,6 @@ class Mischief:
         for place, (resource, device) in on.items():
             self.done["pods"] += 1
             number = f"{self.done['pods']:06d}"
-            container = Container(f"main-{number}", {resource: [device]})
-            self._pods[place] = Pod(f"team-{number}", f"train-{number}", [container])
+            container = SimulatedContainer(f"main-{number}", {resource: [device]})
+            self._pods[place] = SimulatedPod(f"team-{number}", f"train-{number}", [container])
         self._kubelet.pods = list(self._pods.values())

@@ -24,7 +24,7 @@ def start_thread(target: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-class Lane(Generic[Result]):
+class DeviceThread(Generic[Result]):
     """One thread for one device. It takes no job while it has one, so a hang costs one thread for good."""
 
     def __init__(self, on_late_return: Callable[[], None]) -> None:

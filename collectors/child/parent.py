@@ -26,7 +26,7 @@ Notice = TypeVar("Notice")
 _CLEAN_UP_SECONDS = 0.8
 
 
-class Message(msgspec.Struct, Generic[Reply, Notice], omit_defaults=True):
+class WorkerMessage(msgspec.Struct, Generic[Reply, Notice], omit_defaults=True):
     """The reply to the one request that is open, or news that nobody asked for."""
 
     reply: Reply | None = None
@@ -45,7 +45,7 @@ class Parent:
 
     def notify(self, notice: object) -> None:
         """Send news, from any thread."""
-        self._send(Message(notice=notice))
+        self._send(WorkerMessage(notice=notice))
 
     def serve(
         self,
@@ -94,9 +94,9 @@ class Parent:
             if self._requests in ready:
                 if not (line := requests.readline()):
                     return
-                self._send(Message(reply=answer(decode(line))))
+                self._send(WorkerMessage(reply=answer(decode(line))))
 
-    def _send(self, message: Message[object, object]) -> None:
+    def _send(self, message: WorkerMessage[object, object]) -> None:
         # The first newline ends whatever was printed before this object took the pipe over.
         line = b"\n%b\n" % msgspec.json.encode(message)
         with self._sending, contextlib.suppress(BrokenPipeError):

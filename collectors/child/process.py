@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _STOPPING = ((None, 1.0), (signal.SIGTERM, 1.5), (signal.SIGKILL, 0.5))
 
 
-class Process:
+class WorkerProcess:
     """A child and its pipes. asyncio's own would keep a thread for each, and SIGKILL it when closed."""
 
     def __init__(

@@ -9,8 +9,8 @@ import msgspec
 
 from ..common.clock import Clock
 from ..common.errors import CollectorError
-from .parent import Message, Notice, Reply
-from .process import Process
+from .parent import Notice, Reply, WorkerMessage
+from .process import WorkerProcess
 
 MAX_STUCK = 2
 FIRST_DELAY = 5.0
@@ -31,7 +31,7 @@ class Supervisor(Generic[Reply, Notice]):
     def __init__(
         self,
         command: Sequence[str],
-        message_type: type[Message[Reply, Notice]],
+        message_type: type[WorkerMessage[Reply, Notice]],
         on_notice: Callable[[Notice], object],
         on_change: Callable[[], object],
         clock: Clock,
@@ -41,12 +41,12 @@ class Supervisor(Generic[Reply, Notice]):
         self._decode = msgspec.json.Decoder(message_type).decode
         self._on_notice, self._on_change = on_notice, on_change
         self._clock = clock
-        self._process: Process | None = None
+        self._process: WorkerProcess | None = None
         self._started = 0.0
         self._reply: asyncio.Future[Reply | None] | None = None  # of the open request; None if it dies
         self._abandoned = False
         self._late_reply: Reply | None = None
-        self._leaving: dict[Process, asyncio.Task[None]] = {}
+        self._leaving: dict[WorkerProcess, asyncio.Task[None]] = {}
         self._failures = 0
         self._retry_at = clock.monotonic()
         self._why_down: Callable[[], str] = str
@@ -110,14 +110,14 @@ class Supervisor(Generic[Reply, Notice]):
             await asyncio.wait(self._leaving.values())
         return not self.stuck
 
-    def _spawn(self) -> Process:
+    def _spawn(self) -> WorkerProcess:
         if self.backing_off:
             raise WorkerDownError(self._why_down())
         if sum(old.alive() for old in self._leaving) >= MAX_STUCK:
             raise WorkerDownError(f"{MAX_STUCK} earlier workers have not exited, so no other is started")
         self._started = self._clock.monotonic()
         try:
-            self._process = Process(self._command, self._received, self._died, self._pass_fds)
+            self._process = WorkerProcess(self._command, self._received, self._died, self._pass_fds)
         except OSError as error:
             reason = f"cannot start {self._command[0]}: {error.strerror}"
             self.dismiss(reason, had_worked=False)

@@ -17,7 +17,7 @@ _LONGEST_COMPLAINT = 200
 _TIME_TO_DIE = 2.0
 
 
-class Ended(NamedTuple):
+class ProgramResult(NamedTuple):
     status: int
     output: bytes
     complaints: list[str]  # the lines of standard error, made fit to show
@@ -32,7 +32,7 @@ def _find(program: str) -> str:
     raise NotPresentError(f"{program} is not installed")
 
 
-async def run(program: str, arguments: Sequence[str], deadline: float, most_bytes: int) -> Ended:
+async def run(program: str, arguments: Sequence[str], deadline: float, most_bytes: int) -> ProgramResult:
     try:
         child = await asyncio.create_subprocess_exec(
             _find(program),
@@ -55,7 +55,9 @@ async def run(program: str, arguments: Sequence[str], deadline: float, most_byte
                 if len(output) > most_bytes:
                     raise CollectorError(f"{program} printed more than {most_bytes} bytes")
             lines = (await complaints).decode(errors="replace").splitlines()
-            return Ended(await child.wait(), bytes(output), [shown(line) for line in lines if line.strip()])
+            return ProgramResult(
+                await child.wait(), bytes(output), [shown(line) for line in lines if line.strip()]
+            )
     except BaseException as error:
         await _end(child)
         if isinstance(error, TimeoutError):

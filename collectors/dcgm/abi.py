@@ -31,10 +31,10 @@ BLANK_INT32, BLANK_INT64, BLANK_FLOAT = 0x7FFF_FFF0, 0x7FFF_FFFF_FFFF_FFF0, 2.0*
 LINK_DOWN, LINK_UP = 2, 3
 
 Handle = c_size_t  # of a connection, group or field group
-Pair = tuple[int, int]  # an entity's `Family` and its id there
+Pair = tuple[int, int]  # an entity's `EntityGroup` and its id there
 
 
-class Family(IntEnum):
+class EntityGroup(IntEnum):
     """What DCGM calls an entity group."""
 
     GPU = 1
@@ -46,7 +46,7 @@ class Family(IntEnum):
     ADAPTER = 9
 
 
-class Code(IntEnum):
+class DcgmCode(IntEnum):
     BAD_PARAMETER = -1
     NOT_SUPPORTED = -6
     UNINITIALIZED = -10
@@ -196,7 +196,7 @@ LINK_STATUS: dict[int, type[Versioned]] = {3: LinkStatus3, 4: LinkStatus4}
 OnValues = CFUNCTYPE(c_int, c_uint, c_uint, POINTER(PastValue), c_int, c_void_p)
 
 _OUT = c_void_p
-# Each returns a `Code`, or 0. Without these, ctypes would cut a handle to 32 bits.
+# Each returns a `DcgmCode`, or 0. Without these, ctypes would cut a handle to 32 bits.
 FUNCTIONS = {
     "dcgmInit": (),
     "dcgmShutdown": (),
@@ -231,7 +231,7 @@ def link_entity(release: tuple[int, ...], parent: Pair, link: int) -> Pair | Non
     """
     family, number = parent
     if release < (4,) and link < 1 << 8 and number < 1 << 16:
-        return Family.LINK, family | link << 8 | number << 16
+        return EntityGroup.LINK, family | link << 8 | number << 16
     if release >= (4, 3, 1) and link < 1 << 16 and number < 1 << 8:
-        return Family.LINK, family | link << 8 | number << 24
+        return EntityGroup.LINK, family | link << 8 | number << 24
     return None

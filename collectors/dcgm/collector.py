@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from ..child.parent import Message
+from ..child.parent import WorkerMessage
 from ..common.clock import Clock
 from ..common.errors import CollectorError
 from ..gpu.collector import RELEASED, WORKER_SHARE, WorkerCollector, python_command
@@ -14,7 +14,7 @@ from ..readings.dcgm import Dcgm, Switch
 from ..readings.events import Event, EventKind
 from ..readings.gpu import DriverState, Gpu, Gpus, GpuState
 from .address import parse_address
-from .protocol import Failure, News, Report, Request, Sample, Xid
+from .protocol import DcgmReport, DcgmRequest, DcgmXid, Failure, Sample, XidUpdate
 
 REPLACE_SILENT_AFTER = 120.0  # libdcgm gives up on a frozen engine after 60 s; an embedded one never does
 # DCGM 4 takes these from the kernel log as well as from NVML, and may file one of them twice.
@@ -27,7 +27,7 @@ def worker_command(address: str, library: str | None = None) -> list[str]:
     return python_command(f"{__package__}.worker", address=address, library=library)
 
 
-class DcgmCollector(WorkerCollector[Report, News]):
+class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
     """The engine is asked to sample every `interval` seconds. A release ends an embedded engine."""
 
     library = "DCGM"
@@ -42,7 +42,7 @@ class DcgmCollector(WorkerCollector[Report, News]):
         extra_fields: Iterable[int] = (),
         beside_nvml: Callable[[], bool] = lambda: False,
     ) -> None:
-        super().__init__(command, Message[Report, News], on_event, clock)
+        super().__init__(command, WorkerMessage[DcgmReport, XidUpdate], on_event, clock)
         self._interval, self._deadline = interval, deadline
         self._extra_fields = tuple(dict.fromkeys(extra_fields))
         self._beside_nvml = beside_nvml
@@ -51,7 +51,7 @@ class DcgmCollector(WorkerCollector[Report, News]):
         self._trouble = ""
         self._totals = self._of_past_workers = Dcgm("", connections=0)
         self._switches: dict[int, Switch] = {}
-        self._last_xids: dict[tuple[str, int | None, int | None], Xid] = {}
+        self._last_xids: dict[tuple[str, int | None, int | None], DcgmXid] = {}
 
     async def read(self) -> Dcgm:
         """Raise `CollectorError` if the engine cannot be read: no value is ever kept from an earlier read."""
@@ -94,12 +94,12 @@ class DcgmCollector(WorkerCollector[Report, News]):
         self._on_failure(report.failure)
         raise CollectorError(report.failure.detail)
 
-    async def _request(self, until: float) -> Report:
+    async def _request(self, until: float) -> DcgmReport:
         if not self._supervisor.running:
             self._worked, self._silent_since, self._of_past_workers = False, None, self._totals
         left = max(until - time.monotonic(), 0)
         patience = left * WORKER_SHARE
-        request = Request(
+        request = DcgmRequest(
             self._clock.monotonic(),
             time.monotonic() + patience,
             patience,
@@ -111,7 +111,7 @@ class DcgmCollector(WorkerCollector[Report, News]):
         try:
             return await self._supervisor.ask(request, left)
         except TimeoutError:
-            return Report(failure=Failure("the DCGM worker does not answer", silent=True))
+            return DcgmReport(failure=Failure("the DCGM worker does not answer", silent=True))
 
     def _on_failure(self, failure: Failure) -> None:
         now = self._clock.monotonic()
@@ -166,7 +166,7 @@ class DcgmCollector(WorkerCollector[Report, News]):
             stuck_workers=supervisor.stuck,
         )
 
-    def _on_news(self, news: News) -> None:
+    def _on_news(self, news: XidUpdate) -> None:
         if not news.xids:
             self._changed()
         for xid in news.xids:
@@ -183,7 +183,7 @@ class DcgmCollector(WorkerCollector[Report, News]):
                     )
                 )
 
-    def _is_new(self, xid: Xid) -> bool:
+    def _is_new(self, xid: DcgmXid) -> bool:
         """Each new connection reports the engine's last Xid again, after a re-cut under another instance."""
         if any(
             (old.microseconds, old.pci_address, old.code) == (xid.microseconds, xid.pci_address, xid.code)

@@ -12,9 +12,9 @@ from ..common.errors import CollectorError
 from ..gpu.values import release_of
 from ..readings.dcgm import SwitchBackend
 from . import abi, values
-from .abi import Family, Pair
-from .address import Address
-from .library import Library, MismatchError, RefusedError, version_in
+from .abi import EntityGroup, Pair
+from .address import EngineAddress
+from .library import DcgmLibrary, MismatchError, RefusedError, version_in
 
 Item = TypeVar("Item")
 
@@ -42,10 +42,10 @@ def chunks(items: Sequence[Item], size: int) -> list[tuple[Item, ...]]:
     return [tuple(items[start : start + size]) for start in range(0, len(items), size)]
 
 
-class Connection:
+class EngineConnection:
     """The engine forgets a connection's groups and watches when it ends, however that happens."""
 
-    def __init__(self, library: Library, address: Address, timeout: float) -> None:
+    def __init__(self, library: DcgmLibrary, address: EngineAddress, timeout: float) -> None:
         self._library, self._address = library, address
         handle = abi.Handle()
         if address.embedded:
@@ -76,7 +76,7 @@ class Connection:
         with contextlib.suppress(CollectorError):
             self._call("dcgmStopEmbedded" if self._address.embedded else "dcgmDisconnect")
 
-    def entities(self, family: Family, *, working: bool = False) -> list[Pair]:
+    def entities(self, family: EntityGroup, *, working: bool = False) -> list[Pair]:
         ids, count = (ctypes.c_uint * _MOST_LISTED)(), ctypes.c_int(_MOST_LISTED)
         self._call("dcgmGetEntityGroupEntities", family, ids, byref(count), working)
         return [(family, number) for number in ids[: count.value]]

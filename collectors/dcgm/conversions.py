@@ -26,13 +26,13 @@ from ..readings.gpu import (
     Activity,
     BadMemory,
     Ecc,
-    Fabric,
     GpuIdentity,
     GpuPcie,
     GpuSample,
     Memory,
     MigInstance,
     NvLink,
+    NvLinkFabric,
 )
 from .values import Row
 
@@ -173,16 +173,16 @@ def activity(values: Values, *, whole_gpu: bool = True) -> Activity:
     )
 
 
-def _fabric(values: Values) -> Fabric | None:
+def _fabric(values: Values) -> NvLinkFabric | None:
     status = values.get(_FABRIC_STATUS, 0)
     if (state := _FABRIC_STATES.get(status)) != "completed":
-        return Fabric(state) if state else None
+        return NvLinkFabric(state) if state else None
     cluster = None
     with contextlib.suppress(ValueError):
         # A lone HGX board reports the all-zero cluster, which would join every node in one domain.
         if status == _FABRIC_READY and (parsed := uuid.UUID(values.get(_CLUSTER, ""))).int:
             cluster = str(parsed)
-    return Fabric(
+    return NvLinkFabric(
         state,
         status=0 if status == _FABRIC_READY else values.get(_FABRIC_ERROR),
         cluster_uuid=cluster,

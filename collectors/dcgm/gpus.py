@@ -8,16 +8,24 @@ from ..common.errors import CollectorError
 from ..gpu.report import DriverReport, SlotReport, Versions
 from ..gpu.values import release_of
 from ..readings.dcgm import Entity, EntityKind
-from ..readings.gpu import UNSUPPORTED, DriverState, GpuIdentity, GpuState, MigDevice, MigInstance, NvLink
+from ..readings.gpu import (
+    UNSUPPORTED,
+    ComputeInstance,
+    DriverState,
+    GpuIdentity,
+    GpuState,
+    MigInstance,
+    NvLink,
+)
 from . import conversions
-from .abi import Code, Family, Pair
+from .abi import DcgmCode, EntityGroup, Pair
 from .connection import MigEntity
 from .conversions import MEMORY, NAME, UTILIZATION, UUID, XID
 from .extras import Extras
 from .groups import Groups
 from .library import RefusedError
 from .profiling import Profiling, why_missing
-from .protocol import Xid
+from .protocol import DcgmXid
 from .values import NO_ROW, Gap, Row
 from .watch import SteadyWatch, Watch
 from .xids import Place, Xids
@@ -57,7 +65,7 @@ class GpuReader:
     """`poll`, then `report`: between them the caller learns whether it is safe to ask about links."""
 
     def __init__(
-        self, groups: Groups, extras: Extras, period: float, on_xids: Callable[[Sequence[Xid]], None]
+        self, groups: Groups, extras: Extras, period: float, on_xids: Callable[[Sequence[DcgmXid]], None]
     ) -> None:
         self._connection, self._extras, self._on_xids = groups.connection, extras, on_xids
         asked = (*extras.of(EntityKind.NODE), *extras.of(EntityKind.GPU))
@@ -135,10 +143,10 @@ class GpuReader:
     def _list(self) -> list[Pair]:
         self.driver, self.working = (DriverState.OK, ""), []
         try:
-            self.working = self._connection.entities(Family.GPU, working=True)
-            return self._connection.entities(Family.GPU)
+            self.working = self._connection.entities(EntityGroup.GPU, working=True)
+            return self._connection.entities(EntityGroup.GPU)
         except RefusedError as error:
-            if error.code != Code.NO_NVML:
+            if error.code != DcgmCode.NO_NVML:
                 raise
             self.driver = (DriverState.NOT_LOADED, "the host engine could not load NVML")
             return []
@@ -227,7 +235,7 @@ class GpuReader:
             instance.gpu_instance,
             profile,
             devices=tuple(
-                MigDevice(
+                ComputeInstance(
                     str(uuid),
                     index,
                     device.compute_instance,

@@ -3,12 +3,12 @@
 from collections import Counter
 
 from .abi import Pair
-from .connection import Connection
+from .connection import EngineConnection
 from .library import RefusedError
 
 
 class Groups:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: EngineConnection) -> None:
         self.connection = connection
         self._shared: dict[tuple[object, tuple[Pair, ...]], int] = {}
         self._users: Counter[int] = Counter()

@@ -22,7 +22,7 @@ _SYSTEM_NAMES = {
 _SEVERITIES = {10: "warning", 20: "failure"}
 
 
-class Health:
+class HealthWatches:
     def __init__(self, groups: Groups) -> None:
         self._groups, self._connection = groups, groups.connection
         self._group: int | None = None

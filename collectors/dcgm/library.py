@@ -9,9 +9,9 @@ from typing import Any
 from ..common.errors import CollectorError
 from ..gpu.values import release_of
 from . import abi
-from .abi import Code
+from .abi import DcgmCode
 
-_CONNECTION_ENDED = (Code.NO_CONNECTION, Code.TIMEOUT, Code.UNINITIALIZED)
+_CONNECTION_ENDED = (DcgmCode.NO_CONNECTION, DcgmCode.TIMEOUT, DcgmCode.UNINITIALIZED)
 
 
 class RefusedError(CollectorError):
@@ -46,7 +46,7 @@ def version_in(info: abi.VersionInfo) -> str:
     return match[1] if match else ""
 
 
-class Library:
+class DcgmLibrary:
     """One to a process: the two majors export the same names."""
 
     def __init__(self, path: str | None, preferred_major: int | None = None) -> None:

@@ -6,7 +6,7 @@ from ..gpu.report import DriverReport
 from ..readings.dcgm import Dcgm
 
 
-class Request(msgspec.Struct, frozen=True):
+class DcgmRequest(msgspec.Struct, frozen=True):
     now: float  # by the agent's clock, which may be simulated
     answer_by: float  # by `time.monotonic`, which the two processes share
     deadline: float
@@ -30,12 +30,12 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     major: int | None = None  # of the library that would
 
 
-class Report(msgspec.Struct, frozen=True, omit_defaults=True):
+class DcgmReport(msgspec.Struct, frozen=True, omit_defaults=True):
     sample: Sample | None = None
     failure: Failure | None = None
 
 
-class Xid(msgspec.Struct, frozen=True):
+class DcgmXid(msgspec.Struct, frozen=True):
     code: int
     microseconds: int  # Unix time
     pci_address: str
@@ -43,10 +43,10 @@ class Xid(msgspec.Struct, frozen=True):
     compute_instance: int | None = None
 
 
-class News(msgspec.Struct, frozen=True):
+class XidUpdate(msgspec.Struct, frozen=True):
     """Xids travel apart from the report, which the agent may have stopped waiting for.
 
     With none, it says that a slow engine has answered.
     """
 
-    xids: tuple[Xid, ...] = ()
+    xids: tuple[DcgmXid, ...] = ()

@@ -6,23 +6,23 @@ from collections.abc import Callable, Sequence
 from ..readings.dcgm import Dcgm, Entity, EntityKind, Switch, SwitchBackend
 from ..readings.gpu import DriverState, GpuIdentity, NvLink, NvLinkState
 from . import abi
-from .abi import Family, Pair
-from .connection import Connection, LinkStates
+from .abi import EntityGroup, Pair
+from .connection import EngineConnection, LinkStates
 from .extras import Extras
 from .gpus import GpuReader
 from .groups import Groups
-from .health import Health
+from .health import HealthWatches
 from .library import RefusedError
-from .protocol import Sample, Xid
+from .protocol import DcgmXid, Sample
 from .switches import Switches, SwitchMemory
 from .values import gap_for
 from .watch import Watch
 
 # Read only for the fields that the user names.
 _LISTED = {
-    EntityKind.CPU: Family.CPU,
-    EntityKind.CPU_CORE: Family.CPU_CORE,
-    EntityKind.ADAPTER: Family.ADAPTER,
+    EntityKind.CPU: EntityGroup.CPU,
+    EntityKind.CPU_CORE: EntityGroup.CPU_CORE,
+    EntityKind.ADAPTER: EntityGroup.ADAPTER,
 }
 _LINK_STATES = {abi.LINK_UP: NvLinkState.UP, abi.LINK_DOWN: NvLinkState.DOWN}
 
@@ -39,11 +39,11 @@ class Past:
 class Reader:
     def __init__(
         self,
-        connection: Connection,
+        connection: EngineConnection,
         extra_fields: Sequence[int],
         period: float,
         past: Past,
-        on_xids: Callable[[Sequence[Xid]], None],
+        on_xids: Callable[[Sequence[DcgmXid]], None],
     ) -> None:
         self._connection, self._past = connection, past
         past.connections += 1
@@ -51,7 +51,7 @@ class Reader:
         self._extras = extras = Extras(extra_fields)
         self._gpus = GpuReader(groups, extras, period, on_xids)
         self._switches = Switches(groups, extras, period, past.switches)
-        self._health = Health(groups)
+        self._health = HealthWatches(groups)
         self._others = {
             kind: Watch(groups, fields, period)
             for kind in (*_LISTED, EntityKind.GPU_LINK)
@@ -62,7 +62,7 @@ class Reader:
         gpus, extras = self._gpus, self._extras
         extras.begin()
         gpus.poll(now, beside_nvml)
-        listed, why_no_switches = self._list(Family.SWITCH)
+        listed, why_no_switches = self._list(EntityGroup.SWITCH)
         link_states = None
         # This one call goes to the driver, and would hold up the rest if that is stuck.
         if gpus.driver[0] not in (DriverState.UNKNOWN, DriverState.FAILED):
@@ -96,7 +96,7 @@ class Reader:
         self._past.profiling_restarts += self._gpus.profiling.restarts
         self._connection.close()
 
-    def _list(self, family: Family) -> tuple[list[Pair], str | None]:
+    def _list(self, family: EntityGroup) -> tuple[list[Pair], str | None]:
         try:
             return self._connection.entities(family), None
         except RefusedError as error:

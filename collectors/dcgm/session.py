@@ -6,36 +6,38 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..child.device_thread import Lane
+from ..child.device_thread import DeviceThread
 from ..common.errors import CollectorError
-from .address import Address
-from .connection import Connection
-from .library import DisconnectedError, Library, MismatchError, UnusableError
-from .protocol import Failure, News, Report, Request, Sample
+from .address import EngineAddress
+from .connection import EngineConnection
+from .library import DcgmLibrary, DisconnectedError, MismatchError, UnusableError
+from .protocol import DcgmReport, DcgmRequest, Failure, Sample, XidUpdate
 from .reader import Past, Reader
 
 _SHORTEST_PERIOD = 0.1  # profiling needs its samples this far apart
 
 
-class Session:
-    def __init__(self, address: Address, library: str | None, notify: Callable[[News], None]) -> None:
+class DcgmSession:
+    def __init__(
+        self, address: EngineAddress, library: str | None, notify: Callable[[XidUpdate], None]
+    ) -> None:
         self._address, self._path, self._notify = address, library, notify
-        self._lane: Lane[Report] = Lane(lambda: notify(News()))
+        self._lane: DeviceThread[DcgmReport] = DeviceThread(lambda: notify(XidUpdate()))
         self._calling = threading.Lock()
-        self._library: Library | None = None
+        self._library: DcgmLibrary | None = None
         self._reader: Reader | None = None
         self._past = Past()
         self._where = (
             "the embedded host engine" if address.embedded else f"the host engine at {address.target}"
         )
 
-    def read(self, request: Request) -> Report:
+    def read(self, request: DcgmRequest) -> DcgmReport:
         """A frozen engine holds a call for a minute, whatever timeout the connection was given."""
         self._lane.start(functools.partial(self._attempt, request))
         try:
             return self._lane.finish(max(request.answer_by, time.monotonic() + request.deadline / 2))
         except TimeoutError:
-            return Report(failure=Failure(f"{self._where} does not answer", silent=True))
+            return DcgmReport(failure=Failure(f"{self._where} does not answer", silent=True))
 
     def close(self) -> None:
         with self._calling:
@@ -44,21 +46,21 @@ class Session:
                 with contextlib.suppress(CollectorError):
                     self._library.call("dcgmShutdown")
 
-    def _attempt(self, request: Request) -> Report:
+    def _attempt(self, request: DcgmRequest) -> DcgmReport:
         with self._calling:
             try:
-                return Report(self._sample(request))
+                return DcgmReport(self._sample(request))
             except UnusableError as error:
                 major = error.major if isinstance(error, MismatchError) and not self._path else None
-                return Report(failure=Failure(str(error), final=True, major=major))
+                return DcgmReport(failure=Failure(str(error), final=True, major=major))
             except CollectorError as error:
                 self._disconnect()
                 # An embedded engine starts once in a process, and holds the GPUs even if it is of no use.
-                return Report(
+                return DcgmReport(
                     failure=Failure(f"cannot read {self._where}: {error}", final=self._address.embedded)
                 )
 
-    def _sample(self, request: Request) -> Sample:
+    def _sample(self, request: DcgmRequest) -> Sample:
         if self._reader:
             try:
                 return self._reader.read(request.now, request.beside_nvml)
@@ -66,15 +68,15 @@ class Session:
                 if self._address.embedded:
                     raise
                 self._disconnect()  # it may have been restarted since the last read, and be back already
-        self._library = self._library or Library(self._path, request.major)
+        self._library = self._library or DcgmLibrary(self._path, request.major)
         # Connecting to a socket that is not there takes the whole timeout.
-        connection = Connection(self._library, self._address, timeout=request.deadline / 4)
+        connection = EngineConnection(self._library, self._address, timeout=request.deadline / 4)
         self._reader = Reader(
             connection,
             request.extra_fields,
             max(request.interval, _SHORTEST_PERIOD),
             self._past,
-            lambda xids: self._notify(News(tuple(xids))),
+            lambda xids: self._notify(XidUpdate(tuple(xids))),
         )
         return self._reader.read(request.now, request.beside_nvml)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..readings.gpu import FAILED, NO_PERMISSION, UNSUPPORTED
 from . import abi
-from .abi import Code, Pair
+from .abi import DcgmCode, Pair
 
 
 class Gap(StrEnum):
@@ -42,13 +42,19 @@ class Row(NamedTuple):
 NO_ROW = Row({}, {})
 
 _CODES: dict[int, Gap] = {
-    Code.UNKNOWN_FIELD: Gap.UNKNOWN,
-    Code.NO_DATA: Gap.EMPTY,
-    Code.NOT_WATCHED: Gap.EMPTY,
-    Code.GPU_LOST: Gap.LOST,
-    **dict.fromkeys((Code.NO_PERMISSION, Code.NEEDS_ROOT), Gap.NO_PERMISSION),
+    DcgmCode.UNKNOWN_FIELD: Gap.UNKNOWN,
+    DcgmCode.NO_DATA: Gap.EMPTY,
+    DcgmCode.NOT_WATCHED: Gap.EMPTY,
+    DcgmCode.GPU_LOST: Gap.LOST,
+    **dict.fromkeys((DcgmCode.NO_PERMISSION, DcgmCode.NEEDS_ROOT), Gap.NO_PERMISSION),
     **dict.fromkeys(
-        (Code.NOT_SUPPORTED, Code.NO_MODULE, Code.NO_PROFILING, Code.MULTI_PASS, Code.MIXED_GPUS),
+        (
+            DcgmCode.NOT_SUPPORTED,
+            DcgmCode.NO_MODULE,
+            DcgmCode.NO_PROFILING,
+            DcgmCode.MULTI_PASS,
+            DcgmCode.MIXED_GPUS,
+        ),
         Gap.UNSUPPORTED,
     ),
 }

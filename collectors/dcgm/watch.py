@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from . import abi
-from .abi import Code, Pair
+from .abi import DcgmCode, Pair
 from .connection import chunks
 from .groups import Groups
 from .library import RefusedError
@@ -22,8 +22,16 @@ _EVENTS = (6, 230, *range(350, 364), 450, 782, 783, 856, 857)
 _EXTRA_AGE = dict.fromkeys(_EVENTS, math.inf) | {83: 60.0, 84: 60.0}
 # Each field alone would get the same answer, so there is no culprit to look for.
 _BLAMES_NO_FIELD = (
-    *(Code.NO_ROOM, Code.EMPTY_GROUP, Code.NO_MODULE, Code.NO_NVML, Code.GPU_LOST, Code.IN_USE, Code.PAUSED),
-    *(Code.MIXED_GPUS, Code.NO_PROFILING, Code.PROFILER_ERROR),
+    *(
+        DcgmCode.NO_ROOM,
+        DcgmCode.EMPTY_GROUP,
+        DcgmCode.NO_MODULE,
+        DcgmCode.NO_NVML,
+        DcgmCode.GPU_LOST,
+        DcgmCode.IN_USE,
+        DcgmCode.PAUSED,
+    ),
+    *(DcgmCode.MIXED_GPUS, DcgmCode.NO_PROFILING, DcgmCode.PROFILER_ERROR),
 )
 
 
@@ -127,7 +135,7 @@ class Watch:
             if error.code in _BLAMES_NO_FIELD:
                 raise
             if len(candidates) == 1:
-                unknown = error.code == Code.BAD_PARAMETER and attempt == self._try_field_groups
+                unknown = error.code == DcgmCode.BAD_PARAMETER and attempt == self._try_field_groups
                 self._refused[candidates[0]] = Gap.UNKNOWN if unknown else gap_for(error.code)
                 self.error = error
                 return accepted

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from ..child.parent import Parent
 from ..common.errors import InputError
 from .address import parse_address
-from .protocol import Request
-from .session import Session
+from .protocol import DcgmRequest
+from .session import DcgmSession
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -20,8 +20,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     except InputError as error:
         raise SystemExit(str(error)) from None
     parent = Parent()
-    session = Session(address, options.library, parent.notify)
-    parent.serve(Request, session.read, session.close, on_alarm=lambda: None)
+    session = DcgmSession(address, options.library, parent.notify)
+    parent.serve(DcgmRequest, session.read, session.close, on_alarm=lambda: None)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from .abi import Pair
 from .conversions import XID
 from .groups import Groups
 from .library import RefusedError
-from .protocol import Xid
+from .protocol import DcgmXid
 from .values import Gap, Row
 from .watch import Watch
 
@@ -31,7 +31,7 @@ class Xids:
 
     def read(
         self, places: Mapping[Pair, Place], working: Sequence[Pair], now: float, layout: object
-    ) -> tuple[list[Xid], dict[Pair, Row]]:
+    ) -> tuple[list[DcgmXid], dict[Pair, Row]]:
         """Return the Xids that are new to this connection, and the field as it stands."""
         self._watch.cover(working, now, layout)
         try:
@@ -52,11 +52,11 @@ class Xids:
         since = {entity: self._seen[entity] for entity in last if entity in self._seen}
         history = self._watch.history(min(since.values()) + 1, MOST_PER_READ) if since else []
         found = [
-            Xid(code, time, *places[entity])
+            DcgmXid(code, time, *places[entity])
             for entity, time, code in history
             if code and entity in since and since[entity] < time < last[entity][0]
         ]
         for entity, (time, code) in last.items():
             self._seen[entity] = time
-            found.append(Xid(code, time, *places[entity]))
+            found.append(DcgmXid(code, time, *places[entity]))
         return sorted(found, key=lambda xid: xid.microseconds), rows

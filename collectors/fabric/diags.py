@@ -104,7 +104,7 @@ async def read_counters(subnet: Subnet, deadline: float = DEADLINE) -> SwitchCou
     return SwitchCounters(ports, problem)
 
 
-async def _run(name: str, arguments: list[str], deadline: float, also_good: int = 0) -> program.Ended:
+async def _run(name: str, arguments: list[str], deadline: float, also_good: int = 0) -> program.ProgramResult:
     ended = await program.run(name, arguments, deadline, _MOST_BYTES)
     if ended.status not in (0, also_good):
         causes = [line for line in ended.complaints if _UNANSWERED.search(line) or "can't" in line]
@@ -113,6 +113,6 @@ async def _run(name: str, arguments: list[str], deadline: float, also_good: int 
     return ended
 
 
-def _problem(ended: program.Ended) -> str:
+def _problem(ended: program.ProgramResult) -> str:
     first = next(filter(_UNANSWERED.search, ended.complaints), None)
     return f"some queries got no answer, first: {_WARNING_PREFIX.sub('', first)}" if first else ""

@@ -22,7 +22,7 @@ _REST = 2.0
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Reading]):
+class PeriodicResult(Generic[Reading]):
     reading: Reading | None
     failure: str  # why there is no reading
     duration: float
@@ -43,7 +43,7 @@ class Periodic(Generic[Reading]):
         """Ask for a reading that starts after now, without waiting out the interval."""
         self._hurried.set()
 
-    async def __aiter__(self) -> AsyncIterator[Outcome[Reading]]:
+    async def __aiter__(self) -> AsyncIterator[PeriodicResult[Reading]]:
         while True:
             self._hurried.clear()
             start = time.monotonic()
@@ -52,7 +52,7 @@ class Periodic(Generic[Reading]):
             except CollectorError as error:
                 reading, failure = None, str(error)
             duration = time.monotonic() - start
-            yield Outcome(reading, failure, duration)
+            yield PeriodicResult(reading, failure, duration)
             await asyncio.sleep(max(self._least_pause, min(_REST * duration, self._interval)))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(start + self._interval - time.monotonic()):

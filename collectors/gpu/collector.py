@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Generic
 
-from ..child.parent import Message, Notice, Reply
+from ..child.parent import Notice, Reply, WorkerMessage
 from ..child.supervisor import Supervisor
 from ..common.clock import Clock
 from ..common.errors import CollectorError
@@ -15,7 +15,7 @@ from ..readings.gpu import Gpu, GpuIdentity, GpuState
 from .report import SlotReport, Versions
 
 
-class Inventory:
+class GpuInventory:
     def __init__(self) -> None:
         self._known: dict[str, GpuIdentity] = {}
 
@@ -71,7 +71,7 @@ class WorkerCollector(ABC, Generic[Reply, Notice]):
     def __init__(
         self,
         command: Sequence[str],
-        message_type: type[Message[Reply, Notice]],
+        message_type: type[WorkerMessage[Reply, Notice]],
         on_event: Callable[[Event], object],
         clock: Clock,
         pass_fds: Sequence[int] = (),
@@ -83,7 +83,7 @@ class WorkerCollector(ABC, Generic[Reply, Notice]):
             command, message_type, self._on_news, lambda: self._changed(), clock, pass_fds
         )
         self._reading = asyncio.Lock()
-        self._inventory = Inventory()
+        self._inventory = GpuInventory()
         self._versions = Versions()
         self._released = False
         self._worked = False  # the present worker has given a good report

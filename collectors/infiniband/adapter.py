@@ -19,7 +19,7 @@ _STATUS_STALLED_AFTER = 10.0
 _COUNTERS_STALLED_AFTER = 120.0
 
 
-class Job:
+class ReadTask:
     """Work that one thread does at a time, so a device that never answers costs one thread for each job."""
 
     def __init__(self, work: Callable[[], None], clock: Clock) -> None:
@@ -73,8 +73,8 @@ class AdapterReader:
         )
         self.switch_management = False
         self.status_due = True  # else `read_status` looks at the ports' states alone
-        self.read_status = Job(self._read_status, clock)
-        self.read_counters = Job(self._read_counters, clock)
+        self.read_status = ReadTask(self._read_status, clock)
+        self.read_counters = ReadTask(self._read_counters, clock)
         self._sysfs = sysfs
         self._clock = clock
         self._taken = taken

@@ -27,7 +27,7 @@ class Entry(NamedTuple):
         return f"{CLASS}/{self.name}"
 
 
-class Layout(NamedTuple):
+class PortLayout(NamedTuple):
     ports: dict[int, str]  # those that have a socket, and the folder of each one's PCI function
     merged: tuple[str, ...] = ()  # the folders of the card's other functions that the device stands for
     switchdev: bool = False
@@ -64,7 +64,7 @@ def manages_switches(sysfs: FileTree, device: str) -> bool:
     return any(_has_mark(sysfs, function) for function in (device, *_siblings(sysfs, device)))
 
 
-def lay_out(sysfs: FileTree, entry: Entry, taken: Collection[str | None]) -> Layout:
+def lay_out(sysfs: FileTree, entry: Entry, taken: Collection[str | None]) -> PortLayout:
     """`taken` are the PCI functions that are known to have an RDMA device."""
     own = f"{entry.path}/device"
     several = len(entry.ports) > 1
@@ -72,13 +72,13 @@ def lay_out(sysfs: FileTree, entry: Entry, taken: Collection[str | None]) -> Lay
         _merged(sysfs, entry.device, taken) if entry.device and (several or _is_bond(sysfs, entry)) else ()
     )
     if not several:
-        return Layout(dict.fromkeys(entry.ports, own), merged)
+        return PortLayout(dict.fromkeys(entry.ports, own), merged)
     first, last = entry.ports[0], entry.ports[-1]
     if len(entry.ports) > _MOST_CABLES and _is_vport(sysfs, entry, first) and _is_vport(sysfs, entry, last):
-        return Layout(_uplinks(entry.ports, [own, *merged]), merged, switchdev=True)
+        return PortLayout(_uplinks(entry.ports, [own, *merged]), merged, switchdev=True)
     # With RoCE turned off, real ports have no GIDs either.
     real = [number for number in entry.ports if not _is_vport(sysfs, entry, number)] or entry.ports
-    return Layout(dict.fromkeys(real, own), merged)
+    return PortLayout(dict.fromkeys(real, own), merged)
 
 
 def _is_vport(sysfs: FileTree, entry: Entry, number: int) -> bool:

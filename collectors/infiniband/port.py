@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..common.clock import Clock
 from ..filetree import FileTree, integer, printable, text
 from ..readings.rdma import PORT_ACTIVE, Port
-from .layout import Layout
+from .layout import PortLayout
 from .port_counters import PortCounters
 from .values import parse_gid, parse_rate, parse_state
 
@@ -18,7 +18,7 @@ _IFF_UP = 0x1
 
 
 class PortReader:
-    def __init__(self, sysfs: FileTree, clock: Clock, adapter: str, number: int, layout: Layout) -> None:
+    def __init__(self, sysfs: FileTree, clock: Clock, adapter: str, number: int, layout: PortLayout) -> None:
         self.status = Port(number)
         self._sysfs = sysfs
         self._clock = clock

@@ -12,7 +12,7 @@ from ..events import EventLedger
 from ..readings.events import Events
 from .lines import Line, parse_line
 from .messages import MARKERS, MessageParser, without_process_name
-from .sources import Source, open_source, unreadable
+from .sources import LogSource, open_source, unreadable
 
 _LONGEST_READ = 1.0  # seconds; the rest of a storm waits for the next call
 _LONGEST_TURN, _REST = 0.001, 0.0001
@@ -42,7 +42,7 @@ class KernelLogCollector:
         self._ledger = ledger
         self._boot_time = boot_time
         self._clock = clock
-        self._source: Source | None = None
+        self._source: LogSource | None = None
         self._parser = MessageParser()
         self._events = self._ignored = 0
         self._caught_up_at: float | None = None  # monotonic

@@ -26,7 +26,7 @@ _NOT_TEXT = {
 }
 
 
-class Source(Protocol):
+class LogSource(Protocol):
     live: bool  # what arrives has only just happened
 
     def take(self) -> bytes | None:
@@ -35,7 +35,7 @@ class Source(Protocol):
     def close(self) -> None: ...
 
 
-def open_source(path: Path, on_overrun: Callable[[], None], *, blocking: bool = False) -> Source:
+def open_source(path: Path, on_overrun: Callable[[], None], *, blocking: bool = False) -> LogSource:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOCTTY | (0 if blocking else os.O_NONBLOCK))
     except FileNotFoundError as error:

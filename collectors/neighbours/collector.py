@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from ..common.clock import Clock
 from ..common.errors import CollectorError, NotPresentError
-from ..common.program import Ended
+from ..common.program import ProgramResult
 from ..readings.neighbours import Neighbour, Neighbours
 from ..readings.rdma import PORT_DOWN, Port, Rdma
 from .answers import parse_lldp, parse_node_description, parse_node_info
 
-Run = Callable[[str, Sequence[str], float, int], Awaitable[Ended]]
+Run = Callable[[str, Sequence[str], float, int], Awaitable[ProgramResult]]
 
 REFRESH = 1800.0
 _RETRIES = (10.0, 20.0, 40.0, 300.0)  # a switch sends LLDP every 30 s

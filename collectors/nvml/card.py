@@ -4,26 +4,26 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ..readings.gpu import FAILED, NO_PERMISSION, UNSUPPORTED
-from .gateway import BUSY, Code, Field, Gateway, Refusal
+from .gateway import BUSY, Field, Gateway, NvmlCode, Refusal
 
 Value = TypeVar("Value")
 Question = tuple[Any, ...]  # a `Field`, or a call's name and its arguments
 
 # Any other code is a failure, and the question is asked again.
 _LASTING: dict[int, str] = {
-    Code.NOT_SUPPORTED: UNSUPPORTED,
-    Code.INVALID_ARGUMENT: UNSUPPORTED,  # a link, scope or field that this card or driver lacks
-    Code.FUNCTION_NOT_FOUND: UNSUPPORTED,
-    Code.ARGUMENT_VERSION_MISMATCH: UNSUPPORTED,
-    Code.DEPRECATED: UNSUPPORTED,
-    Code.VGPU_ECC_NOT_SUPPORTED: UNSUPPORTED,
-    Code.NO_PERMISSION: NO_PERMISSION,
+    NvmlCode.NOT_SUPPORTED: UNSUPPORTED,
+    NvmlCode.INVALID_ARGUMENT: UNSUPPORTED,  # a link, scope or field that this card or driver lacks
+    NvmlCode.FUNCTION_NOT_FOUND: UNSUPPORTED,
+    NvmlCode.ARGUMENT_VERSION_MISMATCH: UNSUPPORTED,
+    NvmlCode.DEPRECATED: UNSUPPORTED,
+    NvmlCode.VGPU_ECC_NOT_SUPPORTED: UNSUPPORTED,
+    NvmlCode.NO_PERMISSION: NO_PERMISSION,
 }
 # "No value" is all ones to NVML, and just under the signed maximum to DCGM.
 _BLANK_64 = 0x7FFF_FFFF_FFFF_FFF0
 _BLANK_32 = frozenset([0xFFFF_FFFF, *range(0x7FFF_FFF0, 0x7FFF_FFF4)])
 _FRACTIONAL_FIELDS = (220, 222)  # bit error ratios
-_BLANK = Refusal(Code.NOT_SUPPORTED)
+_BLANK = Refusal(NvmlCode.NOT_SUPPORTED)
 
 
 def number(value: Any) -> Any:

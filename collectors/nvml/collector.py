@@ -7,14 +7,14 @@ import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..child.parent import Message
+from ..child.parent import WorkerMessage
 from ..child.supervisor import WorkerDownError
 from ..common.clock import Clock
 from ..gpu.collector import RELEASED, WORKER_SHARE, WorkerCollector, python_command
 from ..gpu.report import DriverReport
 from ..readings.events import Event, EventKind
 from ..readings.gpu import DriverState, Gpus, GpuState
-from .protocol import News, Request
+from .protocol import NvmlRequest, NvmlUpdate
 
 REPLACE_HUNG_AFTER = 120.0  # also a worker that does not answer
 _SILENT = DriverReport(DriverState.UNKNOWN, "the NVML worker does not answer", overdue=True)
@@ -26,7 +26,7 @@ def worker_command(
     return python_command(f"{__package__}.worker", library=library, record=record, replay=replay)
 
 
-class NvmlCollector(WorkerCollector[DriverReport, News]):
+class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
     """Between reads, the worker watches for Xids and lost GPUs."""
 
     library = "NVML"
@@ -47,7 +47,7 @@ class NvmlCollector(WorkerCollector[DriverReport, News]):
         weakref.finalize(self, os.close, lock_file)
         limits = (f"--deadline={deadline * WORKER_SHARE}", f"--hang-timeout={hang_timeout}")
         command = [*command, *limits, f"--lock-file={lock_file}"]
-        super().__init__(command, Message[DriverReport, News], on_event, clock, [lock_file])
+        super().__init__(command, WorkerMessage[DriverReport, NvmlUpdate], on_event, clock, [lock_file])
         self._deadline, self._watch_interval = deadline, watch_interval
         self._dismissal: DriverReport | None = None  # why the last worker was sent away
         self._module_version = module_version
@@ -99,7 +99,7 @@ class NvmlCollector(WorkerCollector[DriverReport, News]):
         now = self._clock.monotonic()
         if not self._supervisor.running:
             self._worked, self._hung_since = False, None
-        request = Request(now, time.monotonic() + self._deadline * WORKER_SHARE, self._watch_interval)
+        request = NvmlRequest(now, time.monotonic() + self._deadline * WORKER_SHARE, self._watch_interval)
         try:
             report = await self._supervisor.ask(request, self._deadline)
         except TimeoutError:
@@ -123,7 +123,7 @@ class NvmlCollector(WorkerCollector[DriverReport, News]):
         self._supervisor.dismiss(report.detail, had_worked=self._worked)
         return self._dismissal
 
-    def _on_news(self, news: News) -> None:
+    def _on_news(self, news: NvmlUpdate) -> None:
         if (xid := news.xid) is None:
             self._changed()
             return

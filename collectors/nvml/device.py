@@ -5,23 +5,23 @@ import threading
 from ..gpu.report import SlotReport
 from ..readings.gpu import FAILED, GpuIdentity, GpuState
 from .card import Card, reason_for
-from .gateway import Code, Gateway, Refusal
+from .gateway import Gateway, NvmlCode, Refusal
 from .identity import read_address
-from .sampler import Sampler
+from .sampler import GpuSampler
 
 XID_EVENTS = 0x8
-_GONE = (Code.GPU_IS_LOST, Code.GPU_NOT_FOUND)
+_GONE = (NvmlCode.GPU_IS_LOST, NvmlCode.GPU_NOT_FOUND)
 # From one GPU these mean that it is gone. From all, that this process has lost the driver.
 CUT_OFF = (
-    Code.UNKNOWN,
-    Code.UNINITIALIZED,
-    Code.DRIVER_NOT_LOADED,
-    Code.LIB_RM_VERSION_MISMATCH,
-    Code.OPERATING_SYSTEM,
+    NvmlCode.UNKNOWN,
+    NvmlCode.UNINITIALIZED,
+    NvmlCode.DRIVER_NOT_LOADED,
+    NvmlCode.LIB_RM_VERSION_MISMATCH,
+    NvmlCode.OPERATING_SYSTEM,
 )
 
 
-class Slot:
+class NvmlDevice:
     """A thread holds `lock` while it calls the driver, so at most one is ever stuck on a GPU."""
 
     def __init__(self, gateway: Gateway, index: int, driver_version: str | None) -> None:
@@ -32,7 +32,7 @@ class Slot:
         self._gateway = gateway
         self.device = str(index)
         self._driver_version = driver_version
-        self._sampler: Sampler | None = None
+        self._sampler: GpuSampler | None = None
         self._registered = False
         self._seems_present = False  # lost to a sample, though not to the check
 
@@ -84,7 +84,7 @@ class Slot:
         if self._sampler is None:
             if refusal := self._check():
                 return refusal
-            self._sampler = Sampler(self._gateway, self.identity, self._driver_version)
+            self._sampler = GpuSampler(self._gateway, self.identity, self._driver_version)
         self.identity = self._sampler.identity()
         return None
 
@@ -103,9 +103,9 @@ class Slot:
         if not failures:
             return None
         absence = self._check()
-        if absence is None and Code.GPU_IS_LOST in failures:
+        if absence is None and NvmlCode.GPU_IS_LOST in failures:
             self._seems_present = True
-            return Refusal(Code.GPU_IS_LOST)
+            return Refusal(NvmlCode.GPU_IS_LOST)
         return absence
 
     def _register(self) -> None:

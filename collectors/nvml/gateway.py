@@ -12,7 +12,7 @@ Field = tuple[int, int]  # id, scope
 Unanswered = Mapping[str, Literal["hung", "late"]]  # by GPU, or SYSTEM
 
 
-class Code(IntEnum):
+class NvmlCode(IntEnum):
     """The return codes that change what is done next."""
 
     UNINITIALIZED = 1
@@ -36,14 +36,14 @@ class Code(IntEnum):
 
 
 _MEANINGS: dict[int, str] = {
-    Code.NO_PERMISSION: "no permission to open the device",
-    Code.DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
-    Code.LIBRARY_NOT_FOUND: "the driver's library, libnvidia-ml.so.1, was not found",
-    Code.GPU_IS_LOST: "the GPU has fallen off the bus or cannot be reached",
-    Code.RESET_REQUIRED: "the GPU needs a reset",
-    Code.OPERATING_SYSTEM: "the operating system blocks access to the device",
-    Code.LIB_RM_VERSION_MISMATCH: "the driver's library and its kernel module differ in version",
-    Code.GPU_NOT_FOUND: "the driver cannot find the GPU",
+    NvmlCode.NO_PERMISSION: "no permission to open the device",
+    NvmlCode.DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded",
+    NvmlCode.LIBRARY_NOT_FOUND: "the driver's library, libnvidia-ml.so.1, was not found",
+    NvmlCode.GPU_IS_LOST: "the GPU has fallen off the bus or cannot be reached",
+    NvmlCode.RESET_REQUIRED: "the GPU needs a reset",
+    NvmlCode.OPERATING_SYSTEM: "the operating system blocks access to the device",
+    NvmlCode.LIB_RM_VERSION_MISMATCH: "the driver's library and its kernel module differ in version",
+    NvmlCode.GPU_NOT_FOUND: "the driver cannot find the GPU",
 }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pynvml
 
-from .gateway import Code, Field, Refusal, Unanswered
+from .gateway import Field, NvmlCode, Refusal, Unanswered
 
 _GPM_METRIC = struct.Struct(f"=IId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")  # id, nvmlReturn, value
 _MOST_PROCESSES = 16_384
@@ -118,7 +118,7 @@ def _field_value(kind: int, bits: int) -> Any:
         return bits & _UNSIGNED_MASKS[kind]
     if kind in _OTHER_TYPES:
         return _OTHER_TYPES[kind].unpack_from(bits.to_bytes(8, "little"))[0]
-    return Refusal(kind >> 32 or int(Code.NOT_SUPPORTED))
+    return Refusal(kind >> 32 or int(NvmlCode.NOT_SUPPORTED))
 
 
 def _address(handle: Any) -> int | None:
@@ -185,7 +185,7 @@ class LiveGateway:
 
     def next_event(self, seconds: float) -> Any:
         if not self._listening:
-            return Refusal(Code.NOT_SUPPORTED)
+            return Refusal(NvmlCode.NOT_SUPPORTED)
         try:
             event = pynvml.nvmlEventSetWait_v2(self._event_set, round(seconds * 1000))
         except pynvml.NVMLError as error:

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from ..readings.gpu import FAILED, MigDevice, MigInstance
+from ..readings.gpu import FAILED, ComputeInstance, MigInstance
 from .card import Card, number, reason_for
-from .gateway import Code, Refusal
+from .gateway import NvmlCode, Refusal
 from .gpm import Gpm
 from .memory import read_memory
 
@@ -43,14 +43,14 @@ class Mig:
         while self._known:
             self._known.popitem()[1].gpm.restart()
 
-    def _list(self) -> dict[int, list[tuple[MigDevice, Card]]]:
+    def _list(self) -> dict[int, list[tuple[ComputeInstance, Card]]]:
         parent = self._card
-        found: dict[int, list[tuple[MigDevice, Card]]] = {}
+        found: dict[int, list[tuple[ComputeInstance, Card]]] = {}
         for index in range(min(parent.get("mig_instances", ("MaxMigDeviceCount",)) or 0, _MOST_DEVICES)):
             card = Card(parent.gateway, f"{parent.device}/{index}")
             refusal = card.gateway.ask("Handle", card.device)
             if isinstance(refusal, Refusal):
-                if refusal.error != Code.NOT_FOUND:  # a gap, with more devices after it
+                if refusal.error != NvmlCode.NOT_FOUND:  # a gap, with more devices after it
                     parent.note("mig_instances", reason_for(refusal))
                 continue
             answers = [
@@ -61,11 +61,11 @@ class Mig:
                 continue
             uuid, name, gpu_instance, compute_instance = answers
             # The driver's own name: one worked out from the memory size is 1g.11gb for a 1g.12gb.
-            device = MigDevice(uuid, index, compute_instance, profile=name.rpartition("MIG ")[2])
+            device = ComputeInstance(uuid, index, compute_instance, profile=name.rpartition("MIG ")[2])
             found.setdefault(gpu_instance, []).append((device, card))
         return found
 
-    def _instance(self, gpu_instance: int, members: list[tuple[MigDevice, Card]]) -> MigInstance:
+    def _instance(self, gpu_instance: int, members: list[tuple[ComputeInstance, Card]]) -> MigInstance:
         devices = tuple(device for device, _ in members)
         made_of = frozenset((device.uuid, device.profile) for device in devices)
         known = self._known.get(gpu_instance)
@@ -87,7 +87,7 @@ class Mig:
             activity=known.gpm.read(),
         )
 
-    def _shape(self, gpu_instance: int, members: list[tuple[MigDevice, Card]]) -> _Shape:
+    def _shape(self, gpu_instance: int, members: list[tuple[ComputeInstance, Card]]) -> _Shape:
         attributes = [card.get(None, ("Attributes",)) for _, card in members]
         placement = self._card.get(None, ("GpuInstancePlacement", gpu_instance))
         start = placement["start"] if placement else None

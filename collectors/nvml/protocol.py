@@ -3,19 +3,19 @@
 import msgspec
 
 
-class Request(msgspec.Struct, frozen=True):
+class NvmlRequest(msgspec.Struct, frozen=True):
     now: float  # by the agent's clock, which may be simulated
     answer_by: float  # by `time.monotonic`, which the two processes share
     watch_interval: float
 
 
-class Xid(msgspec.Struct, frozen=True):
+class NvmlXid(msgspec.Struct, frozen=True):
     code: int
     pci_address: str
     gpu_instance: int | None
 
 
-class News(msgspec.Struct, frozen=True):
+class NvmlUpdate(msgspec.Struct, frozen=True):
     """A reason to read before the interval is up."""
 
-    xid: Xid | None = None
+    xid: NvmlXid | None = None

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 
 from ..common.errors import InputError
-from .gateway import SYSTEM, Code, Field, Gateway, LateCallError, Refusal, Unanswered, Wrapper
+from .gateway import SYSTEM, Field, Gateway, LateCallError, NvmlCode, Refusal, Unanswered, Wrapper
 from .recording import RecordedRead, Recording
 
 MAX_READS = 32  # later ones are merged into the last
 _HUNG, _LATE = {"error": "hung"}, {"error": "late"}
-_UNRECORDED = {"error": Code.NOT_SUPPORTED.value}
+_UNRECORDED = {"error": NvmlCode.NOT_SUPPORTED.value}
 # How many arguments of these calls are part of the key. The rest would differ in a replay.
 _KEYED_ARGUMENTS = {"ProcessUtilization": 0, "GpmMetricsGet": 1}
 
@@ -116,7 +116,7 @@ class ReplayGateway:
         if self._events:
             return self._events.popleft()
         time.sleep(seconds)
-        return Refusal(Code.TIMEOUT)
+        return Refusal(NvmlCode.TIMEOUT)
 
     def begin_read(self) -> None:
         if self._reads:

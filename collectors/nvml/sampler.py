@@ -16,10 +16,10 @@ from ..gpu.values import (
     release_of,
     scaled,
 )
-from ..readings.gpu import RECOVERY_ACTIONS, Fabric, GpuIdentity, GpuPcie, GpuSample
+from ..readings.gpu import RECOVERY_ACTIONS, GpuIdentity, GpuPcie, GpuSample, NvLinkFabric
 from . import memory
 from .card import Card
-from .gateway import Code, Field, Gateway
+from .gateway import Field, Gateway, NvmlCode
 from .gpm import Gpm
 from .identity import read_identity
 from .mig import Mig
@@ -66,7 +66,7 @@ def throttle_fields(driver_version: str | None) -> dict[str, Field]:
     return fields
 
 
-class Sampler:
+class GpuSampler:
     """Lives for as long as one card stays present."""
 
     def __init__(self, gateway: Gateway, identity: GpuIdentity, driver_version: str | None) -> None:
@@ -229,7 +229,7 @@ class Sampler:
     def _recovery(self) -> str | None:
         code = self._card.get("recovery_action", _RECOVERY_ACTION)
         action = RECOVERY_ACTIONS[code] if code in range(len(RECOVERY_ACTIONS)) else None
-        if action is None and Code.RESET_REQUIRED in self._card.failures:
+        if action is None and NvmlCode.RESET_REQUIRED in self._card.failures:
             self._card.note("recovery_action", None)
             action = "reset_gpu"
         if self._recovery_action not in (None, "none") and action in (None, "none"):
@@ -246,14 +246,14 @@ def _signed(value: int) -> float:
     return float(value - 2**32 if value >= 2**31 else value)
 
 
-def _fabric(answer: dict[str, Any] | None) -> Fabric | None:
+def _fabric(answer: dict[str, Any] | None) -> NvLinkFabric | None:
     if not answer or not (state := _FABRIC_STATES.get(answer["state"])):
         return None
     if state != "completed":
-        return Fabric(state)
+        return NvLinkFabric(state)
     # A lone HGX board reports clique 0 of the all-zero cluster, which would join every node in one domain.
     clustered = answer["status"] == 0 and int(answer["clusterUuid"], 16)
-    return Fabric(
+    return NvLinkFabric(
         state,
         status=answer["status"],
         cluster_uuid=str(uuid.UUID(answer["clusterUuid"])) if clustered else None,

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..child.device_thread import Lane
+from ..child.device_thread import DeviceThread
 from ..gpu.report import SlotReport
 from ..readings.gpu import GpuState
-from .device import Slot
+from .device import NvmlDevice
 from .gateway import LateCallError
-from .protocol import Request
+from .protocol import NvmlRequest
 from .watchdog import Watchdog
 
 NO_ANSWER = "a call to the driver has not returned"
@@ -32,7 +32,7 @@ class Attempt(NamedTuple):
 class Schedule:
     """After two slow samples in a row a GPU is left alone for as long as the second took."""
 
-    def __init__(self, slot: Slot, lane: Lane[Attempt], watchdog: Watchdog) -> None:
+    def __init__(self, slot: NvmlDevice, lane: DeviceThread[Attempt], watchdog: Watchdog) -> None:
         self.slot, self.lane = slot, lane
         self.overdue = False  # as of the last report
         self._watchdog = watchdog
@@ -40,7 +40,7 @@ class Schedule:
         self._asked_at = 0.0  # by the agent's clock
         self._rest = 0.0
 
-    def start(self, request: Request, *, register: bool, only_if_changed: bool) -> None:
+    def start(self, request: NvmlRequest, *, register: bool, only_if_changed: bool) -> None:
         if self.lane.busy or self._watchdog.stalled(self.slot.device):  # the watcher's call
             return
         last, now = self._last, self._watchdog.now()
@@ -51,7 +51,7 @@ class Schedule:
         self._asked_at = request.now
         self.lane.start(functools.partial(self._attempt, request.now, register=register))
 
-    def finish(self, request: Request, until: float) -> SlotReport:
+    def finish(self, request: NvmlRequest, until: float) -> SlotReport:
         self.overdue = False
         if not self.lane.busy:
             return self._meanwhile()

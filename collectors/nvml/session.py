@@ -6,34 +6,34 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ..child.device_thread import Lane
+from ..child.device_thread import DeviceThread
 from ..gpu.report import DriverReport, SlotReport, Versions
 from ..gpu.values import cuda_version
 from ..readings.gpu import DriverState, GpuState
 from .card import Card
-from .device import CUT_OFF, Slot
+from .device import CUT_OFF, NvmlDevice
 from .exclusive import ExclusiveGateway
-from .gateway import SYSTEM, Code, Gateway, LateCallError, Refusal, Unanswered
-from .protocol import News, Request
+from .gateway import SYSTEM, Gateway, LateCallError, NvmlCode, Refusal, Unanswered
+from .protocol import NvmlRequest, NvmlUpdate
 from .schedule import NO_ANSWER, TOO_SLOW, Schedule
 from .watchdog import Watchdog
 from .watcher import Watcher
 
 _DRIVER_STATES: dict[int, DriverState] = {
-    Code.LIBRARY_NOT_FOUND: DriverState.NO_LIBRARY,
-    Code.DRIVER_NOT_LOADED: DriverState.NOT_LOADED,
-    Code.LIB_RM_VERSION_MISMATCH: DriverState.MISMATCH,
+    NvmlCode.LIBRARY_NOT_FOUND: DriverState.NO_LIBRARY,
+    NvmlCode.DRIVER_NOT_LOADED: DriverState.NOT_LOADED,
+    NvmlCode.LIB_RM_VERSION_MISMATCH: DriverState.MISMATCH,
 }
 _Count = int | Refusal | Literal["hung", "late"]
 
 
-class Session:
+class NvmlSession:
     """Its methods run on the main thread, which never calls the driver itself; `close` excepted."""
 
     def __init__(
         self,
         gateway: Gateway,
-        notify: Callable[[News], None],
+        notify: Callable[[NvmlUpdate], None],
         deadline: float,
         hang_timeout: float,
         lock_file: int,
@@ -44,12 +44,12 @@ class Session:
         self._open = False
         self._versions = Versions()
         self._withheld = 0
-        self._system: Lane[_Count] = Lane(self._changed)
-        self._slots: list[Slot] = []
+        self._system: DeviceThread[_Count] = DeviceThread(self._changed)
+        self._slots: list[NvmlDevice] = []
         self._schedules: list[Schedule] = []
         self._watcher: Watcher | None = None
 
-    def read(self, request: Request) -> DriverReport:
+    def read(self, request: NvmlRequest) -> DriverReport:
         self._gateway.begin_read()
         # A slow start must leave the GPUs some time.
         until = max(request.answer_by, time.monotonic() + self._watchdog.deadline / 2)
@@ -67,8 +67,10 @@ class Session:
             count = "late"
         if isinstance(count, int):
             for index in range(len(self._slots), count):
-                self._slots.append(slot := Slot(self._gateway, index, self._versions.driver))
-                self._schedules.append(schedule := Schedule(slot, Lane(self._changed), self._watchdog))
+                self._slots.append(slot := NvmlDevice(self._gateway, index, self._versions.driver))
+                self._schedules.append(
+                    schedule := Schedule(slot, DeviceThread(self._changed), self._watchdog)
+                )
                 schedule.start(request, register=register, only_if_changed=False)
                 until = max(until, time.monotonic() + self._watchdog.deadline / 4)  # after a slow nvmlInit
         report = self._report(count, tuple(each.finish(request, until) for each in self._schedules))
@@ -94,7 +96,7 @@ class Session:
             self._gateway.ask("Shutdown", SYSTEM)
 
     def _changed(self) -> None:
-        self._notify(News())
+        self._notify(NvmlUpdate())
 
     def _count(self) -> _Count:
         try:

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..child.device_thread import start_thread
 from .card import number
-from .device import XID_EVENTS, Slot
+from .device import XID_EVENTS, NvmlDevice
 from .gateway import Refusal
-from .protocol import News, Xid
+from .protocol import NvmlUpdate, NvmlXid
 from .watchdog import Watchdog
 
 # A GPU is left alone for this many times as long as its last call took, up to so many intervals.
@@ -24,8 +24,8 @@ class Watcher:
     def __init__(
         self,
         watchdog: Watchdog,
-        slots: list[Slot],
-        notify: Callable[[News], None],
+        slots: list[NvmlDevice],
+        notify: Callable[[NvmlUpdate], None],
         interval: float,
     ) -> None:
         self._watchdog, self._slots, self._notify = watchdog, slots, notify
@@ -33,14 +33,14 @@ class Watcher:
         self._waiting = threading.Lock()
         self._turn = 0  # a thread ends once this is no longer its own
         self._due = 0.0
-        self._rests: dict[Slot, float] = {}  # until when
+        self._rests: dict[NvmlDevice, float] = {}  # until when
         self._replace()
 
     def on_alarm(self) -> None:
         if time.monotonic() < self._due:  # it came unstuck while the alarm waited its turn
             return
         self._replace()
-        self._notify(News())
+        self._notify(NvmlUpdate())
 
     def stop(self) -> None:
         self._turn += 1
@@ -65,7 +65,7 @@ class Watcher:
         self._due = time.monotonic() + seconds
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
-    def _visit(self, slot: Slot, turn: int) -> None:
+    def _visit(self, slot: NvmlDevice, turn: int) -> None:
         self._set_alarm(self._deadline)
         changed = False
         with contextlib.suppress(Exception):  # the next sample meets the same trouble, and reports it
@@ -73,7 +73,7 @@ class Watcher:
         rest = min(self._watchdog.took(slot.device) * _REST_FACTOR, self._interval * _LONGEST_REST)
         self._rests[slot] = time.monotonic() + rest
         if changed or turn != self._turn:
-            self._notify(News())
+            self._notify(NvmlUpdate())
 
     def _wait(self, until: float) -> None:
         if self._waiting.acquire(blocking=False):
@@ -91,5 +91,5 @@ class Watcher:
     def _report(self, event: dict[str, Any]) -> None:
         if event["eventType"] & XID_EVENTS:
             known = {str(slot.index): slot.identity.pci_address for slot in self._slots if slot.identity}
-            xid = Xid(event["eventData"], known.get(event["device"], ""), number(event["gpuInstanceId"]))
-            self._notify(News(xid))
+            xid = NvmlXid(event["eventData"], known.get(event["device"], ""), number(event["gpuInstanceId"]))
+            self._notify(NvmlUpdate(xid))

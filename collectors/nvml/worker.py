@@ -7,8 +7,8 @@ from pathlib import Path
 from ..child.parent import Parent
 from ..common.errors import InputError
 from .gateway import Gateway
-from .protocol import Request
-from .session import Session
+from .protocol import NvmlRequest
+from .session import NvmlSession
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -26,8 +26,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         gateway = _gateway(options.library, options.dev, options.record, options.replay)
     except InputError as error:
         raise SystemExit(str(error)) from None
-    session = Session(gateway, parent.notify, options.deadline, options.hang_timeout, options.lock_file)
-    parent.serve(Request, session.read, session.close, session.on_alarm)
+    session = NvmlSession(gateway, parent.notify, options.deadline, options.hang_timeout, options.lock_file)
+    parent.serve(NvmlRequest, session.read, session.close, session.on_alarm)
 
 
 def _gateway(library: str | None, dev: Path, record: Path | None, replay: Path | None) -> Gateway:

@@ -18,7 +18,7 @@ _ACS = 0x000D
 _ACS_REDIRECT = 0x0004 | 0x0008  # of peer requests, and of their completions
 
 
-class Link(NamedTuple):
+class LinkRate(NamedTuple):
     speed: float | None = None
     width: int | None = None
 
@@ -44,7 +44,7 @@ def parse_path(path: str) -> tuple[str, list[str]] | None:
     return (roots[0], chain) if roots and chain else None
 
 
-def parse_link(speed: bytes, width: bytes) -> Link:
+def parse_link(speed: bytes, width: bytes) -> LinkRate:
     """`32.0 GT/s PCIe` and `16`.
 
     A device that has fallen off the bus reads as all ones, which shows as an unknown speed or a width of
@@ -52,7 +52,7 @@ def parse_link(speed: bytes, width: bytes) -> Link:
     """
     lanes = _WIDTHS.get(width.strip())
     match = _SPEED.match(speed)
-    return Link(float(match[1]) * 1e9, lanes) if match and lanes else Link()
+    return LinkRate(float(match[1]) * 1e9, lanes) if match and lanes else LinkRate()
 
 
 def parse_aer_total(content: bytes) -> int | None:

@@ -120,7 +120,7 @@ class GpuPcie(Reading, frozen=True):
     recoveries: int | None = None
 
 
-class Fabric(Reading, frozen=True):
+class NvLinkFabric(Reading, frozen=True):
     state: str  # not_started, in_progress, completed
     status: int | None = None  # an NVML return code; known once completed
     cluster_uuid: str | None = None  # None, with the clique, outside a multi-node NVLink domain
@@ -154,7 +154,7 @@ class GpuProcess(Reading, frozen=True):
     compute_instance: int | None = None
 
 
-class MigDevice(Reading, frozen=True):
+class ComputeInstance(Reading, frozen=True):
     """A compute instance: what a workload is given."""
 
     uuid: str
@@ -168,7 +168,7 @@ class MigInstance(Reading, frozen=True):
 
     gpu_instance: int
     profile: str  # the driver's name, "1g.10gb"
-    devices: tuple[MigDevice, ...] = ()
+    devices: tuple[ComputeInstance, ...] = ()
     slices: int | None = None
     multiprocessors: int | None = None
     placement_start: int | None = None  # needs privilege
@@ -201,7 +201,7 @@ class GpuSample(Reading, frozen=True):
     bad_memory: BadMemory = BadMemory()
     pcie: GpuPcie = GpuPcie()
     recovery_action: str | None = None  # one of RECOVERY_ACTIONS
-    fabric: Fabric | None = None
+    fabric: NvLinkFabric | None = None
     nvlinks: tuple[NvLink, ...] = ()
     c2c_bandwidth: float | None = None  # all links to a Grace CPU together
     vgpu_licensed: bool | None = None

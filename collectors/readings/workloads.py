@@ -12,7 +12,7 @@ class Scheduler(StrEnum):
     PROCESS = "process"  # all of one user's other processes
 
 
-class Source(StrEnum):
+class WorkloadSource(StrEnum):
     KUBELET = "kubelet"
     PROCESSES = "processes"
     JOB_MAPPING = "job_mapping"
@@ -26,8 +26,8 @@ class SourceState(StrEnum):
     STALE = "stale"  # it did not answer in time
 
 
-class SourceStatus(Reading, frozen=True):
-    source: Source
+class WorkloadSourceStatus(Reading, frozen=True):
+    source: WorkloadSource
     state: SourceState
     detail: str = ""
 
@@ -53,7 +53,7 @@ class Allocation(Reading, frozen=True):
     resource: str | None = None  # "nvidia.com/gpu"
     replicas: tuple[int, ...] = ()  # the time-sliced or MPS shares that it holds
     claim: Claim | None = None
-    sources: tuple[Source, ...] = ()  # PROCESSES alone: seen in use, with no scheduler's word for it
+    sources: tuple[WorkloadSource, ...] = ()  # PROCESSES alone: seen in use, with no scheduler's word for it
     share: float = 1.0  # of the whole GPU; the shares of a GPU that anyone holds sum to 1
     # None where the driver does not say, or where processes cannot be told from another holder's.
     processes: int | None = None
@@ -93,5 +93,5 @@ class Workload(Reading, frozen=True):
 
 class Workloads(Reading, frozen=True):
     workloads: tuple[Workload, ...] = ()  # in id order
-    sources: tuple[SourceStatus, ...] = ()
+    sources: tuple[WorkloadSourceStatus, ...] = ()
     unmatched: tuple[str, ...] = ()  # devices that a scheduler names and that the driver does not have

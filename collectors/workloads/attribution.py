@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 
 from ..readings.gpu import GpuProcess
 from ..readings.rdma import Adapter
-from ..readings.workloads import Allocation, Binding, Claim, Scheduler, Source, Workload
+from ..readings.workloads import Allocation, Binding, Claim, Scheduler, Workload, WorkloadSource
 from .device_names import DeviceName
-from .devices import Device, Inventory
+from .devices import GpuDevice, Inventory
 from .job_mapping import JobMapping
-from .memory import Memory
-from .pod_resources import Pod
+from .memory import NumaUsage
+from .pod_resources import PodResources
 from .processes import Process
 from .queue_pairs import QueuePairs
 
@@ -21,14 +21,14 @@ _T = TypeVar("_T")
 _Number = TypeVar("_Number", int, float)
 
 
-class Evidence(NamedTuple):
+class AttributionInput(NamedTuple):
     inventory: Inventory
     adapters: Iterable[Adapter]
-    pods: Iterable[Pod]
+    pods: Iterable[PodResources]
     job_mapping: JobMapping
     processes: Mapping[int, Process]
     queue_pairs: QueuePairs
-    memory: Callable[[Process], Memory | None]
+    memory: Callable[[Process], NumaUsage | None]
     user_name: Callable[[int], str | None]
     pod_name: Callable[[str], tuple[str, str] | None]  # by UID
 
@@ -40,7 +40,7 @@ class _Tenant:
     namespace: str | None = None
     pod: str | None = None
     job: str | None = None
-    granted: Pod | None = None
+    granted: PodResources | None = None
     holds: list["_Hold"] = field(default_factory=list)
     processes: dict[Process, set[str]] = field(default_factory=dict)  # each with its GPUs
 
@@ -48,8 +48,8 @@ class _Tenant:
 @dataclass(eq=False, slots=True)
 class _Hold:
     tenant: _Tenant
-    device: Device
-    source: Source
+    device: GpuDevice
+    source: WorkloadSource
     container: str | None = None
     resource: str | None = None
     claim: Claim | None = None
@@ -58,7 +58,7 @@ class _Hold:
 
     @property
     def granted(self) -> bool:
-        return self.source is not Source.PROCESSES
+        return self.source is not WorkloadSource.PROCESSES
 
     @property
     def rank(self) -> int:
@@ -67,20 +67,20 @@ class _Hold:
 
 
 class _Use(NamedTuple):
-    device: Device
+    device: GpuDevice
     usage: GpuProcess
     process: Process | None
     hold: _Hold | None = None
 
 
-def attribute(evidence: Evidence) -> tuple[tuple[Workload, ...], tuple[str, ...]]:
+def attribute(evidence: AttributionInput) -> tuple[tuple[Workload, ...], tuple[str, ...]]:
     """The workloads, and the devices that a scheduler names but the driver does not have."""
     join = _Join(evidence)
     return join.workloads(), tuple(sorted(join.unmatched))
 
 
 class _Join:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: AttributionInput) -> None:
         self.unmatched: set[str] = set()
         self._evidence = evidence
         self._tenants: dict[str, _Tenant] = {}
@@ -91,7 +91,7 @@ class _Join:
         for name, jobs in evidence.job_mapping.items():
             if device := self._find(name):
                 for job in jobs:
-                    self._hold(self._job(job), device, Source.JOB_MAPPING)
+                    self._hold(self._job(job), device, WorkloadSource.JOB_MAPPING)
         self._add_processes()
 
     def workloads(self) -> tuple[Workload, ...]:
@@ -99,7 +99,7 @@ class _Join:
         made = (self._workload(tenant, shares) for _, tenant in sorted(self._tenants.items()))
         return tuple(workload for workload in made if workload.allocations or workload.rdma_devices)
 
-    def _find(self, name: DeviceName) -> Device | None:
+    def _find(self, name: DeviceName) -> GpuDevice | None:
         if (device := self._evidence.inventory.find(name)) is None:
             self.unmatched.add(name.text)
         return device
@@ -115,7 +115,9 @@ class _Join:
     def _pod(self, namespace: str, name: str) -> _Tenant:
         return self._tenant(f"pod:{namespace}/{name}", Scheduler.KUBERNETES, namespace=namespace, pod=name)
 
-    def _hold(self, tenant: _Tenant, device: Device, source: Source, container: str | None = None) -> _Hold:
+    def _hold(
+        self, tenant: _Tenant, device: GpuDevice, source: WorkloadSource, container: str | None = None
+    ) -> _Hold:
         for hold in tenant.holds:
             if (hold.device, hold.container) == (device, container):
                 return hold
@@ -124,12 +126,12 @@ class _Join:
         self._holds[device.gpu].append(hold)
         return hold
 
-    def _add_pod(self, pod: Pod) -> None:
+    def _add_pod(self, pod: PodResources) -> None:
         tenant = self._pod(pod.namespace, pod.name)
         tenant.granted = pod
         for grant in pod.grants:
             if device := self._find(grant.device):
-                hold = self._hold(tenant, device, Source.KUBELET, grant.container)
+                hold = self._hold(tenant, device, WorkloadSource.KUBELET, grant.container)
                 hold.resource, hold.claim = grant.resource, grant.claim
                 if grant.device.replica is not None:
                     hold.replicas.add(grant.device.replica)
@@ -148,13 +150,13 @@ class _Join:
                 tenant = self._tenant_of(use.process, pods)
                 tenant.processes.setdefault(use.process, set()).add(use.device.gpu)
                 held = [each for each in tenant.holds if each.granted and each.device.overlaps(use.device)]
-                hold = held[0] if len(held) == 1 else self._hold(tenant, use.device, Source.PROCESSES)
+                hold = held[0] if len(held) == 1 else self._hold(tenant, use.device, WorkloadSource.PROCESSES)
                 hold.uses.append(use.usage)
             self._uses[use.device.gpu].append(_Use(*use[:3], hold))
 
     def _name_pods(self, uses: list[_Use]) -> dict[str, _Tenant]:
         """A cgroup gives a pod's UID, and the kubelet gives only its name."""
-        devices: dict[str, list[Device]] = defaultdict(list)
+        devices: dict[str, list[GpuDevice]] = defaultdict(list)
         for use in uses:
             if use.process and use.process.owner.pod_uid and not use.process.owner.job:
                 devices[use.process.owner.pod_uid].append(use.device)
@@ -163,12 +165,14 @@ class _Join:
         claimants = Counter([*named.values(), *holders.values()])
         return named | {uid: pod for uid, pod in holders.items() if pod and claimants[pod] == 1}
 
-    def _sole_holder(self, devices: list[Device]) -> _Tenant | None:
+    def _sole_holder(self, devices: list[GpuDevice]) -> _Tenant | None:
         """The pod that holds all of these devices outright, if there is one."""
         holders: set[_Tenant] = set()
         for device in devices:
             holds = [
-                h for h in self._holds[device.gpu] if h.source is Source.KUBELET and h.device.overlaps(device)
+                h
+                for h in self._holds[device.gpu]
+                if h.source is WorkloadSource.KUBELET and h.device.overlaps(device)
             ]
             if not holds or any(hold.replicas for hold in holds):
                 return None
@@ -225,7 +229,7 @@ class _Join:
         index = self._evidence.inventory.cards[device.gpu].identity.index
         return index, device.gpu_instance or 0, device.mig_uuid or "", hold.container or ""
 
-    def _rdma_devices(self, pod: Pod) -> tuple[str, ...]:
+    def _rdma_devices(self, pod: PodResources) -> tuple[str, ...]:
         held = pod.other_devices
         return tuple(
             each.name for each in self._evidence.adapters if each.name in held or each.pci_address in held
@@ -256,7 +260,7 @@ class _Join:
             resource=hold.resource,
             replicas=tuple(sorted(hold.replicas)),
             claim=hold.claim,
-            sources=(hold.source, Source.PROCESSES) if hold.granted and uses else (hold.source,),
+            sources=(hold.source, WorkloadSource.PROCESSES) if hold.granted and uses else (hold.source,),
             share=share,
             processes=len(uses) if known else None,
             memory=_sum([use.memory for use in uses], 0) if known else None,
@@ -273,7 +277,7 @@ def _shares(holds: list[_Hold]) -> dict[_Hold, float]:
     """A GPU is divided among its held MIG devices by slices, and a device among its holders by replicas."""
     if len(holds) == 1:
         return {holds[0]: 1.0}
-    by_device: dict[Device, list[_Hold]] = defaultdict(list)
+    by_device: dict[GpuDevice, list[_Hold]] = defaultdict(list)
     for hold in holds:
         by_device[hold.device].append(hold)
     ranks = {device: max(hold.rank for hold in own) for device, own in by_device.items()}

@@ -13,17 +13,17 @@ from ..filetree import FileTree, text
 from ..host import BOOT_ID
 from ..readings.gpu import Gpus
 from ..readings.rdma import Adapter, Rdma
-from ..readings.workloads import Source, SourceState, SourceStatus, Workloads
+from ..readings.workloads import SourceState, Workloads, WorkloadSource, WorkloadSourceStatus
 from ..threads import Threads
 from . import privacy
-from .attribution import Evidence, attribute
+from .attribution import AttributionInput, attribute
 from .devices import Inventory
 from .feed import Answer, Feed
 from .job_mapping import JobMapping, read_job_mapping
 from .kubelet import Kubelet
 from .lookups import Lookups
-from .memory import Memory, MemoryReader
-from .pod_resources import Pod
+from .memory import MemoryReader, NumaUsage
+from .pod_resources import PodResources
 from .processes import Process, ProcessTable, pod_name, system_user_name
 from .queue_pairs import QueuePairReader, QueuePairs
 
@@ -68,7 +68,7 @@ class WorkloadCollector:
         self._inventory = Inventory()
 
         self._kubelet = Kubelet(kubelet_socket, clock) if kubelet_socket else None
-        self._pods: Feed[frozenset[Pod]] = self._feed()
+        self._pods: Feed[frozenset[PodResources]] = self._feed()
         self._job_mapping_dir, self._job_mapping_threads = job_mapping_dir, Threads("job mapping")
         self._job_mapping: Feed[JobMapping] = self._feed()
         self._table, self._table_threads = ProcessTable(procfs), Threads("processes", most=16)
@@ -79,7 +79,7 @@ class WorkloadCollector:
         self._queue_pairs_asked: tuple[object, float] = (None, 0.0)
         memory = MemoryReader(procfs, cgroups) if cgroups else None
         # A process that is moved to other CPUs is a new key, so its memory is looked at afresh.
-        self._memory: Lookups[Process, Memory] = Lookups(
+        self._memory: Lookups[Process, NumaUsage] = Lookups(
             lambda process: memory.read(process.pid) if memory else None,
             _MEMORY_LIFETIMES,
             self._feed(),
@@ -146,7 +146,7 @@ class WorkloadCollector:
 
     def _reading(self, adapters: Collection[Adapter]) -> Workloads:
         workloads, unmatched = attribute(
-            Evidence(
+            AttributionInput(
                 inventory=self._inventory,
                 adapters=adapters,
                 pods=self._pods.answer.value or (),
@@ -161,11 +161,13 @@ class WorkloadCollector:
         if self._hide:
             hidden = (privacy.hide(workload, self._hide, self._key) for workload in workloads)
             workloads = tuple(sorted(hidden, key=lambda workload: workload.id))
-        answers: Mapping[Source, Answer[Any]] = {
-            Source.KUBELET: self._pods.answer,
-            Source.PROCESSES: self._processes.answer,
-            Source.JOB_MAPPING: self._job_mapping.answer,
-            Source.RDMA: self._queue_pairs.answer,
+        answers: Mapping[WorkloadSource, Answer[Any]] = {
+            WorkloadSource.KUBELET: self._pods.answer,
+            WorkloadSource.PROCESSES: self._processes.answer,
+            WorkloadSource.JOB_MAPPING: self._job_mapping.answer,
+            WorkloadSource.RDMA: self._queue_pairs.answer,
         }
-        sources = tuple([SourceStatus(source, each.state, each.detail) for source, each in answers.items()])
+        sources = tuple(
+            [WorkloadSourceStatus(source, each.state, each.detail) for source, each in answers.items()]
+        )
         return Workloads(workloads, sources, unmatched)

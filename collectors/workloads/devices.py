@@ -3,13 +3,13 @@
 import re
 from typing import NamedTuple
 
-from ..readings.gpu import GpuIdentity, GpuProcess, Gpus, MigDevice, MigInstance
+from ..readings.gpu import ComputeInstance, GpuIdentity, GpuProcess, Gpus, MigInstance
 from .device_names import DeviceName
 
 _PUNCTUATION = re.compile(r"[^0-9a-z]")
 
 
-class Device(NamedTuple):
+class GpuDevice(NamedTuple):
     """A whole GPU, a GPU instance, or one compute instance of that."""
 
     gpu: str
@@ -18,7 +18,7 @@ class Device(NamedTuple):
     profile: str | None = None
     slices: float = 1.0  # its size against the GPU's other MIG devices
 
-    def overlaps(self, other: "Device") -> bool:
+    def overlaps(self, other: "GpuDevice") -> bool:
         return self.gpu == other.gpu and all(
             mine is None or theirs is None or mine == theirs
             for mine, theirs in ((self.gpu_instance, other.gpu_instance), (self.mig_uuid, other.mig_uuid))
@@ -62,7 +62,7 @@ class Inventory:
             for process in card.processes or ()
         )
 
-    def find(self, name: DeviceName) -> Device | None:
+    def find(self, name: DeviceName) -> GpuDevice | None:
         if name.uuid and name.uuid.startswith("MIG-"):
             return self._find_mig(name.uuid)
         if (card := self._card(name)) is None:
@@ -70,14 +70,14 @@ class Inventory:
         if name.placement is not None:
             return _find_placed(card, name.profile, name.placement)
         if name.gpu_instance is None:
-            return Device(card.identity.uuid)
+            return GpuDevice(card.identity.uuid)
         return _find_instance(card, name.gpu_instance, name.compute_instance)
 
-    def device_of(self, gpu: str, process: GpuProcess) -> Device:
+    def device_of(self, gpu: str, process: GpuProcess) -> GpuDevice:
         if process.gpu_instance is None:
-            return Device(gpu)
+            return GpuDevice(gpu)
         found = _find_instance(self.cards[gpu], process.gpu_instance, process.compute_instance)
-        return found or Device(gpu, process.gpu_instance)
+        return found or GpuDevice(gpu, process.gpu_instance)
 
     def _card(self, name: DeviceName) -> _Card | None:
         if name.uuid:
@@ -87,7 +87,7 @@ class Inventory:
         # After a reload of the driver, a lost GPU's number may have gone to one that answers.
         return max(cards, key=lambda card: card.live, default=None)
 
-    def _find_mig(self, uuid: str) -> Device | None:
+    def _find_mig(self, uuid: str) -> GpuDevice | None:
         for card in self.cards.values():
             for instance in card.instances:
                 for device in instance.devices:
@@ -96,18 +96,20 @@ class Inventory:
         return None
 
 
-def _find_instance(card: _Card, gpu_instance: int, compute_instance: int | None) -> Device | None:
+def _find_instance(card: _Card, gpu_instance: int, compute_instance: int | None) -> GpuDevice | None:
     for instance in card.instances:
         if instance.gpu_instance == gpu_instance:
             devices = [each for each in instance.devices if compute_instance in (None, each.compute_instance)]
             if len(devices) == 1:
                 return _mig_device(card, instance, devices[0])
             if compute_instance is None:
-                return Device(card.identity.uuid, gpu_instance, None, instance.profile, instance.slices or 1)
+                return GpuDevice(
+                    card.identity.uuid, gpu_instance, None, instance.profile, instance.slices or 1
+                )
     return None
 
 
-def _find_placed(card: _Card, profile: str | None, placement: int) -> Device | None:
+def _find_placed(card: _Card, profile: str | None, placement: int) -> GpuDevice | None:
     """Reading placements needs privilege. Without it, only the one instance of its profile can be told."""
     alike = [each for each in card.instances if each.placement_start in (None, placement)]
     if profile:
@@ -117,7 +119,7 @@ def _find_placed(card: _Card, profile: str | None, placement: int) -> Device | N
     return _find_instance(card, alike[0].gpu_instance, None) if len(alike) == 1 else None
 
 
-def _mig_device(card: _Card, instance: MigInstance, device: MigDevice) -> Device:
+def _mig_device(card: _Card, instance: MigInstance, device: ComputeInstance) -> GpuDevice:
     # The name begins with its compute slices: 3g.40gb has three, and 1c.3g.40gb one.
     slices = int(device.profile[0]) if device.profile[:1].isdecimal() else 0
-    return Device(card.identity.uuid, instance.gpu_instance, device.uuid, device.profile, slices or 1)
+    return GpuDevice(card.identity.uuid, instance.gpu_instance, device.uuid, device.profile, slices or 1)

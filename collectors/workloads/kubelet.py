@@ -9,7 +9,7 @@ from ..common.clock import Clock
 from ..common.errors import CollectorError, NotPresentError
 from ..threads import Threads
 from .feed import Answer
-from .pod_resources import Pod, PodDecoder
+from .pod_resources import PodDecoder, PodResources
 
 if TYPE_CHECKING:
     from .kubelet_rpc import PodResourcesClient
@@ -31,7 +31,7 @@ class Kubelet:
     def due(self) -> bool:
         return self._clock.monotonic() >= self._rest_until
 
-    async def read(self) -> Answer[frozenset[Pod]]:
+    async def read(self) -> Answer[frozenset[PodResources]]:
         self._client = self._client or await self._connect()
         reply = await self._client.list()
         if len(reply) <= _SMALL_REPLY:

@@ -21,7 +21,7 @@ _ON_NODE = re.compile(" N([0-9]{1,4})=([0-9]{1,18})")
 _MOST_HIDDEN_LEVELS = 4  # kubelet.slice/kubepods.slice/burstable.slice/pod.slice
 
 
-class Memory(NamedTuple):
+class NumaUsage(NamedTuple):
     anonymous: int  # bytes of the process's own
     by_node: dict[int, int]  # anonymous bytes of its whole cgroup
 
@@ -62,7 +62,7 @@ class MemoryReader:
         self._procfs, self._cgroups = procfs, cgroups
         self._ancestors: dict[int, PurePosixPath] = {}  # of our cgroup namespace's root, by levels up
 
-    def read(self, pid: int) -> Memory | None:
+    def read(self, pid: int) -> NumaUsage | None:
         """Both figures are of one moment, since they are compared."""
         try:
             cgroup = parse_memory_cgroup(self._procfs.read(f"{pid}/cgroup").decode(errors="surrogateescape"))
@@ -74,7 +74,7 @@ class MemoryReader:
             anonymous = parse_anonymous(self._procfs.read(f"{pid}/status"))
         except OSError:
             return None
-        return None if anonymous is None else Memory(anonymous, by_node)
+        return None if anonymous is None else NumaUsage(anonymous, by_node)
 
     def _folder(self, cgroup: MemoryCgroup, pid: int) -> PurePosixPath | None:
         """Seen from a cgroup namespace, a path begins with `..` in place of the folders that it shares with

@@ -29,7 +29,7 @@ class Grant(NamedTuple):
     claim: Claim | None = None
 
 
-class Pod(NamedTuple):
+class PodResources(NamedTuple):
     namespace: str
     name: str
     grants: frozenset[Grant]
@@ -42,9 +42,9 @@ class PodDecoder:
     """The kubelet lists pods in a new order each time, so what is unchanged is recognised pod by pod."""
 
     def __init__(self) -> None:
-        self._decoded: dict[bytes, Pod | None] = {}
+        self._decoded: dict[bytes, PodResources | None] = {}
 
-    def decode(self, reply: bytes) -> frozenset[Pod]:
+    def decode(self, reply: bytes) -> frozenset[PodResources]:
         before, decoded = self._decoded, {}
         try:
             for message in _messages(reply, 1):
@@ -56,7 +56,7 @@ class PodDecoder:
         return frozenset(filter(None, decoded.values()))
 
 
-def _pod(message: bytes) -> Pod | None:
+def _pod(message: bytes) -> PodResources | None:
     fields = _Fields(message)
     grants: set[Grant] = set()
     others: set[str] = set()
@@ -76,7 +76,9 @@ def _pod(message: bytes) -> Pod | None:
         for topology in _messages(block, 3)
         for node in _messages(topology, 1)
     ]
-    return Pod(fields.text(2), fields.text(1), frozenset(grants), frozenset(others), _ids(cpus), _ids(nodes))
+    return PodResources(
+        fields.text(2), fields.text(1), frozenset(grants), frozenset(others), _ids(cpus), _ids(nodes)
+    )
 
 
 def _devices(container: "_Fields", others: set[str]) -> Iterator[Grant]:

@@ -10,7 +10,7 @@ from ..filetree import FileTree, printable
 from ..readings.workloads import SourceState
 from . import procfs
 from .feed import Answer
-from .procfs import Owner, parse_cgroup
+from .procfs import ProcessOwner, parse_cgroup
 
 _MOST_ANCESTORS = 32
 _UNSEEN = "the GPUs' processes are not in procfs: run in the host's PID namespace, without hidepid"
@@ -19,7 +19,7 @@ _UNSEEN = "the GPUs' processes are not in procfs: run in the host's PID namespac
 class Process(NamedTuple):
     pid: int
     start: int
-    owner: Owner
+    owner: ProcessOwner
     uid: int | None
     cpus: tuple[int, ...]
     memory_nodes: tuple[int, ...]
@@ -69,7 +69,7 @@ class ProcessTable:
         finally:
             self._being_read.discard(pid)
 
-    def _owner(self, pid: int, parent: int) -> Owner:
+    def _owner(self, pid: int, parent: int) -> ProcessOwner:
         owner = self._cgroup(pid)
         if (sluid := owner.job) is None or sluid.isdigit():
             return owner
@@ -77,7 +77,7 @@ class ProcessTable:
             self._job_numbers[sluid] = job
         return owner._replace(job=job or sluid)
 
-    def _cgroup(self, pid: int) -> Owner:
+    def _cgroup(self, pid: int) -> ProcessOwner:
         return parse_cgroup(self._tree.read(f"{pid}/cgroup").decode(errors="replace"))
 
     def _job_number(self, sluid: str, pid: int) -> str | None:

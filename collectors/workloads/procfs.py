@@ -19,14 +19,14 @@ _POD = re.compile(r"[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})
 _CONTAINER = re.compile(r"[/:-]([0-9a-f]{12})[0-9a-f]{52}(?:\.scope)?(?:/|$)")
 
 
-class Owner(NamedTuple):
+class ProcessOwner(NamedTuple):
     job: str | None = None  # a Slurm job id or SLUID
     uid: int | None = None  # of the job's user, which only cgroup v1 tells
     pod_uid: str | None = None
     container: str | None = None  # its id, shortened as `docker ps` does
 
 
-def parse_cgroup(content: str) -> Owner:
+def parse_cgroup(content: str) -> ProcessOwner:
     job = uid = pod = container = None
     for line in content.split("\n"):
         path = line.split(":", 2)[-1]
@@ -40,7 +40,7 @@ def parse_cgroup(content: str) -> Owner:
             pod = pods[0].replace("_", "-")
         if containers := _CONTAINER.findall(path):
             container = containers[-1]
-    return Owner(job, uid, pod, container)
+    return ProcessOwner(job, uid, pod, container)
 
 
 _UID = re.compile(rb"\nUid:\t([0-9]{1,10})")
@@ -56,7 +56,7 @@ class Stat(NamedTuple):
     start: int  # ticks since boot; with the pid, it names a process for good
 
 
-class Status(NamedTuple):
+class ProcessStatus(NamedTuple):
     uid: int | None
     cpus: tuple[int, ...]
     memory_nodes: tuple[int, ...]
@@ -71,9 +71,9 @@ def parse_stat(content: bytes) -> Stat | None:
     return Stat(parent, start) if 0 <= parent | start < 2**64 else None
 
 
-def parse_status(content: bytes) -> Status:
+def parse_status(content: bytes) -> ProcessStatus:
     uid, cpus, nodes = _UID.search(content), _CPUS.search(content), _MEMORY_NODES.search(content)
-    return Status(
+    return ProcessStatus(
         int(uid[1]) if uid else None, _list(cpus[1]) if cpus else (), _list(nodes[1]) if nodes else ()
     )
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from railwatch.agent.cluster.schedulers.action_log import metrics_of
-from railwatch.agent.metrics.cluster import catalogue
+from railwatch.agent.metrics.cluster.catalogue import METRICS
 from railwatch.agent.metrics.node.sections import catalogue
 from support.agents import fetch, started
 from support.alertmanager import RULES
@@ -44,7 +44,7 @@ def test_committed_files_are_current(generator):
 @pytest.mark.parametrize("folded", [False, True])
 def test_every_metric_in_a_rule_or_panel_is_served_or_recorded(folded):
     of_agent = catalogue(settings_of(fold_nvlinks=folded))
-    served = {metric.name for metric in (*of_agent, *catalogue.METRICS, *metrics_of(()))}
+    served = {metric.name for metric in (*of_agent, *METRICS, *metrics_of(()))}
     annotations = [text for rule in ALERTS for text in rule["annotations"].values()]
     used = metric_names([*panel_texts(), *annotations, *(rule["expr"] for rule in EVERY_RULE)])
     assert "railwatch_gpu_up" in used

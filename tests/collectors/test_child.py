@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from railwatch.collectors.child import process as child_process
-from railwatch.collectors.child.device_thread import Lane
-from railwatch.collectors.child.parent import Message
+from railwatch.collectors.child.device_thread import DeviceThread
+from railwatch.collectors.child.parent import WorkerMessage
 from railwatch.collectors.child.supervisor import MAX_STUCK, STEADY_AFTER, Supervisor, WorkerDownError
 from railwatch.collectors.common.clock import ManualClock
 from support.waiting import eventually, until
@@ -40,7 +40,7 @@ class Rig:
         self.changed = asyncio.Event()
         command = command or [sys.executable, "-c", WORKER, str(self.cleaned_up)]
         self.supervisor = Supervisor(
-            command, Message[str, str], self.notices.append, self.changed.set, self.clock
+            command, WorkerMessage[str, str], self.notices.append, self.changed.set, self.clock
         )
 
     async def ask(self, code, timeout=PATIENT):
@@ -232,7 +232,7 @@ asyncio.run(main())
 
 def test_a_lane_takes_no_job_while_one_hangs_and_keeps_its_late_outcome():
     gate, returned, ran = threading.Event(), threading.Event(), []
-    lane = Lane(returned.set)
+    lane = DeviceThread(returned.set)
     lane.start(gate.wait)
     with pytest.raises(TimeoutError):
         lane.finish(time.monotonic())
@@ -248,7 +248,7 @@ def test_a_lane_takes_no_job_while_one_hangs_and_keeps_its_late_outcome():
 
 
 def test_a_lane_hands_back_its_jobs_error():
-    lane = Lane(lambda: None)
+    lane = DeviceThread(lambda: None)
     lane.start(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         lane.finish(time.monotonic() + PATIENT)

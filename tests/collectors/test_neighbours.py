@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import CollectorError, NotPresentError
-from railwatch.collectors.common.program import Ended
+from railwatch.collectors.common.program import ProgramResult
 from railwatch.collectors.neighbours.answers import parse_lldp, parse_node_description, parse_node_info
 from railwatch.collectors.neighbours.collector import REFRESH, NeighbourCollector
 from railwatch.collectors.readings.neighbours import Neighbour
@@ -96,7 +96,7 @@ class Bench:
         if isinstance(self.instead, Exception):
             raise self.instead
         answer = NODE_INFO if "nodeinfo" in arguments else b"Node Description:.......leaf-3\n"
-        return self.instead or Ended(0, answer, [])
+        return self.instead or ProgramResult(0, answer, [])
 
     async def after(self, seconds):
         """The answers then, or why there are none, read every ten seconds on the way."""
@@ -131,8 +131,12 @@ async def test_it_asks_seldom_and_again_when_the_link_comes_up():
     ("link_layer", "refusal", "reason"),
     [
         ("InfiniBand", NotPresentError("smpquery is not installed"), "smpquery is not installed"),
-        ("InfiniBand", Ended(255, b"", ["mad_rpc_open_port: can't open UMAD port (mlx5_0:1)"]), "needs root"),
-        ("Ethernet", Ended(1, b"", ["unable to connect to socket"]), "cannot reach lldpd"),
+        (
+            "InfiniBand",
+            ProgramResult(255, b"", ["mad_rpc_open_port: can't open UMAD port (mlx5_0:1)"]),
+            "needs root",
+        ),
+        ("Ethernet", ProgramResult(1, b"", ["unable to connect to socket"]), "cannot reach lldpd"),
     ],
 )
 async def test_without_the_means_it_is_absent_and_does_not_keep_trying(link_layer, refusal, reason):
@@ -144,15 +148,15 @@ async def test_without_the_means_it_is_absent_and_does_not_keep_trying(link_laye
 
 async def test_lldp_is_asked_again_until_the_switch_has_spoken():
     bench = Bench("Ethernet")
-    bench.instead = Ended(0, lldp(), [])
+    bench.instead = ProgramResult(0, lldp(), [])
     assert await bench.after(30) == "LLDP names no one switch on mlx5_0/1"
-    bench.instead = Ended(0, lldp({"eth0": peer("1")}), [])
+    bench.instead = ProgramResult(0, lldp({"eth0": peer("1")}), [])
     assert await bench.after(10) == {"mlx5_0/1": Neighbour("1", None, "swp1")}
 
 
 async def test_an_answer_outlasts_a_lost_query_but_not_a_switch_that_stays_mute():
     bench = Bench()
     await bench.after(0)
-    bench.instead = Ended(255, b"", ["iberror: failed: node info query failed"])
+    bench.instead = ProgramResult(255, b"", ["iberror: failed: node info query failed"])
     assert await bench.after(REFRESH + 60) == {"mlx5_0/1": LEAF}
     assert await bench.after(600) == "the switch on mlx5_0/1 does not answer smpquery"

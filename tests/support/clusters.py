@@ -17,7 +17,7 @@ import threading
 import msgspec
 
 from railwatch.agent.health.finding import Finding, Report, Severity, Status
-from railwatch.agent.protocol import FOLLOWED, Holder, Holdings, Loads
+from railwatch.agent.protocol import FOLLOWED, Allocations, Loads, WorkloadAllocation
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web.document import Document, respond_with_changes, tagged
 from railwatch.agent.web.responses import json_response
@@ -40,8 +40,8 @@ def report_of(graph, *findings):
 def holdings_of(graph, *jobs):
     """Each job has the whole host."""
     gpus, adapters = tuple(gpu.uuid for gpu in graph.gpus), tuple(adapter.id for adapter in graph.adapters)
-    workloads = tuple(Holder(id=job, gpus=gpus, adapters=adapters) for job in jobs)
-    return Holdings(
+    workloads = tuple(WorkloadAllocation(id=job, gpus=gpus, adapters=adapters) for job in jobs)
+    return Allocations(
         host=graph.host, simulated=graph.simulated, workloads=workloads, taken_gpus=gpus if jobs else ()
     )
 

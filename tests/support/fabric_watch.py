@@ -1,6 +1,6 @@
 """A fabric's tracker and its monitor, fed as the cluster service feeds them, on a clock of the test's."""
 
-from railwatch.agent.health.cluster.monitor import FabricMonitor
+from railwatch.agent.health.cluster.monitor import ClusterMonitor
 from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.topology.cluster.tracker import FabricTracker
 from railwatch.collectors.common.clock import ManualClock
@@ -10,7 +10,7 @@ class Watch:
     def __init__(self, *thresholds):
         self.clock = ManualClock()
         self.tracker = FabricTracker()
-        self.monitor = FabricMonitor(parse_thresholds(thresholds))
+        self.monitor = ClusterMonitor(parse_thresholds(thresholds))
         self.last = None
 
     def update_scan(self, source, scan):

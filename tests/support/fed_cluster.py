@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from railwatch.agent.cluster.answers import News
+from railwatch.agent.cluster.answers import HostUpdate
 from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.process import served
 from railwatch.agent.settings.cluster import ClusterSettings
@@ -79,11 +79,11 @@ class FedCluster:
         return json.loads(fetch(f"{self.url}{path}?{urlencode(query)}").body)
 
     def report(self, host, *findings):
-        news = News(host, {}, report=report_of(self.fleet.graph(host), *findings))
+        news = HostUpdate(host, {}, report=report_of(self.fleet.graph(host), *findings))
         self.do(lambda fleet: fleet.update_host(news))
 
     def run_job(self, job, hosts):
-        news = [News(host, {}, holdings=holdings_of(self.fleet.graph(host), job)) for host in hosts]
+        news = [HostUpdate(host, {}, holdings=holdings_of(self.fleet.graph(host), job)) for host in hosts]
         self.do(lambda fleet: [fleet.update_host(each) for each in news])
 
     def _feed(self, hosts, scanned, first=True):
@@ -95,7 +95,7 @@ class FedCluster:
 
 def _news(graph, first):
     rest = (report_of(graph), holdings_of(graph)) if first else ()
-    return News(graph.host, {}, graph, zlib.compress(msgspec.json.encode(graph), 1), *rest)
+    return HostUpdate(graph.host, {}, graph, zlib.compress(msgspec.json.encode(graph), 1), *rest)
 
 
 @contextlib.contextmanager

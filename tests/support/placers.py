@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.placer import ClusterPlacer
 from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.request import Occupancy
 from railwatch.agent.topology.graph import Load
@@ -11,7 +11,7 @@ from railwatch.agent.topology.graph import Load
 class Placed:
     def __init__(self, fleet, fabric=None):
         self.fleet = fleet
-        self.placer = FleetPlacer()
+        self.placer = ClusterPlacer()
         self.tracker = fleet.tracker()
         self.fabric = fabric or self.tracker.fabric()
         self.placer.update_fabric(self.fabric)

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 
-from railwatch.agent.cluster.answers import News
-from railwatch.agent.cluster.state import Fleet as View
+from railwatch.agent.cluster.answers import HostUpdate
+from railwatch.agent.cluster.state import ClusterState
 from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.simulator.fabric import SimulatedFabric
@@ -55,7 +55,7 @@ def odd_fabric_flag(folder, hosts):
     return f"--fabric-file={folder / 'fabric.txt'}"
 
 
-class FedView(View):
+class FedView(ClusterState):
     """The service's own view, fed with no agents."""
 
     def __init__(self, fleet):
@@ -69,7 +69,7 @@ class FedView(View):
         await self.settled()
 
     async def take(self, graph, report, *, settle=True):
-        self.update_host(News(graph.host, {}, graph, report=report))
+        self.update_host(HostUpdate(graph.host, {}, graph, report=report))
         if settle:
             await self.settled()
 

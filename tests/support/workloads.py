@@ -10,19 +10,19 @@ from types import SimpleNamespace
 
 from railwatch.agent.metrics.model import collect
 from railwatch.agent.metrics.node.workloads import METRICS
-from railwatch.agent.simulator.kubelet import Kubelet
-from railwatch.agent.simulator.kubelet_messages import Container, Pod
+from railwatch.agent.simulator.kubelet import SimulatedKubelet
+from railwatch.agent.simulator.kubelet_messages import SimulatedContainer, SimulatedPod
 from railwatch.agent.topology.graph import Graph
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.readings.gpu import (
+    ComputeInstance,
     Gpu,
     GpuIdentity,
     GpuProcess,
     Gpus,
     GpuSample,
     GpuState,
-    MigDevice,
     MigInstance,
 )
 from railwatch.collectors.readings.node import Readings
@@ -41,12 +41,12 @@ def mig_uuid(gpu, instance, compute=0):
 
 def mig(gpu, instance, profile, start=None, parts=()):
     names = [f"{slices}c.{profile}" for slices in parts] or [profile]
-    devices = tuple(MigDevice(mig_uuid(gpu, instance, n), n, n, name) for n, name in enumerate(names))
+    devices = tuple(ComputeInstance(mig_uuid(gpu, instance, n), n, n, name) for n, name in enumerate(names))
     return MigInstance(instance, profile, devices, slices=int(profile[0]), placement_start=start)
 
 
 def pod(name, *ids, resource="nvidia.com/gpu", namespace="ml", **container):
-    return Pod(namespace, name, [Container("main", {resource: ids}, **container)])
+    return SimulatedPod(namespace, name, [SimulatedContainer("main", {resource: ids}, **container)])
 
 
 def pod_uid(number):
@@ -96,7 +96,7 @@ class Bench:
         for each in (self.proc, self.jobs, self.logs):
             each.mkdir()
         write(self.proc, {"sys/kernel/random/boot_id": "7d1f0c52-8f6e-4a55-b1f3-2f4f3c9a6e10"})
-        self.procfs, self.kubelet = Procfs(self.proc), Kubelet(folder / "kubelet.sock")
+        self.procfs, self.kubelet = Procfs(self.proc), SimulatedKubelet(folder / "kubelet.sock")
         self.on_gpu = {index: [] for index in range(8)}
         self.instances, self.lost, self.rdma, self.open_netlink = {}, set(), None, no_netlink
         self.options = {

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from railwatch.agent.simulator.kubelet import Kubelet
+from railwatch.agent.simulator.kubelet import SimulatedKubelet
 from support.agents import fetch, simulated_agent
 from support.alertmanager import PAGES, RULES, TICKETS, running_alertmanager
 from support.dashboards import DASHBOARDS, filled, queries, query_of, shows_data, variables
@@ -61,7 +61,7 @@ def rig(tmp_path_factory):
         uuids = agents["idle"].scrape().select("railwatch_gpu_info")
         whole, shared = (sample.labels["uuid"] for sample in uuids[:2])
         pods = [pod("notebook", whole), pod("server", f"{shared}::0", resource="nvidia.com/gpu.shared")]
-        doomed.enter_context(Kubelet(agents["idle"].simulation.directory / "kubelet.sock", pods))
+        doomed.enter_context(SimulatedKubelet(agents["idle"].simulation.directory / "kubelet.sock", pods))
 
         alertmanager = stack.enter_context(running_alertmanager(folder / "alertmanager"))
         # One node has a cluster label and the others none.

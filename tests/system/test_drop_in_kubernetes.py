@@ -3,7 +3,7 @@
 import os
 import sys
 
-from railwatch.agent.simulator.kubelet import Kubelet
+from railwatch.agent.simulator.kubelet import SimulatedKubelet
 from railwatch.agent.simulator.simulation import Simulation
 from support.agents import Agent, started
 from support.dcgm import dcgm_libraries, start_dcgm  # noqa: F401
@@ -33,7 +33,7 @@ def test_pods_label_what_only_dcgm_gives_on_an_a100(tmp_path, start_dcgm):  # no
     }
     command = [sys.executable, "-m", "railwatch.agent.cli.dcgm_exporter", "-c", "500", "-f", "counters.csv"]
     with (
-        Kubelet(tmp_path / "k.sock", pods),
+        SimulatedKubelet(tmp_path / "k.sock", pods),
         started(command, tmp_path / "log", env=environ, cwd=tmp_path) as process,
     ):
         agent = Agent(process, tmp_path / "log", None)

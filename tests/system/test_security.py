@@ -12,10 +12,10 @@ from unittest.mock import Mock
 import pytest
 from openapi_spec_validator import validate
 
-from railwatch.agent.cluster.api import Api as ClusterApi
+from railwatch.agent.cluster.api import ClusterApi
 from railwatch.agent.cluster.cluster import Cluster
-from railwatch.agent.node.api import Api as AgentApi
-from railwatch.agent.node.drills import Driller
+from railwatch.agent.node.api import NodeApi
+from railwatch.agent.node.drills import DrillApi
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.node import Settings
 from support import needs
@@ -48,7 +48,7 @@ def routes_of(name, secrets):
     if name == "cluster":
         return ClusterApi(Cluster(ClusterSettings())).routes
     settings = Settings(drill_token_file=secrets / "drill-token")
-    return [*AgentApi(Mock(), settings).routes, *Driller(Mock(), settings).routes]
+    return [*NodeApi(Mock(), settings).routes, *DrillApi(Mock(), settings).routes]
 
 
 def filled(path):
@@ -251,7 +251,7 @@ def test_by_default_no_route_changes_anything(tmp_path):
     with stand_ins(fleet) as agents:
         assert what_changes() == set()
         assert what_changes("--accept-jobs") == {route.path for route in routes if route.changes_state}
-    of_agent = [route for route in AgentApi(Mock(), Settings()).routes if route.method != "GET"]
+    of_agent = [route for route in NodeApi(Mock(), Settings()).routes if route.method != "GET"]
     assert [(route.path, route.changes_state) for route in of_agent] == [("/v1/placements", False)]
 
 
@@ -267,7 +267,7 @@ def test_otlp_credentials_stay_out_of_the_debug_log_the_documents_and_a_capture(
         log, state = tmp_path / "agent.log", f"--state-dir={tmp_path / 'state'}"
         with service(log, "agent", "--log-level=debug", state, env=env) as url:
             until(lambda: "not being accepted" in log.read_text())
-            routes = AgentApi(Mock(), Settings()).routes
+            routes = NodeApi(Mock(), Settings()).routes
             outputs = [call(url + filled(route.path)).body.decode(errors="replace") for route in routes]
             outputs.append(railwatch("status", "--format=json", state).stdout)
         assert railwatch("capture", tmp_path / "capture.json", env=env).returncode == 0

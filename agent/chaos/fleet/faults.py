@@ -15,7 +15,7 @@ OF_AGENT = {
 }
 
 
-class Aim(Enum):
+class FabricTarget(Enum):
     SWITCH = auto()
     LEAF = auto()
     UPLINK = auto()
@@ -23,17 +23,25 @@ class Aim(Enum):
 
 
 class FabricFault(NamedTuple):
-    aim: Aim
+    aim: FabricTarget
     description: str
 
 
 OF_FABRIC = {
-    "switch-down": FabricFault(Aim.SWITCH, "A switch loses power, and every port that is cabled to it"),
-    "uplink-down": FabricFault(Aim.UPLINK, "A cable between a leaf and a spine is pulled"),
-    "uplink-slow": FabricFault(Aim.UPLINK, "A link between a leaf and a spine trains at 1X instead of 4X"),
-    "uplink-errors": FabricFault(Aim.UPLINK, "A link between a leaf and a spine damages 50 packets a second"),
-    "uplinks-congested": FabricFault(Aim.LEAF, "A leaf's uplinks are full, and it waits to send"),
-    "cables-swapped": FabricFault(Aim.HOST, "A host's cables of rails 0 and 1 are in each other's leaf"),
+    "switch-down": FabricFault(
+        FabricTarget.SWITCH, "A switch loses power, and every port that is cabled to it"
+    ),
+    "uplink-down": FabricFault(FabricTarget.UPLINK, "A cable between a leaf and a spine is pulled"),
+    "uplink-slow": FabricFault(
+        FabricTarget.UPLINK, "A link between a leaf and a spine trains at 1X instead of 4X"
+    ),
+    "uplink-errors": FabricFault(
+        FabricTarget.UPLINK, "A link between a leaf and a spine damages 50 packets a second"
+    ),
+    "uplinks-congested": FabricFault(FabricTarget.LEAF, "A leaf's uplinks are full, and it waits to send"),
+    "cables-swapped": FabricFault(
+        FabricTarget.HOST, "A host's cables of rails 0 and 1 are in each other's leaf"
+    ),
 }
 
 

@@ -18,10 +18,10 @@ from ...topology.cluster.read import read_scan
 from ...web.server import listen
 from ..ports import reserved_port
 from .faults import CLUSTER_DOWN, is_of_host
-from .host import Host
+from .host import SimulatedHost
 from .otlp_sink import OtlpSink
 from .plan import Plan
-from .subnet import Subnet
+from .subnet import SimulatedSubnet
 
 _SOURCE = "simulation"
 _SCAN_PERIOD = 1.0
@@ -30,11 +30,13 @@ _POLL = 0.05
 
 
 class SimulatedFleet:
-    def __init__(self, plan: Plan, hosts: list[Host], address: Address) -> None:
+    def __init__(self, plan: Plan, hosts: list[SimulatedHost], address: Address) -> None:
         self.address = address  # of the cluster service
         self.addresses = [address, *(host.address for host in hosts)]
         self.hosts = {host.name: host for host in hosts}
-        self.subnet = Subnet({host.name: {rail: host.guid(rail) for rail in host.rails} for host in hosts})
+        self.subnet = SimulatedSubnet(
+            {host.name: {rail: host.guid(rail) for rail in host.rails} for host in hosts}
+        )
         self.plugins: list[Plugin] = []
         self._settings = ClusterSettings(
             agents=tuple(str(host.address) for host in hosts),
@@ -87,7 +89,7 @@ class SimulatedFleet:
             yield
             serving.cancel()
 
-    def _host(self, name: str | None) -> Host:
+    def _host(self, name: str | None) -> SimulatedHost:
         if name is None:
             raise InputError("host: this fault needs one")
         if name not in self.hosts:
@@ -188,7 +190,7 @@ async def simulated_fleet(
     plan: Plan, folder: Path, address: Address, pushing_otlp: Collection[str] = (), drill_token: str = ""
 ) -> AsyncIterator[SimulatedFleet]:
     """The machines. Nothing runs on them until `running`."""
-    hosts: list[Host] = []
+    hosts: list[SimulatedHost] = []
     if token := folder / "token" if drill_token else None:
         token.write_text(drill_token)
 
@@ -203,6 +205,6 @@ async def simulated_fleet(
         stack.push_async_callback(close_hosts)
         for seat in plan.seats:
             port = stack.enter_context(reserved_port())
-            hosts.append(Host(seat, plan, folder / seat.name, port, sinks.get(seat.name), token))
+            hosts.append(SimulatedHost(seat, plan, folder / seat.name, port, sinks.get(seat.name), token))
             await asyncio.sleep(0)  # lets Ctrl-C in
         yield SimulatedFleet(plan, hosts, address)

@@ -20,11 +20,11 @@ from ...settings.values import Address
 from ...simulator import targets
 from ...simulator.faults import Cure
 from ...simulator.simulation import Simulation
-from ..child_process import Tethered, remove_when_released
+from ..child_process import ChildProcess, remove_when_released
 from . import agent_process
 from .faults import AGENT_KILLED, OTLP_DOWN, host_faults
 from .otlp_sink import OtlpSink
-from .plan import Plan, Seat, rails
+from .plan import Plan, PlannedHost, rails
 
 # Agents are forked from a server that has made their imports once, which is most of an agent's start.
 _PROCESSES = multiprocessing.get_context("forkserver")
@@ -35,10 +35,10 @@ _NEW_CARD = "gpu-replaced"
 _NEED_NEW_CARD = ("remap-failed", "sram-threshold", "spare-rows-low", "ecc-correctable", "xid-64")
 
 
-class Host:
+class SimulatedHost:
     def __init__(
         self,
-        seat: Seat,
+        seat: PlannedHost,
         plan: Plan,
         folder: Path,
         address: Address,
@@ -209,13 +209,13 @@ class Host:
 
 
 @functools.cache
-def _prepare_fork_server() -> Tethered:
+def _prepare_fork_server() -> ChildProcess:
     """The result is held until this process ends: a kill would leave the folder of the server's socket."""
     _PROCESSES.set_forkserver_preload([agent_process.__name__])
     return remove_when_released(multiprocessing.util.get_temp_dir())
 
 
-def _job_mapping(seat: Seat, folder: Path) -> Path:
+def _job_mapping(seat: PlannedHost, folder: Path) -> Path:
     folder.mkdir()
     for job, gpus in seat.reserved.items():
         for gpu in gpus:

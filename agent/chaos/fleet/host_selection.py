@@ -7,8 +7,8 @@ from ...simulator import targets
 from ...simulator.faults import FAULTS
 from ..scenario import Scenario
 from .faults import CLUSTER_DOWN, OF_AGENT, OF_FABRIC, OTLP_DOWN, host_faults, is_of_host
-from .plan import WHOLE, Plan, Seat, rails
-from .subnet import Subnet
+from .plan import WHOLE, Plan, PlannedHost, rails
+from .subnet import SimulatedSubnet
 
 
 def check_fault(text: str, plan: Plan) -> None:
@@ -17,7 +17,7 @@ def check_fault(text: str, plan: Plan) -> None:
     if name not in known and not name.startswith("xid"):
         raise targets.unknown("fault", name, known)
     if name in OF_FABRIC:
-        Subnet({seat.name: dict.fromkeys(rails(seat.machine), 1) for seat in plan.seats}).parse(text)
+        SimulatedSubnet({seat.name: dict.fromkeys(rails(seat.machine), 1) for seat in plan.seats}).parse(text)
     elif name == CLUSTER_DOWN:
         if text != name:
             raise InputError(f"the fault {name} takes no target")
@@ -42,7 +42,7 @@ def pushes_otlp(scenario: Scenario) -> bool:
     return any(text.partition(":")[0] == OTLP_DOWN for text in scenario.simulated_faults)
 
 
-def _fits(seat: Seat, text: str) -> bool:
+def _fits(seat: PlannedHost, text: str) -> bool:
     with contextlib.suppress(InputError):
         return not is_of_host(text) or bool(host_faults(seat.machine, text))
     return False

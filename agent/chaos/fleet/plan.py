@@ -23,7 +23,7 @@ SHORT_HOLDS = (
 )
 
 
-class Seat(NamedTuple):
+class PlannedHost(NamedTuple):
     name: str
     machine: str = WHOLE
     # The simulator's. Hosts with the same load run the same Slurm job, which thus spans them.
@@ -32,7 +32,7 @@ class Seat(NamedTuple):
 
 
 class Plan(NamedTuple):
-    seats: tuple[Seat, ...]
+    seats: tuple[PlannedHost, ...]
     interval: float = 1.0  # of the agents
     hang_timeout: float = 8.0
     thresholds: tuple[str, ...] = SHORT_HOLDS
@@ -44,11 +44,11 @@ def rails(machine: str) -> list[str]:
     return [adapters[gpu] for gpu in sorted(adapters)]
 
 
-def _seats(*kinds: Seat) -> tuple[Seat, ...]:
+def _seats(*kinds: PlannedHost) -> tuple[PlannedHost, ...]:
     return tuple(kind._replace(name=f"gpu{number:02}") for number, kind in enumerate(kinds, 1))
 
 
-_BUSY, _VARYING, _FREE = Seat(""), Seat("", load="varying"), Seat("", load="idle")
+_BUSY, _VARYING, _FREE = PlannedHost(""), PlannedHost("", load="varying"), PlannedHost("", load="idle")
 
 DEMO = Plan(
     _seats(

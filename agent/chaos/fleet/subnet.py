@@ -7,7 +7,7 @@ from ....collectors.readings.fabric import SwitchCounters, SwitchPort
 from ...simulator import targets
 from ...simulator.fabric import End, SimulatedFabric
 from ...topology.cluster.model import host_id, link_id, switch_id
-from .faults import OF_FABRIC, Aim
+from .faults import OF_FABRIC, FabricTarget
 from .plan import CABLES_PER_SPINE, HOSTS_PER_LEAF, SPINES
 
 _LINE_RATE = 50e9
@@ -17,7 +17,7 @@ _RATES = {"uplink-errors": ("port_rcv_errors", 50), "uplinks-congested": ("port_
 Port = tuple[str, str]  # a host's name, and an adapter's
 
 
-class Subnet:
+class SimulatedSubnet:
     """A target is an id of the fabric, or a name: `spine-1`, `leaf-su0-r2/9` for an uplink, `gpu03`."""
 
     def __init__(self, guids: Mapping[str, Mapping[str, int]]) -> None:
@@ -30,13 +30,13 @@ class Subnet:
             near: far for near, far in fabric.cabling.items() if near[0] in self._keys and _is_spine(far[0])
         }
         switches = {name: switch_id(key) for name, key in self._keys.items()}
-        self._ids: dict[Aim, dict[str, str]] = {
-            Aim.SWITCH: switches,
-            Aim.LEAF: {name: each for name, each in switches.items() if not _is_spine(name)},
-            Aim.UPLINK: {
+        self._ids: dict[FabricTarget, dict[str, str]] = {
+            FabricTarget.SWITCH: switches,
+            FabricTarget.LEAF: {name: each for name, each in switches.items() if not _is_spine(name)},
+            FabricTarget.UPLINK: {
                 _name(near): link_id(*self._end(near), *self._end(far)) for near, far in self._uplinks.items()
             },
-            Aim.HOST: {host: host_id(host) for host in guids},
+            FabricTarget.HOST: {host: host_id(host) for host in guids},
         }
         self._faults: list[tuple[str, str]] = []  # with their targets' names
         self._totals: dict[End, dict[str, float]] = defaultdict(lambda: defaultdict(float))

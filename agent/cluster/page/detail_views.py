@@ -6,22 +6,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from ...health.finding import Finding
-from ...topology.cluster.model import Cable, Fabric, Host, Switch, host_of
+from ...topology.cluster.model import Cable, Fabric, FabricHost, FabricSwitch, host_of
 from ...topology.graph import NODE, EdgeKind, Load
 from ..answers import unpack_graph
 from ..documents import host_report
 from .overview import Json
-from .snapshot import Moment
+from .snapshot import PageSnapshot
 
 _WAITS = "port_xmit_wait"  # congestion, which is no error
 
 
-def wiring(moment: Moment, scope: str | None) -> Json:
+def wiring(moment: PageSnapshot, scope: str | None) -> Json:
     groups, cables, links = _in_scope(moment, scope)
     return {"scope": scope, "groups": groups, "cables": cables, "links": links}
 
 
-def part(moment: Moment, component: str | None) -> Json:
+def part(moment: PageSnapshot, component: str | None) -> Json:
     fabric, name = moment.fabric, host_of(component or "")
     found = fabric.part(component or "")
     score = moment.scores.get(name or "")
@@ -32,11 +32,11 @@ def part(moment: Moment, component: str | None) -> Json:
         "workloads": sorted(moment.jobs.hurt_by(fabric, [found.id])) if found else (),
         "errors": _switch_errors(moment, found) if isinstance(found, Cable) else None,
         "reasons": score.reasons if score else (),
-        "oversubscription": found.oversubscription if isinstance(found, Switch) else None,
+        "oversubscription": found.oversubscription if isinstance(found, FabricSwitch) else None,
     }
 
 
-def node(moment: Moment, name: str) -> Json:
+def node(moment: PageSnapshot, name: str) -> Json:
     if not (host := moment.hosts.get(name)):
         return {"name": name}
     fabric, report = moment.fabric, host_report(host)
@@ -61,7 +61,7 @@ def node(moment: Moment, name: str) -> Json:
 
 
 def traffic(
-    moment: Moment,
+    moment: PageSnapshot,
     scope: str | None,
     component: str | None,
     of_hosts: Mapping[str, Mapping[str, Load]],
@@ -84,7 +84,7 @@ def traffic(
     return {"busiest": busiest, "edges": {name: loads[name] for name in in_sight if name in loads}}
 
 
-def _seen_from_outside(moment: Moment, host: str) -> Iterator[Finding]:
+def _seen_from_outside(moment: PageSnapshot, host: str) -> Iterator[Finding]:
     """The cluster's findings on a host and its cables, with the ids of the host's own graph."""
     for finding in moment.fabric_findings:
         if host_of(finding.component) == host:
@@ -93,7 +93,7 @@ def _seen_from_outside(moment: Moment, host: str) -> Iterator[Finding]:
             yield replace(finding, component=component)
 
 
-def _in_scope(moment: Moment, scope: str | None) -> tuple[list[str], list[Cable], list[Cable]]:
+def _in_scope(moment: PageSnapshot, scope: str | None) -> tuple[list[str], list[Cable], list[Cable]]:
     """Groups, their hosts' compute cables, and the links above them. With no scope, all of a small fleet."""
     fabric = moment.fabric
     groups = [name for name in moment.groups if name == scope or not (scope or moment.wide)]
@@ -116,15 +116,15 @@ def _links_above(fabric: Fabric, leaves: Iterable[str], *, to_the_top: bool) -> 
                 waiting.append(link.target)
 
 
-def _touching(fabric: Fabric, found: Host | Switch | Cable | None) -> list[Cable]:
-    if isinstance(found, Switch):
+def _touching(fabric: Fabric, found: FabricHost | FabricSwitch | Cable | None) -> list[Cable]:
+    if isinstance(found, FabricSwitch):
         return [cable for cable in fabric.cables() if found.id in (cable.source, cable.target)]
-    if isinstance(found, Host):
+    if isinstance(found, FabricHost):
         return list(found.cables)
     return [found] if found else []
 
 
-def _switch_errors(moment: Moment, cable: Cable) -> dict[str, int] | None:
+def _switch_errors(moment: PageSnapshot, cable: Cable) -> dict[str, int] | None:
     """Of the switch ports at its ends, together. None if no counter of theirs has been read."""
     switches = moment.fabric.switches
     ends = [(cable.source, cable.source_port), (cable.target or "", cable.target_port)]

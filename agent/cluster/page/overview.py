@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from msgspec.structs import asdict
 
 from ...health.finding import Status, worst_status
-from ...topology.cluster.model import Switch, cable_id, host_id
+from ...topology.cluster.model import FabricSwitch, cable_id, host_id
 from ...topology.graph import EdgeKind, State, worst
 from ..documents import FleetFinding, fleet_report
-from .snapshot import Moment
+from .snapshot import PageSnapshot
 
 MOST_FINDINGS = 200
 _SHOWN_AS = {Status.OK: State.UP, Status.WARNING: State.DEGRADED}
@@ -17,7 +17,7 @@ _SHOWN_AS = {Status.OK: State.UP, Status.WARNING: State.DEGRADED}
 Json = dict[str, object]
 
 
-def overview(moment: Moment) -> Json:
+def overview(moment: PageSnapshot) -> Json:
     fabric = moment.fabric
     findings = _causes(moment)
     # A host's own status knows nothing of the cluster's findings, nor of a drill that only advises.
@@ -36,7 +36,7 @@ def overview(moment: Moment) -> Json:
     }
 
 
-def _causes(moment: Moment) -> list[FleetFinding]:
+def _causes(moment: PageSnapshot) -> list[FleetFinding]:
     """A dead switch is one fault, however many ports it takes down."""
     stranded = {(each.host, each.device) for each in moment.stranded}
     findings = fleet_report(moment.hosts, moment.fabric_findings, moment.blind_spots).findings
@@ -45,7 +45,7 @@ def _causes(moment: Moment) -> list[FleetFinding]:
     ]
 
 
-def _host(moment: Moment, name: str, gravest: Status) -> Json:
+def _host(moment: PageSnapshot, name: str, gravest: Status) -> Json:
     view, score, placed = moment.hosts.get(name), moment.scores.get(name), moment.fabric.hosts.get(name)
     status, detail = Status.UNKNOWN, "its agent is silent" if view else "no agent has reported"
     if view and view.fresh:
@@ -66,17 +66,17 @@ def _host(moment: Moment, name: str, gravest: Status) -> Json:
     }
 
 
-def _switch(switch: Switch, bad_uplinks: Mapping[str, int]) -> Json:
+def _switch(switch: FabricSwitch, bad_uplinks: Mapping[str, int]) -> Json:
     fields = ("id", "name", "state", "detail", "tier", "role", "network", "group", "rails")
     return {field: getattr(switch, field) for field in fields} | {"bad_uplinks": bad_uplinks[switch.id]}
 
 
-def _group(moment: Moment, name: str) -> Json:
+def _group(moment: PageSnapshot, name: str) -> Json:
     group = moment.fabric.groups.get(name)
     return {"name": name, "parent": group and group.parent, "switches": group.switches if group else ()}
 
 
-def _part(moment: Moment, finding: FleetFinding) -> str:
+def _part(moment: PageSnapshot, finding: FleetFinding) -> str:
     """The part of the fabric on which to show a finding. A cable is in both graphs."""
     if finding.scope == "fabric" or not finding.host:
         return finding.component

@@ -12,16 +12,16 @@ from collections.abc import Callable
 from aiohttp import web
 
 from ...web.document import Document, Encoded, respond_with_changes, tagged
-from ...web.page.live_stats import Vitals
+from ...web.page.live_stats import LiveStats
 from ...web.page.routes import page_routes
 from ...web.responses import JSON, as_json, json_response
 from ...web.routes import Route
-from ..answers import NonsenseError, read_vitals
-from ..client import SilenceError, open_client
+from ..answers import InvalidResponseError, read_vitals
+from ..client import UnreachableError, open_client
 from ..cluster import Cluster
 from . import detail_views
 from .overview import Json, overview
-from .snapshot import Moment
+from .snapshot import PageSnapshot
 
 _LEAST_PERIOD = 0.25  # between two moments
 _REST = 10  # times what the last overview took
@@ -32,13 +32,13 @@ _MOST_ASKING = 8  # agents that are asked for vitals at once
 class _Piece(Document):
     """One document of a long poll. It is made in a thread, once for each moment."""
 
-    def __init__(self, page: "FleetPage", make: Callable[[Moment], Json]) -> None:
+    def __init__(self, page: "ClusterPage", make: Callable[[PageSnapshot], Json]) -> None:
         super().__init__()
         self.waiters = page.waiters
         self.seconds = 0.0  # that it last took
         self._page = page
         self._make = make
-        self._made: tuple[Moment, asyncio.Task[Encoded]] | None = None
+        self._made: tuple[PageSnapshot, asyncio.Task[Encoded]] | None = None
 
     async def current(self) -> Encoded:
         moment = self._page.moment
@@ -46,19 +46,19 @@ class _Piece(Document):
             self._made = moment, asyncio.create_task(asyncio.to_thread(self._encode, moment))
         return await asyncio.shield(self._made[1])
 
-    def _encode(self, moment: Moment) -> Encoded:
+    def _encode(self, moment: PageSnapshot) -> Encoded:
         began = time.thread_time()
         encoded = tagged(as_json(self._make(moment)))
         self.seconds = time.thread_time() - began
         return encoded
 
 
-class FleetPage:
+class ClusterPage:
     def __init__(self, cluster: Cluster) -> None:
         self.waiters: set[asyncio.Event] = set()
         self._cluster = cluster
         self._overview = _Piece(self, overview)
-        self._moment: Moment | None = None
+        self._moment: PageSnapshot | None = None
         self._stamp: object = None
         self._due = 0.0
         self._asking = asyncio.Semaphore(_MOST_ASKING)
@@ -76,10 +76,10 @@ class FleetPage:
                 self._refresh()
 
     @property
-    def moment(self) -> Moment:
+    def moment(self) -> PageSnapshot:
         return self._moment or self._refresh()
 
-    def _refresh(self) -> Moment:
+    def _refresh(self) -> PageSnapshot:
         if self._moment and time.monotonic() < self._due:
             return self._moment
         cluster, fleet, began = self._cluster, self._cluster.fleet, time.thread_time()
@@ -88,7 +88,7 @@ class FleetPage:
         if self._moment and stamp == self._stamp:
             return self._moment
         self._stamp = stamp
-        self._moment = Moment(
+        self._moment = PageSnapshot(
             ready=fleet.ready,
             simulated=fleet.simulated,
             fabric=fleet.fabric,
@@ -135,8 +135,8 @@ class FleetPage:
         agent = next((a for a in self._cluster.roster.agents.values() if a.up and a.host == host), None)
         return json_response(await self._ask_vitals(agent.target.url) if agent else None)
 
-    async def _ask_vitals(self, url: str) -> Vitals | None:
-        with contextlib.suppress(TimeoutError, SilenceError, NonsenseError):
+    async def _ask_vitals(self, url: str) -> LiveStats | None:
+        with contextlib.suppress(TimeoutError, UnreachableError, InvalidResponseError):
             async with (
                 asyncio.timeout(_VITALS_TIMEOUT),
                 self._asking,

@@ -8,11 +8,11 @@ import msgspec
 from ....collectors.readings.fabric import SwitchCounters
 from ...health.cluster.cabling import Cabling
 from ...health.cluster.causes import Stranded
-from ...health.cluster.jobs import Jobs
+from ...health.cluster.jobs import AffectedJobs
 from ...health.finding import Finding
 from ...health.thresholds import Thresholds
 from ...placement.cluster.document import NodeScore
-from ...protocol import Holdings
+from ...protocol import Allocations
 from ...topology.cluster.model import Fabric, Level
 from ...topology.cluster.names import natural
 from ..view import HostView
@@ -21,7 +21,7 @@ _UNPLACED_PER_GROUP = 32
 _MOST_CLOSE_GROUPS, _MOST_CLOSE_HOSTS = 4, 64
 
 
-class Moment(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+class PageSnapshot(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     ready: bool
     simulated: bool
     fabric: Fabric
@@ -31,7 +31,7 @@ class Moment(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     stranded: tuple[Stranded, ...]
     blind_spots: tuple[str, ...]
     packed_graphs: Mapping[str, bytes]
-    holdings: Mapping[str, Holdings]
+    holdings: Mapping[str, Allocations]
     switch_counters: tuple[SwitchCounters, ...]
 
     @cached_property
@@ -54,11 +54,11 @@ class Moment(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return len(self.groups) > _MOST_CLOSE_GROUPS or len(self.group_of) > _MOST_CLOSE_HOSTS
 
     @cached_property
-    def jobs(self) -> Jobs:
+    def jobs(self) -> AffectedJobs:
         """Who uses a part, by the rule that says whom a finding hurts."""
         cabling = Cabling(Thresholds())
         cabling.look(self.fabric)
-        jobs = Jobs(cabling)
+        jobs = AffectedJobs(cabling)
         for host in self.hosts.values():
             jobs.update(host.name, host.workloads)
         return jobs

@@ -17,7 +17,7 @@ class Intent(NamedTuple):
     words: str  # "drain gpu017: gpu_lost: ..."
 
 
-class Ledger:
+class ActionLog:
     def __init__(self, scheduler: str, actions: Collection[str], dry_run: Collection[str]) -> None:
         """`actions` are all those that this adapter plans, whether or not they are dry runs."""
         self.scheduler = scheduler
@@ -81,9 +81,9 @@ class Ledger:
             _log.warning("%s: %s", self.scheduler, words)
 
 
-def metrics_of(ledgers: Iterable[Ledger]) -> list[Metric]:
+def metrics_of(ledgers: Iterable[ActionLog]) -> list[Metric]:
     rows = [((ledger.scheduler,), ledger) for ledger in ledgers]
-    adapters = ScopeOf[object, Ledger](("scheduler",), lambda _: rows, "railwatch_scheduler_")
+    adapters = ScopeOf[object, ActionLog](("scheduler",), lambda _: rows, "railwatch_scheduler_")
     decisions = ScopeOf[object, Decision](
         adapters.labels,
         lambda _: [(labels, ledger.decision) for labels, ledger in rows if ledger.decision],

@@ -3,15 +3,15 @@
 from ....collectors.common.clock import Clock
 from ...settings.cluster import ClusterSettings
 from ...settings.schedulers import Action
-from ..view import FleetView, Plugin
-from .action_log import Ledger, metrics_of
+from ..view import ClusterView, Plugin
+from .action_log import ActionLog, metrics_of
 from .kubernetes import adapter as kubernetes
 
 
-def plugins(view: FleetView, settings: ClusterSettings, agent_scheme: str) -> list[Plugin]:
+def plugins(view: ClusterView, settings: ClusterSettings, agent_scheme: str) -> list[Plugin]:
     """Raises InputError for settings that cannot work. No scheduler is asked until the tasks run."""
     clock = Clock()
-    adapters: list[tuple[Plugin, Ledger]] = [kubernetes.adapter(view, settings, agent_scheme, clock)]
+    adapters: list[tuple[Plugin, ActionLog]] = [kubernetes.adapter(view, settings, agent_scheme, clock)]
     if settings.slurm_topology or settings.slurm_drain or Action.DRAIN in settings.dry_run:
         from .slurm import adapter as slurm
 

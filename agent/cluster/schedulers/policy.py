@@ -10,25 +10,25 @@ from ...health.finding import Drill, Finding, Severity
 _LONGEST_REASON = 200
 
 
-class Fault(NamedTuple):
+class ExclusionCause(NamedTuple):
     check: str
     reason: str  # one line of printable text
     since: float
 
 
-class Evidence(NamedTuple):
+class NodeHealth(NamedTuple):
     """What is freshly known, by the scheduler's node names. A node that is in neither is unknown."""
 
-    faults: Mapping[str, Fault]
+    faults: Mapping[str, ExclusionCause]
     sound: Set[str]  # no critical finding, and nothing unseen that could be one
 
 
 class Decision(NamedTuple):
     fleet: int
     cap: int
-    excluded: dict[str, Fault]  # on fresh evidence
+    excluded: dict[str, ExclusionCause]  # on fresh evidence
     kept: frozenset[str]  # excluded before, and not yet seen to be sound
-    held_back: dict[str, Fault]  # would be excluded but for the cap
+    held_back: dict[str, ExclusionCause]  # would be excluded but for the cap
     released: frozenset[str]
 
 
@@ -38,7 +38,7 @@ def cap_of(fleet: int, share: Fraction) -> int:
 
 
 def decide(
-    evidence: Evidence, in_service: Set[str], held: Set[str], share: Fraction, chosen: Container[str] = ()
+    evidence: NodeHealth, in_service: Set[str], held: Set[str], share: Fraction, chosen: Container[str] = ()
 ) -> Decision:
     """`held` are the nodes that the scheduler's own state shows as excluded by railwatch, and `in_service`
     those that could take a job but for that.
@@ -67,7 +67,7 @@ def decide(
     )
 
 
-def fault_of(findings: Iterable[Finding], simulated: bool = False) -> Fault | None:
+def fault_of(findings: Iterable[Finding], simulated: bool = False) -> ExclusionCause | None:
     """The oldest critical finding. Its words come from an agent, and end up in a scheduler's state."""
     critical = [f for f in findings if f.severity is Severity.CRITICAL and f.drill is not Drill.ADVISORY]
     if not critical:
@@ -78,7 +78,7 @@ def fault_of(findings: Iterable[Finding], simulated: bool = False) -> Fault | No
     room = _LONGEST_REASON - len(more)
     text = f"{first.check}: {first.summary}"
     text = text if len(text) <= room else f"{text[: room - 3]}..."
-    return Fault(
+    return ExclusionCause(
         first.check, "".join(c if c.isprintable() else " " for c in text).strip() + more, first.since
     )
 
@@ -95,7 +95,7 @@ class Probation:
         """Whether some node has served its time since the last `apply`."""
         return now >= self._next_end
 
-    def apply(self, evidence: Evidence, held: Set[str], now: float) -> Evidence:
+    def apply(self, evidence: NodeHealth, held: Set[str], now: float) -> NodeHealth:
         self._sound_since = {
             node: self._sound_since.get(node, now) for node in held if node in evidence.sound
         }

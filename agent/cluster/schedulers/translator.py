@@ -6,9 +6,9 @@ from ...health.engine.check import Area
 from ...health.finding import Finding, Severity, Status
 from ...health.node.checks import CHECKS
 from ...topology.cluster.model import host_of
-from ..view import FleetView, HostView
+from ..view import ClusterView, HostView
 from .names import HostNames
-from .policy import Evidence, fault_of
+from .policy import NodeHealth, fault_of
 
 Levels = Mapping[str, str]  # the name of a node's group at each level
 
@@ -16,7 +16,7 @@ _SOUND = (Status.OK, Status.WARNING)
 
 
 class Translator:
-    def __init__(self, view: FleetView) -> None:
+    def __init__(self, view: ClusterView) -> None:
         self._view = view
         self._revision: int | None = None
         self._with_agent = self._without_agent = HostNames(())
@@ -68,7 +68,7 @@ class Translator:
         hosts = self._view.hosts
         return sum(pairs.get(node) not in hosts for node in nodes)
 
-    def evidence(self, pairs: Mapping[str, str]) -> Evidence:
+    def evidence(self, pairs: Mapping[str, str]) -> NodeHealth:
         """A finding on a switch or an uplink is no node's fault: it only lowers scores."""
         from_fabric: dict[str | None, list[Finding]] = {}
         for finding in self._view.fabric_findings:
@@ -85,7 +85,7 @@ class Translator:
                 faults[node] = fault
             elif host.status in _SOUND:
                 sound.add(node)
-        return Evidence(faults, sound)
+        return NodeHealth(faults, sound)
 
     async def read_back(self, published: Mapping[str, Levels], pairs: Mapping[str, str]) -> None:
         """Makes the view adopt the group names that the scheduler has."""

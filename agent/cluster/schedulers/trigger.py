@@ -2,13 +2,13 @@
 
 import asyncio
 
-from ..view import FleetView
+from ..view import ClusterView
 
 _SHORTEST_ROUND, _LONGEST_ROUND = 0.2, 2.0  # seconds
 
 
-class Bell:
-    def __init__(self, view: FleetView) -> None:
+class ReconcileTrigger:
+    def __init__(self, view: ClusterView) -> None:
         self._view = view
         self._rung = asyncio.Event()
         self._revision, self._woke = -1, 0.0

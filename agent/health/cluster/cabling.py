@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from ...topology.cluster.model import Cable, Fabric, Host, Miswiring, host_of
+from ...topology.cluster.model import Cable, Fabric, FabricHost, Miswiring, host_of
 from ...topology.graph import EdgeKind, Graph, Role, State
 from ...topology.rates import gigabits
 from ...topology.words import plural, printable
@@ -85,7 +85,7 @@ class Cabling:
         changed, self._link_changed = self._link_changed, False
         return changed
 
-    def _move(self, old: Host | None, new: Host | None) -> set[str]:
+    def _move(self, old: FabricHost | None, new: FabricHost | None) -> set[str]:
         """Keeps the index of leaves. Returns those that have gained or lost a cable."""
         before, after = (
             {(c.target, c.id): (host.name, c) for c in host.cables if c.target} if host else {}
@@ -113,7 +113,7 @@ class Cabling:
         elif _is_slow(link):  # also as last seen, so that an incomplete scan does not clear it
             yield Sign("uplink_slow", link.id, f"{name} {_rate(link)}")
 
-    def _judge_host(self, host: Host) -> Iterator[Sign]:
+    def _judge_host(self, host: FabricHost) -> Iterator[Sign]:
         said, fabric, settle = self._said.get(host.name), self._fabric, self._thresholds.settle
         cabled = [cable for cable in host.cables if cable.state is not State.UNUSED]
         # Its other cables may be on a network that nothing scans.

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
-from ...topology.cluster.model import Cable, Fabric, Host, host_id, host_of
+from ...topology.cluster.model import Cable, Fabric, FabricHost, host_id, host_of
 from ...topology.cluster.names import natural
 from ...topology.graph import NODE, Mark, State
 from ..engine.check import Check
 from ..finding import Finding, Severity
 from .cabling import Cabling
-from .jobs import Jobs
+from .jobs import AffectedJobs
 from .signs import FABRIC, Key
 from .tracker import Standing
 
@@ -36,7 +36,7 @@ class Conclusion(NamedTuple):
 
 
 class Causes:
-    def __init__(self, cabling: Cabling, jobs: Jobs, checks: Mapping[str, Check]) -> None:
+    def __init__(self, cabling: Cabling, jobs: AffectedJobs, checks: Mapping[str, Check]) -> None:
         self._checks = checks
         self._cabling = cabling
         self._jobs = jobs
@@ -139,7 +139,7 @@ def _is_explained(
     part = fabric.part(component) if causes else None
     if isinstance(part, Cable):
         return explained_at(component, part.source, part.target)
-    if isinstance(part, Host) and not explained_at(component):
+    if isinstance(part, FabricHost) and not explained_at(component):
         leaves = [cable.target for cable in part.compute_cables if cable.target]
         return bool(leaves) and all(map(explained_at, leaves))
     return explained_at(component)

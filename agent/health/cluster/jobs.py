@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from ...topology.cluster.model import Cable, Fabric, Host, Level, Switch
+from ...topology.cluster.model import Cable, Fabric, FabricHost, FabricSwitch, Level
 from .cabling import Cabling
 
 
-class Holding(Protocol):
+class AdapterUser(Protocol):
     @property
     def id(self) -> str: ...
 
@@ -16,14 +16,14 @@ class Holding(Protocol):
     def adapters(self) -> tuple[str, ...]: ...
 
 
-class Jobs:
+class AffectedJobs:
     def __init__(self, cabling: Cabling) -> None:
         self.revision = 0
         self._cabling = cabling
         self._on_host: dict[str, dict[str, tuple[str, ...]]] = {}  # each workload's adapters
         self._hosts: dict[str, set[str]] = defaultdict(set)
 
-    def update(self, host: str, workloads: Iterable[Holding]) -> None:
+    def update(self, host: str, workloads: Iterable[AdapterUser]) -> None:
         old, new = self._on_host.pop(host, {}), {each.id: each.adapters for each in workloads}
         for job in old:
             self._hosts[job].discard(host)
@@ -40,15 +40,15 @@ class Jobs:
         crossed: set[str] = set()  # switches whose way up is hurt
         for component in components if self._on_host else ():
             match fabric.part(component):
-                case Host(name=name):
+                case FabricHost(name=name):
                     jobs.update(self._on_host.get(name, ()))
-                case Switch(tier=1, id=leaf):
+                case FabricSwitch(tier=1, id=leaf):
                     jobs.update(self._on_leaf(leaf))
-                case Switch(id=switch):
+                case FabricSwitch(id=switch):
                     crossed.add(switch)
                 case Cable() as link if link.id in fabric.links:
                     crossed.add(link.source)
-                case Cable(source=source) as cable if isinstance(host := fabric.part(source), Host):
+                case Cable(source=source) as cable if isinstance(host := fabric.part(source), FabricHost):
                     jobs.update(self._on_cable(host.name, cable))
         below = {job for leaf in _leaves_under(fabric, crossed) for job in self._on_leaf(leaf)}
         return jobs | {job for job in below if self._may_leave_group(fabric, job)}

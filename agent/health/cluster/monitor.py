@@ -16,13 +16,13 @@ from ..thresholds import Thresholds
 from .cabling import Cabling
 from .causes import Causes, Stranded
 from .checks import FABRIC_CHECKS
-from .jobs import Holding, Jobs
+from .jobs import AdapterUser, AffectedJobs
 from .marking import Marker
 from .peers import Peers
 from .signs import Sign
-from .sources import Sources
+from .sources import SourceHealth
 from .tracker import Board
-from .traffic import Traffic
+from .traffic import SwitchTraffic
 
 
 class Assessment(NamedTuple):
@@ -34,16 +34,16 @@ class Assessment(NamedTuple):
     wants_scan: bool  # an agent has just seen a link come or go, and a scan would tell more
 
 
-class FabricMonitor:
+class ClusterMonitor:
     """The thresholds are the node's, and mean the same here."""
 
     def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check] = FABRIC_CHECKS) -> None:
         self._checks = checks
         self._cabling = Cabling(thresholds)
         self._peers = Peers(thresholds)
-        self._traffic = Traffic(thresholds)
-        self._sources = Sources(thresholds)
-        self._jobs = Jobs(self._cabling)
+        self._traffic = SwitchTraffic(thresholds)
+        self._sources = SourceHealth(thresholds)
+        self._jobs = AffectedJobs(self._cabling)
         self._board = Board()
         self._causes = Causes(self._cabling, self._jobs, checks)
         self._marker = Marker()
@@ -69,7 +69,7 @@ class FabricMonitor:
         self._cabling.update_host(name, graph)
         self._peers.update_host(name, graph)
 
-    def update_workloads(self, name: str, workloads: Iterable[Holding]) -> None:
+    def update_workloads(self, name: str, workloads: Iterable[AdapterUser]) -> None:
         self._jobs.update(name, workloads)
 
     def update_agent(self, url: str, host: str | None, problem: str = "", *, invalid: bool = False) -> None:

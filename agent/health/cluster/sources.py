@@ -19,7 +19,7 @@ class _Attempt(NamedTuple):
     interval: float
 
 
-class Sources:
+class SourceHealth:
     def __init__(self, thresholds: Thresholds) -> None:
         self._grace = thresholds.collector_grace
         self._agents: dict[str, Sign] = {}

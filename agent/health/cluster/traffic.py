@@ -58,7 +58,7 @@ class _Source:
         return rises
 
 
-class Traffic:
+class SwitchTraffic:
     def __init__(self, thresholds: Thresholds) -> None:
         self.loads: dict[str, Load] = {}
         self._thresholds = thresholds

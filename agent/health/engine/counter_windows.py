@@ -10,7 +10,7 @@ MINUTE, HOUR = 60.0, 3600.0
 _SPANS = 24  # in a window
 
 
-class History:
+class CounterWindow:
     """One counter's rises over a window. Each is spread evenly over the time between its two readings."""
 
     __slots__ = ("_spans", "_window")
@@ -43,25 +43,25 @@ class History:
         return [self.between(now - step * back, now - step * (back - 1)) for back in range(count, 0, -1)]
 
 
-class Limit(NamedTuple):
+class CounterLimit(NamedTuple):
     amount: float
     window: float
     words: str  # "120 an hour"
 
 
-def per_second(rate: float) -> Limit:
-    return Limit(rate * MINUTE, MINUTE, f"{rate:g} a second")
+def per_second(rate: float) -> CounterLimit:
+    return CounterLimit(rate * MINUTE, MINUTE, f"{rate:g} a second")
 
 
-def per_minute(rate: float) -> Limit:
-    return Limit(rate, MINUTE, f"{rate:g} a minute")
+def per_minute(rate: float) -> CounterLimit:
+    return CounterLimit(rate, MINUTE, f"{rate:g} a minute")
 
 
-def per_hour(rate: float) -> Limit:
-    return Limit(rate, HOUR, f"{rate:g} an hour")
+def per_hour(rate: float) -> CounterLimit:
+    return CounterLimit(rate, HOUR, f"{rate:g} an hour")
 
 
-class Counters:
+class CounterWindows:
     """The counters of one link or device."""
 
     __slots__ = ("_histories", "_read_at", "_rises", "_start", "_values", "_watched_from")
@@ -70,7 +70,7 @@ class Counters:
         self._values: Mapping[str, float] | None = None
         self._read_at = self._start = self._watched_from = 0.0
         self._rises: dict[str, float] = {}
-        self._histories: dict[tuple[str, str], History] = {}
+        self._histories: dict[tuple[str, str], CounterWindow] = {}
 
     def read(self, values: Mapping[str, float], now: float) -> Mapping[str, float]:
         """Take a reading, and return what has risen by how much. A counter that fell was reset."""
@@ -92,7 +92,7 @@ class Counters:
 
     # Each of these judges one counter's latest rise, and is called once for it.
 
-    def exceeds(self, name: str, limit: Limit) -> bool:
+    def exceeds(self, name: str, limit: CounterLimit) -> bool:
         history = self._record(name, "limit", limit.window)
         return history.between(self._read_at - limit.window, self._read_at) >= limit.amount
 
@@ -115,18 +115,18 @@ class Counters:
         quarters = history.slices(self._read_at, length / 2, 4)
         return min(quarters) > earlier / len(quarters)
 
-    def _record(self, name: str, use: str, window: float) -> History:
+    def _record(self, name: str, use: str, window: float) -> CounterWindow:
         if (history := self._histories.get((name, use))) is None:
-            history = self._histories[name, use] = History(window)
+            history = self._histories[name, use] = CounterWindow(window)
         history.add(self._start, self._read_at, self._rises[name])
         return history
 
 
-class Meters(dict[Hashable, Counters]):
+class WindowsByDevice(dict[Hashable, CounterWindows]):
     """Counters by the identity of what they count: never by an id, which can pass to another device."""
 
-    def __missing__(self, key: Hashable) -> Counters:
-        counters = self[key] = Counters()
+    def __missing__(self, key: Hashable) -> CounterWindows:
+        counters = self[key] = CounterWindows()
         return counters
 
     def forget(self, serial: str) -> None:

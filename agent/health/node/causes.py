@@ -10,8 +10,8 @@ from ...topology.ids import natural
 from ...topology.node.paths import paths_of
 from ..engine.check import Check
 from ..finding import Finding, Severity
-from .stored import Standing
-from .tracker import Board
+from .stored import ActiveFinding
+from .tracker import FindingTracker
 
 _SAME_INCIDENT = 120.0
 _SWITCH_ACTION = "Drain the node and power-cycle it. If it happens again, have the switch's board inspected."
@@ -20,13 +20,13 @@ _SWITCH_ACTION = "Drain the node and power-cycle it. If it happens again, have t
 _Name = tuple[str, str, str]  # check, component, device
 
 
-def _explains(cause: Standing, effect: Standing, check: Check) -> bool:
+def _explains(cause: ActiveFinding, effect: ActiveFinding, check: Check) -> bool:
     if cause.device in (effect.device, NODE) or effect.device in cause.parts:
         return effect.check in check.explains and (cause.component != NODE or bool(cause.parts))
     return effect.echo and effect.check in check.echoes and abs(cause.since - effect.since) <= _SAME_INCIDENT
 
 
-def _shown(board: Board, graph: Graph) -> list[Standing]:
+def _shown(board: FindingTracker, graph: Graph) -> list[ActiveFinding]:
     every = list(board.standing.values())
     explained = {
         id(each) for each in every if any(_hides(cause, each, graph, board.checks) for cause in every)
@@ -34,7 +34,7 @@ def _shown(board: Board, graph: Graph) -> list[Standing]:
     return [each for each in every if id(each) not in explained]
 
 
-def _hides(cause: Standing, effect: Standing, graph: Graph, checks: Mapping[str, Check]) -> bool:
+def _hides(cause: ActiveFinding, effect: ActiveFinding, graph: Graph, checks: Mapping[str, Check]) -> bool:
     if cause.component in graph.edge and effect.component in graph.edge:
         # Two ports of one adapter, or two links of one GPU, fail apart.
         return cause.component == effect.component and effect.check in checks[cause.check].explains
@@ -47,21 +47,21 @@ def _hides(cause: Standing, effect: Standing, graph: Graph, checks: Mapping[str,
     return _explains(cause, effect, checks[cause.check])
 
 
-def _name(each: Standing) -> _Name:
+def _name(each: ActiveFinding) -> _Name:
     return each.shown_as or (each.check, each.component, each.device)
 
 
-def _is_critical(each: Standing, board: Board) -> bool:
+def _is_critical(each: ActiveFinding, board: FindingTracker) -> bool:
     return board.checks[each.check].severity is Severity.CRITICAL
 
 
 def conclude(
-    board: Board, graph: Graph, paged: Sequence[Finding], now: float
+    board: FindingTracker, graph: Graph, paged: Sequence[Finding], now: float
 ) -> tuple[tuple[Finding, ...], list[Mark]]:
     """The findings to show, and their marks. `paged` is what was shown last."""
     _keep_names(board, graph, paged, now)
     _fold(board, graph)
-    groups: dict[_Name, list[Standing]] = defaultdict(list)
+    groups: dict[_Name, list[ActiveFinding]] = defaultdict(list)
     shown = _shown(board, graph)
     switches = _dead_switches(shown, graph)
     shared = {id(each): _name(members[0]) for members in switches.values() for each in members}
@@ -79,7 +79,7 @@ def conclude(
     return tuple(order), marks
 
 
-def _keep_names(board: Board, graph: Graph, paged: Sequence[Finding], now: float) -> None:
+def _keep_names(board: FindingTracker, graph: Graph, paged: Sequence[Finding], now: float) -> None:
     """A cause that shows just after its consequence was paged takes over that finding, not a new one."""
     on_show = {(finding.check, finding.component) for finding in paged}
     young = [
@@ -102,9 +102,9 @@ def _keep_names(board: Board, graph: Graph, paged: Sequence[Finding], now: float
                 break
 
 
-def _fold(board: Board, graph: Graph) -> None:
+def _fold(board: FindingTracker, graph: Graph) -> None:
     """Most devices do not fail alike by chance. Once folded, a check stays so until it has cleared on all."""
-    by_check: dict[str, list[Standing]] = defaultdict(list)
+    by_check: dict[str, list[ActiveFinding]] = defaultdict(list)
     for each in _shown(board, graph):
         if board.checks[each.check].folds:
             by_check[each.check].append(each)
@@ -123,7 +123,7 @@ def _fold(board: Board, graph: Graph) -> None:
                     board.standing[check, each.component] = replace(each, shown_as=name, since=since)
 
 
-def _dead_switches(shown: list[Standing], graph: Graph) -> dict[str, list[Standing]]:
+def _dead_switches(shown: list[ActiveFinding], graph: Graph) -> dict[str, list[ActiveFinding]]:
     """PCIe switches whose devices all went at once, each with their checks in the order of raising."""
     gone = [each for each in shown if _has_gone(each, graph) and _name(each)[1] != NODE]
     if len(gone) < 2:
@@ -144,14 +144,14 @@ def _dead_switches(shown: list[Standing], graph: Graph) -> dict[str, list[Standi
     return dead
 
 
-def _has_gone(each: Standing, graph: Graph) -> bool:
+def _has_gone(each: ActiveFinding, graph: Graph) -> bool:
     if each.check == "port_down":  # the driver may keep an adapter that it can no longer reach
         link = graph.edge.get(f"pcie:{each.device}")
         return link is not None and not link.state.works
     return each.check in ("gpu_lost", "gpu_missing", "adapter_missing")
 
 
-def _finding(name: _Name, members: list[Standing], graph: Graph, checks: Mapping[str, Check]) -> Finding:
+def _finding(name: _Name, members: list[ActiveFinding], graph: Graph, checks: Mapping[str, Check]) -> Finding:
     check, component, device = name
     first = members[0]
     others = ", ".join(dict.fromkeys(each.device for each in members if each.device != first.device))
@@ -167,7 +167,7 @@ def _finding(name: _Name, members: list[Standing], graph: Graph, checks: Mapping
     )
 
 
-def _marks(name: _Name, members: list[Standing], checks: Mapping[str, Check]) -> Iterator[Mark]:
+def _marks(name: _Name, members: list[ActiveFinding], checks: Mapping[str, Check]) -> Iterator[Mark]:
     check, component, _ = name
     yield Mark(component, check)
     for each in members:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ....collectors.readings.gpu import Gpu, GpuSample
 from ....collectors.readings.node import CollectorState, CollectorStatus, Readings
 from ...topology.graph import NODE, AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PciVertex, State
-from .stored import Standing
+from .stored import ActiveFinding
 
 Key = tuple[str, str]  # a check and a component
 
@@ -23,7 +23,7 @@ SOURCES = {
 }
 
 
-class Sign(NamedTuple):
+class Observation(NamedTuple):
     """A check's condition holds just now."""
 
     check: str
@@ -43,11 +43,11 @@ class Sign(NamedTuple):
 
 
 @dataclass(slots=True)
-class Verdict:
-    signs: list[Sign] = field(default_factory=list)
+class RuleResult:
+    signs: list[Observation] = field(default_factory=list)
     blind: set[tuple[str, str | None]] = field(default_factory=set)
 
-    def add(self, sign: Sign) -> None:
+    def add(self, sign: Observation) -> None:
         self.signs.append(sign)
 
     def cannot_tell(self, checks: Iterable[str], device: str | None = None) -> None:
@@ -59,7 +59,7 @@ class Verdict:
         return any(name == check and (on in (None, device) or device == NODE) for name, on in self.blind)
 
 
-class Index:
+class GraphIndex:
     """Look-ups in one graph. Use `graph.derived(Index)`."""
 
     def __init__(self, graph: Graph) -> None:
@@ -77,23 +77,23 @@ class Index:
 
 
 @dataclass(slots=True)
-class Moment:
+class EvaluationContext:
     readings: Readings
     graph: Graph
     wall: float
     now: float  # monotonic
-    standing: Mapping[Key, Standing]
+    standing: Mapping[Key, ActiveFinding]
     fresh: Collection[str] = ()  # the parts that were read since the last moment
     uptime: float | None = None
     accepted_gpus: int | None = None
-    logged: tuple[Sign, ...] = ()  # the signs of latched events
-    index: Index = field(init=False)
+    logged: tuple[Observation, ...] = ()  # the signs of latched events
+    index: GraphIndex = field(init=False)
     statuses: dict[str, CollectorStatus] = field(init=False)
     gpus: list[tuple[GpuVertex, Gpu]] = field(init=False)
     samples: list[tuple[GpuVertex, GpuSample]] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.index = self.graph.derived(Index)
+        self.index = self.graph.derived(GraphIndex)
         self.statuses = {status.name: status for status in self.readings.collectors}
         listed = self.readings.gpus.devices if self.readings.gpus else ()
         self.gpus = [(vertex, gpu) for gpu in listed if (vertex := self.index.gpus.get(gpu.identity.uuid))]
@@ -107,7 +107,7 @@ class Moment:
     def lacks(self, part: str) -> bool:
         return getattr(self.readings, part) is None and not self.has_none(part)
 
-    def hold_silent_gpus(self, verdict: Verdict, checks: Collection[str]) -> None:
+    def hold_silent_gpus(self, verdict: RuleResult, checks: Collection[str]) -> None:
         if self.has_none("gpus"):
             return
         if not self.samples:

@@ -6,7 +6,7 @@ from ....collectors.pci_address import slot
 from ....collectors.readings.events import Event, EventKind
 from ...topology.graph import NODE, AdapterVertex, GpuVertex, NvSwitchVertex, PciVertex
 from ..thresholds import Thresholds
-from .context import Moment, Sign, named
+from .context import EvaluationContext, Observation, named
 from .recovery import recovery_sign
 from .repeated_xids import SUSPECT_XIDS
 from .rules.gpu_presence import lost
@@ -19,8 +19,8 @@ from .xids import (
     SXIDS,
     UNLISTED,
     XIDS,
-    Code,
     XidClass,
+    XidInfo,
     class_of_nvlink5,
     class_of_xid_74,
 )
@@ -46,7 +46,7 @@ def _number(code: str) -> int:
     return int(code) if code.isascii() and code.isdecimal() and len(code) < 10 else -1
 
 
-def _known(kind: str, code: str) -> Code:
+def _known(kind: str, code: str) -> XidInfo:
     return (XIDS if kind == EventKind.XID else SXIDS).get(_number(code), UNLISTED)
 
 
@@ -102,15 +102,15 @@ def check_of(latch: Latch) -> str:
 
 
 def signs_of(
-    latches: Iterable[Latch], moment: Moment, thresholds: Thresholds
-) -> Iterator[tuple[Latch, Sign]]:
+    latches: Iterable[Latch], moment: EvaluationContext, thresholds: Thresholds
+) -> Iterator[tuple[Latch, Observation]]:
     # An Xid says more than a counter does, so it goes first.
     for latch in sorted(latches, key=lambda latch: (latch.kind == ECC, latch.since)):
         if sign := _sign(latch, moment, thresholds):
             yield latch, sign._replace(since=latch.since)
 
 
-def _sign(latch: Latch, moment: Moment, thresholds: Thresholds) -> Sign | None:
+def _sign(latch: Latch, moment: EvaluationContext, thresholds: Thresholds) -> Observation | None:
     check, vertex = check_of(latch), moment.index.at.get(latch.address)
     if latch.kind in (EventKind.XID, EventKind.SXID):
         is_xid = latch.kind == EventKind.XID
@@ -125,33 +125,33 @@ def _sign(latch: Latch, moment: Moment, thresholds: Thresholds) -> Sign | None:
         if is_xid:
             if latch.code in SUSPECT_XIDS and not override(latch.kind, latch.code, thresholds):
                 summary = f"{who} logged Xid {latch.code} under several owners' jobs, which points at the GPU"
-            return Sign(check, device, device, summary, echo=known.check == "nvlink_down")
+            return Observation(check, device, device, summary, echo=known.check == "nvlink_down")
         echo = latch.code == _LINK_FELL or not latch.critical
-        return Sign(check, device, device, summary, echo=echo, hold=thresholds.settle * echo)
+        return Observation(check, device, device, summary, echo=echo, hold=thresholds.settle * echo)
     if latch.kind == RECOVERY:
         return _recovery_sign(latch, vertex if isinstance(vertex, GpuVertex) else None, moment, thresholds)
     if latch.kind == EventKind.NVLINK:
         summary = "the driver failed to detect the NVLinks of a GPU, which it does not name"
-        return Sign(check, NODE, NODE, summary, _NO_DETECTION, hold=thresholds.settle)
+        return Observation(check, NODE, NODE, summary, _NO_DETECTION, hold=thresholds.settle)
     if vertex is None:
         return None  # a disk, or an adapter that is excluded
     if latch.kind == ECC:
         # An Xid or a flag that says more may be a moment behind the counter.
         summary = f"{named(vertex)} has counted uncorrectable memory errors"
-        return Sign(check, vertex.id, vertex.id, summary, hold=thresholds.settle)
+        return Observation(check, vertex.id, vertex.id, summary, hold=thresholds.settle)
     if latch.kind == EventKind.AER:
         summary = f"the PCIe link of {named(vertex)} had a fatal error"
-        return Sign(check, link_of(moment.graph, vertex), vertex.id, summary)
+        return Observation(check, link_of(moment.graph, vertex), vertex.id, summary)
     summary = f"{named(vertex)} reported {_ADAPTER_ERRORS.get(latch.code, latch.code)}"
     # The functions of a card share its firmware.
     functions = functions_of_card(latch.address, moment) if latch.critical else []
     if needed := next((each for each in functions if is_needed(moment, each)), None):
         parts = tuple(each.id for each in functions)
-        return Sign("adapter_failed", needed.id, needed.id, summary, parts=parts, normal_at_boot=True)
-    return Sign(check, vertex.id, vertex.id, summary)
+        return Observation("adapter_failed", needed.id, needed.id, summary, parts=parts, normal_at_boot=True)
+    return Observation(check, vertex.id, vertex.id, summary)
 
 
-def functions_of_card(address: str, moment: Moment) -> list[AdapterVertex]:
+def functions_of_card(address: str, moment: EvaluationContext) -> list[AdapterVertex]:
     """A virtual function fails alone, and is no part of its card."""
     adapter = moment.index.at.get(address)
     if not isinstance(adapter, AdapterVertex):
@@ -172,8 +172,8 @@ def _who(vertex: PciVertex | None, what: str, address: str) -> str:
 
 
 def _recovery_sign(
-    latch: Latch, gpu: GpuVertex | None, moment: Moment, thresholds: Thresholds
-) -> Sign | None:
+    latch: Latch, gpu: GpuVertex | None, moment: EvaluationContext, thresholds: Thresholds
+) -> Observation | None:
     """NVML's word goes before the log's, since a reset ends the request without a line."""
     gpus = moment.readings.gpus
     if (gpus and gpus.overdue) or any(each is gpu and s.recovery_action for each, s in moment.samples):

@@ -8,7 +8,7 @@ from ....collectors.readings.events import EventKind, Events, EventTally, Subcod
 from ....collectors.readings.gpu import Gpu, GpuSample, GpuState, NvLinkState
 from ....collectors.readings.node import CollectorState
 from ..thresholds import Thresholds
-from .context import Moment, serial_of
+from .context import EvaluationContext, serial_of
 from .events import (
     ADAPTER_FAILURES,
     ECC,
@@ -20,7 +20,7 @@ from .events import (
     override,
 )
 from .recovery import needs_no_reset, needs_reset
-from .repeated_xids import Repeats
+from .repeated_xids import RepeatedXids
 from .stored import Latch, Stored
 from .xids import RECOVERY_XID, XidClass
 
@@ -56,7 +56,7 @@ class Latches:
         self._highest: dict[_Key, dict[str, float]] = {}
         self._samples: dict[str, GpuSample] = {}  # by address, from the reading before
         self._uncorrectable: dict[str, tuple[str, int]] = {}
-        self._repeats = Repeats(thresholds)
+        self._repeats = RepeatedXids(thresholds)
 
     @property
     def all(self) -> tuple[Latch, ...]:
@@ -82,7 +82,7 @@ class Latches:
         self._repeats.forget(latch.serial)
         self.dealt_with = self.dealt_with | {latch.address: uptime or 0.0}
 
-    def update(self, moment: Moment) -> None:
+    def update(self, moment: EvaluationContext) -> None:
         gpus = {gpu.identity.pci_address: gpu for _, gpu in moment.gpus}
         # Evidence first: what it clears came before it, and an event in this moment may have come after.
         for latch in self.all:
@@ -95,7 +95,7 @@ class Latches:
             self._read_memory_errors(moment, gpus)
             self._samples = {address: gpu.sample for address, gpu in gpus.items() if gpu.sample}
 
-    def _read_events(self, moment: Moment, gpus: dict[str, Gpu]) -> None:
+    def _read_events(self, moment: EvaluationContext, gpus: dict[str, Gpu]) -> None:
         self._events = events = moment.readings.events
         self._tallies = {(t.last.kind.value, t.last.code, t.last.device): t for t in events.tallies}
         before, self._counted = self._counted, {}
@@ -113,7 +113,7 @@ class Latches:
                         self._take(key, tally, tally.fatal_count > fatal_count, gpus.get(key[2]), moment)
                 self._counted[key, part] = counts
 
-    def _awaits_kernel(self, tally: EventTally, moment: Moment) -> bool:
+    def _awaits_kernel(self, tally: EventTally, moment: EvaluationContext) -> bool:
         event, log = tally.last, moment.statuses.get("kernel_log")
         return (
             needs_its_line(event)
@@ -123,7 +123,9 @@ class Latches:
             and 0 <= moment.wall - (event.time or 0) < self._thresholds.settle
         )
 
-    def _take(self, key: _Key, tally: EventTally, fatal: bool, gpu: Gpu | None, moment: Moment) -> None:
+    def _take(
+        self, key: _Key, tally: EventTally, fatal: bool, gpu: Gpu | None, moment: EvaluationContext
+    ) -> None:
         event = tally.last
         kind = classify(event, fatal, self._thresholds)
         by_default = kind is XidClass.IGNORE and not override(event.kind, event.code, self._thresholds)
@@ -152,7 +154,7 @@ class Latches:
             if latch := self._latches.get(key):
                 self._review(latch, gpu, moment)
 
-    def _is_over(self, address: str, uptime: float | None, source: str, moment: Moment) -> bool:
+    def _is_over(self, address: str, uptime: float | None, source: str, moment: EvaluationContext) -> bool:
         if source != "kernel":
             return False  # only the log has a past
         if uptime is None:
@@ -163,14 +165,14 @@ class Latches:
             earlier is not None and uptime <= earlier + slack
         )
 
-    def _recovery_was_logged(self, address: str, time: float | None, moment: Moment) -> bool:
+    def _recovery_was_logged(self, address: str, time: float | None, moment: EvaluationContext) -> bool:
         tally = self._tallies.get((EventKind.XID, str(RECOVERY_XID), address))
         if tally is None or (tally.last.time or 0) < (time or 0) - _SAME_INCIDENT:
             return False
         change = tally.last.recovery
         return change is None or needs_reset(change.before) or needs_reset(change.after)
 
-    def _review_log(self, latch: Latch, moment: Moment) -> None:
+    def _review_log(self, latch: Latch, moment: EvaluationContext) -> None:
         """End what a later line has ended."""
         key = (latch.kind, latch.code, latch.address)
         if latch.kind == EventKind.NVLINK:
@@ -198,7 +200,7 @@ class Latches:
             return word.sequence > own.sequence
         return (word.last.time or 0) >= latch.since  # it is from an earlier run
 
-    def _awaits_ports(self, latch: Latch, moment: Moment) -> bool:
+    def _awaits_ports(self, latch: Latch, moment: EvaluationContext) -> bool:
         """A port comes back after its firmware, and must not be a page of its own meanwhile."""
         since = self._recovered_at.setdefault((latch.kind, latch.code, latch.address), moment.now)
         if moment.now - since >= self._thresholds.training + self._thresholds.port_recovery:
@@ -209,7 +211,7 @@ class Latches:
             latch.critical and "adapter_failed" in checks and bool(checks & {"port_down", "adapter_missing"})
         )
 
-    def _read_memory_errors(self, moment: Moment, gpus: dict[str, Gpu]) -> None:
+    def _read_memory_errors(self, moment: EvaluationContext, gpus: dict[str, Gpu]) -> None:
         for address, gpu in gpus.items():
             if not gpu.sample or (count := gpu.sample.ecc.volatile.get("uncorrectable")) is None:
                 continue
@@ -224,7 +226,13 @@ class Latches:
                 self._raise((ECC, "", address), True, moment.wall, moment.uptime, gpu, moment)
 
     def _raise(
-        self, key: _Key, critical: bool, since: float, uptime: float | None, gpu: Gpu | None, moment: Moment
+        self,
+        key: _Key,
+        critical: bool,
+        since: float,
+        uptime: float | None,
+        gpu: Gpu | None,
+        moment: EvaluationContext,
     ) -> None:
         kind, code, address = key
         latch = self._latches.get(key)
@@ -250,7 +258,7 @@ class Latches:
         for state in _states(gpu):
             self._note(key, state)
 
-    def _review(self, latch: Latch, gpu: Gpu | None, moment: Moment) -> None:
+    def _review(self, latch: Latch, gpu: Gpu | None, moment: EvaluationContext) -> None:
         key = (latch.kind, latch.code, latch.address)
         if key not in self._last:
             age = 0 if latch.uptime is None or moment.uptime is None else moment.uptime - latch.uptime
@@ -270,7 +278,7 @@ class Latches:
             for state in _states(gpu):
                 self._note(key, state)
 
-    def _has_recovered(self, latch: Latch, sample: GpuSample, moment: Moment) -> bool:
+    def _has_recovered(self, latch: Latch, sample: GpuSample, moment: EvaluationContext) -> bool:
         key = (latch.kind, latch.code, latch.address)
         counters, highest = _volatile(sample), self._highest.get(key, latch.counters)
         self._highest[key] = highest | counters

@@ -15,7 +15,7 @@ from ..finding import Finding, Report, Severity, status_of
 from ..thresholds import Thresholds
 from .causes import conclude
 from .checks import CHECKS
-from .context import SOURCES, Moment, Sign, Verdict, serial_of
+from .context import SOURCES, EvaluationContext, Observation, RuleResult, serial_of
 from .events import signs_of
 from .latches import Latches
 from .renumbering import Renumbering
@@ -23,33 +23,33 @@ from .rules.coverage import BlindSpot, FailingCollectors, blind_spots
 from .rules.dcgm import DcgmIncidents
 from .rules.gpu_memory import GpuMemory
 from .rules.gpu_presence import GpuPresence
-from .rules.gpu_throttling import GpuPace
+from .rules.gpu_throttling import GpuThrottling
 from .rules.nvlink import NvLinkHealth
 from .rules.nvswitch import NvSwitchHealth
 from .rules.pcie import PcieHealth
-from .rules.port_counters import PortCounters
+from .rules.port_counters import PortCounterHealth
 from .rules.ports import PortStates
 from .rules.rule import Rule
 from .rules.workloads import WorkloadAlignment
-from .stored import Latch, Standing, Stored
-from .tracker import Board
+from .stored import ActiveFinding, Latch, Stored
+from .tracker import FindingTracker
 
 RULES: tuple[type[Rule], ...] = (
     GpuPresence,
     GpuMemory,
-    GpuPace,
+    GpuThrottling,
     NvLinkHealth,
     NvSwitchHealth,
     DcgmIncidents,
     PcieHealth,
     PortStates,
-    PortCounters,
+    PortCounterHealth,
     WorkloadAlignment,
     FailingCollectors,
 )
 
 
-class Monitor:
+class NodeMonitor:
     """Build each graph with `expected`, and write `stored` to disk whenever it is another object."""
 
     def __init__(self, thresholds: Thresholds, stored: Stored, checks: Mapping[str, Check] = CHECKS) -> None:
@@ -60,13 +60,13 @@ class Monitor:
         self._boot_id, self._accepted_gpus = stored.boot_id, stored.accepted_gpus
         self._booted_at: float | None = None  # monotonic, so that a jump of the wall clock moves nothing
         self._latches = Latches(thresholds, stored)
-        self._board = Board(stored, checks, thresholds.settle)
+        self._board = FindingTracker(stored, checks, thresholds.settle)
         self._rules = [rule(thresholds) for rule in RULES]
         self._serials: dict[str, str] = {}  # of the card last seen at each PCI address
-        self._verdicts: dict[Rule, Verdict] = {}
-        self._logged: list[tuple[Latch, Sign]] = []
-        self._moment: Moment | None = None
-        self._concluded_from: tuple[Standing, ...] | None = None
+        self._verdicts: dict[Rule, RuleResult] = {}
+        self._logged: list[tuple[Latch, Observation]] = []
+        self._moment: EvaluationContext | None = None
+        self._concluded_from: tuple[ActiveFinding, ...] | None = None
         self._findings: tuple[Finding, ...] = ()
         self._marks: list[Mark] = []
         self._report = Report()
@@ -92,7 +92,7 @@ class Monitor:
             if devices := expectations.renumbered(self.expected, graph):
                 self._board.follow(Renumbering(devices))
             self.expected = expectations.learn(self.expected, graph)
-        moment = self._moment = Moment(readings, graph, wall, monotonic, self._board.standing)
+        moment = self._moment = EvaluationContext(readings, graph, wall, monotonic, self._board.standing)
         if new_graph:
             self._forget_replaced(moment)
         moment.fresh = {part for part in SOURCES if last is None or _was_read(part, last, moment)}
@@ -133,7 +133,7 @@ class Monitor:
             )
         ids = _with_links(graph, component)
 
-        def chosen(each: Standing | Sign) -> bool:
+        def chosen(each: ActiveFinding | Observation) -> bool:
             return component in (None, NODE) or not ids.isdisjoint((each.component, *each.parts[:1]))
 
         for latch, sign in self._logged:
@@ -147,7 +147,7 @@ class Monitor:
         self._verdicts.clear()
         self._store()
 
-    def _forget_replaced(self, moment: Moment) -> None:
+    def _forget_replaced(self, moment: EvaluationContext) -> None:
         for address, vertex in moment.index.at.items():
             if serial := serial_of(moment.graph, vertex.id):
                 if (old := self._serials.get(address, serial)) != serial:
@@ -156,7 +156,7 @@ class Monitor:
                         rule.meters.forget(old)
                 self._serials[address] = serial
 
-    def _uptime(self, moment: Moment) -> float | None:
+    def _uptime(self, moment: EvaluationContext) -> float | None:
         host = moment.readings.host
         if host and host.boot_id and host.boot_id != self._boot_id:
             if self._boot_id is not None:
@@ -169,19 +169,19 @@ class Monitor:
             self._booted_at = moment.now - max(moment.wall - host.boot_time, 0)
         return None if self._booted_at is None else moment.now - self._booted_at
 
-    def _judge(self, moment: Moment) -> Verdict:
-        whole = Verdict()
+    def _judge(self, moment: EvaluationContext) -> RuleResult:
+        whole = RuleResult()
         for rule in self._rules:
             verdict = self._verdicts.get(rule)
             if verdict is None or not rule.parts or any(part in moment.fresh for part in rule.parts):
-                verdict = self._verdicts[rule] = Verdict()
+                verdict = self._verdicts[rule] = RuleResult()
                 rule.look(moment, verdict)
             whole.signs += verdict.signs
             whole.blind |= verdict.blind
         whole.signs += moment.logged
         return whole
 
-    def _write_report(self, moment: Moment, booting: bool) -> None:
+    def _write_report(self, moment: EvaluationContext, booting: bool) -> None:
         spots, checks = blind_spots(moment), self._board.checks
         causes = [checks[check] for check, _ in self._board.standing]
         explained = {name for cause in causes for name in (*cause.explains, *cause.echoes)}
@@ -220,7 +220,7 @@ class Monitor:
             self.stored = stored
 
 
-def _was_read(part: str, last: Moment, moment: Moment) -> bool:
+def _was_read(part: str, last: EvaluationContext, moment: EvaluationContext) -> bool:
     """A collector may return the same object when it has read the same values."""
     if getattr(moment.readings, part) is not getattr(last.readings, part):
         return True

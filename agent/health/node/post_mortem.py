@@ -12,11 +12,11 @@ from ..engine.check import Check
 from ..finding import Finding, LoggedEvents, PostMortem, Report, Severity, status_of, worst_status
 from ..thresholds import Thresholds
 from .causes import conclude
-from .context import Moment, Verdict
+from .context import EvaluationContext, RuleResult
 from .events import signs_of
 from .latches import Latches
 from .stored import Stored
-from .tracker import Board
+from .tracker import FindingTracker
 
 
 def post_mortem(
@@ -58,9 +58,9 @@ def _findings(
     graph: Graph, events: Events, thresholds: Thresholds, checks: Mapping[str, Check], wall: float
 ) -> tuple[Finding, ...]:
     thresholds = dataclasses.replace(thresholds, event_quiet=math.inf, settle=0)
-    latches, board = Latches(thresholds, Stored()), Board(Stored(), checks)
-    moment = Moment(Readings(events=events), graph, wall, 0, board.standing)
+    latches, board = Latches(thresholds, Stored()), FindingTracker(Stored(), checks)
+    moment = EvaluationContext(Readings(events=events), graph, wall, 0, board.standing)
     latches.update(moment)
     signs = [sign._replace(hold=0) for _, sign in signs_of(latches.all, moment, thresholds)]
-    board.update(Verdict(signs), moment, booting=False)
+    board.update(RuleResult(signs), moment, booting=False)
     return conclude(board, graph, (), 0)[0]

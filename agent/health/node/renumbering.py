@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ...topology.node.expected import Device
 from .context import Key, named
-from .stored import Accepted, Standing
+from .stored import Accepted, ActiveFinding
 
 
 class Renumbering:
@@ -22,11 +22,11 @@ class Renumbering:
     def accepted(self, old: Accepted) -> Accepted:
         return replace(old, **self._names(old))
 
-    def standing(self, old: Standing) -> Standing:
+    def standing(self, old: ActiveFinding) -> ActiveFinding:
         shown_as = old.shown_as and (old.shown_as[0], *map(self.id, old.shown_as[1:]))
         return replace(old, **self._names(old), parts=tuple(map(self.id, old.parts)), shown_as=shown_as)
 
-    def _names(self, old: Accepted | Standing) -> dict[str, str]:
+    def _names(self, old: Accepted | ActiveFinding) -> dict[str, str]:
         return {
             "component": self.id(old.component),
             "device": self.id(old.device),

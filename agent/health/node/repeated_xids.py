@@ -4,20 +4,20 @@ from collections import defaultdict
 
 from ....collectors.readings.events import Event, EventKind
 from ..thresholds import Thresholds
-from .context import Moment
+from .context import EvaluationContext
 
 SUSPECT_XIDS = ("13", "31")
 _FRESH = 60.0  # an older event may be an earlier job's
 
 
-class Repeats:
+class RepeatedXids:
     """Counts owners and not jobs, since one broken program is often run again and again on the same GPU."""
 
     def __init__(self, thresholds: Thresholds) -> None:
         self._thresholds = thresholds
         self._hit: dict[str, dict[str, float]] = defaultdict(dict)  # by GPU and owner, when last
 
-    def blames_gpu(self, event: Event, uuid: str, moment: Moment) -> bool:
+    def blames_gpu(self, event: Event, uuid: str, moment: EvaluationContext) -> bool:
         """Note a new event, and return whether too many owners have now met such on this GPU alone."""
         if event.kind is not EventKind.XID or event.code not in SUSPECT_XIDS:
             return False
@@ -35,7 +35,7 @@ class Repeats:
         self._hit.pop(uuid or "", None)
 
 
-def _owners(uuid: str, instance: int | None, moment: Moment) -> set[str]:
+def _owners(uuid: str, instance: int | None, moment: EvaluationContext) -> set[str]:
     workloads = moment.readings.workloads
     return {
         owner

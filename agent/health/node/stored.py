@@ -39,7 +39,7 @@ class Latch(_Record, frozen=True, kw_only=True):
     seen: tuple[str, ...] = ()  # states that the GPU has been in since, whose end is evidence
 
 
-class Standing(_Record, frozen=True, kw_only=True):
+class ActiveFinding(_Record, frozen=True, kw_only=True):
     """A check that is raised, whether it is shown or another one explains it."""
 
     check: str
@@ -80,7 +80,7 @@ class Stored(_Record, frozen=True, kw_only=True):
     accepted_gpus: int | None = None  # how many the operator has said are enough
     # The rest holds for one boot.
     boot_id: str | None = None
-    standing: tuple[Standing, ...] = ()
+    standing: tuple[ActiveFinding, ...] = ()
     pending: tuple[Pending, ...] = ()
     latches: tuple[Latch, ...] = ()
     dealt_with: dict[str, float] = {}  # by PCI address, the uptime up to which its events are over

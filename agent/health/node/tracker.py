@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from ...topology.graph import GpuVertex, State
 from ..engine.check import Check
-from .context import Key, Moment, Sign, Verdict, serial_of
+from .context import EvaluationContext, Key, Observation, RuleResult, serial_of
 from .renumbering import Renumbering
-from .stored import Accepted, Pending, Standing, Stored
+from .stored import Accepted, ActiveFinding, Pending, Stored
 
 _FEWEST_LOOKS = 3  # at a noisy sign, however far apart they are
 _LAST_SEEN_STEP = 300.0
@@ -31,14 +31,14 @@ class _Pending:
         return (self.start or 0) + self.hold
 
 
-class Board:
+class FindingTracker:
     def __init__(self, stored: Stored, checks: Mapping[str, Check], settle: float = 0) -> None:
         self.checks = checks
         self._settle = settle
         self._signed: Collection[Key] = ()  # what had a sign at the last look
         self._ended_at: dict[Key, float] = {}  # causes that are over, and whose consequences are not
         # A later release may have had checks that this one lacks, and a site may have turned one off.
-        self.standing: dict[Key, Standing] = {
+        self.standing: dict[Key, ActiveFinding] = {
             (each.check, each.component): each
             for each in stored.standing
             if each.check in checks and (each.shown_as is None or each.shown_as[0] in checks)
@@ -88,7 +88,7 @@ class Board:
         for each in self._pending.values():
             each.device = new.id(each.device)
 
-    def remove(self, chosen: Callable[[Standing], bool]) -> list[Standing]:
+    def remove(self, chosen: Callable[[ActiveFinding], bool]) -> list[ActiveFinding]:
         removed = [each for each in self.standing.values() if chosen(each)]
         for each in removed:
             key = (each.check, each.component)
@@ -96,7 +96,7 @@ class Board:
                 table.pop(key, None)
         return removed
 
-    def accept(self, chosen: Callable[[Standing], bool], present: Collection[Key]) -> None:
+    def accept(self, chosen: Callable[[ActiveFinding], bool], present: Collection[Key]) -> None:
         """What is `present` stays until the next look, so that a fault that is still there is no new page."""
         for each in [each for each in self.standing.values() if chosen(each)]:
             key = (each.check, each.component)
@@ -112,7 +112,7 @@ class Board:
             )
         )
 
-    def update(self, verdict: Verdict, moment: Moment, booting: bool) -> None:
+    def update(self, verdict: RuleResult, moment: EvaluationContext, booting: bool) -> None:
         signs = _merged(sign for sign in verdict.signs if sign.check in self.checks)
         self._end(
             [e for e in self.standing.values() if self._is_over(e, signs, verdict, moment)], signs, moment
@@ -131,7 +131,9 @@ class Board:
             elif not sign.noisy:
                 self.waiting.append(key)
 
-    def _end(self, over: list[Standing], signs: dict[Key, Sign], moment: Moment) -> None:
+    def _end(
+        self, over: list[ActiveFinding], signs: dict[Key, Observation], moment: EvaluationContext
+    ) -> None:
         """A repair reaches the evidence piece by piece. So a cause outlasts its sign by `settle`, and by one
         more sample of its GPU, while its consequences show: they must not be a new page on their way out."""
         before, self._ended_at = self._ended_at, {}
@@ -155,7 +157,13 @@ class Board:
         self._signed = signs.keys()
         self.remove(lambda each: each in over and (each.check, each.component) not in self._ended_at)
 
-    def _is_over(self, each: Standing, signs: dict[Key, Sign], verdict: Verdict, moment: Moment) -> bool:
+    def _is_over(
+        self,
+        each: ActiveFinding,
+        signs: dict[Key, Observation],
+        verdict: RuleResult,
+        moment: EvaluationContext,
+    ) -> bool:
         key, graph = (each.check, each.component), moment.graph
         serial = serial_of(graph, each.device)
         if each.serial and serial and serial != each.serial:
@@ -173,7 +181,7 @@ class Board:
             return False
         return moment.now - self._seen_at[key] >= each.linger
 
-    def _has_lasted(self, key: Key, sign: Sign, moment: Moment) -> bool:
+    def _has_lasted(self, key: Key, sign: Observation, moment: EvaluationContext) -> bool:
         pending = self._pending.setdefault(key, _Pending(sign.device, moment.wall, moment.now))
         if pending.start is None:
             if not 0 <= moment.wall - pending.wall <= sign.hold + _LONGEST_GAP:
@@ -183,10 +191,10 @@ class Board:
         pending.hold, pending.noisy = sign.hold, sign.noisy
         return moment.now >= pending.due and (not sign.noisy or pending.looks >= _FEWEST_LOOKS)
 
-    def _raise(self, key: Key, sign: Sign, moment: Moment) -> None:
+    def _raise(self, key: Key, sign: Observation, moment: EvaluationContext) -> None:
         first_seen = self._pending.pop(key).wall
         self.raised_at[key] = self._seen_at[key] = moment.now
-        self.standing[key] = Standing(
+        self.standing[key] = ActiveFinding(
             check=sign.check,
             component=sign.component,
             device=sign.device,
@@ -200,7 +208,7 @@ class Board:
             last_seen=moment.wall if sign.linger else 0,
         )
 
-    def _confirm(self, key: Key, sign: Sign, moment: Moment) -> None:
+    def _confirm(self, key: Key, sign: Observation, moment: EvaluationContext) -> None:
         old = self.standing[key]
         self._seen_at[key] = moment.now
         if not sign.linger:
@@ -215,9 +223,9 @@ class Board:
             self.standing[key] = new
 
 
-def _merged(signs: Iterable[Sign]) -> dict[Key, Sign]:
+def _merged(signs: Iterable[Observation]) -> dict[Key, Observation]:
     """One sign for each check and component: the first one's words, and the firmest one's timing."""
-    merged: dict[Key, Sign] = {}
+    merged: dict[Key, Observation] = {}
     for sign in signs:
         first = merged.setdefault((sign.check, sign.component), sign)
         if first is not sign:
@@ -233,11 +241,11 @@ def _merged(signs: Iterable[Sign]) -> dict[Key, Sign]:
 _Kept = TypeVar("_Kept", Accepted, _Pending)
 
 
-def _still(table: dict[Key, _Kept], signs: dict[Key, Sign], verdict: Verdict) -> dict[Key, _Kept]:
+def _still(table: dict[Key, _Kept], signs: dict[Key, Observation], verdict: RuleResult) -> dict[Key, _Kept]:
     return {key: each for key, each in table.items() if key in signs or verdict.is_blind(key[0], each.device)}
 
 
-def _unread(each: Standing, moment: Moment) -> bool:
+def _unread(each: ActiveFinding, moment: EvaluationContext) -> bool:
     """Whether the counters of a finding's device cannot be read just now."""
     vertex = moment.graph.vertex.get(each.device)
     on_bus = each.check.startswith("pcie_") and moment.lacks("pci")

@@ -13,7 +13,7 @@ from ...health.cluster.causes import Stranded
 from ...health.finding import Finding, Status
 from ...placement.cluster.document import NodeScore
 from ...snapshot import AgentUsage, Origin
-from ...topology.cluster.model import Cable, Group, Host, Level, Switch, host_of
+from ...topology.cluster.model import Cable, FabricHost, FabricSwitch, Group, Level, host_of
 from ...topology.graph import Load, State
 from ...version import VERSION
 from ..model import Labels, Metric, ScopeOf
@@ -65,14 +65,14 @@ _SOURCE: ScopeOf[ClusterSnapshot, SourceStatus] = ScopeOf(
 _SCORE: ScopeOf[ClusterSnapshot, NodeScore] = ScopeOf(
     ("host",), lambda s: [((score.host,), score) for score in s.scores]
 )
-_HOST: ScopeOf[ClusterSnapshot, Host] = ScopeOf(
+_HOST: ScopeOf[ClusterSnapshot, FabricHost] = ScopeOf(
     ("host",), lambda s: [((name,), host) for name, host in s.fabric.hosts.items() if host.placed]
 )
 _GROUP: ScopeOf[ClusterSnapshot, Group] = ScopeOf(
     ("level", "group"),
     lambda s: [((g.level, g.name), g) for g in s.fabric.groups.values() if g.switches or len(g.hosts) > 1],
 )
-_SWITCH: ScopeOf[ClusterSnapshot, Switch] = ScopeOf(
+_SWITCH: ScopeOf[ClusterSnapshot, FabricSwitch] = ScopeOf(
     ("switch",), lambda s: [((name,), switch) for name, switch in s.fabric.switches.items()]
 )
 _UPLINKS = ScopeOf(("switch",), _uplinks)

@@ -8,7 +8,7 @@ from ....collectors.readings.events import EventKind, EventTally
 from ...settings.compat import Compat
 from ..model import Labels
 from . import names
-from .devices import Device
+from .devices import ExportedDevice
 from .label_texts import HEALTH_CODES, HEALTH_WATCHES, UNKNOWN_XID, XID_NAMES
 from .values import latest_xid
 
@@ -17,10 +17,10 @@ _HEALTH_RESULTS = {"warning": 10, "failure": 20}
 
 class Keyed(NamedTuple):
     by: Labels
-    get: Callable[[Device], Mapping[Any, int]]
+    get: Callable[[ExportedDevice], Mapping[Any, int]]
 
 
-def _xid_gauge(device: Device) -> dict[tuple[int, str], int]:
+def _xid_gauge(device: ExportedDevice) -> dict[tuple[int, str], int]:
     code = latest_xid(device)
     return {} if code is None else {(code, XID_NAMES.get(code, UNKNOWN_XID)): code}
 
@@ -37,7 +37,7 @@ def computed(name: str, settings: Compat) -> Keyed:
     }[name]
 
 
-def _recent_xids(device: Device, window: float) -> dict[tuple[str, int], int]:
+def _recent_xids(device: ExportedDevice, window: float) -> dict[tuple[str, int], int]:
     since, milliseconds = device.snapshot.time - window, round(window * 1000)
     counts = {
         (tally.last.code, milliseconds): _count_since(device, tally, since)
@@ -47,7 +47,7 @@ def _recent_xids(device: Device, window: float) -> dict[tuple[str, int], int]:
     return counts or {("", milliseconds): 0}
 
 
-def _count_since(device: Device, tally: EventTally, since: float) -> int:
+def _count_since(device: ExportedDevice, tally: EventTally, since: float) -> int:
     """Exact, unless a storm that began before the window has overrun the list of recent events."""
     if (tally.first_time or 0) >= since:
         return tally.count
@@ -56,7 +56,7 @@ def _count_since(device: Device, tally: EventTally, since: float) -> int:
     return max(1, sum((e.kind, e.device, e.code) == alike and (e.time or 0) >= since for e in recent))
 
 
-def _health(device: Device) -> dict[tuple[str, str], int]:
+def _health(device: ExportedDevice) -> dict[tuple[str, str], int]:
     dcgm = device.snapshot.readings.dcgm
     if dcgm is None or dcgm.incidents is None:
         return {}

@@ -11,25 +11,25 @@ _TO_CLASSIC = {new.name: old for old, new in TWINS if old.name != new.name}
 _TO_RENAMED = {old.name: new for old, new in TWINS if old.name != new.name}
 
 
-class Style(NamedTuple):
+class LabelStyle(NamedTuple):
     """The labels in which dcgm-exporter's releases differ."""
 
     host_labels: tuple[str, ...]
     label_rows: tuple[Counter, ...]
 
 
-def requested(settings: Compat) -> dict[Counter, Style]:
+def requested(settings: Compat) -> dict[Counter, LabelStyle]:
     """Each name once. A name that both releases have gets the labels of both."""
     first: dict[str, Counter] = {}
-    styles: dict[Counter, Style] = {}
+    styles: dict[Counter, LabelStyle] = {}
     for host_label, counters in _lists(settings).items():
         chosen = settings.compat_host_label or host_label
         hosts = _HOST_LABELS.get(chosen, (chosen,))
         label_rows = [counter for counter in counters if counter.type == LABEL]
         for each in counters:
             counter = first.setdefault(each.name, each)
-            so_far = styles.get(counter, Style((), ()))
-            styles[counter] = Style(
+            so_far = styles.get(counter, LabelStyle((), ()))
+            styles[counter] = LabelStyle(
                 tuple(dict.fromkeys((*so_far.host_labels, *hosts))),
                 tuple({row.name: row for row in (*so_far.label_rows, *label_rows)}.values()),
             )

@@ -9,9 +9,9 @@ from ...snapshot import Snapshot
 from ..model import Labels, Metric, Scope
 from . import holders, unserved, values
 from .computed import XID_GAUGE, computed
-from .contracts import Style, requested
+from .contracts import LabelStyle, requested
 from .counters import LABEL, Counter
-from .devices import Device, NvLinkRates, bus_id, devices
+from .devices import ExportedDevice, NvLinkRates, bus_id, devices
 from .names import meanings
 from .parts import NAMINGS, parts
 
@@ -27,7 +27,7 @@ def metrics(settings: Compat) -> list[Metric]:
             unserved.report(counter, f"is not served: {reason}")
         else:
             styles[counter] = style
-    scopes = _Scopes(settings, unserved.Watch(styles))
+    scopes = _Scopes(settings, unserved.UnservedRows(styles))
     return [_metric(row, style, scopes, settings) for row, style in styles.items() if row.type != LABEL]
 
 
@@ -38,7 +38,7 @@ def dcgm_fields(settings: Compat) -> tuple[int, ...]:
     return tuple(sorted(id for id in ids if id not in values.READERS or id in values.NVLINK_ERRORS))
 
 
-def _metric(counter: Counter, style: Style, scopes: "_Scopes", settings: Compat) -> Metric:
+def _metric(counter: Counter, style: LabelStyle, scopes: "_Scopes", settings: Compat) -> Metric:
     meaning = meanings().get(counter.name)
     number = meaning.field.id if meaning else None
     scope = scopes.get(_part_kind(counter), style, number in _PER_POD)
@@ -61,20 +61,20 @@ def _part_kind(counter: Counter) -> EntityKind | None:
 class _Scopes:
     """One scope for each set of labels, all over one view of the snapshot."""
 
-    def __init__(self, settings: Compat, watch: unserved.Watch) -> None:
+    def __init__(self, settings: Compat, watch: unserved.UnservedRows) -> None:
         self._settings = settings
         self._watch = watch
         self._rates = NvLinkRates()
-        self._scopes: dict[tuple[EntityKind | None, Style, bool], Scope[Any]] = {}
-        self._seen: tuple[Snapshot, list[Device], holders.Holders] | None = None
+        self._scopes: dict[tuple[EntityKind | None, LabelStyle, bool], Scope[Any]] = {}
+        self._seen: tuple[Snapshot, list[ExportedDevice], holders.Holders] | None = None
 
-    def get(self, kind: EntityKind | None, style: Style, per_pod: bool) -> Scope[Any]:
+    def get(self, kind: EntityKind | None, style: LabelStyle, per_pod: bool) -> Scope[Any]:
         key = kind, style, per_pod and "vgpu" in self._settings.compat_workload_labels
         if key not in self._scopes:
             self._scopes[key] = self._scope(*key)
         return self._scopes[key]
 
-    def _scope(self, kind: EntityKind | None, style: Style, per_pod: bool) -> Scope[Any]:
+    def _scope(self, kind: EntityKind | None, style: LabelStyle, per_pod: bool) -> Scope[Any]:
         settings = self._settings
         label_rows = [
             row for row in style.label_rows if not unserved.obstacle(row) and _part_kind(row) is kind
@@ -93,7 +93,7 @@ class _Scopes:
         own = NAMINGS[kind].labels if kind else self._device_labels()
         return Scope((*own, *hosts, *(row.name for row in label_rows)), rows, prefix="")
 
-    def _view(self, snapshot: Snapshot) -> tuple[list[Device], holders.Holders]:
+    def _view(self, snapshot: Snapshot) -> tuple[list[ExportedDevice], holders.Holders]:
         if self._seen is None or self._seen[0] is not snapshot:
             found = list(devices(snapshot, self._settings.compat_devices, self._rates.update(snapshot)))
             self._seen = snapshot, found, holders.Holders(snapshot, self._settings.compat_workload_labels)
@@ -106,8 +106,8 @@ class _Scopes:
         return own + holders.label_names(self._settings)
 
     def _device_rows(
-        self, found: list[Device], held: holders.Holders, per_pod: bool
-    ) -> Iterator[tuple[Labels, Device]]:
+        self, found: list[ExportedDevice], held: holders.Holders, per_pod: bool
+    ) -> Iterator[tuple[Labels, ExportedDevice]]:
         for device in found:
             identity, instance = device.identity, device.instance
             own = (

@@ -66,7 +66,7 @@ _DEVICE_KINDS = (EntityKind.NODE, EntityKind.GPU, EntityKind.GPU_INSTANCE)
 
 
 @dataclass(slots=True)
-class Device:
+class ExportedDevice:
     """An instance has its own memory and activity. The rest is its GPU's, as in DCGM."""
 
     snapshot: Snapshot
@@ -88,7 +88,7 @@ class Device:
 
 def devices(
     snapshot: Snapshot, chosen: Devices, rates: Mapping[str, Mapping[int, float]]
-) -> Iterator[Device]:
+) -> Iterator[ExportedDevice]:
     readings = snapshot.readings
     if not readings.gpus:
         return
@@ -103,7 +103,7 @@ def devices(
     }
     for gpu in readings.gpus.devices:
         identity, sample = gpu.identity, gpu.sample or NO_SAMPLE
-        whole = Device(
+        whole = ExportedDevice(
             snapshot,
             readings.gpus,
             identity,

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ....collectors.readings.workloads import Allocation, Scheduler, Source, Workload
+from ....collectors.readings.workloads import Allocation, Scheduler, Workload, WorkloadSource
 from ...settings.compat import Compat
 from ...snapshot import Snapshot
 from ..model import Labels
-from .devices import Device
+from .devices import ExportedDevice
 
 _POD = ("pod", "namespace", "container")
 _OLD_POD = ("pod_name", "pod_namespace", "container_name")
@@ -35,7 +35,7 @@ class Holders:
             for allocation in workload.allocations:
                 self._add(workload, allocation)
 
-    def series(self, device: Device, per_pod: bool) -> Iterator[tuple[Labels, Device]]:
+    def series(self, device: ExportedDevice, per_pod: bool) -> Iterator[tuple[Labels, ExportedDevice]]:
         """The device's label sets. `per_pod` is for the fields that the driver gives for each process."""
         key = device.identity.uuid, device.gpu_instance
         for labels, row in self._by_pod(device, self._pods.get(key, []), per_pod):
@@ -43,8 +43,8 @@ class Holders:
                 yield (*labels, job), row
 
     def _by_pod(
-        self, device: Device, pods: list[tuple[Labels, Allocation]], per_pod: bool
-    ) -> list[tuple[Labels, Device]]:
+        self, device: ExportedDevice, pods: list[tuple[Labels, Allocation]], per_pod: bool
+    ) -> list[tuple[Labels, ExportedDevice]]:
         if not pods:
             return [(_NO_POD, device)]
         if "vgpu" not in self._wanted:
@@ -57,10 +57,10 @@ class Holders:
 
     def _add(self, workload: Workload, allocation: Allocation) -> None:
         key = allocation.gpu, allocation.gpu_instance
-        if workload.job and Source.JOB_MAPPING in allocation.sources and "hpc_job" in self._wanted:
+        if workload.job and WorkloadSource.JOB_MAPPING in allocation.sources and "hpc_job" in self._wanted:
             self._jobs[key][workload.job] = None
         # A pod that merely has the GPU open, such as a monitor, does not take the holder's labels away.
-        granted = workload.scheduler is Scheduler.KUBERNETES and Source.KUBELET in allocation.sources
+        granted = workload.scheduler is Scheduler.KUBERNETES and WorkloadSource.KUBELET in allocation.sources
         if granted and ("dra" if allocation.claim else "pod") in self._wanted:
             self._pods[key].append((self._pod_labels(workload, allocation), allocation))
 

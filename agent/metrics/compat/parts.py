@@ -9,7 +9,7 @@ from ..model import Labels
 from .devices import bus_id
 
 
-class Part(NamedTuple):
+class ExportedEntity(NamedTuple):
     dcgm: Mapping[int, RawValue]
 
 
@@ -47,7 +47,7 @@ NAMINGS = {
 }
 
 
-def parts(kind: EntityKind, readings: Readings) -> Iterator[tuple[Labels, Part]]:
+def parts(kind: EntityKind, readings: Readings) -> Iterator[tuple[Labels, ExportedEntity]]:
     for each in readings.dcgm.fields if readings.dcgm else ():
         if each.entity.kind is kind:
-            yield NAMINGS[kind].texts(each.entity, readings), Part(each.values)
+            yield NAMINGS[kind].texts(each.entity, readings), ExportedEntity(each.values)

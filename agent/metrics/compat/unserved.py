@@ -10,7 +10,7 @@ from ....collectors.readings.node import CollectorState
 from ...settings.loading import nearest
 from ...snapshot import Snapshot
 from .counters import LABEL, Counter
-from .devices import NO_SAMPLE, Device, sample_time
+from .devices import NO_SAMPLE, ExportedDevice, sample_time
 from .names import COMPUTED, HEALTH, meanings
 from .values import NVLINK_ERRORS, NVLINK_RATES, READERS, XID
 
@@ -43,7 +43,7 @@ def obstacle(counter: Counter) -> str | None:
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-class Watch:
+class UnservedRows:
     """Follows each row of a file until it has given a value or been reported. Either way it stays served."""
 
     def __init__(self, counters: Iterable[Counter]) -> None:
@@ -51,7 +51,7 @@ class Watch:
         self._samples = 0
         self._last_sample: float | None = None
 
-    def look(self, snapshot: Snapshot, devices: Sequence[Device]) -> None:
+    def look(self, snapshot: Snapshot, devices: Sequence[ExportedDevice]) -> None:
         if not self._waiting:
             return
         answering = [device for device in devices if device.sample is not NO_SAMPLE]
@@ -59,7 +59,7 @@ class Watch:
             self._samples, self._last_sample = self._samples + 1, time
         self._waiting = [row for row in self._waiting if not self._settled(row, snapshot, answering)]
 
-    def _settled(self, counter: Counter, snapshot: Snapshot, devices: Sequence[Device]) -> bool:
+    def _settled(self, counter: Counter, snapshot: Snapshot, devices: Sequence[ExportedDevice]) -> bool:
         meaning = meanings().get(counter.name)
         if meaning is None:
             return counter.name != HEALTH or _settled_by_dcgm(counter, None, snapshot)
@@ -82,7 +82,7 @@ class Watch:
         return True
 
 
-def _has_gpm(device: Device) -> bool:
+def _has_gpm(device: ExportedDevice) -> bool:
     return device.sample.unavailable.get("activity") != "unsupported"
 
 

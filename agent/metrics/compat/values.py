@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from ....collectors.dcgm import fields
 from ....collectors.readings.dcgm import RawValue
 from ....collectors.readings.gpu import FAILED, RECOVERY_ACTIONS
-from .devices import NO_SAMPLE, Device, bus_id
+from .devices import NO_SAMPLE, ExportedDevice, bus_id
 from .names import Meaning
 
-Read = Callable[[Device], Any]
+Read = Callable[[ExportedDevice], Any]
 
 GPU_UTILIZATION, MEMORY_USED, XID = 203, 252, 230
 _LINK_RATES = {fields.by_name()[f"DCGM_FI_DEV_NVLINK_BANDWIDTH_L{link}"].id: link for link in range(18)}
@@ -78,7 +78,7 @@ def _link_rate(link: int) -> Read:
 
 
 def _nvlink_errors(number: int, kind: str) -> Read:
-    def read(device: Device) -> RawValue | None:
+    def read(device: ExportedDevice) -> RawValue | None:
         counts = [link.errors[kind] for link in device.sample.nvlinks if kind in link.errors]
         if counts:
             return sum(counts)
@@ -90,7 +90,7 @@ def _nvlink_errors(number: int, kind: str) -> Read:
     return read
 
 
-def _nvlink_rate(device: Device) -> float | None:
+def _nvlink_rate(device: ExportedDevice) -> float | None:
     if device.nvlink_rates:
         return sum(device.nvlink_rates.values())
     # Until there are two samples of the counters, the driver's own average of the same payload serves.
@@ -98,28 +98,28 @@ def _nvlink_rate(device: Device) -> float | None:
     return None if sent is None or received is None else sent + received
 
 
-def _utilization(device: Device) -> float | None:
+def _utilization(device: ExportedDevice) -> float | None:
     return device.share.utilization if device.share else device.sample.utilization.get("gpu")
 
 
-def _memory_used(device: Device) -> int | None:
+def _memory_used(device: ExportedDevice) -> int | None:
     if device.share:
         return device.share.memory
     return device.memory.used if device.memory else None
 
 
-def _used_ratio(device: Device) -> float | None:
+def _used_ratio(device: ExportedDevice) -> float | None:
     memory = device.memory
     usable = memory.total - (memory.reserved or 0) if memory else 0
     return memory.used / usable if memory and usable > 0 else None
 
 
-def _compute_capability(device: Device) -> int | None:
+def _compute_capability(device: ExportedDevice) -> int | None:
     major, _, minor = (device.identity.compute_capability or "").partition(".")
     return int(major) << 16 | int(minor) if minor else None
 
 
-def _licensed(device: Device) -> bool | None:
+def _licensed(device: ExportedDevice) -> bool | None:
     """DCGM gives 0 for a physical card. A virtual one that does not answer must not look unlicensed."""
     brand = device.identity.brand
     if device.sample.vgpu_licensed is not None or device.sample is NO_SAMPLE or brand is None:
@@ -127,19 +127,19 @@ def _licensed(device: Device) -> bool | None:
     return None if any(word in brand for word in _VIRTUAL_BRANDS) else False
 
 
-def _fabric_state(device: Device) -> int | None:
+def _fabric_state(device: ExportedDevice) -> int | None:
     fabric = device.sample.fabric
     if fabric is None:
         return None
     return _FABRIC_FAILED if fabric.status else _FABRIC_STATES.get(fabric.state)
 
 
-def _recovery_action(device: Device) -> int | None:
+def _recovery_action(device: ExportedDevice) -> int | None:
     action = device.sample.recovery_action
     return RECOVERY_ACTIONS.index(action) if action in RECOVERY_ACTIONS else None
 
 
-def latest_xid(device: Device) -> int | None:
+def latest_xid(device: ExportedDevice) -> int | None:
     """The kernel log goes back to boot, but an Xid from long before the start would page for old news."""
     usage = device.snapshot.usage
     events = [
@@ -208,7 +208,7 @@ READERS: dict[int, Read] = {
 
 
 def getter(meaning: Meaning) -> Callable[[Any], Any]:
-    """Takes a `Device`; or, for a field that only DCGM supplies, anything with DCGM's values in `dcgm`."""
+    """Takes an `ExportedDevice`; or, for a field that only DCGM supplies, anything that has `dcgm` values."""
     number = meaning.field.id
     read, unit = READERS.get(number), _UNITS.get(number)
     if read is None:

@@ -1,6 +1,6 @@
 """GPU errors and wear."""
 
-from ....collectors.readings.gpu import RECOVERY_ACTIONS, Fabric, GpuSample
+from ....collectors.readings.gpu import RECOVERY_ACTIONS, GpuSample, NvLinkFabric
 from ..model import Scope
 from .scopes import GPU_LABELS, GPU_SAMPLE, gpu_samples
 
@@ -11,12 +11,12 @@ def _recovery_action(sample: GpuSample) -> int | None:
     return _ACTION_CODES.get(sample.recovery_action or "")
 
 
-_FABRIC: Scope[Fabric] = Scope(
+_FABRIC: Scope[NvLinkFabric] = Scope(
     GPU_LABELS, lambda snapshot: [(labels, s.fabric) for labels, s in gpu_samples(snapshot) if s.fabric]
 )
 
 
-def _conditions(fabric: Fabric) -> dict[str, bool | None]:
+def _conditions(fabric: NvLinkFabric) -> dict[str, bool | None]:
     return {
         "route_recovery": fabric.route_recovery,
         "route_unhealthy": fabric.route_unhealthy,

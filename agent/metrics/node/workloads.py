@@ -7,7 +7,13 @@ target sends, so these labels begin with `workload_`.
 from collections.abc import Callable, Iterator
 from operator import attrgetter
 
-from ....collectors.readings.workloads import Allocation, SourceState, SourceStatus, Workload, Workloads
+from ....collectors.readings.workloads import (
+    Allocation,
+    SourceState,
+    Workload,
+    Workloads,
+    WorkloadSourceStatus,
+)
 from ...snapshot import Snapshot
 from ...topology.node.alignment import misalignments
 from ..model import Labels, Scope
@@ -52,7 +58,7 @@ def _grants(holding: _Holding) -> dict[tuple[str | None, ...], int]:
     }
 
 
-def _sources(snapshot: Snapshot) -> Iterator[tuple[Labels, SourceStatus]]:
+def _sources(snapshot: Snapshot) -> Iterator[tuple[Labels, WorkloadSourceStatus]]:
     for status in snapshot.readings.workloads.sources if snapshot.readings.workloads else ():
         yield (status.source,), status
 

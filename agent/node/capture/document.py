@@ -19,7 +19,7 @@ MAX_BYTES = 64 << 20
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+class CollectorOutcome(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a collector concluded, where its raw answers are not kept: they name too much of the machine."""
 
     state: CollectorState
@@ -38,7 +38,7 @@ class Capture(msgspec.Struct, frozen=True, kw_only=True):
     collectors: tuple[str, ...]  # those that ran
     infiniband_include: tuple[str, ...] = ()
     infiniband_exclude: tuple[str, ...] = ()
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, CollectorOutcome] = {}
     kernel_log: tuple[str, ...] = ()
     nvml: Recording
     procfs: RecordedTree

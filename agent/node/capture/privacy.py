@@ -13,7 +13,7 @@ from ....collectors.nvml import recording
 from ....collectors.readings.neighbours import Neighbour, Neighbours
 from ....collectors.readings.workloads import Workloads
 from ....collectors.workloads import privacy
-from .document import Capture, Outcome
+from .document import Capture, CollectorOutcome
 from .trees import RecordedTree
 
 BLANK_HOST = "blanked"
@@ -70,7 +70,7 @@ def blanked(capture: Capture) -> Capture:
     )
 
 
-def _blanked_outcome(name: str, outcome: Outcome, digits: Callable[[str], str]) -> Outcome:
+def _blanked_outcome(name: str, outcome: CollectorOutcome, digits: Callable[[str], str]) -> CollectorOutcome:
     if name == "neighbours" and outcome.reading:
         # A chassis id may be any text, so all of it goes.
         ports = {

@@ -13,7 +13,7 @@ from ...snapshot import Origin, Snapshot
 from ..hardware import Hardware
 from ..node import Node
 from ..single_sample import sample_when_open
-from .document import Capture, Outcome
+from .document import Capture, CollectorOutcome
 from .privacy import trimmed
 from .replay import KEPT_AS_READINGS
 from .trees import RecordingTree
@@ -62,12 +62,14 @@ def _as_two_reads(nvml: recording.Recording) -> recording.Recording:
     return recording.Recording([first, nvml.reads[-1]])
 
 
-def _outcomes(readings: Readings) -> dict[str, Outcome]:
+def _outcomes(readings: Readings) -> dict[str, CollectorOutcome]:
     outcomes = {}
     for status in readings.collectors:
         if status.name in KEPT_AS_READINGS:
             reading = getattr(readings, KEPT_AS_READINGS[status.name].field)
-            outcomes[status.name] = Outcome(status.state, status.detail, msgspec.to_builtins(reading))
+            outcomes[status.name] = CollectorOutcome(
+                status.state, status.detail, msgspec.to_builtins(reading)
+            )
         elif status.name != "nvml" and status.state is not CollectorState.OK:
-            outcomes[status.name] = Outcome(status.state, status.detail)
+            outcomes[status.name] = CollectorOutcome(status.state, status.detail)
     return outcomes

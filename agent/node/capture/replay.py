@@ -18,7 +18,7 @@ from ....collectors.readings.workloads import Workloads
 from ...settings.node import COLLECTORS, Settings
 from ...snapshot import Origin
 from ..hardware import Hardware
-from .document import Outcome, read_capture
+from .document import CollectorOutcome, read_capture
 from .trees import RecordedTree, ReplayedTree
 
 
@@ -39,7 +39,7 @@ _ERRORS = {CollectorState.ABSENT: NotPresentError, CollectorState.STALE: Timeout
 class _Recorded:
     """A collector that comes to the recorded outcome every time."""
 
-    def __init__(self, name: str, outcome: Outcome) -> None:
+    def __init__(self, name: str, outcome: CollectorOutcome) -> None:
         self._outcome = outcome
         self._reading: object = None
         if name in KEPT_AS_READINGS and outcome.reading is not None:
@@ -60,7 +60,7 @@ class _Recorded:
 def replayed(path: Path, settings: Settings, scratch: Path) -> Hardware:
     capture = read_capture(path)
     # Whatever the file says, none of these may fall through to this machine's own.
-    outcomes = dict.fromkeys(KEPT_AS_READINGS, Outcome(CollectorState.ABSENT, "not in the capture"))
+    outcomes = dict.fromkeys(KEPT_AS_READINGS, CollectorOutcome(CollectorState.ABSENT, "not in the capture"))
     try:
         recorded = {name: _Recorded(name, each) for name, each in (outcomes | capture.outcomes).items()}
     except msgspec.ValidationError as error:

@@ -12,16 +12,16 @@ from ....collectors.filetree import FileTree
 _Answer = TypeVar("_Answer")
 
 
-class Failure(msgspec.Struct, frozen=True):
+class RecordedError(msgspec.Struct, frozen=True):
     error: str  # "EINVAL"
 
 
 class RecordedTree(msgspec.Struct, frozen=True):
     """Bytes, in contents and in names, are held as Latin-1 text. What is not here did not exist."""
 
-    files: dict[str, str | Failure] = {}
-    folders: dict[str, list[str] | Failure] = {}
-    links: dict[str, str | Failure] = {}
+    files: dict[str, str | RecordedError] = {}
+    folders: dict[str, list[str] | RecordedError] = {}
+    links: dict[str, str | RecordedError] = {}
 
 
 def _stored(name: str | bytes) -> str:
@@ -56,13 +56,13 @@ class RecordingTree:
     def _ask(
         ask: Callable[[str], _Answer],
         path: str,
-        answers: dict[str, str | Failure] | dict[str, list[str] | Failure],
+        answers: dict[str, str | RecordedError] | dict[str, list[str] | RecordedError],
     ) -> _Answer:
         try:
             return ask(path)
         except OSError as error:
             if error.errno != errno.ENOENT:
-                answers[_stored(path)] = Failure(errno.errorcode.get(error.errno or 0, "EIO"))
+                answers[_stored(path)] = RecordedError(errno.errorcode.get(error.errno or 0, "EIO"))
             raise
 
 
@@ -80,9 +80,9 @@ class ReplayedTree:
         return os.fsdecode(_bytes(_answer(self._recorded.links, path)))
 
 
-def _answer(answers: dict[str, _Answer | Failure], path: str) -> _Answer:
-    answer = answers.get(_stored(path), Failure("ENOENT"))
-    if isinstance(answer, Failure):
+def _answer(answers: dict[str, _Answer | RecordedError], path: str) -> _Answer:
+    answer = answers.get(_stored(path), RecordedError("ENOENT"))
+    if isinstance(answer, RecordedError):
         number = next((n for n, name in errno.errorcode.items() if name == answer.error), errno.EIO)
         raise OSError(number, os.strerror(number), path)
     return answer

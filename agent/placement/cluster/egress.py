@@ -9,17 +9,17 @@ from collections import defaultdict
 from ...topology.graph import Edge, Graph, Role, State
 from ...topology.node.paths import paths_of
 from ..model.condition import condition_of
-from ..model.links import Limit, members, wiring_of
+from ..model.links import Bottleneck, members, wiring_of
 from ..model.rails import rails_of
 
 CABLE_EFFICIENCY = 0.95  # Azure's pass mark for a GPUDirect write on NDR is 380 of 400 Gb/s
 PCIE_EFFICIENCY = 0.88  # large writes get 55.4 of Gen5 x16's 63 GB/s
 # To rank what nobody has measured; never reported.
 _UNRATED_CABLE = 12.5e9
-_NO_ADAPTER = Limit(1.25e9, True, True, "")
+_NO_ADAPTER = Bottleneck(1.25e9, True, True, "")
 
 
-def egress(graph: Graph, gpus: int, nominal: bool = False) -> tuple[Limit, tuple[str, ...]]:
+def egress(graph: Graph, gpus: int, nominal: bool = False) -> tuple[Bottleneck, tuple[str, ...]]:
     """With `nominal`, as if every link were as expected."""
     paths = paths_of(graph)
     compute = [each.id for each in graph.adapters if each.role is Role.COMPUTE and paths.cabled(each.id)]
@@ -28,7 +28,7 @@ def egress(graph: Graph, gpus: int, nominal: bool = False) -> tuple[Limit, tuple
     given = _adapters(graph, gpus, compute, nominal)
     if not all(given.values()):
         cables = [cable.id for name in compute for cable in paths.cables(name)]
-        return Limit(0, False, False, cables[0] if cables else ""), ()
+        return Bottleneck(0, False, False, cables[0] if cables else ""), ()
     shares: dict[str, float] = defaultdict(float)
     limits = []
     for gpu, names in given.items():
@@ -72,11 +72,11 @@ def _rate(edge: Edge, nominal: bool) -> float | None:
     return (edge.expected_bandwidth or edge.bandwidth) if nominal else edge.bandwidth
 
 
-def _limit(edges: list[Edge], scale: float, nominal: bool) -> Limit:
+def _limit(edges: list[Edge], scale: float, nominal: bool) -> Bottleneck:
     """Of links side by side."""
     rates = [_rate(edge, nominal) for edge in edges]
     blamed = min(edges, key=lambda edge: edge.state is State.UP, default=None)
-    limit = Limit(
+    limit = Bottleneck(
         0, not blamed or blamed.state is State.UP, not rates or not all(rates), blamed.id if blamed else ""
     )
     return limit.at(scale * (sum(rate or _UNRATED_CABLE for rate in rates) or _UNRATED_CABLE))

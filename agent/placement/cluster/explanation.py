@@ -12,16 +12,16 @@ from ..model.links import members
 from ..words import abridged, listing
 from .document import FleetPlacement, Repair
 from .hosts import DOMAIN, LEAF, SPINE
-from .job import Job, Pick
+from .job import Candidate, JobCandidates
 from .rating import Rating
-from .traffic import Exit
+from .traffic import Uplink
 
 _MOST_LINES = 6  # of one kind
 _BUSY = 0.05  # of capacity; a lighter load is not worth a sentence
 
 
 def document(
-    job: Job, rating: Rating, repair: Repair | None = None, first: Sequence[str] = ()
+    job: JobCandidates, rating: Rating, repair: Repair | None = None, first: Sequence[str] = ()
 ) -> FleetPlacement:
     picks = rating.picks
     return FleetPlacement(
@@ -38,7 +38,7 @@ def document(
     )
 
 
-def reasons(job: Job, rating: Rating) -> Iterator[str]:
+def reasons(job: JobCandidates, rating: Rating) -> Iterator[str]:
     yield from _where(job, rating)
     yield from _speed(job, rating)
     yield from abridged([f"Lowers the score: {line}." for line in drawbacks(job, rating)], _MOST_LINES)
@@ -52,7 +52,7 @@ def reasons(job: Job, rating: Rating) -> Iterator[str]:
     yield from abridged(_avoided(job, rating), _MOST_LINES)
 
 
-def drawbacks(job: Job, rating: Rating) -> list[str]:
+def drawbacks(job: JobCandidates, rating: Rating) -> list[str]:
     worst_first = sorted(rating.picks, key=lambda pick: pick.speed * pick.trust)
     lines = [
         f"{pick.host.name}: {why}" for pick in worst_first for why in doubts(job, pick, len(worst_first))
@@ -60,7 +60,7 @@ def drawbacks(job: Job, rating: Rating) -> list[str]:
     return [*lines, *(line for each in rating.exits for line in exit_words(each))]
 
 
-def doubts(job: Job, pick: Pick, hosts: int) -> list[str]:
+def doubts(job: JobCandidates, pick: Candidate, hosts: int) -> list[str]:
     found = list(pick.offer.faults)
     if pick.speed < 1 and not found:
         found.append(f"it gives {pick.speed:.0%} of the bandwidth of other hosts with its GPUs")
@@ -71,7 +71,7 @@ def doubts(job: Job, pick: Pick, hosts: int) -> list[str]:
     return found
 
 
-def exit_words(way: Exit) -> Iterator[str]:
+def exit_words(way: Uplink) -> Iterator[str]:
     if way.bundle and way.bundle.fault:
         yield f"above {way.group}, {describe(way.bundle.fault)}"
     if max(way.measured, way.forecast) >= _BUSY:
@@ -83,7 +83,7 @@ def exit_words(way: Exit) -> Iterator[str]:
         yield f"job {way.rival.name!r}, of priority {way.rival.priority}, needs the uplinks of {way.group}"
 
 
-def _where(job: Job, rating: Rating) -> Iterator[str]:
+def _where(job: JobCandidates, rating: Rating) -> Iterator[str]:
     picks, spot = rating.picks, rating.picks[0].host.spot
     if len(picks) == 1:
         yield f"One host holds the job. Of equally good hosts, {picks[0].host.name} is the fullest."
@@ -108,7 +108,7 @@ def _where(job: Job, rating: Rating) -> Iterator[str]:
         yield f"The uplinks are oversubscribed {ratio:.3g} to 1, which slows an all-to-all more than a ring."
 
 
-def _speed(job: Job, rating: Rating) -> Iterator[str]:
+def _speed(job: JobCandidates, rating: Rating) -> Iterator[str]:
     limit, lone = rating.limit, len(rating.picks) == 1 and rating.picks[0].offer.size == 1
     subject = "The GPU's bandwidth from host memory" if lone else "The all-reduce bus bandwidth"
     link = (limit.edge or "the network") + (f" of {rating.limit_host}" if rating.limit_host else "")
@@ -122,7 +122,7 @@ def _speed(job: Job, rating: Rating) -> Iterator[str]:
         yield f"Idle and healthy, the fleet would give {gigabytes(rating.ideal)}."
 
 
-def _avoided(job: Job, rating: Rating) -> list[str]:
+def _avoided(job: JobCandidates, rating: Rating) -> list[str]:
     """Hosts with room and a fault. Those in the job's own groups come first."""
     first = rating.picks[0]
     chosen = {pick.host.name for pick in rating.picks}.union(job.request.repair)
@@ -138,7 +138,7 @@ def _avoided(job: Job, rating: Rating) -> list[str]:
     return [line for _, line in sorted(lines)]
 
 
-def _entry(pick: Pick) -> HostPlacement:
+def _entry(pick: Candidate) -> HostPlacement:
     uuids = [pick.host.uuids[one.bit_length() - 1] for one in members(pick.offer.gpus)]
     known = tuple(filter(None, uuids)) if all(uuids) else ()
     return replace(pick.offer.entry[0], host=pick.host.name, gpu_uuids=known)

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from .hosts import DOMAIN, FABRIC, LEAF, SPINE, Host, Spot
-from .job import Job, Pick
+from .hosts import DOMAIN, FABRIC, LEAF, SPINE, Location, PlacementHost
+from .job import Candidate, JobCandidates
 from .rating import SPREAD_POWER, TIER_FACTOR
-from .traffic import Traffic
+from .traffic import TrafficModel
 
 OUTSIDE_DOMAIN = 0.5  # for a host outside the NVLink domains of a job that has some
 _NEW_GROUP: float = 0.5**SPREAD_POWER
@@ -15,20 +15,22 @@ _NEW_GROUP: float = 0.5**SPREAD_POWER
 class Footprint:
     """The groups that a job is in."""
 
-    def __init__(self, spots: Iterable[Spot] = ()) -> None:
-        self.hosts: list[Counter[str]] = [Counter() for _ in Spot._fields]  # by level, then by group
+    def __init__(self, spots: Iterable[Location] = ()) -> None:
+        self.hosts: list[Counter[str]] = [Counter() for _ in Location._fields]  # by level, then by group
         for spot in spots:
             self.add(spot)
 
-    def add(self, spot: Spot) -> None:
+    def add(self, spot: Location) -> None:
         for level, name in enumerate(spot):
             if name:
                 self.hosts[level][name] += 1
 
-    def has(self, spot: Spot, level: int) -> bool:
+    def has(self, spot: Location, level: int) -> bool:
         return spot[level] in self.hosts[level]
 
-    def pull(self, traffic: Traffic, host: Host, adapters: tuple[str, ...] | None = None) -> float:
+    def pull(
+        self, traffic: TrafficModel, host: PlacementHost, adapters: tuple[str, ...] | None = None
+    ) -> float:
         """What is left of a host's merit if the job takes it: 1 in a group that the job has already."""
         spot = host.spot
         if self.has(spot, DOMAIN):
@@ -43,16 +45,18 @@ class Footprint:
         return outside * _NEW_GROUP * climb * traffic.factor(host, adapters, scope)
 
 
-def grow(job: Job, kept: Sequence[Pick], spare: Iterable[Pick], count: int) -> list[Pick]:
+def grow(
+    job: JobCandidates, kept: Sequence[Candidate], spare: Iterable[Candidate], count: int
+) -> list[Candidate]:
     """The best `count` of the spare hosts to add, or as many as can reach the job."""
     footprint = Footprint(pick.host.spot for pick in kept)
-    alike: dict[tuple[Spot, float, tuple[str, ...]], list[Pick]] = defaultdict(list)
+    alike: dict[tuple[Location, float, tuple[str, ...]], list[Candidate]] = defaultdict(list)
     for pick in spare:
         alike[pick.host.spot, pick.merit, pick.offer.adapters].append(pick)
     batches = list(alike.values())
-    added: list[Pick] = []
+    added: list[Candidate] = []
 
-    def worth(batch: list[Pick]) -> tuple[float, bool, int]:
+    def worth(batch: list[Candidate]) -> tuple[float, bool, int]:
         first, fits = batch[0], len(batch) >= count - len(added)
         pull = footprint.pull(job.traffic, first.host, first.offer.adapters)
         return round(first.merit * pull, 6), fits, -len(batch) if fits else len(batch)

@@ -7,12 +7,12 @@ from ...topology.cluster import model
 from ...topology.cluster.model import Fabric, Level
 from ...topology.graph import NODE, Graph, Role, State, worst
 from ..request import Occupancy
-from .node_profile import Shape, Shapes, Trouble
+from .node_profile import FabricIssue, NodeProfile, NodeProfiles
 
 _LOWERED = (State.DEGRADED, State.FAILED, State.DOWN)
 
 
-class Spot(NamedTuple):
+class Location(NamedTuple):
     """The names of a host's groups, widest first. A name is empty where there is none, or nobody knows."""
 
     fabric: str = ""
@@ -21,23 +21,23 @@ class Spot(NamedTuple):
     domain: str = ""  # multi-node NVLink
 
 
-FABRIC, SPINE, LEAF, DOMAIN = range(len(Spot._fields))
-NOWHERE = Spot()
+FABRIC, SPINE, LEAF, DOMAIN = range(len(Location._fields))
+NOWHERE = Location()
 
 
-class Host:
+class PlacementHost:
     def __init__(self, name: str) -> None:
         self.name = name
         self.order = (len(name), name)  # gpu9 comes before gpu10
         self.known = False
         self.simulated = False
-        self.own: Shape | None = None  # as its agent last reported
-        self.shape: Shape | None = None  # with what the fabric knows too
+        self.own: NodeProfile | None = None  # as its agent last reported
+        self.shape: NodeProfile | None = None  # with what the fabric knows too
         self.uuids: tuple[str | None, ...] = ()
         self.taken: frozenset[str] = frozenset()
         self.held = 0  # `taken`, as a bit mask
         self.free = 0  # a bit mask of whole GPUs
-        self.site: model.Host | None = None
+        self.site: model.FabricHost | None = None
         self.spot = NOWHERE
         self._leaves: tuple[object, object, tuple[str, ...]] = None, None, ()  # the last question and answer
 
@@ -54,22 +54,22 @@ class Host:
         self.free = self.shape.whole & ~self.held if self.shape else 0
 
 
-class Hosts:
+class HostTable:
     def __init__(self) -> None:
-        self.by_name: dict[str, Host] = {}
-        self._shapes = Shapes()
+        self.by_name: dict[str, PlacementHost] = {}
+        self._shapes = NodeProfiles()
         self._fabric = Fabric()
-        self._census: dict[str, Counter[Shape]] = defaultdict(Counter)  # by GPU model
-        self._typical: dict[str, Shape] = {}
+        self._census: dict[str, Counter[NodeProfile]] = defaultdict(Counter)  # by GPU model
+        self._typical: dict[str, NodeProfile] = {}
 
-    def get(self, name: str) -> Host:
+    def get(self, name: str) -> PlacementHost:
         if name not in self.by_name:
             self.by_name[name] = self.stranger(name)
         return self.by_name[name]
 
-    def stranger(self, name: str) -> Host:
+    def stranger(self, name: str) -> PlacementHost:
         """A host that nobody has handed in, and that is not kept. The fabric may still know its place."""
-        host = Host(name)
+        host = PlacementHost(name)
         host.site = self._fabric.hosts.get(name)
         host.spot = spot_of(host.site)
         return host
@@ -100,7 +100,7 @@ class Hosts:
             if everyone or fabric.hosts.get(host.name) is not host.site:
                 self._locate(host)
 
-    def typical(self, shape: Shape, size: int = 0) -> Shape:
+    def typical(self, shape: NodeProfile, size: int = 0) -> NodeProfile:
         """What a host is compared with: the commonest shape of its GPU model, if that has `size` GPUs.
 
         A link that has always been slow looks as expected to its own host. Only its peers show it up.
@@ -113,7 +113,7 @@ class Hosts:
         typical = self._typical[shape.model]
         return typical if typical.size >= size else shape
 
-    def _count(self, host: Host, shape: Shape | None) -> None:
+    def _count(self, host: PlacementHost, shape: NodeProfile | None) -> None:
         if shape is host.own:
             return
         for each, change in ((host.own, -1), (shape, 1)):
@@ -125,27 +125,27 @@ class Hosts:
                 self._typical.pop(each.model, None)
         host.own = shape
 
-    def _locate(self, host: Host) -> None:
+    def _locate(self, host: PlacementHost) -> None:
         site = host.site = self._fabric.hosts.get(host.name)
         host.spot = spot_of(site)
         host.shape = host.own and host.own.troubled(_troubles(site, self._fabric) if site else ())
         host.recount()
 
 
-def spot_of(site: model.Host | None) -> Spot:
+def spot_of(site: model.FabricHost | None) -> Location:
     if not site:
         return NOWHERE
     levels = site.levels if site.placed else {}
     fabric, spine, leaf = (levels.get(level, "") for level in (Level.FABRIC, Level.SPINE, Level.LEAF))
-    return Spot(fabric, spine, leaf, site.nvlink_domain or "")
+    return Location(fabric, spine, leaf, site.nvlink_domain or "")
 
 
 def _lowered(fabric: Fabric) -> dict[str, State]:
     return {name: switch.state for name, switch in fabric.switches.items() if switch.state in _LOWERED}
 
 
-def _troubles(site: model.Host, fabric: Fabric) -> tuple[Trouble, ...]:
-    found = [Trouble(NODE, site.state, findings=site.findings)] if site.state in _LOWERED else []
+def _troubles(site: model.FabricHost, fabric: Fabric) -> tuple[FabricIssue, ...]:
+    found = [FabricIssue(NODE, site.state, findings=site.findings)] if site.state in _LOWERED else []
     for cable in site.cables:
         if cable.role is not Role.COMPUTE:
             continue
@@ -158,5 +158,5 @@ def _troubles(site: model.Host, fabric: Fabric) -> tuple[Trouble, ...]:
             detail = detail or f"its switch is {leaf.state}"
         if states:
             name = f"cable:{cable.source_port}"
-            found.append(Trouble(name, worst(states), cable.bandwidth, detail, cable.findings))
+            found.append(FabricIssue(name, worst(states), cable.bandwidth, detail, cable.findings))
     return tuple(found)

@@ -10,23 +10,23 @@ from ...topology.cluster.model import Level
 from ...topology.words import plural
 from ..request import NoFitError
 from ..words import listing
-from .hosts import Host, Hosts
-from .network import Network
-from .node_profile import FULL_MEMBER, Offer, Shape
-from .proximity import Nearness
+from .hosts import HostTable, PlacementHost
+from .network import SwitchNetwork
+from .node_profile import FULL_MEMBER, GpuSet, NodeProfile
+from .proximity import Proximity
 from .request import FleetRequest
-from .traffic import Claim, Traffic
+from .traffic import JobTraffic, TrafficModel
 
 SILENT = 0.5  # what is left of the score of a host whose agent does not answer
 UNPLACED = 0.7  # and of one that is nowhere on a fabric that is otherwise known
 
 
-class Pick(Struct, gc=False):
+class Candidate(Struct, gc=False):
     """A host, with the GPUs that it would give."""
 
-    host: Host
-    shape: Shape
-    offer: Offer
+    host: PlacementHost
+    shape: NodeProfile
+    offer: GpuSet
     speed: float  # over what a healthy host of its kind gives
     trust: float  # its health, and how much is known of it
     near: float
@@ -42,18 +42,18 @@ class Demand(Struct, frozen=True):
     short: int  # this many hosts, the last in rank, give one GPU less
 
 
-class Job:
+class JobCandidates:
     def __init__(
-        self, hosts: Hosts, network: Network, claims: Iterable[Claim], request: FleetRequest
+        self, hosts: HostTable, network: SwitchNetwork, claims: Iterable[JobTraffic], request: FleetRequest
     ) -> None:
         self.hosts = hosts
         self.network = network
         self.request = request
-        self.traffic = Traffic(network, claims, request)
-        self.nearness = Nearness(network, request.near) if request.near else None
+        self.traffic = TrafficModel(network, claims, request)
+        self.nearness = Proximity(network, request.near) if request.near else None
         if request.fabric:
             self._check_fabric(request.fabric)
-        self._speeds: dict[tuple[Offer, bool], tuple[float, float]] = {}
+        self._speeds: dict[tuple[GpuSet, bool], tuple[float, float]] = {}
         self._left_out: Counter[str] = Counter()
         self.by_model = self._admit()
 
@@ -66,7 +66,7 @@ class Job:
         size = -(-request.gpus // count)
         return Demand(model, count, size, count * size - request.gpus)
 
-    def picks(self, demand: Demand, gpus: int = 0) -> list[Pick]:
+    def picks(self, demand: Demand, gpus: int = 0) -> list[Candidate]:
         """Every host that has room. With `gpus`, those that have these very GPUs free."""
         found = []
         for host in self.by_model.get(demand.model, ()):
@@ -76,7 +76,7 @@ class Job:
                     found.append(self.pick(host, shape, offer, demand))
         return found
 
-    def pick(self, host: Host, shape: Shape, offer: Offer, demand: Demand) -> Pick:
+    def pick(self, host: PlacementHost, shape: NodeProfile, offer: GpuSet, demand: Demand) -> Candidate:
         alone = demand.hosts == 1
         if (known := self._speeds.get((offer, alone))) is None:
             health = offer.health_alone if alone else offer.health
@@ -87,7 +87,7 @@ class Job:
         if not (alone or host.spot.leaf) and self.network.fabric.switches:
             trust *= UNPLACED
         near = self.nearness.factor(host) if self.nearness else 1.0
-        return Pick(host, shape, offer, fast, trust, near, fast * trust * near)
+        return Candidate(host, shape, offer, fast, trust, near, fast * trust * near)
 
     def shortage(self) -> NoFitError:
         wanted = f"needs {plural(self.request.gpus, 'GPU')}"
@@ -104,7 +104,7 @@ class Job:
             have = f"the {len(picks)} that have room are not joined by one working fabric"
         return NoFitError("; ".join([f"{wanted}, but {have}", *self._causes(demand), *self._hint(demand)]))
 
-    def _admit(self) -> dict[str, list[Host]]:
+    def _admit(self) -> dict[str, list[PlacementHost]]:
         request = self.request
         among = None if request.among is None else frozenset(request.among)
         exclude, model = frozenset(request.exclude), (request.gpu_model or "").casefold()
@@ -129,7 +129,7 @@ class Job:
             known = f"known: {listing(sorted(placed)[:8])}" if placed else "none is known"
             raise InputError(f"fabric: no compute fabric is called {name!r}; {known}")
 
-    def _unfit(self, offer: Offer, demand: Demand) -> str:
+    def _unfit(self, offer: GpuSet, demand: Demand) -> str:
         if (key := self.request.partition) and key | FULL_MEMBER not in offer.partitions:
             return f"not a full member of partition {key:#06x}"
         return "no working adapter" if demand.hosts > 1 and not offer.egress.rate else ""
@@ -160,7 +160,7 @@ class Job:
         return []
 
 
-def speed(hosts: Hosts, shape: Shape, offer: Offer, alone: bool) -> float:
+def speed(hosts: HostTable, shape: NodeProfile, offer: GpuSet, alone: bool) -> float:
     ideal = hosts.typical(shape, offer.size).ideal(offer.size)
     if alone:
         return min(1, offer.inside.rate / (ideal.inside or 1))
@@ -168,7 +168,7 @@ def speed(hosts: Hosts, shape: Shape, offer: Offer, alone: bool) -> float:
     return min(1, offer.across.rate / (best or 1))
 
 
-def shortfall(hosts: Hosts, shape: Shape) -> str:
+def shortfall(hosts: HostTable, shape: NodeProfile) -> str:
     expected = max(shape.size, hosts.typical(shape).size)
     causes = shape.obstacles[:2] or [f"its peers have {expected}"]
     return f"{shape.usable.bit_count()} of {plural(expected, 'GPU')} can be used ({', '.join(causes)})"

@@ -47,7 +47,7 @@ class Trend:
 LOST_UPLINK_WEIGHT = 0.5  # the share of a score that goes with the uplinks that are left
 
 
-class Bundle(NamedTuple):
+class UplinkGroup(NamedTuple):
     """The uplinks of a leaf, or of all the spines of a pod."""
 
     switches: tuple[str, ...]
@@ -57,7 +57,7 @@ class Bundle(NamedTuple):
     fault: Part | None  # the worst
 
 
-class Network:
+class SwitchNetwork:
     def __init__(self) -> None:
         self.fabric = Fabric()
         self.largest = dict.fromkeys(Level, 0)  # hosts in one group
@@ -66,8 +66,8 @@ class Network:
         # By switch: the uplinks whose source it is, and those from a switch of its own tier.
         self._uplinks: dict[str, tuple[list[str], list[str]]] = {}
         self._ailing: set[str] = set()  # switches
-        self._leaf: dict[str, Bundle] = {}
-        self._pod: dict[str, Bundle] = {}
+        self._leaf: dict[str, UplinkGroup] = {}
+        self._pod: dict[str, UplinkGroup] = {}
         self._neighbours: dict[str, set[str]] = {}
         self._hops: dict[tuple[str, str], int | None] = {}
         self._trends: dict[str, Trend] = {}
@@ -115,13 +115,13 @@ class Network:
                 trend.add(now, max(out, into))
         self._trends = trends
 
-    def above_leaf(self, switch: str) -> Bundle | None:
+    def above_leaf(self, switch: str) -> UplinkGroup | None:
         return self._leaf.get(switch)
 
-    def above_pod(self, group: str) -> Bundle | None:
+    def above_pod(self, group: str) -> UplinkGroup | None:
         return self._pod.get(group)
 
-    def load(self, bundle: Bundle) -> tuple[float, float]:
+    def load(self, bundle: UplinkGroup) -> tuple[float, float]:
         """Bytes per second in the busier direction: as measured, and as forecast."""
         now = ahead = 0.0
         for switch in bundle.switches:
@@ -189,11 +189,11 @@ class Network:
             return True
         return link.state is not State.UNUSED and not any(part.state.broken for part in self._parts(link))
 
-    def _bundle(self, switches: Sequence[str]) -> Bundle:
+    def _bundle(self, switches: Sequence[str]) -> UplinkGroup:
         links = {link.id: link for name in switches for link in self.fabric.uplinks(name)}
         cabled = [link for link in links.values() if link.state is not State.UNUSED]
         if not cabled:
-            return Bundle(tuple(switches), 0, 1, 1, None)
+            return UplinkGroup(tuple(switches), 0, 1, 1, None)
         working = [link for link in cabled if self._works(link)]
         shares = [_share(link) for link in working]
         slowest = min(shares, default=0)
@@ -207,7 +207,7 @@ class Network:
             and (part.state.broken or part.id not in switches)
         ]
         erring = any(part.state is State.DEGRADED for part in faults)
-        return Bundle(
+        return UplinkGroup(
             tuple(switches),
             sum(link.bandwidth or link.expected_bandwidth or 0 for link in working),
             # Adaptive routing gives a flow the mean, and static routing may give it the slowest.

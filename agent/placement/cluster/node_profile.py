@@ -26,9 +26,9 @@ from ..document import HostPlacement
 from ..model.bandwidth import estimate
 from ..model.condition import FLAW_FACTOR, condition_of
 from ..model.faults import describe
-from ..model.links import Limit, Wiring, members, wiring_of
+from ..model.links import Bottleneck, LinkModel, members, wiring_of
 from ..node.affinity import equip
-from ..node.allocatable import Vacancy
+from ..node.allocatable import Allocatable
 from ..node.search import Ideal, best_set
 from ..request import IDLE, PlacementRequest
 from .egress import egress
@@ -44,7 +44,7 @@ _IDENTITY: dict[type, dict[str, Any]] = {
 }
 
 
-class Trouble(NamedTuple):
+class FabricIssue(NamedTuple):
     """What the fabric knows of a host's cable, or of the host, and its agent may not."""
 
     component: str  # in the host's own graph
@@ -62,7 +62,7 @@ class Rates(NamedTuple):
     nvlink: float  # into a multi-node NVLink domain
 
 
-class Offer:
+class GpuSet:
     """One set of a shape's GPUs, as a bit mask, and what comes with it."""
 
     def __init__(self, graph: Graph, gpus: int) -> None:
@@ -98,7 +98,7 @@ class Offer:
         return frozenset.intersection(*keys) if keys else frozenset()
 
 
-class Shape:
+class NodeProfile:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         condition = condition_of(graph)
@@ -106,24 +106,24 @@ class Shape:
         self.model = max(models, key=models.__getitem__, default="")
         self.size = len(graph.gpus)
         self.usable = condition.usable
-        self.whole = Vacancy(graph, PlacementRequest(), IDLE).whole
+        self.whole = Allocatable(graph, PlacementRequest(), IDLE).whole
         obstacles = [each.obstacle for each in condition.gpu.values() if each.obstacle]
         self.obstacles = list(dict.fromkeys(map(describe, obstacles)))
-        self._offers: dict[int, Offer] = {}
-        self._choices: dict[tuple[int, int], Offer] = {}
+        self._offers: dict[int, GpuSet] = {}
+        self._choices: dict[tuple[int, int], GpuSet] = {}
         self._ideals: dict[int, Rates] = {}
-        self._variants: WeakValueDictionary[tuple[Trouble, ...], Shape] = WeakValueDictionary()
+        self._variants: WeakValueDictionary[tuple[FabricIssue, ...], NodeProfile] = WeakValueDictionary()
         if self.usable:
             # Paid for now, so that no request pays it for many shapes at once.
             self.offer(self.usable)
             self.ideal(self.size)
 
-    def offer(self, gpus: int) -> Offer:
+    def offer(self, gpus: int) -> GpuSet:
         if gpus not in self._offers:
-            self._offers[gpus] = Offer(self.graph, gpus)
+            self._offers[gpus] = GpuSet(self.graph, gpus)
         return self._offers[gpus]
 
-    def choose(self, free: int, size: int) -> Offer | None:
+    def choose(self, free: int, size: int) -> GpuSet | None:
         """The best `size` of the free GPUs."""
         if free.bit_count() <= size:
             return self.offer(free) if free.bit_count() == size else None
@@ -147,29 +147,29 @@ class Shape:
         return self._ideals[size]
 
     @cached_property
-    def _nominal(self) -> Wiring:
-        return Wiring(self.graph, nominal=True)
+    def _nominal(self) -> LinkModel:
+        return LinkModel(self.graph, nominal=True)
 
-    def troubled(self, troubles: tuple[Trouble, ...]) -> "Shape":
+    def troubled(self, troubles: tuple[FabricIssue, ...]) -> "NodeProfile":
         if not troubles:
             return self
         if (variant := self._variants.get(troubles)) is None:
             graph = _with_troubles(self.graph, troubles)
-            variant = self._variants[troubles] = self if graph == self.graph else Shape(graph)
+            variant = self._variants[troubles] = self if graph == self.graph else NodeProfile(graph)
         return variant
 
 
-class Shapes:
+class NodeProfiles:
     """Each shape once, for as long as some host has it."""
 
     def __init__(self) -> None:
-        self._known: WeakValueDictionary[object, Shape] = WeakValueDictionary()
-        self._recent: deque[Shape] = deque(maxlen=_RECENT_SHAPES)
+        self._known: WeakValueDictionary[object, NodeProfile] = WeakValueDictionary()
+        self._recent: deque[NodeProfile] = deque(maxlen=_RECENT_SHAPES)
 
-    def of(self, graph: Graph) -> Shape:
+    def of(self, graph: Graph) -> NodeProfile:
         key = nodes, edges = tuple(map(_nameless, graph.nodes)), graph.edges
         if (shape := self._known.get(key)) is None:
-            shape = self._known[key] = Shape(Graph(nodes=nodes, edges=edges))
+            shape = self._known[key] = NodeProfile(Graph(nodes=nodes, edges=edges))
             self._recent.append(shape)
         return shape
 
@@ -180,11 +180,11 @@ def _nameless(vertex: AnyVertex) -> AnyVertex:
     return PeerVertex(id=vertex.id, state=State.UP) if type(vertex) is PeerVertex else vertex
 
 
-def _into_switches(wiring: Wiring, gpus: int) -> Limit:
-    return min(wiring.budget.get(one, Limit(0, False, False, "")) for one in members(gpus))
+def _into_switches(wiring: LinkModel, gpus: int) -> Bottleneck:
+    return min(wiring.budget.get(one, Bottleneck(0, False, False, "")) for one in members(gpus))
 
 
-def _with_troubles(graph: Graph, troubles: tuple[Trouble, ...]) -> Graph:
+def _with_troubles(graph: Graph, troubles: tuple[FabricIssue, ...]) -> Graph:
     by_component = {trouble.component: trouble for trouble in troubles}
     edges = [_lowered(edge, own) if (own := by_component.get(edge.id)) else edge for edge in graph.edges]
     node = by_component.get(NODE)
@@ -192,7 +192,7 @@ def _with_troubles(graph: Graph, troubles: tuple[Trouble, ...]) -> Graph:
     return mark(replace(graph, edges=tuple(edges)), marks)
 
 
-def _lowered(edge: Edge, trouble: Trouble) -> Edge:
+def _lowered(edge: Edge, trouble: FabricIssue) -> Edge:
     state = worst([edge.state, trouble.state])
     rates = [rate for rate in (edge.bandwidth, trouble.bandwidth) if rate is not None]
     bandwidth = min(rates, default=None)

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 
 from .hosts import DOMAIN, LEAF
-from .job import Pick
-from .network import Network
+from .job import Candidate
+from .network import SwitchNetwork
 
 _CENTRES = 4
 
 
-def split(picks: Iterable[Pick], level: int) -> dict[str, list[Pick]]:
+def split(picks: Iterable[Candidate], level: int) -> dict[str, list[Candidate]]:
     groups = defaultdict(list)
     for pick in picks:
         groups[pick.host.spot[level]].append(pick)
     return groups
 
 
-def pack(picks: Sequence[Pick], count: int, level: int) -> list[Pick]:
+def pack(picks: Sequence[Candidate], count: int, level: int) -> list[Candidate]:
     """`count` of the hosts of one group of that level, where there are at least so many."""
     if level == DOMAIN or count == len(picks):
         return sorted(picks, key=lambda each: (-each.merit, each.host.free.bit_count(), each.host.order))[
@@ -26,7 +26,7 @@ def pack(picks: Sequence[Pick], count: int, level: int) -> list[Pick]:
         ]
     groups = sorted(split(picks, level + 1).items(), key=lambda each: (-len(each[1]), each[0]))
     parts = [part for _, part in groups]
-    chosen: list[list[Pick]] = []
+    chosen: list[list[Candidate]] = []
     left = count
     while len(parts[0]) < left:
         chosen.append(parts.pop(0))
@@ -38,7 +38,7 @@ def pack(picks: Sequence[Pick], count: int, level: int) -> list[Pick]:
     return [pick for part, share in zip(chosen, shares, strict=True) for pick in pack(part, share, level + 1)]
 
 
-def tightest(groups: Iterable[list[Pick]], count: int, level: int) -> list[Pick]:
+def tightest(groups: Iterable[list[Candidate]], count: int, level: int) -> list[Candidate]:
     """Of the groups that hold `count` hosts: the one that takes the fewest leaves, then the fullest."""
     fitting = [group for group in groups if len(group) >= count]
     return min(
@@ -52,7 +52,7 @@ def tightest(groups: Iterable[list[Pick]], count: int, level: int) -> list[Pick]
     )
 
 
-def around(network: Network, picks: Sequence[Pick], count: int) -> Iterator[list[Pick]]:
+def around(network: SwitchNetwork, picks: Sequence[Candidate], count: int) -> Iterator[list[Candidate]]:
     """Where the fabric is not a tree, levels say little: take a large leaf group and those nearest to it."""
     groups = sorted(split(picks, LEAF).values(), key=len, reverse=True)
     leaves = [group[0].host.leaves(group[0].offer.adapters) for group in groups]
@@ -63,12 +63,12 @@ def around(network: Network, picks: Sequence[Pick], count: int) -> Iterator[list
         yield [pick for place in nearest for pick in groups[place]][:count]
 
 
-def in_rank_order(picks: Iterable[Pick]) -> list[Pick]:
+def in_rank_order(picks: Iterable[Candidate]) -> list[Candidate]:
     """The hosts of a group follow each other, so that a ring leaves each group only once."""
     return sorted(picks, key=lambda pick: (*((len(name), name) for name in pick.host.spot), pick.host.order))
 
 
-def _fewest(picks: Sequence[Pick], count: int, level: int) -> int:
+def _fewest(picks: Sequence[Candidate], count: int, level: int) -> int:
     sizes = sorted(map(len, split(picks, level).values()), reverse=True)
     used = 0
     while count > 0:

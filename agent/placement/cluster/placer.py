@@ -8,24 +8,24 @@ from ..document import points
 from ..request import NoFitError, Occupancy
 from .document import FleetPlacement, NodeScore, Scores
 from .explanation import document, drawbacks
-from .hosts import Hosts
-from .job import Job
-from .network import Network
-from .proximity import Nearness
+from .hosts import HostTable
+from .job import JobCandidates
+from .network import SwitchNetwork
+from .proximity import Proximity
 from .repair import repair
 from .request import DeclaredJob, FleetRequest
-from .scores import Pod, Standings, preferences
+from .scores import HostScorer, PodRequest, preferences
 from .search import search
-from .traffic import Claim, Traffic, claim
+from .traffic import JobTraffic, TrafficModel, claim
 
 
-class FleetPlacer:
+class ClusterPlacer:
     """Hosts go by the names that the Fabric has for them. No host's graph is kept."""
 
     def __init__(self) -> None:
-        self._hosts = Hosts()
-        self._network = Network()
-        self._claims: dict[DeclaredJob, Claim] = {}
+        self._hosts = HostTable()
+        self._network = SwitchNetwork()
+        self._claims: dict[DeclaredJob, JobTraffic] = {}
 
     def update_host(self, name: str, graph: Graph) -> None:
         """A host's marked graph. It also says that the host's agent answers."""
@@ -59,7 +59,7 @@ class FleetPlacer:
 
     def place(self, request: FleetRequest) -> FleetPlacement:
         """Raises NoFitError if there is no room, and InputError if the request names what does not exist."""
-        job = Job(self._hosts, self._network, self._claims.values(), request)
+        job = JobCandidates(self._hosts, self._network, self._claims.values(), request)
         best, repaired = repair(job) if request.repair else (search(job), None)
         if not best:
             raise job.shortage()
@@ -71,10 +71,10 @@ class FleetPlacer:
 
     def score(self, name: str) -> NodeScore:
         host = self._hosts.by_name.get(name) or self._hosts.stranger(name)
-        return Standings(self._hosts, self._network).score(host)
+        return HostScorer(self._hosts, self._network).score(host)
 
     def scores(self) -> Scores:
-        standings = Standings(self._hosts, self._network)
+        standings = HostScorer(self._hosts, self._network)
         hosts = sorted(self._hosts.by_name.values(), key=lambda host: host.order)
         return Scores(
             simulated=any(host.simulated for host in hosts), hosts=tuple(map(standings.score, hosts))
@@ -100,8 +100,10 @@ class FleetPlacer:
         that the fabric lacks is ignored.
         """
         request = FleetRequest(name=name, bandwidth=bandwidth, priority=priority)
-        traffic = Traffic(self._network, self._claims.values(), request)
+        traffic = TrafficModel(self._network, self._claims.values(), request)
         # A job's later pods follow its first.
         targets = [] if job_hosts else [each for each in near if each in self._network.fabric.hosts]
-        pod = Pod(max(1, gpus), job_hosts, pods, Nearness(self._network, targets) if targets else None)
+        pod = PodRequest(
+            max(1, gpus), job_hosts, pods, Proximity(self._network, targets) if targets else None
+        )
         return preferences(self._hosts, self._network, traffic, names, pod)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from ....collectors.common.errors import InputError
 from ...topology.graph import Role
-from .hosts import Host
-from .network import Network
+from .hosts import PlacementHost
+from .network import SwitchNetwork
 
 PER_SWITCH = 0.02  # of the score, for each switch on the way beyond the first
 UNREACHABLE = 9  # counts as this many switches
 _ELSEWHERE = 0.99  # on any host but one that is named, so that data on its own disks wins
 
 
-class Nearness:
-    def __init__(self, network: Network, names: Sequence[str]) -> None:
+class Proximity:
+    def __init__(self, network: SwitchNetwork, names: Sequence[str]) -> None:
         self._names = frozenset(names)
         by_leaves: dict[frozenset[str], dict[str, int]] = {}
         self._targets = []
@@ -28,7 +28,7 @@ class Nearness:
             self._targets.append(by_leaves[leaves])
         self._known: dict[tuple[str | None, ...], float] = {}
 
-    def switches(self, host: Host) -> float:
+    def switches(self, host: PlacementHost) -> float:
         """On the way to each target, on average."""
         leaves = tuple([c.target for c in host.site.cables if c.bandwidth != 0]) if host.site else ()
         if leaves not in self._known:
@@ -39,6 +39,6 @@ class Nearness:
             self._known[leaves] = sum(each) / len(each)
         return self._known[leaves]
 
-    def factor(self, host: Host) -> float:
+    def factor(self, host: PlacementHost) -> float:
         far = 1 - PER_SWITCH * (min(self.switches(host), UNREACHABLE) - 1)
         return far if host.name in self._names else far * _ELSEWHERE

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...topology.cluster.model import Level
-from ..model.links import Limit
+from ..model.links import Bottleneck
 from .hosts import DOMAIN, FABRIC, LEAF, SPINE
-from .job import Demand, Job, Pick
-from .traffic import Exit
+from .job import Candidate, Demand, JobCandidates
+from .traffic import Uplink
 
 TIER_FACTOR = 0.95  # for each tier of switches that the job climbs, and need not on an idle fleet
 SPREAD_POWER = 0.05  # twice the groups that the job needs cost it 3%
@@ -19,14 +19,14 @@ ADAPTER_LATENCY, SWITCH_LATENCY, NVLINK_LATENCY = 1.5e-6, 0.2e-6, 0.9e-6
 
 class Rating(NamedTuple):
     score: float  # from 0 to 1
-    picks: Sequence[Pick]  # in rank order
-    limit: Limit
+    picks: Sequence[Candidate]  # in rank order
+    limit: Bottleneck
     limit_host: str | None  # None if the limit is in the fabric
     ideal: float
     scope: int  # the innermost level of which one group holds the job
     hops: int | None
     aligned: bool = True
-    exits: Sequence[Exit] = ()
+    exits: Sequence[Uplink] = ()
 
     @property
     def bandwidth(self) -> float | None:
@@ -39,7 +39,7 @@ class Rating(NamedTuple):
         return None if self.hops is None else round(ADAPTER_LATENCY + self.hops * SWITCH_LATENCY, 9)
 
 
-def scope_of(picks: Sequence[Pick]) -> int:
+def scope_of(picks: Sequence[Candidate]) -> int:
     spots = {pick.host.spot for pick in picks}
     for level in (DOMAIN, LEAF, SPINE):
         names = {spot[level] for spot in spots}
@@ -48,13 +48,13 @@ def scope_of(picks: Sequence[Pick]) -> int:
     return FABRIC
 
 
-def least_scope(job: Job, demand: Demand) -> int:
+def least_scope(job: JobCandidates, demand: Demand) -> int:
     """What the job would need on an idle fleet."""
     fits = {LEAF: job.network.largest[Level.LEAF], SPINE: job.network.largest[Level.SPINE]}
     return next((level for level, hosts in fits.items() if demand.hosts <= hosts), FABRIC)
 
 
-def rate(job: Job, demand: Demand, picks: Sequence[Pick]) -> Rating:
+def rate(job: JobCandidates, demand: Demand, picks: Sequence[Candidate]) -> Rating:
     if len(picks) == 1:
         pick = picks[0]
         ideal = job.hosts.typical(pick.shape, demand.size).ideal(demand.size).inside
@@ -81,7 +81,7 @@ def rate(job: Job, demand: Demand, picks: Sequence[Pick]) -> Rating:
     return Rating(score, picks, limit, host, ideal, scope, hops, aligned, crossed)
 
 
-def _trimmed(job: Job, demand: Demand, picks: Sequence[Pick]) -> Sequence[Pick]:
+def _trimmed(job: JobCandidates, demand: Demand, picks: Sequence[Candidate]) -> Sequence[Candidate]:
     trimmed = list(picks)
     for rank in range(len(picks) - demand.short, len(picks)):
         pick = picks[rank]
@@ -90,9 +90,9 @@ def _trimmed(job: Job, demand: Demand, picks: Sequence[Pick]) -> Sequence[Pick]:
     return trimmed
 
 
-def _exits(job: Job, picks: Sequence[Pick], scope: int) -> list[list[Exit]]:
+def _exits(job: JobCandidates, picks: Sequence[Candidate], scope: int) -> list[list[Uplink]]:
     """For each pick, the ways out of its groups that the job takes."""
-    exits: list[list[Exit]] = [[] for _ in picks]
+    exits: list[list[Uplink]] = [[] for _ in picks]
     for pick, own in zip(picks, exits, strict=True):
         if scope < LEAF:
             own.append(job.traffic.from_leaf(pick.host, pick.offer.adapters))
@@ -101,7 +101,9 @@ def _exits(job: Job, picks: Sequence[Pick], scope: int) -> list[list[Exit]]:
     return exits
 
 
-def _limits(picks: Sequence[Pick], scope: int, exits: list[list[Exit]]) -> Iterator[tuple[Limit, str | None]]:
+def _limits(
+    picks: Sequence[Candidate], scope: int, exits: list[list[Uplink]]
+) -> Iterator[tuple[Bottleneck, str | None]]:
     together = Counter(pick.host.spot.domain for pick in picks)
     for pick, own in zip(picks, exits, strict=True):
         offer, domain = pick.offer, pick.host.spot.domain
@@ -117,11 +119,11 @@ def _limits(picks: Sequence[Pick], scope: int, exits: list[list[Exit]]) -> Itera
             for each in own:
                 if each.bundle and each.share < 1:
                     blamed = each.bundle.fault.id if each.bundle.share < 1 and each.bundle.fault else None
-                    narrowed = Limit(0, False, sent.assumed, blamed or each.bundle.switches[0])
+                    narrowed = Bottleneck(0, False, sent.assumed, blamed or each.bundle.switches[0])
                     yield narrowed.at(sent.rate * each.share), None
 
 
-def _ideal(job: Job, demand: Demand, pick: Pick) -> float:
+def _ideal(job: JobCandidates, demand: Demand, pick: Candidate) -> float:
     size = pick.offer.size
     best = job.hosts.typical(pick.shape, size).ideal(size)
     if pick.host.spot.domain and best.nvlink and job.network.largest_domain > 1:
@@ -130,7 +132,7 @@ def _ideal(job: Job, demand: Demand, pick: Pick) -> float:
     return best.egress if size == 1 else min(best.inside, best.egress)
 
 
-def _hops(job: Job, picks: Sequence[Pick]) -> tuple[int | None, bool]:
+def _hops(job: JobCandidates, picks: Sequence[Candidate]) -> tuple[int | None, bool]:
     """The longest step of the ring; and whether neighbours within a group are on the same rails."""
     leaves = [pick.host.leaves(pick.offer.adapters) for pick in picks]
     most, aligned, known = 1, True, all(leaves)
@@ -147,7 +149,12 @@ def _hops(job: Job, picks: Sequence[Pick]) -> tuple[int | None, bool]:
 
 
 def _compactness(
-    job: Job, demand: Demand, picks: Sequence[Pick], scope: int, aligned: bool, hops: int | None
+    job: JobCandidates,
+    demand: Demand,
+    picks: Sequence[Candidate],
+    scope: int,
+    aligned: bool,
+    hops: int | None,
 ) -> float:
     if scope == DOMAIN:
         return 1.0

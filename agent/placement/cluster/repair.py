@@ -11,17 +11,17 @@ from ..request import NoFitError
 from .document import FleetPlacement, Repair, Replacement
 from .explanation import document, doubts, exit_words
 from .growth import grow
-from .hosts import Host
-from .job import Demand, Job, Pick, shortfall
+from .hosts import PlacementHost
+from .job import Candidate, Demand, JobCandidates, shortfall
 from .rating import Rating, rate, scope_of
 
 LEAST_GAIN = 1.02  # moving more hosts has to raise the score by this factor
 _MOST_TRIES = 8
 
-_Ranks = list[Pick | None]  # None where the job cannot run
+_Ranks = list[Candidate | None]  # None where the job cannot run
 
 
-def repair(job: Job) -> tuple[Rating, FleetPlacement]:
+def repair(job: JobCandidates) -> tuple[Rating, FleetPlacement]:
     hosts = [job.hosts.by_name.get(name) for name in job.request.repair]
     models = Counter(host.shape.model for host in hosts if host and host.shape and host.shape.size)
     if not models:
@@ -47,7 +47,7 @@ def repair(job: Job) -> tuple[Rating, FleetPlacement]:
     return best, _document(job, ranks, before, best)
 
 
-def _held(job: Job, demand: Demand, host: Host | None) -> Pick | None:
+def _held(job: JobCandidates, demand: Demand, host: PlacementHost | None) -> Candidate | None:
     """Nobody says which GPUs are the job's: take the best of those in use, or of all if too few are."""
     if not host or not (shape := host.shape) or host.name in job.request.exclude:
         return None
@@ -58,7 +58,7 @@ def _held(job: Job, demand: Demand, host: Host | None) -> Pick | None:
     return job.pick(host, shape, offer, demand) if offer and works else None
 
 
-def _keepable(job: Job, ranks: _Ranks) -> Iterator[_Ranks]:
+def _keepable(job: JobCandidates, ranks: _Ranks) -> Iterator[_Ranks]:
     """The ranks less those that cannot run; then less the worst of the others too, and so on."""
     if not all(ranks):
         yield ranks
@@ -68,11 +68,11 @@ def _keepable(job: Job, ranks: _Ranks) -> Iterator[_Ranks]:
         yield [pick if worth > bar else None for pick, worth in zip(ranks, worths, strict=True)]
 
 
-def _way_out(job: Job, pick: Pick, scope: int) -> float:
+def _way_out(job: JobCandidates, pick: Candidate, scope: int) -> float:
     return job.traffic.factor(pick.host, pick.offer.adapters, scope)
 
 
-def _refilled(job: Job, demand: Demand, kept: _Ranks, spare: Sequence[Pick]) -> Rating | None:
+def _refilled(job: JobCandidates, demand: Demand, kept: _Ranks, spare: Sequence[Candidate]) -> Rating | None:
     staying = [pick for pick in kept if pick]
     if staying and demand.hosts > 1:
         spare = [_on_rails_of(job, demand, pick, staying[0]) for pick in spare]
@@ -80,7 +80,7 @@ def _refilled(job: Job, demand: Demand, kept: _Ranks, spare: Sequence[Pick]) -> 
     if len(staying) + len(added) < len(kept):
         return None
     # The others keep their ranks. A gap is best filled from the group of the rank before it.
-    picks: list[Pick] = []
+    picks: list[Candidate] = []
     for pick in kept:
         beside = picks[-1] if picks else staying[0] if staying else added[0]
         spots = [each.host.spot for each in added] if not pick else []
@@ -88,7 +88,7 @@ def _refilled(job: Job, demand: Demand, kept: _Ranks, spare: Sequence[Pick]) -> 
     return rate(job, demand, picks)
 
 
-def _on_rails_of(job: Job, demand: Demand, pick: Pick, other: Pick) -> Pick:
+def _on_rails_of(job: JobCandidates, demand: Demand, pick: Candidate, other: Candidate) -> Candidate:
     gpus = other.offer.gpus
     if gpus == pick.offer.gpus or pick.host.free & gpus != gpus:
         return pick
@@ -97,7 +97,7 @@ def _on_rails_of(job: Job, demand: Demand, pick: Pick, other: Pick) -> Pick:
     return aligned if same and aligned.merit >= pick.merit else pick
 
 
-def _lost(job: Job, name: str) -> str:
+def _lost(job: JobCandidates, name: str) -> str:
     host = job.hosts.by_name.get(name)
     if name in job.request.exclude:
         return "the request excludes it"
@@ -108,7 +108,7 @@ def _lost(job: Job, name: str) -> str:
     return shortfall(job.hosts, host.shape)
 
 
-def _why(job: Job, name: str, pick: Pick | None, hosts: int) -> str:
+def _why(job: JobCandidates, name: str, pick: Candidate | None, hosts: int) -> str:
     if not pick:
         return _lost(job, name)
     ways = job.traffic.from_leaf(pick.host, pick.offer.adapters), job.traffic.from_pod(pick.host)
@@ -116,7 +116,7 @@ def _why(job: Job, name: str, pick: Pick | None, hosts: int) -> str:
     return causes[0] if causes else "the uplinks of its group are shared"
 
 
-def _document(job: Job, ranks: _Ranks, before: Rating | None, after: Rating) -> FleetPlacement:
+def _document(job: JobCandidates, ranks: _Ranks, before: Rating | None, after: Rating) -> FleetPlacement:
     replacements = tuple(
         Replacement(old=name, new=new.host.name, reason=_why(job, name, old, len(ranks)))
         for name, old, new in zip(job.request.repair, ranks, after.picks, strict=True)

@@ -10,13 +10,13 @@ from ..model.condition import FLAW_FACTOR
 from ..model.faults import describe
 from .document import NodeScore
 from .growth import Footprint
-from .hosts import DOMAIN, LEAF, NOWHERE, SPINE, Host, Hosts, Spot
+from .hosts import DOMAIN, LEAF, NOWHERE, SPINE, HostTable, Location, PlacementHost
 from .job import SILENT, UNPLACED, shortfall, speed
-from .network import Network
-from .node_profile import Shape
-from .proximity import Nearness
+from .network import SwitchNetwork
+from .node_profile import NodeProfile
+from .proximity import Proximity
 from .rating import SPREAD_POWER, TIER_FACTOR
-from .traffic import Traffic
+from .traffic import TrafficModel
 
 MOST_PREFERRED = 10
 UPLINK_WEIGHT = 0.5  # only some jobs leave their leaf group, so its uplinks count for this much of a host
@@ -24,32 +24,32 @@ _TIE = 0.004  # the most that packing may cost a host: it settles ties and nothi
 _DISTINCT = 4  # this many of the best values are kept apart, however close they are
 
 
-class Standing(NamedTuple):
+class HostScore(NamedTuple):
     merit: float
     reasons: tuple[str, ...]
 
 
-class Pod(NamedTuple):
+class PodRequest(NamedTuple):
     gpus: int
     job_hosts: Sequence[str]
     pods: int | None  # of its job that are still to be placed, with this one
-    nearness: Nearness | None
+    nearness: Proximity | None
 
 
-class Standings:
+class HostScorer:
     """For one request."""
 
-    def __init__(self, hosts: Hosts, network: Network) -> None:
+    def __init__(self, hosts: HostTable, network: SwitchNetwork) -> None:
         self._hosts = hosts
         self._network = network
-        self._shapes: dict[Shape | None, Standing] = {None: Standing(1.0, ())}
-        self._groups: dict[str, Standing] = {}
+        self._shapes: dict[NodeProfile | None, HostScore] = {None: HostScore(1.0, ())}
+        self._groups: dict[str, HostScore] = {}
 
-    def merit(self, host: Host) -> float:
+    def merit(self, host: PlacementHost) -> float:
         merit = self._of_shape(host.shape).merit
         return merit if host.known else merit * SILENT
 
-    def score(self, host: Host) -> NodeScore:
+    def score(self, host: PlacementHost) -> NodeScore:
         above = self._of_group(host.spot)
         silent = (
             () if host.known else ("its agent is silent" if host.shape else "its agent has never answered",)
@@ -63,14 +63,14 @@ class Standings:
             reasons=(*silent, *self._of_shape(host.shape).reasons, *above.reasons),
         )
 
-    def _of_shape(self, shape: Shape | None) -> Standing:
+    def _of_shape(self, shape: NodeProfile | None) -> HostScore:
         if shape and shape not in self._shapes:
             self._shapes[shape] = self._judge(shape)
         return self._shapes[shape]
 
-    def _judge(self, shape: Shape) -> Standing:
+    def _judge(self, shape: NodeProfile) -> HostScore:
         if not shape.usable:
-            return Standing(0.0, (shortfall(self._hosts, shape) if shape.size else "it has no GPUs",))
+            return HostScore(0.0, (shortfall(self._hosts, shape) if shape.size else "it has no GPUs",))
         offer = shape.offer(shape.usable)
         # MIG mode turns a GPU's NVLinks off, and no ring runs through it.
         ring = shape.offer(shape.whole or shape.usable & -shape.usable)
@@ -83,29 +83,29 @@ class Standings:
         if offer.size < (expected := max(shape.size, self._hosts.typical(shape).size)):
             merit *= FLAW_FACTOR * offer.size / expected
             reasons.insert(0, shortfall(self._hosts, shape))
-        return Standing(merit, tuple(reasons))
+        return HostScore(merit, tuple(reasons))
 
-    def _of_group(self, spot: Spot) -> Standing:
+    def _of_group(self, spot: Location) -> HostScore:
         if spot.leaf not in self._groups:
             group = self._network.fabric.groups.get(spot.leaf)
             bundles = [self._network.above_leaf(name) for name in (group.switches if group else ())]
             faulty = [(each.share * each.health, each.fault) for each in bundles if each and each.fault]
             left, fault = min(faulty, key=lambda each: each[0], default=(1.0, None))
             reasons = (f"above {spot.leaf}, {describe(fault)}",) if fault else ()
-            self._groups[spot.leaf] = Standing(1 - UPLINK_WEIGHT * (1 - left), reasons)
+            self._groups[spot.leaf] = HostScore(1 - UPLINK_WEIGHT * (1 - left), reasons)
         return self._groups[spot.leaf]
 
 
 def preferences(
-    hosts: Hosts, network: Network, traffic: Traffic, names: Sequence[str], pod: Pod
+    hosts: HostTable, network: SwitchNetwork, traffic: TrafficModel, names: Sequence[str], pod: PodRequest
 ) -> list[int]:
     gpus, job_hosts, pods, nearness = pod
-    standings, own = Standings(hosts, network), frozenset(job_hosts)
+    standings, own = HostScorer(hosts, network), frozenset(job_hosts)
     offered = [hosts.by_name.get(name) or hosts.stranger(name) for name in names]
     footprint = Footprint((hosts.by_name.get(name) or hosts.stranger(name)).spot for name in job_hosts)
     merits = [standings.merit(host) for host in offered]
     best = max(merits, default=0)
-    room: Counter[Spot] = Counter()
+    room: Counter[Location] = Counter()
     for host, merit in zip(offered, merits, strict=True):
         if merit >= best:
             room[host.spot] += max(1, host.free.bit_count() // gpus)
@@ -129,7 +129,9 @@ def preferences(
     return [scale[value] for value in values]
 
 
-def _fit(traffic: Traffic, footprint: Footprint, host: Host, room: int, most: int, pods: int | None) -> float:
+def _fit(
+    traffic: TrafficModel, footprint: Footprint, host: PlacementHost, room: int, most: int, pods: int | None
+) -> float:
     """How well the rest of the job would do in a host's group. `room` and `most` count pods."""
     spot = host.spot
     if spot == NOWHERE or footprint.has(spot, DOMAIN if spot.domain else LEAF):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from .growth import grow
 from .hosts import DOMAIN, FABRIC, LEAF, SPINE
-from .job import Demand, Job, Pick
+from .job import Candidate, Demand, JobCandidates
 from .packing import around, in_rank_order, pack, split, tightest
 from .rating import TIER_FACTOR, Rating, least_scope, rate
 
@@ -19,12 +19,12 @@ RAIL_SETS = 3  # how many sets of GPUs a job that takes part of each host tries 
 _ROUNDING = 1e-9
 
 
-def search(job: Job) -> Rating | None:
+def search(job: JobCandidates) -> Rating | None:
     found = [best for model in job.by_model if (best := best_for(job, job.demand(model)))]
     return max(found, key=lambda each: (round(each.score, 6), each.limit.rate), default=None)
 
 
-def best_for(job: Job, demand: Demand) -> Rating | None:
+def best_for(job: JobCandidates, demand: Demand) -> Rating | None:
     picks = job.picks(demand)
     if len(picks) < demand.hosts:
         return None
@@ -43,7 +43,7 @@ def _worth(rating: Rating) -> tuple[float, int]:
     return round(rating.score, 6), -sum(pick.host.free.bit_count() for pick in rating.picks)
 
 
-def _best_host(picks: Sequence[Pick]) -> Pick:
+def _best_host(picks: Sequence[Candidate]) -> Candidate:
     """Of equals, the fullest host in the fullest group: whole hosts and whole groups stay free."""
     best = max(pick.merit for pick in picks) - _ROUNDING
     room = Counter(pick.host.spot for pick in picks)
@@ -53,7 +53,7 @@ def _best_host(picks: Sequence[Pick]) -> Pick:
     )
 
 
-def _best_by_fabric(job: Job, demand: Demand, picks: list[Pick]) -> list[Rating]:
+def _best_by_fabric(job: JobCandidates, demand: Demand, picks: list[Candidate]) -> list[Rating]:
     """Hosts on different fabrics cannot reach each other. One that is nowhere may be on any."""
     fabrics = split(picks, FABRIC)
     nowhere = fabrics.pop("", [])
@@ -61,7 +61,7 @@ def _best_by_fabric(job: Job, demand: Demand, picks: list[Pick]) -> list[Rating]
     return [best for pool in pools if (best := _best_in(job, demand, pool))]
 
 
-def _best_in(job: Job, demand: Demand, pool: list[Pick]) -> Rating | None:
+def _best_in(job: JobCandidates, demand: Demand, pool: list[Candidate]) -> Rating | None:
     best: Rating | None = None
     for scope in (DOMAIN, LEAF, SPINE, FABRIC):
         if best and best.score >= TIER_FACTOR ** max(0, least_scope(job, demand) - scope) - _ROUNDING:
@@ -76,7 +76,9 @@ def _best_in(job: Job, demand: Demand, pool: list[Pick]) -> Rating | None:
     return best
 
 
-def _likely(job: Job, demand: Demand, pool: list[Pick], scope: int) -> Iterator[list[Pick]]:
+def _likely(
+    job: JobCandidates, demand: Demand, pool: list[Candidate], scope: int
+) -> Iterator[list[Candidate]]:
     count, factor = demand.hosts, job.traffic.factor
     groups = {"all": pool} if scope == FABRIC else split(pool, scope)
     roomy = [group for name, group in groups.items() if len(group) >= count and (name or scope != DOMAIN)]
@@ -88,7 +90,7 @@ def _likely(job: Job, demand: Demand, pool: list[Pick], scope: int) -> Iterator[
     bars = [sorted(each)[-count] for each in worths]
     highest, cleared = max(bars), 0
 
-    def above(place: int, bar: float) -> list[Pick]:
+    def above(place: int, bar: float) -> list[Candidate]:
         return [pick for pick, worth in zip(roomy[place], worths[place], strict=True) if worth >= bar]
 
     for bar in BARS:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ...topology.cluster.model import Fabric
 from ...topology.graph import Role
-from .hosts import LEAF, SPINE, Host, spot_of
-from .network import Bundle, Network
+from .hosts import LEAF, SPINE, PlacementHost, spot_of
+from .network import SwitchNetwork, UplinkGroup
 from .request import DeclaredJob, FleetRequest
 
 # What a job loses for sharing uplinks with a more important one: a part at once, as two flows can collide on
@@ -15,7 +15,7 @@ from .request import DeclaredJob, FleetRequest
 COURTESY, COURTESY_WHEN_FULL = 0.1, 0.4
 
 
-class Claim(NamedTuple):
+class JobTraffic(NamedTuple):
     """A declared job's ring leaves each of its groups once, at the rate of one host."""
 
     job: DeclaredJob
@@ -23,9 +23,9 @@ class Claim(NamedTuple):
     bandwidth: float
 
 
-class Exit(NamedTuple):
+class Uplink(NamedTuple):
     group: str
-    bundle: Bundle | None = None  # the tightest on the job's rails
+    bundle: UplinkGroup | None = None  # the tightest on the job's rails
     share: float = 1.0  # of its rate that the job can expect to keep
     merit: float = 1.0  # what else it leaves of the score
     measured: float = 0.0  # this and the next two are shares of capacity
@@ -38,7 +38,7 @@ class Exit(NamedTuple):
         return self.share * self.merit
 
 
-def claim(job: DeclaredJob, fabric: Fabric) -> Claim:
+def claim(job: DeclaredJob, fabric: Fabric) -> JobTraffic:
     sites = [site for name in job.hosts if (site := fabric.hosts.get(name)) and site.placed]
     spots = set(map(spot_of, sites))
     groups: list[str] = []
@@ -47,28 +47,28 @@ def claim(job: DeclaredJob, fabric: Fabric) -> Claim:
             names = {spot[level] for spot in spots}
             groups += names if len(names) > 1 else ()
     full = sum(cable.expected_bandwidth or 0 for cable in sites[0].compute_cables) if groups else 0
-    return Claim(job, tuple(groups), min(job.bandwidth or full, full) or job.bandwidth or 0)
+    return JobTraffic(job, tuple(groups), min(job.bandwidth or full, full) or job.bandwidth or 0)
 
 
-class Traffic:
+class TrafficModel:
     """For one request."""
 
-    def __init__(self, network: Network, claims: Iterable[Claim], request: FleetRequest) -> None:
+    def __init__(self, network: SwitchNetwork, claims: Iterable[JobTraffic], request: FleetRequest) -> None:
         self._network = network
         self._request = request
         latest = {each.job.name: each for each in claims}
         latest |= {job.name: claim(job, network.fabric) for job in request.running}
         own = frozenset(request.repair)
-        self._claims: dict[str, list[Claim]] = defaultdict(list)
+        self._claims: dict[str, list[JobTraffic]] = defaultdict(list)
         for name, each in latest.items():
             if name != request.name and not (own and own == frozenset(each.job.hosts)):
                 for group in each.groups:
                     self._claims[group].append(each)
         # A running job is itself part of the load that is measured around it.
         self._unmeasured = {name for host in own for name in spot_of(network.fabric.hosts.get(host))}
-        self._exits: dict[tuple[str, tuple[str, ...] | None], Exit] = {}
+        self._exits: dict[tuple[str, tuple[str, ...] | None], Uplink] = {}
 
-    def from_leaf(self, host: Host, adapters: tuple[str, ...] | None = None) -> Exit:
+    def from_leaf(self, host: PlacementHost, adapters: tuple[str, ...] | None = None) -> Uplink:
         """By these adapters' rails, or by all."""
         group = host.spot.leaf
         if (group, adapters) not in self._exits:
@@ -81,23 +81,25 @@ class Traffic:
             self._exits[group, adapters] = _capped(self._exit(group, own, capacity), own, host, adapters)
         return self._exits[group, adapters]
 
-    def from_pod(self, host: Host) -> Exit:
+    def from_pod(self, host: PlacementHost) -> Uplink:
         group = host.spot.spine
         if (group, None) not in self._exits:
             bundle = self._network.above_pod(group)
-            self._exits[group, None] = self._exit(group, [bundle], bundle.capacity) if bundle else Exit(group)
+            self._exits[group, None] = (
+                self._exit(group, [bundle], bundle.capacity) if bundle else Uplink(group)
+            )
         return self._exits[group, None]
 
-    def factor(self, host: Host, adapters: tuple[str, ...] | None, scope: int) -> float:
+    def factor(self, host: PlacementHost, adapters: tuple[str, ...] | None, scope: int) -> float:
         """What is left of a host's merit in a job that spans a group of that level."""
         if scope >= LEAF:
             return 1.0
         leaf = self.from_leaf(host, adapters).factor
         return leaf if scope == SPINE else min(leaf, self.from_pod(host).factor)
 
-    def _exit(self, group: str, bundles: list[Bundle], capacity: float) -> Exit:
+    def _exit(self, group: str, bundles: list[UplinkGroup], capacity: float) -> Uplink:
         if not bundles:
-            return Exit(group)
+            return Uplink(group)
         claims = self._claims.get(group, ())
         declared = sum(each.bandwidth for each in claims) / capacity if capacity else 0
         rival, courtesy = None, 1.0
@@ -118,10 +120,12 @@ class Traffic:
                 worst = share * bundle.health, bundle, share, now, ahead
         assert worst
         _, bundle, share, now, ahead = worst
-        return Exit(group, bundle, share, bundle.health * courtesy, now, ahead, declared, rival)
+        return Uplink(group, bundle, share, bundle.health * courtesy, now, ahead, declared, rival)
 
 
-def _capped(way: Exit, bundles: list[Bundle], host: Host, adapters: tuple[str, ...] | None) -> Exit:
+def _capped(
+    way: Uplink, bundles: list[UplinkGroup], host: PlacementHost, adapters: tuple[str, ...] | None
+) -> Uplink:
     """Uplinks may carry less, all together, than a single host sends."""
     room = sum(bundle.capacity for bundle in bundles)
     cables = host.site.cables if host.site and room else ()

@@ -6,34 +6,34 @@ and leave every part of the machine that holds some of the GPUs, so the narrowes
 
 from typing import NamedTuple
 
-from .links import Limit, Route, Wiring, members
+from .links import Bottleneck, LinkModel, RouteKind, members
 from .mesh import islands, mesh_limit, side_by_side
 
 
 class Estimate(NamedTuple):
-    limit: Limit
-    route: Route
+    limit: Bottleneck
+    route: RouteKind
 
 
-def estimate(wiring: Wiring, gpus: int) -> Estimate:
+def estimate(wiring: LinkModel, gpus: int) -> Estimate:
     """The fastest route that joins the set."""
     if gpus in wiring.feed:
-        return Estimate(wiring.feed[gpus], Route.HOST)
+        return Estimate(wiring.feed[gpus], RouteKind.HOST)
     routes = []
     if all(one in wiring.budget for one in members(gpus)):
-        routes.append(Estimate(min(wiring.budget[one] for one in members(gpus)), Route.NVSWITCH))
+        routes.append(Estimate(min(wiring.budget[one] for one in members(gpus)), RouteKind.NVSWITCH))
     crossed = _crossed(wiring, gpus)
     if wiring.direct:
         groups = islands(wiring, gpus)
         if len(groups) == 1:
-            routes.append(Estimate(mesh_limit(wiring, gpus), Route.NVLINK))
+            routes.append(Estimate(mesh_limit(wiring, gpus), RouteKind.NVLINK))
         elif len(groups) < gpus.bit_count():
-            routes.append(Estimate(_between_islands(wiring, groups, crossed), Route.MIXED))
-    routes.append(Estimate(min(limit for _, limit in crossed), Route.PCIE))
+            routes.append(Estimate(_between_islands(wiring, groups, crossed), RouteKind.MIXED))
+    routes.append(Estimate(min(limit for _, limit in crossed), RouteKind.PCIE))
     return max(routes, key=lambda route: route.limit.rate)
 
 
-def _crossed(wiring: Wiring, gpus: int) -> list[tuple[int, Limit]]:
+def _crossed(wiring: LinkModel, gpus: int) -> list[tuple[int, Bottleneck]]:
     """The PCIe and socket links that divide the set, each with the GPUs behind it, lower links first."""
     crossed = [
         (behind, limit) for group, limit in wiring.uplink.items() if 0 < (behind := group & gpus) < gpus
@@ -46,7 +46,9 @@ def _crossed(wiring: Wiring, gpus: int) -> list[tuple[int, Limit]]:
     return crossed
 
 
-def _between_islands(wiring: Wiring, groups: list[int], crossed: list[tuple[int, Limit]]) -> Limit:
+def _between_islands(
+    wiring: LinkModel, groups: list[int], crossed: list[tuple[int, Bottleneck]]
+) -> Bottleneck:
     limits = [mesh_limit(wiring, island) for island in groups if island not in wiring.gpu]
     limits += [_way_out(island, crossed) for island in groups]
     # Rings can go round a link that an island straddles. Any other has to carry them all.
@@ -57,9 +59,9 @@ def _between_islands(wiring: Wiring, groups: list[int], crossed: list[tuple[int,
     return min(limits)
 
 
-def _way_out(island: int, crossed: list[tuple[int, Limit]]) -> Limit:
+def _way_out(island: int, crossed: list[tuple[int, Bottleneck]]) -> Bottleneck:
     """The PCIe links of an island's GPUs add up, until they meet in an uplink that they share."""
-    exits: dict[int, Limit] = {}
+    exits: dict[int, Bottleneck] = {}
     for behind, limit in crossed:
         if behind & island == behind:
             feeding = [group for group in exits if group & behind]

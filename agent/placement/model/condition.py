@@ -21,7 +21,7 @@ class GpuCondition(NamedTuple):
     rail: Rail
 
 
-class Condition:
+class NodeFaults:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._wiring = wiring_of(graph)
@@ -81,5 +81,5 @@ class Condition:
         return FLAW_FACTOR ** len(self.flaws(gpus)) * (1 - RAIL_WEIGHT * (1 - worst_rail))
 
 
-def condition_of(graph: Graph) -> Condition:
-    return graph.derived(Condition)
+def condition_of(graph: Graph) -> NodeFaults:
+    return graph.derived(NodeFaults)

@@ -24,7 +24,7 @@ ASSUMED = {
 }
 
 
-class Route(StrEnum):
+class RouteKind(StrEnum):
     HOST = "host"  # one GPU: from host memory
     NVSWITCH = "nvswitch"
     NVLINK = "nvlink"
@@ -32,7 +32,7 @@ class Route(StrEnum):
     PCIE = "pcie"
 
 
-class Limit(NamedTuple):
+class Bottleneck(NamedTuple):
     """A rate and the link that sets it. Of equal rates, the least is the one whose link has a fault."""
 
     rate: float
@@ -40,12 +40,12 @@ class Limit(NamedTuple):
     assumed: bool
     edge: str  # empty for a GPU of whose links the graph knows nothing
 
-    def at(self, rate: float) -> "Limit":
+    def at(self, rate: float) -> "Bottleneck":
         """Rates are whole MB/s, so that sets which are equally fast compare equal."""
-        return Limit(round(rate, -6), *self[1:])
+        return Bottleneck(round(rate, -6), *self[1:])
 
 
-_UNSEEN = Limit(0, True, True, "").at(ASSUMED[EdgeKind.PCIE] * EFFICIENCY[EdgeKind.PCIE])
+_UNSEEN = Bottleneck(0, True, True, "").at(ASSUMED[EdgeKind.PCIE] * EFFICIENCY[EdgeKind.PCIE])
 
 
 def members(gpus: int) -> Iterator[int]:
@@ -61,7 +61,7 @@ def host_path(graph: Graph, gpu: str) -> list[Edge]:
     return [c2c] if (c2c := paths.c2c(gpu)) else paths.climb(gpu)
 
 
-class Wiring:
+class LinkModel:
     """The links as they are, or with `nominal` as they should be."""
 
     def __init__(self, graph: Graph, nominal: bool = False) -> None:
@@ -69,28 +69,28 @@ class Wiring:
         self._nominal = nominal
         self.gpu = {1 << place: gpu for place, gpu in enumerate(graph.gpus)}
         self.everything = sum(self.gpu)
-        self.feed: dict[int, Limit] = {}  # by GPU, the narrowest link from host memory
-        self.budget: dict[int, Limit] = {}  # by GPU, all its working links to NVSwitches together
-        self.direct: dict[int, Limit] = {}  # by pair of GPUs, their working NVLinks
+        self.feed: dict[int, Bottleneck] = {}  # by GPU, the narrowest link from host memory
+        self.budget: dict[int, Bottleneck] = {}  # by GPU, all its working links to NVSwitches together
+        self.direct: dict[int, Bottleneck] = {}  # by pair of GPUs, their working NVLinks
         self.neighbours = dict.fromkeys(self.gpu, 0)  # by GPU, the far ends of those
         # By the set of GPUs below each fork of the PCIe tree, the narrowest link up to the next fork.
         # Smaller sets come first, so each comes before those that hold it.
-        self.uplink: dict[int, Limit] = {}
+        self.uplink: dict[int, Bottleneck] = {}
         self.numa: dict[str, int] = defaultdict(int)  # the GPUs of each NUMA node
         self.packages: dict[int | str, int] = defaultdict(int)  # of each CPU package, or else NUMA node
-        self.socket: dict[tuple[str, str], Limit] = {}
+        self.socket: dict[tuple[str, str], Bottleneck] = {}
         self._add_nvlinks()
         self._add_tree()
         self.groups = [group for group in self.uplink if group not in self.gpu]
 
-    def _limit(self, edge: Edge, share: float = 1.0) -> Limit:
+    def _limit(self, edge: Edge, share: float = 1.0) -> Bottleneck:
         speeds = (edge.bandwidth, edge.expected_bandwidth)
         known = (speeds[1] or speeds[0] or None) if self._nominal else speeds[speeds[0] is None]
         rate = ASSUMED[edge.kind] if known is None else known
         if edge.state.broken and not self._nominal:
             rate = 0
         rate *= EFFICIENCY[edge.kind] * share
-        return Limit(round(rate, -6), edge.state is State.UP, known is None, edge.id)
+        return Bottleneck(round(rate, -6), edge.state is State.UP, known is None, edge.id)
 
     def _carries(self, edge: Edge) -> bool:
         if self._nominal:
@@ -109,11 +109,11 @@ class Wiring:
                     self.neighbours[one] |= bit[edge.target]
                     self.neighbours[bit[edge.target]] |= one
 
-    def _budget(self, edges: Sequence[Edge]) -> Limit | None:
+    def _budget(self, edges: Sequence[Edge]) -> Bottleneck | None:
         working = [self._limit(edge) for edge in edges if self._carries(edge)]
         if not working:
             return None
-        dead = [Limit(0, False, False, edge.id) for edge in edges if not self._carries(edge)]
+        dead = [Bottleneck(0, False, False, edge.id) for edge in edges if not self._carries(edge)]
         blamed = min(dead or working, key=lambda limit: limit.sound)
         return blamed._replace(
             rate=sum(limit.rate for limit in working), assumed=any(limit.assumed for limit in working)
@@ -134,7 +134,7 @@ class Wiring:
             if numa := paths.numa(gpu.id):
                 self.numa[numa.id] |= one
                 self.packages[numa.cores[0].package if numa.cores else numa.id] |= one
-        limits: dict[int, list[Limit]] = {group: [] for group in (*below.values(), self.everything)}
+        limits: dict[int, list[Bottleneck]] = {group: [] for group in (*below.values(), self.everything)}
         for source, edge in links.items():
             turns = isinstance(self._graph.vertex[edge.target], HostBridgeVertex)
             limits[below[source]].append(self._limit(edge, HOST_BRIDGE_EFFICIENCY if turns else 1.0))
@@ -146,5 +146,5 @@ class Wiring:
                 self.socket[a, b] = self.socket[b, a] = self._limit(link)
 
 
-def wiring_of(graph: Graph) -> Wiring:
-    return graph.derived(Wiring)
+def wiring_of(graph: Graph) -> LinkModel:
+    return graph.derived(LinkModel)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from .links import Limit, Wiring, members
+from .links import Bottleneck, LinkModel, members
 
 LARGEST_MESH = 8  # the DGX-1's. Rings are not sought in a larger one, which gets the relay's rate.
 MOST_RINGS = 64  # a mesh with more is so dense that only each GPU's own links limit it
 _TINY = 1e-9
 
 
-def islands(wiring: Wiring, gpus: int) -> list[int]:
+def islands(wiring: LinkModel, gpus: int) -> list[int]:
     """The set, split into groups that direct NVLinks within it hold together."""
     found = []
     while gpus:
@@ -26,7 +26,7 @@ def islands(wiring: Wiring, gpus: int) -> list[int]:
     return found
 
 
-def mesh_limit(wiring: Wiring, island: int) -> Limit:
+def mesh_limit(wiring: LinkModel, island: int) -> Bottleneck:
     if island in wiring.direct:
         return wiring.direct[island]
     links = {pair: limit for pair, limit in wiring.direct.items() if pair & island == pair}
@@ -40,7 +40,7 @@ def mesh_limit(wiring: Wiring, island: int) -> Limit:
     return packed if packed.rate >= relay.rate else relay
 
 
-def _relay(links: Mapping[int, Limit], island: int) -> Limit:
+def _relay(links: Mapping[int, Bottleneck], island: int) -> Bottleneck:
     """One ring that goes out and back along the widest spanning tree, with GPUs passing traffic on."""
     joined = {one: one for one in members(island)}
     for pair in sorted(links, key=links.__getitem__, reverse=True):
@@ -52,7 +52,7 @@ def _relay(links: Mapping[int, Limit], island: int) -> Limit:
     return links[pair]
 
 
-def _rings(wiring: Wiring, island: int) -> Iterator[tuple[int, ...]]:
+def _rings(wiring: LinkModel, island: int) -> Iterator[tuple[int, ...]]:
     """Every cycle through all of the GPUs, as its links, in one direction only."""
     start = island & -island
 
@@ -69,18 +69,18 @@ def _rings(wiring: Wiring, island: int) -> Iterator[tuple[int, ...]]:
         yield from extend(first, island ^ start ^ first, ends, (start | first,))
 
 
-def _thinnest_gpu(links: Mapping[int, Limit], island: int) -> Limit:
+def _thinnest_gpu(links: Mapping[int, Bottleneck], island: int) -> Bottleneck:
     return min(side_by_side([links[pair] for pair in links if pair & one]) for one in members(island))
 
 
-def side_by_side(limits: Sequence[Limit]) -> Limit:
+def side_by_side(limits: Sequence[Bottleneck]) -> Bottleneck:
     """Links that share a load. The one with a fault takes the blame, else the narrowest."""
     blamed = min(limits, key=lambda limit: (limit.sound, limit))
     total = blamed.at(sum(limit.rate for limit in limits))
     return total._replace(assumed=any(limit.assumed for limit in limits))
 
 
-def _pack(links: Mapping[int, Limit], rings: Sequence[tuple[int, ...]]) -> Limit:
+def _pack(links: Mapping[int, Bottleneck], rings: Sequence[tuple[int, ...]]) -> Bottleneck:
     """Give each ring a rate so that the total is greatest and no link is overfull: the simplex method.
 
     A row is a link and a column a ring, until a pivot swaps them. The last row holds the objective, and the

@@ -10,15 +10,15 @@ from ..words import abridged, listing
 from .bandwidth import Estimate
 from .condition import condition_of
 from .faults import Flaw, describe
-from .links import Limit, Route, members, wiring_of
+from .links import Bottleneck, RouteKind, members, wiring_of
 from .mesh import islands
 
 _MOST_FAULTS = 8
 _ROUTES = {
-    Route.NVSWITCH: "through NVSwitch",
-    Route.NVLINK: "over direct NVLinks",
-    Route.MIXED: "over NVLink and PCIe",
-    Route.PCIE: "over PCIe",
+    RouteKind.NVSWITCH: "through NVSwitch",
+    RouteKind.NVLINK: "over direct NVLinks",
+    RouteKind.MIXED: "over NVLink and PCIe",
+    RouteKind.PCIE: "over PCIe",
 }
 
 
@@ -26,9 +26,9 @@ def names(graph: Graph, gpus: int) -> list[str]:
     return [wiring_of(graph).gpu[one].id for one in members(gpus)]
 
 
-def speed(graph: Graph, gpus: int, found: Estimate, ideal: Limit) -> Iterator[str]:
+def speed(graph: Graph, gpus: int, found: Estimate, ideal: Bottleneck) -> Iterator[str]:
     limit = found.limit
-    if found.route is Route.HOST:
+    if found.route is RouteKind.HOST:
         subject = "One GPU has no all-reduce. Its bandwidth from host memory"
     else:
         subject = f"All-reduce runs {_ROUTES[found.route]}. Its bus bandwidth"
@@ -37,10 +37,10 @@ def speed(graph: Graph, gpus: int, found: Estimate, ideal: Limit) -> Iterator[st
     else:
         edge = graph.edge[limit.edge]
         link = edge.id + (f" ({edge.detail})" if edge.detail else "")
-        if found.route is Route.NVSWITCH and len(paths_of(graph).switch_links(edge.source)) > 1:
+        if found.route is RouteKind.NVSWITCH and len(paths_of(graph).switch_links(edge.source)) > 1:
             link = f"the NVLinks of {edge.source}, among them {link}"
         yield f"{subject} is an estimated {gigabytes(limit.rate)}, limited by {link}."
-    if found.route in (Route.MIXED, Route.PCIE):
+    if found.route in (RouteKind.MIXED, RouteKind.PCIE):
         yield from _off_nvlink(graph, gpus)
     if limit.rate < ideal.rate and not ideal.assumed:
         size = plural(gpus.bit_count(), "GPU")

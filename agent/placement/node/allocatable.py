@@ -12,7 +12,7 @@ from ..request import Occupancy, PlacementRequest
 from ..words import listing
 
 
-class Vacancy:
+class Allocatable:
     def __init__(self, graph: Graph, request: PlacementRequest, occupancy: Occupancy) -> None:
         self._gpu = wiring_of(graph).gpu
         self._condition = condition_of(graph)

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping
 from itertools import combinations
 from math import comb, inf
 
-from ..model.links import Wiring, members
+from ..model.links import LinkModel, members
 
 MOST_JOINS = 30_000  # of two partial choices, in one search
 
@@ -25,7 +25,7 @@ class _TooManyError(Exception):
 
 
 def distinct_sets(
-    wiring: Wiring, free: int, size: int, kinds: Mapping[int, Hashable], most: int
+    wiring: LinkModel, free: int, size: int, kinds: Mapping[int, Hashable], most: int
 ) -> list[int]:
     """Empty if there are more than `most`. GPUs of one kind differ in nothing but their place in the tree."""
     if size == 1:
@@ -42,7 +42,7 @@ def distinct_sets(
 
 
 class _TreeWalk:
-    def __init__(self, wiring: Wiring, free: int, size: int, kinds: Mapping[int, Hashable]) -> None:
+    def __init__(self, wiring: LinkModel, free: int, size: int, kinds: Mapping[int, Hashable]) -> None:
         self._wiring = wiring
         self._free = free
         self._size = size

@@ -9,7 +9,7 @@ from ..model.faults import Flaw, describe, faulty
 from ..model.links import members, wiring_of
 from ..request import NoFitError, Occupancy
 from ..words import gibibytes, listing
-from .allocatable import Vacancy
+from .allocatable import Allocatable
 from .search import best_of, criteria
 
 
@@ -26,7 +26,7 @@ class _Device(NamedTuple):
     instance: MigVertex
 
 
-def place_mig(graph: Graph, vacancy: Vacancy, profile: str) -> Fraction:
+def place_mig(graph: Graph, vacancy: Allocatable, profile: str) -> Fraction:
     wiring = wiring_of(graph)
     bit = {gpu.id: one for one, gpu in wiring.gpu.items()}
     devices: dict[int, list[_Device]] = defaultdict(list)
@@ -67,7 +67,7 @@ def place_mig(graph: Graph, vacancy: Vacancy, profile: str) -> Fraction:
 
 
 def _no_mig_device(
-    vacancy: Vacancy, profile: str, devices: dict[int, list[_Device]], free: dict[int, list[_Device]]
+    vacancy: Allocatable, profile: str, devices: dict[int, list[_Device]], free: dict[int, list[_Device]]
 ) -> str:
     if not any(devices.values()):
         return f"needs a {profile} MIG device, but this node has no MIG devices"
@@ -87,7 +87,7 @@ def _no_mig_device(
 
 
 def place_share(
-    graph: Graph, vacancy: Vacancy, occupancy: Occupancy, memory: int, max_sharers: int | None
+    graph: Graph, vacancy: Allocatable, occupancy: Occupancy, memory: int, max_sharers: int | None
 ) -> Fraction:
     wiring = wiring_of(graph)
     room = {

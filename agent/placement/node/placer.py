@@ -11,14 +11,14 @@ from ..model.links import wiring_of
 from ..request import IDLE, NoFitError, Occupancy, PlacementRequest
 from ..words import listing
 from .affinity import equip
-from .allocatable import Vacancy
+from .allocatable import Allocatable
 from .fractions import place_mig, place_share
 from .search import Ideal, best_set
 
 
 def place(graph: Graph, request: PlacementRequest, occupancy: Occupancy = IDLE) -> Placement:
     """Raises NoFitError if there is no room, and InputError if `busy` names what the node does not have."""
-    vacancy = Vacancy(graph, request, occupancy)
+    vacancy = Allocatable(graph, request, occupancy)
     if not graph.gpus:
         raise NoFitError("this node has no GPUs")
     if request.mig_profile is not None:
@@ -30,7 +30,7 @@ def place(graph: Graph, request: PlacementRequest, occupancy: Occupancy = IDLE) 
     return _document(graph, part.gpu, part.gpu, [part.reason], part.mig_uuids, part.flaw)
 
 
-def _place_whole(graph: Graph, vacancy: Vacancy, size: int) -> Placement:
+def _place_whole(graph: Graph, vacancy: Allocatable, size: int) -> Placement:
     free = vacancy.whole
     if free.bit_count() < size:
         count = f"{free.bit_count()} of {len(graph.gpus)} {'is' if free.bit_count() == 1 else 'are'} free"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...topology.graph import Graph
 from ..model.bandwidth import estimate
 from ..model.condition import condition_of
-from ..model.links import Limit, Route, Wiring, members, wiring_of
+from ..model.links import Bottleneck, LinkModel, RouteKind, members, wiring_of
 from ..model.mesh import islands
 from .candidates import distinct_sets
 
@@ -19,12 +19,12 @@ MOST_MESH_SETS = 70
 Criterion = Callable[[int], float]  # of a set of GPUs; more is better
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     gpus: int
     exhaustive: bool
 
 
-def best_set(graph: Graph, free: int, size: int) -> Found:
+def best_set(graph: Graph, free: int, size: int) -> SearchResult:
     wiring, condition = wiring_of(graph), condition_of(graph)
     kinds = {one: (_budget(wiring, one), *condition.kind(one)) for one in members(free)}
     return _search(wiring, free, size, kinds, criteria(graph, free))
@@ -37,7 +37,7 @@ def criteria(graph: Graph, free: int) -> list[Criterion]:
 
     def unsplit(parts: Iterable[int]) -> Criterion:
         """The link between CPUs is shared with every other job, and its speed is only an estimate."""
-        over_pcie = (Route.PCIE, Route.MIXED)
+        over_pcie = (RouteKind.PCIE, RouteKind.MIXED)
         return lambda gpus: -sum(bool(p & gpus) for p in parts) if estimated(gpus).route in over_pcie else 0
 
     return [
@@ -64,10 +64,10 @@ class Ideal:
     """The bandwidth that a node would give a job if it were idle and every link were as expected."""
 
     def __init__(self, graph: Graph) -> None:
-        self._wiring = Wiring(graph, nominal=True)
-        self._known: dict[int, Limit] = {}
+        self._wiring = LinkModel(graph, nominal=True)
+        self._known: dict[int, Bottleneck] = {}
 
-    def limit(self, size: int) -> Limit:
+    def limit(self, size: int) -> Bottleneck:
         if size not in self._known:
             kinds = {one: (_budget(self._wiring, one),) for one in self._wiring.gpu}
             found = _search(self._wiring, self._wiring.everything, size, kinds, [self._rate])
@@ -78,35 +78,35 @@ class Ideal:
         return estimate(self._wiring, gpus).limit.rate
 
 
-def _budget(wiring: Wiring, one: int) -> float:
+def _budget(wiring: LinkModel, one: int) -> float:
     return wiring.budget[one].rate if one in wiring.budget else 0
 
 
-def _nvlink_within(wiring: Wiring, gpus: int) -> float:
+def _nvlink_within(wiring: LinkModel, gpus: int) -> float:
     """The NVLink bandwidth of every pair of these GPUs, summed. Through a switch a pair gets the lesser's."""
     budgets = sorted((_budget(wiring, one) for one in members(gpus)), reverse=True)
     direct = sum(limit.rate for pair, limit in wiring.direct.items() if pair & gpus == pair)
     return direct + sum(wider * budget for wider, budget in enumerate(budgets))
 
 
-def _closeness(wiring: Wiring, gpus: int) -> int:
+def _closeness(wiring: LinkModel, gpus: int) -> int:
     """Grows with each pair of these GPUs that shares a PCIe switch, a host bridge or a NUMA node."""
     return sum((group & gpus).bit_count() ** 2 for group in wiring.groups)
 
 
 def _search(
-    wiring: Wiring, free: int, size: int, kinds: Mapping[int, tuple[float, ...]], by: Sequence[Criterion]
-) -> Found:
+    wiring: LinkModel, free: int, size: int, kinds: Mapping[int, tuple[float, ...]], by: Sequence[Criterion]
+) -> SearchResult:
     meshed = any(far.bit_count() > 1 for far in wiring.neighbours.values())
     most = MOST_MESH_SETS if meshed else MOST_SETS
     if sets := distinct_sets(wiring, free, size, kinds, most):
-        return Found(best_of(sets, by), exhaustive=True)
+        return SearchResult(best_of(sets, by), exhaustive=True)
     seeds = list(islice(dict.fromkeys(_likely_sets(wiring, free, size, kinds)), most // 2))
-    return Found(_improve(best_of(seeds, by), free, by, most - len(seeds)), exhaustive=False)
+    return SearchResult(_improve(best_of(seeds, by), free, by, most - len(seeds)), exhaustive=False)
 
 
 def _likely_sets(
-    wiring: Wiring, free: int, size: int, kinds: Mapping[int, tuple[float, ...]]
+    wiring: LinkModel, free: int, size: int, kinds: Mapping[int, tuple[float, ...]]
 ) -> Iterator[int]:
     """The best GPUs taken singly, of the machine and of each branch; then runs of NVLink neighbours."""
     by_kind = sorted(members(free), key=kinds.__getitem__, reverse=True)

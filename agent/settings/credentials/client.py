@@ -45,7 +45,7 @@ class ClientConfig:
         return options
 
 
-class Caller:
+class ClientCredentials:
     """The credentials that this process presents. With no file there are none."""
 
     def __init__(self, path: Path | None = None) -> None:

@@ -14,15 +14,15 @@ _TRUTH = dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), "true") | dict.f
 _BY_SPELLING = {spelling: flag for flag in FLAGS for spelling in (flag.name, flag.alias) if spelling}
 
 
-class Given(NamedTuple):
+class GivenFlag(NamedTuple):
     text: str  # true or false, for a switch
     where: str  # as the user spelt it
 
 
-def read_flags(arguments: Sequence[str], environ: Mapping[str, str]) -> dict[str, Given]:
+def read_flags(arguments: Sequence[str], environ: Mapping[str, str]) -> dict[str, GivenFlag]:
     """The supported flags that were set, by name. A flag wins over its variable."""
     found = {
-        flag: Given(text, flag.environment_name)
+        flag: GivenFlag(text, flag.environment_name)
         for flag in FLAGS
         if (text := environ.get(flag.environment_name, "").strip())
     } | _from_arguments(arguments)
@@ -32,11 +32,11 @@ def read_flags(arguments: Sequence[str], environ: Mapping[str, str]) -> dict[str
     return {flag.name: each for flag, each in given.items() if not flag.refusal}
 
 
-def is_on(given: Mapping[str, Given], name: str) -> bool:
+def is_on(given: Mapping[str, GivenFlag], name: str) -> bool:
     return name in given and given[name].text == "true"
 
 
-def _from_arguments(arguments: Sequence[str]) -> dict[Flag, Given]:
+def _from_arguments(arguments: Sequence[str]) -> dict[Flag, GivenFlag]:
     given = {}
     rest = iter(arguments[:-1] if list(arguments[-1:]) == ["--"] else arguments)
     for argument in rest:
@@ -52,17 +52,17 @@ def _from_arguments(arguments: Sequence[str]) -> dict[Flag, Given]:
         value = text if equals else "true" if flag.switch else next(rest, None)
         if value is None:
             raise InputError(f"{where} needs a value")
-        given[flag] = Given(value, where)
+        given[flag] = GivenFlag(value, where)
     return given
 
 
-def _truth(given: Given) -> Given:
+def _truth(given: GivenFlag) -> GivenFlag:
     if given.text not in _TRUTH:
         raise InputError(f"{given.where}: {given.text!r} is not valid: expected true or false")
     return given._replace(text=_TRUTH[given.text])
 
 
-def _refuse_unsupported(given: Mapping[Flag, Given]) -> None:
+def _refuse_unsupported(given: Mapping[Flag, GivenFlag]) -> None:
     """All at once, so that one attempt shows everything that has to change."""
     refusals = [
         f"{each.where}{f' (--{flag.name})' if each.where.lstrip('-') == flag.alias else ''} "

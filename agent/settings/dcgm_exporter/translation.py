@@ -15,7 +15,7 @@ from .. import values
 from ..compat import DCGM_EXPORTER, DCGM_EXPORTER_4_9
 from ..loading import declared, load, setting
 from ..node import Settings
-from .command_line import Given, is_on
+from .command_line import GivenFlag, is_on
 from .flags import DEFAULT_COUNTERS
 
 _ENGINE_PORT = 5555
@@ -65,7 +65,7 @@ _SETTINGS: dict[str, tuple[str, Callable[[str], str]]] = {
 }
 
 
-def settings_from(given: Mapping[str, Given], environ: Mapping[str, str]) -> Settings:
+def settings_from(given: Mapping[str, GivenFlag], environ: Mapping[str, str]) -> Settings:
     if id_type := given.get("kubernetes-gpu-id-type"):
         _checked(id_type, str, values.one_of("uid", "device-name"))
     known = declared(Settings)
@@ -102,7 +102,7 @@ def _has_dcgm(settings: Settings, environ: Mapping[str, str]) -> bool:
     )
 
 
-def _checked(given: Given, respell: Callable[[str], str], parse: Callable[[str], object]) -> str:
+def _checked(given: GivenFlag, respell: Callable[[str], str], parse: Callable[[str], object]) -> str:
     """Parsed here as well as on loading, so that an error names the flag that the user typed."""
     try:
         if text := given.text.strip() and respell(given.text.strip()):

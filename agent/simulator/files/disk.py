@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Link(NamedTuple):
+class Symlink(NamedTuple):
     target: str  # from the tree's root
 
 
 # A text gets the newline that the kernel ends it with. None is a directory: as a file, not even root can
 # read it.
-Entry = str | bytes | Link | None
+Entry = str | bytes | Symlink | None
 Entries = dict[str, Entry]
 
 
@@ -29,7 +29,7 @@ def under(directory: str, entries: Mapping[str, Entry]) -> Entries:
     return {f"{directory}/{name}": entry for name, entry in entries.items()}
 
 
-class DiskMirror:
+class DirectoryWriter:
     def __init__(self, root: Path) -> None:
         root.mkdir()
         self._root = f"{root}/"
@@ -69,7 +69,7 @@ class DiskMirror:
             self.update({"loops": {}})
             self._broken = paths
             self.update(dict(self._layers))
-            loops: Entries = {path: Link(path) for path in paths}
+            loops: Entries = {path: Symlink(path) for path in paths}
             for path, loop in loops.items():
                 self._create(path, loop)
             self._layers["loops"] = loops
@@ -90,7 +90,7 @@ class DiskMirror:
     def _create_in_directory(self, path: str, entry: Entry) -> None:
         if entry is None:
             Path(self._root + path).mkdir(exist_ok=True)
-        elif isinstance(entry, Link):
+        elif isinstance(entry, Symlink):
             os.symlink(os.path.relpath(f"/{entry.target}", os.path.dirname(f"/{path}")), self._root + path)
         else:
             descriptor = os.open(self._root + path, os.O_WRONLY | os.O_CREAT, 0o644)
@@ -120,7 +120,7 @@ class DiskMirror:
 
 def _rank(path: str, entry: Entry) -> int:
     """The order of creation. A device is never listed while its files, or its own links, are not there."""
-    return 1 + path.startswith(("class/", "bus/pci/devices/")) if isinstance(entry, Link) else 0
+    return 1 + path.startswith(("class/", "bus/pci/devices/")) if isinstance(entry, Symlink) else 0
 
 
 def _content(entry: str | bytes) -> bytes:

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from ..jobs import Job, Process
+from ..jobs import SimulatedJob, SimulatedProcess
 from ..machines import Processors
-from ..node import Node
+from ..node import SimulatedNode
 from .disk import Entries, ranges, under
 from .numa import PROCESS_KIB
 
 _TICKS = 100  # a second
 
 
-def modules(node: Node) -> Entries:
+def modules(node: SimulatedNode) -> Entries:
     entries: Entries = {"module/ib_core/parameters/netns_mode": "N" if node.exclusive_rdma else "Y"}
     return entries | {
         f"module/{module}/{name}": text
@@ -20,12 +20,12 @@ def modules(node: Node) -> Entries:
     }
 
 
-def _modules(node: Node) -> dict[str, str]:
+def _modules(node: SimulatedNode) -> dict[str, str]:
     nvidia = ("nvidia_peermem", "nvidia_uvm", "nvidia") if node.driver_loaded else ()
     return dict.fromkeys(nvidia, node.machine.driver) | {"mlx5_core": "24.10-1.1.4"}
 
 
-def system(node: Node) -> Entries:
+def system(node: SimulatedNode) -> Entries:
     state, machine = node.state, node.machine
     boot_time = int(state.wall_origin + state.boot) + round(state.wall_steps)
     entries: Entries = {
@@ -51,7 +51,7 @@ def system(node: Node) -> Entries:
     return entries
 
 
-def uptime(node: Node, now: float) -> Entries:
+def uptime(node: SimulatedNode, now: float) -> Entries:
     return {"uptime": f"{now - node.state.boot:.2f} 0.00"}
 
 
@@ -66,7 +66,7 @@ def _cpuinfo(processors: Processors) -> str:
     return "\n".join(f"processor\t: {cpu}\n{identity}\n" for cpu in range(count))
 
 
-def processes(node: Node, jobs: Sequence[Job]) -> Entries:
+def processes(node: SimulatedNode, jobs: Sequence[SimulatedJob]) -> Entries:
     entries: Entries = {}
     for job in jobs:
         for task, process in enumerate(job.processes):
@@ -74,7 +74,7 @@ def processes(node: Node, jobs: Sequence[Job]) -> Entries:
     return entries
 
 
-def cgroups(node: Node, jobs: Sequence[Job]) -> Entries:
+def cgroups(node: SimulatedNode, jobs: Sequence[SimulatedJob]) -> Entries:
     """In sysfs. Page cache is on node 0, wherever a task runs."""
 
     def line(kind: str, home: int) -> str:
@@ -90,11 +90,11 @@ def cgroups(node: Node, jobs: Sequence[Job]) -> Entries:
     }
 
 
-def _cgroup(job: Job, task: int) -> str:
+def _cgroup(job: SimulatedJob, task: int) -> str:
     return f"system.slice/slurmstepd.scope/job_{job.id}/step_0/user/task_{task}"
 
 
-def _process(node: Node, job: Job, task: int, process: Process) -> Entries:
+def _process(node: SimulatedNode, job: SimulatedJob, task: int, process: SimulatedProcess) -> Entries:
     pages = PROCESS_KIB // 4
     ids = "\t".join([str(job.uid)] * 4)
     stat: list[object] = [process.pid, f"({job.command})", "R", 3000, process.pid, process.pid, *[0] * 46]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..jobs import Job
+from ..jobs import SimulatedJob
 from ..machines import Machine
 from .disk import Entries, mask, ranges, under
 
@@ -58,7 +58,7 @@ def layout(machine: Machine) -> Entries:
     return entries
 
 
-def memory(machine: Machine, jobs: Sequence[Job]) -> Entries:
+def memory(machine: Machine, jobs: Sequence[SimulatedJob]) -> Entries:
     entries: Entries = {}
     for node, total in _kib_by_node(machine).items():
         processes = sum(process.numa_node == node for job in jobs for process in job.processes)

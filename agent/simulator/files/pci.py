@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from ..faults import Condition
 from ..machines import PciPath
-from ..node import Node, PcieLink
+from ..node import PcieLink, SimulatedNode
 from ..parts import NVIDIA, PciCard
-from ..port import Port, Presence
+from ..port import Presence, SimulatedPort
 from ..timeline import Timeline
-from .disk import Entries, Link, mask, ranges, under
+from .disk import Entries, Symlink, mask, ranges, under
 
 _SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
 _BRIDGE, _ETHERNET, _VIRTUAL_FUNCTION = 0x060400, 0x020000, 0x101E
@@ -45,7 +45,7 @@ def directory(path: PciPath) -> str:
     return f"devices/{bus}"
 
 
-def _endpoints(node: Node, now: float) -> Iterator[_Endpoint]:
+def _endpoints(node: SimulatedNode, now: float) -> Iterator[_Endpoint]:
     for gpu in node.gpus:
         yield _Endpoint(gpu.model.card, gpu.slot.path, gpu.slot.numa_node, node.gpu_link(gpu, now), gpu.holds)
     for port in node.ports:
@@ -55,7 +55,7 @@ def _endpoints(node: Node, now: float) -> Iterator[_Endpoint]:
         yield _Endpoint(device.card, device.path, device.numa_node, node.pcie_link(device.card, {}), {})
 
 
-def _functions(node: Node, port: Port) -> Iterator[_Endpoint]:
+def _functions(node: SimulatedNode, port: SimulatedPort) -> Iterator[_Endpoint]:
     adapter, card = port.adapter, port.adapter.model.card
     card = replace(card, class_code=_ETHERNET) if adapter.ethernet else card
     card = replace(card, device=_VIRTUAL_FUNCTION) if adapter.virtual else card
@@ -75,7 +75,7 @@ def _functions(node: Node, port: Port) -> Iterator[_Endpoint]:
         )
 
 
-def devices(node: Node, now: float) -> Entries:
+def devices(node: SimulatedNode, now: float) -> Entries:
     endpoints = list(_endpoints(node, now))
     processors = node.machine.processors
     uplinks = {
@@ -104,7 +104,7 @@ def devices(node: Node, now: float) -> Entries:
     return entries
 
 
-def _endpoint(node: Node, end: _Endpoint) -> Entries:
+def _endpoint(node: SimulatedNode, end: _Endpoint) -> Entries:
     link, config = end.link, _config(end.card, 0, redirect=False)
     if Condition.LOST in end.holds:
         link, config = _UNREACHABLE, b"\xff" * len(config)
@@ -114,15 +114,22 @@ def _endpoint(node: Node, end: _Endpoint) -> Entries:
     entries = _device(node, end.card, directory(end.path), end.numa_node, link, config, bound=bound)
     if end.physical_function:
         parent, number = directory(end.physical_function[0]), end.physical_function[1]
-        entries[f"{directory(end.path)}/physfn"] = Link(parent)
-        entries[f"{parent}/virtfn{number}"] = Link(directory(end.path))
+        entries[f"{directory(end.path)}/physfn"] = Symlink(parent)
+        entries[f"{parent}/virtfn{number}"] = Symlink(directory(end.path))
     if end.vpd:
         entries[f"{directory(end.path)}/vpd"] = end.vpd
     return entries
 
 
 def _device(
-    node: Node, card: PciCard, folder: str, numa_node: int, link: PcieLink, config: bytes, *, bound: bool
+    node: SimulatedNode,
+    card: PciCard,
+    folder: str,
+    numa_node: int,
+    link: PcieLink,
+    config: bytes,
+    *,
+    bound: bool,
 ) -> Entries:
     processors = node.machine.processors
     cpus = processors.cpu_ranges(numa_node)
@@ -140,16 +147,16 @@ def _device(
         "config": config,
     }
     address = folder.rpartition("/")[2]
-    entries = under(folder, files) | {f"bus/pci/devices/{address}": Link(folder)}
+    entries = under(folder, files) | {f"bus/pci/devices/{address}": Symlink(folder)}
     if bound:
-        entries[f"{folder}/driver"] = Link(f"bus/pci/drivers/{card.driver}")
-        entries[f"bus/pci/drivers/{card.driver}/{address}"] = Link(folder)
+        entries[f"{folder}/driver"] = Symlink(f"bus/pci/drivers/{card.driver}")
+        entries[f"bus/pci/drivers/{card.driver}/{address}"] = Symlink(folder)
     if card.class_code == _BRIDGE or card.driver not in ("nvidia", "mlx5_core"):
         entries |= _aer(folder, dict.fromkeys(_AER_KINDS, 0))
     return entries
 
 
-def error_counters(node: Node, now: float) -> Entries:
+def error_counters(node: SimulatedNode, now: float) -> Entries:
     """AER counts of the devices whose counts can rise."""
     devices = [(gpu.slot.path, gpu.faults) for gpu in node.gpus if Condition.ABSENT not in gpu.holds]
     for port in node.ports:

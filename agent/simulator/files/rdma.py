@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from ..faults import Condition
-from ..node import Node
-from ..port import Port, Presence
+from ..node import SimulatedNode
+from ..port import Presence, SimulatedPort
 from . import pci
-from .disk import Entries, Link, under
+from .disk import Entries, Symlink, under
 
 _PACKET_BYTES = 2920
 _TABLE_LENGTH = 8  # of the GID and partition key tables; real ones are longer, and as empty
@@ -39,7 +39,7 @@ _LIFESPAN: Entries = {"hw_counters/lifespan": "12"}
 _PORTS_PER_UPLINK = 6  # in switchdev mode: its representors, and then itself. A real tray has 18
 
 
-def _directory(port: Port, name: str) -> str:
+def _directory(port: SimulatedPort, name: str) -> str:
     return f"{pci.directory(port.adapter.path)}/infiniband/{name}"
 
 
@@ -47,13 +47,13 @@ def _groups(value: int, count: int) -> str:
     return value.to_bytes(2 * count).hex(":", 2)
 
 
-def _cabled_ports(port: Port) -> range:
+def _cabled_ports(port: SimulatedPort) -> range:
     """The numbers of a device's ports that have a cable. A bond shows its legs as one port."""
     step = _PORTS_PER_UPLINK
     return range(step, step * port.adapter.functions + 1, step) if port.adapter.switchdev else range(1, 2)
 
 
-def adapters(node: Node, now: float) -> Entries:
+def adapters(node: SimulatedNode, now: float) -> Entries:
     entries: Entries = {}
     for port in node.ports:
         adapter, presence = port.adapter, port.presence(now)
@@ -74,10 +74,10 @@ def adapters(node: Node, now: float) -> Entries:
     return entries
 
 
-def _device(node: Node, port: Port, name: str, ports: Entries) -> Entries:
+def _device(node: SimulatedNode, port: SimulatedPort, name: str, ports: Entries) -> Entries:
     adapter = port.adapter
     files: Entries = {
-        "device": Link(pci.directory(adapter.path)),
+        "device": Symlink(pci.directory(adapter.path)),
         "node_type": "1: CA",
         "node_guid": _groups(port.guid, 4),
         "sys_image_guid": _groups(port.card_guid, 4),
@@ -88,10 +88,10 @@ def _device(node: Node, port: Port, name: str, ports: Entries) -> Entries:
         "hw_rev": "0x0",
     }
     directory = _directory(port, name)
-    return under(directory, files | ports) | {f"class/infiniband/{name}": Link(directory)}
+    return under(directory, files | ports) | {f"class/infiniband/{name}": Symlink(directory)}
 
 
-def _switchdev_ports(node: Node, port: Port, now: float) -> Entries:
+def _switchdev_ports(node: SimulatedNode, port: SimulatedPort, now: float) -> Entries:
     """No port has a GID, and one that is down keeps its rate: only its state tells an uplink apart."""
     uplinks = _cabled_ports(port)
     up = {number: port.carrier(function, now) for function, number in enumerate(uplinks)}
@@ -104,7 +104,7 @@ def _switchdev_ports(node: Node, port: Port, now: float) -> Entries:
     return entries
 
 
-def _plane_ports(port: Port, now: float) -> Entries:
+def _plane_ports(port: SimulatedPort, now: float) -> Entries:
     """Those of a management device: one lane each of the same cable, with no hardware counters."""
     up, model = port.link_up(now), port.adapter.model
     files = _port(port, up) | {"gids/0": _groups(_LINK_LOCAL | port.guid, 8)}
@@ -116,13 +116,13 @@ def _plane_ports(port: Port, now: float) -> Entries:
     }
 
 
-def _rate(port: Port) -> str:
+def _rate(port: SimulatedPort) -> str:
     model = port.adapter.model
     lanes = int(port.holds.get(Condition.PORT_LANES, model.lanes))
     return f"{lanes * model.lane_gbps} Gb/sec ({lanes}X {model.speed})"
 
 
-def _port(port: Port, up: bool) -> Entries:
+def _port(port: SimulatedPort, up: bool) -> Entries:
     adapter, active = port.adapter, up and Condition.NO_SUBNET_MANAGER not in port.holds
     # A port without a link still shows a rate.
     no_link = "40 Gb/sec (4X QDR)" if adapter.ethernet else "10 Gb/sec (4X SDR)"
@@ -140,7 +140,7 @@ def _port(port: Port, up: bool) -> Entries:
     }
 
 
-def _tables(port: Port) -> Entries:
+def _tables(port: SimulatedPort) -> Entries:
     gids = [_LINK_LOCAL | port.guid]
     files: Entries = {"pkeys/0": "0xffff"}
     if port.adapter.ethernet:
@@ -157,7 +157,7 @@ def _tables(port: Port) -> Entries:
     return files | {f"gids/{index}": _groups(gid, 8) for index, gid in enumerate(gids)}
 
 
-def counters(node: Node, now: float) -> Entries:
+def counters(node: SimulatedNode, now: float) -> Entries:
     """Those that can rise. A device's traffic is shared among its cables, and its errors are the first's."""
     entries: Entries = {}
     for port in node.ports:
@@ -175,7 +175,7 @@ def counters(node: Node, now: float) -> Entries:
     return entries
 
 
-def _counters(port: Port, work: float, count: Callable[[str], int]) -> Entries:
+def _counters(port: SimulatedPort, work: float, count: Callable[[str], int]) -> Entries:
     ethernet = port.adapter.ethernet
     values = {name: min(count(name), 2**bits - 1) for name, bits in _ERRORS.items()}
     waits = int(work * _WAITS_PER_SECOND) + count("port_xmit_wait")

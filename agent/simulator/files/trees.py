@@ -5,11 +5,11 @@ from pathlib import Path
 from .. import jobs
 from ..faults import Condition
 from ..netlink.interfaces import interfaces
-from ..node import Node
+from ..node import SimulatedNode
 from ..port import Presence
 from ..timeline import Timeline
 from . import host, net, numa, pci, rdma
-from .disk import DiskMirror, Entries
+from .disk import DirectoryWriter, Entries
 
 _SYSFS_OF_COLLECTOR = {
     "infiniband": "class/infiniband",
@@ -21,10 +21,10 @@ _PROCFS_OF_HOST = ("stat", "cpuinfo", "modules", "sys/kernel")
 
 class Trees:
     def __init__(self, sysfs: Path, procfs: Path) -> None:
-        self._sysfs, self._procfs = DiskMirror(sysfs), DiskMirror(procfs)
+        self._sysfs, self._procfs = DirectoryWriter(sysfs), DirectoryWriter(procfs)
         self._inputs: dict[str, object] = {}
 
-    def update(self, node: Node, now: float) -> None:
+    def update(self, node: SimulatedNode, now: float) -> None:
         state = node.state
         faults = (state.episodes, state.boots, state.wall_steps)
         running = jobs.running(node, now)
@@ -55,7 +55,7 @@ class Trees:
         self._inputs[part] = inputs
         return changed
 
-    def _break(self, node: Node) -> None:
+    def _break(self, node: SimulatedNode) -> None:
         def broken(collector: str) -> bool:
             return Condition.UNREADABLE in Timeline(node.state.episodes, {collector}).holds
 

@@ -6,15 +6,15 @@ from msgspec import Struct
 
 from ..faults import Condition
 from ..machines import PciPath
-from ..node import Node
-from ..port import Port, Presence
+from ..node import SimulatedNode
+from ..port import Presence, SimulatedPort
 
 LOOPBACK, ETHERNET, INFINIBAND = 772, 1, 32  # ARPHRD_*
 _FIRST_BOND_INDEX, _FIRST_PORT_INDEX, _INDEXES_PER_PORT = 2, 16, 8
 _PAUSES_PER_SECOND = 0.5  # at full load, on a healthy lossless network
 
 
-class Interface(Struct, frozen=True):
+class SimulatedInterface(Struct, frozen=True):
     index: int
     name: str
     hardware: int
@@ -36,9 +36,9 @@ class Interface(Struct, frozen=True):
         return kind | self.admin_up | 0x400 * self.is_bond | 0x800 * bool(self.master)
 
 
-def interfaces(node: Node, now: float) -> list[Interface]:
+def interfaces(node: SimulatedNode, now: float) -> list[SimulatedInterface]:
     """Those in the host's namespace."""
-    found = [Interface(1, "lo", LOOPBACK, 65536, True, bytes(6))]
+    found = [SimulatedInterface(1, "lo", LOOPBACK, 65536, True, bytes(6))]
     ports = [port for port in node.ports if port.presence(now) is Presence.HOST]
     names = sorted({adapter.bond for adapter in node.machine.adapters if adapter.bond})
     bonds = {name: index for index, name in enumerate(names, _FIRST_BOND_INDEX)}
@@ -46,7 +46,7 @@ def interfaces(node: Node, now: float) -> list[Interface]:
         legs = [port for port in ports if port.adapter.bond == name]
         up, address = any(port.active(now) for port in legs), legs[0].mac() if legs else bytes(6)
         admin_up = not legs or any(port.admin_up(now) for port in legs)
-        found.append(Interface(index, name, ETHERNET, 9000, up, address, admin_up, is_bond=True))
+        found.append(SimulatedInterface(index, name, ETHERNET, 9000, up, address, admin_up, is_bond=True))
     for port in ports:
         master = bonds.get(port.adapter.bond or "")
         found += (_of_function(port, function, master, now) for function in range(port.adapter.functions))
@@ -55,7 +55,7 @@ def interfaces(node: Node, now: float) -> list[Interface]:
     return found
 
 
-def _of_function(port: Port, function: int, master: int | None, now: float) -> Interface:
+def _of_function(port: SimulatedPort, function: int, master: int | None, now: float) -> SimulatedInterface:
     adapter, up = port.adapter, port.carrier(function, now) and port.active(now)
     pause_frames = None
     if adapter.ethernet and not adapter.virtual:
@@ -65,7 +65,7 @@ def _of_function(port: Port, function: int, master: int | None, now: float) -> I
     losses = port.count("link_downed", now) + port.faults.onsets(Condition.SET_DOWN)
     if 0 < function == adapter.functions - 1:
         losses += port.faults.onsets(Condition.LEG_DOWN)
-    return Interface(
+    return SimulatedInterface(
         index=_FIRST_PORT_INDEX + _INDEXES_PER_PORT * port.number + function,
         name=port.interface(function),
         hardware=ETHERNET if adapter.ethernet else INFINIBAND,
@@ -81,10 +81,10 @@ def _of_function(port: Port, function: int, master: int | None, now: float) -> I
     )
 
 
-def _representors(node: Node, port: Port, now: float) -> Iterator[Interface]:
+def _representors(node: SimulatedNode, port: SimulatedPort, now: float) -> Iterator[SimulatedInterface]:
     """Each stands for a virtual function on the embedded switch, and has a carrier while that is up."""
     for number, function in enumerate(node.virtual_functions(port)):
-        yield Interface(
+        yield SimulatedInterface(
             index=_FIRST_PORT_INDEX + _INDEXES_PER_PORT * port.number + port.adapter.functions + number,
             name=f"{port.interface().removesuffix('np0')}r{number}",
             hardware=ETHERNET,

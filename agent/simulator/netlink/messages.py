@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .interfaces import INFINIBAND, LOOPBACK, Interface
+from .interfaces import INFINIBAND, LOOPBACK, SimulatedInterface
 
 NETLINK_ROUTE, NETLINK_GENERIC = 0, 16
 RTM_NEWLINK, RTM_DELLINK, _RTM_GETLINK = 16, 17, 18
@@ -59,7 +59,7 @@ def _attributes(data: bytes) -> dict[int, bytes]:
     return found
 
 
-def _link(interface: Interface) -> bytes:
+def _link(interface: SimulatedInterface) -> bytes:
     loopback = interface.hardware == LOOPBACK
     flags = interface.flags | 0x10040 * interface.up  # RUNNING and LOWER_UP
     changes = interface.carrier_changes
@@ -101,11 +101,11 @@ def _link(interface: Interface) -> bytes:
     return _LINK.pack(0, interface.hardware, interface.index, flags, 0) + attributes
 
 
-def link_event(kind: int, interface: Interface) -> bytes:
+def link_event(kind: int, interface: SimulatedInterface) -> bytes:
     return _message(kind, _link(interface))
 
 
-def _find(interfaces: Sequence[Interface], index: int, name: bytes | None) -> Interface:
+def _find(interfaces: Sequence[SimulatedInterface], index: int, name: bytes | None) -> SimulatedInterface:
     if not index and name is None:
         raise _RefusedError(errno.EINVAL)
     for interface in interfaces:
@@ -114,7 +114,7 @@ def _find(interfaces: Sequence[Interface], index: int, name: bytes | None) -> In
     raise _RefusedError(errno.ENODEV)
 
 
-def _route(request: _Request, interfaces: Sequence[Interface]) -> list[tuple[int, bytes]]:
+def _route(request: _Request, interfaces: Sequence[SimulatedInterface]) -> list[tuple[int, bytes]]:
     if request.kind != _RTM_GETLINK:
         raise _RefusedError(errno.EOPNOTSUPP)
     if not request.dump:
@@ -125,7 +125,7 @@ def _route(request: _Request, interfaces: Sequence[Interface]) -> list[tuple[int
     return [(RTM_NEWLINK, _link(interface)) for interface in interfaces]
 
 
-def _generic(request: _Request, interfaces: Sequence[Interface]) -> list[tuple[int, bytes]]:
+def _generic(request: _Request, interfaces: Sequence[SimulatedInterface]) -> list[tuple[int, bytes]]:
     command, attributes = request.body[:1], _attributes(request.body[4:])
     if request.kind == _CONTROLLER and command == bytes([_GET_FAMILY]):
         if attributes.get(2, b"").rstrip(b"\0") != b"ethtool":
@@ -150,14 +150,14 @@ def _generic(request: _Request, interfaces: Sequence[Interface]) -> list[tuple[i
     return replies
 
 
-def _rdma(request: _Request, interfaces: Sequence[Interface]) -> list[tuple[int, bytes]]:
+def _rdma(request: _Request, interfaces: Sequence[SimulatedInterface]) -> list[tuple[int, bytes]]:
     raise _RefusedError(errno.EOPNOTSUPP)  # queue pairs are not simulated
 
 
 _PROTOCOLS = {NETLINK_ROUTE: _route, _NETLINK_RDMA: _rdma}
 
 
-def answer(protocol: int, data: bytes, interfaces: Sequence[Interface]) -> Iterator[bytes]:
+def answer(protocol: int, data: bytes, interfaces: Sequence[SimulatedInterface]) -> Iterator[bytes]:
     """The datagrams that the kernel sends back for one datagram of requests."""
     while len(data) >= _HEADER.size:
         length, kind, flags, sequence, _ = _HEADER.unpack_from(data)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import messages
 from .client import GREETING, socket_address
-from .interfaces import Interface
+from .interfaces import SimulatedInterface
 
 _RTMGRP_LINK = 1
 
@@ -17,7 +17,7 @@ _RTMGRP_LINK = 1
 class NetlinkServer:
     def __init__(self, directory: Path) -> None:
         self._lock = threading.Lock()
-        self._interfaces: Sequence[Interface] = ()
+        self._interfaces: Sequence[SimulatedInterface] = ()
         self._clients: dict[socket.socket, tuple[int, int] | None] = {}  # protocol and groups, once greeted
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with socket_address(directory) as address:
@@ -27,7 +27,7 @@ class NetlinkServer:
         self._thread = threading.Thread(target=self._serve, name="simulator-netlink", daemon=True)
         self._thread.start()
 
-    def update(self, interfaces: Sequence[Interface]) -> None:
+    def update(self, interfaces: Sequence[SimulatedInterface]) -> None:
         with self._lock:
             before = {interface.name: interface for interface in self._interfaces}
             self._interfaces = interfaces

@@ -9,19 +9,8 @@ import pynvml
 from ..faults import Condition
 from ..parts import ADA, HOPPER, MIG_PROFILES
 from . import fields, links, usage
-from .abi import (
-    at,
-    fill,
-    number,
-    one_of,
-    put,
-    put_all,
-    put_text,
-    require,
-    valid,
-    versioned,
-)
-from .handles import Device, handle
+from .abi import at, fill, number, one_of, put, put_all, put_text, require, valid, versioned
+from .handles import DeviceHandle, handle
 
 Call = Callable[..., None]
 SUPPORTED_EVENTS = 0xF19C
@@ -42,12 +31,12 @@ def _field(field: int, kind: Any = pynvml.c_uint) -> Call:
     return _scalar(lambda device: fields.value(device, field), kind)
 
 
-def _unsupported(device: Device, *arguments: Any) -> None:
+def _unsupported(device: DeviceHandle, *arguments: Any) -> None:
     require(False)
 
 
-def _affinity(bits: Callable[[Device], Iterable[int]]) -> Call:
-    def call(device: Device, size: Any, words: Any, scope: Any = 0) -> None:
+def _affinity(bits: Callable[[DeviceHandle], Iterable[int]]) -> Call:
+    def call(device: DeviceHandle, size: Any, words: Any, scope: Any = 0) -> None:
         mask = sum(1 << bit for bit in bits(device))
         at(words, c_ulonglong * number(size))[:] = [
             mask >> 64 * word & 2**64 - 1 for word in range(number(size))
@@ -56,62 +45,62 @@ def _affinity(bits: Callable[[Device], Iterable[int]]) -> Call:
     return call
 
 
-def _cpus(device: Device) -> list[int]:
+def _cpus(device: DeviceHandle) -> list[int]:
     return [
         cpu for span in device.gpu.machine.processors.cpu_ranges(device.gpu.slot.numa_node) for cpu in span
     ]
 
 
-def _codec_utilization(device: Device, *pointers: Any) -> None:
+def _codec_utilization(device: DeviceHandle, *pointers: Any) -> None:
     require(not device.gpu.slot.mig)
     put_all(pointers, (0, 200_000))
 
 
-def _temperature(device: Device, sensor: int) -> int:
+def _temperature(device: DeviceHandle, sensor: int) -> int:
     valid(sensor == pynvml.NVML_TEMPERATURE_GPU)
     return device.gpu.celsius(device.now)
 
 
-def _temperature_v(device: Device, pointer: Any) -> None:
+def _temperature_v(device: DeviceHandle, pointer: Any) -> None:
     struct = versioned(pointer, {pynvml.nvmlTemperature_v1: pynvml.c_nvmlTemperature_v1_t})
     struct.temperature = _temperature(device, struct.sensorType)
 
 
-def _margin(device: Device, pointer: Any) -> None:
+def _margin(device: DeviceHandle, pointer: Any) -> None:
     struct = versioned(pointer, {pynvml.nvmlMarginTemperature_v1: pynvml.c_nvmlMarginTemperature_v1_t})
     require(device.gpu.model.architecture >= ADA)
     struct.marginTemperature = device.gpu.model.max_celsius - device.gpu.celsius(device.now)
 
 
-def _threshold(device: Device, kind: int) -> int:
+def _threshold(device: DeviceHandle, kind: int) -> int:
     model = device.gpu.model
     limits = (model.shutdown_celsius, model.slowdown_celsius, 95 if model.hbm else None, model.max_celsius)
     return int(one_of(kind, limits))
 
 
-def _dozing(device: Device) -> bool:
+def _dozing(device: DeviceHandle) -> bool:
     return bool(device.gpu.model.idle_generation) and not device.gpu.level(device.now)
 
 
-def _clock(device: Device, kind: int) -> int:
+def _clock(device: DeviceHandle, kind: int) -> int:
     model, sm = device.gpu.model, device.gpu.sm_mhz(device.now)
     memory = 405 if _dozing(device) else model.memory_mhz
     return int(one_of(kind, (sm, sm, memory, max(model.video_mhz * sm // model.sm_mhz, 765))))
 
 
-def _max_clock(device: Device, kind: int) -> int:
+def _max_clock(device: DeviceHandle, kind: int) -> int:
     model = device.gpu.model
     return int(one_of(kind, (model.sm_mhz, model.sm_mhz, model.memory_mhz, model.video_mhz)))
 
 
-def _violation(device: Device, policy: Any, pointer: Any) -> None:
+def _violation(device: DeviceHandle, policy: Any, pointer: Any) -> None:
     require(number(policy) <= 5)
     reference = int((device.node.state.wall_origin + device.now) * 1e6)
     violated = fields.value(device, 74 + number(policy))
     fill(at(pointer, pynvml.c_nvmlViolationTime_t), referenceTime=reference, violationTime=violated)
 
 
-def _memory_errors(device: Device, uncorrectable: int, lifetime: int, location: int) -> int:
+def _memory_errors(device: DeviceHandle, uncorrectable: int, lifetime: int, location: int) -> int:
     require(location in (2, 7) and (lifetime or not device.gpu.slot.mig))  # DRAM and SRAM
     names = (
         ("dram_correctable", "dram_uncorrectable") if location == 2 else ("sram_correctable", "sram_parity")
@@ -121,7 +110,7 @@ def _memory_errors(device: Device, uncorrectable: int, lifetime: int, location: 
     )
 
 
-def _sram(device: Device, pointer: Any) -> None:
+def _sram(device: DeviceHandle, pointer: Any) -> None:
     gpu, lifetime = device.gpu, device.gpu.lifetime("sram_parity", device.now)
     fill(
         versioned(pointer, {pynvml.nvmlEccSramErrorStatus_v1: pynvml.c_nvmlEccSramErrorStatus_v1_t}),
@@ -132,7 +121,7 @@ def _sram(device: Device, pointer: Any) -> None:
     )
 
 
-def _histogram(device: Device, pointer: Any) -> None:
+def _histogram(device: DeviceHandle, pointer: Any) -> None:
     gpu = device.gpu
     rows = fields.value(device, 142) + fields.value(device, 143)
     low, none = (2, 1) if Condition.SPARE_ROWS_LOW in gpu.holds else (0, 0)
@@ -141,24 +130,24 @@ def _histogram(device: Device, pointer: Any) -> None:
     fill(histogram, max=gpu.model.banks - high - low - none, high=high, partial=0, low=low, none=none)
 
 
-def _mig_mode(device: Device, *pointers: Any) -> None:
+def _mig_mode(device: DeviceHandle, *pointers: Any) -> None:
     require(device.gpu.model.hbm)
     put_all(pointers, [bool(device.gpu.slot.mig)] * 2)
 
 
-def _mig_handle(device: Device, index: int) -> int:
+def _mig_handle(device: DeviceHandle, index: int) -> int:
     require(device.gpu.model.hbm)
     valid(index < 7)
     require(index < len(device.gpu.mig_devices), pynvml.NVML_ERROR_NOT_FOUND)
     return handle(device.gpu, device.gpu.mig_devices[index])
 
 
-def _mig(device: Device) -> Any:
+def _mig(device: DeviceHandle) -> Any:
     require(device.mig)
     return device.mig
 
 
-def _attributes(device: Device, pointer: Any) -> None:
+def _attributes(device: DeviceHandle, pointer: Any) -> None:
     mig = _mig(device)
     profile = MIG_PROFILES[mig.instance.profile]
     fill(
@@ -173,17 +162,17 @@ def _attributes(device: Device, pointer: Any) -> None:
     )
 
 
-def _memory_node(device: Device) -> int:
+def _memory_node(device: DeviceHandle) -> int:
     require(device.gpu.slot.memory_node is not None)
     return device.gpu.slot.memory_node or 0
 
 
-def _c2c_mode(device: Device) -> bool:
+def _c2c_mode(device: DeviceHandle) -> bool:
     require(device.gpu.model.architecture >= HOPPER)
     return device.gpu.slot.memory_node is not None
 
 
-def _privileged(device: Device, *arguments: Any) -> None:
+def _privileged(device: DeviceHandle, *arguments: Any) -> None:
     require(False, pynvml.NVML_ERROR_NO_PERMISSION)
 
 

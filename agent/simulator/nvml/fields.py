@@ -12,7 +12,7 @@ from ..faults import Condition
 from ..machines import MACHINES
 from ..parts import ADA, AMPERE, BLACKWELL, HOPPER
 from .abi import NvmlError, at, number, require, valid
-from .handles import Device
+from .handles import DeviceHandle
 
 _QUESTION, _ANSWER = struct.Struct("=II32x"), struct.Struct("=qqIIq")
 _UINT, _ULL, _INT = 1, 3, 5
@@ -25,7 +25,7 @@ _PACKET_BYTES, _OVERHEAD = 256, 1.0625
 class Batch:
     """One call's device, with what its fields share."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: DeviceHandle) -> None:
         self.node, self.gpu, _, self.now = device
         self._bytes: list[float] = []
 
@@ -181,14 +181,14 @@ def _fields(machine_name: str, mig: bool) -> Fields:
     return {field: answer for present, fields in groups if present for field, answer in fields.items()}
 
 
-def value(device: Device, field: int, scope: int = 0) -> int:
+def value(device: DeviceHandle, field: int, scope: int = 0) -> int:
     """A field's value, for the calls that give the same one."""
     fields = _fields(device.gpu.machine.name, bool(device.gpu.slot.mig))
     require(field in fields)
     return int(fields[field][1](Batch(device), scope))
 
 
-def field_values(device: Device, count: Any, values: Any) -> None:
+def field_values(device: DeviceHandle, count: Any, values: Any) -> None:
     valid(number(count) > 0)
     memory = at(values, ctypes.c_char * (_QUESTION.size * number(count)))
     fields, batch = _fields(device.gpu.machine.name, bool(device.gpu.slot.mig)), Batch(device)

@@ -10,7 +10,7 @@ import pynvml
 from ..faults import Condition
 from ..parts import HOPPER
 from .abi import address, fill, number, put, require, valid, versioned
-from .handles import Device
+from .handles import DeviceHandle
 
 _LEAST_INTERVAL = 0.1
 _MIB = 1 << 20
@@ -21,12 +21,12 @@ _GRAPHICS, _NVLINK_TOTALS, _FIRST_LINK = 1, (60, 61), 62
 
 
 class _Sample(NamedTuple):
-    device: Device
+    device: DeviceHandle
     instance: int | None
     taken: float  # in real time
 
 
-class Gpm:
+class SimulatedGpm:
     def __init__(self) -> None:
         self._samples: dict[int, _Sample | None] = {}
         self._handles = itertools.count(0x7D00 << 32, 16)
@@ -39,17 +39,17 @@ class Gpm:
     def free(self, sample: Any) -> None:
         valid(self._samples.pop(address(sample), False) is not False)
 
-    def support(self, device: Device, pointer: Any) -> None:
+    def support(self, device: DeviceHandle, pointer: Any) -> None:
         support = versioned(pointer, {pynvml.NVML_GPM_SUPPORT_VERSION: pynvml.c_nvmlGpmSupport_t})
         support.isSupportedDevice = device.gpu.model.architecture >= HOPPER
 
-    def sample(self, device: Device, sample: Any, instance: int | None = None) -> None:
+    def sample(self, device: DeviceHandle, sample: Any, instance: int | None = None) -> None:
         require(device.gpu.model.architecture >= HOPPER)
         valid(address(sample) in self._samples)
         require(Condition.GPM_LAPSED not in device.gpu.holds, pynvml.NVML_ERROR_UNKNOWN)
         self._samples[address(sample)] = _Sample(device, instance, time.monotonic())
 
-    def mig_sample(self, device: Device, instance: Any, sample: Any) -> None:
+    def mig_sample(self, device: DeviceHandle, instance: Any, sample: Any) -> None:
         valid(any(mig.instance.id == number(instance) for mig in device.gpu.mig_devices))
         self.sample(device, sample, number(instance))
 

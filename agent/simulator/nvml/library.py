@@ -11,16 +11,16 @@ from typing import Any
 import pynvml
 
 from ....collectors.pci_address import normalize
-from ..exchange import Follower
+from ..exchange import StateReader
 from ..faults import Condition
-from ..gpu import Gpu
-from ..node import Node
+from ..gpu import SimulatedGpu
+from ..node import SimulatedNode
 from ..state import XidEvent
 from . import abi
 from .abi import NOT_AN_INSTANCE, NvmlError, require, valid
 from .devices import GPU_CALLS, MIG_CALLS, SUPPORTED_EVENTS, Call
-from .gpm import Gpm
-from .handles import Device, gpu_of, handle, mig_of
+from .gpm import SimulatedGpm
+from .handles import DeviceHandle, gpu_of, handle, mig_of
 from .overlaps import OverlapDetector
 
 # The first driver series with each symbol that an older simulated driver lacks.
@@ -46,10 +46,10 @@ class _EventSet:
         self.heard: dict[int, int] = {}  # by GPU, the number of the last Xid that is not news
 
 
-class Library:
+class SimulatedNvml:
     def __init__(self, directory: Path) -> None:
-        self._follower = Follower(directory)
-        self._node = Node(self._follower.state())
+        self._follower = StateReader(directory)
+        self._node = SimulatedNode(self._follower.state())
         self._lock = self._follower.lock
         self._driver_lock = threading.Lock()  # held for as long as a call of a slow driver takes
         self._users = 0
@@ -70,7 +70,7 @@ class Library:
         ).encode()
 
     def _calls(self) -> dict[str, Call]:
-        machine, gpm = self._node.machine, Gpm()
+        machine, gpm = self._node.machine, SimulatedGpm()
         on_gpu: dict[str, Call] = {
             **{f"nvmlDeviceGet{name}": call for name, call in GPU_CALLS.items()},
             "nvmlDeviceRegisterEvents": self._register,
@@ -107,18 +107,18 @@ class Library:
             **{name: self._on_device(name, call, takes_mig=True) for name, call in on_either.items()},
         }
 
-    def _current(self) -> Node:
+    def _current(self) -> SimulatedNode:
         if self._follower.state() is not self._node.state:
             with self._lock:
                 if (state := self._follower.state()) is not self._node.state:
-                    self._node = Node(state)
+                    self._node = SimulatedNode(state)
         return self._node
 
-    def _block_while(self, hung: Callable[[Node], bool]) -> Node:
+    def _block_while(self, hung: Callable[[SimulatedNode], bool]) -> SimulatedNode:
         self._follower.wait_for(lambda: (node := self._current()).state.closed or not hung(node))
         return self._current()
 
-    def _driver(self) -> Node:
+    def _driver(self) -> SimulatedNode:
         """The node, once its driver answers."""
         node = self._current()
         if node.holds or node.state.closed:
@@ -128,7 +128,7 @@ class Library:
             require(Condition.DRIVER_ERROR not in node.holds, int(node.holds.get(Condition.DRIVER_ERROR, 0)))
         return node
 
-    def _reach(self, gpu: Gpu) -> Node:
+    def _reach(self, gpu: SimulatedGpu) -> SimulatedNode:
         """The node, once a GPU answers."""
         slot = gpu.number
         if Condition.HUNG in gpu.holds:
@@ -150,7 +150,7 @@ class Library:
 
         return checked
 
-    def _take_time(self, node: Node, fields: int) -> None:
+    def _take_time(self, node: SimulatedNode, fields: int) -> None:
         each = node.holds.get(Condition.CALL_SECONDS, node.state.call_seconds)
         if seconds := each + fields * node.state.field_seconds:
             with self._driver_lock:
@@ -170,7 +170,7 @@ class Library:
                 now, gpu = self._follower.now(), node.gpus[gpu.number]
             mig = mig_of(gpu, value)
             valid(takes_mig or not mig)
-            call(Device(node, gpu, mig, now), *arguments)
+            call(DeviceHandle(node, gpu, mig, now), *arguments)
 
         return checked
 
@@ -201,7 +201,7 @@ class Library:
         wanted = normalize(abi.text(bus_id))
         self._give({handle(gpu): gpu for gpu in self._node.counted_gpus if gpu.address == wanted}, out)
 
-    def _give(self, found: dict[int, Gpu], out: Any) -> None:
+    def _give(self, found: dict[int, SimulatedGpu], out: Any) -> None:
         require(found, pynvml.NVML_ERROR_NOT_FOUND)
         value, gpu = found.popitem()
         self._take_time(self._reach(gpu), fields=0)
@@ -216,7 +216,7 @@ class Library:
         valid(abi.address(events) in self._event_sets)
         return self._event_sets[abi.address(events)]
 
-    def _register(self, device: Device, types: Any, events: Any) -> None:
+    def _register(self, device: DeviceHandle, types: Any, events: Any) -> None:
         require(not abi.number(types) & ~SUPPORTED_EVENTS)
         if abi.number(types) & pynvml.nvmlEventTypeXidCriticalError:
             xids = device.node.state.xids

@@ -7,11 +7,11 @@ import pynvml
 
 from ..faults import Condition
 from ..parts import BLACKWELL, HOPPER, NVIDIA
-from ..seeded_random import Dice
+from ..seeded_random import SeededRandom
 from ..timeline import Holds
 from . import fields
 from .abi import at, fill, number, one_of, require, valid, versioned
-from .handles import Device
+from .handles import DeviceHandle
 
 _MAX_LINKS = 18
 _NO_ADDRESS = "ffffffff:ff:ff.0"
@@ -24,14 +24,14 @@ _HEALTH_FLAGS = (
 _HEALTHY, _UNHEALTHY, _LIMITED_CAPACITY = 1, 2, 3
 
 
-def nvlink(device: Device, link: int, *, up: bool = False) -> int:
+def nvlink(device: DeviceHandle, link: int, *, up: bool = False) -> int:
     valid(link < _MAX_LINKS)
     require(link < device.gpu.model.nvlinks and not device.gpu.slot.mig)
     require(not up or device.gpu.nvlinks[link].up)
     return link
 
 
-def remote_pci_info(device: Device, link: Any, pointer: Any) -> None:
+def remote_pci_info(device: DeviceHandle, link: Any, pointer: Any) -> None:
     machine, peer, index = (
         device.gpu.machine,
         device.gpu.slot.bridged_to,
@@ -46,19 +46,19 @@ def remote_pci_info(device: Device, link: Any, pointer: Any) -> None:
         pci_info(pointer, _NO_ADDRESS)
 
 
-def remote_type(device: Device, link: int) -> int:
+def remote_type(device: DeviceHandle, link: int) -> int:
     if not device.gpu.nvlinks[nvlink(device, link)].up:
         return 255
     return 2 if device.gpu.slot.bridged_to is None else 0
 
 
-def errors(device: Device, link: int, counter: int) -> int:
+def errors(device: DeviceHandle, link: int, counter: int) -> int:
     require(device.gpu.model.architecture < BLACKWELL)
     name = one_of(counter, ("replay", "recovery", "crc", "crc_data", "ecc"))
     return fields.Batch(device).errors(name, nvlink(device, link))
 
 
-def fabric(device: Device, struct: Any) -> None:
+def fabric(device: DeviceHandle, struct: Any) -> None:
     gpu, state = device.gpu, device.node.state
     if gpu.model.architecture < HOPPER:
         struct.state = 0
@@ -87,10 +87,10 @@ def _health_summary(holds: Holds) -> int:
 
 @lru_cache(maxsize=1)
 def _cluster_uuid(seed: int, domain: int) -> bytes:
-    return Dice(seed, domain).bits(128).to_bytes(16)
+    return SeededRandom(seed, domain).bits(128).to_bytes(16)
 
 
-def fabric_v(device: Device, pointer: Any) -> None:
+def fabric_v(device: DeviceHandle, pointer: Any) -> None:
     kinds = {pynvml.nvmlGpuFabricInfo_v2: pynvml.c_nvmlGpuFabricInfo_v2_t}
     if device.gpu.machine.driver_version >= (580,):
         kinds[pynvml.nvmlGpuFabricInfo_v3] = pynvml.c_nvmlGpuFabricInfo_v3_t

@@ -6,21 +6,23 @@ from typing import Any
 import pynvml
 
 from .. import jobs
-from ..node import Node
+from ..node import SimulatedNode
 from ..parts import MIG_PROFILES
 from .abi import NOT_AN_INSTANCE, at, fill, put_list, require, versioned
-from .handles import Device
+from .handles import DeviceHandle
 
 _MIB = 1 << 20
 
 
 @lru_cache(maxsize=2)
-def _shift_processes(node: Node, shift: int, resting: bool) -> dict[int, list[jobs.Process]]:
+def _shift_processes(
+    node: SimulatedNode, shift: int, resting: bool
+) -> dict[int, list[jobs.SimulatedProcess]]:
     """Filled by the first call of each shift."""
     return {}
 
 
-def _processes(device: Device) -> list[jobs.Process]:
+def _processes(device: DeviceHandle) -> list[jobs.SimulatedProcess]:
     shift, age, plan = device.node.load.moment(device.now)
     by_gpu = _shift_processes(device.node, shift, age >= plan.length)
     if device.gpu.number not in by_gpu:
@@ -29,7 +31,7 @@ def _processes(device: Device) -> list[jobs.Process]:
     return by_gpu[device.gpu.number]
 
 
-def running_processes(device: Device, count: Any, array: Any) -> None:
+def running_processes(device: DeviceHandle, count: Any, array: Any) -> None:
     items: list[dict[str, object]] = [
         {
             "pid": process.pid,
@@ -45,13 +47,13 @@ def running_processes(device: Device, count: Any, array: Any) -> None:
     put_list(array, count, pynvml.c_nvmlProcessInfo_v3_t, items)
 
 
-def _busy_percent(device: Device) -> tuple[int, int]:
+def _busy_percent(device: DeviceHandle) -> tuple[int, int]:
     require(not device.gpu.slot.mig)
     level = device.gpu.level(device.now)
     return min(round(level * 135), 100), round(level * 55)  # a GPU that is far from its limit is "100% busy"
 
 
-def process_utilization(device: Device, array: Any, count: Any, since: Any) -> None:
+def process_utilization(device: DeviceHandle, array: Any, count: Any, since: Any) -> None:
     gpu, memory = _busy_percent(device)
     stamp = int((device.node.state.wall_origin + device.now) * 1e6)
     items: list[dict[str, object]] = [
@@ -62,12 +64,12 @@ def process_utilization(device: Device, array: Any, count: Any, since: Any) -> N
     put_list(array, count, pynvml.c_nvmlProcessUtilizationSample_t, items)
 
 
-def utilization(device: Device, pointer: Any) -> None:
+def utilization(device: DeviceHandle, pointer: Any) -> None:
     gpu, memory = _busy_percent(device)
     fill(at(pointer, pynvml.c_nvmlUtilization_t), gpu=gpu, memory=memory)
 
 
-def _memory(device: Device) -> tuple[int, int, int]:
+def _memory(device: DeviceHandle) -> tuple[int, int, int]:
     """Total, reserved and used. A MIG device shows its whole GPU instance's."""
     gpu, mig = device.gpu, device.mig
     instances = {mig.instance} if mig else {each.instance for each in gpu.mig_devices}
@@ -80,12 +82,12 @@ def _memory(device: Device) -> tuple[int, int, int]:
     return gpu.model.memory_mib * _MIB, gpu.model.reserved_mib * _MIB, used * _MIB
 
 
-def memory_v1(device: Device, pointer: Any) -> None:
+def memory_v1(device: DeviceHandle, pointer: Any) -> None:
     total, reserved, used = _memory(device)
     fill(at(pointer, pynvml.c_nvmlMemory_t), total=total, used=reserved + used, free=total - reserved - used)
 
 
-def memory_v2(device: Device, pointer: Any) -> None:
+def memory_v2(device: DeviceHandle, pointer: Any) -> None:
     total, reserved, used = _memory(device)
     memory = versioned(pointer, {pynvml.nvmlMemory_v2: pynvml.c_nvmlMemory_v2_t})
     fill(memory, total=total, reserved=reserved, used=used, free=total - reserved - used)

@@ -14,7 +14,7 @@ from ..graph import Role
 from .groups import UNPLACED
 from .model import Declaration, DeclaredCable, Level, ScannedLink, link_id
 from .names import natural, safe, switch_name
-from .wiring import Plug, Wiring
+from .wiring import HostLink, Wiring
 
 
 def merged(declarations: Sequence[Declaration]) -> Declaration:
@@ -109,7 +109,7 @@ def _real_keys(declaration: Declaration, wiring: Wiring) -> dict[str, str]:
     return real
 
 
-def _pair_with_plugs(declaration: Declaration, wiring: Wiring) -> list[tuple[DeclaredCable, Plug, bool]]:
+def _pair_with_plugs(declaration: Declaration, wiring: Wiring) -> list[tuple[DeclaredCable, HostLink, bool]]:
     """The flag says that this very plug was meant. A host that lacks a declared plug is given it."""
     pairs = []
     vague: dict[tuple[str, Role], list[DeclaredCable]] = defaultdict(list)
@@ -121,7 +121,9 @@ def _pair_with_plugs(declaration: Declaration, wiring: Wiring) -> list[tuple[Dec
         own = [plug for plug in plugs if cable.adapter in (plug.port, plug.port.rpartition("/")[0])]
         if not own:
             own = [
-                Plug(host=cable.host, port=cable.adapter if "/" in cable.adapter else f"{cable.adapter}/1")
+                HostLink(
+                    host=cable.host, port=cable.adapter if "/" in cable.adapter else f"{cable.adapter}/1"
+                )
             ]
             plugs += own
         pairs += [(cable, plug, True) for plug in own]
@@ -129,7 +131,7 @@ def _pair_with_plugs(declaration: Declaration, wiring: Wiring) -> list[tuple[Dec
     for (host, role), cables in vague.items():
         own = [plug for plug in wiring.plugs[host] if plug.role is role and (host, plug.port) not in named]
         if not own:
-            own = [Plug(host=host, port=f"{role}{number}/1", role=role) for number in range(len(cables))]
+            own = [HostLink(host=host, port=f"{role}{number}/1", role=role) for number in range(len(cables))]
             wiring.plugs[host] += own
         own.sort(key=lambda plug: (plug.rail or 0, natural(plug.port)))
         pairs += [(cables[n * len(cables) // len(own)], plug, len(cables) == 1) for n, plug in enumerate(own)]

@@ -12,7 +12,7 @@ from statistics import median_high
 
 from ..graph import Role
 from .clustering import cluster, follow
-from .model import Fabric, Level, Network
+from .model import Fabric, FabricNetwork, Level
 from .names import commonest, safe, switch_name
 from .tiers import Neighbours
 from .wiring import Wiring
@@ -24,21 +24,21 @@ _NOWHERE = "\1"  # begins the keys of those groups
 
 
 @dataclass
-class Shape:
+class SwitchTree:
     neighbours: Neighbours
     tiers: Mapping[str, int]
-    networks: Mapping[str, Network]
+    networks: Mapping[str, FabricNetwork]
 
 
 def group_hosts(
-    wiring: Wiring, shape: Shape, published: Levels, previous: Levels
+    wiring: Wiring, shape: SwitchTree, published: Levels, previous: Levels
 ) -> dict[str, dict[Level, str]]:
     """`previous` only settles what the cabling leaves open; it gives no names."""
     return _Grouping(wiring, shape, published, previous).named()
 
 
 class _Grouping:
-    def __init__(self, wiring: Wiring, shape: Shape, published: Levels, previous: Levels) -> None:
+    def __init__(self, wiring: Wiring, shape: SwitchTree, published: Levels, previous: Levels) -> None:
         self._wiring, self._shape = wiring, shape
         self._published = {level: names_at(level, published) for level in Level}
         self._familiar = {level: names_at(level, previous) | self._published[level] for level in Level}

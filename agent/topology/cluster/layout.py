@@ -6,16 +6,16 @@ from statistics import median_high
 
 from ..graph import Role, State
 from . import declared
-from .groups import Levels, Shape, group_hosts, names_at
-from .model import Declaration, Group, Level, ScannedLink, Switch, switch_id
+from .groups import Levels, SwitchTree, group_hosts, names_at
+from .model import Declaration, FabricSwitch, Group, Level, ScannedLink, switch_id
 from .names import commonest, natural, switch_name
 from .port_speeds import expected_of_ports
 from .rails import check_group, number_rails
-from .reports import Report
-from .scan_results import Sightings
+from .reports import HostReport
+from .scan_results import ScanResults
 from .storage import guess_roles
 from .tiers import islands_of, neighbours_of, networks_of, switch_roles, tiers_of
-from .wiring import Plug, observed_wiring
+from .wiring import HostLink, observed_wiring
 
 _ROLE_ORDER = {role: place for place, role in enumerate(Role)}
 
@@ -25,11 +25,11 @@ def full_width(bandwidth: float | None, width: int | None) -> float:
     return (bandwidth or 0.0) * (4 if width == 1 else 1)
 
 
-class Layout:
+class FabricLayout:
     def __init__(
         self,
-        sightings: Sightings,
-        reports: Mapping[str, Report],
+        sightings: ScanResults,
+        reports: Mapping[str, HostReport],
         awaited: set[str],
         declaration: Declaration,
         published: Levels,
@@ -51,7 +51,7 @@ class Layout:
         if len(declaration.roots) > 1:  # separate trees stay apart, even if they were once published as one
             fabrics |= names_at(Level.FABRIC, hints)
         networks = networks_of(wiring, neighbours, islands, self.tiers, scanned, fabrics)
-        self._shape = Shape(neighbours, self.tiers, networks)
+        self._shape = SwitchTree(neighbours, self.tiers, networks)
         self.levels = group_hosts(wiring, self._shape, names, previous)
         self._members: dict[tuple[Level, str], list[str]] = defaultdict(list)
         for level in Level:
@@ -60,7 +60,7 @@ class Layout:
         self._group_of = self._assign_switches()
         self._rails = self._check_rails()
         self._sort_plugs()
-        self.plugs_on: dict[str | None, list[Plug]] = defaultdict(list)
+        self.plugs_on: dict[str | None, list[HostLink]] = defaultdict(list)
         self.expected_of_ports = expected_of_ports(sightings)
         for plugs in wiring.plugs.values():
             _expect_as_siblings(plugs)
@@ -118,7 +118,7 @@ class Layout:
                     rails[leaf].append(rail)
         return rails
 
-    def _expect_of_links(self, sightings: Sightings) -> dict[str, float]:
+    def _expect_of_links(self, sightings: ScanResults) -> dict[str, float]:
         """As declared; else the best it has shown, or what most of its lower switch's like links show."""
         siblings = defaultdict(list)
         shown = {}
@@ -135,7 +135,7 @@ class Layout:
             expected.update({name: max(shown[name], usual) for name in names})
         return expected | self.wiring.declared_bandwidths
 
-    def _capacities(self, sightings: Sightings) -> tuple[dict[str | None, float], dict[str, float]]:
+    def _capacities(self, sightings: ScanResults) -> tuple[dict[str | None, float], dict[str, float]]:
         down: dict[str | None, float] = defaultdict(float)
         up: dict[str, float] = defaultdict(float)
         for key, plugs in self.plugs_on.items():
@@ -157,14 +157,14 @@ class Layout:
         )
         return round(down / up, 2) if down and up else None
 
-    def _switches(self) -> dict[str, Switch]:
+    def _switches(self) -> dict[str, FabricSwitch]:
         links = defaultdict(list)
         for name in sorted(self.wiring.links):
             for key in {self.wiring.links[name].a, self.wiring.links[name].b}:
                 links[key].append(name)
         roles = switch_roles(self.wiring)
         switches = [
-            Switch(
+            FabricSwitch(
                 id=switch_id(key),
                 state=State.UNKNOWN,
                 key=key,
@@ -201,7 +201,7 @@ class Layout:
         }
 
 
-def _expect_as_siblings(plugs: list[Plug]) -> None:
+def _expect_as_siblings(plugs: list[HostLink]) -> None:
     """An agent does this for its own ports, and knows more about which are alike."""
     if guessed := [plug for plug in plugs if plug.guessed and plug.role is Role.COMPUTE]:
         usual = median_high(plug.expected_bandwidth for plug in guessed)

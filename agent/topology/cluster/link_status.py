@@ -8,24 +8,26 @@ import msgspec
 from ..graph import State
 from ..rates import gigabits
 from .groups import is_placed
-from .layout import Layout, full_width
-from .model import Cable, Host, ScannedLink, ScannedPort, Switch, cable_id, host_id, stray_ids
-from .reports import Report, Signal
-from .scan_results import Sighting, Sightings
-from .wiring import Plug
+from .layout import FabricLayout, full_width
+from .model import Cable, FabricHost, FabricSwitch, ScannedLink, ScannedPort, cable_id, host_id, stray_ids
+from .reports import HostReport, LinkStatus
+from .scan_results import ScanResult, ScanResults
+from .wiring import HostLink
 
-_NO_REPORT = Report()
+_NO_REPORT = HostReport()
 _NOT_SCANNED = "the latest scan was incomplete"
-_UNSEEN = Signal(State.UNKNOWN, "nothing reports on it")
+_UNSEEN = LinkStatus(State.UNKNOWN, "nothing reports on it")
 
 
-class Conditions:
-    def __init__(self, layout: Layout, sightings: Sightings, reports: Mapping[str, Report]) -> None:
+class StatusResolver:
+    def __init__(
+        self, layout: FabricLayout, sightings: ScanResults, reports: Mapping[str, HostReport]
+    ) -> None:
         self._layout, self._sightings, self._reports = layout, sightings, reports
         self._dead: set[str | None] = set()
-        self._words: dict[tuple[object, ...], Signal] = {}
+        self._words: dict[tuple[object, ...], LinkStatus] = {}
 
-    def switch(self, key: str) -> Switch:
+    def switch(self, key: str) -> FabricSwitch:
         """Ask this before asking about the switch's cables."""
         state, detail = self._switch_state(key)
         (self._dead.add if state is State.DOWN else self._dead.discard)(key)
@@ -51,14 +53,14 @@ class Conditions:
             return State.UP, ""
         return State.UNKNOWN, _NOT_SCANNED if sighting else _UNSEEN.detail
 
-    def _all_dark(self, plugs: list[Plug], signals: list[Signal], least: int) -> bool:
+    def _all_dark(self, plugs: list[HostLink], signals: list[LinkStatus], least: int) -> bool:
         hosts = {plug.host for plug in plugs if self._signal(plug)}
         return len(hosts) >= least and 2 * len(signals) > len(plugs) and all(each.dark for each in signals)
 
-    def host(self, name: str) -> Host:
+    def host(self, name: str) -> FabricHost:
         report = self._reports.get(name, _NO_REPORT)
         agent = report is not _NO_REPORT
-        return Host(
+        return FabricHost(
             id=host_id(name),
             state=State.UP if report.answering else State.UNKNOWN,
             detail="" if report.answering else "its agent is silent" if agent else "no agent",
@@ -98,11 +100,11 @@ class Conditions:
             description=port.description,
         )
 
-    def _signal(self, plug: Plug) -> Signal | None:
+    def _signal(self, plug: HostLink) -> LinkStatus | None:
         signal = self._reports.get(plug.host, _NO_REPORT).signals.get(plug.port)
         return signal if signal and signal.state is not State.UNKNOWN else None
 
-    def _cable(self, plug: Plug) -> Cable:
+    def _cable(self, plug: HostLink) -> Cable:
         return _cable(
             cable_id(plug.host, plug.port),
             self._judge(plug),
@@ -118,7 +120,7 @@ class Conditions:
             expected_target=self._switch_id(plug.expected_switch) if plug.miswired else None,
         )
 
-    def _judge(self, plug: Plug) -> Signal:
+    def _judge(self, plug: HostLink) -> LinkStatus:
         """The agent's word is the fresher, but a port that has left the fabric is down whatever it says."""
         own, sighting = self._signal(plug), self._sightings.ports.get(plug.guid or "")
         known = (own and own.expected_bandwidth) or plug.expected_bandwidth or (sighting and sighting.best)
@@ -135,40 +137,42 @@ class Conditions:
         return msgspec.structs.replace(own, expected_bandwidth=expected or None)
 
     def _scanned(
-        self, sighting: Sighting[ScannedPort] | Sighting[ScannedLink] | None, expected: float
-    ) -> Signal:
+        self, sighting: ScanResult[ScannedPort] | ScanResult[ScannedLink] | None, expected: float
+    ) -> LinkStatus:
         if not sighting:
-            return Signal(State.UNKNOWN, _UNSEEN.detail, None, expected or None)
+            return LinkStatus(State.UNKNOWN, _UNSEEN.detail, None, expected or None)
         if sighting.state is State.DOWN or sighting.seen.bandwidth == 0:
             return self._lost(expected)
         seen = sighting.seen
         expected = max(expected, full_width(seen.bandwidth, seen.width))
         if sighting.state is State.UNKNOWN:
-            return Signal(State.UNKNOWN, _NOT_SCANNED, seen.bandwidth, expected or None, seen.width)
+            return LinkStatus(State.UNKNOWN, _NOT_SCANNED, seen.bandwidth, expected or None, seen.width)
         return self._running(seen.bandwidth, seen.width, seen.speed, expected)
 
     def _running(
         self, bandwidth: float | None, width: int | None, speed: str | None, expected: float
-    ) -> Signal:
+    ) -> LinkStatus:
         # Thousands of cables are alike, and share their words.
         if not (signal := self._words.get(key := (bandwidth, width, speed, expected))):
             slow = bool(bandwidth and bandwidth < expected)
             detail = gigabits(bandwidth) if bandwidth else ""
             detail += f" ({width}x {speed})" if bandwidth and width and speed else ""
             detail += f", expected {gigabits(expected)}" if slow else ""
-            signal = Signal(State.DEGRADED if slow else State.UP, detail, bandwidth, expected or None, width)
+            signal = LinkStatus(
+                State.DEGRADED if slow else State.UP, detail, bandwidth, expected or None, width
+            )
             self._words[key] = signal
         return signal
 
-    def _lost(self, expected: float) -> Signal:
+    def _lost(self, expected: float) -> LinkStatus:
         detail = f"no link, expected {gigabits(expected)}" if expected else "no link"
-        return Signal(State.DOWN, detail, 0.0, expected or None)
+        return LinkStatus(State.DOWN, detail, 0.0, expected or None)
 
     def _switch_id(self, key: str | None) -> str | None:
         return self._layout.switches[key].id if key else None
 
 
-def _cable(name: str, signal: Signal, **fields: Any) -> Cable:
+def _cable(name: str, signal: LinkStatus, **fields: Any) -> Cable:
     return Cable(
         id=name,
         state=signal.state,

@@ -175,7 +175,7 @@ class Cable(Part, frozen=True, kw_only=True):
         return self.source_port.rpartition("/")[0]
 
 
-class Host(Part, frozen=True, kw_only=True):
+class FabricHost(Part, frozen=True, kw_only=True):
     """Its state is unknown unless its agent answers. Its own findings are in its own graph."""
 
     name: str
@@ -191,7 +191,7 @@ class Host(Part, frozen=True, kw_only=True):
         return tuple(cable for cable in self.cables if cable.role is Role.COMPUTE)
 
 
-class Switch(Part, frozen=True, kw_only=True):
+class FabricSwitch(Part, frozen=True, kw_only=True):
     key: str
     name: str
     tier: int  # 1 for a leaf, 2 for a spine, and so on
@@ -205,7 +205,7 @@ class Switch(Part, frozen=True, kw_only=True):
     links: tuple[str, ...] = ()  # ids of its links, whichever way they lead
 
 
-class Network(Record, frozen=True, kw_only=True):
+class FabricNetwork(Record, frozen=True, kw_only=True):
     """Switches that are cabled together."""
 
     name: str  # compute, storage or management; then compute-2 and so on
@@ -228,11 +228,11 @@ class Fabric(msgspec.Struct, frozen=True, kw_only=True):
     """Never changed in place. A part that has not changed is the same object in the next Fabric, and so
     is each of these dicts, so `is` finds what is new."""
 
-    hosts: dict[str, Host] = {}  # by name, in natural order
-    switches: dict[str, Switch] = {}  # by id
+    hosts: dict[str, FabricHost] = {}  # by name, in natural order
+    switches: dict[str, FabricSwitch] = {}  # by id
     links: dict[str, Cable] = {}  # by id
     strays: dict[str, Cable] = {}  # by id
-    networks: dict[str, Network] = {}  # by name
+    networks: dict[str, FabricNetwork] = {}  # by name
     groups: dict[str, Group] = {}  # by name, widest level first
     complete: bool = True  # False while the latest scan of some source is incomplete
     simulated: bool = False
@@ -253,7 +253,7 @@ class Fabric(msgspec.Struct, frozen=True, kw_only=True):
         yield from self.links.values()
         yield from self.strays.values()
 
-    def part(self, component: str) -> Host | Switch | Cable | None:
+    def part(self, component: str) -> FabricHost | FabricSwitch | Cable | None:
         if host := self.hosts.get(host_of(component) or ""):
             return host if host.id == component else next((c for c in host.cables if c.id == component), None)
         return self.switches.get(component) or self.links.get(component) or self.strays.get(component)

@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 
-from .scan_results import Sightings, is_part_of_switch
+from .scan_results import ScanResults, is_part_of_switch
 
 _SDR_LANE = 2.5e9 / 8  # every link starts at this speed, and stays there if it can train to no other
 _FEWEST_PEERS = 2
 
 
-def expected_of_ports(sightings: Sightings) -> dict[str, float]:
+def expected_of_ports(sightings: ScanResults) -> dict[str, float]:
     """By GUID, the bandwidth of each such port were its lanes as fast as two thirds of the others'.
 
     One switch often has hosts of several kinds. So fewer lanes are no fault, nor lanes of half the speed,

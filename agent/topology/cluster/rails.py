@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ..graph import Role
 from .model import Miswiring
 from .names import natural
-from .wiring import Plug, Wiring
+from .wiring import HostLink, Wiring
 
 Scheme = tuple[str, ...]  # the names of a kind of host's compute ports, by rail
 
@@ -38,7 +38,7 @@ def number_rails(wiring: Wiring) -> dict[str, Scheme]:
 
 
 def check_group(
-    hosts: Mapping[str, Sequence[Plug]], schemes: Mapping[str, Scheme], leaves: set[str]
+    hosts: Mapping[str, Sequence[HostLink]], schemes: Mapping[str, Scheme], leaves: set[str]
 ) -> dict[int, str]:
     """Given one leaf group's compute plugs and leaves, mark the miswired and place the unseen.
     Returns the leaf of each rail, where the hosts agree on one."""
@@ -62,14 +62,14 @@ def check_group(
     return leaf_of
 
 
-def _hold_against(plug: Plug, leaf: str) -> None:
+def _hold_against(plug: HostLink, leaf: str) -> None:
     if not plug.switch:
         plug.switch, plug.inferred = leaf, True
     elif plug.switch != leaf and not (plug.expected_switch or plug.inferred or plug.as_declared):
         plug.expected_switch = leaf
 
 
-def _agreed(plugs: Iterable[Plug]) -> dict[int, str]:
+def _agreed(plugs: Iterable[HostLink]) -> dict[int, str]:
     votes: dict[int, Counter[str]] = defaultdict(Counter)
     for plug in plugs:
         if plug.rail is not None and plug.proper_switch:

@@ -9,13 +9,13 @@ from .model import Record
 from .names import commonest
 
 
-class Neighbour(Record, frozen=True):
+class PeerSwitch(Record, frozen=True):
     key: str
     name: str
     port: str
 
 
-class Socket(Record, frozen=True):
+class HostPort(Record, frozen=True):
     """What a port is and where it leads. No fault changes it."""
 
     name: str
@@ -24,10 +24,10 @@ class Socket(Record, frozen=True):
     link_layer: str | None
     place: str  # sorts adapters in PCI order
     used: bool
-    neighbour: Neighbour | None
+    neighbour: PeerSwitch | None
 
 
-class Signal(Record, frozen=True):
+class LinkStatus(Record, frozen=True):
     """How a port's cable is doing."""
 
     state: State
@@ -42,10 +42,10 @@ class Signal(Record, frozen=True):
         return self.state is State.DOWN and self.detail.startswith("no link")
 
 
-class Report(Record, frozen=True):
-    sockets: tuple[Socket, ...] = ()
+class HostReport(Record, frozen=True):
+    sockets: tuple[HostPort, ...] = ()
     nvlink_domain: str | None = None
-    signals: dict[str, Signal] = {}  # by port
+    signals: dict[str, LinkStatus] = {}  # by port
     partition_keys: tuple[int, ...] = ()
     answering: bool = False
     simulated: bool = False
@@ -56,15 +56,15 @@ class Report(Record, frozen=True):
         expected = {port: signal.expected_bandwidth for port, signal in self.signals.items()}
         return self.sockets, self.nvlink_domain, self.simulated, expected
 
-    def silenced(self) -> "Report":
+    def silenced(self) -> "HostReport":
         signals = {
-            port: Signal(State.UNKNOWN, expected_bandwidth=signal.expected_bandwidth)
+            port: LinkStatus(State.UNKNOWN, expected_bandwidth=signal.expected_bandwidth)
             for port, signal in self.signals.items()
         }
         return msgspec.structs.replace(self, signals=signals, answering=False)
 
 
-def extract(graph: Graph, before: Report) -> Report:
+def extract(graph: Graph, before: HostReport) -> HostReport:
     """What the graph no longer says is taken from the report before it."""
     earlier = {socket.name: socket for socket in before.sockets}
     adapters = {adapter.id: adapter for adapter in graph.all(AdapterVertex)}
@@ -78,7 +78,7 @@ def extract(graph: Graph, before: Report) -> Report:
         if not adapter or not cable:
             continue
         name, known = sys.intern(port.id), earlier.get(port.id)
-        sockets[name] = Socket(
+        sockets[name] = HostPort(
             name,
             port.guid or (known.guid if known else None),
             adapter.role,
@@ -87,18 +87,18 @@ def extract(graph: Graph, before: Report) -> Report:
             cable.wired,
             _neighbour(peers[cable.target]) or (known.neighbour if known else None),
         )
-        signals[name] = Signal(
+        signals[name] = LinkStatus(
             cable.state, sys.intern(cable.detail), cable.bandwidth, cable.expected_bandwidth, cable.width
         )
         if adapter.role is Role.COMPUTE:
             keys.update(port.partition_keys)
-    gone = Signal(State.DOWN, "the adapter is gone", 0.0) if sockets else Signal(State.UNKNOWN)
+    gone = LinkStatus(State.DOWN, "the adapter is gone", 0.0) if sockets else LinkStatus(State.UNKNOWN)
     guids = {socket.guid for socket in sockets.values()} - {None}
     for name, socket in earlier.items():
         if name not in sockets and socket.guid not in guids:
             expected = before.signals.get(name, gone).expected_bandwidth
             sockets[name], signals[name] = socket, msgspec.structs.replace(gone, expected_bandwidth=expected)
-    return Report(
+    return HostReport(
         tuple(sorted(sockets.values(), key=lambda socket: (socket.place, socket.name))),
         _nvlink_domain(graph) or before.nvlink_domain,
         signals,
@@ -108,9 +108,9 @@ def extract(graph: Graph, before: Report) -> Report:
     )
 
 
-def _neighbour(peer: PeerVertex) -> Neighbour | None:
+def _neighbour(peer: PeerVertex) -> PeerSwitch | None:
     return (
-        Neighbour(peer.switch_id, peer.switch_name or "", peer.switch_port or "") if peer.switch_id else None
+        PeerSwitch(peer.switch_id, peer.switch_name or "", peer.switch_port or "") if peer.switch_id else None
     )
 
 

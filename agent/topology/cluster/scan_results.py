@@ -12,7 +12,7 @@ from .model import Scan, ScannedLink, ScannedPort, ScannedSwitch, link_id
 _T = TypeVar("_T", ScannedSwitch, ScannedPort, ScannedLink)
 
 
-class Sighting(msgspec.Struct, Generic[_T], gc=False):
+class ScanResult(msgspec.Struct, Generic[_T], gc=False):
     seen: _T  # as it last was
     source: str
     state: State  # up; down if a complete scan lacked it; unknown if an incomplete one did
@@ -20,7 +20,7 @@ class Sighting(msgspec.Struct, Generic[_T], gc=False):
 
 
 @dataclass
-class Changes:
+class ScanChanges:
     layout: bool = False  # something is new, or somewhere else; the sets name what only changed state
     switches: set[str] = field(default_factory=set)
     ports: set[str] = field(default_factory=set)
@@ -28,14 +28,14 @@ class Changes:
     hosts: set[str] = field(default_factory=set)
 
 
-class Sightings:
+class ScanResults:
     def __init__(self) -> None:
-        self.switches: dict[str, Sighting[ScannedSwitch]] = {}  # by key
-        self.ports: dict[str, Sighting[ScannedPort]] = {}  # by GUID
-        self.links: dict[str, Sighting[ScannedLink]] = {}  # by id
+        self.switches: dict[str, ScanResult[ScannedSwitch]] = {}  # by key
+        self.ports: dict[str, ScanResult[ScannedPort]] = {}  # by GUID
+        self.links: dict[str, ScanResult[ScannedLink]] = {}  # by id
         self.complete: dict[str, bool] = {}  # by source
 
-    def add(self, source: str, scan: Scan, changes: Changes) -> None:
+    def add(self, source: str, scan: Scan, changes: ScanChanges) -> None:
         switches = {switch.key: switch for switch in scan.switches}
         self.complete[source] = scan.complete and not self._cut_off(source, switches)
         # A port with no link must not wipe out the memory of where it led.
@@ -47,7 +47,7 @@ class Sightings:
         if changes.layout:
             self._drop_replaced()
 
-    def doubt_loss(self, guid: str | None, changes: Changes) -> None:
+    def doubt_loss(self, guid: str | None, changes: ScanChanges) -> None:
         """An agent has seen this port come up, which is later news than the scan that lacked it."""
         if (port := self.ports.get(guid or "")) and port.state is State.DOWN:
             port.state = State.UNKNOWN
@@ -82,7 +82,7 @@ class Sightings:
 
     def _merge(
         self,
-        known: dict[str, Sighting[_T]],
+        known: dict[str, ScanResult[_T]],
         found: Mapping[str, _T],
         source: str,
         changed: set[str],
@@ -97,7 +97,7 @@ class Sightings:
                 continue
             bandwidth = _bandwidth(seen)
             moved = moved or not old or bandwidth > old.best or place(old.seen) != place(seen)
-            known[key] = Sighting(seen, source, State.UP, max(bandwidth, old.best if old else 0.0))
+            known[key] = ScanResult(seen, source, State.UP, max(bandwidth, old.best if old else 0.0))
             changed.add(key)
         absent = State.DOWN if self.complete[source] else State.UNKNOWN
         for key in known.keys() - found.keys():

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from ..graph import Role
 from .names import commonest
-from .wiring import Plug, Wiring
+from .wiring import HostLink, Wiring
 
 
 def guess_roles(wiring: Wiring, islands: Mapping[str, str]) -> None:
@@ -32,7 +32,7 @@ def guess_roles(wiring: Wiring, islands: Mapping[str, str]) -> None:
                 plug.role = roles.get(plug.switch, Role.STORAGE if plug.switch in storage else Role.COMPUTE)
 
 
-def _lesser(hosts: list[list[Plug]], islands: Mapping[str, str]) -> set[str | None]:
+def _lesser(hosts: list[list[HostLink]], islands: Mapping[str, str]) -> set[str | None]:
     """Switches whose hosts have twice the rate on another port, or twice the bandwidth on another network."""
     cables: Counter[str | None] = Counter()
     lesser: Counter[str | None] = Counter()
@@ -48,7 +48,7 @@ def _lesser(hosts: list[list[Plug]], islands: Mapping[str, str]) -> set[str | No
     return {key for key, count in lesser.items() if count > max(1, cables[key] / 2)}
 
 
-def _shared(hosts: list[list[Plug]]) -> set[str | None]:
+def _shared(hosts: list[list[HostLink]]) -> set[str | None]:
     """Switches that gather hosts which another of their ports keeps on separate leaves."""
     ports = defaultdict(list)
     together: Counter[tuple[str, str]] = Counter()

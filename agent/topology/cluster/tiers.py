@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ..graph import Role
 from .clustering import components
-from .model import Network
+from .model import FabricNetwork
 from .names import commonest, natural
 from .wiring import Wiring
 
@@ -82,7 +82,7 @@ def networks_of(
     tiers: Mapping[str, int],
     scanned: set[str],
     fabrics: Mapping[str, str],
-) -> dict[str, Network]:
+) -> dict[str, FabricNetwork]:
     """By switch. A leaf that only agents know, or a switch with no cable at all, joins its like, unless
     the `fabrics` that hosts are declared or published to be in keep them apart."""
     roles = switch_roles(wiring)
@@ -119,12 +119,12 @@ def networks_of(
             first_cable.setdefault(plug.switch, (place, number))
     last = (len(wiring.plugs), 0)
     merged.sort(key=lambda keys: min((first_cable.get(key, last), natural(key)) for key in keys))
-    networks: dict[str, Network] = {}
+    networks: dict[str, FabricNetwork] = {}
     count: Counter[Role] = Counter()
     for keys in merged:
         role, layer = kind(keys)
         count[role] += 1
-        network = Network(
+        network = FabricNetwork(
             name=role.value if count[role] == 1 else f"{role}-{count[role]}",
             role=role,
             link_layer=layer,

@@ -8,12 +8,12 @@ import msgspec
 from ..graph import Graph
 from .declared import merged
 from .groups import Levels, levels_of
-from .layout import Layout
-from .link_status import Conditions
-from .model import Cable, Declaration, Fabric, Host, Level, Scan, Switch, host_of
+from .layout import FabricLayout
+from .link_status import StatusResolver
+from .model import Cable, Declaration, Fabric, FabricHost, FabricSwitch, Level, Scan, host_of
 from .names import is_safe
-from .reports import Report, extract
-from .scan_results import Changes, Sightings
+from .reports import HostReport, extract
+from .scan_results import ScanChanges, ScanResults
 
 _T = TypeVar("_T")
 
@@ -26,13 +26,13 @@ class FabricTracker:
     """
 
     def __init__(self) -> None:
-        self._sightings = Sightings()
-        self._reports: dict[str, Report] = {}
+        self._sightings = ScanResults()
+        self._reports: dict[str, HostReport] = {}
         self._awaited: set[str] = set()  # hosts whose agents have never answered
         self._declarations: dict[str, Declaration] = {}
         self._published: dict[str, dict[str, str]] = {}
         self._fabric = Fabric()
-        self._changes = Changes()
+        self._changes = ScanChanges()
         self._layout, self._conditions = self._lay_out()
 
     def update_scan(self, source: str, scan: Scan) -> None:
@@ -42,7 +42,7 @@ class FabricTracker:
     def update_host(self, name: str, graph: Graph | None) -> None:
         """An agent's latest graph, or None while it is silent. The graph is not kept."""
         known = self._reports.get(name)
-        before = known or Report()
+        before = known or HostReport()
         if graph:
             report = extract(graph, before)
         elif known:
@@ -89,7 +89,7 @@ class FabricTracker:
 
     def fabric(self) -> Fabric:
         """The same object for as long as nothing has changed."""
-        changes, self._changes = self._changes, Changes()
+        changes, self._changes = self._changes, ScanChanges()
         before = self._fabric
         after = self._rebuilt() if changes.layout else self._updated(changes)
         if self._forget_retired(after):
@@ -105,8 +105,8 @@ class FabricTracker:
         dropped = False
         for component in (each for declared in self._declarations.values() for each in declared.retired):
             named = fabric.part(component)
-            for part in named.cables if isinstance(named, Host) else (named,):
-                if isinstance(part, Switch) and not part.state.works:
+            for part in named.cables if isinstance(named, FabricHost) else (named,):
+                if isinstance(part, FabricSwitch) and not part.state.works:
                     dropped |= self._sightings.forget_switch(part.key)
                 elif isinstance(part, Cable) and not part.state.works:
                     dropped |= self._forget_cable(part)
@@ -114,7 +114,7 @@ class FabricTracker:
 
     def _forget_cable(self, cable: Cable) -> bool:
         sighted = self._sightings.forget_cable(cable.id, cable.guid)
-        report = self._reports.get(host := host_of(cable.id) or "", Report())
+        report = self._reports.get(host := host_of(cable.id) or "", HostReport())
         sockets = tuple(socket for socket in report.sockets if socket.name != cable.source_port)
         if reported := sockets != report.sockets:
             self._reports[host] = msgspec.structs.replace(report, sockets=sockets)
@@ -130,11 +130,13 @@ class FabricTracker:
         self._published |= renamed
         return self._rebuilt() if renamed else new
 
-    def _lay_out(self) -> tuple[Layout, Conditions]:
+    def _lay_out(self) -> tuple[FabricLayout, StatusResolver]:
         previous = levels_of(self._fabric)
         declaration = merged([self._declarations[source] for source in sorted(self._declarations)])
-        layout = Layout(self._sightings, self._reports, self._awaited, declaration, self._published, previous)
-        return layout, Conditions(layout, self._sightings, self._reports)
+        layout = FabricLayout(
+            self._sightings, self._reports, self._awaited, declaration, self._published, previous
+        )
+        return layout, StatusResolver(layout, self._sightings, self._reports)
 
     def _rebuilt(self) -> Fabric:
         layout, conditions = self._layout, self._conditions = self._lay_out()
@@ -152,7 +154,7 @@ class FabricTracker:
             simulated=any(report.simulated for report in self._reports.values()),
         )
 
-    def _updated(self, changes: Changes) -> Fabric:
+    def _updated(self, changes: ScanChanges) -> Fabric:
         layout, conditions, old = self._layout, self._conditions, self._fabric
         hosts = changes.hosts | {host for guid in changes.ports if (host := layout.host_by_guid.get(guid))}
         keys = changes.switches | {
@@ -174,7 +176,7 @@ class FabricTracker:
         )
 
 
-def _works(report: Report, port: str) -> bool:
+def _works(report: HostReport, port: str) -> bool:
     return port in report.signals and report.signals[port].state.works
 
 

@@ -10,8 +10,8 @@ import msgspec
 from ..graph import Role, State
 from .model import MAX_HOST_CABLES, Miswiring, ScannedLink, ScannedPort, ScannedSwitch
 from .names import natural
-from .reports import Report, Socket
-from .scan_results import Sightings, is_part_of_switch
+from .reports import HostPort, HostReport
+from .scan_results import ScanResults, is_part_of_switch
 
 # rdma-ndd writes "HOST DEVICE". Vendors' scripts write "HOST HCA-1", the host alone, or the host before the
 # factory's description, as in "HOST MT4123 ConnectX6 Mellanox Technologies".
@@ -23,7 +23,7 @@ _NO_HOST = re.compile(r"(localhost|ubuntu|debian|\(none\))(\..*)?|(.*[^a-z])?c?u
 _UNNAMED = "HCA-0"  # for a device that its description does not name; vendors' scripts count from 1
 
 
-class Plug(msgspec.Struct, kw_only=True, gc=False):
+class HostLink(msgspec.Struct, kw_only=True, gc=False):
     """A host's cable, while the layout is worked out."""
 
     host: str
@@ -50,7 +50,7 @@ class Plug(msgspec.Struct, kw_only=True, gc=False):
 class Wiring:
     switches: dict[str, ScannedSwitch]  # by key
     links: dict[str, ScannedLink]  # by id
-    plugs: dict[str, list[Plug]] = field(default_factory=dict)  # by host
+    plugs: dict[str, list[HostLink]] = field(default_factory=dict)  # by host
     strays: list[ScannedPort] = field(default_factory=list)
     rail_counts: dict[str, int] = field(default_factory=dict)  # of hosts with agents, uncabled rails too
     nvlink_domains: dict[str, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Wiring:
     absent: set[str] = field(default_factory=set)  # declared switches and links that a scan would have shown
 
 
-def observed_wiring(sightings: Sightings, reports: Mapping[str, Report], awaited: set[str]) -> Wiring:
+def observed_wiring(sightings: ScanResults, reports: Mapping[str, HostReport], awaited: set[str]) -> Wiring:
     wiring = Wiring(
         {key: switch.seen for key, switch in sightings.switches.items()},
         {name: link.seen for name, link in sightings.links.items()},
@@ -76,7 +76,7 @@ def observed_wiring(sightings: Sightings, reports: Mapping[str, Report], awaited
     return wiring
 
 
-def _add_reported(wiring: Wiring, sightings: Sightings, host: str, report: Report) -> None:
+def _add_reported(wiring: Wiring, sightings: ScanResults, host: str, report: HostReport) -> None:
     rails = _rails(report.sockets)
     wiring.rail_counts[host] = len(rails)
     if report.nvlink_domain:
@@ -85,7 +85,7 @@ def _add_reported(wiring: Wiring, sightings: Sightings, host: str, report: Repor
     for socket in report.sockets:
         if not socket.used:
             continue
-        plug = Plug(
+        plug = HostLink(
             host=host, port=socket.name, guid=socket.guid, role=socket.role, rail=rails.get(socket.name)
         )
         if signal := report.signals.get(socket.name):
@@ -102,7 +102,7 @@ def _add_reported(wiring: Wiring, sightings: Sightings, host: str, report: Repor
         plugs.append(plug)
 
 
-def _rails(sockets: tuple[Socket, ...]) -> dict[str, int]:
+def _rails(sockets: tuple[HostPort, ...]) -> dict[str, int]:
     """An adapter with no cable keeps its number, and a spare port beside a cabled one has none."""
     compute = [socket for socket in sockets if socket.role is Role.COMPUTE]
     counted = {socket.place for socket in compute if socket.used}
@@ -115,7 +115,7 @@ def _rails(sockets: tuple[Socket, ...]) -> dict[str, int]:
 
 
 def _add_described(
-    wiring: Wiring, sightings: Sightings, ports: list[ScannedPort], reports: Mapping[str, Report]
+    wiring: Wiring, sightings: ScanResults, ports: list[ScannedPort], reports: Mapping[str, HostReport]
 ) -> None:
     # A description holds the short host name, and an agent may give the long one.
     reporting = {name.partition(".")[0] for name in reports}
@@ -136,7 +136,7 @@ def _add_described(
             wiring.strays.append(port)
             continue
         taken.add(owner)
-        plug = Plug(host=owner[0], port=owner[1], guid=port.guid, guessed=True)
+        plug = HostLink(host=owner[0], port=owner[1], guid=port.guid, guessed=True)
         plug.switch, plug.switch_port = port.switch, port.switch_port
         plug.expected_bandwidth = sightings.ports[port.guid].best
         wiring.plugs.setdefault(plug.host, []).append(plug)

@@ -8,13 +8,13 @@ from .writers import document, dot, kubernetes, slurm, summary
 from .writers.labels import DEFAULT_KEYS, LabelKeys
 
 
-class Style(NamedTuple):
+class OutputStyle(NamedTuple):
     keys: LabelKeys
     colour: bool
 
 
 # A writer raises InputError if the fabric lacks what its format needs.
-WRITERS: Mapping[str, Callable[[Fabric, Style], str]] = {
+WRITERS: Mapping[str, Callable[[Fabric, OutputStyle], str]] = {
     "summary": lambda fabric, style: summary.write(fabric, style.colour),
     "json": lambda fabric, _: document.write(fabric),
     "dot": lambda fabric, _: dot.write(fabric),
@@ -29,4 +29,4 @@ WRITERS: Mapping[str, Callable[[Fabric, Style], str]] = {
 
 def write_fabric(fabric: Fabric, name: str, *, keys: LabelKeys = DEFAULT_KEYS, colour: bool = False) -> str:
     """`colour` adds ANSI colour to the summary, for a terminal."""
-    return WRITERS[name](fabric, Style(keys, colour))
+    return WRITERS[name](fabric, OutputStyle(keys, colour))

@@ -8,7 +8,7 @@ import msgspec
 from ....collectors.readings.workloads import Binding, Scheduler, Workload, Workloads
 from ..graph import AdapterVertex, GpuVertex, Graph, PortVertex, Role, State
 from .paths import PathClass
-from .tenancy import Inventory
+from .tenancy import DeviceIndex
 
 # Every process has some memory elsewhere. It is misplaced when nearly all is, and that is enough to matter.
 _FAR_MEMORY_SHARE = 0.8
@@ -49,7 +49,7 @@ class _Side(msgspec.Struct, frozen=True):
     cpus: frozenset[int]
 
 
-class _Sides(Inventory):
+class _Sides(DeviceIndex):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self._all_adapters = graph.adapters

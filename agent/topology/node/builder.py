@@ -15,7 +15,7 @@ from .expected import Expected
 from .live.adapters import drop_removed, rdma_is_known
 from .live.cables import add_cables, has_dropped, has_lid
 from .live.devices import add_devices
-from .live.nvlink import NvLinks
+from .live.nvlink import NvLinkEdges
 from .live.pcie import PcieTree, track_generations
 
 NO_EVIDENCE = Expected()
@@ -77,7 +77,7 @@ class GraphBuilder:
                 draft.numa(node.id, node.cpus, cores)
         evidence = add_devices(draft, readings, expected)
         PcieTree(draft, readings, evidence, self._corrections, self._generations).build()
-        NvLinks(draft, readings, evidence).build()
+        NvLinkEdges(draft, readings, evidence).build()
         # Roles depend on which ports have a cable, and what is expected of a cable depends on its role.
         add_cables(draft, readings, evidence, with_roles=False)
         draft.assign_roles(expected.configured.roles)

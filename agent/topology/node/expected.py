@@ -234,7 +234,7 @@ def _shown(edge: Edge) -> Edge:
     )
 
 
-class Evidence:
+class Baseline:
     def __init__(self, expected: Expected, present: Mapping[str, Device]) -> None:
         known = recall(expected, present)
         self.graph = Graph(nodes=known.nodes, edges=known.edges)

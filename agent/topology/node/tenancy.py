@@ -17,7 +17,7 @@ def affected(graph: Graph, workloads: Workloads | None, component_id: str) -> tu
     return tuple(job for job, parts in footprints(graph, workloads).items() if component_id in parts)
 
 
-class Inventory:
+class DeviceIndex:
     """A graph's parts by the names that workloads know them by.
 
     It keeps no reference to the graph, which holds it: the garbage collector never sees that cycle.
@@ -37,7 +37,7 @@ class Inventory:
         return [index for index, node in self._nodes.items() if not chosen.isdisjoint(node.cpus)]
 
 
-class _Footprints(Inventory):
+class _Footprints(DeviceIndex):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self._edges = graph.edges

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from ...topology.graph import Load
 
 
-class GpuVitals(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class GpuLiveStats(Struct, frozen=True, kw_only=True, omit_defaults=True):
     utilization: float | None = None  # 0 to 1
     memory_used: int | None = None
     temperature: float | None = None
@@ -15,7 +15,7 @@ class GpuVitals(Struct, frozen=True, kw_only=True, omit_defaults=True):
     power_limit: float | None = None
 
 
-class Vitals(Struct, frozen=True, kw_only=True):
+class LiveStats(Struct, frozen=True, kw_only=True):
     """What is not measured is left out."""
 
     schema: int = 1
@@ -23,4 +23,4 @@ class Vitals(Struct, frozen=True, kw_only=True):
     interval: Annotated[float, Meta(description="Seconds between samples.")]
     loads: dict[str, Load]
     errors: Annotated[dict[str, dict[str, int]], Meta(description="Each edge's error counters, by name.")]
-    gpus: dict[str, GpuVitals]
+    gpus: dict[str, GpuLiveStats]

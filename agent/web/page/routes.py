@@ -16,7 +16,7 @@ from aiohttp import web
 
 from ...version import VERSION
 from ..document import conditional_response, tagged
-from ..responses import RefusedError
+from ..responses import HttpError
 from ..routes import Route
 
 DEMO_PATH = "/v1/demo"
@@ -52,7 +52,7 @@ async def _static(request: web.Request) -> web.Response:
     # The name is only ever looked up, and never joined to a path.
     path = _files().get(request.match_info["name"])
     if not path or path.suffix not in _MEDIA_TYPES:
-        raise RefusedError(HTTPStatus.NOT_FOUND, "name: the page has no such file")
+        raise HttpError(HTTPStatus.NOT_FOUND, "name: the page has no such file")
     return _response(request, await asyncio.to_thread(path.read_bytes), _MEDIA_TYPES[path.suffix])
 
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import asdict, replace
 
-from railwatch.agent.chaos.expectations import Detection, Paging, Rerouting, Scene, Scope
-from railwatch.agent.chaos.observer import Urls, View
+from railwatch.agent.chaos.expectations import Detection, DrillContext, DrillScope, Paging, Rerouting
+from railwatch.agent.chaos.observer import ObservedState, Urls
 from railwatch.agent.chaos.pager import Alert, Page, Pager
-from railwatch.agent.chaos.scenario import Change, Detected, Paged, Rerouted
+from railwatch.agent.chaos.scenario import Detected, Paged, PlacementChange, Rerouted
 from railwatch.agent.cluster.documents import FleetFinding
 from railwatch.agent.placement.cluster.document import NodeScore
 from support.clusters import finding
@@ -18,8 +18,8 @@ WELL = NodeScore(host="a", score=100, known=True, gpus=8, free_gpus=0, reasons=(
 
 def scene(before=()):
     lookout = SimpleNamespace(urls=Urls(""), pager=Pager())
-    scope = Scope(lambda host: host == "a", View(0, before))
-    return Scene(lookout, scope, WELL, None, 0.0, 1.0, lambda *_: None)
+    scope = DrillScope(lambda host: host == "a", ObservedState(0, before))
+    return DrillContext(lookout, scope, WELL, None, 0.0, 1.0, lambda *_: None)
 
 
 def found(check, component="gpu3", host="a"):
@@ -51,7 +51,10 @@ async def judged(expectation, view):
 )
 async def test_findings_must_be_exact_and_in_time(time, findings, verdict):
     wanted = Detected(within=5, findings={"gpu_lost": "gpu3"})
-    assert await judged(Detection(wanted, scene([found("gpu_hot", "gpu0")])), View(time, findings)) == verdict
+    assert (
+        await judged(Detection(wanted, scene([found("gpu_hot", "gpu0")])), ObservedState(time, findings))
+        == verdict
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,11 +68,13 @@ async def test_findings_must_be_exact_and_in_time(time, findings, verdict):
 async def test_pages_must_be_exact(alerts, verdict):
     paging = Paging(Paged(within=5, alerts=("Lost",)), shared := scene())
     shared.lookout.pager.pages += [Page(1, each) for each in alerts]
-    assert await judged(paging, View(1)) == verdict
+    assert await judged(paging, ObservedState(1)) == verdict
 
 
 async def test_a_query_that_could_not_be_asked_has_not_passed():
-    assert (await judged(Detection(Detected(queries=("up",)), scene()), View(1))).startswith("skipped")
+    assert (await judged(Detection(Detected(queries=("up",)), scene()), ObservedState(1))).startswith(
+        "skipped"
+    )
 
 
 def test_an_alert_that_is_repeated_resolved_or_inhibited_is_no_new_page():
@@ -82,12 +87,12 @@ def test_an_alert_that_is_repeated_resolved_or_inhibited_is_no_new_page():
 @pytest.mark.parametrize(
     ("change", "score", "verdict"),
     [
-        (Change.LOWER, 90, "passed: score 100 -> 90"),
-        (Change.LOWER, 100, "failed: not within 30 s: a score below 100"),
-        (Change.UNCHANGED, 90, "failed: unexpected: score 100 -> 90"),
-        (Change.MOVES, 90, "failed: not within 30 s: a job's move off the host"),
+        (PlacementChange.LOWER, 90, "passed: score 100 -> 90"),
+        (PlacementChange.LOWER, 100, "failed: not within 30 s: a score below 100"),
+        (PlacementChange.UNCHANGED, 90, "failed: unexpected: score 100 -> 90"),
+        (PlacementChange.MOVES, 90, "failed: not within 30 s: a job's move off the host"),
     ],
 )
 async def test_placement_must_change_as_expected(change, score, verdict):
-    view = View(1, scores={"a": replace(WELL, score=score)})
+    view = ObservedState(1, scores={"a": replace(WELL, score=score)})
     assert await judged(Rerouting(Rerouted(placement=change), scene()), view) == verdict

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from railwatch.agent.chaos import library
-from railwatch.agent.chaos.scenario import Change, Commands, Fault, Synthetic
+from railwatch.agent.chaos.scenario import Commands, PlacementChange, ScenarioFault, Synthetic
 from railwatch.agent.chaos.scenario_file import read_scenario
 from railwatch.collectors.common.errors import InputError
 from support.needs import REPOSITORY
@@ -23,14 +23,18 @@ def test_version_1_is_read():
     assert (scenario.name, scenario.host, scenario.scope) == ("every-key", "gpu02", "fleet")
     assert (scenario.steady.within, scenario.steady.score) == (60, 90)
     assert scenario.faults == (
-        Fault(simulate="ib-slow:mlx5_0", lasts=90),
-        Fault(finding=Synthetic(check="gpu_lost", component="gpu3", enforce=True), at=0.5),
-        Fault(commands=Commands(inject="touch broken", undo="rm -f broken", timeout=20)),
+        ScenarioFault(simulate="ib-slow:mlx5_0", lasts=90),
+        ScenarioFault(finding=Synthetic(check="gpu_lost", component="gpu3", enforce=True), at=0.5),
+        ScenarioFault(commands=Commands(inject="touch broken", undo="rm -f broken", timeout=20)),
     )
     expect = scenario.expect
     assert expect.detected.findings == {"port_slow": "cable:mlx5_0/1", "gpu_lost": "gpu*"}
     assert expect.paged.alerts == ("RailwatchPortSlow", "RailwatchGpuLost")
-    assert (expect.rerouted.placement, expect.watch, expect.cleared.within) == (Change.MOVES, 45, 3600)
+    assert (expect.rerouted.placement, expect.watch, expect.cleared.within) == (
+        PlacementChange.MOVES,
+        45,
+        3600,
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -19,7 +19,7 @@ from railwatch.agent.placement.cluster.request import DeclaredJob
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.values import Address
 from railwatch.agent.topology.cluster.tracker import FabricTracker
-from railwatch.agent.web.responses import RefusedError
+from railwatch.agent.web.responses import HttpError
 from railwatch.agent.web.server import listen
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import CollectorError
@@ -238,9 +238,9 @@ async def test_declared_jobs_are_bounded():
     for number in range(1024):
         jobs.declare(DeclaredJob(name=str(number), hosts=("gpu000",) * 64))
     jobs.declare(DeclaredJob(name="7", hosts=("gpu001",) * 64))
-    with pytest.raises(RefusedError, match=r"^name: 1024 jobs"):
+    with pytest.raises(HttpError, match=r"^name: 1024 jobs"):
         jobs.declare(DeclaredJob(name="one more", hosts=()))
-    with pytest.raises(RefusedError, match=r"^hosts: "):
+    with pytest.raises(HttpError, match=r"^hosts: "):
         jobs.declare(DeclaredJob(name="7", hosts=("gpu001",) * 65))
     assert len(published[-1]) == 1024
 
@@ -278,9 +278,9 @@ async def test_the_time_that_an_agent_waits_for_its_turn_is_not_its_silence(monk
     clock, allowed = ManualClock(), []
     monkeypatch.setattr(watcher, "time", clock)
     roster = Cluster(ClusterSettings()).roster
-    following = watcher.Following(Client(), roster, Busy(), print, timeout=30, load_interval=10)
+    following = watcher.WatchContext(Client(), roster, Busy(), print, timeout=30, load_interval=10)
     with pytest.raises(asyncio.CancelledError):
-        await watcher.Follower(roster.add(Target("http://gpu000")), following).run()
+        await watcher.AgentWatcher(roster.add(Target("http://gpu000")), following).run()
     assert allowed[2] == pytest.approx(30)  # for the poll after the first answer and the load
 
 

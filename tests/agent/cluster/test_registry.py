@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.agent.cluster.registry import Roster
-from railwatch.agent.cluster.state import Fleet as View
+from railwatch.agent.cluster.registry import TargetRegistry
+from railwatch.agent.cluster.state import ClusterState
 from railwatch.agent.cluster.view import Target
 from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.metrics.cluster.snapshot import AgentState
@@ -25,8 +25,8 @@ FLEET = Fleet(8, per_leaf=4, neighbours=True)
 class Bench:
     def __init__(self):
         self.clock = ManualClock()
-        self.view = View(parse_thresholds(), self.clock)
-        self.roster = Roster(self.view, self.clock)
+        self.view = ClusterState(parse_thresholds(), self.clock)
+        self.roster = TargetRegistry(self.view, self.clock)
 
     def hear(self, address, graph, host=None):
         agent = self.roster.add(Target(f"http://{address}:9450", host))

@@ -15,7 +15,7 @@ from railwatch.agent.node.node import Node
 from railwatch.agent.node.state_file import StateFile
 from railwatch.agent.simulator.simulation import Simulation
 from railwatch.collectors.common.clock import ManualClock
-from railwatch.collectors.common.program import Ended
+from railwatch.collectors.common.program import ProgramResult
 from railwatch.collectors.readings.node import CollectorState
 from support.nodes import settings_of, stepped_node
 
@@ -24,9 +24,9 @@ FAR_END = ("0002c90400000030", "secret-leaf", "17")
 
 async def switch(program, arguments, *_):
     if program == "lldpctl":
-        return Ended(0, b'{"lldp": {}}', [])
+        return ProgramResult(0, b'{"lldp": {}}', [])
     info = b"NodeType:...Switch\nGuid:...0x0002c90400000030\nLocalPort:...17\n"
-    return Ended(0, info if "nodeinfo" in arguments else b"Node Description:...secret-leaf\n", [])
+    return ProgramResult(0, info if "nodeinfo" in arguments else b"Node Description:...secret-leaf\n", [])
 
 
 @pytest.fixture

@@ -154,7 +154,7 @@ async def test_a_fault_names_the_job_that_it_hurts_even_once_the_gpu_is_gone(tmp
 
 async def test_a_crash_in_the_checks_costs_no_telemetry_and_is_not_called_healthy(tmp_path, monkeypatch):
     async with stepped_node(tmp_path) as node:
-        monkeypatch.setattr("railwatch.agent.health.node.monitor.Monitor.assess", lambda *_: 1 / 0)
+        monkeypatch.setattr("railwatch.agent.health.node.monitor.NodeMonitor.assess", lambda *_: 1 / 0)
         await node.step()
         assert node.scrape().value("railwatch_health_status") == 3
         assert len(node.scrape().select("railwatch_gpu_power_watts")) == 8

@@ -1,7 +1,7 @@
 import itertools
 import threading
 
-from railwatch.agent.node.collector_runner import Slot
+from railwatch.agent.node.collector_runner import CollectorRunner
 from railwatch.agent.node.sampler import Sampler
 from railwatch.collectors.common.clock import Clock
 from railwatch.collectors.common.errors import NotPresentError
@@ -10,7 +10,7 @@ from support.waiting import eventually
 
 
 def slot(read, probe=None, timeout=30):
-    return Slot("test", Threaded(read, probe), Clock(), timeout)
+    return CollectorRunner("test", Threaded(read, probe), Clock(), timeout)
 
 
 async def started(*slots):

@@ -9,7 +9,7 @@ import pytest
 
 from railwatch.agent.node.hardware import simulated
 from railwatch.agent.node.node import Node
-from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.placer import ClusterPlacer
 from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import NoFitError, PlacementRequest
@@ -77,7 +77,7 @@ def checks(snapshot):
 
 
 def fleet_of(graph):
-    placer = FleetPlacer()
+    placer = ClusterPlacer()
     placer.update_host("host", graph)
     return placer
 

@@ -12,14 +12,14 @@ from cryptography.hazmat.primitives import serialization
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.agent.chaos.observer import Lookout, Urls
+from railwatch.agent.chaos.observer import Observer, Urls
 from railwatch.agent.chaos.pager import Pager
 from railwatch.agent.cli.main import exit_status, railwatch
 from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
 from railwatch.agent.common.redaction import scrubbed
-from railwatch.agent.settings.credentials.client import Caller, load_client_config
+from railwatch.agent.settings.credentials.client import ClientCredentials, load_client_config
 from railwatch.agent.settings.credentials.reloading import Files, Reloading
 from railwatch.agent.settings.credentials.server import load_tokens, load_web_config
 from railwatch.collectors.common.errors import InputError
@@ -124,7 +124,7 @@ def test_a_file_that_is_still_changing_is_not_taken_and_a_broken_one_is_logged_o
 def test_with_a_tls_config_an_agent_without_a_scheme_is_reached_by_https(secrets):
     listed = {"addressType": "IPv4", "endpoints": [{"addresses": ["10.0.0.7"]}], "ports": [{"port": 9450}]}
     groups = [{"targets": ["c"]}, {"targets": ["d"], "labels": {"__scheme__": "http"}}]
-    caller = Caller(secrets.client_config())
+    caller = ClientCredentials(secrets.client_config())
     scheme = caller.config.scheme
     targets = [
         *from_host_list("a,http://b:1", scheme),
@@ -149,10 +149,10 @@ async def test_a_drills_credentials_go_to_railwatch_alone_and_follow_no_redirect
 
     seen, app = {}, web.Application()
     app.router.add_get("/{path:.*}", answer)
-    caller = Caller(secrets.write("token.yml", {"bearer_token": "ours"}))
+    caller = ClientCredentials(secrets.write("token.yml", {"bearer_token": "ours"}))
     async with TestServer(app, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
         urls = Urls(*(str(server.make_url(f"/{name}")) for name in Urls._fields))
-        lookout = Lookout(session, urls, Pager(), 0, caller)
+        lookout = Observer(session, urls, Pager(), 0, caller)
         await lookout.holds("up", "")
         assert "302" in (await lookout.look()).trouble
     assert seen == {

@@ -3,7 +3,7 @@ import contextlib
 import pynvml
 import pytest
 
-from railwatch.agent.simulator.nvml.library import Library
+from railwatch.agent.simulator.nvml.library import SimulatedNvml
 from railwatch.agent.simulator.simulation import Simulation
 from railwatch.collectors.common.clock import ManualClock
 
@@ -20,7 +20,7 @@ def simulate(tmp_path, clock, monkeypatch):
 
         def start(machine="dgx-h100", **options):
             simulation = stack.enter_context(Simulation(machine, tmp_path, clock=clock, **options))
-            monkeypatch.setattr(pynvml, "nvmlLib", Library(tmp_path / "nvml"))
+            monkeypatch.setattr(pynvml, "nvmlLib", SimulatedNvml(tmp_path / "nvml"))
             monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
             pynvml.nvmlInit()
             return simulation

@@ -12,7 +12,7 @@ from railwatch.agent.settings.credentials import reloading
 from railwatch.agent.settings.security import Access
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web import passwords
-from railwatch.agent.web.routes import Admits, Route, application
+from railwatch.agent.web.routes import AuthRequirement, Route, application
 from railwatch.agent.web.server import guard_of, listen, serving
 from support.credentials import (
     CLIENT_NAME,
@@ -38,8 +38,8 @@ async def ok(_):
 
 
 ROUTES = [
-    Route("GET", "/probe", ok, "", (), admits=Admits.ANYONE),
-    Route("GET", "/extender", ok, "", (), admits=Admits.CERTIFICATE_ALONE),
+    Route("GET", "/probe", ok, "", (), admits=AuthRequirement.ANYONE),
+    Route("GET", "/extender", ok, "", (), admits=AuthRequirement.CERTIFICATE_ALONE),
     Route("GET", "/data", ok, "", ()),
 ]
 

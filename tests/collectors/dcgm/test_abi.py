@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.dcgm import abi, fields, values
-from railwatch.collectors.dcgm.address import Address, parse_address
+from railwatch.collectors.dcgm.address import EngineAddress, parse_address
 from railwatch.collectors.dcgm.collector import worker_command
 from railwatch.collectors.dcgm.values import Gap
 from support import needs
@@ -94,8 +94,8 @@ def test_numbers_are_dcgms():
         "ADAPTER": "CONNECTX",
     }
     ours = {
-        **{"ST_" + renamed.get(code.name, code.name): code for code in abi.Code},
-        **{"FE_" + renamed.get(family.name, family.name): family for family in abi.Family},
+        **{"ST_" + renamed.get(code.name, code.name): code for code in abi.DcgmCode},
+        **{"FE_" + renamed.get(family.name, family.name): family for family in abi.EntityGroup},
         "FT_INT64": abi.INTEGER,
         "FT_DOUBLE": abi.FLOAT,
         "FT_STRING": abi.TEXT,
@@ -163,10 +163,10 @@ def test_any_payload_is_a_gap_or_a_usable_value(kind, payload, status):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("localhost:5555", Address("localhost:5555")),
-        ("[::1]:5555", Address("[::1]:5555")),
-        ("unix:/run/nv hostengine", Address("/run/nv hostengine", unix=True)),
-        ("unix:///run/engine", Address("/run/engine", unix=True)),
+        ("localhost:5555", EngineAddress("localhost:5555")),
+        ("[::1]:5555", EngineAddress("[::1]:5555")),
+        ("unix:/run/nv hostengine", EngineAddress("/run/nv hostengine", unix=True)),
+        ("unix:///run/engine", EngineAddress("/run/engine", unix=True)),
     ],
 )
 def test_addresses(text, expected):

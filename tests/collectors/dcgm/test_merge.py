@@ -5,16 +5,16 @@ from railwatch.collectors.dcgm.merge import merge
 from railwatch.collectors.readings.dcgm import Dcgm
 from railwatch.collectors.readings.gpu import (
     Activity,
+    ComputeInstance,
     DriverState,
     Ecc,
-    Fabric,
     Gpu,
     GpuIdentity,
     Gpus,
     GpuSample,
     GpuState,
-    MigDevice,
     MigInstance,
+    NvLinkFabric,
 )
 
 BUSY = Activity({"sm": 0.5, "dram": 0.25}, pcie_transmit=1e9)
@@ -64,7 +64,7 @@ def test_gaps_are_filled_and_nothing_is_overridden():
         power=0.0,
         clocks={"sm": 1e9},
         activity=Activity({"sm": 0.0}),
-        fabric=Fabric("in_progress"),
+        fabric=NvLinkFabric("in_progress"),
         unavailable={"temperature": "failed", "fan_speed": "unsupported"},
     )
     other = GpuSample(
@@ -72,7 +72,7 @@ def test_gaps_are_filled_and_nothing_is_overridden():
         temperature=60.0,
         clocks={"sm": 2e9, "video": 3e9},
         activity=BUSY,
-        fabric=Fabric("completed", 0, "cluster", 1),
+        fabric=NvLinkFabric("completed", 0, "cluster", 1),
     )
     assert merged(own, other) == replace(
         own,
@@ -91,7 +91,7 @@ def test_a_counter_never_steps_back_to_dcgms_older_count():
 
 def instance(id, uuid, **members):
     return MigInstance(
-        id, members.pop("profile", "1g.12gb"), (MigDevice(uuid, 0, 0, "1g.12gb"),), 1, **members
+        id, members.pop("profile", "1g.12gb"), (ComputeInstance(uuid, 0, 0, "1g.12gb"),), 1, **members
     )
 
 

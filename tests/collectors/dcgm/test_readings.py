@@ -5,12 +5,12 @@ import pytest
 from railwatch.collectors.readings.dcgm import Entity, EntityKind, Incident, Switch, SwitchLink
 from railwatch.collectors.readings.gpu import (
     Activity,
-    Fabric,
+    ComputeInstance,
     GpuIdentity,
     GpuPcie,
     Memory,
-    MigDevice,
     NvLink,
+    NvLinkFabric,
     NvLinkState,
 )
 from support.dcgm_devices import DISABLED, DOWN, Link, a100, cut, nvswitches
@@ -97,10 +97,10 @@ async def test_what_only_dcgm_4_has(engine, collect):
     samples = [gpu.sample for gpu in (await collect(engine.command()).read()).gpus.devices]
     assert (samples[0].temperature_margin, samples[0].recovery_action) == (11, "reset_gpu")
     assert [sample.fabric for sample in samples] == [
-        Fabric("completed", 0, cluster, 32766, degraded=True),
-        Fabric("completed", 0),
-        Fabric("completed", 999),
-        Fabric("in_progress"),
+        NvLinkFabric("completed", 0, cluster, 32766, degraded=True),
+        NvLinkFabric("completed", 0),
+        NvLinkFabric("completed", 999),
+        NvLinkFabric("in_progress"),
     ]
 
 
@@ -119,7 +119,10 @@ async def test_mig_instances_go_by_nvmls_ids(either_engine, collect):
         3,
         0.25,
     )
-    assert three.devices == (MigDevice("MIG-a", 1, 0, "1c.3g.40gb"), MigDevice("MIG-b", 2, 1, "2c.3g.40gb"))
+    assert three.devices == (
+        ComputeInstance("MIG-a", 1, 0, "1c.3g.40gb"),
+        ComputeInstance("MIG-b", 2, 1, "2c.3g.40gb"),
+    )
     assert (one.gpu_instance, one.devices[0].profile, one.memory.used) == (9, "1g.10gb", 728 * MIB)
     assert raw(reading)[Entity(EntityKind.GPU_INSTANCE, gpu.uuid, 2)] == {252: 728, 1002: 0.25}
     assert reading.gpus.devices[0].sample.activity.busy["sm"] == 0.88

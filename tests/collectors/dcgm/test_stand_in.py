@@ -7,9 +7,9 @@ import time
 import pytest
 
 from railwatch.collectors.dcgm import abi
-from railwatch.collectors.dcgm.address import Address, parse_address
-from railwatch.collectors.dcgm.connection import Connection
-from railwatch.collectors.dcgm.library import DisconnectedError, Library, RefusedError
+from railwatch.collectors.dcgm.address import EngineAddress, parse_address
+from railwatch.collectors.dcgm.connection import EngineConnection
+from railwatch.collectors.dcgm.library import DcgmLibrary, DisconnectedError, RefusedError
 from support.dcgm_devices import cut, nvswitches
 from support.dcgm_engine import BLANK
 
@@ -18,7 +18,7 @@ class Raw:
     """The library with no client of ours in the way."""
 
     def __init__(self, library, engine):
-        self.library = Library(str(library))
+        self.library = DcgmLibrary(str(library))
         self.handle = abi.Handle()
         parameters = abi.ConnectParameters(timeout_ms=10, unix_socket=1)
         path = parse_address(engine.address).target.encode()
@@ -97,7 +97,9 @@ def test_a_frozen_engine_times_out_and_a_dead_one_is_no_connection(engine, conne
 def test_a_missing_socket_uses_up_the_timeout(engine, tmp_path):
     before = time.monotonic()
     with pytest.raises(DisconnectedError, match="-21"):
-        Connection(Library(engine.library), Address(str(tmp_path / "none"), unix=True), timeout=0.05)
+        EngineConnection(
+            DcgmLibrary(engine.library), EngineAddress(str(tmp_path / "none"), unix=True), timeout=0.05
+        )
     assert time.monotonic() - before >= 0.05
 
 
@@ -136,7 +138,7 @@ def test_the_xid_field_repeats_itself(either_engine, connect):
 
 def test_mig_ids_are_dcgms_own(either_engine):
     cut(either_engine.gpus[1], {5: "3g.40gb"})
-    connection = Connection(Library(either_engine.library), parse_address(either_engine.address), 1)
+    connection = EngineConnection(DcgmLibrary(either_engine.library), parse_address(either_engine.address), 1)
     with contextlib.closing(connection):
         instance, device = connection.mig_entities()
     assert (instance[:4], device[:4]) == (((4, 8), (1, 1), 5, 0xFFFFFFFF), ((5, 8), (4, 8), 5, 0))
@@ -148,7 +150,7 @@ def test_links_cannot_be_listed_nor_switches_without_their_module(either_engine,
     assert (raw.entities(3), raw.entities(6)) == ((0, 1), (-6, 99))
     either_engine.switches = None
     assert raw.entities(3) == (-33, 99)
-    connection = Connection(raw.library, parse_address(either_engine.address), 1)
+    connection = EngineConnection(raw.library, parse_address(either_engine.address), 1)
     with contextlib.closing(connection), pytest.raises(RefusedError, match="-33"):
         connection.link_states()
 

@@ -6,7 +6,7 @@ import threading
 import pynvml
 import pytest
 
-from railwatch.agent.simulator.nvml.library import Library
+from railwatch.agent.simulator.nvml.library import SimulatedNvml
 from railwatch.agent.simulator.simulation import Simulation
 from railwatch.collectors.common.errors import CollectorError
 from support.waiting import eventually, until
@@ -24,7 +24,7 @@ def test_the_stand_in_notices_an_overlap(tmp_path, monkeypatch, overlap_log, fau
             pynvml.nvmlGpmSampleGet(gpu, samples[index])
 
     with Simulation("gb200", tmp_path) as simulation:
-        monkeypatch.setattr(pynvml, "nvmlLib", Library(tmp_path / "nvml"))
+        monkeypatch.setattr(pynvml, "nvmlLib", SimulatedNvml(tmp_path / "nvml"))
         monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
         pynvml.nvmlInit()
         samples = [pynvml.nvmlGpmSampleAlloc() for _ in range(2)]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from railwatch.collectors.readings.gpu import CLOCK_EVENTS, Activity, Fabric
+from railwatch.collectors.readings.gpu import CLOCK_EVENTS, Activity, NvLinkFabric
 from support import needs
 
 MIB = 2**20
@@ -61,7 +61,7 @@ async def test_what_a_card_lacks_is_named_and_never_zero(start):
     assert sample.unavailable == {"fan_speed": "unsupported", "retired_pages": "unsupported"}
     assert sample.bad_memory.retired_pages == {}
     assert sample.bad_memory.remapped_rows == {"correctable": 0, "uncorrectable": 0}
-    assert sample.fabric == Fabric("completed", status=0)  # the all-zero cluster is no cluster
+    assert sample.fabric == NvLinkFabric("completed", status=0)  # the all-zero cluster is no cluster
 
 
 async def test_two_reads_in_a_row_give_activity(start):

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.collectors.nvml import gpm
-from railwatch.collectors.nvml.device import Slot
+from railwatch.collectors.nvml.device import NvmlDevice
 from railwatch.collectors.nvml.gateway import BUSY
 from railwatch.collectors.nvml.nvlink import bit_error_ratio
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.recording import RecordedRead, Recording
 from railwatch.collectors.nvml.sampler import PROBE_EVERY, throttle_fields
-from railwatch.collectors.readings.gpu import Activity, Fabric, GpuProcess, GpuSample, Memory
+from railwatch.collectors.readings.gpu import Activity, GpuProcess, GpuSample, Memory, NvLinkFabric
 
 UNSUPPORTED, FORBIDDEN, TIMED_OUT, LOST, UNKNOWN = ({"error": code} for code in (3, 4, 10, 15, 999))
 GPM = {"GpmQueryDeviceSupport": 1, "GpmSampleGet": None}
@@ -29,7 +29,7 @@ class Driver(ReplayGateway):
         super().__init__(Recording([RecordedRead({"0": {"Handle": None, "UUID": "GPU-a"} | answers})]))
         self.begin_read()
         self.devices, self.answers = self._answers, self._answers["0"]
-        self.slot = Slot(self, 0, "590.48.01")
+        self.slot = NvmlDevice(self, 0, "590.48.01")
         self.asked = []
 
     def ask(self, call, device, *arguments):
@@ -178,7 +178,7 @@ def test_margins_are_never_taken_for_temperatures():
 
 @pytest.mark.parametrize(
     ("state", "status", "expected"),
-    [(0, 0, None), (2, 0, Fabric("in_progress")), (3, 999, Fabric("completed", status=999))],
+    [(0, 0, None), (2, 0, NvLinkFabric("in_progress")), (3, 999, NvLinkFabric("completed", status=999))],
 )
 def test_a_clique_is_believed_only_after_registration_has_succeeded(state, status, expected):
     answer = {"state": state, "status": status, "clusterUuid": "ab" * 16, "cliqueId": 7}

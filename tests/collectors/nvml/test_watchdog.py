@@ -7,11 +7,11 @@ import time
 import pytest
 
 from railwatch.collectors.child import running_time
-from railwatch.collectors.child.device_thread import Lane
+from railwatch.collectors.child.device_thread import DeviceThread
 from railwatch.collectors.common.clock import ManualClock
-from railwatch.collectors.nvml.device import Slot
+from railwatch.collectors.nvml.device import NvmlDevice
 from railwatch.collectors.nvml.gateway import Refusal
-from railwatch.collectors.nvml.protocol import Request
+from railwatch.collectors.nvml.protocol import NvmlRequest
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.recording import RecordedRead, Recording
 from railwatch.collectors.nvml.schedule import Schedule
@@ -140,10 +140,10 @@ def test_an_xid_of_the_firmware_shortens_the_wait(driver, xid, hung):
 
 def read_for_an_hour(driver):
     """As the agent reads: every 10 s, or at once after a sample that took longer."""
-    schedule = Schedule(Slot(driver.watchdog, 0, None), Lane(lambda: None), driver.watchdog)
+    schedule = Schedule(NvmlDevice(driver.watchdog, 0, None), DeviceThread(lambda: None), driver.watchdog)
     reports = []
     while (now := driver.clock.monotonic()) < 3600:
-        schedule.start(request := Request(now, 0, 1), register=False, only_if_changed=False)
+        schedule.start(request := NvmlRequest(now, 0, 1), register=False, only_if_changed=False)
         reports.append(schedule.finish(request, time.monotonic() + 60))
         driver.pass_time(now + 10 - driver.clock.monotonic())
     return reports

@@ -14,7 +14,7 @@ from railwatch.agent.metrics.model import collect
 from railwatch.agent.metrics.node import gpu as gpu_metrics
 from railwatch.agent.metrics.node.workloads import METRICS
 from railwatch.agent.metrics.text import Renderer
-from railwatch.agent.simulator.kubelet_messages import Container, DraDevice, Pod
+from railwatch.agent.simulator.kubelet_messages import DraDevice, SimulatedContainer, SimulatedPod
 from railwatch.collectors.readings.gpu import GpuProcess
 from railwatch.collectors.readings.rdma import Adapter, Rdma
 from railwatch.collectors.readings.workloads import Claim
@@ -92,7 +92,7 @@ async def test_dra_claims(device, expected):
 
 
 async def test_rdma_devices_and_what_is_pinned_for_the_container_with_the_gpu():
-    trainer = Container(
+    trainer = SimulatedContainer(
         "trainer",
         # A device on two NUMA nodes is listed twice.
         {"nvidia.com/gpu": [GPU[0], GPU[0]], "nvidia.com/vf": ["0000:18:00.2"], "rdma/shared": ["0", "1"]},
@@ -104,7 +104,7 @@ async def test_rdma_devices_and_what_is_pinned_for_the_container_with_the_gpu():
         names = {"mlx5_0": "0000:18:00.0", "mlx5_3": "0000:40:00.0", "mlx5_9": "0000:18:00.2", "rdmap1": None}
         node.rdma = Rdma(tuple(Adapter(name, pci_address=address) for name, address in names.items()))
         node.kubelet.pods = [
-            Pod("ml", "a", [trainer, Container("sidecar", cpus=[90], memory_nodes=[3])]),
+            SimulatedPod("ml", "a", [trainer, SimulatedContainer("sidecar", cpus=[90], memory_nodes=[3])]),
             pod("storage", "rdmap1", resource="vpc.amazonaws.com/efa"),
             pod("vm", "kvm12", resource="devices.kubevirt.io/kvm"),
         ]

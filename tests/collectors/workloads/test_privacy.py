@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from railwatch.agent.simulator.kubelet_messages import Container, DraDevice, Pod
+from railwatch.agent.simulator.kubelet_messages import DraDevice, SimulatedContainer, SimulatedPod
 from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.nvml.recording import stand_in
 from railwatch.collectors.readings.workloads import Workloads
@@ -12,7 +12,7 @@ from support.workloads import GPU, bench, in_job, in_pod, pod, pod_uid
 def populate(node):
     claims = [DraDevice("secret-0-gpu", "gpu-2", pool="host17")]
     node.kubelet.pods = [
-        Pod("team", "secret-0", [Container("secret", claims=claims)]),
+        SimulatedPod("team", "secret-0", [SimulatedContainer("secret", claims=claims)]),
         pod("secret-1", GPU[1], namespace="team"),
     ]
     node.run(10, 0, in_pod(1))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.workloads import procfs
 from railwatch.collectors.workloads.processes import ProcessTable, system_user_name
-from railwatch.collectors.workloads.procfs import Owner, parse_cgroup
+from railwatch.collectors.workloads.procfs import ProcessOwner, parse_cgroup
 from support.waiting import eventually
 from support.workloads import GIB, GPU, bench, in_job
 
@@ -20,7 +20,7 @@ ID = "3f2a9c1b7e44" + "d" * 52
 UID = "0b5e7c1a-52d6-4f0e-9c3b-7a8d9e0f1a2b"
 ESCAPED = UID.replace("-", "_")
 SLUID = "s5K1KKYAYG5D00"
-CONTAINER, POD = Owner(container=ID[:12]), Owner(pod_uid=UID, container=ID[:12])
+CONTAINER, POD = ProcessOwner(container=ID[:12]), ProcessOwner(pod_uid=UID, container=ID[:12])
 
 
 @pytest.mark.parametrize(
@@ -28,15 +28,18 @@ CONTAINER, POD = Owner(container=ID[:12]), Owner(pod_uid=UID, container=ID[:12])
     [
         (
             "7:freezer:/slurm/uid_1000/job_812/step_0\n1:name=systemd:/system.slice/slurmd.service",
-            Owner("812", 1000),
+            ProcessOwner("812", 1000),
         ),
-        ("4:cpuset:/slurm_gpu-017/uid_0/job_812/step_batch/task_0\n0::/", Owner("812", 0)),
-        ("0::/system.slice/slurmstepd.scope/job_812/step_batch/user/task_0", Owner("812")),
-        ("0::/system.slice/gpu-017_slurmstepd.scope/job_812/step_extern/user/task_special", Owner("812")),
-        (f"0::/system.slice/slurmstepd.scope/{SLUID}/step_0/user/task_3", Owner(SLUID)),
-        ("0::/../slurmstepd.scope/job_812/step_0/user/task_0", Owner("812")),
-        (f"0::{in_job(812)}/libpod-{ID}.scope", Owner("812", container=ID[:12])),
-        ("0::/system.slice/slurmstepd.scope/system", Owner()),
+        ("4:cpuset:/slurm_gpu-017/uid_0/job_812/step_batch/task_0\n0::/", ProcessOwner("812", 0)),
+        ("0::/system.slice/slurmstepd.scope/job_812/step_batch/user/task_0", ProcessOwner("812")),
+        (
+            "0::/system.slice/gpu-017_slurmstepd.scope/job_812/step_extern/user/task_special",
+            ProcessOwner("812"),
+        ),
+        (f"0::/system.slice/slurmstepd.scope/{SLUID}/step_0/user/task_3", ProcessOwner(SLUID)),
+        ("0::/../slurmstepd.scope/job_812/step_0/user/task_0", ProcessOwner("812")),
+        (f"0::{in_job(812)}/libpod-{ID}.scope", ProcessOwner("812", container=ID[:12])),
+        ("0::/system.slice/slurmstepd.scope/system", ProcessOwner()),
         (f"0::/system.slice/docker-{ID}.scope", CONTAINER),
         (f"5:devices:/docker/{ID}", CONTAINER),
         (f"0::/default/{ID}", CONTAINER),
@@ -54,9 +57,9 @@ CONTAINER, POD = Owner(container=ID[:12]), Owner(pod_uid=UID, container=ID[:12])
         (f"0::/../../pod{UID}/{ID}", POD),
         (f"0::/system.slice/containerd.service/kubepods-pod{ESCAPED}.slice:cri-containerd:{ID}", POD),
         (f"0::/kubepods/pod{'a' * 32}/{ID}", POD._replace(pod_uid="a" * 32)),
-        ("0::/user.slice/user-1000.slice/session-4.scope", Owner()),
-        ("0::/user.slice/user-1000.slice/user@1000.service/slurmstepd.scope/job_812/step_0", Owner()),
-        ("", Owner()),
+        ("0::/user.slice/user-1000.slice/session-4.scope", ProcessOwner()),
+        ("0::/user.slice/user-1000.slice/user@1000.service/slurmstepd.scope/job_812/step_0", ProcessOwner()),
+        ("", ProcessOwner()),
     ],
 )
 def test_cgroup_paths(content, owner):

@@ -12,20 +12,19 @@ from yarl import URL
 from fuzz.target import Target, as_file, text
 from fuzz.targets.web import no_error_logged
 from railwatch.agent.cluster import view
-from railwatch.agent.cluster.answers import NonsenseError, read_loads, read_news, read_vitals
-from railwatch.agent.cluster.api import Api
+from railwatch.agent.cluster.answers import InvalidResponseError, read_loads, read_news, read_vitals
+from railwatch.agent.cluster.api import ClusterApi
 from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.page import detail_views
 from railwatch.agent.cluster.page.overview import overview
-from railwatch.agent.cluster.schedulers.action_log import Ledger
+from railwatch.agent.cluster.schedulers.action_log import ActionLog
 from railwatch.agent.cluster.schedulers.kubernetes import objects
-from railwatch.agent.cluster.schedulers.kubernetes.api import Api as KubernetesApi
-from railwatch.agent.cluster.schedulers.kubernetes.api import ApiError, decode
+from railwatch.agent.cluster.schedulers.kubernetes.api import ApiError, KubernetesClient, decode
 from railwatch.agent.cluster.schedulers.kubernetes.changes import condition_change, label_change
 from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.extender import Extender, ExtenderArgs
-from railwatch.agent.cluster.schedulers.kubernetes.informer import Mirror, _Event
-from railwatch.agent.cluster.schedulers.kubernetes.jobs import Jobs
+from railwatch.agent.cluster.schedulers.kubernetes.informer import Informer, _Event
+from railwatch.agent.cluster.schedulers.kubernetes.jobs import JobIndex
 from railwatch.agent.cluster.schedulers.kubernetes.nodes import Nodes, state_of
 from railwatch.agent.cluster.schedulers.kubernetes.pods import member_of
 from railwatch.agent.cluster.schedulers.names import HostNames
@@ -163,8 +162,8 @@ def sound_fleet():
 
 
 def extender_of(fleet):
-    settings, ledger, clock = ClusterSettings(), Ledger("kubernetes", (), ()), ManualClock()
-    return Extender(fleet, Nodes(fleet, settings, ledger, clock), Jobs(clock), settings, ledger)
+    settings, ledger, clock = ClusterSettings(), ActionLog("kubernetes", (), ()), ManualClock()
+    return Extender(fleet, Nodes(fleet, settings, ledger, clock), JobIndex(clock), settings, ledger)
 
 
 def spares_the_fleet(body):
@@ -172,7 +171,7 @@ def spares_the_fleet(body):
 
     async def check():
         cluster = cluster_of(OTHERS)
-        fleet, api = cluster.fleet, Api(cluster)
+        fleet, api = cluster.fleet, ClusterApi(cluster)
         cluster.roster.receive(cluster.roster.add(view.Target("http://10.0.0.1")), body)
         await join(fleet)
         assert all(fleet.hosts[host].fresh for host in OTHERS)
@@ -240,7 +239,7 @@ def watched(kind, keep):
     """One line of a watch, as the mirror takes it."""
 
     def parse(data):
-        mirror = Mirror(None, "/objects", kind, keep, lambda: None, Ledger("kubernetes", (), ()))
+        mirror = Informer(None, "/objects", kind, keep, lambda: None, ActionLog("kubernetes", (), ()))
         mirror._apply(decode(data, _Event))
         return mirror.items
 
@@ -252,14 +251,14 @@ def events(document):
 
 
 def pods_can_be_declared(members):
-    jobs = Jobs(ManualClock())
+    jobs = JobIndex(ManualClock())
     jobs.update(members)
     can_be_declared(*jobs.declared({}))
 
 
 def nodes_can_be_planned_for(states):
     fleet = sound_fleet()
-    nodes = Nodes(fleet, ClusterSettings(), Ledger("kubernetes", (), ()), ManualClock())
+    nodes = Nodes(fleet, ClusterSettings(), ActionLog("kubernetes", (), ()), ManualClock())
     nodes.update(states)
     for node in nodes.standing().nodes.values():
         site = fleet.fabric.hosts[STRANGER]
@@ -312,12 +311,12 @@ TARGETS = [
         ],
         examples=60,
     ),
-    Target("changes", believable, [first_answer()], (NonsenseError,), spares_the_fleet, examples=25),
+    Target("changes", believable, [first_answer()], (InvalidResponseError,), spares_the_fleet, examples=25),
     Target(
         "load",
         read_loads,
         [b'{"schema": 1, "seconds": 10, "edges": {"cable:mlx5_0/1": {"transmit": 1e9, "receive": 2}}}'],
-        (NonsenseError,),
+        (InvalidResponseError,),
         are_rates,
         examples=60,
     ),
@@ -325,7 +324,7 @@ TARGETS = [
         "vitals",
         read_vitals,
         [b'{"schema":1,"age":1,"interval":5,"loads":{},"errors":{"a":{"b":1}},"gpus":{"gpu0":{"power":7}}}'],
-        (NonsenseError,),
+        (InvalidResponseError,),
         as_json,
         examples=60,
     ),
@@ -359,7 +358,7 @@ TARGETS = [
     ),
     Target(
         "node",
-        watched(objects.Node, lambda node: state_of(node, LABEL_KEYS)),
+        watched(objects.NodeObject, lambda node: state_of(node, LABEL_KEYS)),
         events(NODE),
         (ApiError,),
         nodes_can_be_planned_for,
@@ -374,7 +373,9 @@ TARGETS = [
         lambda slices: targets_of(slices.values()),
         examples=60,
     ),
-    Target("kubeconfig", lambda data: KubernetesApi(as_file(data)), [KUBECONFIG], (InputError,), examples=15),
+    Target(
+        "kubeconfig", lambda data: KubernetesClient(as_file(data)), [KUBECONFIG], (InputError,), examples=15
+    ),
     Target(
         "node_names",
         pair,

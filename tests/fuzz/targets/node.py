@@ -10,7 +10,7 @@ import msgspec
 
 from fuzz.target import Target, as_file
 from railwatch.agent.health.node import stored
-from railwatch.agent.health.node.monitor import Monitor
+from railwatch.agent.health.node.monitor import NodeMonitor
 from railwatch.agent.health.thresholds import Thresholds
 from railwatch.agent.node.capture.replay import replayed
 from railwatch.agent.settings.node import Settings
@@ -61,7 +61,7 @@ def readings():
 
 def can_be_judged_against(state):
     """What loads must not fail the checks later, for they would fail at every sample."""
-    monitor = Monitor(Thresholds(), state)
+    monitor = NodeMonitor(Thresholds(), state)
     report, _ = monitor.assess(readings(), GraphBuilder().build(readings(), monitor.expected), 1.8e9, 0)
     msgspec.json.encode(report)
     stored.decode(stored.encode(monitor.stored))

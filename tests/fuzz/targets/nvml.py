@@ -10,13 +10,13 @@ import msgspec
 from fuzz.readings import is_sound
 from fuzz.target import Target, as_file, text
 from railwatch.collectors.child import running_time
-from railwatch.collectors.child.parent import Message
+from railwatch.collectors.child.parent import WorkerMessage
 from railwatch.collectors.child.supervisor import Supervisor
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.gpu.report import DriverReport
 from railwatch.collectors.nvml import gpm, recording, session, watcher
-from railwatch.collectors.nvml.protocol import News, Request
+from railwatch.collectors.nvml.protocol import NvmlRequest, NvmlUpdate
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.sampler import throttle_fields
 
@@ -88,19 +88,21 @@ def replayed(data):
     loaded, news = recording.load(as_file(data)), []
     msgspec.json.encode(recording.blank(loaded))
     with tempfile.TemporaryFile() as locks:
-        worker = session.Session(ReplayGateway(loaded), news.append, 60, 600, locks.fileno())
-        reports = [worker.read(Request(now, 0, 1)) for now in (0, 10)]
+        worker = session.NvmlSession(ReplayGateway(loaded), news.append, 60, 600, locks.fileno())
+        reports = [worker.read(NvmlRequest(now, 0, 1)) for now in (0, 10)]
     for event in loaded.reads[0].events if worker._watcher else ():
         worker._watcher._report(event)
     return msgspec.json.decode(
-        msgspec.json.encode((reports, news)), type=tuple[list[DriverReport], list[News]]
+        msgspec.json.encode((reports, news)), type=tuple[list[DriverReport], list[NvmlUpdate]]
     )
 
 
 def received(line):
     async def receive():
         heard = []
-        supervisor = Supervisor([], Message[DriverReport, News], heard.append, list, ManualClock())
+        supervisor = Supervisor(
+            [], WorkerMessage[DriverReport, NvmlUpdate], heard.append, list, ManualClock()
+        )
         supervisor._process = mock.NonCallableMock(["stop"], stop=lambda: asyncio.sleep(0))
         supervisor._received(line)
         return heard

@@ -18,7 +18,7 @@ from fuzz.target import Target, as_file
 from railwatch.agent.chaos import library
 from railwatch.agent.chaos.pager import Alert, Pager
 from railwatch.agent.chaos.scenario_file import read_scenario
-from railwatch.agent.cli.export_folder import Outcome, write_files
+from railwatch.agent.cli.export_folder import WriteResult, write_files
 from railwatch.agent.cli.place_flags import fleet_fields, node_fields, request_of
 from railwatch.agent.cli.place_text import placement_lines
 from railwatch.agent.cli.remote import Remote, RemoteError
@@ -35,7 +35,7 @@ from railwatch.agent.settings.dcgm_exporter.command_line import read_flags
 from railwatch.agent.settings.dcgm_exporter.translation import settings_from
 from railwatch.agent.settings.drills import read_token
 from railwatch.agent.settings.loading import declared, load
-from railwatch.agent.settings.node import Settings, Source
+from railwatch.agent.settings.node import MachineSource, Settings
 from railwatch.agent.web.answers import decode_json
 from railwatch.collectors.common.errors import CollectorError, InputError
 
@@ -189,7 +189,7 @@ def cluster_answer(data):
 
 def agent_answer(data):
     with answering(data):
-        return ask_agent(Source(state_dir=as_file(b"").parent), "privileges", Privileges)
+        return ask_agent(MachineSource(state_dir=as_file(b"").parent), "privileges", Privileges)
 
 
 def alerts(data):
@@ -211,7 +211,7 @@ def over_an_edited_file(manifest):
 
 
 def keeps_the_edit(parsed):
-    assert parsed in ((Outcome.EDITED, b"mine"), (Outcome.CONFLICT, b"mine"))
+    assert parsed in ((WriteResult.EDITED, b"mine"), (WriteResult.CONFLICT, b"mine"))
 
 
 def blanked_urls(data):

@@ -6,11 +6,11 @@ import functools
 import msgspec
 
 from fuzz.target import Target, text
-from railwatch.agent.health.cluster.monitor import FabricMonitor
+from railwatch.agent.health.cluster.monitor import ClusterMonitor
 from railwatch.agent.health.node import stored
-from railwatch.agent.health.node.monitor import Monitor
+from railwatch.agent.health.node.monitor import NodeMonitor
 from railwatch.agent.health.thresholds import TUNABLE, Thresholds, parse_thresholds
-from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.placer import ClusterPlacer
 from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import NoFitError, PlacementRequest
@@ -101,7 +101,7 @@ def answers(ask, *arguments):
 
 
 def placer_of(joined, graphs):
-    placer = FleetPlacer()
+    placer = ClusterPlacer()
     placer.update_fabric(joined)
     for name, graph in graphs.items():
         placer.update_host(name, graph)
@@ -109,7 +109,7 @@ def placer_of(joined, graphs):
 
 
 def serves_a_cluster(tracker, graphs):
-    monitor = FabricMonitor(Thresholds())
+    monitor = ClusterMonitor(Thresholds())
     for name, graph in graphs.items():
         tracker.update_host(name, graph)
         monitor.update_host(name, graph)
@@ -178,7 +178,7 @@ def is_placed_on_a_fleet(request):
 
 
 def is_judged(thresholds, state):
-    monitor, builder = Monitor(thresholds, state), GraphBuilder()
+    monitor, builder = NodeMonitor(thresholds, state), GraphBuilder()
     readings = readings_of(known_state().expected.nodes)
     for seconds in (0, 3600):
         report, graph = monitor.assess(readings, builder.build(readings, monitor.expected), WALL, seconds)

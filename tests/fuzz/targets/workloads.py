@@ -4,7 +4,12 @@ from random import Random
 
 from fuzz.readings import TextTree, is_sound
 from fuzz.target import Target, text
-from railwatch.agent.simulator.kubelet_messages import Container, DraDevice, Pod, list_response
+from railwatch.agent.simulator.kubelet_messages import (
+    DraDevice,
+    SimulatedContainer,
+    SimulatedPod,
+    list_response,
+)
 from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.workloads import procfs
 from railwatch.collectors.workloads.device_names import parse_device_id, parse_dra_device, parse_file_name
@@ -40,7 +45,7 @@ slice/job/memory.numa_stat=anon N0=8192 N1=0|file N0=4096 N1=0
 memory/job/memory.numa_stat=anon=2 N0=2|hierarchical_anon=2 N0=2|hierarchical_unevictable=1 N0=1
 """
 DEVICES = [f"GPU-{UUID}::3", f"MIG-GPU-{UUID}/1/0", "nvidia0/gi3/vgpu1", "gpu-0-mig-1g10gb-19-2", "3.1"]
-CONTAINER = Container(
+CONTAINER = SimulatedContainer(
     "main",
     {"nvidia.com/gpu": ["nvidia0"], "rdma/ib": ["0000:18:00.1", "mlx5_0"]},
     [DraDevice("claim", "gpu-1")],
@@ -84,7 +89,11 @@ TARGETS = [
     Target(
         "pod_resources",
         lambda data: PodDecoder().decode(data),
-        seeds=[list_response([Pod("ml", "trainer-0", [CONTAINER]), Pod("ml", "idle")], Random(0))],
+        seeds=[
+            list_response(
+                [SimulatedPod("ml", "trainer-0", [CONTAINER]), SimulatedPod("ml", "idle")], Random(0)
+            )
+        ],
         refusals=(CollectorError,),
         invariant=is_sound,
     ),

@@ -3,26 +3,26 @@
 from .....collectors.common.clock import Clock
 from ....settings.cluster import ClusterSettings
 from ....settings.schedulers import NODE_ACTIONS, Action
-from ...view import FleetView, Plugin
-from ..action_log import Ledger
-from ..trigger import Bell
+from ...view import ClusterView, Plugin
+from ..action_log import ActionLog
+from ..trigger import ReconcileTrigger
 from .extender import Extender
-from .jobs import Jobs
+from .jobs import JobIndex
 from .nodes import Nodes
 
 
 def adapter(
-    view: FleetView, settings: ClusterSettings, agent_scheme: str, clock: Clock
-) -> tuple[Plugin, Ledger]:
+    view: ClusterView, settings: ClusterSettings, agent_scheme: str, clock: Clock
+) -> tuple[Plugin, ActionLog]:
     rehearsed = [action for action in (Action.FILTER, *NODE_ACTIONS) if action in settings.dry_run]
-    ledger = Ledger("kubernetes", [*settings.kubernetes_publish, *rehearsed], rehearsed)
-    nodes, jobs, bell = Nodes(view, settings, ledger, clock), Jobs(clock), Bell(view)
+    ledger = ActionLog("kubernetes", [*settings.kubernetes_publish, *rehearsed], rehearsed)
+    nodes, jobs, bell = Nodes(view, settings, ledger, clock), JobIndex(clock), ReconcileTrigger(view)
     extender = Extender(view, nodes, jobs, settings, ledger)
     connection = None
     if settings.kubeconfig:
-        from .connection import Connection
+        from .connection import Controller
 
-        connection = Connection(
+        connection = Controller(
             settings.kubeconfig, view, settings, agent_scheme, nodes, jobs, bell, ledger, clock
         )
 

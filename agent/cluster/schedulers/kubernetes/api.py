@@ -32,7 +32,7 @@ class ApiError(Exception):
         self.status = status  # None if there was no answer
 
 
-class Status(msgspec.Struct, frozen=True):
+class ApiStatus(msgspec.Struct, frozen=True):
     message: str = ""
     code: int | None = None
 
@@ -41,7 +41,7 @@ def timestamp(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
-class Api:
+class KubernetesClient:
     def __init__(self, kubeconfig: Path) -> None:
         try:
             in_cluster = str(kubeconfig) == IN_CLUSTER
@@ -112,7 +112,7 @@ def decode(content: bytes | msgspec.Raw, kind: type[T]) -> T:
 async def _check(response: httpx2.Response) -> None:
     if not response.is_success:
         try:
-            message = decode(await response.aread(), Status).message
+            message = decode(await response.aread(), ApiStatus).message
         except ApiError:
             message = ""
         raise ApiError(message or f"HTTP status {response.status_code}", response.status_code)

@@ -5,42 +5,44 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ....settings.schedulers import Action
 from ....topology.cluster.groups import UNPLACED
-from ....topology.cluster.model import Host
+from ....topology.cluster.model import FabricHost
 from ....topology.cluster.writers.labels import LabelKeys, node_labels
 from ..action_log import Intent
-from ..policy import Fault
-from .nodes import NodeState, Standing, is_ours
+from ..policy import ExclusionCause
+from .nodes import ExclusionState, NodeState, is_ours
 from .objects import CONDITION, TAINT
 
 Grounds = TypeVar("Grounds")
 
 
-class Change(NamedTuple):
+class NodeChange(NamedTuple):
     intent: Intent
     node: NodeState
     document: dict[str, Any]  # a strategic merge patch, or an Event
 
 
-def taint_changes(standing: Standing, nodes: Mapping[str, NodeState]) -> Iterator[Change]:
+def taint_changes(standing: ExclusionState, nodes: Mapping[str, NodeState]) -> Iterator[NodeChange]:
     for name in sorted(standing.decision.released):
         others = [taint for taint in nodes[name].taints if not is_ours(taint)]
-        yield Change(Intent(Action.TAINT, f"untaint {name}"), nodes[name], {"spec": {"taints": others}})
+        yield NodeChange(Intent(Action.TAINT, f"untaint {name}"), nodes[name], {"spec": {"taints": others}})
     for name, fault in standing.decision.excluded.items():
         if not nodes[name].tainted:
             taints = [*nodes[name].taints, {"key": TAINT, "effect": "NoSchedule"}]
             intent = Intent(Action.TAINT, f"taint {name}: {fault.reason}")
-            yield Change(intent, nodes[name], {"spec": {"taints": taints}})
+            yield NodeChange(intent, nodes[name], {"spec": {"taints": taints}})
 
 
 class PerNode(Generic[Grounds]):
     """Plans a node again only when it, or the grounds for its change, differ: a round that looked at
     thousands of nodes afresh would hold up the scheduler's calls."""
 
-    def __init__(self, plan: Callable[[NodeState, Grounds], Change | None]) -> None:
+    def __init__(self, plan: Callable[[NodeState, Grounds], NodeChange | None]) -> None:
         self._plan = plan
-        self._last: dict[str, tuple[NodeState, Grounds, Change | None]] = {}
+        self._last: dict[str, tuple[NodeState, Grounds, NodeChange | None]] = {}
 
-    def changes(self, nodes: Mapping[str, NodeState], grounds: Iterable[tuple[str, Grounds]]) -> list[Change]:
+    def changes(
+        self, nodes: Mapping[str, NodeState], grounds: Iterable[tuple[str, Grounds]]
+    ) -> list[NodeChange]:
         last, planned = self._last, {}
         for name, own in grounds:
             entry, node = last.get(name), nodes[name]
@@ -51,7 +53,7 @@ class PerNode(Generic[Grounds]):
         return [change for _, _, change in planned.values() if change]
 
 
-def label_change(node: NodeState, site: Host, complete: bool, keys: LabelKeys) -> Change | None:
+def label_change(node: NodeState, site: FabricHost, complete: bool, keys: LabelKeys) -> NodeChange | None:
     """No label is ever removed, since Kueue leaves out a node that lacks one; and knowing less than before
     changes none."""
     wanted = node_labels(site, keys)
@@ -65,10 +67,14 @@ def label_change(node: NodeState, site: Host, complete: bool, keys: LabelKeys) -
     if not (labels := {key: name for key, name in wanted.items() if has.get(key) != name}):
         return None
     words = " ".join(f"{key}={name}" for key, name in labels.items())
-    return Change(Intent(Action.LABELS, f"label {node.name} {words}"), node, {"metadata": {"labels": labels}})
+    return NodeChange(
+        Intent(Action.LABELS, f"label {node.name} {words}"), node, {"metadata": {"labels": labels}}
+    )
 
 
-def condition_change(node: NodeState, fault: Fault | None, sound: bool, now: str) -> Change | None:
+def condition_change(
+    node: NodeState, fault: ExclusionCause | None, sound: bool, now: str
+) -> NodeChange | None:
     """True means trouble, as with the kubelet's pressure conditions."""
     old = node.condition
     if fault:
@@ -85,7 +91,7 @@ def condition_change(node: NodeState, fault: Fault | None, sound: bool, now: str
     condition = {"type": CONDITION, "status": status, "reason": reason, "message": message}
     condition |= {"lastTransitionTime": since or now, "lastHeartbeatTime": now}
     intent = Intent(Action.CONDITION, f"set {CONDITION}={status} on {node.name}: {message}")
-    return Change(intent, node, {"status": {"conditions": [condition]}})
+    return NodeChange(intent, node, {"status": {"conditions": [condition]}})
 
 
 def _camel_case(check: str) -> str:

@@ -9,43 +9,43 @@ from .....collectors.common.clock import Clock
 from ....placement.cluster.request import DeclaredJob
 from ....settings.schedulers import SchedulerSettings
 from ....topology.cluster.writers.labels import label_keys
-from ...view import Discovery, FleetView
-from ..action_log import Intent, Ledger
-from ..trigger import Bell
-from .api import Api
+from ...view import ClusterView, Discovery
+from ..action_log import ActionLog, Intent
+from ..trigger import ReconcileTrigger
+from .api import KubernetesClient
 from .discovery import AgentFinder
-from .informer import Mirror
-from .jobs import Jobs
+from .informer import Informer
+from .jobs import JobIndex
 from .lease import Lease
 from .nodes import Nodes, state_of
-from .objects import Node, Pod
+from .objects import NodeObject, Pod
 from .pods import member_of
-from .publisher import Publisher
+from .publisher import NodePublisher
 
 _RUNNING = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 
 
-class Connection:
+class Controller:
     def __init__(
         self,
         kubeconfig: Path,
-        view: FleetView,
+        view: ClusterView,
         settings: SchedulerSettings,
         agent_scheme: str,
         nodes: Nodes,
-        jobs: Jobs,
-        bell: Bell,
-        ledger: Ledger,
+        jobs: JobIndex,
+        bell: ReconcileTrigger,
+        ledger: ActionLog,
         clock: Clock,
     ) -> None:
         self._view, self._nodes, self._jobs, self._bell, self._ledger = view, nodes, jobs, bell, ledger
         self._declared: list[DeclaredJob] = []
-        api, keys = Api(kubeconfig), label_keys(settings.kubernetes_label)
+        api, keys = KubernetesClient(kubeconfig), label_keys(settings.kubernetes_label)
         labels = settings.kubernetes_job_label
-        self._node_mirror = Mirror(
-            api, "/api/v1/nodes", Node, lambda node: state_of(node, keys), self._nodes_changed, ledger
+        self._node_mirror = Informer(
+            api, "/api/v1/nodes", NodeObject, lambda node: state_of(node, keys), self._nodes_changed, ledger
         )
-        self._pod_mirror = Mirror(
+        self._pod_mirror = Informer(
             api, "/api/v1/pods", Pod, lambda pod: member_of(pod, labels), self._pods_changed, ledger, _RUNNING
         )
         self.tasks: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
@@ -68,7 +68,7 @@ class Connection:
         )
         if ledger.actions - ledger.dry:
             self.tasks["kubernetes lease"] = lease.run
-        self._publisher = Publisher(api, self._node_mirror, keys, lambda: lease.held, ledger, clock)
+        self._publisher = NodePublisher(api, self._node_mirror, keys, lambda: lease.held, ledger, clock)
         ledger.up = ledger.writer = False
 
     async def reconcile(self, rehearsed: list[Intent]) -> None:

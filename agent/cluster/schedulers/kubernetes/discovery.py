@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Iterable
 from ....settings.schedulers import ObjectName
 from ....settings.values import Address
 from ...view import Target
-from ..action_log import Ledger
-from .api import Api, ApiError
-from .informer import Mirror
+from ..action_log import ActionLog
+from .api import ApiError, KubernetesClient
+from .informer import Informer
 from .objects import EndpointSlice
 
 _PORT_NAMES = ("railwatch", "http", "https", "metrics")  # where a Service has several ports
@@ -33,10 +33,10 @@ def targets_of(slices: Iterable[EndpointSlice], scheme: str = "http") -> list[Ta
 
 
 class AgentFinder:
-    def __init__(self, api: Api, service: ObjectName, scheme: str, ledger: Ledger) -> None:
+    def __init__(self, api: KubernetesClient, service: ObjectName, scheme: str, ledger: ActionLog) -> None:
         self._scheme = scheme
         self._bell = asyncio.Event()
-        self.slices = Mirror(
+        self.slices = Informer(
             api,
             f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace or api.namespace}/endpointslices",
             EndpointSlice,

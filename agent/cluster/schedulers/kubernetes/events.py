@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ....settings.schedulers import Action
 from ..action_log import Intent
-from ..policy import Evidence, Fault
-from .changes import Change
-from .nodes import NodeState, Standing
+from ..policy import ExclusionCause, NodeHealth
+from .changes import NodeChange
+from .nodes import ExclusionState, NodeState
 from .objects import TAINT
 
 _CLEARED = "FindingCleared"
@@ -23,14 +23,14 @@ class _News(NamedTuple):
     since: float
 
 
-class Announcements:
+class EventRecorder:
     def __init__(self) -> None:
-        self._faults: dict[str, Fault] = {}  # by node, until it is sound and that has been told
+        self._faults: dict[str, ExclusionCause] = {}  # by node, until it is sound and that has been told
         self._due: dict[str, _News] = {}  # by the name of its event
         self._told: set[_News] = set()
         self._sound_since: dict[str, float] = {}  # by node
 
-    def stand_by(self, evidence: Evidence, nodes: Mapping[str, NodeState], now: float) -> None:
+    def stand_by(self, evidence: NodeHealth, nodes: Mapping[str, NodeState], now: float) -> None:
         """While another replica writes. It may die before it has told that a fault has cleared."""
         faults = {**self._faults, **evidence.faults}
         self._sound_since = {
@@ -42,7 +42,7 @@ class Announcements:
             if name in nodes and now - self._sound_since.get(name, now) < _HANDOVER
         }
 
-    def due(self, standing: Standing, nodes: Mapping[str, NodeState], now: str) -> list[Change]:
+    def due(self, standing: ExclusionState, nodes: Mapping[str, NodeState], now: str) -> list[NodeChange]:
         evidence, decision = standing.evidence, standing.decision
         self._faults = {
             name: fault
@@ -67,15 +67,15 @@ class Announcements:
         self._due = {event.document["metadata"]["name"]: news for news, event in events.items()}
         return list(events.values())
 
-    def told(self, event: Change) -> None:
+    def told(self, event: NodeChange) -> None:
         self._told.add(self._due[event.document["metadata"]["name"]])
 
 
-def _news(node: str, reason: str, fault: Fault) -> _News:
+def _news(node: str, reason: str, fault: ExclusionCause) -> _News:
     return _News(node, reason, fault.check, fault.since)
 
 
-def _event(node: NodeState, news: _News, message: str, now: str) -> Change:
+def _event(node: NodeState, news: _News, message: str, now: str) -> NodeChange:
     digest = hashlib.sha256(repr((node.uid, *news)).encode()).hexdigest()
     event = {
         "metadata": {"name": f"railwatch.{digest[:24]}"},
@@ -88,6 +88,6 @@ def _event(node: NodeState, news: _News, message: str, now: str) -> Change:
         "lastTimestamp": now,
         "count": 1,
     }
-    return Change(
+    return NodeChange(
         Intent(Action.EVENTS, f"post the event {news.reason} on {node.name}: {message}"), node, event
     )

@@ -12,13 +12,13 @@ from ....settings.schedulers import Action
 from ....topology.cluster.model import Level
 from ....web.bodies import read_json
 from ....web.responses import JSON, json_response
-from ....web.routes import AUTHENTICATED, Admits, Route
-from ...view import FleetView
-from ..action_log import Intent, Ledger
-from .jobs import Jobs
+from ....web.routes import AUTHENTICATED, AuthRequirement, Route
+from ...view import ClusterView
+from ..action_log import ActionLog, Intent
+from .jobs import JobIndex
 from .nodes import Nodes
 from .objects import LONGEST_NAME, Object, Pod
-from .pods import Wishes, gpus_of, job_of, wishes_of
+from .pods import PodPreferences, gpus_of, job_of, wishes_of
 
 MOST_NODES = 16_384
 MAX_BODY_BYTES = 32 << 20  # whole Node objects, when the scheduler is not nodeCacheCapable
@@ -51,7 +51,7 @@ class HostPriority(msgspec.Struct, frozen=True, rename="pascal", gc=False):
 
 class Extender:
     def __init__(
-        self, view: FleetView, nodes: Nodes, jobs: Jobs, settings: ClusterSettings, ledger: Ledger
+        self, view: ClusterView, nodes: Nodes, jobs: JobIndex, settings: ClusterSettings, ledger: ActionLog
     ) -> None:
         self._view, self._nodes, self._jobs, self._ledger = view, nodes, jobs, ledger
         self._job_labels = settings.kubernetes_job_label
@@ -67,7 +67,7 @@ class Extender:
                 ExtenderFilterResult,
                 takes=ExtenderArgs,
                 max_body=MAX_BODY_BYTES,
-                admits=Admits.CERTIFICATE_ALONE,
+                admits=AuthRequirement.CERTIFICATE_ALONE,
                 changes_state=True,
             ),
             Route(
@@ -78,7 +78,7 @@ class Extender:
                 (JSON,),
                 takes=ExtenderArgs,
                 max_body=MAX_BODY_BYTES,
-                admits=Admits.CERTIFICATE_ALONE,
+                admits=AuthRequirement.CERTIFICATE_ALONE,
                 changes_state=True,
             ),
         ]
@@ -159,7 +159,7 @@ class Extender:
         return self._nodes.translator.pair(set(names)) if standing.nodes is None else standing.hosts
 
     def _outside_partition(
-        self, names: list[str], hosts: Mapping[str, str], wishes: Wishes
+        self, names: list[str], hosts: Mapping[str, str], wishes: PodPreferences
     ) -> dict[str, str]:
         """The pod's own demand, so no cap applies, and a node that is not known to meet it does not."""
         if mistake := dict(wishes.mistakes).get("partition"):

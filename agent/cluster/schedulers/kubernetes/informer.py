@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 import msgspec
 
 from ...pacing import Backoff
-from ..action_log import Ledger
-from .api import Api, ApiError, Status, decode
+from ..action_log import ActionLog
+from .api import ApiError, ApiStatus, KubernetesClient, decode
 from .objects import Object, Wire
 
 _PAGE = "200"  # small enough to decode between two of the scheduler's calls
@@ -35,7 +35,7 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-class Mirror(Generic[Full, Kept]):
+class Informer(Generic[Full, Kept]):
     """`keep` boils an object down, or returns None to drop it. `changed` is called when what is kept differs.
 
     While the API server is away, the items stay as they were and `current` is false.
@@ -43,12 +43,12 @@ class Mirror(Generic[Full, Kept]):
 
     def __init__(
         self,
-        api: Api,
+        api: KubernetesClient,
         path: str,
         kind: type[Full],
         keep: Callable[[Full], Kept | None],
         changed: Callable[[], None],
-        ledger: Ledger,
+        ledger: ActionLog,
         query: Mapping[str, str] | None = None,
     ) -> None:
         self.items: dict[str, Kept] = {}  # by uid
@@ -124,7 +124,7 @@ class Mirror(Generic[Full, Kept]):
 
     def _apply(self, event: _Event) -> str:
         if event.type == "ERROR":
-            status = decode(event.object, Status)
+            status = decode(event.object, ApiStatus)
             raise ApiError(status.message or "the watch ended with an error", status.code)
         item = decode(event.object, self._kind)
         if event.type == "DELETED":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .....collectors.common.clock import Clock
 from ....placement.cluster.request import MOST_JOBS, DeclaredJob
-from .pods import Member
+from .pods import BoundPod
 
 _GUESS_SECONDS = 60.0
 _MOST_GUESSES = 4096
@@ -18,17 +18,17 @@ class _Guess(NamedTuple):
     until: float
 
 
-class Jobs:
+class JobIndex:
     """kube-scheduler asks about a job's next pod before it has bound the last. So until a pod is seen bound,
     it is taken to be on the node that was recommended for it."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._bound: Mapping[str, Member] = {}
-        self._by_job: dict[str, list[Member]] | None = None
+        self._bound: Mapping[str, BoundPod] = {}
+        self._by_job: dict[str, list[BoundPod]] | None = None
         self._guesses: OrderedDict[str, _Guess] = OrderedDict()
 
-    def update(self, bound: Mapping[str, Member]) -> None:
+    def update(self, bound: Mapping[str, BoundPod]) -> None:
         """By the pods' uids."""
         self._bound, self._by_job = bound, None
         for pod in self._guesses.keys() & bound.keys():
@@ -62,7 +62,7 @@ class Jobs:
         ]
         return sorted(jobs, key=lambda job: (-job.priority, job.name))[:MOST_JOBS]
 
-    def _members(self) -> dict[str, list[Member]]:
+    def _members(self) -> dict[str, list[BoundPod]]:
         if self._by_job is None:
             self._by_job = {}
             for member in self._bound.values():

@@ -12,8 +12,8 @@ from typing import Any
 
 from .....collectors.common.clock import Clock
 from ....settings.schedulers import ObjectName
-from ..action_log import Ledger
-from .api import Api, ApiError, timestamp
+from ..action_log import ActionLog
+from .api import ApiError, KubernetesClient, timestamp
 from .objects import Wire
 
 _HOLD = 2 / 3  # of the duration; the rest is for a write that is on its way
@@ -41,11 +41,11 @@ class Lease:
 
     def __init__(
         self,
-        api: Api,
+        api: KubernetesClient,
         name: ObjectName,
         duration: float,
         gained: Callable[[], None],
-        ledger: Ledger,
+        ledger: ActionLog,
         clock: Clock,
     ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"

@@ -8,11 +8,11 @@ import msgspec
 from .....collectors.common.clock import Clock
 from ....settings.schedulers import SchedulerSettings
 from ....topology.cluster.writers.labels import LabelKeys
-from ...view import FleetView
-from ..action_log import Ledger
-from ..policy import Decision, Evidence, Probation, decide
+from ...view import ClusterView
+from ..action_log import ActionLog
+from ..policy import Decision, NodeHealth, Probation, decide
 from ..translator import Translator
-from .objects import CONDITION, TAINT, Condition, Node, is_gpu
+from .objects import CONDITION, TAINT, NodeCondition, NodeObject, is_gpu
 
 
 class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -21,7 +21,7 @@ class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     levels: dict[str, str] = {}  # as labelled
     taints: tuple[dict[str, Any], ...] = ()  # everybody's
     tainted: bool = False  # by railwatch
-    condition: Condition | None = None
+    condition: NodeCondition | None = None
     has_gpus: bool = True
     usable: bool = True  # ready, and not cordoned
 
@@ -30,7 +30,7 @@ def is_ours(taint: Mapping[str, Any]) -> bool:
     return taint.get("key") == TAINT and taint.get("effect") == "NoSchedule"
 
 
-def state_of(node: Node, label_keys: LabelKeys) -> NodeState:
+def state_of(node: NodeObject, label_keys: LabelKeys) -> NodeState:
     labels, taints = node.metadata.labels or {}, node.spec.taints or ()
     conditions = {each.type: each for each in node.status.conditions or ()}
     return NodeState(
@@ -45,10 +45,10 @@ def state_of(node: Node, label_keys: LabelKeys) -> NodeState:
     )
 
 
-class Standing(NamedTuple):
+class ExclusionState(NamedTuple):
     nodes: Mapping[str, NodeState] | None  # None until the API server has listed them
     hosts: Mapping[str, str]  # by node
-    evidence: Evidence
+    evidence: NodeHealth
     decision: Decision
 
 
@@ -58,18 +58,20 @@ class Nodes:
     Without the API server's list of nodes, the fleet is the hosts whose agents have answered.
     """
 
-    def __init__(self, view: FleetView, settings: SchedulerSettings, ledger: Ledger, clock: Clock) -> None:
+    def __init__(
+        self, view: ClusterView, settings: SchedulerSettings, ledger: ActionLog, clock: Clock
+    ) -> None:
         self.translator = Translator(view)
         self._view, self._share, self._ledger, self._clock = view, settings.max_excluded, ledger, clock
         self._probation = Probation(settings.readmit_after)
         self._listed: Mapping[str, NodeState] | None = None
-        self._standing: Standing | None = None
+        self._standing: ExclusionState | None = None
         self._revision: int | None = None
 
     def update(self, listed: Mapping[str, NodeState]) -> None:
         self._listed, self._revision = listed, None
 
-    def standing(self) -> Standing:
+    def standing(self) -> ExclusionState:
         if (
             not self._standing
             or self._revision != self._view.revision
@@ -79,7 +81,7 @@ class Nodes:
             self._ledger.decided(self._standing.decision)
         return self._standing
 
-    def _judge(self) -> Standing:
+    def _judge(self) -> ExclusionState:
         nodes = None if self._listed is None else {node.name: node for node in self._listed.values()}
         held: set[str] = set()
         hosts: Mapping[str, str]
@@ -95,4 +97,4 @@ class Nodes:
         evidence = self.translator.evidence(hosts)
         proven = self._probation.apply(evidence, held, self._clock.monotonic())
         chosen = self._standing.decision.excluded if self._standing else ()
-        return Standing(nodes, hosts, evidence, decide(proven, in_service, held, self._share, chosen))
+        return ExclusionState(nodes, hosts, evidence, decide(proven, in_service, held, self._share, chosen))

@@ -61,7 +61,7 @@ class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
 
 
-class Condition(Wire, frozen=True):
+class NodeCondition(Wire, frozen=True):
     type: str
     status: str
     reason: str = ""
@@ -76,10 +76,10 @@ class NodeSpec(Wire, frozen=True):
 
 class NodeStatus(Wire, frozen=True):
     capacity: dict[str, str] | None = None
-    conditions: tuple[Condition, ...] | None = None
+    conditions: tuple[NodeCondition, ...] | None = None
 
 
-class Node(Object, frozen=True):
+class NodeObject(Object, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 

@@ -35,7 +35,7 @@ _BYTES_PER_SECOND = {
 _MOST_NEAR = 32
 
 
-class Wishes(msgspec.Struct, frozen=True, gc=False):
+class PodPreferences(msgspec.Struct, frozen=True, gc=False):
     bandwidth: float | None = None  # bytes per second from each host
     priority: int = 0
     declared: bool = False  # either of the two above was given
@@ -45,7 +45,7 @@ class Wishes(msgspec.Struct, frozen=True, gc=False):
     mistakes: tuple[tuple[str, str], ...] = ()  # a field, and what is wrong with its annotation
 
 
-class Member(msgspec.Struct, frozen=True, gc=False):
+class BoundPod(msgspec.Struct, frozen=True, gc=False):
     """All that is kept of a bound pod."""
 
     job: str
@@ -78,17 +78,17 @@ def _whole_gpus(resource: str, amount: str) -> int:
     return count if resource.endswith("/gpu") else min(count, 1)
 
 
-def member_of(pod: Pod, own_labels: Sequence[str] = ()) -> Member | None:
+def member_of(pod: Pod, own_labels: Sequence[str] = ()) -> BoundPod | None:
     """A launcher that holds no GPU must not draw the workers to its node."""
     if not (
         0 < len(pod.spec.node_name) <= LONGEST_NAME and gpus_of(pod) and (job := job_of(pod, own_labels))
     ):
         return None
     wishes = wishes_of(pod)
-    return Member(job, pod.spec.node_name, wishes.bandwidth, wishes.priority, wishes.declared)
+    return BoundPod(job, pod.spec.node_name, wishes.bandwidth, wishes.priority, wishes.declared)
 
 
-def wishes_of(pod: Pod) -> Wishes:
+def wishes_of(pod: Pod) -> PodPreferences:
     annotations = pod.metadata.annotations or {}
     found: dict[str, Any] = {}
     mistakes = []
@@ -104,7 +104,7 @@ def wishes_of(pod: Pod) -> Wishes:
         "pods": next(sizes, None),
     }
     declared = "bandwidth" in found or "priority" in found
-    return Wishes(**(defaults | found), declared=declared, mistakes=tuple(mistakes))
+    return PodPreferences(**(defaults | found), declared=declared, mistakes=tuple(mistakes))
 
 
 def _bandwidth(text: str) -> float:

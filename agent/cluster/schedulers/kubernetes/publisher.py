@@ -7,49 +7,51 @@ from itertools import islice
 
 from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action
-from ....topology.cluster.model import Fabric, Host
+from ....topology.cluster.model import Fabric, FabricHost
 from ....topology.cluster.writers.labels import LabelKeys
-from ..action_log import Ledger
-from ..policy import Fault
-from .api import Api, ApiError, timestamp
-from .changes import Change, PerNode, condition_change, label_change, taint_changes
-from .events import Announcements
-from .informer import Mirror
-from .nodes import NodeState, Standing
-from .objects import Node, Object
+from ..action_log import ActionLog
+from ..policy import ExclusionCause
+from .api import ApiError, KubernetesClient, timestamp
+from .changes import NodeChange, PerNode, condition_change, label_change, taint_changes
+from .events import EventRecorder
+from .informer import Informer
+from .nodes import ExclusionState, NodeState
+from .objects import NodeObject, Object
 
 _BATCH = 100  # then plan afresh, so that a taint never waits for thousands of labels
 _REST = 10.0  # seconds before a write that was refused is tried again, so that it holds up no other
 _EVENTS = "/api/v1/namespaces/default/events"
 
 
-class Publisher:
+class NodePublisher:
     def __init__(
         self,
-        api: Api,
-        mirror: Mirror[Node, NodeState],
+        api: KubernetesClient,
+        mirror: Informer[NodeObject, NodeState],
         label_keys: LabelKeys,
         may_write: Callable[[], bool],
-        ledger: Ledger,
+        ledger: ActionLog,
         clock: Clock,
     ) -> None:
         self._api, self._mirror = api, mirror
         self._may_write, self._ledger, self._clock = may_write, ledger, clock
-        self._labels = PerNode[tuple[Host, bool]](lambda node, own: label_change(node, *own, label_keys))
-        self._conditions = PerNode[tuple[Fault | None, bool]](
+        self._labels = PerNode[tuple[FabricHost, bool]](
+            lambda node, own: label_change(node, *own, label_keys)
+        )
+        self._conditions = PerNode[tuple[ExclusionCause | None, bool]](
             lambda node, own: condition_change(node, *own, self._now())
         )
-        self._announcements = Announcements()
+        self._announcements = EventRecorder()
         self._resting: dict[tuple[Action, str], float] = {}
 
-    async def plan(self, standing: Standing, fabric: Fabric) -> list[Change]:
+    async def plan(self, standing: ExclusionState, fabric: Fabric) -> list[NodeChange]:
         """The most urgent first."""
         nodes, sites, (faults, sound) = standing.nodes or {}, fabric.hosts, standing.evidence
         health = ((name, (faults.get(name), name in sound)) for name in (*faults, *nodes))
         places = (
             (name, (sites[host], fabric.complete)) for name, host in standing.hosts.items() if host in sites
         )
-        planners: dict[Action, Callable[[], Iterable[Change]]] = {
+        planners: dict[Action, Callable[[], Iterable[NodeChange]]] = {
             Action.TAINT: lambda: taint_changes(standing, nodes),
             Action.EVENTS: lambda: self._announcements.due(standing, nodes, self._now()),
             Action.CONDITION: lambda: self._conditions.changes(nodes, health),
@@ -58,7 +60,7 @@ class Publisher:
         wanted = self._ledger.actions if self._may_write() else self._ledger.dry
         if Action.EVENTS in self._ledger.actions - wanted:
             self._announcements.stand_by(standing.evidence, nodes, self._clock.monotonic())
-        changes: list[Change] = []
+        changes: list[NodeChange] = []
         for action, planner in planners.items():
             if action in wanted:
                 await asyncio.sleep(0)  # the scheduler may be waiting
@@ -68,7 +70,7 @@ class Publisher:
     def _now(self) -> str:
         return timestamp(int(self._clock.wall()))
 
-    async def carry_out(self, changes: list[Change]) -> None:
+    async def carry_out(self, changes: list[NodeChange]) -> None:
         now = self._clock.monotonic()
         self._resting = {key: until for key, until in self._resting.items() if until > now}
         due = (
@@ -90,7 +92,7 @@ class Publisher:
                     self._mirror.list_again()  # the write may have taken effect
                     return
 
-    async def _write(self, change: Change) -> None:
+    async def _write(self, change: NodeChange) -> None:
         intent, node, document = change
         path = f"/api/v1/nodes/{node.name}"
         if intent.action is Action.EVENTS:
@@ -100,13 +102,13 @@ class Publisher:
             if (now := self._mirror.items.get(node.uid)) is None or now.taints != node.taints:
                 return
             precondition = {"metadata": {"resourceVersion": self._mirror.versions[node.uid]}}
-            self._mirror.written(await self._api.send("PATCH", path, document | precondition, Node))
+            self._mirror.written(await self._api.send("PATCH", path, document | precondition, NodeObject))
         else:
             path += "/status" if intent.action is Action.CONDITION else ""
-            self._mirror.written(await self._api.send("PATCH", path, document, Node))
+            self._mirror.written(await self._api.send("PATCH", path, document, NodeObject))
         self._ledger.done(intent)
 
-    async def _announce(self, event: Change) -> None:
+    async def _announce(self, event: NodeChange) -> None:
         try:
             await self._api.send("POST", _EVENTS, event.document, Object)
         except ApiError as error:
@@ -115,5 +117,5 @@ class Publisher:
         self._announcements.told(event)
 
 
-def _key(change: Change) -> tuple[Action, str]:
+def _key(change: NodeChange) -> tuple[Action, str]:
     return change.intent.action, change.node.name

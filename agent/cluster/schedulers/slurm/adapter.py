@@ -4,21 +4,21 @@ import math
 
 from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action, SchedulerSettings
-from ...view import FleetView, Plugin
-from ..action_log import Intent, Ledger
+from ...view import ClusterView, Plugin
+from ..action_log import ActionLog, Intent
 from ..translator import Translator
-from ..trigger import Bell
+from ..trigger import ReconcileTrigger
 from .commands import Slurm, SlurmError, SlurmNode
 from .drains import Drains, Step
 from .topology import TopologyFile
 
 
-def adapter(view: FleetView, settings: SchedulerSettings, clock: Clock) -> tuple[Plugin, Ledger]:
+def adapter(view: ClusterView, settings: SchedulerSettings, clock: Clock) -> tuple[Plugin, ActionLog]:
     wanted = {Action.TOPOLOGY: bool(settings.slurm_topology), Action.DRAIN: settings.slurm_drain}
     actions = [
         each for each, on in wanted.items() if (on and settings.slurm_write) or each in settings.dry_run
     ]
-    ledger = Ledger("slurm", actions, settings.dry_run)
+    ledger = ActionLog("slurm", actions, settings.dry_run)
     ledger.writer = settings.slurm_write
     return Plugin(tasks={"slurm": _Adapter(view, settings, ledger, clock).run}), ledger
 
@@ -26,7 +26,9 @@ def adapter(view: FleetView, settings: SchedulerSettings, clock: Clock) -> tuple
 class _Adapter:
     """A drain is prompt. The file is looked at once in an interval, because reconfiguring is costly."""
 
-    def __init__(self, view: FleetView, settings: SchedulerSettings, ledger: Ledger, clock: Clock) -> None:
+    def __init__(
+        self, view: ClusterView, settings: SchedulerSettings, ledger: ActionLog, clock: Clock
+    ) -> None:
         self._view, self._ledger, self._clock, self._interval = view, ledger, clock, settings.slurm_interval
         self._slurm, self._translator = Slurm(settings.slurm_timeout), Translator(view)
         self._drains = Drains(self._slurm, self._translator, settings, ledger, clock)
@@ -40,7 +42,7 @@ class _Adapter:
         self._troubled = False  # then only the routine tries again
 
     async def run(self) -> None:
-        bell = Bell(self._view)
+        bell = ReconcileTrigger(self._view)
         while True:
             await bell.wait(self._interval)
             if self._view.ready:

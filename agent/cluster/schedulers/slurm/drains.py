@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action, SchedulerSettings
-from ..action_log import Intent, Ledger
+from ..action_log import ActionLog, Intent
 from ..policy import Probation, decide
 from ..translator import Translator
 from .commands import MARK, Slurm, SlurmError, SlurmNode
@@ -19,7 +19,12 @@ class Step(NamedTuple):
 
 class Drains:
     def __init__(
-        self, slurm: Slurm, translator: Translator, settings: SchedulerSettings, ledger: Ledger, clock: Clock
+        self,
+        slurm: Slurm,
+        translator: Translator,
+        settings: SchedulerSettings,
+        ledger: ActionLog,
+        clock: Clock,
     ) -> None:
         self._slurm, self._translator, self._ledger, self._clock = slurm, translator, ledger, clock
         self._share = settings.max_excluded

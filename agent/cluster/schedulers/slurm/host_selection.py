@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from ....topology.cluster.groups import UNPLACED
-from ....topology.cluster.model import Fabric, Group, Host, Level, host_id
+from ....topology.cluster.model import Fabric, FabricHost, Group, Level, host_id
 from ....topology.cluster.names import natural, safe
 from ....topology.graph import State
 from ..translator import Levels
@@ -45,7 +45,7 @@ def seat(
         block = before[node].get(Level.NVLINK)
         if site and site.nvlink_domain:
             block = blocks.setdefault(site.nvlink_domain, site.levels[Level.NVLINK])
-        seated[node] = Host(
+        seated[node] = FabricHost(
             id=host_id(node),
             state=State.UNKNOWN,
             name=node,
@@ -81,8 +81,8 @@ class _Tree:
         return name
 
 
-def _groups(hosts: Iterable[Host]) -> dict[str, Group]:
-    members: dict[tuple[Level, str], list[Host]] = defaultdict(list)
+def _groups(hosts: Iterable[FabricHost]) -> dict[str, Group]:
+    members: dict[tuple[Level, str], list[FabricHost]] = defaultdict(list)
     for host in hosts:
         for level in Level:
             members[level, host.levels[level]].append(host)

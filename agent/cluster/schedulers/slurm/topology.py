@@ -11,8 +11,8 @@ from ....topology.cluster.model import Fabric
 from ....topology.cluster.read import read_levels
 from ....topology.cluster.writers import slurm as writers
 from ....topology.cluster.writers.common import only_hosts
-from ...view import FleetView
-from ..action_log import Intent, Ledger
+from ...view import ClusterView
+from ..action_log import ActionLog, Intent
 from ..translator import Levels, Translator
 from .commands import Slurm, SlurmError
 from .host_selection import seat
@@ -34,11 +34,11 @@ class TopologyFile:
     def __init__(
         self,
         path: Path,
-        view: FleetView,
+        view: ClusterView,
         slurm: Slurm,
         translator: Translator,
         settings: SchedulerSettings,
-        ledger: Ledger,
+        ledger: ActionLog,
     ) -> None:
         self._path, self._view, self._slurm, self._translator, self._ledger = (
             path,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .....collectors.readings.gpu import DriverState, GpuState
 from .....collectors.readings.node import CollectorState, CollectorStatus
 from ....topology.graph import NODE, EdgeKind, Graph, State
-from ..context import SOURCES, Moment, Sign, Verdict
+from ..context import SOURCES, EvaluationContext, Observation, RuleResult
 from .gpu_presence import driver_fault, given_to_guests
 from .rule import Rule
 
@@ -18,7 +18,7 @@ class BlindSpot(NamedTuple):
     serious: bool = True  # a fault could hide in it, so the node's status is unknown
 
 
-def blind_spots(moment: Moment) -> list[BlindSpot]:
+def blind_spots(moment: EvaluationContext) -> list[BlindSpot]:
     spots = [BlindSpot(_why(moment, part)) for part in SOURCES if moment.lacks(part)]
     if (gpus := moment.readings.gpus) and not moment.has_none("gpus"):
         if gpus.driver is DriverState.RELEASED:
@@ -39,11 +39,11 @@ def blind_spots(moment: Moment) -> list[BlindSpot]:
     return spots
 
 
-def _silent_ports(moment: Moment) -> str:
+def _silent_ports(moment: EvaluationContext) -> str:
     return moment.graph.derived(_unknown_ports) if moment.readings.rdma else ""
 
 
-def _unknown_gpus(moment: Moment) -> str:
+def _unknown_gpus(moment: EvaluationContext) -> str:
     """Those that a working driver gives no sample of, and that no finding accounts for."""
     if not moment.readings.gpus or moment.readings.gpus.driver is not DriverState.OK:
         return ""
@@ -55,7 +55,7 @@ def _unknown_ports(graph: Graph) -> str:
     return ", ".join(e.source for e in graph.edges if e.kind is EdgeKind.CABLE and e.state is State.UNKNOWN)
 
 
-def _why(moment: Moment, part: str) -> str:
+def _why(moment: EvaluationContext, part: str) -> str:
     name = next((name for name in SOURCES[part] if name in moment.statuses), SOURCES[part][0])
     status = moment.statuses.get(name)
     return f"the {name} collector has no reading" + (f": {status.detail}" if status and status.detail else "")
@@ -66,13 +66,13 @@ def _never_allowed(status: CollectorStatus) -> bool:
     return status.name == _LOG and status.state is CollectorState.FAILED and status.last_success is None
 
 
-def _only_guests(moment: Moment) -> bool:
+def _only_guests(moment: EvaluationContext) -> bool:
     guests = given_to_guests(moment)
     return bool(guests) and all(gpu.pci_address in guests for gpu in moment.graph.gpus)
 
 
 class FailingCollectors(Rule):
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         failing = [s for s in moment.readings.collectors if s.state in _FAILING and not _never_allowed(s)]
         if failing and (driver_fault(moment) or _only_guests(moment)):
             failing = [status for status in failing if status.name not in SOURCES["gpus"]]
@@ -88,4 +88,4 @@ class FailingCollectors(Rule):
         else:
             return
         hold = self.thresholds.collector_grace
-        verdict.add(Sign("collector_failing", NODE, NODE, summary, hold=hold, normal_at_boot=True))
+        verdict.add(Observation("collector_failing", NODE, NODE, summary, hold=hold, normal_at_boot=True))

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from .....collectors.readings.dcgm import Incident
 from ....topology.graph import NODE, GpuVertex
-from ..context import Moment, Sign, Verdict, named
+from ..context import EvaluationContext, Observation, RuleResult, named
 from .rule import Rule
 
 # Of dcgmError_t.
@@ -21,7 +21,7 @@ _OF_GPU = {
 _CHECKS = (*(check for check, _ in _OF_GPU.values()), "imex_unhealthy")
 
 
-def hold_findings(moment: Moment, verdict: Verdict, checks: Collection[str]) -> None:
+def hold_findings(moment: EvaluationContext, verdict: RuleResult, checks: Collection[str]) -> None:
     """DCGM is silent, which is no news that what it reported is over. Without `--dcgm` nothing is held."""
     if "dcgm" in moment.statuses:
         verdict.cannot_tell(checks)
@@ -30,7 +30,7 @@ def hold_findings(moment: Moment, verdict: Verdict, checks: Collection[str]) -> 
 class DcgmIncidents(Rule):
     parts = ("gpus",)
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         dcgm = moment.readings.dcgm
         if dcgm is None or dcgm.incidents is None:
             hold_findings(moment, verdict, _CHECKS)
@@ -42,20 +42,24 @@ class DcgmIncidents(Rule):
                     "DCGM finds the IMEX daemon or its domain unhealthy",
                     self.thresholds.boot_grace,
                 )
-                verdict.add(Sign("imex_unhealthy", NODE, NODE, summary, hold=hold, normal_at_boot=True))
+                verdict.add(
+                    Observation("imex_unhealthy", NODE, NODE, summary, hold=hold, normal_at_boot=True)
+                )
             elif gpu := moment.index.gpus.get(incident.entity.uuid or ""):
                 self._of_gpu(moment, gpu, incident, verdict)
 
-    def _of_gpu(self, moment: Moment, gpu: GpuVertex, incident: Incident, verdict: Verdict) -> None:
+    def _of_gpu(
+        self, moment: EvaluationContext, gpu: GpuVertex, incident: Incident, verdict: RuleResult
+    ) -> None:
         if incident.code in _OF_GPU:
             check, words = _OF_GPU[incident.code]
-            verdict.add(Sign(check, gpu.id, gpu.id, f"{named(gpu)} {words}"))
+            verdict.add(Observation(check, gpu.id, gpu.id, f"{named(gpu)} {words}"))
         elif incident.code == _NVLINK_CRC_RATE and _lacks_link_counters(moment, gpu):
             summary = f"the NVLinks of {named(gpu)} count CRC errors faster than DCGM's limit"
-            verdict.add(Sign("nvlink_errors", gpu.id, gpu.id, summary, linger=self.thresholds.quiet))
+            verdict.add(Observation("nvlink_errors", gpu.id, gpu.id, summary, linger=self.thresholds.quiet))
 
 
-def _lacks_link_counters(moment: Moment, gpu: GpuVertex) -> bool:
+def _lacks_link_counters(moment: EvaluationContext, gpu: GpuVertex) -> bool:
     """As when DCGM is the only source."""
     return any(
         vertex.id == gpu.id and not any(link.errors for link in sample.nvlinks)

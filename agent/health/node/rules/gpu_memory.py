@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .....collectors.readings.gpu import GpuSample
 from ....topology.graph import GpuVertex
 from ...engine.counter_windows import per_hour
-from ..context import Moment, Sign, Verdict, named
+from ..context import EvaluationContext, Observation, RuleResult, named
 from ..recovery import needs_reset, recovery_sign
 from .rule import Rule
 
@@ -17,12 +17,12 @@ _FLAGS = ("gpu_remap_pending", "gpu_remap_failed", "gpu_sram_threshold", "gpu_sp
 class GpuMemory(Rule):
     parts = ("gpus",)
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         moment.hold_silent_gpus(verdict, _FLAGS)
         _hold_recovery(moment, verdict)
         for gpu, sample in moment.samples:
             for check, words in self._flags(sample):
-                verdict.add(Sign(check, gpu.id, gpu.id, f"{named(gpu)} {words}"))
+                verdict.add(Observation(check, gpu.id, gpu.id, f"{named(gpu)} {words}"))
             if (action := sample.recovery_action) and needs_reset(action):
                 verdict.add(recovery_sign(_RECOVERY, action, gpu.id, named(gpu), self.thresholds.settle))
             if "failed" in sample.unavailable.values():  # a flag that was not read is not a flag that is off
@@ -45,7 +45,9 @@ class GpuMemory(Rule):
         elif sum(bad.retired_pages.values()) >= self.thresholds.retired_pages:
             yield "gpu_spare_rows_low", f"has retired {self.thresholds.retired_pages:g} memory pages or more"
 
-    def _corrected(self, moment: Moment, gpu: GpuVertex, sample: GpuSample, verdict: Verdict) -> None:
+    def _corrected(
+        self, moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, verdict: RuleResult
+    ) -> None:
         thresholds, counters = self.thresholds, self.meters[gpu.uuid]
         if "correctable" not in counters.read(sample.ecc.volatile, moment.now):
             return
@@ -54,7 +56,7 @@ class GpuMemory(Rule):
         if counters.grows("correctable", thresholds, (_RISING, gpu.id) in moment.standing) or high:
             how = f"at {limit.words} or more" if high else "at a growing rate"
             summary = f"{named(gpu)} corrects memory errors {how}"
-            verdict.add(Sign(_RISING, gpu.id, gpu.id, summary, linger=thresholds.trend_window))
+            verdict.add(Observation(_RISING, gpu.id, gpu.id, summary, linger=thresholds.trend_window))
 
 
 def _unread(sample: GpuSample) -> Iterator[str]:
@@ -68,7 +70,7 @@ def _unread(sample: GpuSample) -> Iterator[str]:
     return (check for check, answer in zip(_FLAGS, answers, strict=True) if answer is None)
 
 
-def _hold_recovery(moment: Moment, verdict: Verdict) -> None:
+def _hold_recovery(moment: EvaluationContext, verdict: RuleResult) -> None:
     """Where NVML cannot be asked, a request for a reset stands until the log withdraws it."""
     if moment.has_none("gpus"):
         return
@@ -85,7 +87,7 @@ def _hold_recovery(moment: Moment, verdict: Verdict) -> None:
         verdict.cannot_tell((_RECOVERY,), name)
 
 
-def _withdrawn(moment: Moment) -> Iterator[str]:
+def _withdrawn(moment: EvaluationContext) -> Iterator[str]:
     for event in (tally.last for tally in moment.readings.events.tallies):
         gpu = moment.index.at.get(event.device)
         if gpu and event.recovery and not needs_reset(event.recovery.after):

@@ -3,7 +3,7 @@
 from .....collectors.readings.gpu import DriverState, Gpus, GpuState
 from .....collectors.readings.pci import PciKind
 from ....topology.graph import NODE, GpuVertex, NvSwitchVertex, PciVertex, State
-from ..context import Moment, Sign, Verdict, named
+from ..context import EvaluationContext, Observation, RuleResult, named
 from .rule import Rule
 
 _DRIVER = ("driver_not_loaded", "driver_mismatch", "driver_hung")
@@ -12,18 +12,18 @@ _FOR_GUESTS = ("vfio-pci", "pci-stub", "nvgrace_gpu_vfio_pci")
 _BASEBOARD_GPUS, _BASEBOARD_SWITCHES = 8, 4  # an HGX board has 8 GPUs, and 4 or 6 NVSwitches on the bus
 
 
-def lost(gpu: PciVertex) -> Sign:
+def lost(gpu: PciVertex) -> Observation:
     """The same words whichever comes first, the kernel's Xid or the driver's error."""
-    return Sign("gpu_lost", gpu.id, gpu.id, f"{named(gpu)} has fallen off the bus")
+    return Observation("gpu_lost", gpu.id, gpu.id, f"{named(gpu)} has fallen off the bus")
 
 
-def given_to_guests(moment: Moment) -> set[str]:
+def given_to_guests(moment: EvaluationContext) -> set[str]:
     """The addresses of devices that virtual machines own. The host's driver rightly omits them."""
     pci = moment.readings.pci
     return {device.address for device in pci.devices if device.driver in _FOR_GUESTS} if pci else set()
 
 
-def driver_fault(moment: Moment) -> tuple[str, str] | None:
+def driver_fault(moment: EvaluationContext) -> tuple[str, str] | None:
     """The check and summary for a driver that is at fault itself. Otherwise it is the agent's access."""
     gpus, pci, host = moment.readings.gpus, moment.readings.pci, moment.readings.host
     if gpus is None or gpus.driver in (DriverState.OK, DriverState.UNKNOWN):
@@ -49,7 +49,7 @@ def driver_fault(moment: Moment) -> tuple[str, str] | None:
 class GpuPresence(Rule):
     parts = ("gpus", "pci", "host")
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         gpus = moment.readings.gpus
         if gpus is None or gpus.driver is not DriverState.OK:
             self._driver(moment, verdict)
@@ -62,7 +62,7 @@ class GpuPresence(Rule):
             self._unlisted(moment, gpus, verdict)
         self._count(moment, verdict)
 
-    def _driver(self, moment: Moment, verdict: Verdict) -> None:
+    def _driver(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         if moment.has_none("gpus"):
             return
         verdict.cannot_tell(_GPU)
@@ -73,20 +73,24 @@ class GpuPresence(Rule):
         check, summary = fault
         parts = tuple(gpu.id for gpu in moment.graph.gpus)
         hold = self.thresholds.settle if check == "driver_not_loaded" else 0
-        verdict.add(Sign(check, NODE, NODE, summary, parts=parts, hold=hold, normal_at_boot=True, echo=True))
+        verdict.add(
+            Observation(check, NODE, NODE, summary, parts=parts, hold=hold, normal_at_boot=True, echo=True)
+        )
 
-    def _silent(self, moment: Moment, gpus: Gpus, verdict: Verdict) -> None:
+    def _silent(self, moment: EvaluationContext, gpus: Gpus, verdict: RuleResult) -> None:
         for vertex, gpu in moment.gpus:
             if gpu.state is GpuState.LOST:
                 if vertex.pci_address not in given_to_guests(moment):
                     verdict.add(lost(vertex))
             elif gpu.state is GpuState.HUNG and gpus.driver is not DriverState.HUNG:
                 summary = f"{named(vertex)} does not answer the driver's calls"
-                verdict.add(Sign("gpu_hung", vertex.id, vertex.id, summary, normal_at_boot=True, echo=True))
+                verdict.add(
+                    Observation("gpu_hung", vertex.id, vertex.id, summary, normal_at_boot=True, echo=True)
+                )
             elif gpu.state is not GpuState.OK:
                 verdict.cannot_tell(_GPU, vertex.id)
 
-    def _unlisted(self, moment: Moment, gpus: Gpus | None, verdict: Verdict) -> None:
+    def _unlisted(self, moment: EvaluationContext, gpus: Gpus | None, verdict: RuleResult) -> None:
         listed, guests = {vertex.id for vertex, _ in moment.gpus}, given_to_guests(moment)
         answers = gpus is not None and gpus.driver is DriverState.OK
         excused = gpus is not None and (gpus.withheld > 0 or (gpus.overdue and bool(gpus.unidentified)))
@@ -102,12 +106,12 @@ class GpuPresence(Rule):
             elif answers:
                 self._missing(gpu, "is on the PCI bus, but the driver does not offer it", verdict)
 
-    def _missing(self, gpu: GpuVertex, how: str, verdict: Verdict) -> None:
+    def _missing(self, gpu: GpuVertex, how: str, verdict: RuleResult) -> None:
         summary, hold = f"{named(gpu)} {how}", self.thresholds.settle
         late = gpu.state is not State.DOWN
-        verdict.add(Sign("gpu_missing", gpu.id, gpu.id, summary, hold=hold, normal_at_boot=late))
+        verdict.add(Observation("gpu_missing", gpu.id, gpu.id, summary, hold=hold, normal_at_boot=late))
 
-    def _count(self, moment: Moment, verdict: Verdict) -> None:
+    def _count(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         """GPUs that this machine has never shown have no vertex to blame."""
         if not (moment.readings.pci or moment.samples):
             verdict.cannot_tell(("gpu_missing",), NODE)
@@ -120,4 +124,6 @@ class GpuPresence(Rule):
             switches = sum(bool(switch.pci_address) for switch in graph.all(NvSwitchVertex))
             wanted, why = _BASEBOARD_GPUS * (switches >= _BASEBOARD_SWITCHES), "belong on its baseboard"
         if wanted is not None and found < wanted:
-            verdict.add(Sign("gpu_missing", NODE, NODE, f"the node has {found} GPUs, but {wanted} {why}"))
+            verdict.add(
+                Observation("gpu_missing", NODE, NODE, f"the node has {found} GPUs, but {wanted} {why}")
+            )

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from .....collectors.readings.gpu import CLOCK_EVENTS, GpuSample
 from ....topology.graph import GpuVertex
-from ...engine.counter_windows import Limit
-from ..context import Moment, Sign, Verdict, named
+from ...engine.counter_windows import CounterLimit
+from ..context import EvaluationContext, Observation, RuleResult, named
 from .rule import Rule
 
 # By clock event. A power cap is not among them: it is usual under load.
@@ -33,10 +33,10 @@ class _Busy(NamedTuple):
     clock: float | None
 
 
-class GpuPace(Rule):
+class GpuThrottling(Rule):
     parts = ("gpus",)
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         moment.hold_silent_gpus(verdict, (*_SLOWDOWN_CHECKS, "gpu_hot", "gpu_slow"))
         busy = []
         for gpu, sample in moment.samples:
@@ -51,7 +51,9 @@ class GpuPace(Rule):
             self._heat(each, siblings, verdict)
             self._clock(each, siblings, verdict)
 
-    def _slowdowns(self, moment: Moment, gpu: GpuVertex, sample: GpuSample, verdict: Verdict) -> None:
+    def _slowdowns(
+        self, moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, verdict: RuleResult
+    ) -> None:
         thresholds, counters, events = self.thresholds, self.meters[gpu.uuid], sample.clock_events or 0
         rises = counters.read(sample.throttled_seconds, moment.now) if "gpus" in moment.fresh else {}
         if not events & _ANY_SLOWDOWN and rises.keys().isdisjoint(_SLOWDOWNS):
@@ -61,14 +63,14 @@ class GpuPace(Rule):
         for name, (check, words) in _SLOWDOWNS.items():
             by_driver = name == "sw_thermal"
             seconds = thresholds.sustained / 2 if by_driver else thresholds.slowdown
-            sign = Sign(check, gpu.id, gpu.id, f"{named(gpu)} {words}", linger=thresholds.quiet)
+            sign = Observation(check, gpu.id, gpu.id, f"{named(gpu)} {words}", linger=thresholds.quiet)
             # The mask is one instant; the time counter also adds up episodes between samples.
-            if name in rises and counters.exceeds(name, Limit(seconds, thresholds.sustained, "")):
+            if name in rises and counters.exceeds(name, CounterLimit(seconds, thresholds.sustained, "")):
                 verdict.add(sign)
             elif events & CLOCK_EVENTS[name]:
                 verdict.add(sign._replace(hold=seconds, noisy=by_driver))
 
-    def _heat(self, one: _Busy, siblings: list[_Busy], verdict: Verdict) -> None:
+    def _heat(self, one: _Busy, siblings: list[_Busy], verdict: RuleResult) -> None:
         power = one.power or 0
         peers = sorted(
             other.temperature
@@ -86,7 +88,7 @@ class GpuPace(Rule):
             words = f"is at least {margin:g} °C hotter than siblings that draw the same power"
             self._outlier("gpu_hot", one.gpu, words, verdict)
 
-    def _clock(self, one: _Busy, siblings: list[_Busy], verdict: Verdict) -> None:
+    def _clock(self, one: _Busy, siblings: list[_Busy], verdict: RuleResult) -> None:
         # Heavier work meets the power cap at a lower clock, so capped GPUs are compared with each other.
         capped = CLOCK_EVENTS["power_cap"]
         peers = [
@@ -102,10 +104,10 @@ class GpuPace(Rule):
             words = f"has a clock at least {share:.0%} below that of equally busy siblings"
             self._outlier("gpu_slow", one.gpu, words, verdict)
 
-    def _outlier(self, check: str, gpu: GpuVertex, words: str, verdict: Verdict) -> None:
+    def _outlier(self, check: str, gpu: GpuVertex, words: str, verdict: RuleResult) -> None:
         hold, linger = self.thresholds.sustained, self.thresholds.quiet
         verdict.add(
-            Sign(check, gpu.id, gpu.id, f"{named(gpu)} {words}", hold=hold, noisy=True, linger=linger)
+            Observation(check, gpu.id, gpu.id, f"{named(gpu)} {words}", hold=hold, noisy=True, linger=linger)
         )
 
 

@@ -7,9 +7,9 @@ from math import inf
 from .....collectors.readings.gpu import GpuSample, NvLink, NvLinkState
 from ....topology.graph import NVSWITCHES, Edge, EdgeKind, GpuVertex, NvSwitchVertex, State
 from ....topology.node.paths import paths_of
-from ...engine.counter_windows import Counters, per_hour, per_minute, per_second
+from ...engine.counter_windows import CounterWindows, per_hour, per_minute, per_second
 from ...thresholds import Thresholds
-from ..context import Moment, Sign, Verdict, named
+from ..context import EvaluationContext, Observation, RuleResult, named
 from .nvlink_fabric import fabric_signs, is_unassigned
 from .rule import Rule
 
@@ -34,7 +34,7 @@ class NvLinkHealth(Rule):
         self._modes: dict[str, bool | None] | None = None
         self._training_until: dict[str, float] = {}
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         moment.hold_silent_gpus(verdict, _CHECKS)
         training = self._training(moment)
         if not moment.samples:
@@ -46,7 +46,7 @@ class NvLinkHealth(Rule):
             if "gpus" in moment.fresh:
                 self._errors(moment, gpu, sample, gpu.id in training, verdict)
 
-    def _training(self, moment: Moment) -> set[str]:
+    def _training(self, moment: EvaluationContext) -> set[str]:
         """GPUs whose links may still be coming up, after a reset or on leaving MIG mode."""
         before, self._modes = self._modes, {gpu.id: sample.mig_enabled for gpu, sample in moment.samples}
         if before is not None and before != self._modes:
@@ -54,7 +54,7 @@ class NvLinkHealth(Rule):
                 self._training_until[name] = moment.now + self.thresholds.training
         return {name for name, until in self._training_until.items() if moment.now < until}
 
-    def _switches(self, moment: Moment, training: set[str], verdict: Verdict) -> set[str]:
+    def _switches(self, moment: EvaluationContext, training: set[str], verdict: RuleResult) -> set[str]:
         """Return the switches that are themselves at fault."""
         switches = moment.graph.all(NvSwitchVertex)
         dead = _unreachable(moment, switches)
@@ -65,12 +65,16 @@ class NvLinkHealth(Rule):
                 hold = self.thresholds.training if training else 0
                 summary = f"{named(switch)} {how}"
                 verdict.add(
-                    Sign("nvswitch_down", switch.id, switch.id, summary, hold=hold, normal_at_boot=True)
+                    Observation(
+                        "nvswitch_down", switch.id, switch.id, summary, hold=hold, normal_at_boot=True
+                    )
                 )
                 faulty.add(switch.id)
         return faulty
 
-    def _links(self, moment: Moment, faulty: set[str], training: set[str], verdict: Verdict) -> None:
+    def _links(
+        self, moment: EvaluationContext, faulty: set[str], training: set[str], verdict: RuleResult
+    ) -> None:
         graph, samples = moment.graph, {gpu.id: sample for gpu, sample in moment.samples}
         # Links to a GPU or switch that has failed are that device's finding.
         faulty |= {gpu.id for gpu in graph.gpus if gpu.id not in samples}
@@ -100,10 +104,17 @@ class NvLinkHealth(Rule):
             hold = self.thresholds.training if joining or ends & training else self.thresholds.settle
             summary = _describe(moment, gpu, samples[gpu], edges)
             parts = (gpu, *(edge.id for edge in edges))
-            verdict.add(Sign("nvlink_down", gpu, gpu, summary, parts=parts, hold=hold, normal_at_boot=True))
+            verdict.add(
+                Observation("nvlink_down", gpu, gpu, summary, parts=parts, hold=hold, normal_at_boot=True)
+            )
 
     def _errors(
-        self, moment: Moment, gpu: GpuVertex, sample: GpuSample, training: bool, verdict: Verdict
+        self,
+        moment: EvaluationContext,
+        gpu: GpuVertex,
+        sample: GpuSample,
+        training: bool,
+        verdict: RuleResult,
     ) -> None:
         meters, now, uuid, down = self.meters, moment.now, gpu.uuid, NvLinkState.DOWN
         worst_ratio = self.thresholds.nvlink_bit_error_ratio
@@ -120,12 +131,12 @@ class NvLinkHealth(Rule):
 
     def _judge(
         self,
-        moment: Moment,
+        moment: EvaluationContext,
         gpu: GpuVertex,
         link: NvLink,
-        counters: Counters,
+        counters: CounterWindows,
         risen: Collection[str],
-        verdict: Verdict,
+        verdict: RuleResult,
     ) -> None:
         thresholds = self.thresholds
         for kind in sorted(risen):
@@ -139,7 +150,7 @@ class NvLinkHealth(Rule):
                     verdict.add(sign)
 
 
-def _unreachable(moment: Moment, switches: Collection[NvSwitchVertex]) -> set[str]:
+def _unreachable(moment: EvaluationContext, switches: Collection[NvSwitchVertex]) -> set[str]:
     """Switches that no link reaches while others work. With none at all, it is Fabric Manager or the GPUs."""
     paths = paths_of(moment.graph)
     samples = {gpu.id: sample for gpu, sample in moment.samples if not is_unassigned(moment, sample)}
@@ -157,20 +168,22 @@ def _unreachable(moment: Moment, switches: Collection[NvSwitchVertex]) -> set[st
     }
 
 
-def _on_link(check: str, moment: Moment, gpu: GpuVertex, link: NvLink, words: str, linger: float) -> Sign:
+def _on_link(
+    check: str, moment: EvaluationContext, gpu: GpuVertex, link: NvLink, words: str, linger: float
+) -> Observation:
     far = moment.index.at.get(link.remote_pci_address or "")
     component, to = gpu.id, ""
     for edge in paths_of(moment.graph).nvlinks(gpu.id):
         if link.link in edge.links if edge.source == gpu.id else far and far.id == edge.source:
             component, to = edge.id, f" to {_far_end(edge, gpu.id)}"
-    return Sign(check, component, gpu.id, f"NVLink {link.link} of {gpu.id}{to} {words}", linger=linger)
+    return Observation(check, component, gpu.id, f"NVLink {link.link} of {gpu.id}{to} {words}", linger=linger)
 
 
 def _far_end(edge: Edge, gpu: str) -> str:
     return edge.target if edge.source == gpu else edge.source
 
 
-def _describe(moment: Moment, gpu: str, sample: GpuSample, edges: list[Edge]) -> str:
+def _describe(moment: EvaluationContext, gpu: str, sample: GpuSample, edges: list[Edge]) -> str:
     links = [edge for edge in edges if edge.kind is EdgeKind.NVLINK]
     if not links:
         return f"the link from {gpu} to its CPU has {edges[0].detail}"

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from .....collectors.readings.gpu import Fabric, GpuSample, NvLinkState
+from .....collectors.readings.gpu import GpuSample, NvLinkFabric, NvLinkState
 from ....topology.graph import GpuVertex
 from ...thresholds import Thresholds
-from ..context import Moment, Sign, named
+from ..context import EvaluationContext, Observation, named
 from ..recovery import FABRIC_ACTIONS, recovery_sign
 
 
-def is_unassigned(moment: Moment, sample: GpuSample) -> bool:
+def is_unassigned(moment: EvaluationContext, sample: GpuSample) -> bool:
     """Where Fabric Manager activates partitions on demand, a GPU that is in none stays unregistered, and
     one that is a partition by itself has its links off."""
     if not _on_demand(moment):
@@ -19,9 +19,13 @@ def is_unassigned(moment: Moment, sample: GpuSample) -> bool:
     return all(link.state is NvLinkState.DOWN for link in sample.nvlinks)
 
 
-def fabric_signs(moment: Moment, gpu: GpuVertex, sample: GpuSample, thresholds: Thresholds) -> Iterator[Sign]:
-    def sign(check: str, summary: str, hold: float = thresholds.settle, noisy: bool = False) -> Sign:
-        return Sign(check, gpu.id, gpu.id, summary, hold=hold, noisy=noisy, normal_at_boot=True, echo=True)
+def fabric_signs(
+    moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, thresholds: Thresholds
+) -> Iterator[Observation]:
+    def sign(check: str, summary: str, hold: float = thresholds.settle, noisy: bool = False) -> Observation:
+        return Observation(
+            check, gpu.id, gpu.id, summary, hold=hold, noisy=noisy, normal_at_boot=True, echo=True
+        )
 
     fabric, who = sample.fabric, named(gpu)
     if (action := sample.recovery_action) and action in FABRIC_ACTIONS:
@@ -54,10 +58,10 @@ def fabric_signs(moment: Moment, gpu: GpuVertex, sample: GpuSample, thresholds: 
             )
 
 
-def _on_demand(moment: Moment) -> bool:
+def _on_demand(moment: EvaluationContext) -> bool:
     host = moment.readings.host
     return bool(host and host.fabric_mode)
 
 
-def _misconfiguration(fabric: Fabric) -> str | None:
+def _misconfiguration(fabric: NvLinkFabric) -> str | None:
     return None if fabric.misconfiguration in (None, "none") else fabric.misconfiguration

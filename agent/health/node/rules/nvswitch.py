@@ -9,7 +9,7 @@ from ....topology.graph import NODE, NVSWITCHES, GpuVertex, NvSwitchVertex
 from ....topology.node.paths import paths_of
 from ...engine.counter_windows import per_hour, per_minute, per_second
 from ...thresholds import Thresholds
-from ..context import Moment, Sign, Verdict, named
+from ..context import EvaluationContext, Observation, RuleResult, named
 from ..events import classify
 from ..xids import XidClass
 from .dcgm import hold_findings
@@ -35,7 +35,7 @@ class NvSwitchHealth(Rule):
         self._links_up: dict[str, int] | None = None
         self._training_until = -inf
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         dcgm, training = moment.readings.dcgm, self._training(moment)
         if dcgm is None or any(each.temperature is None for each in dcgm.switches):
             hold_findings(moment, verdict, _CHECKS)
@@ -49,7 +49,7 @@ class NvSwitchHealth(Rule):
                     self._link_errors(moment, dcgm, switch, link, training, verdict)
         self._counted = dcgm
 
-    def _training(self, moment: Moment) -> bool:
+    def _training(self, moment: EvaluationContext) -> bool:
         """A switch counts errors when a GPU is reset, lost or put in MIG mode, and its links fall or rise."""
         links_up = {
             gpu.id: sum(link.state is not NvLinkState.DOWN for link in sample.nvlinks)
@@ -60,19 +60,19 @@ class NvSwitchHealth(Rule):
         self._links_up = links_up
         return moment.now < self._training_until
 
-    def _heat(self, moment: Moment, switch: Switch, verdict: Verdict) -> None:
+    def _heat(self, moment: EvaluationContext, switch: Switch, verdict: RuleResult) -> None:
         thresholds = self.thresholds
         limit = switch.temperature_limits.get("slowdown", thresholds.nvswitch_celsius)
         if switch.temperature is not None and switch.temperature >= limit:
             part, name = _locate(moment, switch)
             summary = f"{name} is at {limit:g} °C or more"
             hold, linger = thresholds.slowdown, thresholds.quiet
-            verdict.add(Sign("nvswitch_hot", part, part, summary, hold=hold, linger=linger))
+            verdict.add(Observation("nvswitch_hot", part, part, summary, hold=hold, linger=linger))
 
-    def _faults(self, moment: Moment, dcgm: Dcgm, switch: Switch, verdict: Verdict) -> None:
+    def _faults(self, moment: EvaluationContext, dcgm: Dcgm, switch: Switch, verdict: RuleResult) -> None:
         thresholds, (part, name) = self.thresholds, _locate(moment, switch)
         # Each waits for the kernel log, and for a lost GPU of which it may be the echo.
-        sign = Sign("nvswitch_sxid_critical", part, part, "", hold=thresholds.settle, echo=True)
+        sign = Observation("nvswitch_sxid_critical", part, part, "", hold=thresholds.settle, echo=True)
         if switch.reset_required:
             verdict.add(sign._replace(summary=f"{name} needs a reset"))
         for incident in dcgm.incidents or ():
@@ -92,7 +92,13 @@ class NvSwitchHealth(Rule):
                 verdict.add(sign._replace(check=check, summary=summary, linger=linger))
 
     def _link_errors(
-        self, moment: Moment, dcgm: Dcgm, switch: Switch, link: SwitchLink, training: bool, verdict: Verdict
+        self,
+        moment: EvaluationContext,
+        dcgm: Dcgm,
+        switch: Switch,
+        link: SwitchLink,
+        training: bool,
+        verdict: RuleResult,
     ) -> None:
         counters = self.meters[switch.number, link.link]
         if training or link.state is NvLinkState.DOWN:
@@ -106,10 +112,12 @@ class NvSwitchHealth(Rule):
                 part, name = _locate(moment, switch)
                 summary = f"link {link.link} of {name} counts {kind} errors at {limit.words} or more"
                 component, device = _gpu_end(moment, link) or (part, part)
-                verdict.add(Sign("nvlink_errors", component, device, summary, linger=self.thresholds.quiet))
+                verdict.add(
+                    Observation("nvlink_errors", component, device, summary, linger=self.thresholds.quiet)
+                )
 
 
-def _locate(moment: Moment, switch: Switch) -> tuple[str, str]:
+def _locate(moment: EvaluationContext, switch: Switch) -> tuple[str, str]:
     """Its component and its name. Switches that are not on the PCI bus share one vertex, or have none."""
     vertex = moment.index.at.get(switch.pci_address or "")
     if isinstance(vertex, NvSwitchVertex):
@@ -117,7 +125,7 @@ def _locate(moment: Moment, switch: Switch) -> tuple[str, str]:
     return NVSWITCHES if NVSWITCHES in moment.graph.vertex else NODE, f"DCGM's NVSwitch {switch.number}"
 
 
-def _was_logged(moment: Moment, switch: Switch, code: str) -> bool:
+def _was_logged(moment: EvaluationContext, switch: Switch, code: str) -> bool:
     """The kernel's line says more, and is judged already. With no code to go by, any SXid will do."""
     return any(
         (event := tally.last).kind is EventKind.SXID
@@ -127,7 +135,7 @@ def _was_logged(moment: Moment, switch: Switch, code: str) -> bool:
     )
 
 
-def _gpu_end(moment: Moment, link: SwitchLink) -> tuple[str, str] | None:
+def _gpu_end(moment: EvaluationContext, link: SwitchLink) -> tuple[str, str] | None:
     """The edge and GPU that the GPU's own counters would blame, so that both ends give one finding."""
     gpu = moment.index.at.get(link.remote_pci_address or "")
     if not isinstance(gpu, GpuVertex):

@@ -9,7 +9,7 @@ from ....topology import rates
 from ....topology.graph import NODE, AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PciVertex, Role, State
 from ....topology.node.paths import PathClass, paths_of
 from ...engine.counter_windows import per_minute
-from ..context import Moment, Sign, Verdict, named
+from ..context import EvaluationContext, Observation, RuleResult, named
 from .rule import Rule
 
 _GIGATRANSFERS = {generation: rate / 1e9 for rate, generation in rates.PCIE_GENERATIONS.items()}
@@ -22,7 +22,7 @@ def link_of(graph: Graph, device: PciVertex) -> str:
     return name if name in graph.edge else device.id
 
 
-def _judged(graph: Graph) -> tuple[list[Sign], list[str]]:
+def _judged(graph: Graph) -> tuple[list[Observation], list[str]]:
     """The signs that the graph alone gives, and the devices whose links it cannot see."""
     cards: dict[str, list[Edge]] = defaultdict(list)  # the functions of one card share a link
     unseen = []
@@ -40,7 +40,7 @@ def _judged(graph: Graph) -> tuple[list[Sign], list[str]]:
         summary = f"ACS redirects the peer traffic of {', '.join(e.source for e in redirected)} to the CPU"
         parts = tuple(edge.id for edge in redirected)
         # Many sites turn ACS off with a script, late in the boot.
-        signs.append(Sign("pcie_acs_redirect", NODE, NODE, summary, parts=parts, normal_at_boot=True))
+        signs.append(Observation("pcie_acs_redirect", NODE, NODE, summary, parts=parts, normal_at_boot=True))
     return signs, unseen
 
 
@@ -55,7 +55,7 @@ def _redirected(graph: Graph) -> list[Edge]:
     return [edge for edge in graph.edges if edge.acs_redirect and edge.id in crossed]
 
 
-def _degraded(graph: Graph, edges: list[Edge]) -> Sign:
+def _degraded(graph: Graph, edges: list[Edge]) -> Observation:
     edge = edges[0]
     vertex = graph.vertex[edge.source]
     behind = [device.id for device in (*graph.gpus, *graph.adapters) if _is_behind(graph, device.id, edge)]
@@ -63,7 +63,9 @@ def _degraded(graph: Graph, edges: list[Edge]) -> Sign:
     summary = f"the PCIe link of {device} runs at {edge.detail}"
     if behind:
         summary += f"; {', '.join(behind)} {'share' if behind[1:] else 'depends on'} it"
-    return Sign("pcie_link_degraded", edge.id, edge.source, summary, parts=tuple(each.id for each in edges))
+    return Observation(
+        "pcie_link_degraded", edge.id, edge.source, summary, parts=tuple(each.id for each in edges)
+    )
 
 
 def _is_behind(graph: Graph, device: str, edge: Edge) -> bool:
@@ -73,7 +75,7 @@ def _is_behind(graph: Graph, device: str, edge: Edge) -> bool:
 class PcieHealth(Rule):
     parts = ("pci", "gpus")
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         pci, gpus = moment.readings.pci, moment.readings.gpus
         # While GPUs are being reset, links retrain and report errors.
         if moment.lacks("pci") or (gpus and gpus.driver is DriverState.RELEASED):
@@ -92,7 +94,9 @@ class PcieHealth(Rule):
             if "gpus" in moment.fresh:
                 self._replays(moment, gpu, sample, verdict)
 
-    def _hold_idle(self, moment: Moment, gpu: GpuVertex, sample: GpuSample, verdict: Verdict) -> None:
+    def _hold_idle(
+        self, moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, verdict: RuleResult
+    ) -> None:
         """After a restart, a GPU's speed is not known until it is busy, or has been seen at full speed."""
         link = link_of(moment.graph, gpu)
         standing, edge = moment.standing.get(("pcie_link_degraded", link)), moment.graph.edge.get(link)
@@ -100,7 +104,7 @@ class PcieHealth(Rule):
         if was_slow and edge and (sample.pcie.generation or 0) < (edge.expected_generation or 0):
             verdict.cannot_tell(("pcie_link_degraded",), gpu.id)
 
-    def _reported_errors(self, moment: Moment, pci: Pci, verdict: Verdict) -> None:
+    def _reported_errors(self, moment: EvaluationContext, pci: Pci, verdict: RuleResult) -> None:
         limit = per_minute(self.thresholds.pcie_errors_per_minute)
         for device in pci.devices:
             if device.virtual_function:
@@ -113,12 +117,16 @@ class PcieHealth(Rule):
                 if kind == "fatal":
                     if not any(sign.check == "pcie_fatal_error" for sign in moment.logged):
                         summary, linger = f"{start} had a fatal error", self.thresholds.event_quiet
-                        verdict.add(Sign("pcie_fatal_error", link, vertex.id, summary, linger=linger))
+                        verdict.add(Observation("pcie_fatal_error", link, vertex.id, summary, linger=linger))
                 elif counters.exceeds(kind, limit):
                     summary = f"{start} reports {kind} errors at {limit.words} or more"
-                    verdict.add(Sign("pcie_errors", link, vertex.id, summary, linger=self.thresholds.quiet))
+                    verdict.add(
+                        Observation("pcie_errors", link, vertex.id, summary, linger=self.thresholds.quiet)
+                    )
 
-    def _replays(self, moment: Moment, gpu: GpuVertex, sample: GpuSample, verdict: Verdict) -> None:
+    def _replays(
+        self, moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, verdict: RuleResult
+    ) -> None:
         pcie, counters = sample.pcie, self.meters[gpu.uuid]
         if pcie.replays is None or not counters.read({"replays": pcie.replays}, moment.now):
             return
@@ -128,10 +136,10 @@ class PcieHealth(Rule):
         if counters.exceeds("replays", per_minute(allowed + 1)):
             summary = f"the PCIe link of {named(gpu)} replays more than {allowed} packets a minute"
             link = link_of(moment.graph, gpu)
-            verdict.add(Sign("pcie_errors", link, gpu.id, summary, linger=self.thresholds.quiet))
+            verdict.add(Observation("pcie_errors", link, gpu.id, summary, linger=self.thresholds.quiet))
 
 
-def _owner(moment: Moment, pci: Pci, device: PciDevice) -> PciVertex | None:
+def _owner(moment: EvaluationContext, pci: Pci, device: PciDevice) -> PciVertex | None:
     """The device below the link whose errors this end counts. A port counts those of the link below it."""
     below = (each.address for each in pci.devices if each.parent == device.address)
     return next((moment.index.at[a] for a in (device.address, *below) if a in moment.index.at), None)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from .....collectors.readings.rdma import Port
 from ....topology.graph import Edge
-from ...engine.counter_windows import Counters, per_hour, per_minute, per_second
+from ...engine.counter_windows import CounterWindows, per_hour, per_minute, per_second
 from ...thresholds import Thresholds
-from ..context import Moment, Sign, Verdict
+from ..context import EvaluationContext, Observation, RuleResult
 from .ports import cabled_ports
 from .rule import Rule
 
@@ -15,7 +15,7 @@ _WEAR = ("symbol_error", "port_rcv_errors", "rx_icrc_encapsulated")
 _PAUSES = "pause frames"
 
 
-class PortCounters(Rule):
+class PortCounterHealth(Rule):
     parts = ("rdma", "network")
 
     def __init__(self, thresholds: Thresholds) -> None:
@@ -38,7 +38,7 @@ class PortCounters(Rule):
         }
         self._watched = (*self._limits, *self._congestion)
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         if moment.lacks("rdma"):
             verdict.cannot_tell(("port_counter_saturated",))
         interfaces = moment.readings.network.interfaces if moment.readings.network else ()
@@ -47,7 +47,7 @@ class PortCounters(Rule):
             # Any busy port fills port_xmit_wait in time, and that hides no error.
             if names := ", ".join(sorted(set(port.saturated) - self._congestion.keys())):
                 summary = f"{cable.source} has reached the ceiling of {names}"
-                verdict.add(Sign("port_counter_saturated", cable.id, adapter.id, summary))
+                verdict.add(Observation("port_counter_saturated", cable.id, adapter.id, summary))
             which = (adapter.guid, adapter.pci_address or adapter.id, port.number)
             own, paused = self.meters[which], self.meters[*which, _PAUSES]
             if not cable.state.works or port.counters_outdated:  # pulling a cable makes errors
@@ -67,18 +67,20 @@ class PortCounters(Rule):
 
     def _judge(
         self,
-        moment: Moment,
+        moment: EvaluationContext,
         adapter: str,
         cable: Edge,
-        counters: Counters,
+        counters: CounterWindows,
         values: Mapping[str, int],
         read_at: float,
-        verdict: Verdict,
+        verdict: RuleResult,
     ) -> None:
         thresholds = self.thresholds
 
         def add(check: str, words: str, linger: float) -> None:
-            verdict.add(Sign(check, cable.id, adapter, f"{cable.source} counts {words}", linger=linger))
+            verdict.add(
+                Observation(check, cable.id, adapter, f"{cable.source} counts {words}", linger=linger)
+            )
 
         for name in counters.read(values, read_at):
             if rate := self._congestion.get(name):

@@ -12,7 +12,7 @@ from ....topology.node.live.interfaces import Interfaces
 from ....topology.node.paths import paths_of
 from ....topology.node.roles import card_of
 from ...thresholds import Thresholds
-from ..context import Moment, Sign, Verdict, named
+from ..context import EvaluationContext, Observation, RuleResult, named
 from .gpu_presence import given_to_guests
 from .rule import Rule
 
@@ -23,7 +23,7 @@ _CHECKS = (
 )
 
 
-def cabled_ports(moment: Moment) -> Iterator[tuple[AdapterVertex, Port, Edge]]:
+def cabled_ports(moment: EvaluationContext) -> Iterator[tuple[AdapterVertex, Port, Edge]]:
     """An unused port is no fault, and neither is anything that a virtual function does."""
     edges = moment.graph.edge
     for adapter in moment.readings.rdma.adapters if moment.readings.rdma else ():
@@ -60,7 +60,7 @@ class PortStates(Rule):
         self._drops: dict[str, _Drops] = {}
         self._resuming: set[str] = set()  # cables that were set down, and have not had a link since
 
-    def look(self, moment: Moment, verdict: Verdict) -> None:
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         if moment.lacks("rdma"):
             verdict.cannot_tell(_CHECKS)
             return
@@ -92,18 +92,18 @@ class PortStates(Rule):
                 lost_leg = (port.bandwidth or 0) >= (cable.expected_bandwidth or 0)
                 check = "port_slow" if is_needed(moment, adapter) and not lost_leg else _SECONDARY
                 summary = f"{cable.source} runs {'on' if lost_leg else 'at'} {cable.detail}"
-                verdict.add(Sign(check, cable.id, adapter.id, summary, normal_at_boot=True))
+                verdict.add(Observation(check, cable.id, adapter.id, summary, normal_at_boot=True))
             if cable.state.works and _lacks_gid(port):
                 summary, hold = f"{cable.source} is active, but its GID 0 is empty", self.thresholds.training
                 verdict.add(
-                    Sign("port_bad_gid", cable.id, adapter.id, summary, hold=hold, normal_at_boot=True)
+                    Observation("port_bad_gid", cable.id, adapter.id, summary, hold=hold, normal_at_boot=True)
                 )
         verdict.signs = _one_for_each_rail(moment, verdict.signs)
         if unmanaged:
             self._unmanaged(unmanaged, verdict)
         self._count(moment, verdict)
 
-    def _missing_adapters(self, moment: Moment, verdict: Verdict) -> None:
+    def _missing_adapters(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         cards: dict[str, list[AdapterVertex]] = defaultdict(list)
         for adapter in moment.graph.adapters:
             if adapter.state is State.DOWN and not adapter.virtual_function:
@@ -122,16 +122,16 @@ class PortStates(Rule):
                 "was here before, and is gone" if first.name else "is on the PCI bus, but has no RDMA device"
             )
             check, summary = "adapter_missing" if needed else _SECONDARY, f"{named(first)} {what}{others}"
-            verdict.add(Sign(check, first.id, first.id, summary, parts=names, normal_at_boot=True))
+            verdict.add(Observation(check, first.id, first.id, summary, parts=names, normal_at_boot=True))
 
     def _flaps(
         self,
-        moment: Moment,
+        moment: EvaluationContext,
         adapter: AdapterVertex,
         cable: Edge,
         history: _Drops,
         drops: int,
-        verdict: Verdict,
+        verdict: RuleResult,
     ) -> bool:
         """Return whether the link has dropped since the last look, if only for an instant."""
         thresholds = self.thresholds
@@ -142,14 +142,16 @@ class PortStates(Rule):
             summary = (
                 f"{cable.source} has lost its link {thresholds.flap_drops:g} times or more in a short time"
             )
-            verdict.add(Sign("port_flapping", cable.id, adapter.id, summary, linger=thresholds.quiet))
+            verdict.add(Observation("port_flapping", cable.id, adapter.id, summary, linger=thresholds.quiet))
         return True
 
-    def _is_flapping(self, moment: Moment, history: _Drops) -> bool:
+    def _is_flapping(self, moment: EvaluationContext, history: _Drops) -> bool:
         recent = sum(moment.now - time < self.thresholds.flap_window for time in history.times)
         return recent >= self.thresholds.flap_drops
 
-    def _down(self, moment: Moment, adapter: AdapterVertex, port: Port, cable: Edge, history: _Drops) -> Sign:
+    def _down(
+        self, moment: EvaluationContext, adapter: AdapterVertex, port: Port, cable: Edge, history: _Drops
+    ) -> Observation:
         check = "port_down" if is_needed(moment, adapter) else _SECONDARY
         # These words stay true while the finding waits to see that the link holds.
         # An Ethernet port reads Disabled, whatever took its link away.
@@ -158,33 +160,35 @@ class PortStates(Rule):
         rate = f", expected {rates.gigabits(cable.expected_bandwidth)}" if cable.expected_bandwidth else ""
         flapping = self._is_flapping(moment, history) or ("port_flapping", cable.id) in moment.standing
         linger = self.thresholds.quiet if flapping else self.thresholds.port_recovery
-        return Sign(
+        return Observation(
             check, cable.id, adapter.id, f"{cable.source} {how}{rate}", linger=linger, normal_at_boot=True
         )
 
-    def _unmanaged(self, cables: list[Edge], verdict: Verdict) -> None:
+    def _unmanaged(self, cables: list[Edge], verdict: RuleResult) -> None:
         """Ports that are active stay so when the manager dies, so even one that waits is a sign of that."""
         names = ", ".join(cable.source for cable in cables)
         summary = f"no subnet manager has activated {names}, though the link is up"
         parts, hold = tuple(cable.id for cable in cables), self.thresholds.training
         verdict.add(
-            Sign("subnet_manager_missing", NODE, NODE, summary, parts=parts, hold=hold, normal_at_boot=True)
+            Observation(
+                "subnet_manager_missing", NODE, NODE, summary, parts=parts, hold=hold, normal_at_boot=True
+            )
         )
 
-    def _count(self, moment: Moment, verdict: Verdict) -> None:
+    def _count(self, moment: EvaluationContext, verdict: RuleResult) -> None:
         if (wanted := self.thresholds.ports) is None:
             return
         # One that is down, or whose adapter is gone, has a finding of its own.
         found = sum(cable.wired for cable in moment.index.edges[EdgeKind.CABLE])
         if found < wanted:
             summary = f"the node has {found} cabled ports, but {wanted} are configured"
-            verdict.add(Sign("port_count_low", NODE, NODE, summary, normal_at_boot=True))
+            verdict.add(Observation("port_count_low", NODE, NODE, summary, normal_at_boot=True))
 
 
-def _one_for_each_rail(moment: Moment, signs: list[Sign]) -> list[Sign]:
+def _one_for_each_rail(moment: EvaluationContext, signs: list[Observation]) -> list[Observation]:
     """The planes of a multi-plane rail leave the card through one connector, and tend to fail together."""
     planar = {adapter.id for adapter in moment.graph.adapters if adapter.switchdev}
-    alike: dict[tuple[str, str], list[Sign]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[Observation]] = defaultdict(list)
     for sign in signs:
         alike[sign.check, sign.device if sign.device in planar else sign.component].append(sign)
     merged = []
@@ -204,7 +208,7 @@ def _lacks_gid(port: Port) -> bool:
     return port.link_layer == "InfiniBand" or not port.gid.removeprefix("fe80").strip("0:")
 
 
-def is_needed(moment: Moment, adapter: AdapterVertex) -> bool:
+def is_needed(moment: EvaluationContext, adapter: AdapterVertex) -> bool:
     """Whether jobs fail without it: a rail, or storage that no other port can carry."""
     graph = moment.graph
     if adapter.virtual_function or adapter.role is Role.MANAGEMENT or not paths_of(graph).cabled(adapter.id):

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from ...engine.counter_windows import Meters
+from ...engine.counter_windows import WindowsByDevice
 from ...thresholds import Thresholds
-from ..context import Moment, Verdict
+from ..context import EvaluationContext, RuleResult
 
 
 class Rule(ABC):
@@ -15,7 +15,7 @@ class Rule(ABC):
 
     def __init__(self, thresholds: Thresholds) -> None:
         self.thresholds = thresholds
-        self.meters = Meters()
+        self.meters = WindowsByDevice()
 
     @abstractmethod
-    def look(self, moment: Moment, verdict: Verdict) -> None: ...
+    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None: ...

@@ -8,7 +8,7 @@ import yaml
 from ...graph import Role
 from ...node.readers.common import FormatError
 from ..model import ETHERNET, INFINIBAND, Declaration
-from .drafts import Draft
+from .drafts import DeclarationDraft
 from .yaml_nodes import compose, fields_of, items_of, line_of, names_of, text_of
 
 SCHEMA = 1
@@ -26,7 +26,7 @@ def read(text: str) -> Declaration:
             line_of(schema), f"schema {text_of(schema)[:20]}, but this railwatch reads schema {SCHEMA}"
         )
     fields = fields_of(root, ("schema", "switches", "nvlink_domains", "retired"), needed="schema")
-    draft = Draft()
+    draft = DeclarationDraft()
     plugged: dict[tuple[str, str], str] = {}
     keys: set[str] = set()
     for node in items_of(fields.get("switches")):
@@ -43,7 +43,7 @@ def read(text: str) -> Declaration:
     return draft.finish()
 
 
-def _add_switches(draft: Draft, entry: Mapping[str, yaml.Node], keys: set[str]) -> list[str]:
+def _add_switches(draft: DeclarationDraft, entry: Mapping[str, yaml.Node], keys: set[str]) -> list[str]:
     names, line = names_of(entry["name"]), line_of(entry["name"])
     ids = [_key(text_of(node)) for node in items_of(entry.get("id"))] or names
     if not names or len(ids) != len(names):
@@ -58,7 +58,10 @@ def _add_switches(draft: Draft, entry: Mapping[str, yaml.Node], keys: set[str]) 
 
 
 def _add_hosts(
-    draft: Draft, entry: Mapping[str, yaml.Node], switches: list[str], plugged: dict[tuple[str, str], str]
+    draft: DeclarationDraft,
+    entry: Mapping[str, yaml.Node],
+    switches: list[str],
+    plugged: dict[tuple[str, str], str],
 ) -> None:
     line, hosts = line_of(entry.get("adapters", entry["name"])), names_of(entry.get("hosts"))
     role = Role(_choice(entry["role"], tuple(Role))) if "role" in entry else Role.COMPUTE
@@ -81,7 +84,7 @@ def _add_hosts(
         draft.plug(line, switch, hosts, adapter, role, bandwidth)
 
 
-def _add_uplinks(draft: Draft, node: yaml.Node, switches: list[str]) -> None:
+def _add_uplinks(draft: DeclarationDraft, node: yaml.Node, switches: list[str]) -> None:
     short = isinstance(node, yaml.ScalarNode)
     uplink = {"to": node} if short else fields_of(node, ("to", "cables", "rate"), needed="to")
     cables = text_of(uplink["cables"]) if "cables" in uplink else "1"

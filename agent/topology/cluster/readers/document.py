@@ -8,7 +8,18 @@ import msgspec
 
 from ...node.readers.common import FormatError
 from ...node.readers.text import bad_json, json_of
-from ..model import SCHEMA, Cable, Fabric, Group, Host, Level, Network, Switch, host_id, switch_id
+from ..model import (
+    SCHEMA,
+    Cable,
+    Fabric,
+    FabricHost,
+    FabricNetwork,
+    FabricSwitch,
+    Group,
+    Level,
+    host_id,
+    switch_id,
+)
 from ..names import is_safe
 
 _T = TypeVar("_T")
@@ -68,7 +79,7 @@ class _Reader:
 
     def fabric(self) -> Fabric:
         self._networks = {
-            each.name: each for each in _all(self._outline.networks or (), Network, lambda _: None)
+            each.name: each for each in _all(self._outline.networks or (), FabricNetwork, lambda _: None)
         }
         self._groups: dict[str, Group] = {}
         for group in _all(self._outline.groups or (), Group, self._group_flaw):
@@ -87,11 +98,11 @@ class _Reader:
                 host.name: msgspec.structs.replace(
                     host, levels={level: host.levels[level] for level in Level}, cables=tuple(cables[host.id])
                 )
-                for host in _all(self._kinds["host"], Host, self._host_flaw)
+                for host in _all(self._kinds["host"], FabricHost, self._host_flaw)
             },
             switches={
                 switch.id: msgspec.structs.replace(switch, links=tuple(ends[switch.id]))
-                for switch in _all(self._kinds["switch"], Switch, self._switch_flaw)
+                for switch in _all(self._kinds["switch"], FabricSwitch, self._switch_flaw)
             },
             links=links,
             strays={stray.id: stray for stray in self._cables("stray", "adapter")},
@@ -127,7 +138,7 @@ class _Reader:
             return f"{group.name} has no host, or a host or switch that is not listed"
         return None
 
-    def _host_flaw(self, host: Host) -> str | None:
+    def _host_flaw(self, host: FabricHost) -> str | None:
         if host.id != host_id(host.name):
             return f"the id of {host.name!r} must be {host_id(host.name)}"
         for level in Level:
@@ -138,7 +149,7 @@ class _Reader:
                 return f"the groups of {host.name!r} do not nest"
         return None
 
-    def _switch_flaw(self, switch: Switch) -> str | None:
+    def _switch_flaw(self, switch: FabricSwitch) -> str | None:
         if switch.id != switch_id(switch.key):
             return f"the id of {switch.key!r} must be {switch_id(switch.key)}"
         return None if switch.network in self._networks else f"no network {switch.network!r}"

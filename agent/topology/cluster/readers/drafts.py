@@ -10,7 +10,7 @@ from ..model import MAX_HOST_CABLES, Declaration, DeclaredCable, ScannedLink, Sc
 MAX_PARTS = 1 << 19
 
 
-class Draft:
+class DeclarationDraft:
     """Switches are called by name, and a link may name one that is defined later."""
 
     def __init__(self) -> None:

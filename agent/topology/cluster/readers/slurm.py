@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...node.readers.common import FormatError
 from ..model import Declaration, Level
-from .drafts import Draft
+from .drafts import DeclarationDraft
 from .yaml_nodes import compose, fields_of, items_of, line_of, names_in, names_of, text_of
 
 CONF = re.compile(r"^[ \t]*(?:SwitchName|BlockName)[ \t]*=", re.MULTILINE | re.IGNORECASE)
@@ -16,7 +16,7 @@ _KEYS = {"switchname": {"nodes", "switches", "linkspeed"}, "blockname": {"nodes"
 
 
 def read_conf(text: str) -> Declaration:
-    draft, has_blocks = Draft(), False
+    draft, has_blocks = DeclarationDraft(), False
     for number, line in _lines(text):
         pairs = _pairs(line, number)
         kind, name = next(iter(pairs.items()))
@@ -39,7 +39,7 @@ def read_conf(text: str) -> Declaration:
 
 def read_yaml(text: str) -> Declaration:
     """The first tree, with the NVLink blocks beside it; or, with no tree, the first set of blocks."""
-    draft = Draft()
+    draft = DeclarationDraft()
     entries = [fields_of(entry) for entry in items_of(compose(text))]
     trees, blocks = (
         [fields_of(entry[kind]) for entry in entries if kind in entry] for kind in ("tree", "block")
@@ -79,7 +79,7 @@ def _pairs(line: str, number: int) -> dict[str, str]:
     return pairs
 
 
-def _add_switch(draft: Draft, line: int, name: str, hosts: list[str], children: list[str]) -> None:
+def _add_switch(draft: DeclarationDraft, line: int, name: str, hosts: list[str], children: list[str]) -> None:
     if hosts and children:
         raise FormatError(line, f"{name[:64]} has both nodes and switches, which Slurm refuses too")
     draft.switch(line, name)
@@ -88,7 +88,7 @@ def _add_switch(draft: Draft, line: int, name: str, hosts: list[str], children: 
         draft.link(line, child, name)
 
 
-def _add_block(draft: Draft, line: int, name: str, hosts: list[str]) -> None:
+def _add_block(draft: DeclarationDraft, line: int, name: str, hosts: list[str]) -> None:
     """Slurm does not say what joins a block. Only the name that we give one shows it to be NVLink."""
     if name.startswith(prefix := f"{Level.NVLINK}-"):
         draft.domain(line, name.removeprefix(prefix), hosts)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from .....collectors.common.errors import InputError
-from ..model import Host, Level
+from ..model import FabricHost, Level
 
 LabelKeys = Mapping[str, str]  # by level
 
@@ -31,6 +31,6 @@ def label_keys(pairs: Iterable[tuple[str, str]]) -> LabelKeys:
     return keys
 
 
-def node_labels(host: Host, keys: LabelKeys = DEFAULT_KEYS) -> dict[str, str]:
+def node_labels(host: FabricHost, keys: LabelKeys = DEFAULT_KEYS) -> dict[str, str]:
     """Always every level: Kueue leaves out a node that lacks one."""
     return {keys[level]: host.levels[level] for level in Level}

@@ -8,7 +8,7 @@ from ...graph import Part, Role, State
 from ...rates import gigabits
 from ...words import plural, printable
 from ..hostlists import fold
-from ..model import Cable, Fabric, Group, Level, Network, host_of
+from ..model import Cable, Fabric, FabricNetwork, Group, Level, host_of
 from .common import children_of
 
 _SIGNS = {State.DOWN: "✗", State.FAILED: "✗", State.DEGRADED: "!"}
@@ -49,7 +49,7 @@ def _census(fabric: Fabric) -> str:
     return f"{counts[0]}{where}, {counts[1]}, {counts[2]}" + " (simulated)" * fabric.simulated
 
 
-def _network(fabric: Fabric, network: Network) -> _Row:
+def _network(fabric: Fabric, network: FabricNetwork) -> _Row:
     switches = {name: switch for name, switch in fabric.switches.items() if switch.network == network.name}
     tiers = Counter(switch.tier for switch in switches.values())
     cables = [cable for host in fabric.hosts.values() for cable in host.cables if cable.target in switches]

@@ -18,7 +18,7 @@ from .....collectors.readings.rdma import (
 from ... import rates
 from ...graph import AdapterVertex, EdgeKind, PeerVertex, PortVertex, Role, State
 from ..draft import Draft
-from ..expected import Evidence
+from ..expected import Baseline
 from ..models import fewest_infiniband_lanes
 from ..roles import by_pattern, card_of, gpu_distance
 from .adapters import Adapters, listed_adapters
@@ -27,14 +27,14 @@ from .interfaces import Interfaces
 _UNICAST_LIDS = range(1, 0xC000)
 
 
-def add_cables(draft: Draft, readings: Readings, evidence: Evidence, *, with_roles: bool) -> None:
+def add_cables(draft: Draft, readings: Readings, evidence: Baseline, *, with_roles: bool) -> None:
     """A second call replaces what the first added."""
     _Cables(draft, readings, evidence, with_roles).build()
     _name_switches(draft, readings.neighbours or Neighbours(), evidence)
 
 
 class _Cables:
-    def __init__(self, draft: Draft, readings: Readings, evidence: Evidence, with_roles: bool) -> None:
+    def __init__(self, draft: Draft, readings: Readings, evidence: Baseline, with_roles: bool) -> None:
         self._draft = draft
         self._readings = readings
         self._evidence = evidence
@@ -190,7 +190,7 @@ def _should_reach(port: Port, siblings: Sequence[Port], rail: bool) -> list[tupl
     return [*((each.bandwidth, each.width) for each in models), (port.bandwidth * lanes, lanes)]
 
 
-def _name_switches(draft: Draft, neighbours: Neighbours, evidence: Evidence) -> None:
+def _name_switches(draft: Draft, neighbours: Neighbours, evidence: Baseline) -> None:
     """A port without a link cannot ask, so the stored answer stands for it, also after a restart."""
     graph = draft.so_far()
     for port in graph.all(PortVertex):

@@ -16,7 +16,7 @@ from ...graph import (
     State,
 )
 from ..draft import Draft
-from ..expected import Device, Evidence, Expected, by_address, renamed
+from ..expected import Baseline, Device, Expected, by_address, renamed
 from .adapters import Adapters
 
 _GPU_STATES = {
@@ -29,7 +29,7 @@ _GPU_STATES = {
 _SAMPLED = ("memory", "mig_enabled", "cluster_uuid", "clique")  # what a silent GPU no longer tells
 
 
-def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Evidence:
+def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Baseline:
     present: dict[str, Device] = {}
     # One that answers comes last, and keeps an id that a lost one also claims.
     gpus = sorted(readings.gpus.devices if readings.gpus else (), key=lambda gpu: gpu.state is GpuState.OK)
@@ -44,7 +44,7 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Evidenc
             present[by_address(rival)] = renamed(rival, by_address(rival))
         present[device.id] = device
     present |= _nvswitches(readings, expected)
-    evidence = Evidence(expected, present)
+    evidence = Baseline(expected, present)
     for vertex in evidence.graph.nodes:
         if isinstance(vertex, AdapterVertex):
             if vertex.id not in present and (absent := adapters.absent(vertex)):

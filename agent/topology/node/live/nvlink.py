@@ -12,7 +12,7 @@ from ... import rates
 from ...graph import NVSWITCHES, Edge, EdgeKind, GpuVertex, NvSwitchVertex, State
 from ...ids import edge_id
 from ..draft import Draft
-from ..expected import Evidence
+from ..expected import Baseline
 from ..models import nvlinks_of
 from ..paths import paths_of
 
@@ -29,8 +29,8 @@ class _Bundle:
     wanted: int = 0
 
 
-class NvLinks:
-    def __init__(self, draft: Draft, readings: Readings, evidence: Evidence) -> None:
+class NvLinkEdges:
+    def __init__(self, draft: Draft, readings: Readings, evidence: Baseline) -> None:
         self._draft = draft
         self._evidence = evidence
         self._placed = draft.so_far()

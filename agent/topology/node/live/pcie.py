@@ -12,7 +12,7 @@ from .....collectors.readings.pci import PciDevice, PciKind
 from ... import rates
 from ...graph import Edge, EdgeKind, GpuVertex, Graph, NumaVertex, PciVertex, State
 from ..draft import Draft
-from ..expected import Device, Evidence
+from ..expected import Baseline, Device
 from ..paths import paths_of
 
 _HYPERVISORS = {0x1B36, 0x15AD, 0x1414}  # vendors of emulated root ports: QEMU, VMware, Hyper-V
@@ -55,7 +55,7 @@ class PcieTree:
         self,
         draft: Draft,
         readings: Readings,
-        evidence: Evidence,
+        evidence: Baseline,
         corrections: Graph | None,
         generations: Mapping[str, int],
     ) -> None:

@@ -4,7 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.agent.cluster.schedulers.policy import Evidence, Fault, Probation, cap_of, decide, fault_of
+from railwatch.agent.cluster.schedulers.policy import (
+    ExclusionCause,
+    NodeHealth,
+    Probation,
+    cap_of,
+    decide,
+    fault_of,
+)
 from railwatch.agent.health.finding import Severity
 from support.clusters import finding
 
@@ -14,7 +21,9 @@ some_nodes = st.frozensets(st.sampled_from(sorted(NODES)))
 
 
 def evidence(sound=(), **since):
-    return Evidence({node: Fault("gpu_lost", "gone", at) for node, at in since.items()}, set(sound))
+    return NodeHealth(
+        {node: ExclusionCause("gpu_lost", "gone", at) for node, at in since.items()}, set(sound)
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from railwatch.agent.health.cluster.causes import Stranded
 from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 from railwatch.agent.health.finding import Status
 from railwatch.agent.health.node.checks import CHECKS
-from railwatch.agent.protocol import Holder
+from railwatch.agent.protocol import WorkloadAllocation
 from railwatch.agent.topology.cluster.read import read_fabric, read_scan
 from railwatch.agent.topology.graph import EdgeKind, State
 from support import needs
@@ -165,7 +165,7 @@ def test_findings_name_the_jobs_that_they_hurt(fleet, watch):
     }
     for job, (hosts, adapters) in jobs.items():
         for host in hosts:
-            watch.monitor.update_workloads(host, [Holder(id=job, adapters=tuple(adapters))])
+            watch.monitor.update_workloads(host, [WorkloadAllocation(id=job, adapters=tuple(adapters))])
 
     def hurt(hosts):
         fleet.feed(watch, hosts).after(5)
@@ -184,7 +184,9 @@ def test_findings_name_the_jobs_that_they_hurt(fleet, watch):
 
 
 def test_a_job_that_the_fault_has_killed_stays_named(fleet, watch):
-    watch.monitor.update_workloads("gpu000", [Holder(id="slurm:812", adapters=tuple(fleet.adapters))])
+    watch.monitor.update_workloads(
+        "gpu000", [WorkloadAllocation(id="slurm:812", adapters=tuple(fleet.adapters))]
+    )
     fleet.feed(watch, fleet.kill_switch(fleet.leaf(0, 0))).after(5)
     watch.monitor.update_workloads("gpu000", [])
     watch.after(5)

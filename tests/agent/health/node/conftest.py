@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from railwatch.agent.health.node.checks import CHECKS
-from railwatch.agent.health.node.monitor import Monitor
+from railwatch.agent.health.node.monitor import NodeMonitor
 from railwatch.agent.health.node.stored import Stored, decode, encode
 from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.topology.graph import Graph
@@ -47,7 +47,7 @@ class Bench:
         self.start(Stored())
 
     def start(self, stored):
-        self.monitor, self.builder = Monitor(self.thresholds, stored, self.checks), GraphBuilder()
+        self.monitor, self.builder = NodeMonitor(self.thresholds, stored, self.checks), GraphBuilder()
 
     def restart(self):
         self.start(decode(encode(self.monitor.stored)))

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from railwatch.collectors.readings.gpu import Fabric, NvLink, NvLinkState
+from railwatch.collectors.readings.gpu import NvLink, NvLinkFabric, NvLinkState
 from support.topologies import simulated_readings
 
 # The links between the GPUs of a DGX-1 with V100s, from its `nvidia-smi topo -m`.
@@ -119,7 +119,7 @@ def test_the_fabrics_health_mask(make_bench, condition, at_first, if_it_lasts):
 @pytest.mark.parametrize(("mode", "findings"), [(0, [("fabric_not_ready", "gpu3")]), (1, [])])
 def test_a_gpu_in_no_partition_is_sound_only_where_partitions_are_on_demand(bench, mode, findings):
     bench.set(host=replace(bench.readings.host, fabric_mode=mode))
-    bench.set_sample(3, fabric=Fabric("in_progress"), nvlinks=padded([], 18))
+    bench.set_sample(3, fabric=NvLinkFabric("in_progress"), nvlinks=padded([], 18))
     bench.look()
     assert bench.look(after=300) == findings
 

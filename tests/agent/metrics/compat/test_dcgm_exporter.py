@@ -10,7 +10,6 @@ from railwatch.collectors.readings.dcgm import Dcgm, Entity, EntityKind, EntityV
 from railwatch.collectors.readings.events import Event, EventKind
 from railwatch.collectors.readings.gpu import (
     Activity,
-    Fabric,
     Gpu,
     GpuIdentity,
     Gpus,
@@ -19,11 +18,19 @@ from railwatch.collectors.readings.gpu import (
     Memory,
     MigInstance,
     NvLink,
+    NvLinkFabric,
     NvLinkState,
 )
 from railwatch.collectors.readings.node import CollectorState, CollectorStatus
 from railwatch.collectors.readings.numa import Core, Numa
-from railwatch.collectors.readings.workloads import Allocation, Claim, Scheduler, Source, Workload, Workloads
+from railwatch.collectors.readings.workloads import (
+    Allocation,
+    Claim,
+    Scheduler,
+    Workload,
+    Workloads,
+    WorkloadSource,
+)
 
 CLASSIC, RENAMED = "dcgm-exporter", "dcgm-exporter-4.9"
 MIB = 2**20
@@ -62,12 +69,12 @@ def extra(found):
     return [({k: v for k, v in labels.items() if k not in LABELS}, value) for labels, value in found]
 
 
-def pod(name, namespace="ml", source=Source.KUBELET, **held):
+def pod(name, namespace="ml", source=WorkloadSource.KUBELET, **held):
     allocation = Allocation("GPU-a", container="main", sources=(source,), **held)
     return Workload(name, Scheduler.KUBERNETES, namespace, name, f"uid-{name}", allocations=(allocation,))
 
 
-def job(name, source=Source.JOB_MAPPING):
+def job(name, source=WorkloadSource.JOB_MAPPING):
     return Workload(name, Scheduler.SLURM, job=name, allocations=(Allocation("GPU-a", sources=(source,)),))
 
 
@@ -169,9 +176,9 @@ def test_label_rows_label_every_series_unless_blank(exporter):
         ("TOTAL_ENERGY_CONSUMPTION", {"energy": 15152422.938}, 15152422938),
         ("FB_USED_PERCENT", {"memory": Memory(100, 45, 45, 10)}, 0.5),
         ("FAN_SPEED", {"fan_speed": 0.29}, 29),
-        ("FABRIC_MANAGER_STATUS", {"fabric": Fabric("in_progress")}, 2),
-        ("FABRIC_MANAGER_STATUS", {"fabric": Fabric("completed", 0)}, 3),
-        ("FABRIC_MANAGER_STATUS", {"fabric": Fabric("completed", 999)}, 4),
+        ("FABRIC_MANAGER_STATUS", {"fabric": NvLinkFabric("in_progress")}, 2),
+        ("FABRIC_MANAGER_STATUS", {"fabric": NvLinkFabric("completed", 0)}, 3),
+        ("FABRIC_MANAGER_STATUS", {"fabric": NvLinkFabric("completed", 999)}, 4),
         ("GET_GPU_RECOVERY_ACTION", {"recovery_action": "drain_and_reset"}, 4),
         ("NVLINK_ERROR_DL_CRC", {"nvlinks": (NvLink(0, NvLinkState.UP, errors={"crc": 3}),) * 2}, 6),
     ],
@@ -228,7 +235,7 @@ OLD = {"uuid": "GPU-a", "pod_name": "a", "pod_namespace": "ml", "container_name"
     [
         ({}, [pod("a")], [named("a")]),
         ({}, [pod('a"\\\n')], [named('a"\\\n')]),
-        ({}, [pod("a"), pod("monitor", source=Source.PROCESSES)], [named("a")]),
+        ({}, [pod("a"), pod("monitor", source=WorkloadSource.PROCESSES)], [named("a")]),
         ({}, [pod("a", claim=CLAIM)], [named("a", **CLAIMED)]),
         (
             {},
@@ -240,7 +247,7 @@ OLD = {"uuid": "GPU-a", "pod_name": "a", "pod_namespace": "ml", "container_name"
         ({"compat_workload_labels": "none"}, [pod("a"), job("1")], [{}]),
         ({"compat_old_labels": "true"}, [pod("a")], [OLD]),
         ({}, [job("1"), job("2")], [{"hpc_job": "1"}, {"hpc_job": "2"}]),
-        ({}, [job("1", Source.PROCESSES)], [{}]),
+        ({}, [job("1", WorkloadSource.PROCESSES)], [{}]),
         ({}, [pod("a", replicas=(0,)), pod("b", replicas=(1,))], [{"namespace": "ml", "container": "main"}]),
         ({}, [pod("a", replicas=(0,)), pod("b", "web", replicas=(1,))], [{"container": "main"}]),
     ],

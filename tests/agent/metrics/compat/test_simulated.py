@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from railwatch.agent.metrics.compat.default_counters import RENAMED
-from railwatch.collectors.readings.workloads import Allocation, Scheduler, Source, Workload, Workloads
+from railwatch.collectors.readings.workloads import Allocation, Scheduler, Workload, Workloads, WorkloadSource
 from support import needs
 from support.exporters import declared_types, series
 from support.nodes import stepped_node
@@ -24,7 +24,7 @@ async def test_names_and_label_sets_cover_the_real_scrapes(tmp_path, exporter):
     async with stepped_node(tmp_path) as node:
         snapshot = await node.step()
     first = snapshot.readings.gpus.devices[0].identity.uuid
-    held = Allocation(first, container="main", sources=(Source.KUBELET,))
+    held = Allocation(first, container="main", sources=(WorkloadSource.KUBELET,))
     pod = Workload("pod:ml/a", Scheduler.KUBERNETES, "ml", "a", allocations=(held,))
     snapshot = replace(snapshot, readings=replace(snapshot.readings, workloads=Workloads((pod,))))
 

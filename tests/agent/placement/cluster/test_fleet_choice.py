@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.placer import ClusterPlacer
 from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.placement.request import NoFitError, Occupancy
 from railwatch.agent.topology.cluster.model import Declaration, DeclaredCable, ScannedLink, ScannedSwitch
@@ -142,7 +142,7 @@ def test_a_job_is_split_evenly_between_nvlink_domains():
 
 
 def test_gpu_models_are_never_mixed():
-    placer = FleetPlacer()
+    placer = ClusterPlacer()
     for number, machine in enumerate(["dgx-a100", "dgx-h100", "dgx-a100", "dgx-h100", "dgx-a100"]):
         placer.update_host(f"n{number}", simulated_graph(machine))
 
@@ -157,7 +157,7 @@ def test_gpu_models_are_never_mixed():
 
 
 def test_with_no_fabric_hops_are_not_made_up():
-    placer = FleetPlacer()
+    placer = ClusterPlacer()
     for name, graph in Fleet(2).graphs().items():
         placer.update_host(name, graph)
     placement = placer.place(FleetRequest(gpus=16))
@@ -169,7 +169,7 @@ def test_with_no_fabric_hops_are_not_made_up():
     ["hwloc-aws-p5.48xl.xml", "hwloc-dgx2-16xv100.xml", "nccl-azure-ndv4.xml", "topo-m-dgx1-v100.txt"],
 )
 def test_real_machines_whose_cables_have_no_known_speed_get_no_bandwidth(capture):
-    placer, graph = FleetPlacer(), shared_graph(capture)
+    placer, graph = ClusterPlacer(), shared_graph(capture)
     for name in "ab":
         placer.update_host(name, graph)
     placement = placer.place(FleetRequest(gpus=2 * len(graph.gpus)))
@@ -262,7 +262,7 @@ def test_a_refusal_says_what_is_short(placed):
         "1 host: excluded by the request; there are enough free GPUs at 6 a host"
     )
     with pytest.raises(NoFitError, match=r"^needs 1 GPU, but no host with GPUs is on offer$"):
-        FleetPlacer().place(FleetRequest())
+        ClusterPlacer().place(FleetRequest())
 
 
 @pytest.mark.parametrize(

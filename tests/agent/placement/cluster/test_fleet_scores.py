@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from railwatch.agent.placement.cluster.placer import FleetPlacer
+from railwatch.agent.placement.cluster.placer import ClusterPlacer
 from railwatch.agent.placement.cluster.request import DeclaredJob
 from railwatch.agent.placement.request import NoFitError
 from railwatch.agent.topology.graph import State
@@ -148,7 +148,7 @@ def test_the_first_pod_goes_near_its_data_and_the_others_follow_it(fleet, placed
 
 
 def test_mig_mode_does_not_make_a_healthy_host_slow_beside_its_peers():
-    placer, whole = FleetPlacer(), simulated_graph("dgx-h100")
+    placer, whole = ClusterPlacer(), simulated_graph("dgx-h100")
     for name in "abc":
         placer.update_host(name, whole)
     placer.update_host("mig", simulated_graph("h100-mig"))

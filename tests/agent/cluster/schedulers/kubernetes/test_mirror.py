@@ -8,10 +8,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from railwatch.agent.cluster.schedulers.action_log import Ledger
-from railwatch.agent.cluster.schedulers.kubernetes.api import Api
+from railwatch.agent.cluster.schedulers.action_log import ActionLog
+from railwatch.agent.cluster.schedulers.kubernetes.api import KubernetesClient
 from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
-from railwatch.agent.cluster.schedulers.kubernetes.informer import Mirror
+from railwatch.agent.cluster.schedulers.kubernetes.informer import Informer
 from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice, Object
 from railwatch.collectors.common.errors import InputError
 from support.kubernetes import write_kubeconfig
@@ -42,9 +42,9 @@ async def follow(tmp_path):
     app = web.Application()
     app.router.add_get("/things", answer)
     async with TestServer(app, handler_cancellation=True) as server:
-        api = Api(write_kubeconfig(tmp_path / "config", str(server.make_url("")), "token"))
-        mirror = Mirror(
-            api, "/things", Object, lambda it: it.metadata.name, lambda: None, Ledger("test", (), ())
+        api = KubernetesClient(write_kubeconfig(tmp_path / "config", str(server.make_url("")), "token"))
+        mirror = Informer(
+            api, "/things", Object, lambda it: it.metadata.name, lambda: None, ActionLog("test", (), ())
         )
         task = asyncio.create_task(mirror.run())
 
@@ -122,11 +122,11 @@ def test_a_dual_stack_agent_is_followed_once_on_its_own_port():
 def test_a_bad_kubeconfig_gets_one_line_that_quotes_nothing(tmp_path, text):
     (tmp_path / "config").write_text(text)
     with pytest.raises(InputError, match=r"\A--kubeconfig \S+config: .+\Z") as error:
-        Api(tmp_path / "config")
+        KubernetesClient(tmp_path / "config")
     assert "s3cret" not in str(error.value)
 
 
 def test_a_missing_kubeconfig_is_not_looked_for_elsewhere(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(write_kubeconfig(tmp_path / "other", "http://127.0.0.1:1", "token")))
     with pytest.raises(InputError, match="not found"):
-        Api(tmp_path / "absent")
+        KubernetesClient(tmp_path / "absent")

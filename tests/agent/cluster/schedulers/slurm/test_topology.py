@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.agent.cluster.schedulers.action_log import Ledger
+from railwatch.agent.cluster.schedulers.action_log import ActionLog
 from railwatch.agent.cluster.schedulers.slurm.host_selection import seat
 from railwatch.agent.cluster.schedulers.slurm.topology import TopologyFile
 from railwatch.agent.cluster.schedulers.translator import Translator
@@ -22,7 +22,7 @@ FABRIC = FLEET.fabric()
 
 async def keep(path, view, nodes, form=None):
     """One round of a service that has just started."""
-    translator, ledger = Translator(view), Ledger("slurm", ["topology"], ())
+    translator, ledger = Translator(view), ActionLog("slurm", ["topology"], ())
     file = TopologyFile(path, view, None, translator, SchedulerSettings(slurm_topology_format=form), ledger)
     await file.read_back(translator.pair(nodes))
     return await file.update(nodes, translator.pair(nodes))
