@@ -55,7 +55,8 @@ def fresh_snapshot(
 
     async def sample() -> Snapshot:
         async with Node(hardware, state) as node:
-            snapshot = await sample_when_open(node)
+            await sample_when_open(node)
+            snapshot = await node.settle()
             return await then(node) if then else snapshot
 
     folder = state_folder.locate(settings)

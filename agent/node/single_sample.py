@@ -26,7 +26,7 @@ async def sample_when_open(node: Node) -> Snapshot:
             # An answer or a hang brings about a read of its own. Ours would only add to the driver's load.
             if not _is_overdue(await node.latest()):
                 snapshot = await node.sample_once()
-    return await node.settle()
+    return snapshot
 
 
 def _is_overdue(snapshot: Snapshot) -> bool:

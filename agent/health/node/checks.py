@@ -318,7 +318,7 @@ _TABLE = (
           "Bind the workload as the finding says.", AT_ONCE, fleet_wide=True),
 
     Check("collector_failing", Area.AGENT, _WARNING, _NONE, "The agent cannot read part of the node",
-          "A collector fails or does not answer in time, so faults in its part would go unseen.",
+          "A collector fails, or it or a GPU does not answer in time, so faults there would go unseen.",
           "railwatch status",
           "Mend the cause that `railwatch status` gives, such as a mount or a permission.",
           AT_ONCE, fleet_wide=True),

@@ -27,7 +27,8 @@ async def record(hardware: Hardware) -> tuple[Capture, Snapshot]:
         async with Node(
             dataclasses.replace(hardware, sysfs=sysfs, procfs=procfs, nvml_command=command)
         ) as node:
-            snapshot = await sample_when_open(node)
+            began = (await sample_when_open(node)).time  # a replay starts then, and waits as this does
+            snapshot = await node.settle()
         nvml = (
             recording.load(answers) if answers.exists() else recording.Recording([recording.RecordedRead()])
         )
@@ -35,7 +36,7 @@ async def record(hardware: Hardware) -> tuple[Capture, Snapshot]:
     has_log = "kernel_log" in ran and ran["kernel_log"].state is CollectorState.OK
     capture = Capture(
         version=snapshot.version,
-        time=snapshot.time,
+        time=began,
         host=snapshot.host,
         simulated=snapshot.origin is Origin.SIMULATED,
         collectors=tuple(ran),

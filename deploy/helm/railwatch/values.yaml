@@ -56,7 +56,7 @@ agent:
 
   # The memory limit is several times what a simulated node needs: NVIDIA's library is not in that figure,
   # `kubectl exec` counts against the limit, and killing a process that is inside the driver can hang a GPU.
-  # There is no CPU limit, since a throttled sample would look like a hung GPU.
+  # There is no CPU limit, since a throttled sample would leave the GPUs unknown.
   resources:
     requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 384Mi}
