@@ -40,12 +40,12 @@ def fixture(path):
     return (REPOSITORY / "tests/agent" / path).read_bytes()
 
 
-GRAPH = fixture("topology/fixtures/graph-schema-1.json")
-NCCL = fixture("topology/fixtures/nccl.xml")
-HWLOC = fixture("topology/fixtures/hwloc.xml")
-MATRIX = fixture("topology/fixtures/matrix.txt")
-FABRIC = fixture("topology/fabric/fabric-schema-1.json")
-DECLARED = fixture("topology/fabric/declared-schema-1.yaml")
+GRAPH = fixture("topology/node/fixtures/graph-schema-1.json")
+NCCL = fixture("topology/node/fixtures/nccl.xml")
+HWLOC = fixture("topology/node/fixtures/hwloc.xml")
+MATRIX = fixture("topology/node/fixtures/matrix.txt")
+FABRIC = fixture("topology/cluster/fabric-schema-1.json")
+DECLARED = fixture("topology/cluster/declared-schema-1.yaml")
 STATE = fixture("health/state-version-1.json")
 SCAN = scan_of(
     {f"gpu00{host} mlx5_{rail}": f"leaf-a{rail}" for host in range(2) for rail in range(2)},
