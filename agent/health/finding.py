@@ -46,6 +46,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     since: float  # Unix time
     workloads: tuple[str, ...] = ()
     drill: Drill | None = None  # None for a real fault
+    reason: str | None = None  # which of the check's causes it is
+    observed: float | str | None = None
+    expected: float | str | None = None
+    unit: str | None = None  # of both
+    fingerprint: str | None = None  # the same for as long as the fault is, however it is worded
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):

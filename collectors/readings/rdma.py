@@ -15,6 +15,25 @@ PHYSICAL_STATES = {
 PORT_DOWN, PORT_ACTIVE = 1, 4
 PHYSICAL_DISABLED, PHYSICAL_LINK_UP = 3, 5
 
+# 32 bits wide, or 64 on an adapter with extended counters. The four change width together.
+TRAFFIC_COUNTERS = ("port_xmit_data", "port_rcv_data", "port_xmit_packets", "port_rcv_packets")
+# From the widths in the PortCounters attribute. These counters stop at the ceiling; they do not wrap.
+COUNTER_CEILINGS = {
+    "symbol_error": 2**16 - 1,
+    "link_error_recovery": 2**8 - 1,
+    "link_downed": 2**8 - 1,
+    "port_rcv_errors": 2**16 - 1,
+    "port_rcv_remote_physical_errors": 2**16 - 1,
+    "port_rcv_switch_relay_errors": 2**16 - 1,
+    "port_xmit_discards": 2**16 - 1,
+    "port_xmit_constraint_errors": 2**8 - 1,
+    "port_rcv_constraint_errors": 2**8 - 1,
+    "local_link_integrity_errors": 2**4 - 1,
+    "excessive_buffer_overrun_errors": 2**4 - 1,
+    "VL15_dropped": 2**16 - 1,
+    "port_xmit_wait": 2**32 - 1,
+} | dict.fromkeys(TRAFFIC_COUNTERS, 2**32 - 1)
+
 
 class Port(Reading, frozen=True):
     number: int
