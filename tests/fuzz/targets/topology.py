@@ -46,7 +46,7 @@ HWLOC = fixture("topology/node/fixtures/hwloc.xml")
 MATRIX = fixture("topology/node/fixtures/matrix.txt")
 FABRIC = fixture("topology/cluster/fabric-schema-1.json")
 DECLARED = fixture("topology/cluster/declared-schema-1.yaml")
-STATE = fixture("health/state-version-1.json")
+STATE = fixture("health/node/state-version-1.json")
 SCAN = scan_of(
     {f"gpu00{host} mlx5_{rail}": f"leaf-a{rail}" for host in range(2) for rail in range(2)},
     [("leaf-a0", "spine0"), ("leaf-a1", "spine0")],
