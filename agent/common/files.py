@@ -1,11 +1,30 @@
 """Reading and writing the files that a user names."""
 
 import codecs
+import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...collectors.common.errors import InputError
+
+
+class FormatError(Exception):
+    """A fault on one line of a file, from a reader that does not know the file's name."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        self.line = line
+        self.cause = cause
+
+
+@contextlib.contextmanager
+def errors_in(file: Path | str) -> Iterator[None]:
+    """Turns a FormatError into an InputError that reads `file:line: cause`."""
+    try:
+        yield
+    except FormatError as error:
+        raise InputError(f"{file}:{error.line}: {error.cause}") from None
 
 
 def read_file(path: Path, max_bytes: int) -> bytes:
