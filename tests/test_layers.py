@@ -16,7 +16,8 @@ TOP_TO_BOTTOM = [
     {"health", "placement"},
     {"topology", "simulator"},
     {"settings"},
-    {"common", "version"},
+    {"common"},
+    {"version"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(TOP_TO_BOTTOM) for name in layer}
 INPUT_AND_OUTPUT = {"asyncio", "os", "socket", "subprocess", "threading", "time", "aiohttp", "logging"}
