@@ -7,14 +7,14 @@ from typing import Generic
 
 import msgspec
 
+from ..common.backoff import Backoff, doubling
 from ..common.clock import Clock
 from ..common.errors import CollectorError
 from .parent import Notice, Reply, WorkerMessage
 from .process import WorkerProcess
 
 MAX_STUCK = 2
-FIRST_DELAY = 5.0
-LONGEST_DELAY = 300.0
+_RESTART_DELAYS = doubling(5.0, 300.0)
 STEADY_AFTER = 60.0  # a worker that has worked this long clears the back-off
 
 
@@ -47,8 +47,7 @@ class Supervisor(Generic[Reply, Notice]):
         self._abandoned = False
         self._late_reply: Reply | None = None
         self._leaving: dict[WorkerProcess, asyncio.Task[None]] = {}
-        self._failures = 0
-        self._retry_at = clock.monotonic()
+        self._backoff = Backoff(_RESTART_DELAYS)
         self._why_down: Callable[[], str] = str
         self.restarts = 0
 
@@ -64,7 +63,7 @@ class Supervisor(Generic[Reply, Notice]):
 
     @property
     def backing_off(self) -> bool:
-        return self._process is None and self._clock.monotonic() < self._retry_at
+        return self._process is None and not self._backoff.due(self._clock.monotonic())
 
     async def ask(self, request: object, timeout: float) -> Reply:
         """Return the reply, starting a worker if one is due. Raise `TimeoutError` or `WorkerDownError`.
@@ -97,10 +96,10 @@ class Supervisor(Generic[Reply, Notice]):
 
     def dismiss(self, reason: str, *, had_worked: bool) -> None:
         """End a worker that is of no use, and wait longer each time before starting another."""
-        self._fail(lambda: reason, had_worked=had_worked, first_delay=FIRST_DELAY)
+        self._fail(lambda: reason, had_worked=had_worked)
 
     def clear_back_off(self) -> None:
-        self._failures, self._retry_at = 0, self._clock.monotonic()
+        self._backoff.reset()
 
     async def stop(self) -> bool:
         """End the worker, within about 3 s. Return whether no process is left."""
@@ -143,18 +142,19 @@ class Supervisor(Generic[Reply, Notice]):
 
     def _died(self) -> None:
         if self._process is not None:
-            self._fail(self._process.epitaph, had_worked=True, first_delay=0.0)
+            self._fail(self._process.epitaph, had_worked=True, crashed=True)
             self._on_change()
 
-    def _fail(self, why: Callable[[], str], *, had_worked: bool, first_delay: float) -> None:
+    def _fail(self, why: Callable[[], str], *, had_worked: bool, crashed: bool = False) -> None:
         now = self._clock.monotonic()
         if had_worked:
             self.restarts += 1
             if now - self._started >= STEADY_AFTER:
-                self._failures = 0
-        delay = FIRST_DELAY * 2 ** min(self._failures, 16) if self._failures else first_delay
-        self._failures += 1
-        self._retry_at = now + min(delay, LONGEST_DELAY)
+                self._backoff.reset()
+        if crashed and not self._backoff.failures:
+            self._backoff.failures = 1  # the first crash counts, but the worker is replaced at once
+        else:
+            self._backoff.fail(now)
         self._why_down = why
         self._retire()
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+from ..common.backoff import Backoff
 from ..readings.dcgm import Entity, EntityKind, Incident
 from . import abi
 from .abi import Pair
 from .groups import Groups
 from .library import RefusedError
-from .retry import Retry
 from .values import gap_for
+from .watch import RETRY_DELAYS
 
 # From the lowest bit up.
 _SYSTEMS = ("pcie", "nvlink", "pmu", "mcu", "memory", "sm", "inforom", "thermal", "power", "driver")
@@ -27,13 +28,13 @@ class HealthWatches:
         self._groups, self._connection = groups, groups.connection
         self._group: int | None = None
         self._covered: frozenset[Pair] = frozenset()
-        self._retry = Retry()
+        self._backoff = Backoff(RETRY_DELAYS)
         self.why_missing: str | None = None
 
     def read(
         self, working: Sequence[Pair], names: Mapping[Pair, Entity], now: float
     ) -> tuple[Incident, ...] | None:
-        if not working or not self._retry.due(now):
+        if not working or not self._backoff.due(now):
             return None
         try:
             if self._group is None or not self._covered.issuperset(working):
@@ -44,10 +45,10 @@ class HealthWatches:
             found = self._connection.incidents(self._group)
         except RefusedError as error:
             self._release()
-            self._retry.put_off(now)
+            self._backoff.fail(now)
             self.why_missing = gap_for(error.code).reason
             return None
-        self._retry.clear()
+        self._backoff.reset()
         self.why_missing = None
         return tuple(
             Incident(

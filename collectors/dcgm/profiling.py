@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
+from ..common.backoff import Backoff
 from ..readings.gpu import FAILED, NO_PERMISSION, UNSUPPORTED
 from .abi import Pair
 from .conversions import BUSY, PROFILING_FIELDS
 from .groups import Groups
-from .retry import Retry
 from .values import Gap, Row
-from .watch import Watch
+from .watch import RETRY_DELAYS, Watch
 
 _BUSY_PERCENT = 50
 _SILENCE = frozenset((Gap.BLANK, Gap.EMPTY, Gap.OLD))
@@ -20,7 +20,7 @@ class Profiling:
     def __init__(self, groups: Groups, extra_fields: Iterable[int], period: float) -> None:
         self._watch = Watch(groups, (*PROFILING_FIELDS, *extra_fields), period)
         self._lapsed_since: dict[Pair, float] = {}
-        self._retry = Retry()
+        self._backoff = Backoff(RETRY_DELAYS)
         self.restarts = 0
 
     def stop(self, now: float) -> None:
@@ -45,10 +45,10 @@ class Profiling:
                 lapsed_since[entity] = self._lapsed_since.get(entity, now)
         self._lapsed_since = lapsed_since
         if not lapsed_since:
-            self._retry.clear()
+            self._backoff.reset()
         # A watch that has just started is blank too, until it has two samples to compare.
-        elif now - max(min(lapsed_since.values()), watch.started) >= watch.max_age and self._retry.due(now):
-            self._retry.put_off(now)
+        elif now - max(min(lapsed_since.values()), watch.started) >= watch.max_age and self._backoff.due(now):
+            self._backoff.fail(now)
             self.restarts += 1
             watch.restart(entities, now)
         return rows

@@ -5,15 +5,16 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from ..common.backoff import Backoff, doubling
 from . import abi
 from .abi import DcgmCode, Pair
 from .connection import chunks
 from .groups import Groups
 from .library import RefusedError
-from .retry import Retry
 from .values import Gap, Row, gap_for
 
 STEADY_PERIOD = 300.0  # for what hardly ever changes
+RETRY_DELAYS = doubling(30.0, 600.0)  # for what the engine has refused
 _SETTLING = 60.0  # a module can take this long to give its first values
 _SLACK = 5.0
 # Written when something happens, and true ever after: binding, Xid, diagnostics, NVLink error, SXid.
@@ -50,7 +51,7 @@ class Watch:
         self._fields: list[int] = []
         self._refused: dict[int, Gap] = {}
         self._complete = True
-        self._retry = Retry()
+        self._backoff = Backoff(RETRY_DELAYS)
         self.started = -math.inf
         self.error: RefusedError | None = None  # why nothing at all is watched
 
@@ -58,9 +59,9 @@ class Watch:
         """Have these entities watched. A new `layout` says that the same ids now mean other things."""
         if layout != self._layout or not self._covered.issuperset(entities):
             self._layout = layout
-            self._retry.clear()
+            self._backoff.reset()
             self.restart(entities, now)
-        elif not self._complete and self._retry.due(now):
+        elif not self._complete and self._backoff.due(now):
             self.restart(entities, now)
 
     def restart(self, entities: Sequence[Pair], now: float) -> None:
@@ -85,7 +86,7 @@ class Watch:
         if self.error or Gap.FAILED in self._refused.values():
             self._complete = False
         if not self._complete:
-            self._retry.put_off(now)
+            self._backoff.fail(now)
 
     def read(self, entities: Sequence[Pair], reborn: Mapping[Pair, float] = {}) -> dict[Pair, Row]:
         """`reborn` has the Unix time from which an id has meant what it now means."""

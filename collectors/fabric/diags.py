@@ -8,48 +8,7 @@ from typing import NamedTuple
 from ..common import program
 from ..common.errors import CollectorError
 from ..readings.fabric import Discovered, SwitchCounters, SwitchPort
-
-_WORD = 4  # data counters count 4-byte words, whatever the link's width
-_NAMES = {
-    b"SymbolErrorCounter": "symbol_error",
-    b"LinkErrorRecoveryCounter": "link_error_recovery",
-    b"LinkDownedCounter": "link_downed",
-    b"PortRcvErrors": "port_rcv_errors",
-    b"PortRcvRemotePhysicalErrors": "port_rcv_remote_physical_errors",
-    b"PortRcvSwitchRelayErrors": "port_rcv_switch_relay_errors",
-    b"PortXmitDiscards": "port_xmit_discards",
-    b"PortXmitConstraintErrors": "port_xmit_constraint_errors",
-    b"PortRcvConstraintErrors": "port_rcv_constraint_errors",
-    b"LocalLinkIntegrityErrors": "local_link_integrity_errors",
-    b"ExcessiveBufferOverrunErrors": "excessive_buffer_overrun_errors",
-    b"VL15Dropped": "VL15_dropped",
-    b"PortXmitWait": "port_xmit_wait",
-}
-# Neither port 0, which is the switch itself, nor the sum called ALL has a cable.
-_PORT = rb"^ +GUID 0x([0-9a-f]{1,16}) port ([1-9]\d{0,2}):"
-_TRAFFIC = re.compile(
-    _PORT + rb" \[PortXmitData == (\d{1,20})\b[^]\n]*\] \[PortRcvData == (\d{1,20})\b[^]\n]*\]", re.MULTILINE
-)
-_ERRORS = re.compile(_PORT + rb"(.*)", re.MULTILINE)
-_COUNTER = re.compile(rb"\[(\w+) == (\d{1,20})[] ]")
-
-
-def parse_counters(traffic: bytes, errors: bytes) -> dict[tuple[str, str], SwitchPort]:
-    """From its output with `--counters`, and without."""
-    counters = {
-        _key(line): {_NAMES[name]: int(value) for name, value in _COUNTER.findall(line[3]) if name in _NAMES}
-        for line in _ERRORS.finditer(errors)
-    }
-    ports = {key: SwitchPort(counters=values) for key, values in counters.items()}
-    for line in _TRAFFIC.finditer(traffic):
-        key = _key(line)
-        ports[key] = SwitchPort(int(line[3]) * _WORD, int(line[4]) * _WORD, counters.get(key, {}))
-    return ports
-
-
-def _key(line: re.Match[bytes]) -> tuple[str, str]:
-    return sys.intern(line[1].decode().zfill(16)), sys.intern(line[2].decode())
-
+from ..readings.rdma import COUNTER_CEILINGS, TRAFFIC_COUNTERS
 
 DEADLINE = 120.0
 _MOST_BYTES = 128 << 20  # the counters of the 81,920 switch ports over 2,048 hosts take about 25 MiB
@@ -58,6 +17,38 @@ _UNANSWERED = re.compile(r"\.c:\d+;|bad status|fail|timed? ?out|error", re.IGNOR
 _WARNING_PREFIX = re.compile(r"^ibwarn: \[\d+\] |^\S+\.c:\d+; ")
 _SWITCH = re.compile(rb"^Switch\s", re.MULTILINE)
 _FOUND_ERRORS = 1  # the status of ibqueryerrors when any counter is above zero
+
+_WORD = 4  # data counters count 4-byte words, whatever the link's width
+# Its names are the kernel's in camel case, some with a suffix: LinkDownedCounter is link_downed.
+_NAMES = {
+    name.replace("_", "").lower().encode(): name for name in COUNTER_CEILINGS if name not in TRAFFIC_COUNTERS
+}
+# Neither port 0, which is the switch itself, nor the sum called ALL has a cable.
+_PORT = rb"^ +GUID 0x([0-9a-f]{1,16}) port ([1-9]\d{0,2}):"
+_TRAFFIC = re.compile(
+    _PORT + rb" \[PortXmitData == (\d{1,20})\b[^]\n]*\] \[PortRcvData == (\d{1,20})\b[^]\n]*\]", re.MULTILINE
+)
+_ERRORS = re.compile(_PORT + rb"(.*)", re.MULTILINE)
+_COUNTER = re.compile(rb"\[(\w+?)(?:counter)? == (\d{1,20})[] ]")
+
+
+def parse_counters(traffic: bytes, errors: bytes) -> dict[tuple[str, str], SwitchPort]:
+    """From the output of ibqueryerrors with `--counters`, and without."""
+    counters = {_key(line): _counters(line[3]) for line in _ERRORS.finditer(errors)}
+    ports = {key: SwitchPort(counters=values) for key, values in counters.items()}
+    for line in _TRAFFIC.finditer(traffic):
+        key = _key(line)
+        ports[key] = SwitchPort(int(line[3]) * _WORD, int(line[4]) * _WORD, counters.get(key, {}))
+    return ports
+
+
+def _counters(listed: bytes) -> dict[str, int]:
+    found = _COUNTER.findall(listed.lower())
+    return {_NAMES[name]: int(value) for name, value in found if name in _NAMES}
+
+
+def _key(line: re.Match[bytes]) -> tuple[str, str]:
+    return sys.intern(line[1].decode().zfill(16)), sys.intern(line[2].decode())
 
 
 class Subnet(NamedTuple):
@@ -84,11 +75,11 @@ class Subnet(NamedTuple):
 
 
 async def discover(subnet: Subnet, deadline: float = DEADLINE) -> Discovered:
-    ended = await _run("ibnetdiscover", subnet.arguments, deadline)
-    if not _SWITCH.search(ended.output):
+    result = await _run("ibnetdiscover", subnet.arguments, deadline)
+    if not _SWITCH.search(result.output):
         # Taken at its word, this would say that every switch has died.
         raise CollectorError("ibnetdiscover reaches no switch: this host's own link is down")
-    return Discovered(ended.output, _problem(ended))
+    return Discovered(result.output, _problem(result))
 
 
 async def read_counters(subnet: Subnet, deadline: float = DEADLINE) -> SwitchCounters:
@@ -105,14 +96,14 @@ async def read_counters(subnet: Subnet, deadline: float = DEADLINE) -> SwitchCou
 
 
 async def _run(name: str, arguments: list[str], deadline: float, also_good: int = 0) -> program.ProgramResult:
-    ended = await program.run(name, arguments, deadline, _MOST_BYTES)
-    if ended.status not in (0, also_good):
-        causes = [line for line in ended.complaints if _UNANSWERED.search(line) or "can't" in line]
-        cause = _WARNING_PREFIX.sub("", (causes or ended.complaints or ["it gave no reason"])[0])
-        raise CollectorError(f"{name} failed with status {ended.status}: {cause}")
-    return ended
+    result = await program.run(name, arguments, deadline, _MOST_BYTES)
+    if result.status not in (0, also_good):
+        causes = [line for line in result.errors if _UNANSWERED.search(line) or "can't" in line]
+        cause = _WARNING_PREFIX.sub("", (causes or result.errors or ["it gave no reason"])[0])
+        raise CollectorError(f"{name} failed with status {result.status}: {cause}")
+    return result
 
 
-def _problem(ended: program.ProgramResult) -> str:
-    first = next(filter(_UNANSWERED.search, ended.complaints), None)
+def _problem(result: program.ProgramResult) -> str:
+    first = next(filter(_UNANSWERED.search, result.errors), None)
     return f"some queries got no answer, first: {_WARNING_PREFIX.sub('', first)}" if first else ""

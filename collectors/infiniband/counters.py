@@ -1,43 +1,12 @@
 """A port's counter files: each is read, fails and is backed off on its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from ..common.backoff import Backoff, doubling
 from ..filetree import FileTree, names, printable
+from ..readings.rdma import COUNTER_CEILINGS, TRAFFIC_COUNTERS
 
-_FAILURES_BEFORE_BACKOFF = 3
-_FIRST_BACKOFF = 60.0
-_LONGEST_BACKOFF = 1800.0
-
-# 32 bits wide, or 64 on an adapter with extended counters. The four change width together.
-_TRAFFIC = ("port_xmit_data", "port_rcv_data", "port_xmit_packets", "port_rcv_packets")
-# Widths from the PortCounters attribute. These counters stop at the ceiling; they do not wrap.
-_BITS = {
-    "symbol_error": 16,
-    "link_error_recovery": 8,
-    "link_downed": 8,
-    "port_rcv_errors": 16,
-    "port_rcv_remote_physical_errors": 16,
-    "port_rcv_switch_relay_errors": 16,
-    "port_xmit_discards": 16,
-    "port_xmit_constraint_errors": 8,
-    "port_rcv_constraint_errors": 8,
-    "local_link_integrity_errors": 4,
-    "excessive_buffer_overrun_errors": 4,
-    "VL15_dropped": 16,
-    "port_xmit_wait": 32,
-} | dict.fromkeys(_TRAFFIC, 32)
-
-
-@dataclass(slots=True)
-class _Backoff:
-    failures: int = 0  # in a row
-    due: float = 0.0
-
-    def fail(self, now: float) -> None:
-        self.failures += 1
-        doublings = min(self.failures - _FAILURES_BEFORE_BACKOFF, 16)
-        self.due = now + min(_FIRST_BACKOFF * 2**doublings, _LONGEST_BACKOFF) if doublings >= 0 else now
+_RETRY_DELAYS = (0.0, 0.0, *doubling(60.0, 1800.0))  # only the third failure in a row begins a wait
 
 
 class CounterFolder:
@@ -47,8 +16,8 @@ class CounterFolder:
         self.errors = 0
         self._sysfs = sysfs
         self._paths: dict[str, str] = {}
-        self._failing: dict[str, _Backoff] = {}
-        self._refusing: _Backoff | None = None  # while no file at all answers
+        self._file_backoffs: dict[str, Backoff] = {}
+        self._folder_backoff: Backoff | None = None  # while no file at all answers
 
     def scan(self, folder: str) -> bool:
         """Learn which files there are, and return whether there are any."""
@@ -59,34 +28,35 @@ class CounterFolder:
         return bool(files)
 
     def retry_now(self) -> None:
-        self._failing, self._refusing = {}, None
+        self._file_backoffs, self._folder_backoff = {}, None
 
     def read(self, now: float) -> dict[str, int]:
-        if not self._paths or (self._refusing and not self._answers_again(self._refusing, now)):
+        if not self._paths or (self._folder_backoff and not self._probe(self._folder_backoff, now)):
             return {}
         values = {}
         for name, path in self._paths.items():
-            backoff = self._failing.get(name)
-            if backoff and now < backoff.due:
+            backoff = self._file_backoffs.get(name)
+            if backoff and not backoff.due(now):
                 continue
             value = self._value(path)
             if value is None:
-                self._failing.setdefault(name, _Backoff()).fail(now)
+                self._file_backoffs.setdefault(name, Backoff(_RETRY_DELAYS)).fail(now)
                 continue
             values[name] = value
             if backoff:
-                del self._failing[name]
+                del self._file_backoffs[name]
         if not values:
-            self._refusing = _Backoff(failures=1)
+            self._folder_backoff = Backoff(_RETRY_DELAYS)
+            self._folder_backoff.fail(now)
         return values
 
-    def _answers_again(self, refusing: _Backoff, now: float) -> bool:
+    def _probe(self, backoff: Backoff, now: float) -> bool:
         """One file tests an adapter that refused them all, and the files take turns."""
-        if now < refusing.due:
+        if not backoff.due(now):
             return False
         paths = list(self._paths.values())
-        if self._value(paths[refusing.failures % len(paths)]) is None:
-            refusing.fail(now)
+        if self._value(paths[backoff.failures % len(paths)]) is None:
+            backoff.fail(now)
             return False
         self.retry_now()
         return True
@@ -106,7 +76,7 @@ class Saturation:
     """Tells which of a port's counters are stuck at their ceiling."""
 
     def __init__(self) -> None:
-        self._ceilings = {name: 2**bits - 1 for name, bits in _BITS.items()}
+        self._ceilings = dict(COUNTER_CEILINGS)
         self._previous: Mapping[str, int] = {}
 
     def update(self, counters: Mapping[str, int]) -> tuple[str, ...]:
@@ -116,12 +86,14 @@ class Saturation:
             return ()
         wider = {name for name in high if counters[name] > self._ceilings[name]}
         # The kernel offers the unicast counters only with the 64-bit set.
-        if "unicast_xmit_packets" in counters or not wider.isdisjoint(_TRAFFIC):
-            wider.update(_TRAFFIC)
+        if "unicast_xmit_packets" in counters or not wider.isdisjoint(TRAFFIC_COUNTERS):
+            wider.update(TRAFFIC_COUNTERS)
         for name in wider:
             self._ceilings.pop(name, None)
         # A traffic counter of unknown width that has just arrived at 2^32-1 may be passing through.
         passing = {
-            name for name in high if name in _TRAFFIC and previous.get(name) not in (None, counters[name])
+            name
+            for name in high
+            if name in TRAFFIC_COUNTERS and previous.get(name) not in (None, counters[name])
         }
         return tuple(sorted(set(high) - wider - passing))

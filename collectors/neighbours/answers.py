@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..common.errors import CollectorError
-from ..common.program import shown
+from ..common.program import sanitized
 from ..readings.neighbours import Neighbour
 
 _LONGEST_NAME = 255
@@ -71,4 +71,4 @@ def _get(value: Any, *path: str) -> Any:
 
 
 def _text(value: Any) -> str | None:
-    return shown(value, _LONGEST_NAME) or None if isinstance(value, str) else None
+    return sanitized(value, _LONGEST_NAME) or None if isinstance(value, str) else None

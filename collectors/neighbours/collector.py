@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from ..common.backoff import Backoff
 from ..common.clock import Clock
 from ..common.errors import CollectorError, NotPresentError
 from ..common.program import ProgramResult
@@ -19,7 +20,7 @@ from .answers import parse_lldp, parse_node_description, parse_node_info
 Run = Callable[[str, Sequence[str], float, int], Awaitable[ProgramResult]]
 
 REFRESH = 1800.0
-_RETRIES = (10.0, 20.0, 40.0, 300.0)  # a switch sends LLDP every 30 s
+_RETRY_DELAYS = (10.0, 20.0, 40.0, 300.0, REFRESH)  # a switch sends LLDP every 30 s
 _DEADLINE = 10.0
 _MOST_BYTES = 4 << 20
 _FIRST_WAIT = 1.0  # so that a command that samples once has its answers
@@ -32,8 +33,8 @@ class _Link:
 
     adapter: str
     port: Port
+    backoff: Backoff
     due: float = 0.0
-    misses: int = 0
 
 
 class NeighbourCollector:
@@ -44,7 +45,7 @@ class NeighbourCollector:
         self._links: dict[str, _Link] = {}
         self._reading = Neighbours()
         self._why_none = ""
-        self._asking: asyncio.Task[None] | None = None
+        self._query_task: asyncio.Task[None] | None = None
         self._changed: Callable[[], None] = lambda: None
 
     async def start(self, changed: Callable[[], None]) -> None:
@@ -54,58 +55,56 @@ class NeighbourCollector:
         if self._run is None:
             raise NotPresentError("these are not this machine's own ports, so no switch is asked")
         if rdma := self._rdma():
-            self._follow(rdma)
-        now, first = self._clock.monotonic(), self._asking is None
+            self._update_links(rdma)
+        now, first = self._clock.monotonic(), self._query_task is None
         due = {name: link for name, link in self._links.items() if link.due <= now}
-        if due and (self._asking is None or self._asking.done()):
-            self._asking = asyncio.create_task(self._ask(self._run, due))
+        if due and (self._query_task is None or self._query_task.done()):
+            self._query_task = asyncio.create_task(self._ask(self._run, due))
             if first:
-                await asyncio.wait([self._asking], timeout=_FIRST_WAIT)
+                await asyncio.wait([self._query_task], timeout=_FIRST_WAIT)
         if not self._reading.ports:
             why = self._why_none or "no switch has answered yet"
             raise NotPresentError(why if self._links else "no InfiniBand or RoCE port has a link")
         return self._reading
 
     async def close(self) -> None:
-        if self._asking:
-            self._asking.cancel()
-            await asyncio.wait([self._asking])
+        if self._query_task:
+            self._query_task.cancel()
+            await asyncio.wait([self._query_task])
 
-    def _follow(self, rdma: Rdma) -> None:
+    def _update_links(self, rdma: Rdma) -> None:
         known, self._links = self._links, {}
         for adapter in rdma.adapters:
-            for port in () if adapter.virtual_function else adapter.ports:
+            if adapter.virtual_function:
+                continue
+            for port in adapter.ports:
                 if (port.state or 0) > PORT_DOWN and port.link_layer in (_INFINIBAND, _ETHERNET):
                     name = f"{adapter.name}/{port.number}"
                     link = known.get(name)
                     # A cable can be moved between two readings, which only the count of drops shows.
                     if link is None or _drops(link.port) != _drops(port):
-                        link = _Link(adapter.name, port)
+                        link = _Link(adapter.name, port, Backoff(_RETRY_DELAYS))
                     link.port = port
                     self._links[name] = link
 
     async def _ask(self, run: Run, links: dict[str, _Link]) -> None:
-        ports, heard = dict(self._reading.ports), None
+        ports, by_interface = dict(self._reading.ports), None
         for name, link in links.items():
-            pauses: Sequence[float] = _RETRIES
+            delay = REFRESH
             try:
                 if link.port.link_layer == _INFINIBAND:
-                    answer = await _leaf(run, link)
+                    ports[name] = await _infiniband_neighbour(run, link)
                 else:
-                    heard = await _lldp(run) if heard is None else heard
-                    answer = _heard_on(heard, link)
+                    by_interface = await _lldp(run) if by_interface is None else by_interface
+                    ports[name] = _lldp_neighbour(by_interface, link)
+                link.backoff.reset()
             except CollectorError as error:
-                answer, self._why_none = None, str(error)
+                self._why_none, delay = str(error), link.backoff.next_delay()
                 if isinstance(error, NotPresentError):
-                    pauses = ()
-            if answer:
-                ports[name], link.misses = answer, 0
-            else:
-                link.misses += 1
-            retry = 0 < link.misses <= len(pauses)
-            link.due = self._clock.monotonic() + (pauses[link.misses - 1] if retry else REFRESH)
-            if not answer and not retry and self._links.get(name) is link:
-                ports.pop(name, None)  # it has a link, which may no longer lead where it did
+                    delay = REFRESH
+                if delay == REFRESH and self._links.get(name) is link:
+                    ports.pop(name, None)  # it has a link, which may no longer lead where it did
+            link.due = self._clock.monotonic() + delay
         if ports != self._reading.ports:
             self._reading = Neighbours(ports)
             self._changed()
@@ -115,16 +114,16 @@ def _drops(port: Port) -> int | None:
     return port.counters.get("link_downed")
 
 
-async def _leaf(run: Run, link: _Link) -> Neighbour:
+async def _infiniband_neighbour(run: Run, link: _Link) -> Neighbour:
     async def query(attribute: str) -> bytes:
         number = str(link.port.number)
         arguments = ["--Ca", link.adapter, "--Port", number, "--Direct", attribute, f"0,{number}"]
-        ended = await run("smpquery", arguments, _DEADLINE, _MOST_BYTES)
-        if ended.status and any("UMAD" in line for line in ended.complaints):
+        result = await run("smpquery", arguments, _DEADLINE, _MOST_BYTES)
+        if result.status and any("UMAD" in line for line in result.errors):
             raise NotPresentError("smpquery cannot open /dev/infiniband/umad*, which needs root and ib_umad")
-        if ended.status:
+        if result.status:
             raise CollectorError(f"the switch on {link.adapter}/{number} does not answer smpquery")
-        return ended.output
+        return result.output
 
     if not (switch := parse_node_info(await query("nodeinfo"))):
         raise NotPresentError(f"{link.adapter}/{link.port.number} is not cabled to a switch")
@@ -132,14 +131,14 @@ async def _leaf(run: Run, link: _Link) -> Neighbour:
 
 
 async def _lldp(run: Run) -> dict[str, Neighbour]:
-    ended = await run("lldpctl", ["-f", "json"], _DEADLINE, _MOST_BYTES)
-    if ended.status:
+    result = await run("lldpctl", ["-f", "json"], _DEADLINE, _MOST_BYTES)
+    if result.status:
         raise NotPresentError("lldpctl cannot reach lldpd, which must run and let this user open its socket")
-    return parse_lldp(ended.output)
+    return parse_lldp(result.output)
 
 
-def _heard_on(heard: dict[str, Neighbour], link: _Link) -> Neighbour:
-    found = {heard[interface] for interface in link.port.interfaces if interface in heard}
+def _lldp_neighbour(by_interface: dict[str, Neighbour], link: _Link) -> Neighbour:
+    found = {by_interface[interface] for interface in link.port.interfaces if interface in by_interface}
     if len(found) != 1:
         raise CollectorError(f"LLDP names no one switch on {link.adapter}/{link.port.number}")
     return found.pop()

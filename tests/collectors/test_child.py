@@ -207,12 +207,13 @@ async def test_workers_that_cannot_be_killed_do_not_pile_up(rig, signals, monkey
 def test_a_worker_ends_when_its_parent_is_killed(tmp_path):
     agent = f"""
 import asyncio, sys
-from railwatch.collectors.child.parent import Message
+from railwatch.collectors.child.parent import WorkerMessage
 from railwatch.collectors.child.supervisor import Supervisor
 from railwatch.collectors.common.clock import Clock
 async def main():
     command = [sys.executable, "-c", {WORKER!r}, {str(tmp_path / "cleaned-up")!r}]
-    print(await Supervisor(command, Message[str, str], print, print, Clock()).ask({PID!r}, 60), flush=True)
+    supervisor = Supervisor(command, WorkerMessage[str, str], print, print, Clock())
+    print(await supervisor.ask({PID!r}, 60), flush=True)
     await asyncio.Event().wait()
 asyncio.run(main())
 """

@@ -14,7 +14,7 @@ def python(code, *arguments, deadline=60):
     return program.run(sys.executable, ["-c", code, *arguments], deadline, 1 << 20)
 
 
-async def test_arguments_stay_text_and_complaints_are_made_fit_to_show():
+async def test_arguments_stay_text_and_errors_are_made_fit_to_show():
     code = "import sys; print(sys.argv[1]); sys.stderr.write('a\\x1bb\\n' + 'x' * 10**6); sys.exit(3)"
     assert await python(code, "$(id); *") == (3, b"$(id); *\n", ["a?b", "x" * 200])
 

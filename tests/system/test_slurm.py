@@ -227,4 +227,4 @@ def test_a_slurmctld_that_hangs_affects_nothing_else(agents, service, slurm):
         finally:
             slurm._process.send_signal(signal.SIGCONT)
         assert list(until(slurm.drained)) == ["gpu001"]
-    assert "did not finish in 2 s" in cluster.log.read_text()
+    assert "did not finish within 2 s" in cluster.log.read_text()

@@ -69,3 +69,24 @@ async def test_a_tool_that_fails_gives_its_first_cause(read, tmp_path, monkeypat
         CollectorError, match="failed with status 255: mad_rpc_open_port: can't open UMAD port"
     ):
         await read(diags.Subnet())
+
+
+def test_every_error_counter_takes_the_name_of_its_sysfs_file():
+    names = {
+        "SymbolErrorCounter": "symbol_error",
+        "LinkErrorRecoveryCounter": "link_error_recovery",
+        "LinkDownedCounter": "link_downed",
+        "PortRcvErrors": "port_rcv_errors",
+        "PortRcvRemotePhysicalErrors": "port_rcv_remote_physical_errors",
+        "PortRcvSwitchRelayErrors": "port_rcv_switch_relay_errors",
+        "PortXmitDiscards": "port_xmit_discards",
+        "PortXmitConstraintErrors": "port_xmit_constraint_errors",
+        "PortRcvConstraintErrors": "port_rcv_constraint_errors",
+        "LocalLinkIntegrityErrors": "local_link_integrity_errors",
+        "ExcessiveBufferOverrunErrors": "excessive_buffer_overrun_errors",
+        "VL15Dropped": "VL15_dropped",
+        "PortXmitWait": "port_xmit_wait",
+    }
+    listed = "".join(f" [{name} == {n}]" for n, name in enumerate([*names, "PortXmitData", "Counter"], 1))
+    (port,) = parse_counters(b"", f"   GUID 0x2c9 port 5:{listed}\n".encode()).values()
+    assert port.counters == {name: n for n, name in enumerate(names.values(), 1)}

@@ -1,16 +1,16 @@
 """Running sinfo and scontrol. No shell is involved, so a finding's words stay one argument."""
 
-import asyncio
-import contextlib
 import os
 import re
-import signal
 from typing import NamedTuple
 
+from .....collectors.common import program
+from .....collectors.common.errors import CollectorError
 from ....topology.words import plural
 
 MARK = "railwatch: "  # begins the reason of every drain that is railwatch's to lift
 
+_MOST_BYTES = 128 << 20  # sinfo prints a line for each node in each partition
 _FORMAT = "--Format=NodeList:0|,NodeHost:0|,StateComplete:0|,Gres:0|,Reason:0"
 _LINE = re.compile(r"([^\s|,\[\]]+)\|([^\s|]*)\|([a-z_+]+)\|([^\s|]*)\|(.*)")
 _OUT_OF_SERVICE = frozenset(("down", "drain", "fail", "future", "invalid_reg"))
@@ -69,33 +69,15 @@ class Slurm:
     async def reconfigure(self) -> None:
         await self._run("scontrol", "reconfigure")
 
-    async def _run(self, program: str, *arguments: str) -> str:
+    async def _run(self, name: str, *arguments: str) -> str:
         # SINFO_PARTITION and its like would hide nodes.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("SINFO_")}
-        pipe = asyncio.subprocess.PIPE
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("SINFO_")}
         try:
-            process = await asyncio.create_subprocess_exec(
-                program,
-                *arguments,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=pipe,
-                stderr=pipe,
-                env=environment,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise SlurmError(f"cannot run {program}: {error.strerror}") from None
-        try:
-            async with asyncio.timeout(self._timeout):
-                output, complaint = await process.communicate()
-        except (TimeoutError, asyncio.CancelledError) as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # a site's wrapper script has children
-            await process.wait()
-            if isinstance(error, TimeoutError):
-                raise SlurmError(f"{program} did not finish in {self._timeout:g} s") from None
-            raise
-        if process.returncode:
-            words = " ".join((complaint or output).decode(errors="replace").split())[:300]
-            raise SlurmError(f"{program} failed: {words or f'exit status {process.returncode}'}")
-        return output.decode(errors="replace")
+            result = await program.run(name, arguments, self._timeout, _MOST_BYTES, environment)
+        except CollectorError as error:
+            raise SlurmError(str(error)) from None
+        output = result.output.decode(errors="replace")
+        if result.status:
+            cause = " ".join(result.errors or output.split())[:300]
+            raise SlurmError(f"{name} failed: {cause or f'exit status {result.status}'}")
+        return output

@@ -33,7 +33,7 @@ def test_any_output_gives_single_nodes_or_an_error(text):
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        (None, "cannot run sinfo: No such file"),
+        (None, "sinfo is not installed"),
         ("echo Unable to >&2; echo contact >&2; exit 1", "sinfo failed: Unable to contact"),
         ("echo 'a|a||gpu:8|none'", "no node"),
     ],
@@ -45,3 +45,11 @@ async def test_a_failing_sinfo_says_why(tmp_path, monkeypatch, script, words):
         (tmp_path / "sinfo").chmod(0o755)
     with pytest.raises(SlurmError, match=words):
         await Slurm(60).nodes()
+
+
+async def test_the_callers_sinfo_variables_hide_no_node(tmp_path, monkeypatch):
+    (tmp_path / "sinfo").write_text('#!/bin/sh\necho "a|a|idle|gpu:8|[$SINFO_PARTITION] [$SLURM_CONF]"\n')
+    (tmp_path / "sinfo").chmod(0o755)
+    for name, value in {"PATH": str(tmp_path), "SINFO_PARTITION": "cpu", "SLURM_CONF": "site"}.items():
+        monkeypatch.setenv(name, value)
+    assert (await Slurm(60).nodes())["a"].reason == "[] [site]"
