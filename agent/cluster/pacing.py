@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 _log = logging.getLogger(__name__)
 
+FIRST_RETRY = 0.5
+
 
 class Backoff:
     """Pauses that double, jittered so that agents which failed together are not asked again together."""
