@@ -91,9 +91,9 @@ def request(
         headers["Content-Type"] = "application/json"
     try:
         if _is_https(url):  # HTTPSConnection cannot check a certificate against another name than the host's
-            connection.connect()
             context = config.tls or ssl.create_default_context()
-            connection.sock = context.wrap_socket(connection.sock, server_hostname=config.server_name or host)
+            with socket.create_connection((host, connection.port), seconds) as plain:
+                connection.sock = context.wrap_socket(plain, server_hostname=config.server_name or host)
         connection.request(method, parts.path, body, headers)
         with connection.getresponse() as response:
             return Response(response.status, response.reason, _read(response))
