@@ -37,6 +37,8 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from .rates import is_slow
+
 SCHEMA = 1
 NODE = "node"
 NVSWITCHES = "nvswitches"
@@ -229,6 +231,11 @@ class Edge(Part, frozen=True, kw_only=True):
     slot: str | None = None  # PCIe: edges with one slot are functions of one card, and share one link
     acs_redirect: bool = False  # PCIe: the port above sends peer traffic to the host bridge
     admin_down: bool = False  # cable: unused only while its interface is set down, or a pod has it
+    no_carrier: bool = False  # cable: down for want of a physical link, and not of a subnet manager
+
+    @property
+    def slow(self) -> bool:
+        return is_slow(self.bandwidth, self.expected_bandwidth)
 
     @property
     def wired(self) -> bool:

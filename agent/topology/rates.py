@@ -59,5 +59,27 @@ def gigabits(bandwidth: float) -> str:
     return f"{round(bandwidth * 8 / 1e9, 1):g} Gb/s"
 
 
+def is_slow(bandwidth: float | None, expected: float | None) -> bool:
+    """The one test of a slow link, for the node and the fabric. One that is down or unread is not slow."""
+    return 0 < (bandwidth or 0) < (expected or 0)
+
+
+def describe_cable(
+    bandwidth: float | None, width: int | None, speed: str | None, expected: float | None
+) -> str:
+    """`100 Gb/s (1x NDR), expected 400 Gb/s`, of a cable that has a link."""
+    if not bandwidth:
+        return ""
+    lanes = f" ({width}x {speed})" if width and speed else ""
+    shortfall = f", expected {gigabits(expected)}" if expected and is_slow(bandwidth, expected) else ""
+    return gigabits(bandwidth) + lanes + shortfall
+
+
+def describe_no_link(expected: float | None) -> str:
+    return f"no link, expected {gigabits(expected)}" if expected else "no link"
+
+
 def count_links(up: int, expected: int) -> str:
-    return f"{up} of {expected} links" if up < expected else f"{up} link{'s' * (up != 1)}"
+    if up < expected:
+        return f"{up} of {expected} links"
+    return "1 link" if up == 1 else f"{up} links"

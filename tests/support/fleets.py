@@ -237,6 +237,7 @@ class Fleet:
             detail=f"{now}, expected {self.bandwidth * 8e-9:g} Gb/s",
             bandwidth=bandwidth,
             width=width or None,
+            no_carrier=not width,
         )
         if not width:
             changed[port] = replace(changed[port], state=State.DOWN)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from ..graph import State
-from ..rates import gigabits
+from ..rates import describe_cable, describe_no_link, is_slow
 from .groups import is_placed
 from .layout import FabricLayout, full_width
 from .model import Cable, FabricHost, FabricSwitch, ScannedLink, ScannedPort, cable_id, host_id, stray_ids
@@ -55,7 +55,9 @@ class StatusResolver:
 
     def _all_dark(self, plugs: list[HostLink], signals: list[LinkStatus], least: int) -> bool:
         hosts = {plug.host for plug in plugs if self._signal(plug)}
-        return len(hosts) >= least and 2 * len(signals) > len(plugs) and all(each.dark for each in signals)
+        return (
+            len(hosts) >= least and 2 * len(signals) > len(plugs) and all(each.no_carrier for each in signals)
+        )
 
     def host(self, name: str) -> FabricHost:
         report = self._reports.get(name, _NO_REPORT)
@@ -132,7 +134,7 @@ class StatusResolver:
         if not own:
             return self._scanned(sighting, expected)
         expected = max(expected, full_width(own.bandwidth, own.width))
-        if own.state is State.UP and own.bandwidth and own.bandwidth < expected:
+        if own.state is State.UP and is_slow(own.bandwidth, expected):
             return self._running(own.bandwidth, own.width, None, expected)
         return msgspec.structs.replace(own, expected_bandwidth=expected or None)
 
@@ -154,19 +156,13 @@ class StatusResolver:
     ) -> LinkStatus:
         # Thousands of cables are alike, and share their words.
         if not (signal := self._words.get(key := (bandwidth, width, speed, expected))):
-            slow = bool(bandwidth and bandwidth < expected)
-            detail = gigabits(bandwidth) if bandwidth else ""
-            detail += f" ({width}x {speed})" if bandwidth and width and speed else ""
-            detail += f", expected {gigabits(expected)}" if slow else ""
-            signal = LinkStatus(
-                State.DEGRADED if slow else State.UP, detail, bandwidth, expected or None, width
-            )
+            state = State.DEGRADED if is_slow(bandwidth, expected) else State.UP
+            signal = LinkStatus(state, describe_cable(*key), bandwidth, expected or None, width)
             self._words[key] = signal
         return signal
 
     def _lost(self, expected: float) -> LinkStatus:
-        detail = f"no link, expected {gigabits(expected)}" if expected else "no link"
-        return LinkStatus(State.DOWN, detail, 0.0, expected or None)
+        return LinkStatus(State.DOWN, describe_no_link(expected), 0.0, expected or None)
 
     def _switch_id(self, key: str | None) -> str | None:
         return self._layout.switches[key].id if key else None

@@ -22,6 +22,7 @@ from urllib.parse import quote, unquote
 import msgspec
 
 from ..graph import Mark, Part, Role, marked
+from ..rates import is_slow
 
 SCHEMA = 1
 MAX_HOST_CABLES = 256  # the work of a layout grows with the square of this
@@ -168,6 +169,11 @@ class Cable(Part, frozen=True, kw_only=True):
     inferred: bool = False  # nobody has seen it on `target`: that is where it should be
     miswired: Miswiring | None = None
     expected_target: str | None = None  # of a miswired cable
+
+    @property
+    def slow(self) -> bool:
+        """Also as last seen, where the latest scan missed it."""
+        return is_slow(self.bandwidth, self.expected_bandwidth)
 
     @property
     def adapter(self) -> str:

@@ -35,11 +35,9 @@ class LinkStatus(Record, frozen=True):
     bandwidth: float | None = None
     expected_bandwidth: float | None = None
     width: int | None = None
-
-    @property
-    def dark(self) -> bool:
-        """A port that only lacks a subnet manager is down too, but its switch is alive."""
-        return self.state is State.DOWN and self.detail.startswith("no link")
+    # A port that only lacks a subnet manager is down too, but its switch is alive. An agent that does not
+    # say which it is casts no doubt on the switch.
+    no_carrier: bool = False
 
 
 class HostReport(Record, frozen=True):
@@ -88,7 +86,12 @@ def extract(graph: Graph, before: HostReport) -> HostReport:
             _neighbour(peers[cable.target]) or (known.neighbour if known else None),
         )
         signals[name] = LinkStatus(
-            cable.state, sys.intern(cable.detail), cable.bandwidth, cable.expected_bandwidth, cable.width
+            cable.state,
+            sys.intern(cable.detail),
+            cable.bandwidth,
+            cable.expected_bandwidth,
+            cable.width,
+            cable.no_carrier,
         )
         if adapter.role is Role.COMPUTE:
             keys.update(port.partition_keys)

@@ -228,6 +228,7 @@ def _shown(edge: Edge) -> Edge:
         detail="",
         findings=(),
         admin_down=False,
+        no_carrier=False,
         expected_bandwidth=None,
         expected_width=None,
         expected_generation=None,

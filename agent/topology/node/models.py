@@ -1,9 +1,11 @@
 """What a hardware model guarantees, so that a fault which is there at the first start can be seen."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 MELLANOX = 0x15B3
+_T = TypeVar("_T")
 
 # By the driver's name for the GPU. Only modules on a switched baseboard or tray are listed: a PCIe card's
 # bridges are optional, and a VM may be given any part of a cube mesh. The first match counts.
@@ -22,8 +24,22 @@ _NVLINKS = {
 }
 
 
+# The GPUs of a whole baseboard or tray. The A100, H100 and H200 are sold on boards of four and of eight.
+_BOARD_GPUS = {"NVIDIA H20": 8, "NVIDIA H20-3e": 8, "NVIDIA B[23]00*": 8, "NVIDIA GB[23]00*": 4}
+
+
+def by_pattern(table: Mapping[str, _T], *names: str) -> _T | None:
+    """The value of the first shell pattern that matches one of the names."""
+    return next((value for key, value in table.items() if any(fnmatchcase(n, key) for n in names)), None)
+
+
 def nvlinks_of(gpu_model: str | None) -> int | None:
-    return next((count for name, count in _NVLINKS.items() if fnmatchcase(gpu_model or "", name)), None)
+    return by_pattern(_NVLINKS, gpu_model or "")
+
+
+def board_gpus(gpu_model: str | None) -> int | None:
+    """A VM or a container may be given only some of them, and a GB300 workstation has one."""
+    return by_pattern(_BOARD_GPUS, gpu_model or "")
 
 
 class AdapterModel(NamedTuple):

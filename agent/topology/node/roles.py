@@ -5,21 +5,14 @@ The speed and state of a link play no part, so that neither a fault nor its acce
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ....collectors.pci_address import slot
 from ..graph import AdapterVertex, Graph, PortVertex, Role
-from .models import AdapterModel, adapter_model
+from .models import AdapterModel, adapter_model, by_pattern
 from .paths import PathClass, paths_of
 
 _STORAGE_RATE = 100e9 / 8
-_T = TypeVar("_T")
-
-
-def by_pattern(table: Mapping[str, _T], *names: str) -> _T | None:
-    """The value of the first shell pattern that matches one of the names."""
-    return next((value for key, value in table.items() if any(fnmatchcase(n, key) for n in names)), None)
 
 
 def gpu_distance(graph: Graph, adapter: str) -> int:

@@ -19,8 +19,8 @@ from ... import rates
 from ...graph import AdapterVertex, EdgeKind, PeerVertex, PortVertex, Role, State
 from ..draft import Draft
 from ..expected import Baseline
-from ..models import fewest_infiniband_lanes
-from ..roles import by_pattern, card_of, gpu_distance
+from ..models import by_pattern, fewest_infiniband_lanes
+from ..roles import card_of, gpu_distance
 from .adapters import Adapters, listed_adapters
 from .interfaces import Interfaces
 
@@ -167,6 +167,7 @@ class _Cables:
             width=port.width if state.works else None,
             expected_width=wanted_width,
             admin_down=admin_down and cabled,
+            no_carrier=state is State.DOWN and not has_link(port),
         )
 
     def _lost_legs(self, adapter: Adapter | None, port: Port) -> float:
@@ -229,16 +230,11 @@ def has_link(port: Port) -> bool:
 def _judge(port: Port, wanted: float | None, cabled: bool) -> tuple[State, str]:
     if port.state is None:
         return State.UNKNOWN, "cannot be read"
-    expectation = f", expected {rates.gigabits(wanted)}" if wanted else ""
     if _is_active(port):
-        if not port.bandwidth:
-            return State.UP, ""
-        lanes = f" ({port.width}x {port.speed})" if port.width and port.speed else ""
-        if wanted and port.bandwidth < wanted:
-            return State.DEGRADED, rates.gigabits(port.bandwidth) + lanes + expectation
-        return State.UP, rates.gigabits(port.bandwidth) + lanes
+        state = State.DEGRADED if rates.is_slow(port.bandwidth, wanted) else State.UP
+        return state, rates.describe_cable(port.bandwidth, port.width, port.speed, wanted)
     if not cabled:
         return State.UNUSED, "no cable"
     if has_link(port):
         return State.DOWN, "no subnet manager" if port.link_layer == "InfiniBand" else "not active"
-    return State.DOWN, "no link" + expectation
+    return State.DOWN, rates.describe_no_link(wanted)

@@ -123,13 +123,21 @@ def test_a_leaf_that_a_scan_finds_alive_is_not_blamed_for_its_cables():
     assert troubles(fleet.feed(tracker, hurt).fabric()).keys() == {fleet.cable(host, 0) for host in hurt}
 
 
-def test_ports_that_lack_a_subnet_manager_do_not_make_their_leaf_dead():
+@pytest.mark.parametrize(
+    ("fields", "state"),
+    [
+        ({"detail": "no subnet manager"}, State.UP),
+        ({"detail": "no link, expected 400 Gb/s"}, State.UP),  # from an agent that lacks `no_carrier`
+        ({"detail": "any words", "no_carrier": True}, State.DOWN),
+    ],
+)
+def test_only_ports_that_have_no_carrier_make_their_leaf_dead(fields, state):
     fleet = Fleet(4, per_leaf=4)
     tracker = fleet.tracker()
     for host, graph in fleet.graphs().items():
-        edges = [replace(e, state=State.DOWN, detail="no subnet manager") for e in graph.edges]
+        edges = [replace(e, state=State.DOWN, **fields) for e in graph.edges]
         tracker.update_host(host, replace(graph, edges=tuple(edges)))
-    assert {switch.state for switch in tracker.fabric().switches.values()} == {State.UP}
+    assert {switch.state for switch in tracker.fabric().switches.values() if switch.tier == 1} == {state}
 
 
 def test_an_agent_that_sees_its_port_return_need_not_wait_for_the_next_scan():
@@ -295,7 +303,7 @@ def test_one_hosts_fault_rebuilds_that_host_alone(monkeypatch):
     fleet = Fleet(32)
     tracker = fleet.tracker()
     before = tracker.fabric()
-    monkeypatch.delattr("railwatch.agent.topology.cluster.tracker.Layout")
+    monkeypatch.delattr("railwatch.agent.topology.cluster.tracker.FabricLayout")
     assert fleet.feed(tracker).fabric() is before
     after = fleet.feed(tracker, fleet.slow_cable("gpu009", 1)).fabric()
     assert [name for name, host in after.hosts.items() if host is not before.hosts[name]] == ["gpu009"]
