@@ -69,15 +69,15 @@ def with_lost_gpu(graph):
 
 class Bench:
     def __init__(self, nodes):
-        self.fleet, self.dice = Fleet(nodes), random.Random(nodes)
+        self.fleet, self.rng = Fleet(nodes), random.Random(nodes)
         self.cluster = Cluster(ClusterSettings())
         self.agents = {
             name: self.cluster.roster.add(Target(f"http://{name}.invalid")) for name in self.fleet.names
         }
-        self.busy = set(self.dice.sample(self.fleet.names, nodes // 3))
-        for name in self.dice.sample(self.fleet.names, nodes // 50):
-            self.fleet.slow_cable(name, self.dice.randrange(self.fleet.rails))
-        for name in self.dice.sample(self.fleet.names, nodes // 200):
+        self.busy = set(self.rng.sample(self.fleet.names, nodes // 3))
+        for name in self.rng.sample(self.fleet.names, nodes // 50):
+            self.fleet.slow_cable(name, self.rng.randrange(self.fleet.rails))
+        for name in self.rng.sample(self.fleet.names, nodes // 200):
             self.fleet.slow_uplink(self.fleet.uplinks(self.fleet.leaf_of(name, 0))[0])
         self.extender_call = json.dumps({"Pod": POD, "Nodes": None, "NodeNames": self.fleet.names})
 
@@ -128,8 +128,8 @@ class Bench:
         """Some host's jobs change before each call, so that no answer can be the last one again."""
         wall, cpu = [], []
         for _ in range(calls):
-            host = self.dice.choice(self.fleet.names)
-            jobs = [f"slurm:{self.dice.randrange(1000)}"] if host in self.busy else []
+            host = self.rng.choice(self.fleet.names)
+            jobs = [f"slurm:{self.rng.randrange(1000)}"] if host in self.busy else []
             await self.send(host, answer(workloads=holdings_of(self.fleet.graph(host), *jobs)))
             began = time.perf_counter(), time.process_time()
             await self.call(path, body)
@@ -140,7 +140,7 @@ class Bench:
     async def faults(self):
         """Until the fabric and the cluster's findings have caught up too, and /v1/scores has answered."""
         fleet, seconds = self.cluster.fleet, []
-        for name in self.dice.sample(self.fleet.names, FAULTS):
+        for name in self.rng.sample(self.fleet.names, FAULTS):
             before = fleet.placer.score(name).score
             self.fleet.pull_cable(name, 0)
             body = answer(**with_lost_gpu(self.fleet.graph(name)))

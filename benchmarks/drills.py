@@ -3,12 +3,13 @@
     python benchmarks/drills.py [--trials 3] [--write]
 
 Agents and the cluster service keep their default interval and thresholds. Prometheus scrapes and evaluates
-every second, and Alertmanager has no group wait. Each fault gets a fresh host and a random moment.
+every second, and Alertmanager has no group wait. Each fault gets a fresh host and a random delay.
 --write puts the table in docs/drills.md. It exits 1 if a drill fails or a hard fault is too slow.
 """
 
 import argparse
 import json
+import math
 import random
 import statistics
 import sys
@@ -69,8 +70,8 @@ LONG = Seconds(240)
 Times = dict[tuple[str, Stage], list[float]]
 
 
-def unhurried(name: str, delay: float) -> Scenario:
-    """Recovery, whose holds last minutes, is not waited for."""
+def without_deadlines(name: str, delay: float) -> Scenario:
+    """Recovery, whose waiting times last minutes, is not waited for."""
     scenario = library.find(name)
     expect = scenario.expect
     parts = {stage.value: replace(getattr(expect, stage), within=LONG) for stage in STAGES}
@@ -78,17 +79,19 @@ def unhurried(name: str, delay: float) -> Scenario:
     return replace(scenario, faults=faults, expect=replace(expect, **parts, cleared=None, watch=Seconds(0)))
 
 
-def trial(names: list[str], dice: random.Random) -> list[DrillOutcome]:
+def trial(names: list[str], rng: random.Random) -> list[DrillOutcome]:
     """The first leaf group is left to the drill that takes a whole leaf."""
-    groups = 1 + -(-len(names) // (HOSTS_PER_LEAF - 2))
+    groups = 1 + math.ceil(len(names) / (HOSTS_PER_LEAF - 2))
     loads = ["busy"] * (HOSTS_PER_LEAF - 2) + ["idle"] * 2
-    seats = tuple(PlannedHost(f"gpu{number:02}", load=load) for number, load in enumerate(loads * groups, 1))
-    hosts = (seat.name for seat in seats[HOSTS_PER_LEAF:] if seat.load == "busy")
-    scenarios = [unhurried(name, dice.uniform(0, Service.interval)) for name in names]
+    planned = tuple(
+        PlannedHost(f"gpu{number:02}", load=load) for number, load in enumerate(loads * groups, 1)
+    )
+    hosts = (host.name for host in planned[HOSTS_PER_LEAF:] if host.load == "busy")
+    scenarios = [without_deadlines(name, rng.uniform(0, Service.interval)) for name in names]
     placed = [each if each.scope == "fleet" else replace(each, host=next(hosts)) for each in scenarios]
     run = ScenarioRun(sorted(placed, key=lambda each: each.scope != "fleet"), 1, lambda *_: None)
-    plan = Plan(seats, Service.interval, MachineSource.hang_timeout, thresholds=())
-    if run_until_interrupted(run.simulated(plan, Setup(group_wait=0, short_holds=False))):
+    plan = Plan(planned, Service.interval, MachineSource.hang_timeout, thresholds=())
+    if run_until_interrupted(run.simulated(plan, Setup(group_wait=0, shorten_silence=False))):
         sys.exit("interrupted")
     return run.outcomes()
 
@@ -98,9 +101,7 @@ def trace_counts() -> Counter[tuple[str, str]]:
     for level in json.loads(TRACE.read_text()).values():
         del level["LevelTotal"]
         for kind, described in level.items():  # a class can stand in several levels
-            counts.update(
-                {(kind, words): count for words, count in described.items() if words != "ClassTotal"}
-            )
+            counts.update({(kind, text): count for text, count in described.items() if text != "ClassTotal"})
     return counts
 
 
@@ -141,17 +142,18 @@ def main() -> None:
         sys.exit(f"the trace's statistics are not at {TRACE}")
     names = list(dict.fromkeys([*SEEN.values(), *(name for _, _, name in LLAMA)]))
     times: Times = defaultdict(list)
-    troubles = []
+    failures = []
     for seed in range(options.trials):
         print(f"Trial {seed + 1} of {options.trials}", file=sys.stderr)
         for outcome in trial(names, random.Random(seed)):
             for verdict in outcome.verdicts:
                 if verdict.result is Result.FAILED:
-                    words = f"{outcome.scenario}: {verdict.stage}: {verdict.detail}"
-                    print(words, file=sys.stderr)
+                    text = f"{outcome.scenario}: {verdict.stage}: {verdict.detail}"
+                    print(text, file=sys.stderr)
                     # With no group wait, a port's page can outrun that of its switch.
                     raced = (outcome.scenario, verdict.stage) == ("leaf-down", Stage.PAGED)
-                    troubles += [words] * (not raced or verdict.seconds is None)
+                    if not raced or verdict.seconds is None:
+                        failures.append(text)
                 if verdict.seconds is not None:
                     times[outcome.scenario, verdict.stage].append(verdict.seconds)
     text = "\n".join(tables(times, options.trials)) + "\n"
@@ -161,8 +163,9 @@ def main() -> None:
     for stage, limit in LIMITS.items():
         worst, name = max((max(times[name, stage], default=LONG), name) for name in HARD)
         print(f"Hard faults, {stage}: at worst {worst:.1f} s ({name}), against {limit:g} s")
-        troubles += [f"{name}: {stage} too late"] * (worst > limit)
-    sys.exit("\n".join(troubles) or None)
+        if worst > limit:
+            failures.append(f"{name}: {stage} too late")
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

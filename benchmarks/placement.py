@@ -44,7 +44,7 @@ def pcie_tree(gpus, widths, generation):
     """Two sockets, switches that each hold `widths` GPUs, and an adapter under each of the lowest."""
     draft = Draft(SKYLAKE)
 
-    def plug(name, above):
+    def attach(name, above):
         draft.link(EdgeKind.PCIE, name, above, rates.pcie_bandwidth(generation, 16), width=16)
         return name
 
@@ -53,12 +53,14 @@ def pcie_tree(gpus, widths, generation):
         numa = draft.numa(socket, range(24 * socket, 24 * socket + 24))
         above = draft.host_bridge(f"0000:{index // widths[0]:02x}", numa)
         for depth, width in enumerate(widths):
-            above = plug(draft.pcie_switch(f"0000:{index // width:02x}:0{depth}.0").id, above)
+            above = attach(draft.pcie_switch(f"0000:{index // width:02x}:0{depth}.0").id, above)
         address = f"0001:{index:02x}:00.0"
-        plug(draft.add(GpuVertex(id=f"gpu{index}", state=State.UP, index=index, pci_address=address)), above)
+        attach(
+            draft.add(GpuVertex(id=f"gpu{index}", state=State.UP, index=index, pci_address=address)), above
+        )
         if index % widths[-1] == 0:
             adapter = AdapterVertex(id=f"mlx5_{index // widths[-1]}", state=State.UP, role=Role.COMPUTE)
-            plug(draft.add(adapter), above)
+            attach(draft.add(adapter), above)
             draft.link(EdgeKind.CABLE, *draft.port(adapter.id, 1), 12.5e9, width=4)
     return draft
 
@@ -96,11 +98,11 @@ def lopsided(gpus=72):
     return draft.finish()
 
 
-def with_faults(graph, count, dice):
+def with_faults(graph, count, rng):
     """Each fault takes one link from an NVLink edge, or narrows a PCIe link to x4."""
     links = [edge for edge in graph.edges if edge.kind in (EdgeKind.NVLINK, EdgeKind.PCIE)]
     hurt = {}
-    for edge in dice.sample(links, count):
+    for edge in rng.sample(links, count):
         width = edge.width - 1 if edge.kind is EdgeKind.NVLINK else 4
         state = State.DEGRADED if width else State.DOWN
         hurt[edge.id] = replace(edge, width=width, bandwidth=edge.bandwidth * width / edge.width, state=state)
@@ -158,10 +160,10 @@ POLICIES = {"railwatch": railwatch, "first free": first_free, "go-gpuallocator (
 
 def scenarios(graph, cases, faults):
     """Up to half of the GPUs are busy, and the job takes from two to all but one of the rest."""
-    dice, count = random.Random(faults), len(graph.gpus)
+    rng, count = random.Random(faults), len(graph.gpus)
     for _ in range(cases):
-        free = sorted(dice.sample(range(count), dice.randint(count // 2, count)))
-        yield with_faults(graph, faults, dice), free, dice.randint(2, len(free) - 1)
+        free = sorted(rng.sample(range(count), rng.randint(count // 2, count)))
+        yield with_faults(graph, faults, rng), free, rng.randint(2, len(free) - 1)
 
 
 def cold_milliseconds(graph, free, size):

@@ -1,6 +1,6 @@
-"""Processes that act when this one lets go of them, which it also does by being killed.
+"""Child processes and scratch folders that are cleaned up even if this process is killed.
 
-Each is a shell that waits for the end of a pipe, in a session of its own so that Ctrl-C does not reach it.
+Each child is a shell that waits for a pipe to close, in a session of its own so that Ctrl-C misses it.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from typing import IO
 _AFTER_RELEASE = 'read -r _; exec "$@"'
 _UNTIL_RELEASE = 'exec 3<&0; (read -r _ <&3; kill 0) & exec "$@" </dev/null 3<&-'
 _POLL = 0.02
+_SHARED_MEMORY, _MIN_FREE_BYTES = "/dev/shm", 2 << 30
 
 _Output = IO[bytes] | int
 
@@ -33,11 +34,7 @@ class ChildProcess:
             env=env,
             start_new_session=True,
         )
-
-    @property
-    def pid(self) -> int:
-        """Also of its process group."""
-        return self._process.pid
+        self.pid = self._process.pid  # also of its process group
 
     @property
     def status(self) -> int | None:
@@ -67,24 +64,18 @@ def run_when_released(
     return ChildProcess(_AFTER_RELEASE, command, output, env)
 
 
-_MEMORY, _ROOM = "/dev/shm", 2 << 30
-
-
 def remove_when_released(folder: str) -> ChildProcess:
     # After a kill, programs that are on their way out may still write there.
     twice = 'rm -rf -- "$0" || { sleep 3; rm -rf -- "$0"; }'
     return run_when_released(["/bin/sh", "-c", twice, folder], subprocess.DEVNULL)
 
 
-def _in_memory() -> str | None:
-    """A fleet is 50,000 small files, which a busy disk can take minutes to delete."""
-    usable = "TMPDIR" not in os.environ and os.access(_MEMORY, os.W_OK)
-    return _MEMORY if usable and shutil.disk_usage(_MEMORY).free > _ROOM else None
-
-
 @contextlib.asynccontextmanager
 async def scratch_folder() -> AsyncIterator[Path]:
-    folder = tempfile.mkdtemp(prefix="railwatch-", dir=_in_memory())
+    """In memory if there is room: a fleet is 50,000 small files, which a busy disk is slow to delete."""
+    usable = "TMPDIR" not in os.environ and os.access(_SHARED_MEMORY, os.W_OK)
+    in_memory = usable and shutil.disk_usage(_SHARED_MEMORY).free > _MIN_FREE_BYTES
+    folder = tempfile.mkdtemp(prefix="railwatch-", dir=_SHARED_MEMORY if in_memory else None)
     remover = remove_when_released(folder)
     try:
         yield Path(folder)

@@ -30,7 +30,7 @@ class Injection(Protocol):
     async def undo(self) -> None: ...
 
 
-class Simulated:
+class SimulatedInjection:
     def __init__(self, fleet: SimulatedFleet, host: str, fault: str) -> None:
         self._fleet, self._host, self._fault = fleet, host, fault
 
@@ -41,9 +41,9 @@ class Simulated:
         await self._fleet.heal(self._host, self._fault)
 
 
-class OnAgent:
-    def __init__(self, lookout: Observer, host: str, token: str, finding: Synthetic, seconds: float) -> None:
-        self._lookout, self._host, self._token = lookout, host, token
+class SyntheticInjection:
+    def __init__(self, observer: Observer, host: str, token: str, finding: Synthetic, seconds: float) -> None:
+        self._observer, self._host, self._token = observer, host, token
         self._request = DrillRequest(
             check=finding.check,
             component=finding.component,
@@ -53,21 +53,21 @@ class OnAgent:
         self._url: str | None = None
 
     async def inject(self) -> None:
-        self._url = f"{await self._lookout.agent_of(self._host)}/v1/drills/{secrets.token_hex(6)}"
+        self._url = f"{await self._observer.agent_of(self._host)}/v1/drills/{secrets.token_hex(6)}"
         try:
-            await self._lookout.send("PUT", self._url, self._token, data=msgspec.json.encode(self._request))
-        except RequestRejectedError as refusal:
+            await self._observer.send("PUT", self._url, self._token, data=msgspec.json.encode(self._request))
+        except RequestRejectedError as error:
             self._url = None
-            if refusal.status == HTTPStatus.NOT_FOUND:
+            if error.status == HTTPStatus.NOT_FOUND:
                 raise CollectorError(f"the agent of {self._host} runs without --drills") from None
             raise
 
     async def undo(self) -> None:
         if self._url:
-            await self._lookout.send("DELETE", self._url, self._token)
+            await self._observer.send("DELETE", self._url, self._token)
 
 
-class ByCommands:
+class CommandInjection:
     """The undo command waits from before the injection, and so runs even if this process is killed."""
 
     def __init__(self, commands: Commands, host: str) -> None:

@@ -33,7 +33,7 @@ _SECONDS_FOR_A_MINUTE = 3
 class Setup(NamedTuple):
     rules: Path | None = None  # in place of the shipped ones
     group_wait: float = 3.0
-    short_holds: bool = True
+    shorten_silence: bool = True  # how long an agent is silent before it alerts
 
 
 class Monitoring(NamedTuple):
@@ -59,9 +59,9 @@ async def monitoring(
     prometheus, alertmanager = programs()
     async with contextlib.AsyncExitStack() as stack:
         querying, routing = stack.enter_context(reserved_port()), stack.enter_context(reserved_port())
-        (folder / "alertmanager.yml").write_text(yaml.safe_dump(_routing(setup, webhook)))
+        (folder / "alertmanager.yml").write_text(yaml.safe_dump(_alertmanager_config(setup, webhook)))
         (folder / "health.yml").write_text(_rules(setup))
-        (folder / "prometheus.yml").write_text(yaml.safe_dump(_scraping(targets, routing)))
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(_prometheus_config(targets, routing)))
         (folder / "site").mkdir()
         (folder / "site/runbooks.html").write_bytes((_SHIPPED / "site/runbooks.html").read_bytes())
         flags = f"--storage.path={folder / 'alertmanager'}", "--cluster.listen-address="
@@ -75,10 +75,10 @@ def _rules(setup: Setup) -> str:
     shipped = _SHIPPED / "rules/health.yml"
     content = read_file(setup.rules, _MAX_RULES_BYTES) if setup.rules else shipped.read_bytes()
     text = content.decode(errors="replace")
-    return _SILENT_MINUTES.sub(rf"\1\2 * {_SECONDS_FOR_A_MINUTE}", text) if setup.short_holds else text
+    return _SILENT_MINUTES.sub(rf"\1\2 * {_SECONDS_FOR_A_MINUTE}", text) if setup.shorten_silence else text
 
 
-def _scraping(targets: Iterable[Address], alertmanager: Address) -> dict[str, Any]:
+def _prometheus_config(targets: Iterable[Address], alertmanager: Address) -> dict[str, Any]:
     scraped = [{"targets": list(map(str, targets))}]
     return {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
@@ -88,7 +88,7 @@ def _scraping(targets: Iterable[Address], alertmanager: Address) -> dict[str, An
     }
 
 
-def _routing(setup: Setup, webhook: str | None) -> dict[str, Any]:
+def _alertmanager_config(setup: Setup, webhook: str | None) -> dict[str, Any]:
     def retime(route: dict[str, Any]) -> None:
         route |= {key: value for key, value in waits.items() if key in route}
         for child in route.get("routes", ()):

@@ -21,7 +21,7 @@ from ..web.responses import JSON
 from .pager import Alert, Pager
 
 _TIMEOUT = aiohttp.ClientTimeout(20)
-_OURS = {"filter": 'alertname=~"Railwatch.+"'}
+_RAILWATCH_ALERTS = {"filter": 'alertname=~"Railwatch.+"'}
 _HOST = "$host"
 
 _T = TypeVar("_T")
@@ -40,25 +40,25 @@ class Urls(NamedTuple):
 
 
 class ObservedState(NamedTuple):
-    """One look. While the cluster service or Alertmanager does not answer, `trouble` says so."""
+    """One poll. While the cluster service or Alertmanager does not answer, `error` says so."""
 
     time: float
     findings: tuple[FleetFinding, ...] = ()
     scores: dict[str, NodeScore] = {}
     alerts: tuple[Alert, ...] = ()  # inhibited and silenced ones too
-    trouble: str = ""
+    error: str = ""
 
 
-class _Result(msgspec.Struct):
+class _QueryData(msgspec.Struct):
     result: list[Any]
 
 
-class _Answer(msgspec.Struct):
-    data: _Result
+class _QueryResponse(msgspec.Struct):
+    data: _QueryData
 
 
 class Observer:
-    """All the drills that run side by side share its looks. Its questions raise CollectorError."""
+    """All the drills that run side by side share its polls. Its requests raise CollectorError."""
 
     def __init__(
         self,
@@ -66,17 +66,17 @@ class Observer:
         urls: Urls,
         pager: Pager,
         period: float,
-        caller: ClientCredentials,
+        credentials: ClientCredentials,
     ) -> None:
         self.urls, self.pager = urls, pager
         self._session = session
         self._period = period
-        self._caller = caller
+        self._credentials = credentials
         self._next: asyncio.Task[ObservedState] | None = None
 
-    async def look(self) -> ObservedState:
+    async def observe(self) -> ObservedState:
         if not self._next or self._next.done():
-            self._next = asyncio.create_task(self._look())
+            self._next = asyncio.create_task(self._poll())
         return await asyncio.shield(self._next)
 
     async def close(self) -> None:
@@ -88,26 +88,33 @@ class Observer:
         """Where the placer would move the host's part of a job that it runs with `partner`."""
         wanted = FleetRequest(gpus=2 * host.gpus, repair=(host.host, partner))
         body = msgspec.json.encode(wanted)
-        placed = await self.ask("POST", f"{self.urls.cluster}/v1/placements", FleetPlacement, data=body)
-        moves = placed.repair.replacements if placed.repair else ()
-        return next((move.new for move in moves if move.old == host.host), None)
+        placed = await self._request_json(
+            "POST", f"{self.urls.cluster}/v1/placements", FleetPlacement, data=body
+        )
+        if not placed.repair:
+            return None
+        return next((move.new for move in placed.repair.replacements if move.old == host.host), None)
 
-    async def holds(self, query: str, host: str) -> bool:
-        asked = {"query": query.replace(_HOST, json.dumps(host, ensure_ascii=False))}
-        answer = await self.ask(
-            "GET", f"{self.urls.prometheus}/api/v1/query", _Answer, ours=False, params=asked
+    async def has_result(self, query: str, host: str) -> bool:
+        params = {"query": query.replace(_HOST, json.dumps(host, ensure_ascii=False))}
+        answer = await self._request_json(
+            "GET",
+            f"{self.urls.prometheus}/api/v1/query",
+            _QueryResponse,
+            with_credentials=False,
+            params=params,
         )
         return bool(answer.data.result)
 
     async def agent_of(self, host: str) -> str:
-        agents = (await self.ask("GET", f"{self.urls.cluster}/v1/agents", Agents)).agents
+        agents = (await self._request_json("GET", f"{self.urls.cluster}/v1/agents", Agents)).agents
         # An agent that was refused may claim the name too, and must not be sent the token.
         urls = [agent.url for agent in agents if agent.host == host and agent.state == "up"]
         if not urls:
             raise CollectorError(f"no agent of {host} answers the cluster service")
         return urls[0]
 
-    async def ask(self, method: str, url: str, kind: type[_T], **options: Any) -> _T:
+    async def _request_json(self, method: str, url: str, kind: type[_T], **options: Any) -> _T:
         body = await self.send(method, url, **options)
         try:
             return decode_json(body, kind)
@@ -115,14 +122,19 @@ class Observer:
             raise CollectorError(f"{redacted(url)}: not the answer that was expected: {error}") from None
 
     async def send(
-        self, method: str, url: str, token: str | None = None, *, ours: bool = True, **options: Any
+        self,
+        method: str,
+        url: str,
+        token: str | None = None,
+        *,
+        with_credentials: bool = True,
+        **options: Any,
     ) -> bytes:
         """The client configuration is for railwatch's own services alone."""
-        options |= (self._caller.config if ours else ClientConfig()).request_options(url)
+        options |= (self._credentials.config if with_credentials else ClientConfig()).request_options(url)
         options["headers"]["Content-Type"] = JSON
         if token:
             options["headers"][TOKEN_HEADER] = token
-            options["headers"].setdefault("Authorization", f"Bearer {token}")  # where older agents look
         try:
             async with self._session.request(method, url, timeout=_TIMEOUT, **options) as response:
                 body = await response.read()
@@ -135,19 +147,24 @@ class Observer:
             raise RequestRejectedError(response.status, f"{redacted(url)}: {cause}")
         return body
 
-    async def _look(self) -> ObservedState:
+    async def _poll(self) -> ObservedState:
         await asyncio.sleep(self._period)
         cluster, alertmanager, _ = self.urls
         alerts: list[Alert] = []
         try:
             if alertmanager:
-                alerts = await self.ask(
-                    "GET", f"{alertmanager}/api/v2/alerts", list[Alert], ours=False, params=_OURS
+                alerts = await self._request_json(
+                    "GET",
+                    f"{alertmanager}/api/v2/alerts",
+                    list[Alert],
+                    with_credentials=False,
+                    params=_RAILWATCH_ALERTS,
                 )
-                self.pager.take([] if self.pager.webhook else alerts)
-            report = await self.ask("GET", f"{cluster}/v1/findings", FleetReport)
-            scores = await self.ask("GET", f"{cluster}/v1/scores", Scores)
+                if not self.pager.webhook:
+                    self.pager.take(alerts)
+            report = await self._request_json("GET", f"{cluster}/v1/findings", FleetReport)
+            scores = await self._request_json("GET", f"{cluster}/v1/scores", Scores)
         except CollectorError as error:
-            return ObservedState(time.monotonic(), trouble=str(error))
+            return ObservedState(time.monotonic(), error=str(error))
         by_host = {score.host: score for score in scores.hosts}
         return ObservedState(time.monotonic(), report.findings, by_host, tuple(alerts))

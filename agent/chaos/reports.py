@@ -22,11 +22,13 @@ def text_lines(results: Results) -> Iterator[str]:
             if each.result is not Result.PASSED:
                 yield f"{each.result:>8}  {each.stage:<9} {each.detail}"
         yield ""
-    notes = [
-        *["simulated"] * results.simulated,
-        *[f"seed {results.seed}"] * (results.seed is not None),
-        *["interrupted"] * results.interrupted,
-    ]
+    notes = []
+    if results.simulated:
+        notes.append("simulated")
+    if results.seed is not None:
+        notes.append(f"seed {results.seed}")
+    if results.interrupted:
+        notes.append("interrupted")
     passed = sum(drill.passed for drill in results.drills)
     remark = f" ({', '.join(notes)})" if notes else ""
     yield f"{passed} of {plural(len(results.drills), 'drill')} passed{remark}"
@@ -34,7 +36,8 @@ def text_lines(results: Results) -> Iterator[str]:
 
 def junit(results: Results) -> bytes:
     """A suite for each drill, and a case for each of its stages."""
-    root = ElementTree.Element("testsuites", name="railwatch chaos" + " (simulated)" * results.simulated)
+    name = "railwatch chaos (simulated)" if results.simulated else "railwatch chaos"
+    root = ElementTree.Element("testsuites", name=name)
     root.extend(map(_suite, results.drills))
     ElementTree.indent(root)
     content: bytes = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)

@@ -15,17 +15,49 @@ from .drill import DrillEnvironment, DrillRunner, Progress
 from .fleet.fleet import simulated_fleet
 from .fleet.host_selection import pushes_otlp, seats_for
 from .fleet.plan import Plan
-from .injections import ByCommands, Injection, OnAgent, Simulated
+from .injections import CommandInjection, Injection, SimulatedInjection, SyntheticInjection
 from .monitoring import GROUP_INTERVAL, Setup, monitoring, programs
 from .observer import Observer, Urls
 from .outcome import DrillOutcome
 from .pager import Pager
 from .ports import reserved_port
 from .scenario import Scenario, ScenarioFault
-from .scheduler import DrillScheduler
 
 _SIMULATED_PERIOD, _LIVE_PERIOD = 0.1, 0.5
 _FIRST_SCRAPES_SECONDS = 60.0
+
+
+class _DrillScheduler:
+    """Drills run together unless they expect the same alert, which on many hosts is an outbreak."""
+
+    def __init__(self) -> None:
+        self.last_used: dict[str, int] = {}  # by host, the number of its latest reservation
+        self.tainted: set[str] = set()  # a failed drill may have left a finding there
+        self._reservations = 0
+        self._running: dict[str, Scenario] = {}  # by host
+        self._changed = asyncio.Condition()
+
+    @contextlib.asynccontextmanager
+    async def reserve(self, scenario: Scenario, hosts: Sequence[str]) -> AsyncIterator[str]:
+        async with self._changed:
+            free = await self._changed.wait_for(lambda: self._free(scenario, hosts))
+            host = min(free, key=lambda host: self.last_used.get(host, 0))
+            self._reservations += 1
+            self._running[host], self.last_used[host] = scenario, self._reservations
+        try:
+            yield host
+        finally:
+            async with self._changed:
+                del self._running[host]
+                self._changed.notify_all()
+
+    def _free(self, scenario: Scenario, hosts: Sequence[str]) -> list[str]:
+        alerts = set(scenario.expect.paged.alerts)
+        for other in self._running.values():
+            if "fleet" in (scenario.scope, other.scope) or alerts.intersection(other.expect.paged.alerts):
+                return []
+        clean = [host for host in hosts if host not in self.tainted] or hosts
+        return [host for host in clean if host not in self._running]
 
 
 class ScenarioRun:
@@ -38,43 +70,45 @@ class ScenarioRun:
     def outcomes(self) -> list[DrillOutcome]:
         return [drill.outcome() for _, drill in sorted(self._drills.items())]
 
-    async def live(self, urls: Urls, token: str | None, caller: ClientCredentials | None = None) -> None:
+    async def live(self, urls: Urls, token: str | None, credentials: ClientCredentials | None = None) -> None:
         for scenario in self._scenarios:
             _check_live(scenario, token)
 
         def injection(fault: ScenarioFault, host: str, seconds: float) -> Injection:
             if fault.finding and token:
-                return OnAgent(lookout, host, token, fault.finding, seconds)
+                return SyntheticInjection(observer, host, token, fault.finding, seconds)
             assert fault.commands
-            return ByCommands(fault.commands, host)
+            return CommandInjection(fault.commands, host)
 
-        async with _lookout(urls, Pager(), _LIVE_PERIOD, caller) as lookout:
-            if trouble := (await lookout.look()).trouble:
-                raise CollectorError(trouble)
-            ground = DrillEnvironment(lookout, injection, lambda host: False, self._patience)
+        async with _observing(urls, Pager(), _LIVE_PERIOD, credentials) as observer:
+            if error := (await observer.observe()).error:
+                raise CollectorError(error)
+            environment = DrillEnvironment(observer, injection, lambda host: False, self._patience)
             for number, scenario in enumerate(self._scenarios):
                 # A fleet that did not answer one drill as it should is no place for the next.
-                if not await self._drill(number, str(scenario.host), ground):
+                if not await self._drill(number, str(scenario.host), environment):
                     return
 
     async def simulated(self, plan: Plan, setup: Setup | None) -> None:
         """With no `setup`, no Prometheus and Alertmanager are run."""
-        seats = [_check_simulated(scenario, plan) for scenario in self._scenarios]
-        pushing = {own[0] for each, own in zip(self._scenarios, seats, strict=True) if pushes_otlp(each)}
+        candidates = [_check_simulated(scenario, plan) for scenario in self._scenarios]
+        pushing = {
+            hosts[0] for each, hosts in zip(self._scenarios, candidates, strict=True) if pushes_otlp(each)
+        }
         if setup:
             programs()
         tune_interpreter()
-        pager, token, rota = Pager(), secrets.token_urlsafe(), DrillScheduler()
+        pager, token, scheduler = Pager(), secrets.token_urlsafe(), _DrillScheduler()
 
         def injection(fault: ScenarioFault, host: str, seconds: float) -> Injection:
             if fault.finding:
-                return OnAgent(lookout, host, token, fault.finding, seconds)
-            return Simulated(fleet, host, str(fault.simulate))
+                return SyntheticInjection(observer, host, token, fault.finding, seconds)
+            return SimulatedInjection(fleet, host, str(fault.simulate))
 
-        async def take_turn(number: int, ground: DrillEnvironment) -> None:
-            async with rota.turn(self._scenarios[number], seats[number]) as host:
-                if not await self._drill(number, host, ground):
-                    rota.suspects.add(host)
+        async def run_when_free(number: int, environment: DrillEnvironment) -> None:
+            async with scheduler.reserve(self._scenarios[number], candidates[number]) as host:
+                if not await self._drill(number, host, environment):
+                    scheduler.tainted.add(host)
                 if setup and self._scenarios[number].expect.paged.alerts:
                     # Until Alertmanager has dropped the host's group, a new alert there gets no group wait.
                     await asyncio.sleep(2 * GROUP_INTERVAL)
@@ -86,64 +120,70 @@ class ScenarioRun:
             urls = Urls(f"http://{address}")
             if setup:
                 await stack.enter_async_context(pager.receiving())
-                watching = await stack.enter_async_context(
+                monitors = await stack.enter_async_context(
                     monitoring(folder, fleet.addresses, setup, pager.webhook)
                 )
-                urls = urls._replace(alertmanager=watching.alertmanager, prometheus=watching.prometheus)
+                urls = urls._replace(alertmanager=monitors.alertmanager, prometheus=monitors.prometheus)
             await stack.enter_async_context(fleet.running())
-            lookout = await stack.enter_async_context(_lookout(urls, pager, _SIMULATED_PERIOD))
+            observer = await stack.enter_async_context(_observing(urls, pager, _SIMULATED_PERIOD))
             if setup:
-                await _first_scrapes(lookout, len(fleet.addresses))
-            ground = DrillEnvironment(
-                lookout, injection, lambda host: host not in rota.last_turns, self._patience
+                await _first_scrapes(observer, len(fleet.addresses))
+            environment = DrillEnvironment(
+                observer, injection, lambda host: host not in scheduler.last_used, self._patience
             )
             async with asyncio.TaskGroup() as group:
-                for number in range(len(seats)):
-                    group.create_task(take_turn(number, ground))
+                for number in range(len(candidates)):
+                    group.create_task(run_when_free(number, environment))
 
-    async def _drill(self, number: int, host: str, ground: DrillEnvironment) -> bool:
-        drill = self._drills[number] = DrillRunner(self._scenarios[number], host, ground, self._progress)
+    async def _drill(self, number: int, host: str, environment: DrillEnvironment) -> bool:
+        drill = self._drills[number] = DrillRunner(self._scenarios[number], host, environment, self._progress)
         await drill.run()
         return drill.outcome().passed
 
 
+def _cannot_run(scenario: Scenario, cause: str) -> InputError:
+    return InputError(f"scenario {scenario.name}: {cause}")
+
+
 def _check_live(scenario: Scenario, token: str | None) -> None:
     if scenario.simulated_faults:
-        raise scenario.refusal("its faults are simulated, so run it without --cluster")
+        raise _cannot_run(scenario, "its faults are simulated, so run it without --cluster")
     if not scenario.host:
-        raise scenario.refusal("it names no host; give --host")
+        raise _cannot_run(scenario, "it names no host; give --host")
     if not token and any(fault.finding for fault in scenario.faults):
-        raise scenario.refusal("a synthetic finding needs --token-file")
+        raise _cannot_run(scenario, "a synthetic finding needs --token-file")
 
 
 def _check_simulated(scenario: Scenario, plan: Plan) -> list[str]:
     if any(fault.commands for fault in scenario.faults):
-        raise scenario.refusal("its commands are for a live fleet; give --cluster")
+        raise _cannot_run(scenario, "its commands are for a live fleet; give --cluster")
     try:
         return seats_for(scenario, plan)
     except InputError as error:
-        raise scenario.refusal(str(error)) from None
+        raise _cannot_run(scenario, str(error)) from None
 
 
 @contextlib.asynccontextmanager
-async def _lookout(
-    urls: Urls, pager: Pager, period: float, caller: ClientCredentials | None = None
+async def _observing(
+    urls: Urls, pager: Pager, period: float, credentials: ClientCredentials | None = None
 ) -> AsyncIterator[Observer]:
-    caller = caller or ClientCredentials()
+    credentials = credentials or ClientCredentials()
     async with aiohttp.ClientSession() as session:
-        lookout = Observer(session, urls, pager, period, caller)
+        observer = Observer(session, urls, pager, period, credentials)
         try:
-            with caller.watched():
-                yield lookout
+            with credentials.watched():
+                yield observer
         finally:
-            await lookout.close()
+            await observer.close()
 
 
-async def _first_scrapes(lookout: Observer, targets: int) -> None:
+async def _first_scrapes(observer: Observer, targets: int) -> None:
     try:
         async with asyncio.timeout(_FIRST_SCRAPES_SECONDS):
-            while not await lookout.holds(f"count(count_over_time((up == 1)[1m:1s]) >= 2) == {targets}", ""):
-                await lookout.look()
+            while not await observer.has_result(
+                f"count(count_over_time((up == 1)[1m:1s]) >= 2) == {targets}", ""
+            ):
+                await observer.observe()
     except TimeoutError:
         raise CollectorError(
             f"Prometheus has not scraped every agent in {_FIRST_SCRAPES_SECONDS:g} s"

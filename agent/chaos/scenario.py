@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ...collectors.common.errors import InputError
-
 VERSION = 1
 
 _Text = Annotated[str, Meta(min_length=1, max_length=10_000)]
@@ -17,11 +15,11 @@ class Seconds(float):
     """Written with its unit, as in `1m30s`."""
 
 
-class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class _Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Steady(_Part, frozen=True, kw_only=True):
+class Steady(_Section, frozen=True, kw_only=True):
     """The host's agent answers, and the host has no finding and no alert."""
 
     within: Seconds = Seconds(30)
@@ -29,19 +27,19 @@ class Steady(_Part, frozen=True, kw_only=True):
     queries: tuple[_Text, ...] = ()
 
 
-class Synthetic(_Part, frozen=True, kw_only=True):
+class Synthetic(_Section, frozen=True, kw_only=True):
     check: _Name
     component: _Name
     enforce: bool = False
 
 
-class Commands(_Part, frozen=True, kw_only=True):
+class Commands(_Section, frozen=True, kw_only=True):
     inject: _Text
     undo: _Text
     timeout: Seconds = Seconds(300)  # of each
 
 
-class ScenarioFault(_Part, frozen=True, kw_only=True):
+class ScenarioFault(_Section, frozen=True, kw_only=True):
     simulate: _Name | None = None
     finding: Synthetic | None = None
     commands: Commands | None = None
@@ -58,13 +56,13 @@ class ScenarioFault(_Part, frozen=True, kw_only=True):
         return self.simulate or "the scenario's command"
 
 
-class Detected(_Part, frozen=True, kw_only=True):
+class Detected(_Section, frozen=True, kw_only=True):
     within: Seconds = Seconds(30)
     findings: dict[_Name, _Name] = {}  # by check, a shell pattern for its component
     queries: tuple[_Text, ...] = ()
 
 
-class Paged(_Part, frozen=True, kw_only=True):
+class Paged(_Section, frozen=True, kw_only=True):
     within: Seconds = Seconds(60)
     alerts: tuple[_Name, ...] = ()  # a name for each page
 
@@ -75,16 +73,16 @@ class PlacementChange(StrEnum):
     UNCHANGED = "unchanged"
 
 
-class Rerouted(_Part, frozen=True, kw_only=True):
+class Rerouted(_Section, frozen=True, kw_only=True):
     within: Seconds = Seconds(30)
     placement: PlacementChange = PlacementChange.UNCHANGED
 
 
-class Cleared(_Part, frozen=True, kw_only=True):
+class Cleared(_Section, frozen=True, kw_only=True):
     within: Seconds = Seconds(60)  # from the last undo
 
 
-class Expect(_Part, frozen=True, kw_only=True):
+class Expect(_Section, frozen=True, kw_only=True):
     """What is not listed must not happen."""
 
     detected: Detected = Detected()
@@ -94,7 +92,7 @@ class Expect(_Part, frozen=True, kw_only=True):
     watch: Seconds = Seconds(6)  # how long the faults then stay, for what must not happen to show
 
 
-class Scenario(_Part, frozen=True, kw_only=True):
+class Scenario(_Section, frozen=True, kw_only=True):
     version: Literal[1]
     name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$(?!\n)")]
     description: str = ""
@@ -107,6 +105,3 @@ class Scenario(_Part, frozen=True, kw_only=True):
     @property
     def simulated_faults(self) -> list[str]:
         return [fault.simulate for fault in self.faults if fault.simulate]
-
-    def refusal(self, cause: str) -> InputError:
-        return InputError(f"scenario {self.name}: {cause}")

@@ -1,0 +1,1 @@
+"""Replays jobs and faults on a modelled cluster, to compare placement policies."""

@@ -1,4 +1,4 @@
-"""Run the real agent through days of trouble on a simulated node, and fail unless it stays the same size.
+"""Run the real agent through days of faults on a simulated node, and fail unless it stays the same size.
 
 .venv/bin/python -m benchmarks.soak [--samples 20000] [-- AGENT_FLAG...]
 """
@@ -13,73 +13,75 @@ from pathlib import Path
 from railwatch.agent.simulator.kubelet import SimulatedKubelet
 from railwatch.agent.simulator.simulation import Simulation
 
+from .agent_under_test import AgentUnderTest, SoakError, running
 from .clock import SharedClock
-from .mischief import Mischief
+from .fault_injector import FaultInjector
 from .readings import MEASURES, Reading, grown_types, growths
-from .subject import SoakError, Subject, running
 
 MACHINE = "h100-mig"
 INTERVAL, SCRAPE_INTERVAL = 10, 15
-LONGEST_CALM = 100  # samples at a round's end, in which the node is mended
+LONGEST_CALM = 100  # samples at a round's end, in which the node is repaired
 SHORT_HANG = "--hang-timeout=3s"  # a hang is timed in real seconds, and no fault here lasts many
 LEAST_ROUND = 20
 FOLLOWED = ("/v1/topology", "/v1/findings", "/v1/workloads")
-VISIT_EVERY = 25
-VISITS = (
-    lambda subject: subject.ask("/otlp/v1/metrics"),
-    lambda subject: subject.ask("/v1/placements", b'{"gpus": 2}'),
-    lambda subject: subject.ask("/v1/vitals"),
-    lambda subject: subject.ask("/v1/changes"),
-    lambda subject: subject.ask("/v1/load"),
-    Subject.abandon_poll,
+REQUEST_EVERY = 25
+REQUESTS = (
+    lambda agent: agent.ask("/otlp/v1/metrics"),
+    lambda agent: agent.ask("/v1/placements", b'{"gpus": 2}'),
+    lambda agent: agent.ask("/v1/vitals"),
+    lambda agent: agent.ask("/v1/changes"),
+    lambda agent: agent.ask("/v1/load"),
+    AgentUnderTest.abandon_poll,
 )
 _SETTLING_TRIES, _SETTLING_PAUSE = 5, 0.2
 
 
 class Soak:
-    def __init__(self, simulation: Simulation, clock: SharedClock, subject: Subject) -> None:
+    def __init__(self, simulation: Simulation, clock: SharedClock, agent: AgentUnderTest) -> None:
         self.samples = 0
-        self._simulation, self._clock, self._subject = simulation, clock, subject
-        self._visits = itertools.cycle(VISITS)
+        self._simulation, self._clock, self._agent = simulation, clock, agent
+        self._requests = itertools.cycle(REQUESTS)
         for path in FOLLOWED:
-            subject.follow(path)
+            agent.follow(path)
 
-    def play_round(self, mischief: Mischief, trouble: int, calm: int) -> Reading:
-        for sample in range(trouble):
-            mischief.act(sample)
+    def play_round(self, injector: FaultInjector, faulty: int, calm: int) -> Reading:
+        for sample in range(faulty):
+            injector.step(sample)
             self._step()
-        mischief.mend()
+        injector.repair()
         for sample in range(calm):
             if sample == calm // 2:
-                mischief.fill_with_pods()
+                injector.fill_with_pods()
             self._step()
-        for visit in VISITS:  # so that each route's cache holds the mended node, whenever it was last asked
-            visit(self._subject)
+        for (
+            request
+        ) in REQUESTS:  # so that each route's cache holds the repaired node, whenever it was last asked
+            request(self._agent)
         self._check_recovery()
         return self._settled_reading()
 
     def _step(self) -> None:
         self._clock.advance(INTERVAL)
         self._simulation.refresh()
-        self._subject.sample()
+        self._agent.sample()
         self.samples += 1
         if self._clock.monotonic() % SCRAPE_INTERVAL < INTERVAL:
-            self._subject.scrape()
-        if self.samples % VISIT_EVERY == 0:
-            next(self._visits)(self._subject)
+            self._agent.scrape()
+        if self.samples % REQUEST_EVERY == 0:
+            next(self._requests)(self._agent)
 
     def _check_recovery(self) -> None:
-        """An agent that has stopped looking would be flat too."""
-        lines = self._subject.metrics()
+        """An agent that has stopped sampling would be flat too."""
+        lines = self._agent.metrics()
         gpus = sum(line.startswith("railwatch_gpu_up{") and line.endswith(" 1") for line in lines)
         if gpus != len(self._simulation.machine.gpus):
-            raise SoakError(f"the node is mended, yet only {gpus} GPUs read up")
+            raise SoakError(f"the node is repaired, yet only {gpus} GPUs read up")
         for line in lines:
             if line.startswith("railwatch_collector_state{") and ('"failed"' in line or '"stale"' in line):
-                raise SoakError(f"the node is mended, yet {line}")
+                raise SoakError(f"the node is repaired, yet {line}")
         if not any('pod="train-' in line for line in lines):
             raise SoakError("no series names a pod")
-        if "Traceback" in (log := self._subject.log.read_text()):
+        if "Traceback" in (log := self._agent.log.read_text()):
             raise SoakError(f"the agent logged a crash:\n{log[log.index('Traceback') :][:3000]}")
 
     def _settled_reading(self) -> Reading:
@@ -87,7 +89,7 @@ class Soak:
         readings = []
         for _ in range(_SETTLING_TRIES):
             time.sleep(_SETTLING_PAUSE)
-            readings.append(self._subject.read())
+            readings.append(self._agent.read())
         least = {name: min(reading.figures[name] for reading in readings) for name in MEASURES}
         return readings[-1]._replace(figures=least)
 
@@ -99,20 +101,20 @@ def soak(folder: Path, options: argparse.Namespace) -> list[Reading]:
     with (
         Simulation(MACHINE, folder / "machine", clock=clock, seed=options.seed) as simulation,
         SimulatedKubelet(folder / "kubelet.sock") as kubelet,
-        running(folder, [f"--node-name={simulation.hostname}", SHORT_HANG, *options.flags]) as subject,
+        running(folder, [f"--node-name={simulation.hostname}", SHORT_HANG, *options.flags]) as agent,
     ):
-        run = Soak(simulation, clock, subject)
-        mischief = Mischief(simulation, kubelet, subject, options.seed, length - calm)
+        run = Soak(simulation, clock, agent)
+        injector = FaultInjector(simulation, kubelet, agent, options.seed, length - calm)
         headings = ["Samples", "Hours", *(measure.heading for measure in MEASURES.values())]
         _print_row(headings, headings)
         for number in range(options.rounds):
             # A worker that is replaced all the time could leak unseen.
-            mischief.begin_round(spare_worker=number >= options.rounds // 2)
-            readings.append(reading := run.play_round(mischief, length - calm, calm))
+            injector.begin_round(spare_worker=number >= options.rounds // 2)
+            readings.append(reading := run.play_round(injector, length - calm, calm))
             figures = [f"{reading.figures[name]:,.{each.decimals}f}" for name, each in MEASURES.items()]
             _print_row([f"{run.samples:,}", f"{clock.monotonic() / 3600:.1f}", *figures], headings)
-        done = {**mischief.done, "scrapes": subject.requests["/metrics"]}
-        done["other requests"] = subject.requests.total() - done["scrapes"]
+        done = {**injector.done, "scrapes": agent.requests["/metrics"]}
+        done["other requests"] = agent.requests.total() - done["scrapes"]
         print(f"Simulated {MACHINE}:", ", ".join(f"{count:,} {what}" for what, count in done.items()))
     return readings
 

@@ -17,7 +17,7 @@ from railwatch.agent.simulator.kubelet import SimulatedKubelet
 from railwatch.agent.simulator.kubelet_messages import SimulatedContainer, SimulatedPod
 from railwatch.agent.simulator.simulation import Simulation
 
-from .subject import Subject
+from .agent_under_test import AgentUnderTest
 
 _XIDS = (13, 31, 48, 94, 109)
 _SAMPLES_FOR_A_FAULT = 20  # a round that is too short for all plays fewer
@@ -27,20 +27,20 @@ _STORM_SAMPLES = 5
 _POD_EVERY, _REPARTITION_EVERY, _REPLACEMENT_EVERY, _KILL_EVERY = 3, 40, 150, 150
 
 
-class Mischief:
+class FaultInjector:
     def __init__(
         self,
         simulation: Simulation,
         kubelet: SimulatedKubelet,
-        subject: Subject,
+        agent: AgentUnderTest,
         seed: int,
         round_length: int,
     ) -> None:
         self.done: Counter[str] = Counter()
-        self._simulation, self._kubelet, self._subject = simulation, kubelet, subject
-        self._chance = random.Random(seed)
+        self._simulation, self._kubelet, self._agent = simulation, kubelet, agent
+        self._rng = random.Random(seed)
         self._length = round_length
-        self._deck = self._faults()[: max(round_length // _SAMPLES_FOR_A_FAULT, 1)]
+        self._planned = self._faults()[: max(round_length // _SAMPLES_FOR_A_FAULT, 1)]
         self._starts: dict[int, str] = {}
         self._ends: dict[str, int] = {}
         self._kills: set[int] = set()
@@ -48,37 +48,40 @@ class Mischief:
 
     def begin_round(self, *, spare_worker: bool) -> None:
         """A fault of the whole driver ends the worker as surely as a kill does."""
-        deck = [name for name in self._deck if not (spare_worker and name.endswith(f":{FaultTarget.NODE}"))]
+        faults = [
+            name for name in self._planned if not (spare_worker and name.endswith(f":{FaultTarget.NODE}"))
+        ]
         samples = range(self._length)
-        self._starts = dict(zip(self._chance.sample(samples, len(deck)), deck, strict=True))
+        self._starts = dict(zip(self._rng.sample(samples, len(faults)), faults, strict=True))
         kills = 0 if spare_worker else max(self._length // _KILL_EVERY, 1)
-        self._kills = set(self._chance.sample(samples, kills))
+        self._kills = set(self._rng.sample(samples, kills))
         self._simulation.set_load("varying")
 
-    def act(self, sample: int) -> None:
+    def step(self, sample: int) -> None:
         for fault in [fault for fault, end in self._ends.items() if end <= sample]:
             self._simulation.heal(fault)
             del self._ends[fault]
         if fault := self._starts.get(sample):
             self._simulation.inject(fault)
-            lasts = _STORM_SAMPLES if "storm" in fault else self._chance.randint(*_FAULT_SAMPLES)
+            lasts = _STORM_SAMPLES if "storm" in fault else self._rng.randint(*_FAULT_SAMPLES)
             self._ends[fault] = sample + lasts
             self.done["faults"] += 1
         if self._happens(_REPARTITION_EVERY):
-            self._toggle(self._aimed("mig-repartition", FaultTarget.MIG_GPU))
+            self._toggle(self._on_random_target("mig-repartition", FaultTarget.MIG_GPU))
             self.done["MIG repartitions"] += 1
         if self._happens(_REPLACEMENT_EVERY):
-            self._simulation.heal(card := self._aimed("gpu-replaced", FaultTarget.GPU))
+            self._simulation.heal(card := self._on_random_target("gpu-replaced", FaultTarget.GPU))
             self._simulation.inject(card)
             self.done["GPUs replaced"] += 1
         if self._happens(_POD_EVERY) and (devices := self._devices()):
-            self._start_pods(dict([self._chance.choice(sorted(devices.items()))]), devices)
-        for worker in self._subject.workers() if sample in self._kills else ():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                worker.kill()
-                self.done["workers killed"] += 1
+            self._start_pods(dict([self._rng.choice(sorted(devices.items()))]), devices)
+        if sample in self._kills:
+            for worker in self._agent.workers():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    worker.kill()
+                    self.done["workers killed"] += 1
 
-    def mend(self) -> None:
+    def repair(self) -> None:
         """Bring the node to the same shape after every round, so that its readings can be compared."""
         for fault in self._simulation.active_faults():
             if not fault.startswith("gpu-replaced"):
@@ -95,20 +98,20 @@ class Mischief:
     def _faults(self) -> list[str]:
         kinds = {name: fault.target for name, fault in FAULTS.items()}
         kinds |= {f"xid-{code}": FaultTarget.GPU for code in _XIDS}
-        deck = [
-            self._aimed(name, kind)
+        faults = [
+            self._on_random_target(name, kind)
             for name, kind in kinds.items()
             if name not in (ANY_XID, "gpu-replaced", "mig-repartition")
             and targets.targets(self._simulation.machine, kind)
         ]
-        self._chance.shuffle(deck)
-        return deck
+        self._rng.shuffle(faults)
+        return faults
 
-    def _aimed(self, fault: str, kind: FaultTarget) -> str:
-        return f"{fault}:{self._chance.choice(targets.targets(self._simulation.machine, kind))}"
+    def _on_random_target(self, fault: str, kind: FaultTarget) -> str:
+        return f"{fault}:{self._rng.choice(targets.targets(self._simulation.machine, kind))}"
 
     def _happens(self, every: int) -> bool:
-        return self._chance.randrange(every) == 0
+        return self._rng.randrange(every) == 0
 
     def _toggle(self, fault: str) -> None:
         active = fault in self._simulation.active_faults()
@@ -117,7 +120,7 @@ class Mischief:
     def _devices(self) -> dict[str, tuple[str, str]]:
         """The resource name and id of all that a pod can be given."""
         devices = {}
-        for vertex in json.loads(self._subject.ask("/v1/topology"))["nodes"]:
+        for vertex in json.loads(self._agent.ask("/v1/topology"))["nodes"]:
             if vertex["kind"] == "mig" and vertex.get("devices"):
                 devices[vertex["id"]] = f"nvidia.com/mig-{vertex['profile']}", vertex["devices"][0]["uuid"]
             elif vertex["kind"] == "gpu" and vertex.get("uuid") and not vertex.get("mig_enabled"):

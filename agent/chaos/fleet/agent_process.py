@@ -29,7 +29,7 @@ class Launch(NamedTuple):
 
 def main(launch: Launch, parent: Connection) -> None:
     os.setsid()  # Ctrl-C is for the parent, which then stops its agents in good order
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     logging.basicConfig(filename=launch.directory / LOG, level=logging.INFO, force=True)
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]  # simulated values must not reach a real receiver
@@ -51,7 +51,7 @@ def main(launch: Launch, parent: Connection) -> None:
         asyncio.run(service.serve(machine, listener))
 
 
-def _leave_with_parent() -> None:
+def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent
     wait([parent.sentinel])

@@ -23,25 +23,18 @@ class FabricTarget(Enum):
 
 
 class FabricFault(NamedTuple):
-    aim: FabricTarget
+    target: FabricTarget
     description: str
 
 
+_T = FabricTarget
 OF_FABRIC = {
-    "switch-down": FabricFault(
-        FabricTarget.SWITCH, "A switch loses power, and every port that is cabled to it"
-    ),
-    "uplink-down": FabricFault(FabricTarget.UPLINK, "A cable between a leaf and a spine is pulled"),
-    "uplink-slow": FabricFault(
-        FabricTarget.UPLINK, "A link between a leaf and a spine trains at 1X instead of 4X"
-    ),
-    "uplink-errors": FabricFault(
-        FabricTarget.UPLINK, "A link between a leaf and a spine damages 50 packets a second"
-    ),
-    "uplinks-congested": FabricFault(FabricTarget.LEAF, "A leaf's uplinks are full, and it waits to send"),
-    "cables-swapped": FabricFault(
-        FabricTarget.HOST, "A host's cables of rails 0 and 1 are in each other's leaf"
-    ),
+    "switch-down": FabricFault(_T.SWITCH, "A switch loses power, and every port that is cabled to it"),
+    "uplink-down": FabricFault(_T.UPLINK, "A cable between a leaf and a spine is pulled"),
+    "uplink-slow": FabricFault(_T.UPLINK, "A link between a leaf and a spine trains at 1X instead of 4X"),
+    "uplink-errors": FabricFault(_T.UPLINK, "A link between a leaf and a spine damages 50 packets a second"),
+    "uplinks-congested": FabricFault(_T.LEAF, "A leaf's uplinks are full, and it waits to send"),
+    "cables-swapped": FabricFault(_T.HOST, "A host's cables of rails 0 and 1 are in each other's leaf"),
 }
 
 

@@ -46,7 +46,7 @@ class SimulatedFleet:
         self._cluster: Cluster | None = None  # while it is meant to run
         self._lanes: dict[tuple[str, str], int] = {}
         self._scanned: object = None  # what the cluster service was last shown
-        self._turned = asyncio.Event()
+        self._switched = asyncio.Event()
         self._stopped = asyncio.Event()
         self._rescan = asyncio.Event()
         self._changing = asyncio.Lock()
@@ -54,7 +54,7 @@ class SimulatedFleet:
     async def inject(self, host: str | None, text: str) -> None:
         """Raises InputError. A fault of the fabric or of the cluster service needs no host."""
         if text == CLUSTER_DOWN:
-            self._turn_cluster(None)
+            self._switch_cluster(None)
             await self._stopped.wait()
             return
         async with self._changing:
@@ -62,12 +62,12 @@ class SimulatedFleet:
                 await self._host(host).inject(text)
             else:
                 self.subnet.inject(text)
-                self._show_scan()  # eight simulated hosts take longer to lose a port than real ones do
+                self._publish_scan()  # eight simulated hosts take longer to lose a port than real ones do
             await self._recable()
 
     async def heal(self, host: str | None, text: str) -> None:
         if text == CLUSTER_DOWN:
-            self._turn_cluster(self._cluster or self._new_cluster())
+            self._switch_cluster(self._cluster or self._new_cluster())
             return
         async with self._changing:
             if is_of_host(text):
@@ -78,14 +78,14 @@ class SimulatedFleet:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """From when the cluster service knows every host to be well."""
+        """From when the cluster service reports every host as healthy."""
         for host in self.hosts.values():
             await asyncio.to_thread(host.start_agent)
         async with asyncio.TaskGroup() as group:
-            await self._agents_listening()
-            self._turn_cluster(self._new_cluster())
+            await self._wait_for_agents()
+            self._switch_cluster(self._new_cluster())
             serving = group.create_task(self._serve_cluster())
-            await self._all_well()
+            await self._wait_until_healthy()
             yield
             serving.cancel()
 
@@ -97,33 +97,33 @@ class SimulatedFleet:
         return self.hosts[name]
 
     async def _recable(self) -> None:
-        def strand() -> None:
+        def update_ports() -> None:
             for name, host in self.hosts.items():
-                host.strand(self.subnet.stranded(name))
+                host.set_dead_switch_ports(self.subnet.adapters_on_dead_switches(name))
 
-        await asyncio.to_thread(strand)
+        await asyncio.to_thread(update_ports)
         self._rescan.set()
 
     def _new_cluster(self) -> Cluster:
         return Cluster(self._settings, *self.plugins)
 
-    def _turn_cluster(self, cluster: Cluster | None) -> None:
+    def _switch_cluster(self, cluster: Cluster | None) -> None:
         if cluster is not self._cluster:
             self._cluster = cluster
-            self._turned.set()
+            self._switched.set()
 
     async def _serve_cluster(self) -> None:
         while True:
-            self._turned.clear()
+            self._switched.clear()
             if not (cluster := self._cluster):
                 self._stopped.set()
-                await self._turned.wait()
+                await self._switched.wait()
                 continue
             self._stopped.clear()
             scanning = asyncio.create_task(self._scan(cluster))
             try:
                 async with served(cluster, listen(self.address)):
-                    await self._turned.wait()
+                    await self._switched.wait()
             finally:
                 scanning.cancel()
 
@@ -134,7 +134,7 @@ class SimulatedFleet:
             self._rescan.clear()
             async with self._changing:
                 lanes = self._lanes = await asyncio.to_thread(self._read_lanes)
-                self._show_scan()
+                self._publish_scan()
             if (now := time.monotonic()) - counted >= _SCAN_PERIOD:
                 loads = {port: fleet.host_loads.get(port[0], {}).get(f"{port[1]}/1") for port in lanes}
                 sent = {port: load.transmit or 0 for port, load in loads.items() if load}
@@ -144,7 +144,7 @@ class SimulatedFleet:
                 async with asyncio.timeout(_SCAN_PERIOD):
                     await self._rescan.wait()
 
-    def _show_scan(self) -> None:
+    def _publish_scan(self) -> None:
         if self._cluster and (seen := (self._lanes, self.subnet.active)) != self._scanned:
             text, self._scanned = self.subnet.ibnetdiscover(self._lanes), seen
             self._cluster.fleet.update_source(_SOURCE, read_scan(text.encode(), _SOURCE))
@@ -152,25 +152,25 @@ class SimulatedFleet:
     def _read_lanes(self) -> dict[tuple[str, str], int]:
         return {(name, rail): host.lanes(rail) for name, host in self.hosts.items() for rail in host.rails}
 
-    async def _agents_listening(self) -> None:
+    async def _wait_for_agents(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         for host in self.hosts.values():
             while not await _accepts(host.address):
                 await self._pause(deadline, [host.name])
 
-    async def _all_well(self) -> None:
+    async def _wait_until_healthy(self) -> None:
         assert self._cluster
         fleet, deadline = self._cluster.fleet, time.monotonic() + _START_SECONDS
         while True:
-            well = {name for name, host in fleet.hosts.items() if fleet.ready and host.status is Status.OK}
-            if not (awaited := self.hosts.keys() - well):
+            healthy = {name for name, host in fleet.hosts.items() if fleet.ready and host.status is Status.OK}
+            if not (awaited := self.hosts.keys() - healthy):
                 return
             await self._pause(deadline, awaited)
 
     async def _pause(self, deadline: float, awaited: Collection[str]) -> None:
         for name in awaited:
-            if words := self.hosts[name].last_words:
-                raise CollectorError(words)
+            if reason := self.hosts[name].exit_reason:
+                raise CollectorError(reason)
         if time.monotonic() > deadline:
             raise CollectorError(f"{min(awaited)} is not well after {_START_SECONDS:g} s")
         await asyncio.sleep(_POLL)
@@ -191,7 +191,8 @@ async def simulated_fleet(
 ) -> AsyncIterator[SimulatedFleet]:
     """The machines. Nothing runs on them until `running`."""
     hosts: list[SimulatedHost] = []
-    if token := folder / "token" if drill_token else None:
+    token = folder / "token" if drill_token else None
+    if token:
         token.write_text(drill_token)
 
     async def close_hosts() -> None:
@@ -203,8 +204,10 @@ async def simulated_fleet(
             for name in pushing_otlp
         }
         stack.push_async_callback(close_hosts)
-        for seat in plan.seats:
+        for planned in plan.hosts:
             port = stack.enter_context(reserved_port())
-            hosts.append(SimulatedHost(seat, plan, folder / seat.name, port, sinks.get(seat.name), token))
+            hosts.append(
+                SimulatedHost(planned, plan, folder / planned.name, port, sinks.get(planned.name), token)
+            )
             await asyncio.sleep(0)  # lets Ctrl-C in
         yield SimulatedFleet(plan, hosts, address)

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import multiprocessing.util
 import threading
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -38,23 +38,23 @@ _NEED_NEW_CARD = ("remap-failed", "sram-threshold", "spare-rows-low", "ecc-corre
 class SimulatedHost:
     def __init__(
         self,
-        seat: PlannedHost,
+        planned: PlannedHost,
         plan: Plan,
         folder: Path,
         address: Address,
         otlp: OtlpSink | None,
         token: Path | None,
     ) -> None:
-        self.seat, self.name, self.address = seat, seat.name, address
-        self.rails = rails(seat.machine)
+        self.name, self.machine, self.address = planned.name, planned.machine, address
+        self.rails = rails(planned.machine)
         self.active: list[str] = []  # as NAME:TARGET
-        self.simulation = Simulation(seat.machine, folder, hostname=seat.name, load=seat.load)
+        self.simulation = Simulation(planned.machine, folder, hostname=planned.name, load=planned.load)
         self._otlp = otlp
         self._state = folder / "state"
-        self._stranded: set[str] = set()  # as faults: the ports whose switch is dead
+        self._dead_switch_faults: set[str] = set()  # ib-down, for each port whose switch is dead
         self._agent: BaseProcess | None = None
         self._settings = Settings(
-            node_name=seat.name,
+            node_name=planned.name,
             listen=address,
             interval=plan.interval,
             hang_timeout=plan.hang_timeout,
@@ -65,7 +65,7 @@ class SimulatedHost:
             state_dir=self._state,
             kubelet_socket=folder / "kubelet.sock",
             pod_logs_dir=folder / "pods",
-            job_mapping_dir=_job_mapping(seat, folder / "jobs") if seat.reserved else None,
+            job_mapping_dir=_job_mapping(planned, folder / "jobs") if planned.reserved else None,
             drills=token is not None,
             drill_token_file=token,
             otlp_endpoint=otlp.url if otlp else None,
@@ -73,7 +73,7 @@ class SimulatedHost:
         )
 
     @property
-    def last_words(self) -> str | None:
+    def exit_reason(self) -> str | None:
         """None while its agent runs."""
         if not self._agent or self._agent.is_alive():
             return None
@@ -85,8 +85,9 @@ class SimulatedHost:
     def lanes(self, adapter: str) -> int:
         """0 without a link."""
         try:
-            linked = "LinkUp" in self._read(adapter, "ports/1/phys_state")
-            return int(self._read(adapter, "ports/1/rate").partition("(")[2].partition("X")[0]) * linked
+            if "LinkUp" not in self._read(adapter, "ports/1/phys_state"):
+                return 0
+            return int(self._read(adapter, "ports/1/rate").partition("(")[2].partition("X")[0])
         except (OSError, ValueError):
             return 0
 
@@ -108,7 +109,7 @@ class SimulatedHost:
         await self._kill_agent()
 
     async def inject(self, text: str) -> None:
-        for fault in host_faults(self.seat.machine, text):
+        for fault in host_faults(self.machine, text):
             name = fault.partition(":")[0]
             if name == AGENT_KILLED:
                 await self._kill_agent()
@@ -125,7 +126,7 @@ class SimulatedHost:
 
     async def heal(self, text: str) -> None:
         """Ends the fault, and does what an operator would have to do for its finding to clear."""
-        for fault in host_faults(self.seat.machine, text):
+        for fault in host_faults(self.machine, text):
             if fault not in self.active:
                 continue
             self.active.remove(fault)
@@ -134,42 +135,40 @@ class SimulatedHost:
                 await asyncio.to_thread(self.start_agent)
             elif name == OTLP_DOWN:
                 await self._receiver().start()
-            elif fault not in self._stranded:
-                async with self._driver_let_go(name in (*_SINCE_BOOT, "driver-hang")):
-                    await asyncio.to_thread(self._mend, fault)
+            elif fault not in self._dead_switch_faults:
+                reloads = name in (*_SINCE_BOOT, "driver-hang")
+                if reloads:  # no process keeps the driver open across a boot or a reload
+                    await self._control("release", Release(seconds=_LONGEST_RELEASE))
+                await asyncio.to_thread(self._repair, fault)
+                if reloads:
+                    await self._control("attach", None)
 
-    def strand(self, adapters: Iterable[str]) -> None:
+    def set_dead_switch_ports(self, adapters: Iterable[str]) -> None:
         """These adapters, and no others, have lost the switch at the far end."""
-        before, self._stranded = self._stranded, {f"ib-down:{adapter}" for adapter in adapters}
-        for fault in self._stranded - before:
+        before, self._dead_switch_faults = (
+            self._dead_switch_faults,
+            {f"ib-down:{adapter}" for adapter in adapters},
+        )
+        for fault in self._dead_switch_faults - before:
             self.simulation.inject(fault)
-        for fault in before.difference(self._stranded, self.active):
+        for fault in before.difference(self._dead_switch_faults, self.active):
             self.simulation.heal(fault)
 
-    @contextlib.asynccontextmanager
-    async def _driver_let_go(self, needed: bool) -> AsyncIterator[None]:
-        """No process keeps the driver open across a boot or a reload."""
-        if needed:
-            await self._control("release", Release(seconds=_LONGEST_RELEASE))
-        yield
-        if needed:
-            await self._control("attach", None)
-
     async def _control(self, action: str, request: Release | None) -> None:
-        """An agent that is not running has nothing to let go of."""
+        """An agent that is not running has nothing to release."""
         with contextlib.suppress(aiohttp.ClientError, OSError), socket_address(self._state) as path:
             async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as session:
                 await session.post(f"http://agent/control/{action}", data=msgspec.json.encode(request))
 
     def _boot_with(self, text: str) -> None:
-        with self._noting_cures():
+        with self._dropping_cleared_faults():
             self.simulation.inject(text)
             self.simulation.reboot()
 
-    def _mend(self, text: str) -> None:
+    def _repair(self, text: str) -> None:
         simulation, (name, _, target) = self.simulation, text.partition(":")
         fault, device = targets.parse(simulation.machine, text)[0], target.partition("/")[0]
-        with self._noting_cures():
+        with self._dropping_cleared_faults():
             simulation.heal(text)
             if name in _NEED_NEW_CARD:
                 simulation.heal(f"{_NEW_CARD}:{device}")
@@ -180,12 +179,12 @@ class SimulatedHost:
                 simulation.reboot()
 
     @contextlib.contextmanager
-    def _noting_cures(self) -> Iterator[None]:
+    def _dropping_cleared_faults(self) -> Iterator[None]:
         """A reset or a boot also ends other faults."""
-        lasting = set(self.simulation.active_faults())
+        before = set(self.simulation.active_faults())
         yield
-        cured = lasting.difference(self.simulation.active_faults())
-        self.active = [each for each in self.active if each not in cured]
+        cleared = before.difference(self.simulation.active_faults())
+        self.active = [each for each in self.active if each not in cleared]
 
     def _receiver(self) -> OtlpSink:
         assert self._otlp, "only a host that pushes OTLP is given this fault"
@@ -215,9 +214,9 @@ def _prepare_fork_server() -> ChildProcess:
     return remove_when_released(multiprocessing.util.get_temp_dir())
 
 
-def _job_mapping(seat: PlannedHost, folder: Path) -> Path:
+def _job_mapping(planned: PlannedHost, folder: Path) -> Path:
     folder.mkdir()
-    for job, gpus in seat.reserved.items():
+    for job, gpus in planned.reserved.items():
         for gpu in gpus:
             (folder / str(gpu)).write_text(f"{job}\n")
     return folder

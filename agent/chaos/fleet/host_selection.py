@@ -1,7 +1,5 @@
 """Which simulated hosts can take a scenario."""
 
-import contextlib
-
 from ....collectors.common.errors import InputError
 from ...simulator import targets
 from ...simulator.faults import FAULTS
@@ -17,24 +15,26 @@ def check_fault(text: str, plan: Plan) -> None:
     if name not in known and not name.startswith("xid"):
         raise targets.unknown("fault", name, known)
     if name in OF_FABRIC:
-        SimulatedSubnet({seat.name: dict.fromkeys(rails(seat.machine), 1) for seat in plan.seats}).parse(text)
+        SimulatedSubnet({host.name: dict.fromkeys(rails(host.machine), 1) for host in plan.hosts}).parse(text)
     elif name == CLUSTER_DOWN:
         if text != name:
             raise InputError(f"the fault {name} takes no target")
-    elif not any(_fits(seat, text) for seat in plan.seats):
+    elif not any(_fits(host, text) for host in plan.hosts):
         host_faults(WHOLE, text)
 
 
 def seats_for(scenario: Scenario, plan: Plan) -> list[str]:
     """Hosts with a job, since some faults show only under load. Raises InputError if there is none."""
-    names = [seat.name for seat in plan.seats]
+    names = [host.name for host in plan.hosts]
     if scenario.host and scenario.host not in names:
         raise targets.unknown("simulated host", scenario.host, names)
-    wanted = [s for s in plan.seats if s.name == scenario.host or (not scenario.host and s.load == "busy")]
-    fitting = [seat for seat in wanted if all(_fits(seat, text) for text in scenario.simulated_faults)]
+    wanted = [
+        host for host in plan.hosts if (host.name == scenario.host if scenario.host else host.load == "busy")
+    ]
+    fitting = [host for host in wanted if all(_fits(host, text) for text in scenario.simulated_faults)]
     if not fitting:
         raise InputError(f"these faults do not all fit {scenario.host or 'one simulated host'}")
-    chosen = [seat.name for seat in fitting if seat.machine == WHOLE] or [seat.name for seat in fitting]
+    chosen = [host.name for host in fitting if host.machine == WHOLE] or [host.name for host in fitting]
     return chosen[-1:] if pushes_otlp(scenario) else chosen
 
 
@@ -42,7 +42,8 @@ def pushes_otlp(scenario: Scenario) -> bool:
     return any(text.partition(":")[0] == OTLP_DOWN for text in scenario.simulated_faults)
 
 
-def _fits(seat: PlannedHost, text: str) -> bool:
-    with contextlib.suppress(InputError):
-        return not is_of_host(text) or bool(host_faults(seat.machine, text))
-    return False
+def _fits(host: PlannedHost, text: str) -> bool:
+    try:
+        return not is_of_host(text) or bool(host_faults(host.machine, text))
+    except InputError:
+        return False

@@ -24,13 +24,13 @@ class OtlpSink:
 
     async def start(self) -> None:
         application = web.Application()
-        application.add_routes([web.post("/v1/{signal}", _take)])
+        application.add_routes([web.post("/v1/{signal}", _receive)])
         await self._stack.enter_async_context(serving(application, listen(self._address)))
 
     async def stop(self) -> None:
         await self._stack.aclose()
 
 
-async def _take(request: web.Request) -> web.Response:
+async def _receive(request: web.Request) -> web.Response:
     await request.release()
     return web.Response(content_type="application/x-protobuf")

@@ -8,8 +8,8 @@ from ...simulator.machines import MACHINES
 WHOLE, MIG = "dgx-h100", "h100-mig"
 HOSTS_PER_LEAF, SPINES, CABLES_PER_SPINE = 8, 4, 2
 
-# The holds that last minutes or days on a real fleet.
-SHORT_HOLDS = (
+# The waiting times that are minutes or days on a real fleet.
+SHORT_THRESHOLDS = (
     "boot_grace=2s",
     "training=3s",
     "settle=3s",
@@ -32,10 +32,10 @@ class PlannedHost(NamedTuple):
 
 
 class Plan(NamedTuple):
-    seats: tuple[PlannedHost, ...]
+    hosts: tuple[PlannedHost, ...]
     interval: float = 1.0  # of the agents
     hang_timeout: float = 8.0
-    thresholds: tuple[str, ...] = SHORT_HOLDS
+    thresholds: tuple[str, ...] = SHORT_THRESHOLDS
 
 
 def rails(machine: str) -> list[str]:
@@ -44,14 +44,14 @@ def rails(machine: str) -> list[str]:
     return [adapters[gpu] for gpu in sorted(adapters)]
 
 
-def _seats(*kinds: PlannedHost) -> tuple[PlannedHost, ...]:
+def _numbered(*kinds: PlannedHost) -> tuple[PlannedHost, ...]:
     return tuple(kind._replace(name=f"gpu{number:02}") for number, kind in enumerate(kinds, 1))
 
 
 _BUSY, _VARYING, _FREE = PlannedHost(""), PlannedHost("", load="varying"), PlannedHost("", load="idle")
 
 DEMO = Plan(
-    _seats(
+    _numbered(
         *[_BUSY] * 4,
         _FREE._replace(reserved={812: range(4)}),
         *[_FREE] * 3,
@@ -63,4 +63,4 @@ DEMO = Plan(
     interval=2.0,
 )
 # Each leaf group has two free hosts, so that a job can leave a broken host, or a broken group.
-DRILLS = Plan(_seats(*[_BUSY] * 6, _FREE, _FREE, *[_BUSY] * 5, _BUSY._replace(machine=MIG), _FREE, _FREE))
+DRILLS = Plan(_numbered(*[_BUSY] * 6, _FREE, _FREE, *[_BUSY] * 5, _BUSY._replace(machine=MIG), _FREE, _FREE))

@@ -11,7 +11,7 @@ from .faults import OF_FABRIC, FabricTarget
 from .plan import CABLES_PER_SPINE, HOSTS_PER_LEAF, SPINES
 
 _LINE_RATE = 50e9
-_LEAVING = 0.6  # the share of a leaf's traffic that crosses the spines
+_UPLINK_SHARE = 0.6  # the share of a leaf's traffic that crosses the spines
 _RATES = {"uplink-errors": ("port_rcv_errors", 50), "uplinks-congested": ("port_xmit_wait", 2e6)}
 
 Port = tuple[str, str]  # a host's name, and an adapter's
@@ -43,15 +43,15 @@ class SimulatedSubnet:
 
     @property
     def active(self) -> list[str]:
-        return [f"{fault}:{self._ids[OF_FABRIC[fault].aim][target]}" for fault, target in self._faults]
+        return [f"{fault}:{self._ids[OF_FABRIC[fault].target][target]}" for fault, target in self._faults]
 
     def targets(self, fault: str) -> list[str]:
-        return list(self._ids[OF_FABRIC[fault].aim].values())
+        return list(self._ids[OF_FABRIC[fault].target].values())
 
     def parse(self, text: str) -> tuple[str, str]:
         """The fault, and the name of its target. Raises InputError."""
         fault, _, target = text.partition(":")
-        known = self._ids[OF_FABRIC[fault].aim]
+        known = self._ids[OF_FABRIC[fault].target]
         for name, component in known.items():
             if target in (name, component, ""):
                 return fault, name
@@ -65,10 +65,9 @@ class SimulatedSubnet:
         if (fault := self.parse(text)) in self._faults:
             self._faults.remove(fault)
 
-    def stranded(self, host: str) -> list[str]:
-        """Its adapters whose cables lead to a dead switch."""
+    def adapters_on_dead_switches(self, host: str) -> list[str]:
         self._recable()
-        dead, cabling = self._aimed("switch-down"), self._fabric.cabling
+        dead, cabling = self._targets_with("switch-down"), self._fabric.cabling
         return [adapter for adapter in self._guids[host] if cabling[_end_of(host, adapter)][0] in dead]
 
     def ibnetdiscover(self, lanes: Mapping[Port, int]) -> str:
@@ -78,7 +77,7 @@ class SimulatedSubnet:
             self._fabric.narrow(_end_of(*port), width)
         for end in self._uplinks:
             self._fabric.narrow(end, self._lanes(end))
-        for switch in self._aimed("switch-down"):
+        for switch in self._targets_with("switch-down"):
             self._fabric.kill(switch)
         return self._fabric.ibnetdiscover()
 
@@ -86,36 +85,40 @@ class SimulatedSubnet:
         """Of the leaves' uplinks, after the hosts' ports have sent so many bytes a second for `seconds`."""
         offered: dict[str, float] = defaultdict(float)
         for port, rate in sent.items():
-            offered[self._fabric.cabling[_end_of(*port)][0]] += _LEAVING * rate
+            offered[self._fabric.cabling[_end_of(*port)][0]] += _UPLINK_SHARE * rate
         linked = [end for end in self._uplinks if self._lanes(end)]
         sharing = Counter(leaf for leaf, _ in linked)
         ports = {}
         for end in linked:
             leaf, totals = end[0], self._totals[end]
-            wanted = _LINE_RATE if leaf in self._aimed("uplinks-congested") else offered[leaf] / sharing[leaf]
+            wanted = (
+                _LINE_RATE
+                if leaf in self._targets_with("uplinks-congested")
+                else offered[leaf] / sharing[leaf]
+            )
             totals["bytes"] += seconds * min(wanted, _LINE_RATE * self._lanes(end) / 4)
             for fault, (counter, rate) in _RATES.items():
-                if self._aimed(fault) & {leaf, _name(end)}:
+                if self._targets_with(fault) & {leaf, _name(end)}:
                     totals[counter] += seconds * rate
             counts = {name: int(total) for name, total in totals.items()}
             carried = counts.pop("bytes")
             ports[self._end(end)] = SwitchPort(transmit_bytes=carried, receive_bytes=carried, counters=counts)
         return SwitchCounters(ports=ports)
 
-    def _aimed(self, fault: str) -> set[str]:
+    def _targets_with(self, fault: str) -> set[str]:
         return {target for name, target in self._faults if name == fault}
 
     def _recable(self) -> None:
         self._fabric.heal()
-        for host in self._aimed("cables-swapped"):
+        for host in self._targets_with("cables-swapped"):
             first, second, *_ = self._guids[host]
             self._fabric.swap(_end_of(host, first), _end_of(host, second))
 
     def _lanes(self, uplink: End) -> int:
         switches = {uplink[0], self._uplinks[uplink][0]}
-        if switches & self._aimed("switch-down") or _name(uplink) in self._aimed("uplink-down"):
+        if switches & self._targets_with("switch-down") or _name(uplink) in self._targets_with("uplink-down"):
             return 0
-        return 1 if _name(uplink) in self._aimed("uplink-slow") else 4
+        return 1 if _name(uplink) in self._targets_with("uplink-slow") else 4
 
     def _end(self, end: End) -> tuple[str, str]:
         return self._keys[end[0]], str(end[1])

@@ -16,10 +16,10 @@ from support.clusters import finding
 WELL = NodeScore(host="a", score=100, known=True, gpus=8, free_gpus=0, reasons=())
 
 
-def scene(before=()):
-    lookout = SimpleNamespace(urls=Urls(""), pager=Pager())
+def context(before=()):
+    observer = SimpleNamespace(urls=Urls(""), pager=Pager())
     scope = DrillScope(lambda host: host == "a", ObservedState(0, before))
-    return DrillContext(lookout, scope, WELL, None, 0.0, 1.0, lambda *_: None)
+    return DrillContext(observer, scope, WELL, None, 0.0, 1.0, lambda *_: None)
 
 
 def found(check, component="gpu3", host="a"):
@@ -30,9 +30,9 @@ def alert(name, start="1", host="a", status="firing"):
     return Alert({"alertname": name, "host": host, "severity": "critical"}, name + host, start, status)
 
 
-async def judged(expectation, view):
-    await expectation.look(view)
-    verdict = expectation.verdict()
+async def judged(expectation, state):
+    await expectation.observe(state)
+    verdict = expectation.result()
     return f"{verdict.result}: {verdict.detail}"
 
 
@@ -52,7 +52,7 @@ async def judged(expectation, view):
 async def test_findings_must_be_exact_and_in_time(time, findings, verdict):
     wanted = Detected(within=5, findings={"gpu_lost": "gpu3"})
     assert (
-        await judged(Detection(wanted, scene([found("gpu_hot", "gpu0")])), ObservedState(time, findings))
+        await judged(Detection(wanted, context([found("gpu_hot", "gpu0")])), ObservedState(time, findings))
         == verdict
     )
 
@@ -66,13 +66,13 @@ async def test_findings_must_be_exact_and_in_time(time, findings, verdict):
     ],
 )
 async def test_pages_must_be_exact(alerts, verdict):
-    paging = Paging(Paged(within=5, alerts=("Lost",)), shared := scene())
-    shared.lookout.pager.pages += [Page(1, each) for each in alerts]
+    paging = Paging(Paged(within=5, alerts=("Lost",)), shared := context())
+    shared.observer.pager.pages += [Page(1, each) for each in alerts]
     assert await judged(paging, ObservedState(1)) == verdict
 
 
 async def test_a_query_that_could_not_be_asked_has_not_passed():
-    assert (await judged(Detection(Detected(queries=("up",)), scene()), ObservedState(1))).startswith(
+    assert (await judged(Detection(Detected(queries=("up",)), context()), ObservedState(1))).startswith(
         "skipped"
     )
 
@@ -94,5 +94,5 @@ def test_an_alert_that_is_repeated_resolved_or_inhibited_is_no_new_page():
     ],
 )
 async def test_placement_must_change_as_expected(change, score, verdict):
-    view = ObservedState(1, scores={"a": replace(WELL, score=score)})
-    assert await judged(Rerouting(Rerouted(placement=change), scene()), view) == verdict
+    state = ObservedState(1, scores={"a": replace(WELL, score=score)})
+    assert await judged(Rerouting(Rerouted(placement=change), context()), state) == verdict

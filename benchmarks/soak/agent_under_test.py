@@ -27,7 +27,7 @@ class SoakError(Exception):
     """The agent has died, or has given a wrong answer."""
 
 
-class Subject:
+class AgentUnderTest:
     def __init__(self, folder: Path, process: subprocess.Popen[bytes]) -> None:
         self.log = folder / "agent.log"
         self.requests: Counter[str] = Counter()
@@ -130,7 +130,7 @@ class Subject:
 
 
 @contextlib.contextmanager
-def running(folder: Path, flags: Sequence[str]) -> Iterator[Subject]:
+def running(folder: Path, flags: Sequence[str]) -> Iterator[AgentUnderTest]:
     command = [sys.executable, "-m", f"{__package__}.agent", str(folder), *flags]
     pipe = subprocess.PIPE
     with (
@@ -138,8 +138,8 @@ def running(folder: Path, flags: Sequence[str]) -> Iterator[Subject]:
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, cwd=_REPOSITORY, bufsize=0) as process,
     ):
         try:
-            with contextlib.closing(Subject(folder, process)) as subject:
-                yield subject
+            with contextlib.closing(AgentUnderTest(folder, process)) as agent:
+                yield agent
         finally:
             process.terminate()
             process.wait()
