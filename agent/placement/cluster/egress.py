@@ -55,13 +55,8 @@ def _adapters(graph: Graph, gpus: int, compute: list[str], nominal: bool) -> dic
     given = {gpu[one].id: condition_of(graph).gpu[one].rail.working for one in members(gpus)}
     for name in [name for name, own in given.items() if not own]:
         stand_in = rails_of(graph).stand_in(name, [each for own in given.values() for each in own])
-        given[name] = (stand_in,) if stand_in else tuple(each for each in compute if _works(graph, each))
+        given[name] = (stand_in,) if stand_in else rails_of(graph).working
     return given
-
-
-def _works(graph: Graph, adapter: str) -> bool:
-    cables = paths_of(graph).cables(adapter)
-    return graph.vertex[adapter].state.works and (not cables or any(cable.state.works for cable in cables))
 
 
 def _counts(cable: Edge, nominal: bool) -> bool:

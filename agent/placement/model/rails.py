@@ -26,6 +26,7 @@ class Rails:
         compute = [a for a in graph.adapters if a.role is Role.COMPUTE and self._paths.cabled(a.id)]
         physical = [adapter for adapter in compute if not adapter.virtual_function]
         self._adapters = {adapter.id: self._judge(adapter.id) for adapter in physical or compute}
+        self.working = tuple(name for name, adapter in self._adapters.items() if adapter.share)
 
     def of(self, gpu: str) -> Rail:
         own = [name for name in self._paths.rail(gpu) if name in self._adapters]
@@ -46,17 +47,20 @@ class Rails:
         ]
         return min(ranked)[-1] if ranked else None
 
-    def device(self, name: str) -> str:
+    def device(self, name: str) -> str | None:
         """The kernel's name for what a job opens. In switchdev mode, only virtual functions have GIDs."""
-        graph = self._graph
-        adapter = next(each for each in graph.adapters if each.id == name)
-        if adapter.switchdev:
-            own = [
-                a for a in graph.adapters if a.virtual_function and a.physical_function == adapter.pci_address
-            ]
-            # One that is down comes up when a pod is given it.
-            adapter = max(own, key=self._is_linked, default=adapter)
-        return adapter.name or adapter.id
+        adapter = next(each for each in self._graph.adapters if each.id == name)
+        if not adapter.switchdev:
+            return adapter.name or adapter.id
+        functions = [
+            each
+            for each in self._graph.adapters
+            if each.virtual_function and each.physical_function == adapter.pci_address
+            if each.role is Role.COMPUTE and each.state.works
+        ]
+        # Those in pods are not in the graph. One that is down comes up when a pod is given it.
+        best = max(functions, key=self._is_linked, default=None)
+        return (best.name or best.id) if best else None
 
     def _is_linked(self, adapter: AdapterVertex) -> bool:
         return any(cable.state.works for cable in self._paths.cables(adapter.id))
@@ -69,7 +73,7 @@ class Rails:
         faults = faulty([vertex[name], *above, *cables, *(vertex[cable.source] for cable in cables)])
         working = [cable for cable in cables if cable.state.works and vertex[cable.source].state.works]
         cut_off = any(part.state.broken for part in above) or (cables and not working)
-        if cut_off or not vertex[name].state.works:
+        if cut_off or not vertex[name].state.works or not self.device(name):
             return _Adapter(0.0, faults)
         return _Adapter(_share(uplinks, cables, working), faults)
 

@@ -29,7 +29,7 @@ def equip(graph: Graph, gpus: int, mig_uuids: tuple[str, ...]) -> tuple[HostPlac
         gpus=tuple(gpu.index for gpu in chosen if gpu.index is not None),
         gpu_uuids=uuids if len(uuids) == len(chosen) else (),
         mig_uuids=mig_uuids,
-        nics=tuple(map(rails_of(graph).device, adapters)),
+        nics=tuple(filter(None, map(rails_of(graph).device, adapters))),
         numa_nodes=tuple(sorted(node.index for node in nodes)),
         cpus=ranges(sorted({cpu for node in nodes for cpu in node.cpus})),
     )
