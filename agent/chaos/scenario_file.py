@@ -5,10 +5,21 @@ import re
 from collections.abc import Collection, Iterator
 
 import msgspec
-import yaml
 
 from ...collectors.common.errors import InputError
-from ..common.yaml_nodes import NULL, compose
+from ..common.files import errors_in
+from ..common.yaml_nodes import (
+    Node,
+    entries_of,
+    is_list,
+    is_mapping,
+    is_null,
+    items_of,
+    line_of,
+    read_yaml,
+    text_of,
+    unique,
+)
 from ..health.cluster.checks import FABRIC_CHECKS
 from ..health.node.checks import CHECKS
 from ..settings import values
@@ -18,8 +29,8 @@ from .fleet.host_selection import check_fault, seats_for
 from .fleet.plan import DRILLS
 from .scenario import VERSION, PlacementChange, Scenario, Seconds
 
-_MOST_VALUES = 10_000  # aliases can make a small file stand for a huge one
-_TRUTHS = ("enforce",)
+_MAX_VALUES = 10_000  # aliases can make a small file stand for a huge one
+_BOOLEAN_KEYS = ("enforce",)
 _CHOICES = {".scope": ("host", "fleet"), ".expect.rerouted.placement": tuple(PlacementChange)}
 _WORDS = {
     r"Object missing required field `(.*)`": r"'\1' is missing",
@@ -49,7 +60,7 @@ def read_scenario(content: bytes, name: str) -> Scenario:
 
 
 class _Document:
-    """Values stay text, so that YAML cannot turn a host named `007` into a number."""
+    """A scenario file as plain lists, dicts and text, with the line of each value."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -57,9 +68,9 @@ class _Document:
         self._values = 0
 
     def read(self, content: bytes) -> object:
-        root = compose(content, self._name)
         try:
-            return self._plain(root, "") if root else None
+            with errors_in(self._name):
+                return self._plain(read_yaml(content), "")
         except RecursionError:
             raise InputError(f"{self._name}: nested too deeply") from None
 
@@ -75,32 +86,27 @@ class _Document:
         except (InputError, ValueError) as error:
             raise self.error(path, str(error)) from None
 
-    def _plain(self, node: yaml.Node, path: str) -> object:
-        self._lines.setdefault(path, node.start_mark.line + 1)
+    def _plain(self, node: Node, path: str) -> object:
+        self._lines.setdefault(path, line_of(node))
         self._values += 1
-        if self._values > _MOST_VALUES:
-            raise self.error("", f"more than {_MOST_VALUES} values")
-        if isinstance(node, yaml.SequenceNode):
-            return [self._plain(item, f"{path}[{index}]") for index, item in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode):
+        if self._values > _MAX_VALUES:
+            raise self.error("", f"more than {_MAX_VALUES} values")
+        if is_list(node):
+            return [self._plain(item, f"{path}[{index}]") for index, item in enumerate(items_of(node))]
+        if is_mapping(node):
             return dict(self._entries(node, path))
-        if path.rpartition(".")[2] in _TRUTHS:
+        if path.rpartition(".")[2] in _BOOLEAN_KEYS:
             with self.at(path):
-                return values.boolean(node.value)
-        return node.value.strip()
+                return values.boolean(text_of(node))
+        return text_of(node)
 
-    def _entries(self, node: yaml.MappingNode, path: str) -> Iterator[tuple[str, object]]:
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise self.error(path, "a key must be plain text")
-            own, line = f"{path}.{key.value}", key.start_mark.line + 1
-            first, self._lines[own] = self._lines.get(own), line
-            if first:
-                raise self.error(own, f"it is already set on line {first}")
-            if value.tag == NULL and isinstance(value, yaml.ScalarNode):
-                # Leaving it out would quietly drop an expectation.
+    def _entries(self, node: Node, path: str) -> Iterator[tuple[str, object]]:
+        for key, line, value in unique(entries_of(node), lambda key: f"{path}.{key}".removeprefix(".")):
+            own = f"{path}.{key}"
+            self._lines[own] = line
+            if is_null(value):  # leaving it out would quietly drop an expectation
                 raise self.error(own, "it has no value")
-            yield key.value, self._plain(value, own)
+            yield key, self._plain(value, own)
 
 
 def _seconds(kind: type, value: object) -> Seconds:

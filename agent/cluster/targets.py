@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-import yaml
 from yarl import URL
 
 from ...collectors.common.errors import InputError
-from ..common.files import decoded
-from ..common.redaction import yaml_problem
+from ...collectors.common.text import decode_text
+from ..common.files import errors_in
+from ..common.yaml_nodes import parse_yaml, typed_value_of
 from ..topology.cluster.hostlists import expand
 from .view import Target
 
@@ -99,21 +99,18 @@ def _expanded(item: str) -> Iterable[str]:
 
 def _quoted(address: str) -> str:
     """Without a password, or a query that may hold a token."""
-    return repr(("…@" * ("@" in address) + address.rpartition("@")[2].partition("?")[0])[:80])
+    _, at, rest = address.rpartition("@")
+    place = rest.partition("?")[0]
+    return repr((f"…@{place}" if at else place)[:80])
 
 
 def _document(data: bytes, name: str) -> object:
-    text = decoded(data)  # a label in another encoding does no harm
+    text = decode_text(data)  # a label in another encoding does no harm
     try:
-        try:
-            document = msgspec.json.decode(text)
-        except msgspec.DecodeError:
-            document = yaml.safe_load(text)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{name}:{line}: neither JSON nor YAML: {yaml_problem(error.problem)}") from None
-    except Exception:  # PyYAML does not check a value against its tag, so `!!bool x` can raise anything
-        raise InputError(f"{name}: neither JSON nor YAML") from None
+        document = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        with errors_in(name):
+            document = typed_value_of(parse_yaml(text, invalid="neither JSON nor YAML"))
     if document is None:  # as a file is for a moment while it is rewritten
         raise InputError(f"{name}: the file is empty; write [] for no agents")
     return document

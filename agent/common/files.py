@@ -1,6 +1,5 @@
 """Reading and writing the files that a user names."""
 
-import codecs
 import contextlib
 import os
 import tempfile
@@ -36,12 +35,6 @@ def read_file(path: Path, max_bytes: int) -> bytes:
     if len(content) > max_bytes:
         raise InputError(f"{path}: larger than the limit of {max_bytes >> 20} MiB")
     return content
-
-
-def decoded(content: bytes) -> str:
-    """Text as an editor saved it: UTF-8, or UTF-16 with a byte order mark."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

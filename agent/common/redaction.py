@@ -7,7 +7,6 @@ from urllib.parse import unquote
 _WORD = re.compile(r"\S+")
 _CLOSING = "'\")],.:;"
 _LIKE_AN_ADDRESS = re.compile(r":|/\?|\?[\w-]+=")
-_QUOTED = re.compile(r""" ?(['"])(?!<)\S{3,}\1""")
 _SHORTEST_SECRET = 6  # to blank a shorter header value would garble messages
 
 
@@ -26,11 +25,6 @@ def scrubbed(message: str) -> str:
 def shown(address: str) -> str:
     """What a user typed as an address, however badly, without what may be a password or a token."""
     return _blanked(address) if _LIKE_AN_ADDRESS.search(address) else address
-
-
-def yaml_problem(problem: str | None) -> str:
-    """PyYAML quotes a value that starts with * or !, which it takes for an alias or a tag."""
-    return _QUOTED.sub("", problem or "")
 
 
 def _blanked(address: str) -> str:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...collectors.common.errors import InputError
-from ..common.files import decoded, read_file
+from ...collectors.common.text import decode_text
+from ..common.files import read_file
 from . import values
 from .loading import setting
 
@@ -27,7 +28,7 @@ class Drills:
 
 def read_token(path: Path) -> str:
     """No error shows what the file holds."""
-    token = decoded(read_file(path, 1 << 20)).strip().encode()
+    token = decode_text(read_file(path, 1 << 20)).strip().encode()
     if not TOKEN.fullmatch(token):
         raise InputError(f"{path}: expected one line with {TOKEN_FORM}")
     return token.decode()

@@ -8,6 +8,8 @@ from typing import Literal
 
 import webencodings
 
+ENCODINGS = "UTF-8, or UTF-16 with a byte order mark"  # for messages
+
 
 def decode_text(content: bytes, errors: Literal["replace", "strict"] = "replace") -> str:
     """Invalid bytes become U+FFFD or, if `errors` is strict, raise UnicodeDecodeError."""

@@ -1,6 +1,5 @@
 """Whole lines from /dev/kmsg, or from a file that may grow, be truncated or be rotated."""
 
-import codecs
 import errno
 import os
 import stat
@@ -9,11 +8,11 @@ from pathlib import Path
 from typing import Protocol
 
 from ..common.errors import CollectorError, NotPresentError
+from ..common.text import chunk_decoder
 
 _RECORD = 8192  # /dev/kmsg refuses a buffer too small for the record
 _CHUNK = 16384  # about a millisecond of parsing
 _FINGERPRINT = 256
-_NO_BREAK_SPACE = "\u00a0".encode()  # in a log copied from a ticket
 _NOT_TEXT = {
     (
         b"\x1f\x8b",
@@ -89,7 +88,7 @@ class _File:
     def _start_over(self) -> None:
         self._offset = 0
         self._fingerprint = b""  # the bytes just before the offset
-        self._decoder: codecs.IncrementalDecoder | None = None
+        self._decode = chunk_decoder()
         self._unfinished = b""
         self._still_growing = False
         self._idle = False
@@ -103,7 +102,7 @@ class _File:
             self._idle = False
             return self._whole_lines(chunk)
         self._idle = True
-        # A saved log may lack its last newline. One that is being written gets until the next look.
+        # A saved log may lack its last newline. One that is being written gets until the next read.
         still_growing, self._still_growing = self._still_growing, False
         if self._unfinished and not still_growing:
             line, self._unfinished = self._unfinished, b""
@@ -143,24 +142,17 @@ class _File:
 
     def _whole_lines(self, chunk: bytes) -> bytes:
         if self._offset == 0:
-            self._decoder = self._decoder_for(chunk)
+            self._check_is_text(chunk)
         self._offset += len(chunk)
         self._fingerprint = (self._fingerprint + chunk[-_FINGERPRINT:])[-_FINGERPRINT:]
-        if self._decoder:
-            chunk = self._decoder.decode(chunk).encode()
-        # Truncating a file under its writer leaves a run of zeros.
-        text = self._unfinished + chunk.replace(codecs.BOM_UTF8, b"").replace(b"\0", b"")
+        # Truncation under a writer leaves zeros, joined logs have marks, and tickets have no-break spaces.
+        decoded = self._decode(chunk).replace("\0", "").replace("\ufeff", "").replace("\xa0", " ")
+        text = self._unfinished + decoded.encode()
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         self._unfinished = text[end : end + _RECORD]
-        return text[:end].replace(_NO_BREAK_SPACE, b" ")
+        return text[:end]
 
-    def _decoder_for(self, start: bytes) -> codecs.IncrementalDecoder | None:
+    def _check_is_text(self, start: bytes) -> None:
         for signatures, complaint in _NOT_TEXT.items():
             if start.startswith(signatures):
                 raise CollectorError(f"the kernel log {self._path} {complaint}")
-        # Windows PowerShell saves redirected output as UTF-16.
-        if start.startswith(codecs.BOM_UTF16_LE) or (start[1:8:2] == bytes(4) and start[0]):
-            return codecs.getincrementaldecoder("utf-16-le")("replace")
-        if start.startswith(codecs.BOM_UTF16_BE) or (start[0:8:2] == bytes(4) and start[1:2].strip(b"\0")):
-            return codecs.getincrementaldecoder("utf-16-be")("replace")
-        return None

@@ -1,6 +1,5 @@
 """The driver's raw answers as a file."""
 
-import codecs
 import hashlib
 import uuid
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from ..common.errors import InputError
+from ..common.text import decode_text
 from .gateway import SYSTEM
 
-_MOST_GPUS = 256  # a replay starts a thread for each
-_DEEPEST = 8
+_MAX_GPUS = 256  # a replay starts a thread for each
+_MAX_DEPTH = 8
 
 
 class RecordedRead(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -29,7 +29,7 @@ class Recording(msgspec.Struct, frozen=True):
     schema: Literal[1] = 1
 
 
-class _Refused(msgspec.Struct):
+class _Failure(msgspec.Struct):
     error: int | Literal["hung", "late"]
 
 
@@ -43,20 +43,20 @@ class _Event(msgspec.Struct, rename="camel"):
 class _SystemAnswers(msgspec.Struct, rename="pascal"):
     """An answer of the wrong shape from a GPU costs that GPU. One of these would end the worker."""
 
-    init: _Refused | None = None
-    count: Annotated[int, msgspec.Meta(ge=0, le=_MOST_GPUS)] | _Refused = 0
-    withheld: int | _Refused = 0
-    event_set_create: _Refused | None = None
-    system_get_driver_version: str | _Refused = ""
-    nvml_version: str | _Refused = msgspec.field(default="", name="SystemGetNVMLVersion")
-    system_get_cuda_driver_version: int | _Refused = 0
+    init: _Failure | None = None
+    count: Annotated[int, msgspec.Meta(ge=0, le=_MAX_GPUS)] | _Failure = 0
+    withheld: int | _Failure = 0
+    event_set_create: _Failure | None = None
+    system_get_driver_version: str | _Failure = ""
+    nvml_version: str | _Failure = msgspec.field(default="", name="SystemGetNVMLVersion")
+    system_get_cuda_driver_version: int | _Failure = 0
 
 
 def load(path: Path) -> Recording:
     try:
-        recording = msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8), type=Recording)
+        recording = msgspec.json.decode(decode_text(path.read_bytes(), errors="strict"), type=Recording)
         for read in recording.reads:
-            _check_size([read.answers, read.events], _DEEPEST)
+            _check_size([read.answers, read.events], _MAX_DEPTH)
             msgspec.convert(read.answers.get(SYSTEM, {}), _SystemAnswers)
             msgspec.convert(read.events, list[_Event])
         return recording
@@ -69,10 +69,12 @@ def load(path: Path) -> Recording:
 def _check_size(value: object, levels: int) -> None:
     if isinstance(value, int) and value.bit_length() > 64:
         raise ValueError("a number has more than 64 bits")
-    if isinstance(value, dict | list):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
         if not levels:
             raise ValueError("an answer is nested too deeply")
-        for member in value.values() if isinstance(value, dict) else value:
+        for member in value:
             _check_size(member, levels - 1)
 
 

@@ -1,12 +1,12 @@
 """dcgm-exporter's job-mapping folder: a prolog writes a file for each GPU, with a job id on each line."""
 
-import codecs
 import errno
 import os
 import re
 from pathlib import Path
 
 from ..common.errors import CollectorError, NotPresentError
+from ..common.text import decode_text
 from ..readings.workloads import SourceState
 from .device_names import DeviceName, parse_file_name
 from .feed import Answer
@@ -55,8 +55,7 @@ def _read_file(path: str) -> tuple[tuple[str, ...], str | None]:
 
 def parse_jobs(content: bytes) -> tuple[tuple[str, ...], str | None]:
     """The distinct job ids, and the first thing that is wrong."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = _LINE_END.split(content[:MOST_BYTES].decode("utf-16" if wide else "utf-8", errors="replace"))
+    lines = _LINE_END.split(decode_text(content[:MOST_BYTES]))
     problems = []
     if len(content) > MOST_BYTES:
         lines.pop()  # it may have been cut short

@@ -3,13 +3,14 @@
 The csv module is no use here. Help texts hold bare commas and quotes, and comments are not CSV at all.
 """
 
-import codecs
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
+from ....collectors.common.text import ENCODINGS, decode_text
 from ...common.files import read_file
 
 MAX_BYTES = 1 << 20
@@ -20,6 +21,8 @@ TYPES = ("gauge", "counter", LABEL, "histogram", "summary")
 _NO_ROW = re.compile(r'[\s,;"]*(#.*)?|"?sep=.*')
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"[\s,;]*')
 _LONGEST_SHOWN, _LONGEST_NAME = 80, 120
+
+_log = logging.getLogger(__name__)
 
 
 class Counter(NamedTuple):
@@ -36,23 +39,16 @@ def read_counters(path: Path) -> list[Counter]:
 def parse_counters(content: bytes, source: str) -> list[Counter]:
     """Of rows with one name the first counts, as in dcgm-exporter. A name need not be a known field's."""
     counters: dict[str, Counter] = {}
-    lines = enumerate(re.split(r"\r\n|\r|\n", _decode(content)), 1)
+    lines = enumerate(re.split(r"\r\n|\r|\n", decode_text(content)), 1)
     for number, text in lines:
         if not _NO_ROW.fullmatch(line := text.replace("\ufeff", "").strip()):
+            if "\ufffd" in line:
+                _log.warning("%s:%d: characters are lost; save the file as %s", source, number, ENCODINGS)
             counter = _row(line, lines, f"{source}:{number}")
             counters.setdefault(counter.name, counter)
     if not counters:
         raise InputError(f"{source}: no counters; expected rows such as 'DCGM_FI_DEV_GPU_TEMP, gauge, help'")
     return list(counters.values())
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def _row(line: str, later: Iterator[tuple[int, str]], where: str) -> Counter:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from ....collectors.common.errors import InputError
+from ....collectors.common.text import decode_text
 from ....collectors.nvml.recording import Recording
 from ....collectors.readings.node import CollectorState
 from ...common.files import read_file, write_atomically
@@ -80,4 +81,4 @@ def _text(content: bytes) -> str:
         content = inflater.decompress(content, MAX_BYTES)
         if not inflater.eof:
             raise ValueError(f"it is cut short, or unpacks to more than {MAX_BYTES >> 20} MiB")
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return decode_text(content, errors="strict")

@@ -4,12 +4,12 @@ import base64
 import contextlib
 import re
 import ssl
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ....collectors.common.errors import InputError
-from ...common.files import decoded
+from ....collectors.common.text import decode_text
+from ...common.http import ClientConfig as ClientConfig
+from ...common.http import tls_trouble as tls_trouble
 from . import tls
 from .reloading import Files, Reloading
 from .sections import Section
@@ -19,30 +19,6 @@ _KEYS = ("tls_config", "basic_auth", "authorization", "bearer_token", "bearer_to
 _TLS_KEYS = (*tls.KEYS, "ca", "ca_file", "server_name", "insecure_skip_verify")
 _SERVER_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}|[0-9a-fA-F:]{2,39}", re.ASCII)
 _WORD = re.compile("[!-~]{1,4096}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClientConfig:
-    tls: ssl.SSLContext | None = None
-    server_name: str | None = None
-    authorization: str | None = field(default=None, repr=False)
-
-    @property
-    def scheme(self) -> str:
-        """For an address that names none."""
-        return "https" if self.tls else "http"
-
-    def headers(self, url: str) -> dict[str, str]:
-        """Whoever has set up TLS does not mean a password to travel without it."""
-        exposed = self.tls and not _is_https(url)
-        return {"Authorization": self.authorization} if self.authorization and not exposed else {}
-
-    def request_options(self, url: str) -> dict[str, Any]:
-        """For aiohttp. No redirect is followed, so credentials go only where they were meant to."""
-        options = {"headers": self.headers(url), "allow_redirects": False}
-        if self.tls and _is_https(url):
-            return options | {"ssl": self.tls, "server_hostname": self.server_name}
-        return options
 
 
 class ClientCredentials:
@@ -70,26 +46,11 @@ def load_client_config(path: Path, files: Files) -> ClientConfig:
     return ClientConfig(tls=context, server_name=name or None, authorization=_authorization(root))
 
 
-def tls_trouble(error: BaseException) -> str | None:
-    """In a user's words, if it is TLS that failed. aiohttp's errors have Python's as their cause."""
-    for each in (error.__cause__, error):
-        if isinstance(each, ssl.SSLCertVerificationError) and hasattr(each, "verify_message"):
-            return f"its certificate is not trusted: {each.verify_message.rstrip('.')}"
-        if isinstance(each, ssl.SSLError) and (reason := getattr(each, "reason", None)):
-            plain = reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
-            return "it does not speak TLS" if plain else f"TLS failed: {reason.lower().replace('_', ' ')}"
-    return None
-
-
 def _check_reload(old: ClientConfig, new: ClientConfig) -> None:
     if old.scheme != new.scheme:
         raise InputError("adding or removing tls_config takes a restart")
     if old.authorization and not new.authorization:
         raise InputError("removing the password or token takes a restart")
-
-
-def _is_https(url: str) -> bool:
-    return url.lower().startswith("https:")
 
 
 def _context(section: Section) -> ssl.SSLContext:
@@ -122,7 +83,7 @@ def _authorization(root: Section) -> str | None:
 
 def _secret(section: Section, key: str) -> bytes:
     content = section.content(key) or b""
-    if not (secret := content if section.text(key) else decoded(content).strip().encode()):
+    if not (secret := content if section.text(key) else decode_text(content).strip().encode()):
         raise section.error(section.spelling(key), "missing or empty")
     return secret
 

@@ -5,10 +5,21 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-import yaml
-
 from ....collectors.common.errors import InputError
-from ...common.yaml_nodes import NULL, compose
+from ...common.files import FormatError, errors_in
+from ...common.yaml_nodes import (
+    NULL,
+    Node,
+    entries_of,
+    is_list,
+    is_mapping,
+    is_null,
+    items_of,
+    line_of,
+    read_yaml,
+    scalar_of,
+    unique,
+)
 from .. import values
 from ..loading import nearest
 from .reloading import Files
@@ -21,32 +32,31 @@ _T = TypeVar("_T")
 class Section:
     """A mapping. Values stay text, so that a password such as 0123 or no is what it seems."""
 
-    def __init__(
-        self, path: Path, files: Files, name: str, node: yaml.Node | None, keys: Collection[str] | None
-    ) -> None:
+    def __init__(self, path: Path, files: Files, name: str, node: Node, keys: Collection[str] | None) -> None:
         """With `keys` None, any key will do."""
         self._path, self._files, self._name = path, files, name
-        self._line = node.start_mark.line + 1 if node else 1
-        self._nodes: dict[str, yaml.Node] = {}
+        self._line = line_of(node)
+        self._nodes: dict[str, Node] = {}
         self._lines: dict[str, int] = {}
         self._known = keys or ()
-        self.given = node is not None and node.tag != NULL
-        if self.given and not isinstance(node, yaml.MappingNode):
+        self.given = not is_null(node)
+        if not self.given:
+            return
+        if not is_mapping(node):
             raise self.error("", "expected lines of the form 'key: value'")
-        for key_node, value in node.value if node and self.given else ():
-            key = self._text("", key_node)
-            earlier, self._lines[key] = self._lines.get(key), key_node.start_mark.line + 1
-            if earlier:
-                raise self.error(key, f"already set on line {earlier}")
-            if keys is not None and key not in keys:
-                what = f"{key} is not supported" if _KEY.fullmatch(key) else "unknown key"
-                raise self.error(key, f"{what}; the nearest key is {nearest(key[:64], keys)}")
-            if value.tag != NULL:
-                self._nodes[key] = value
+        with errors_in(path):
+            for key, line, value in unique(entries_of(node), self._label):
+                self._lines[key] = line
+                if keys is not None and key not in keys:
+                    what = f"{key} is not supported" if _KEY.fullmatch(key) else "unknown key"
+                    raise self.error(key, f"{what}; the nearest key is {nearest(key[:64], keys)}")
+                if not is_null(value):
+                    self._nodes[key] = value
 
     @classmethod
     def of_file(cls, path: Path, files: Files, keys: Collection[str]) -> "Section":
-        return cls(path, files, "", compose(files.read(path), path), keys)
+        with errors_in(path):
+            return cls(path, files, "", read_yaml(files.read(path)), keys)
 
     def __contains__(self, key: str) -> bool:
         return key in self._nodes
@@ -56,22 +66,21 @@ class Section:
         return list(self._lines)
 
     def error(self, key: str, reason: str) -> InputError:
-        name = ".".join(filter(None, (self._name, key if key in self._known else "")))
-        return InputError(
-            f"{self._path}:{self._lines.get(key, self._line)}: {name}{': ' * bool(name)}{reason}"
-        )
+        name = self._dotted(key) if key in self._known else self._name
+        where = f"{self._path}:{self._lines.get(key, self._line)}"
+        return InputError(f"{where}: {name}: {reason}" if name else f"{where}: {reason}")
 
     def section(self, key: str, keys: Collection[str] | None) -> "Section":
-        return Section(self._path, self._files, f"{self._name}.{key}".lstrip("."), self._nodes.get(key), keys)
+        return Section(self._path, self._files, self._dotted(key), self._nodes.get(key, NULL), keys)
 
     def text(self, key: str) -> str:
         return self._text(key, self._nodes[key]) if key in self else ""
 
     def texts(self, key: str) -> list[str]:
         node = self._nodes.get(key)
-        if node and not isinstance(node, yaml.SequenceNode):
+        if node and not is_list(node):
             raise self.error(key, "expected a list")
-        return [self._text(key, item) for item in node.value] if node else []
+        return [self._text(key, item) for item in items_of(node)]
 
     def switch(self, key: str, *, default: bool = False) -> bool:
         try:
@@ -106,7 +115,14 @@ class Section:
             raise self.error(key, f"expected one of {', '.join(choices)}")
         return choices[text]
 
-    def _text(self, key: str, node: yaml.Node) -> str:
-        if not isinstance(node, yaml.ScalarNode):
-            raise self.error(key, "expected plain text")
-        return str(node.value)
+    def _dotted(self, key: str) -> str:
+        return f"{self._name}.{key}" if self._name else key
+
+    def _label(self, key: str) -> str:
+        return self._dotted(key) if key in self._known else f"this key of {self._name}"
+
+    def _text(self, key: str, node: Node) -> str:
+        try:
+            return scalar_of(node)
+        except FormatError as error:
+            raise self.error(key, error.cause) from None

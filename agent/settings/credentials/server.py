@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
-from ...common.files import decoded
+from ....collectors.common.text import decode_text
 from .. import values
 from ..drills import TOKEN, TOKEN_FORM
 from . import tls
@@ -100,7 +100,7 @@ def check_reload(old: WebConfig, new: WebConfig) -> None:
 
 def load_tokens(path: Path, files: Files) -> tuple[bytes, ...]:
     """Several, so that a fleet's token can be changed with no gap."""
-    lines = map(str.strip, decoded(files.read(path)).splitlines())
+    lines = map(str.strip, decode_text(files.read(path)).splitlines())
     tokens = tuple(line.encode() for line in lines if line)
     if not tokens or not all(map(TOKEN.fullmatch, tokens)):
         raise InputError(f"{path}: expected on each line {TOKEN_FORM}")

@@ -49,7 +49,7 @@ def loaded(load, secrets, text):
         (load_web_config, f"basic_auth_users:\n  a: {MARKER}", "2: basic_auth_users: expected a bcrypt hash"),
         (load_web_config, "basic_auth_users:\n  a:", "2: basic_auth_users: expected a bcrypt hash"),
         (load_web_config, f"basic_auth_users: a:{MARKER}", "expected lines of the form"),
-        (load_web_config, "rate_limit: {}\nrate_limit: {}", "2: rate_limit: already set on line 1"),
+        (load_web_config, "rate_limit: {}\nrate_limit: {}", "2: rate_limit is already set on line 1"),
         (load_web_config, "rate_limit: {interval: 1s}", "burst: must be at least 1"),
         (load_web_config, "http_server_config: {headers: {Server: x}}", "Server is not supported"),
         (load_web_config, "http_server_config: {headers: {X-Frame-Options: x}}", "deny or sameorigin"),
@@ -152,9 +152,9 @@ async def test_a_drills_credentials_go_to_railwatch_alone_and_follow_no_redirect
     caller = ClientCredentials(secrets.write("token.yml", {"bearer_token": "ours"}))
     async with TestServer(app, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
         urls = Urls(*(str(server.make_url(f"/{name}")) for name in Urls._fields))
-        lookout = Observer(session, urls, Pager(), 0, caller)
-        await lookout.holds("up", "")
-        assert "302" in (await lookout.look()).trouble
+        observer = Observer(session, urls, Pager(), 0, caller)
+        await observer.has_result("up", "")
+        assert "302" in (await observer.observe()).error
     assert seen == {
         "/prometheus/api/v1/query": None,
         "/alertmanager/api/v2/alerts": None,
