@@ -14,7 +14,7 @@ _CALLS_PER_CONNECTION = 100  # h2 remembers every closed stream, up to 6 MiB of 
 
 
 class RawCodec(CodecBase):
-    """Leaves messages as bytes, which also keeps grpclib from importing protobuf."""
+    """Leaves messages as bytes, so that a large one can be decoded off the event loop."""
 
     __content_subtype__ = "proto"
 

@@ -1,4 +1,4 @@
-"""Our decoder, client and simulated kubelet, against Google's protobuf and gRPC."""
+"""Our decoder, client and simulated kubelet, against grpcio and a schema that shares no code with them."""
 
 import contextlib
 import random
@@ -142,3 +142,9 @@ def test_a_damaged_reply_raises_nothing_else(offset, damage):
     with contextlib.suppress(CollectorError):
         pods = PodDecoder().decode(VALID[:offset] + damage + VALID[offset + len(damage) :])
         assert all(each.grants or each.other_devices for each in pods)
+
+
+def test_an_id_that_is_not_utf8_costs_no_other_device():
+    reply = list_response([pod("a", GPU[0], "token-??")], random.Random(0)).replace(b"??", b"\xff\xfe")
+    (found,) = PodDecoder().decode(reply)
+    assert [grant.device.uuid for grant in found.grants] == [GPU[0]]

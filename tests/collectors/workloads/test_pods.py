@@ -339,5 +339,6 @@ async def main():
 asyncio.run(main())
 """
     assert (
-        subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True) == "[]\n['grpclib']\n"
+        subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True)
+        == "[]\n['grpclib', 'google.protobuf']\n"
     )
