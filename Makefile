@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test compile lint format generate fuzz benchmark soak
+.PHONY: demo test compile lint format generate lock fuzz benchmark soak
 
 demo: compile
 	$(BIN)/railwatch demo
@@ -26,6 +26,14 @@ format: $(READY)
 generate: $(READY)
 	for generator in reference alerts dashboards; do $(BIN)/python -m tools.$$generator || exit; done
 
+# Keeps each pin that still fits pyproject.toml. For newer versions: make lock LOCK=--upgrade
+# It needs no $(READY), which cannot be installed while the two files disagree.
+lock:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --annotation-style line \
+		--custom-compile-command 'make lock' --output-file requirements.lock $(LOCK) pyproject.toml
+
 # For example: make fuzz FUZZ='--seconds 60 sysfs kernel_log.saved'
 fuzz: $(READY)
 	$(BIN)/python -c 'import atheris' 2>/dev/null || $(BIN)/pip install --quiet --disable-pip-version-check atheris
@@ -38,9 +46,9 @@ benchmark: compile
 soak: compile
 	$(BIN)/python -m benchmarks.soak $(SOAK)
 
-$(READY): pyproject.toml
+$(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[dev]'
 	@# mypy cannot read setuptools' package-dir mapping, so it is given the installed layout.
 	mkdir -p .venv/typecheck/railwatch
 	touch .venv/typecheck/railwatch/__init__.py

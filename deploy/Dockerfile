@@ -8,7 +8,7 @@ FROM ${BASE} AS build
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates python3-venv
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY agent agent
 COPY collectors collectors
 COPY alerts alerts
@@ -16,7 +16,8 @@ COPY dashboards dashboards
 # The bytecode is never checked against the source, so it outlasts a builder that rewrites file times.
 RUN python3 -m venv /tmp/installer \
  && python3 -m venv --without-pip /opt/railwatch \
- && /tmp/installer/bin/pip --python /opt/railwatch/bin/python install --no-cache-dir --no-compile . \
+ && /tmp/installer/bin/pip --python /opt/railwatch/bin/python install --no-cache-dir --no-compile \
+        --constraint requirements.lock . \
  && python3 -m compileall -q --invalidation-mode unchecked-hash /opt/railwatch/lib
 
 FROM ${BASE}
