@@ -1,0 +1,1 @@
+"""Simulated machines beneath the real collectors: their hardware, load and faults."""

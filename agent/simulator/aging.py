@@ -52,32 +52,34 @@ _WEAR: Mapping[str, Mapping[str, Wear]] = {
 }
 
 
-class Background:
+class BaselineErrors:
     """The errors that one part has without any fault."""
 
-    def __init__(self, wear: Mapping[str, Wear], dice: SeededRandom, boot: float) -> None:
+    def __init__(self, wear: Mapping[str, Wear], rng: SeededRandom, boot: float) -> None:
         self._wear, self._boot = wear, boot
-        self._shares = {counter: dice.between(1 / 3, 1, counter) for counter in wear}
+        self._shares = {counter: rng.between(1 / 3, 1, counter) for counter in wear}
 
     def count(self, counter: str, since: float, now: float) -> int:
         """In a counter that was zero at `since`."""
         if not (wear := self._wear.get(counter)):
             return 0
         share = self._shares[counter]
-        old = wear.before_boot * (since < self._boot) + wear.since_boot * (since <= self._boot)
+        old = wear.since_boot if since <= self._boot else 0
+        if since < self._boot:
+            old += wear.before_boot
         first, last = (
             math.floor(max(time - self._boot, 0) * share * wear.per_day / _DAY) for time in (since, now)
         )
         return round(old * share) + max(last - first, 0)
 
 
-def background(state: SimulationState, kind: str, name: str) -> Background | None:
-    return _background(state.hostname, state.seed, state.first_boot, kind, name) if state.aged else None
+def baseline_errors(state: SimulationState, kind: str, name: str) -> BaselineErrors | None:
+    return _baseline_errors(state.hostname, state.seed, state.first_boot, kind, name) if state.aged else None
 
 
 @lru_cache(maxsize=1024)
-def _background(hostname: str, seed: int, boot: float, kind: str, name: str) -> Background:
-    return Background(_WEAR[kind], SeededRandom(hostname, seed, name), boot)
+def _baseline_errors(hostname: str, seed: int, boot: float, kind: str, name: str) -> BaselineErrors:
+    return BaselineErrors(_WEAR[kind], SeededRandom(hostname, seed, name), boot)
 
 
 class PastEvent(NamedTuple):
@@ -87,7 +89,7 @@ class PastEvent(NamedTuple):
     log: tuple[str, ...] = ()  # keys of kernel_log.MESSAGES
 
 
-INCIDENTS = (
+PAST_EVENTS = (
     PastEvent(131 * _DAY, FaultTarget.ADAPTER, log=("replugged",)),
     PastEvent(118 * _DAY, FaultTarget.GPU, xids=(13, 43)),
     PastEvent(97 * _DAY, FaultTarget.ADAPTER, log=("firmware-fatal", "firmware-recovered")),

@@ -1,6 +1,6 @@
 """How a simulation and the stand-in libraries in other processes share its state.
 
-The state is a file. A mapped page holds its revision and the time, so that following it takes no system
+The state is a file. A mapped page holds its revision and the time, so that watching it takes no system
 call. A library that has to wait owns a FIFO, which is written to after each change.
 """
 
@@ -90,7 +90,7 @@ class StateReader:
             self._changed.wait_for(condition, timeout)
 
     def cpu_total(self) -> "memoryview[float]":
-        """One number, which the publisher adds to those of other libraries."""
+        """One number, which the writer adds to those of other libraries."""
         return _doubles(self._directory / "cpu" / self._name, 1)
 
     def _load(self) -> None:
@@ -99,9 +99,8 @@ class StateReader:
             if revision == self._revision:
                 return
             try:
-                self._state = msgspec.json.decode(
-                    (self._directory / "state.json").read_bytes(), type=SimulationState
-                )
+                content = (self._directory / "state.json").read_bytes()
+                self._state = msgspec.json.decode(content, type=SimulationState)
             except FileNotFoundError:  # the simulation has ended, and its directory was removed
                 self._state = msgspec.structs.replace(self._state, closed=True)
             self._revision = revision

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 
 class FaultTarget(StrEnum):
-    """What a fault can be aimed at."""
+    """What a fault can target."""
 
     NODE = "node"
     GPU = "GPU"
@@ -29,7 +29,7 @@ class FaultTarget(StrEnum):
     FILES = "collector"
 
 
-class Cure(Enum):
+class ClearedBy(Enum):
     """What ends a fault besides healing it. A reboot also resets every GPU."""
 
     RESET = auto()
@@ -37,7 +37,7 @@ class Cure(Enum):
 
 
 class Condition(StrEnum):
-    """What holds while a fault lasts. Where two faults set one condition, the lower value holds."""
+    """What is true while a fault lasts. Where two faults set one condition, the lower value wins."""
 
     ABSENT = auto()
     UNBOUND = auto()
@@ -96,20 +96,20 @@ class Fault(Struct, frozen=True):
     name: str
     target: FaultTarget
     description: str
-    holds: dict[Condition, float] = {}
+    conditions: dict[Condition, float] = {}
     adds: dict[str, int] = {}  # to counters, once
     rates: dict[str, float] = {}  # to counters, each second
     ramp: float | None = None  # the rates grow by their first value every so many seconds
     xids: tuple[int, ...] = ()
     log: tuple[str, ...] = ()  # keys of kernel_log.MESSAGES
     healed_log: tuple[str, ...] = ()
-    cure: Cure | None = None
+    cleared_by: ClearedBy | None = None
     fatal: bool = False  # it ends the job on it, as any fault with one of FATAL_XIDS does
 
     @property
-    def lasts(self) -> bool:
+    def persistent(self) -> bool:
         """False for an event, which happens again each time that it is injected."""
-        return bool(self.holds or self.rates)
+        return bool(self.conditions or self.rates)
 
 
 FLAP_PERIOD, FLAP_DOWN = 90, 30
@@ -123,14 +123,16 @@ _STOPPED = {_C.NVLINK_SHARE: 0.0, _C.POWER_SHARE: 0.0}
 # fmt: off
 _TABLE = (
     Fault("gpu-lost", _T.GPU, "Falls off the bus: Xid 79, and every call answers GPU_IS_LOST",
-          {_C.LOST: 1, _C.RECOVERY_ACTION: 2, **_STOPPED}, xids=(79,), log=("fallen",), cure=Cure.REBOOT),
+          {_C.LOST: 1, _C.RECOVERY_ACTION: 2, **_STOPPED}, xids=(79,), log=("fallen",),
+          cleared_by=ClearedBy.REBOOT),
     Fault("gpu-hang", _T.GPU, "Xid 119, and every call on it blocks",
-          {_C.HUNG: 1}, xids=(119,), cure=Cure.RESET),
+          {_C.HUNG: 1}, xids=(119,), cleared_by=ClearedBy.RESET),
     Fault("gpu-hang-fields", _T.GPU, "Its field-value calls block, and nothing is logged",
-          {_C.HUNG_IN_FIELDS: 1}, cure=Cure.RESET),
+          {_C.HUNG_IN_FIELDS: 1}, cleared_by=ClearedBy.RESET),
     Fault("gpu-hang-gpm", _T.GPM_GPU, "Its GPM samples block, and nothing is logged",
-          {_C.HUNG_IN_GPM: 1}, cure=Cure.RESET),
-    Fault("gpu-slow-calls", _T.GPU, "Every call on it takes 2 s", {_C.CALL_SECONDS: 2}, cure=Cure.RESET),
+          {_C.HUNG_IN_GPM: 1}, cleared_by=ClearedBy.RESET),
+    Fault("gpu-slow-calls", _T.GPU, "Every call on it takes 2 s",
+          {_C.CALL_SECONDS: 2}, cleared_by=ClearedBy.RESET),
     Fault("gpu-missing", _T.GPU, "Absent from PCI and NVML, as if since boot; later GPUs move down an index",
           {_C.ABSENT: 1, _C.UNBOUND: 1, **_STOPPED}),
     Fault("gpu-init-failed", _T.GPU, "On the PCI bus, but the driver gave up on it and does not count it",
@@ -138,39 +140,39 @@ _TABLE = (
     Fault("gpu-replaced", _T.GPU, "Another card in the slot: new UUID, serial and counters, and no faults",
           {_C.REPLACED: 1}),
     Fault("driver-hang", _T.NODE, "Initialisation and every call block",
-          {_C.HUNG: 1}, log=("task-blocked",), cure=Cure.REBOOT),
+          {_C.HUNG: 1}, log=("task-blocked",), cleared_by=ClearedBy.REBOOT),
     Fault("driver-slow-calls", _T.NODE, "Every call takes 50 ms, behind one lock", {_C.CALL_SECONDS: 0.05}),
     Fault("driver-unloaded", _T.NODE, "The module is gone, and NVML answers DRIVER_NOT_LOADED",
           {_C.DRIVER_ERROR: 9}, log=("unloaded",)),
     Fault("driver-mismatch", _T.NODE, "The library was upgraded, and answers LIB_RM_VERSION_MISMATCH",
-          {_C.DRIVER_ERROR: 18}, log=("mismatch",), cure=Cure.REBOOT),
+          {_C.DRIVER_ERROR: 18}, log=("mismatch",), cleared_by=ClearedBy.REBOOT),
     Fault("driver-unknown-error", _T.NODE, "Access to the devices is lost, and NVML answers UNKNOWN",
-          {_C.DRIVER_ERROR: 999}, cure=Cure.REBOOT),
+          {_C.DRIVER_ERROR: 999}, cleared_by=ClearedBy.REBOOT),
     Fault(ANY_XID, _T.GPU, "One Xid with code N and no change to the GPU, as in `xid-48:gpu3`"),
     Fault("xid-storm", _T.GPU, "Xid 95, 2,000 times at once and then 100 times a second",
-          {_C.RECOVERY_ACTION: 1}, {"storm": 2000}, {"storm": 100}, cure=Cure.RESET, fatal=True),
+          {_C.RECOVERY_ACTION: 1}, {"storm": 2000}, {"storm": 100}, cleared_by=ClearedBy.RESET, fatal=True),
     Fault("sxid-fatal", _T.NVSWITCH, "SXid 20034: a link fell out of the up state",
           log=("sxid-fatal",), fatal=True),
     Fault("sxid-nonfatal", _T.NVSWITCH, "SXid 11012: a corrected single-bit error", log=("sxid-nonfatal",)),
     Fault("sxid-thermal", _T.NVSWITCH, "SXid 10004: the switch overheats", log=("sxid-thermal",)),
     Fault("nvswitch-down", _T.NVSWITCH, "Every GPU's links to it go down, and nothing is logged",
-          {_C.NVLINK_SHARE: 0}, cure=Cure.REBOOT, fatal=True),
+          {_C.NVLINK_SHARE: 0}, cleared_by=ClearedBy.REBOOT, fatal=True),
     Fault("ecc-uncorrectable", _T.GPU, "A double-bit error: Xid 48 and 63, a pending remap, drain and reset",
           {_C.REMAP_PENDING: 1, _C.RECOVERY_ACTION: 4}, {"dram_uncorrectable": 1, "rows_uncorrectable": 1},
-          xids=(48, 63), cure=Cure.RESET),
+          xids=(48, 63), cleared_by=ClearedBy.RESET),
     Fault("ecc-correctable", _T.GPU, "600 corrected errors an hour, and 600 an hour more with each hour",
           rates={"dram_correctable": 600 / _HOUR}, ramp=_HOUR),
     Fault("remap-pending", _T.GPU, "Xid 63, and a row remap that waits for a reset",
-          {_C.REMAP_PENDING: 1}, {"rows_correctable": 1}, xids=(63,), cure=Cure.RESET),
+          {_C.REMAP_PENDING: 1}, {"rows_correctable": 1}, xids=(63,), cleared_by=ClearedBy.RESET),
     Fault("remap-failed", _T.GPU, "Xid 64, and the remap-failure flag", {_C.REMAP_FAILED: 1}, xids=(64,)),
     Fault("spare-rows-low", _T.GPU, "One bank has no spare row left, and two have one",
           {_C.SPARE_ROWS_LOW: 1}, {"rows_correctable": 22}),
     Fault("sram-threshold", _T.GPU, "The SRAM error threshold flag, after 5 parity errors",
           {_C.SRAM_THRESHOLD: 1}, {"sram_parity": 5}),
     Fault("recovery-action", _T.GPU, "The driver asks for a GPU reset",
-          {_C.RECOVERY_ACTION: 1}, cure=Cure.RESET),
+          {_C.RECOVERY_ACTION: 1}, cleared_by=ClearedBy.RESET),
     Fault("drain-p2p", _T.NVLINK_GPU, "The driver asks for peer traffic to stop, and logs no Xid 154",
-          {_C.RECOVERY_ACTION: DRAIN_P2P}, cure=Cure.RESET),
+          {_C.RECOVERY_ACTION: DRAIN_P2P}, cleared_by=ClearedBy.RESET),
     Fault("thermal-slowdown", _T.GPU, "At its slowdown temperature, with software and hardware slowdown",
           {_C.SW_THERMAL: 1, _C.HW_THERMAL: 1, _C.CLOCK_SHARE: 0.45, _C.POWER_SHARE: 0.55}),
     Fault("thermal-capped", _T.GPU, "The driver lowers its clock by a tenth to hold its temperature",
@@ -187,13 +189,13 @@ _TABLE = (
     Fault("gpu-slow", _T.GPU, "Its SM clock is 60% of its siblings', with no reason given",
           {_C.CLOCK_SHARE: 0.6}),
     Fault("gpm-lapse", _T.GPM_GPU, "GPM samples fail while the rest answers",
-          {_C.GPM_LAPSED: 1}, cure=Cure.RESET),
+          {_C.GPM_LAPSED: 1}, cleared_by=ClearedBy.RESET),
     Fault("mig-repartition", _T.MIG_GPU, "Its instances are cut anew, reusing ids; old handles go stale",
           {_C.REPARTITIONED: 1}),
     Fault("numa-misbound", _T.GPU, "Its processes' CPUs and memory are on the other socket",
           {_C.MISBOUND: 1}),
     Fault("nvlink-down", _T.NVLINK, "One link goes down, with Xid 74 (149 on NVLink 5)",
-          {_C.NVLINK_SHARE: 0}, xids=(74,), cure=Cure.RESET),
+          {_C.NVLINK_SHARE: 0}, xids=(74,), cleared_by=ClearedBy.RESET),
     Fault("nvlink-all-down", _T.NVLINK_GPU, "Every link is inactive, and nothing is logged",
           {_C.NVLINK_SHARE: 0}, fatal=True),
     Fault("nvlink-half-down", _T.NVLINK_GPU, "The upper half of its links is inactive, and nothing is logged",
@@ -228,7 +230,7 @@ _TABLE = (
     Fault("ib-down", _T.ADAPTER, "The port and its interface go down",
           {_C.PORT_DOWN: 1, _C.PORT_SHARE: 0}, {"link_downed": 1}, fatal=True),
     Fault("ib-set-down", _T.ROCE, "Its interface is set down by hand, which takes the port down",
-          {_C.SET_DOWN: 1, _C.PORT_SHARE: 0}, cure=Cure.REBOOT),
+          {_C.SET_DOWN: 1, _C.PORT_SHARE: 0}, cleared_by=ClearedBy.REBOOT),
     Fault("bond-leg-down", _T.BONDED, "The last leg or plane loses its carrier, and the rest carry on",
           {_C.LEG_DOWN: 1, _C.PORT_SHARE: 0.5}),
     Fault("ib-slow", _T.ADAPTER, "The port trains at one lane",
@@ -256,10 +258,10 @@ _TABLE = (
     Fault("ib-no-device", _T.ADAPTER, "Its probe failed: on the PCI bus, with no driver, device or interface",
           {_C.UNBOUND: 1, _C.PORT_SHARE: 0}, log=("mlx5-probe-failed",)),
     Fault("ib-in-pod", _T.MOVABLE, "A pod takes its device and interface; the PCI function stays bound",
-          {_C.IN_POD: 1}, cure=Cure.REBOOT),
+          {_C.IN_POD: 1}, cleared_by=ClearedBy.REBOOT),
     Fault("ib-firmware-dead", _T.ADAPTER, "A fatal firmware error stops its traffic; healing logs recovery",
           {_C.PORT_SHARE: 0}, log=("firmware-fatal",), healed_log=("firmware-recovered",),
-          cure=Cure.REBOOT, fatal=True),
+          cleared_by=ClearedBy.REBOOT, fatal=True),
     Fault("ib-bad-gid", _T.ADAPTER, "GID 0 is all zeros", {_C.BAD_GID: 1}),
     Fault("ib-bad-counter", _T.ADAPTER,
           "`VL15_dropped` cannot be read, and `port_rcv_errors` says `N/A (no PMA)`",
@@ -269,7 +271,7 @@ _TABLE = (
     Fault("ib-low-power", _T.ADAPTER, "The adapter reports too little power from its slot",
           log=("low-power",)),
     Fault("virtual-functions", _T.SRIOV, "4 virtual functions appear, with their ports down",
-          {_C.VIRTUAL_FUNCTIONS: 4}, cure=Cure.REBOOT),
+          {_C.VIRTUAL_FUNCTIONS: 4}, cleared_by=ClearedBy.REBOOT),
     Fault("files-unreadable", _T.FILES, "The files of `infiniband`, `pcie`, `numa` or `host` cannot be read",
           {_C.UNREADABLE: 1}),
 )

@@ -1,5 +1,6 @@
 """What drivers print, written as /dev/kmsg gives it."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -80,7 +81,7 @@ MESSAGES = {
         _AER + "   [ 4] DLP                    (First)",
     ),
     "module-error": (
-        "mlx5_core {address}: mlx5_port_module_event:256:(pid 0): Port module event[error]: module 0, "
+        _MLX5 + "mlx5_port_module_event:256:(pid 0): Port module event[error]: module 0, "
         "Cable error, High Temperature",
     ),
     "mlx5-probe-failed": (
@@ -108,15 +109,14 @@ MESSAGES = {
     ),
     "out-of-memory": ("Memory cgroup out of memory: Killed process {pid} ({command})",),
     "low-power": (
-        "mlx5_core {address}: mlx5_pcie_event:299:(pid 11): "
-        "Detected insufficient power on the PCIe slot (27W).",
+        _MLX5 + "mlx5_pcie_event:299:(pid 11): Detected insufficient power on the PCIe slot (27W).",
     ),
 }
 
 
-def xid_line(code: int, details: Mapping[str, object], *, names_unknown_process: bool) -> str:
+def xid_line(code: int, details: Mapping[str, object]) -> str:
     text = _XIDS.get(code, "Ch 00000000")
-    if names_unknown_process and not text.startswith(_BY_PROCESS):
+    if details["names_unknown_process"] and not text.startswith(_BY_PROCESS):
         text = "pid='<unknown>', name=<unknown>, " + text
     return f"NVRM: Xid (PCI:{str(details['address'])[:-2]}): {code}, {text.format_map(details)}"
 
@@ -127,13 +127,10 @@ class KernelLog:
         self.clear()
 
     def clear(self) -> None:
-        self._sequence = 0
+        self._sequence = itertools.count()
         self._path.write_bytes(b"")
 
     def write(self, uptime: float, lines: Iterable[str]) -> None:
-        records = []
-        for line in lines:
-            records.append(f"{_WARNING},{self._sequence},{round(uptime * 1e6)},-;{line}\n")
-            self._sequence += 1
+        records = [f"{_WARNING},{next(self._sequence)},{round(uptime * 1e6)},-;{line}\n" for line in lines]
         with self._path.open("ab", buffering=0) as log:
             log.write("".join(records).encode())

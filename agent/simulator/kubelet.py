@@ -30,7 +30,7 @@ class SimulatedKubelet:
         self.hung = False  # calls wait until this is false again
         self.rate_limited = False  # calls are refused
         self.calls = 0
-        self._dice = random.Random(0)
+        self._rng = random.Random(0)
 
     def __enter__(self) -> Self:
         listening: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
@@ -68,7 +68,7 @@ class SimulatedKubelet:
             await asyncio.sleep(_POLL)
         if self.rate_limited:
             raise GRPCError(Status.RESOURCE_EXHAUSTED, "rejected by rate limit")
-        await stream.send_message(list_response(self.pods, self._dice))
+        await stream.send_message(list_response(self.pods, self._rng))
 
 
 class _Server(Server):

@@ -1,6 +1,6 @@
 """How hard each GPU works, as a function of time whose integrals have a closed form.
 
-A schedule is a cycle of shifts. In each shift the GPUs are dealt out to runs, then rest. A run's level
+A schedule is a cycle of rounds. In each round the GPUs are divided among runs, then idle. A run's level
 swings about its mean as a sine wave, so a counter can be had for any time without stepping through others.
 """
 
@@ -15,7 +15,7 @@ from .seeded_random import SeededRandom
 from .state import Stop
 
 LOADS = ("varying", "idle", "busy")
-_SHIFTS = 41
+_ROUNDS = 41
 _SWING = 0.07
 _HEAVY = 0.93  # a run with this mean reaches the power limit, and is capped for the top half of each swing
 _FOREVER = 1e9
@@ -31,9 +31,8 @@ class JobRun(NamedTuple):
         return self.mean + _SWING * math.sin(math.tau * age / self.period)
 
     def work(self, age: float) -> float:
-        return self.mean * age + _SWING * self.period / math.tau * (
-            1 - math.cos(math.tau * age / self.period)
-        )
+        swing = _SWING * self.period / math.tau * (1 - math.cos(math.tau * age / self.period))
+        return self.mean * age + swing
 
     def capped(self, age: float) -> bool:
         return self.mean >= _HEAVY and age % self.period < self.period / 2
@@ -43,16 +42,13 @@ class JobRun(NamedTuple):
         return swings * self.period / 2 + min(rest, self.period / 2) if self.mean >= _HEAVY else 0.0
 
 
-class Shift(NamedTuple):
+class JobRound(NamedTuple):
     length: float
-    rest: float
+    idle: float
     runs: tuple[JobRun, ...]
 
     def run_on(self, gpu: int) -> JobRun | None:
-        for run in self.runs:
-            if gpu in run.gpus:
-                return run
-        return None
+        return next((run for run in self.runs if gpu in run.gpus), None)
 
     def totals(self, gpu: int, age: float) -> tuple[float, float, float]:
         run, age = self.run_on(gpu), min(age, self.length)
@@ -68,80 +64,77 @@ class Totals(NamedTuple):
 
 
 class SchedulePosition(NamedTuple):
-    number: int  # of the shift, counted over all cycles
+    number: int  # of the round, counted over all cycles
     age: float
-    shift: Shift
+    job_round: JobRound
 
 
 class JobSchedule:
-    def __init__(self, shifts: Sequence[Shift], start: float, gpus: int, first_number: int) -> None:
-        self._shifts, self._start, self._first_number = shifts, start, first_number
-        self._starts = [0.0, *accumulate(shift.length + shift.rest for shift in shifts)]
-        self._before = [
-            [
-                [0.0, *accumulate(column)]
-                for column in zip(*(shift.totals(gpu, shift.length) for shift in shifts), strict=True)
-            ]
-            for gpu in range(gpus)
-        ]
+    def __init__(self, rounds: Sequence[JobRound], start: float, gpus: int, first_number: int) -> None:
+        self._rounds, self._start, self._first_number = rounds, start, first_number
+        self._starts = [0.0, *accumulate(job_round.length + job_round.idle for job_round in rounds)]
+        self._before = []  # for each GPU and each of `Totals`, the sum by the start of each round
+        for gpu in range(gpus):
+            columns = zip(*(job_round.totals(gpu, job_round.length) for job_round in rounds), strict=True)
+            self._before.append([[0.0, *accumulate(column)] for column in columns])
 
     def _locate(self, time: float) -> tuple[int, int, float]:
         cycle, offset = divmod(time - self._start, self._starts[-1])
-        index = min(bisect_right(self._starts, offset), len(self._shifts)) - 1
+        index = min(bisect_right(self._starts, offset), len(self._rounds)) - 1
         return int(cycle), index, offset - self._starts[index]
 
-    def moment(self, time: float) -> SchedulePosition:
+    def _number(self, cycle: int, index: int) -> int:
+        return self._first_number + cycle * len(self._rounds) + index
+
+    def position(self, time: float) -> SchedulePosition:
         cycle, index, age = self._locate(time)
-        return SchedulePosition(
-            self._first_number + cycle * len(self._shifts) + index, age, self._shifts[index]
-        )
+        return SchedulePosition(self._number(cycle, index), age, self._rounds[index])
 
     def totals(self, gpu: int, time: float) -> list[float]:
         cycle, index, age = self._locate(time)
-        partial = self._shifts[index].totals(gpu, age)
+        partial = self._rounds[index].totals(gpu, age)
         return [
             cycle * sums[-1] + sums[index] + part
             for sums, part in zip(self._before[gpu], partial, strict=True)
         ]
 
     def endings(self, after: float, until: float) -> Iterator[tuple[int, JobRun]]:
-        """The runs that end in a span of time, with their shifts' numbers."""
+        """The runs that end in a span of time, with their rounds' numbers."""
         cycle, index, _ = self._locate(after)
         while True:
-            shift = self._shifts[index]
-            end = self._start + cycle * self._starts[-1] + self._starts[index] + shift.length
+            job_round = self._rounds[index]
+            end = self._start + cycle * self._starts[-1] + self._starts[index] + job_round.length
             if end > until:
                 return
             if end > after:
-                yield from (
-                    (self._first_number + cycle * len(self._shifts) + index, run) for run in shift.runs
-                )
-            cycle, index = divmod(cycle * len(self._shifts) + index + 1, len(self._shifts))
+                yield from ((self._number(cycle, index), run) for run in job_round.runs)
+            cycle, index = divmod(cycle * len(self._rounds) + index + 1, len(self._rounds))
 
 
-def _shifts(dice: SeededRandom, gpus: int) -> Iterator[Shift]:
-    chance = dice.generator("shifts")
+def _rounds(rng: SeededRandom, gpus: int) -> Iterator[JobRound]:
+    generator = rng.generator("shifts")
     # Every simulation opens some way into a job on the whole node, so nothing ends in its first minutes.
-    yield Shift(chance.uniform(900, 1200), 45, (JobRun(range(gpus), _HEAVY, chance.uniform(70, 130)),))
+    yield JobRound(
+        generator.uniform(900, 1200), 45, (JobRun(range(gpus), _HEAVY, generator.uniform(70, 130)),)
+    )
     half, quarter = gpus // 2, gpus // 4
-    for _ in range(_SHIFTS - 1):
+    divisions = ([gpus], [gpus], [half, half], [half, quarter, quarter], [half], [quarter])
+    for _ in range(_ROUNDS - 1):
         runs, first = [], 0
-        for size in chance.choice(
-            ([gpus], [gpus], [half, half], [half, quarter, quarter], [half], [quarter])
-        ):
-            mean = chance.choice((_HEAVY, chance.uniform(0.45, 0.9), chance.uniform(0.45, 0.9)))
-            xid = chance.choices((None, 45, 43, 31, 13), (80, 10, 4, 3, 3))[0]
-            runs.append(JobRun(range(first, first + size), mean, chance.uniform(50, 240), xid))
+        for size in generator.choice(divisions):
+            mean = generator.choice((_HEAVY, generator.uniform(0.45, 0.9), generator.uniform(0.45, 0.9)))
+            xid = generator.choices((None, 45, 43, 31, 13), (80, 10, 4, 3, 3))[0]
+            runs.append(JobRun(range(first, first + size), mean, generator.uniform(50, 240), xid))
             first += size
-        yield Shift(chance.uniform(420, 3000), chance.uniform(30, 240), tuple(runs))
+        yield JobRound(generator.uniform(420, 3000), generator.uniform(30, 240), tuple(runs))
 
 
 @lru_cache(maxsize=256)
 def _schedule(load: str, hostname: str, seed: int, gpus: int) -> JobSchedule:
     if load == "varying":
-        return JobSchedule(list(_shifts(SeededRandom(hostname, seed), gpus)), -180, gpus, first_number=100)
+        return JobSchedule(list(_rounds(SeededRandom(hostname, seed), gpus)), -180, gpus, first_number=100)
     runs = (JobRun(range(gpus), _HEAVY, 90),) if load == "busy" else ()
-    return JobSchedule([Shift(_FOREVER, 0, runs)], -1e5, gpus, first_number=12)
+    return JobSchedule([JobRound(_FOREVER, 0, runs)], -1e5, gpus, first_number=12)
 
 
 class GpuLoad:
@@ -155,22 +148,14 @@ class GpuLoad:
         # What joins each schedule's totals to those of the one before.
         self._offsets = [[[0.0] * 3] * gpus]
         for index, start in enumerate(self._starts[1:], 1):
-            self._offsets.append(
-                [
-                    [
-                        old - new
-                        for old, new in zip(
-                            self._totals(index - 1, gpu, start),
-                            self._schedules[index].totals(gpu, start),
-                            strict=True,
-                        )
-                    ]
-                    for gpu in range(gpus)
-                ]
-            )
+            self._offsets.append([self._offset(index, gpu, start) for gpu in range(gpus)])
         self._stops: list[list[tuple[Stop, Totals]]] = [[] for _ in range(gpus)]  # with the totals by then
         for stop in stops:
             self._stops[stop.gpu].append((stop, self.totals(stop.gpu, stop.start)))
+
+    def _offset(self, index: int, gpu: int, start: float) -> list[float]:
+        before, after = self._totals(index - 1, gpu, start), self._schedules[index].totals(gpu, start)
+        return [old - new for old, new in zip(before, after, strict=True)]
 
     def _last_stop(self, gpu: int, time: float) -> tuple[Stop, Totals] | None:
         index = bisect_right(self._stops[gpu], time, key=lambda entry: entry[0].start)
@@ -198,13 +183,16 @@ class GpuLoad:
         resumed = self._totals(self._index(stop.end), gpu, stop.end)
         return Totals(*(old + max(new - at, 0) for old, new, at in zip(done, planned, resumed, strict=True)))
 
-    def moment(self, time: float) -> SchedulePosition:
-        return self._schedules[self._index(time)].moment(time)
+    def work(self, gpu: int, time: float) -> float:
+        return self.totals(gpu, time).work
+
+    def position(self, time: float) -> SchedulePosition:
+        return self._schedules[self._index(time)].position(time)
 
     def level(self, gpu: int, time: float) -> tuple[float, bool]:
         """From 0 when idle to 1 at the power limit, and whether the power cap is at work."""
-        _, age, shift = self.moment(time)
-        run = shift.run_on(gpu) if age < shift.length and not self.stopped(gpu, time) else None
+        _, age, job_round = self.position(time)
+        run = job_round.run_on(gpu) if age < job_round.length and not self.stopped(gpu, time) else None
         return (run.level(age), run.capped(age)) if run else (0.0, False)
 
     def endings(self, after: float, until: float) -> Iterator[tuple[int, JobRun]]:

@@ -2,124 +2,30 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from . import parts
-from .parts import AdapterCard, GpuModel, PciCard
-
-# PCI addresses from the root port down to a device. Each pair is the two ends of one link.
-# A VM's device has its own address alone.
-PciPath = tuple[str, ...]
-
-
-class GpuInstance(Struct, frozen=True):
-    id: int
-    profile: str
-    compute_slices: tuple[int, ...] = ()  # its compute instances, unless one fills it
-
-
-class GpuSlot(Struct, frozen=True):
-    path: PciPath
-    numa_node: int
-    minor: int
-    module_id: int
-    bridged_to: int | None = None
-    mig: tuple[GpuInstance, ...] = ()
-    memory_node: int | None = None  # the CPU-less NUMA node that holds a coherent GPU's memory
-
-
-class AdapterSlot(Struct, frozen=True):
-    """One RDMA device. Unless said below, it is one PCI function with one port and one interface."""
-
-    name: str
-    model: AdapterCard
-    path: PciPath
-    numa_node: int
-    gpu: int | None = None  # the GPU whose traffic it carries; None for storage and management
-    ethernet: bool = False
-    cabled: bool = True
-    bond: str | None = None
-    virtual: bool = False
-    parent: str | None = None  # the adapter that a virtual function belongs to, which a VM cannot see
-    functions: int = 1  # mlx5 merges a card's bonded functions, each with a cable, into the first's device
-    switchdev: bool = False  # each function has a port for its uplink, and others for representors
-    management_device: str | None = None  # a second device on the function, with a port for each plane
-    manages_nvswitches: bool = False
-    removable: bool = False  # a hypervisor takes it away while it services the host
-
-    @property
-    def movable(self) -> bool:
-        """Whether a pod can be given it. A bond or an embedded switch stays with the host."""
-        return self.gpu is not None and self.functions == 1
-
-    def function_path(self, function: int) -> PciPath:
-        *bridges, address = self.path
-        return *bridges, f"{address[:-1]}{int(address[-1]) + function}"
-
-
-class DeviceSlot(Struct, frozen=True):
-    card: PciCard
-    path: PciPath
-    numa_node: int
-
-
-class Processors(Struct, frozen=True, kw_only=True):
-    vendor: str  # "arm" for a processor whose /proc/cpuinfo names none
-    family: int = 0
-    model: int = 0
-    name: str = ""
-    root_port: tuple[int, int]  # PCI vendor and device
-    pcie_generation: int
-    nodes: int = 2  # NUMA nodes with CPUs, over two packages
-    cores_per_node: int
-    threads: int = 2
-    gib_per_node: int
-    remote_distance: int
-
-    def cpu_ranges(self, node: int) -> list[range]:
-        firsts = ((thread * self.nodes + node) * self.cores_per_node for thread in range(self.threads))
-        return [range(first, first + self.cores_per_node) for first in firsts]
-
-
-class Machine(Struct, frozen=True, kw_only=True):
-    name: str
-    description: str
-    processors: Processors
-    kernel: str
-    driver: str
-    cuda: int
-    gpu_model: GpuModel
-    gpus: tuple[GpuSlot, ...]
-    adapters: tuple[AdapterSlot, ...]
-    nvswitches: tuple[DeviceSlot, ...] = ()
-    others: tuple[DeviceSlot, ...] = ()
-    pcie_switch: tuple[int, int] = (0x1000, 0xC010)
-    multi_node_nvlink: bool = False  # its NVSwitches are in other trays of the rack
-
-    @property
-    def driver_version(self) -> tuple[int, ...]:
-        return tuple(map(int, self.driver.split(".")))
-
-
-def _direct(root: int, bus: int, *, port: int = 1, function: int = 0, domain: int = 0) -> PciPath:
-    return f"{domain:04x}:{root:02x}:{port:02x}.0", f"{domain:04x}:{bus:02x}:00.{function}"
-
-
-def _switched(root: int, port: int, bus: int, *, function: int = 0, domain: int = 0) -> PciPath:
-    below = _direct(root + 2, bus, port=port, function=function, domain=domain)
-    return *_direct(root, root + 1, domain=domain), *below
-
-
-def _twice_switched(root: int, port: int, bus: int) -> PciPath:
-    return *_switched(root, port, bus - 2), *_direct(bus - 1, bus, port=0)
+from .layout import (
+    AdapterSlot,
+    DeviceSlot,
+    GpuInstance,
+    GpuSlot,
+    Machine,
+    PciPath,
+    Processors,
+    direct,
+    in_domain,
+    switched,
+    twice_switched,
+)
+from .parts import AdapterCard
 
 
 def _dual_port(
     number: int, model: AdapterCard, root: int, bus: int, node: int, *, cabled: bool = True
 ) -> tuple[AdapterSlot, ...]:
     """A card whose first port is for InfiniBand storage, and whose second is in the management bond."""
-    first, second = (_direct(root, bus, function=function) for function in (0, 1))
+    first, second = (direct(root, bus, function=function) for function in (0, 1))
     return (
         AdapterSlot(f"mlx5_{number}", model, first, node, cabled=cabled),
         AdapterSlot(f"mlx5_{number + 1}", model, second, node, ethernet=True, bond="bond0"),
@@ -158,25 +64,23 @@ _DGX_H100 = Machine(
     cuda=13010,
     gpu_model=parts.H100,
     gpus=tuple(
-        GpuSlot(_twice_switched(root, 2, root + 6), index // 4, minor, module_id)
+        GpuSlot(twice_switched(root, 2, root + 6), index // 4, minor, module_id)
         for index, (root, minor, module_id) in enumerate(
             zip(_H100_ROOTS, (2, 3, 0, 1, 6, 7, 4, 5), (7, 5, 6, 8, 1, 3, 4, 2), strict=True)
         )
     ),
     adapters=(
         *(
-            AdapterSlot(f"mlx5_{number}", parts.CONNECTX_7, _switched(root, 0, root + 3), index // 4, index)
+            AdapterSlot(f"mlx5_{number}", parts.CONNECTX_7, switched(root, 0, root + 3), index // 4, index)
             for index, (number, root) in enumerate(zip((0, 3, 4, 5, 6, 9, 10, 11), _H100_ROOTS, strict=True))
         ),
         *_dual_port(1, parts.CONNECTX_7_DUAL, 0x26, 0x29, 0),
         *_dual_port(7, parts.CONNECTX_7_DUAL, 0xA7, 0xAA, 1, cabled=False),
     ),
-    nvswitches=tuple(
-        DeviceSlot(parts.NVSWITCH_3, _switched(0x04, port, 0x07 + port), 0) for port in range(4)
-    ),
+    nvswitches=tuple(DeviceSlot(parts.NVSWITCH_3, switched(0x04, port, 0x07 + port), 0) for port in range(4)),
     others=(
-        DeviceSlot(parts.BMC_VIDEO, _direct(0x00, 0x02, port=0x0E), 0),
-        DeviceSlot(parts.NVME_DRIVE, _direct(0x26, 0x2D, port=5), 0),
+        DeviceSlot(parts.BMC_VIDEO, direct(0x00, 0x02, port=0x0E), 0),
+        DeviceSlot(parts.NVME_DRIVE, direct(0x26, 0x2D, port=5), 0),
     ),
     pcie_switch=(parts.MELLANOX, 0x1979),
 )
@@ -212,7 +116,7 @@ _DGX_A100 = Machine(
     cuda=12020,
     gpu_model=parts.A100,
     gpus=tuple(
-        GpuSlot(_twice_switched(_A100_ROOTS[i // 2], 8 * (i % 2), bus), _A100_NODES[i // 2], i ^ 2, 8 - i)
+        GpuSlot(twice_switched(_A100_ROOTS[i // 2], 8 * (i % 2), bus), _A100_NODES[i // 2], i ^ 2, 8 - i)
         for i, bus in enumerate((0x07, 0x0F, 0x47, 0x4E, 0x87, 0x90, 0xB7, 0xBD))
     ),
     adapters=(
@@ -220,7 +124,7 @@ _DGX_A100 = Machine(
             AdapterSlot(
                 f"mlx5_{i + 2 * (i // 4)}",
                 parts.CONNECTX_6,
-                _switched(_A100_ROOTS[i // 2], 4 + 8 * (i % 2), bus),
+                switched(_A100_ROOTS[i // 2], 4 + 8 * (i % 2), bus),
                 _A100_NODES[i // 2],
                 gpu=i,
             )
@@ -229,10 +133,8 @@ _DGX_A100 = Machine(
         *_dual_port(4, parts.CONNECTX_6_DUAL, 0x60, 0x61, 0),
         *_dual_port(10, parts.CONNECTX_6_DUAL, 0xE0, 0xE1, 4),
     ),
-    nvswitches=tuple(
-        DeviceSlot(parts.NVSWITCH_2, _switched(0xC1, port, 0xC4 + port), 5) for port in range(6)
-    ),
-    others=(DeviceSlot(parts.NVME_DRIVE, _direct(0x20, 0x22), 2),),
+    nvswitches=tuple(DeviceSlot(parts.NVSWITCH_2, switched(0xC1, port, 0xC4 + port), 5) for port in range(6)),
+    others=(DeviceSlot(parts.NVME_DRIVE, direct(0x20, 0x22), 2),),
 )
 
 _GB200 = Machine(
@@ -244,16 +146,16 @@ _GB200 = Machine(
     cuda=13000,
     gpu_model=parts.GB200,
     gpus=tuple(
-        GpuSlot(_direct(0, 1, port=0, domain=domain), i // 2, i, (i ^ 1) + 1, memory_node=2 + 8 * i)
+        GpuSlot(direct(0, 1, port=0, domain=domain), i // 2, i, (i ^ 1) + 1, memory_node=2 + 8 * i)
         for i, domain in enumerate((0x08, 0x09, 0x18, 0x19))
     ),
     adapters=tuple(
-        AdapterSlot(f"mlx5_{number}", parts.CONNECTX_7, _switched(0, 0, 3, domain=domain), i // 2, gpu=i)
+        AdapterSlot(f"mlx5_{number}", parts.CONNECTX_7, switched(0, 0, 3, domain=domain), i // 2, gpu=i)
         for i, (number, domain) in enumerate(((0, 0x00), (1, 0x02), (3, 0x10), (4, 0x12)))
     )
     + tuple(
         AdapterSlot(
-            f"mlx5_{number}", parts.BLUEFIELD_3, _switched(0, 0, 3, domain=domain), node, ethernet=True
+            f"mlx5_{number}", parts.BLUEFIELD_3, switched(0, 0, 3, domain=domain), node, ethernet=True
         )
         for node, (number, domain) in enumerate(((2, 0x06), (5, 0x16)))
     ),
@@ -261,7 +163,7 @@ _GB200 = Machine(
     multi_node_nvlink=True,
 )
 
-_BRIDGED_ROOTS = (0x4A, 0xC9)
+_BRIDGES = (2, 3, 0, 1, 5, 4, 7, 6)  # each GPU's peer
 _PCIE_BRIDGED = Machine(
     name="pcie-bridged",
     description="8 A100 PCIe under 2 switches, with NVLink bridges on 0-2, 1-3, 4-5 and 6-7",
@@ -271,15 +173,14 @@ _PCIE_BRIDGED = Machine(
     cuda=12090,
     gpu_model=parts.A100_PCIE,
     gpus=tuple(
-        GpuSlot(_switched(root, 4 * (i % 4), root + 3 + i % 4), i // 4, (i + 4) % 8, 1, bridged_to=peer)
-        for i, peer in enumerate((2, 3, 0, 1, 5, 4, 7, 6))
-        for root in [_BRIDGED_ROOTS[i // 4]]
+        GpuSlot(switched(root, 4 * (i % 4), root + 3 + i % 4), i // 4, (i + 4) % 8, 1, bridged_to=peer)
+        for i, (root, peer) in enumerate(zip([0x4A] * 4 + [0xC9] * 4, _BRIDGES, strict=True))
     ),
     adapters=tuple(
-        AdapterSlot(f"mlx5_{node}", parts.CONNECTX_6, _switched(root, 0x10, root + 7), node, gpu=4 * node)
-        for node, root in enumerate(_BRIDGED_ROOTS)
+        AdapterSlot(f"mlx5_{node}", parts.CONNECTX_6, switched(root, 0x10, root + 7), node, gpu=4 * node)
+        for node, root in enumerate((0x4A, 0xC9))
     ),
-    others=(DeviceSlot(parts.BMC_VIDEO, _direct(0x00, 0x03, port=0x1C), 0),),
+    others=(DeviceSlot(parts.BMC_VIDEO, direct(0x00, 0x03, port=0x1C), 0),),
 )
 
 _ROCE_L40S = Machine(
@@ -291,15 +192,15 @@ _ROCE_L40S = Machine(
     cuda=13020,
     gpu_model=parts.L40S,
     gpus=tuple(
-        GpuSlot(_direct(root, root + 1), i // 2, i ^ 1, 1) for i, root in enumerate((0x00, 0x20, 0x80, 0xA0))
+        GpuSlot(direct(root, root + 1), i // 2, i ^ 1, 1) for i, root in enumerate((0x00, 0x20, 0x80, 0xA0))
     ),
     adapters=tuple(
         AdapterSlot(
-            f"mlx5_{node}", parts.CONNECTX_7_DUAL, _direct(root, root + 1), node, 2 * node, ethernet=True
+            f"mlx5_{node}", parts.CONNECTX_7_DUAL, direct(root, root + 1), node, 2 * node, ethernet=True
         )
         for node, root in enumerate((0x40, 0xC0))
     ),
-    others=(DeviceSlot(parts.BMC_VIDEO, _direct(0x60, 0x62, port=5), 0),),
+    others=(DeviceSlot(parts.BMC_VIDEO, direct(0x60, 0x62, port=5), 0),),
 )
 
 _ROCE_BONDED = replace(
@@ -313,13 +214,9 @@ _ROCE_BONDED = replace(
 )
 
 
-def _in_domain(domain: int, *places: str) -> PciPath:
-    return tuple(f"{domain:04x}:{place}" for place in places)
-
-
 def _tray_rail(gpu: int, function: int = 0) -> PciPath:
     """A ConnectX-8 is below a PCIe switch of its own, which it shares with no GPU."""
-    return _in_domain((0x00, 0x02, 0x10, 0x12)[gpu], "00:00.0", "01:00.0", "02:00.0", f"03:00.{function}")
+    return in_domain((0x00, 0x02, 0x10, 0x12)[gpu], "00:00.0", "01:00.0", "02:00.0", f"03:00.{function}")
 
 
 _GB300 = replace(
@@ -328,7 +225,7 @@ _GB300 = replace(
     description="A GB300 NVL72 tray: 4 800G ConnectX-8, each with an `smi` device, and a BlueField front end",
     gpu_model=parts.GB300,
     gpus=tuple(
-        replace(slot, path=_in_domain(domain, "00:00.0", "01:00.0", port, "04:00.0", "05:00.0", "06:00.0"))
+        replace(slot, path=in_domain(domain, "00:00.0", "01:00.0", port, "04:00.0", "05:00.0", "06:00.0"))
         for slot, domain, port in zip(
             _GB200.gpus, (0x08, 0x09, 0x18, 0x19), ("02:03.0", "02:01.0") * 2, strict=True
         )
@@ -340,8 +237,7 @@ _GB300 = replace(
         ),
         *(
             AdapterSlot(f"mlx5_{4 + i}", parts.BLUEFIELD_3_400G, path, 1, ethernet=True)
-            for i in range(2)
-            for path in [_direct(0, 1, port=0, function=i, domain=0x16)]
+            for i, path in enumerate(direct(0, 1, port=0, function=each, domain=0x16) for each in (0, 1))
         ),
     ),
 )
@@ -366,11 +262,9 @@ _GB300_ROCE = replace(
             )
             for i, rail in enumerate(_PLANE_RAILS)
         ),
-        *(
-            AdapterSlot(name, parts.CONNECTX_7_DUAL, path, node, ethernet=True, cabled=not node)
-            for node, (name, domain) in enumerate((("mlx5_8", 0x07), ("mlx5_17", 0x17)))
-            for path in [_direct(0, 1, port=0, domain=domain)]
-        ),
+        AdapterSlot("mlx5_8", parts.CONNECTX_7_DUAL, direct(0, 1, port=0, domain=0x07), 0, ethernet=True),
+        AdapterSlot("mlx5_17", parts.CONNECTX_7_DUAL, direct(0, 1, port=0, domain=0x17), 1,
+                    ethernet=True, cabled=False),
     ),
 )  # fmt: skip
 
@@ -384,7 +278,7 @@ _HGX_B200 = replace(
     adapters=(
         *(
             AdapterSlot(
-                f"mlx5_{i}", parts.CONNECTX_7_BRIDGE, _direct(4, 5, function=i), 0, manages_nvswitches=True
+                f"mlx5_{i}", parts.CONNECTX_7_BRIDGE, direct(4, 5, function=i), 0, manages_nvswitches=True
             )
             for i in range(4)
         ),
@@ -393,7 +287,7 @@ _HGX_B200 = replace(
             for rail, number in zip(_DGX_H100.adapters[:8], (4, 7, 8, 9, 10, 11, 12, 13), strict=True)
         ),
         *(
-            AdapterSlot(f"mlx5_{5 + i}", parts.BLUEFIELD_3, _direct(0x26, 0x29, function=i), 0, ethernet=True)
+            AdapterSlot(f"mlx5_{5 + i}", parts.BLUEFIELD_3, direct(0x26, 0x29, function=i), 0, ethernet=True)
             for i in range(2)
         ),
     ),
@@ -409,7 +303,7 @@ _CLOUD_VM = Machine(
     cuda=12080,
     gpu_model=parts.H100,
     gpus=tuple(
-        GpuSlot(_in_domain(domain, "00:00.0"), i // 4, i, _DGX_H100.gpus[i].module_id)
+        GpuSlot(in_domain(domain, "00:00.0"), i // 4, i, _DGX_H100.gpus[i].module_id)
         for i, domain in enumerate((0x1, 0x2, 0x3, 0x8, 0x9, 0xA, 0xB, 0xC))
     ),
     adapters=(
@@ -419,7 +313,7 @@ _CLOUD_VM = Machine(
             for i in range(8)
         ),
         AdapterSlot(
-            "mlx5_an0", parts.CONNECTX_6_DUAL, _in_domain(0x7870, "00:02.0"), 0,
+            "mlx5_an0", parts.CONNECTX_6_DUAL, in_domain(0x7870, "00:02.0"), 0,
             ethernet=True, virtual=True, removable=True,
         ),
     ),

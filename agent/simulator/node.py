@@ -27,22 +27,20 @@ class SimulatedNode:
     def __init__(self, state: SimulationState) -> None:
         self.state = state
         self.machine = MACHINES[state.machine]
-        self.dice = SeededRandom(state.hostname, state.seed)
+        self.rng = SeededRandom(state.hostname, state.seed)
         self.load = GpuLoad(state.loads, state.hostname, state.seed, len(self.machine.gpus), state.stops)
-        self.holds = Timeline(state.episodes, {NODE}).holds
-        self.driver_loaded = self.holds.get(Condition.DRIVER_ERROR) != _DRIVER_NOT_LOADED
+        self.conditions = Timeline(state.episodes, {NODE}).conditions
+        self.driver_loaded = self.conditions.get(Condition.DRIVER_ERROR) != _DRIVER_NOT_LOADED
         self.gpus = [SimulatedGpu(state, number, self.load) for number in range(len(self.machine.gpus))]
-        self.counted_gpus = [gpu for gpu in self.gpus if Condition.UNBOUND not in gpu.holds]
+        self.enumerated_gpus = [gpu for gpu in self.gpus if Condition.UNBOUND not in gpu.conditions]
 
     @cached_property
     def ports(self) -> list[SimulatedPort]:
         """Every adapter's, virtual functions too, whether or not it is present."""
         adapters = self.machine.adapters
-        ports = [
-            SimulatedPort(self.state, adapter, number, self.load) for number, adapter in enumerate(adapters)
-        ]
+        ports = [SimulatedPort(self.state, each, number, self.load) for number, each in enumerate(adapters)]
         for parent in list(ports):
-            count = int(parent.holds.get(Condition.VIRTUAL_FUNCTIONS, 0))
+            count = int(parent.conditions.get(Condition.VIRTUAL_FUNCTIONS, 0))
             for offset in range(count):
                 number = len(adapters) + parent.number * count + offset
                 address = f"{parent.address[:-4]}{int(parent.address[-1]):02x}.{2 + offset}"
@@ -68,15 +66,15 @@ class SimulatedNode:
         """RDMA's namespace mode. A node whose pods take adapters is exclusive, and stays so."""
         return self.state.aged or any(port.faults.changes(Condition.IN_POD) for port in self.ports)
 
-    def pcie_link(self, card: PciCard, holds: dict[Condition, float]) -> PcieLink:
+    def pcie_link(self, card: PciCard, conditions: dict[Condition, float]) -> PcieLink:
         generation = min(card.generation, self.machine.processors.pcie_generation)
         return PcieLink(
-            int(min(generation, holds.get(Condition.PCIE_GENERATION, generation))),
-            int(min(card.width, holds.get(Condition.PCIE_WIDTH, card.width))),
+            int(min(generation, conditions.get(Condition.PCIE_GENERATION, generation))),
+            int(min(card.width, conditions.get(Condition.PCIE_WIDTH, card.width))),
         )
 
     def gpu_link(self, gpu: SimulatedGpu, now: float) -> PcieLink:
-        link = self.pcie_link(gpu.model.card, gpu.holds)
+        link = self.pcie_link(gpu.model.card, gpu.conditions)
         if gpu.model.idle_generation and not gpu.level(now):
             return PcieLink(gpu.model.idle_generation, link.width)
         return link

@@ -2,20 +2,19 @@
 
 import re
 from enum import Enum, auto
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
-from .aging import background
+from .aging import baseline_errors
 from .faults import FLAP_DOWN, FLAP_PERIOD, Condition
+from .layout import AdapterSlot
 from .load import GpuLoad
-from .machines import AdapterSlot
 from .seeded_random import SeededRandom
 from .state import SimulationState
 from .timeline import Timeline
 
 _COMPUTE_USE, _STORAGE_USE = 0.35, 0.04  # of the line rate, at full load
 _UNICAST_LIDS = 0xBF00
-_SERVICED_EVERY, _PODS_EVERY = 7, 3  # shifts
+_SERVICED_EVERY, _PODS_EVERY = 7, 3  # rounds of jobs
 
 
 class Presence(Enum):
@@ -25,23 +24,15 @@ class Presence(Enum):
     HOST = auto()
 
 
-class PortCondition(NamedTuple):
-    """All about a port that moves with time, but its counters."""
-
-    presence: Presence
-    admin_up: bool
-    carriers: tuple[bool, ...]  # of each function
-
-
 class SimulatedPort:
     def __init__(self, state: SimulationState, adapter: AdapterSlot, number: int, load: GpuLoad) -> None:
         self.adapter = adapter
         self.number = number  # among the node's ports
         self.address = adapter.path[-1]
-        age = background(state, "port", adapter.name) if adapter.cabled else None
+        baseline = baseline_errors(state, "port", adapter.name) if adapter.cabled else None
         # What befalls a card befalls its virtual functions.
-        self.faults = Timeline(state.episodes, {adapter.name, adapter.parent or adapter.name}, age)
-        self.holds = self.faults.holds
+        self.faults = Timeline(state.episodes, {adapter.name, adapter.parent or adapter.name}, baseline)
+        self.conditions = self.faults.conditions
         self._state = state
         self._load = load
 
@@ -79,30 +70,26 @@ class SimulatedPort:
             return f"{name}f{function}np{function}"
         return f"{name}f{function}" if self.adapter.manages_nvswitches else name
 
-    def status(self, now: float) -> PortCondition:
-        carriers = tuple(self.carrier(function, now) for function in range(self.adapter.functions))
-        return PortCondition(self.presence(now), self.admin_up(now), carriers)
-
     def presence(self, now: float) -> Presence:
-        unbound = Condition.UNBOUND in self.holds
-        serviced = self.adapter.removable and self._load.moment(now).number % _SERVICED_EVERY == 0
-        if Condition.ABSENT in self.holds or serviced or (unbound and self.adapter.parent):
+        unbound = Condition.UNBOUND in self.conditions
+        serviced = self.adapter.removable and self._load.position(now).number % _SERVICED_EVERY == 0
+        if Condition.ABSENT in self.conditions or serviced or (unbound and self.adapter.parent):
             return Presence.ABSENT
         if unbound:
             return Presence.UNBOUND
         return Presence.IN_POD if self._in_pod(now) else Presence.HOST
 
     def _in_pod(self, now: float) -> bool:
-        """On an aged machine, the jobs of some shifts take their GPUs' adapters with them."""
+        """On an aged machine, the jobs of some rounds take their GPUs' adapters with them."""
         if not self.adapter.movable or not self.adapter.cabled:
             return False
-        pods = self._state.aged and self._load.moment(now).number % _PODS_EVERY == _PODS_EVERY - 1
-        return Condition.IN_POD in self.holds or (pods and self._has_job(now))
+        pods = self._state.aged and self._load.position(now).number % _PODS_EVERY == _PODS_EVERY - 1
+        return Condition.IN_POD in self.conditions or (pods and self._has_job(now))
 
     def admin_up(self, now: float) -> bool:
         """A virtual function of the host's own is set up for a job, and down after it."""
         idle = self.adapter.parent and self.adapter.ethernet and not self._has_job(now)
-        return not idle and Condition.SET_DOWN not in self.holds
+        return not idle and Condition.SET_DOWN not in self.conditions
 
     def _has_job(self, now: float) -> bool:
         return self.adapter.gpu is not None and self._load.level(self.adapter.gpu, now)[0] > 0
@@ -111,15 +98,18 @@ class SimulatedPort:
         flapping = self.faults.since.get(Condition.PORT_FLAPPING)
         if flapping is not None and (now - flapping) % FLAP_PERIOD < FLAP_DOWN:
             return False
-        if Condition.LEG_DOWN in self.holds and 0 < function == self.adapter.functions - 1:
+        if Condition.LEG_DOWN in self.conditions and 0 < function == self.adapter.functions - 1:
             return False
-        return self.adapter.cabled and self.admin_up(now) and Condition.PORT_DOWN not in self.holds
+        return self.adapter.cabled and self.admin_up(now) and Condition.PORT_DOWN not in self.conditions
+
+    def carriers(self, now: float) -> list[bool]:
+        return [self.carrier(function, now) for function in range(self.adapter.functions)]
 
     def link_up(self, now: float) -> bool:
-        return any(self.carrier(function, now) for function in range(self.adapter.functions))
+        return any(self.carriers(now))
 
     def active(self, now: float) -> bool:
-        return self.link_up(now) and Condition.NO_SUBNET_MANAGER not in self.holds
+        return self.link_up(now) and Condition.NO_SUBNET_MANAGER not in self.conditions
 
     def count(self, counter: str, now: float) -> int:
         """A card's errors are not its virtual functions'."""
@@ -129,10 +119,8 @@ class SimulatedPort:
         """Seconds at full load since boot."""
         if not self.adapter.cabled or self.adapter.manages_nvswitches:
             return 0
-        gpu = self.adapter.gpu or 0
-        return self.faults.integral(
-            Condition.PORT_SHARE, 1, lambda time: self._load.totals(gpu, time).work, self._state.boot, now
-        )
+        work = partial(self._load.work, self.adapter.gpu or 0)
+        return self.faults.integral(Condition.PORT_SHARE, 1, work, self._state.boot, now)
 
     @property
     def full_load_rate(self) -> float:

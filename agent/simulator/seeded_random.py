@@ -1,4 +1,4 @@
-"""Chance without state: the same key always gives the same answer, in every process."""
+"""Random values without state: the same key always gives the same answer, in every process."""
 
 import random
 

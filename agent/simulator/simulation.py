@@ -1,4 +1,4 @@
-"""A pretend machine beneath the real collectors: the one class that the rest of railwatch uses."""
+"""A simulated machine beneath the real collectors: the one class that the rest of railwatch uses."""
 
 import contextlib
 import math
@@ -16,9 +16,9 @@ from ...collectors.common.clock import Clock, WallSteps
 from ...collectors.common.errors import InputError
 from . import aging, targets
 from .exchange import StateWriter
-from .faults import FAULTS, Condition, Cure
+from .faults import FAULTS, ClearedBy, Condition
 from .files.trees import Trees
-from .job_failures import JobFailures
+from .jobs import JobFailures
 from .journal import Journal
 from .load import LOADS
 from .machines import MACHINES
@@ -90,14 +90,14 @@ class Simulation:
             )
         )
         self._published: SimulationState | None = None
-        self._publisher = StateWriter(self.directory / "nvml")
+        self._writer = StateWriter(self.directory / "nvml")
         self._trees = Trees(self.sysfs_root, self.procfs_root)
         self._journal = Journal(self.kernel_log)
         self._journal.boot(self._node)
         self._netlink = NetlinkServer(self.directory)
         self._job_failures = JobFailures()
         self._refreshed = False
-        with self._changing():
+        with self._changing():  # writes the first files
             pass
         for fault in faults:
             self.inject(fault)
@@ -114,7 +114,7 @@ class Simulation:
             if not self._node.state.closed:
                 self._set(closed=True)
                 with contextlib.suppress(FileNotFoundError):
-                    self._publisher.publish(self._node.state)
+                    self._writer.publish(self._node.state)
                 self._netlink.close()
 
     def open_netlink(self, protocol: int, groups: int) -> socket.socket:
@@ -133,10 +133,10 @@ class Simulation:
             for name in names:
                 if f"{fault.name}:{name}" in self.active_faults():
                     continue
-                if Condition.REPLACED in fault.holds:
+                if Condition.REPLACED in fault.conditions:
                     self._reset(name, now, lambda episode: True)
-                episode = Episode(fault.name, name, self._now, None if fault.lasts else self._now)
-                if fault.lasts or fault.adds:
+                episode = Episode(fault.name, name, self._now, None if fault.persistent else self._now)
+                if fault.persistent or fault.adds:
                     self._set(episodes=(*self._node.state.episodes, episode))
                 self._journal.fault(self._node, now, fault, name)
                 self._job_failures.fault(self._node, now, fault, name)
@@ -154,16 +154,16 @@ class Simulation:
         return [f"{each.fault}:{each.target}" for each in self._node.state.episodes if each.end is None]
 
     def reset_gpu(self, name: str) -> None:
-        """As `nvidia-smi -r`: its volatile counters restart, and the faults that a reset cures end."""
+        """As `nvidia-smi -r`: its volatile counters restart, and the faults that a reset clears end."""
         if name not in (known := [gpu.name for gpu in self._node.gpus]):
             raise targets.unknown(f"GPU of {self.machine.name}:", name, known)
         with self._changing() as now:
-            self._reset(name, now, lambda episode: FAULTS[episode.fault].cure is Cure.RESET)
+            self._reset(name, now, lambda episode: FAULTS[episode.fault].cleared_by is ClearedBy.RESET)
 
     def reboot(self) -> None:
         """A new boot id and kernel log. Volatile counters restart, and faults of hardware stay."""
         with self._changing() as now:
-            self._end(now, lambda episode: FAULTS[episode.fault].cure is not None)
+            self._end(now, lambda episode: FAULTS[episode.fault].cleared_by is not None)
             self._set(boot=math.nextafter(now, math.inf), boots=self._node.state.boots + 1)
             self._now = self._node.state.boot
             self._journal.clear()
@@ -185,7 +185,7 @@ class Simulation:
 
     def library_cpu_seconds(self) -> float:
         """CPU time spent inside the stand-in library by all workers so far. Needs `account_cpu`."""
-        return self._publisher.library_cpu_seconds()
+        return self._writer.library_cpu_seconds()
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[float]:
@@ -194,15 +194,15 @@ class Simulation:
             if step := self._steps.take():
                 self._set(wall_steps=self._node.state.wall_steps + step)
             # Were the library's time to run past a change that it has yet to see, a counter could step back.
-            self._publisher.limit_time(self._now)
+            self._writer.limit_time(self._now)
             self._journal.time_passed(self._node, before, self._now)
             yield self._now
             self._journal.time_passed(self._node, self._now, self._now)
             state = replace(self._node.state, xids=tuple(self._journal.xids))
             if state != self._published:
-                self._publisher.publish(state)
+                self._writer.publish(state)
                 self._published = state
-            self._publisher.limit_time(math.inf if self._real_time else self._now)
+            self._writer.limit_time(math.inf if self._real_time else self._now)
             self._trees.update(self._node, self._now)
             self._netlink.update(interfaces(self._node, self._now))
 
@@ -213,8 +213,8 @@ class Simulation:
         episodes = self._node.state.episodes
         self._set(episodes=tuple(replace(e, end=now) if e.end is None and chosen(e) else e for e in episodes))
 
-    def _reset(self, gpu: str, now: float, cured: Callable[[Episode], bool]) -> None:
-        self._end(now, lambda episode: episode.target.partition("/")[0] == gpu and cured(episode))
+    def _reset(self, gpu: str, now: float, cleared: Callable[[Episode], bool]) -> None:
+        self._end(now, lambda episode: episode.target.partition("/")[0] == gpu and cleared(episode))
         # A manual clock may not have moved, yet what came before the reset must be earlier than it.
         self._now = math.nextafter(now, math.inf)
         self._set(resets=self._node.state.resets | {gpu: self._now})

@@ -1,4 +1,4 @@
-"""Reads `NAME[:TARGET]`, and knows what each fault can be aimed at on a machine."""
+"""Reads `NAME[:TARGET]`, and knows what each fault can target on a machine."""
 
 import difflib
 import re
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...collectors.common.errors import InputError
 from .aging import AGED
 from .faults import ANY_XID, FAULTS, Fault, FaultTarget
-from .machines import Machine
+from .layout import Machine
 from .parts import HOPPER
 from .state import NODE
 
@@ -47,9 +47,7 @@ def targets(machine: Machine, kind: FaultTarget) -> list[str]:
         FaultTarget.ROCE: [name for name, adapter in adapters.items() if adapter.ethernet],
         FaultTarget.BONDED: [name for name, adapter in adapters.items() if adapter.functions > 1],
         FaultTarget.MOVABLE: [adapter.name for adapter in cabled if adapter.movable],
-        FaultTarget.SRIOV: [
-            name for name, each in adapters.items() if not each.virtual and not each.switchdev
-        ],
+        FaultTarget.SRIOV: [name for name, each in adapters.items() if not (each.virtual or each.switchdev)],
         FaultTarget.FILES: ["infiniband", "pcie", "numa", "host"],
     }[kind]
 
@@ -63,11 +61,9 @@ def parse(machine: Machine, text: str) -> tuple[Fault, list[str]]:
     if target == _ALL:
         return fault, known
     if not colon:
-        first = known[0].partition("/")[0]
-        usual = fault.target != FaultTarget.MIG_GPU and any(
-            each.partition("/")[0] == _USUAL_GPU for each in known
-        )
-        target = _USUAL_GPU if usual else first
+        devices = [each.partition("/")[0] for each in known]
+        usual = fault.target != FaultTarget.MIG_GPU and _USUAL_GPU in devices
+        target = _USUAL_GPU if usual else devices[0]
     if f"{target}/{_USUAL_LINK}" in known:
         target = f"{target}/{_USUAL_LINK}"
     if target not in known:

@@ -18,7 +18,7 @@ from ...node.state_folder import socket_address
 from ...settings.node import Settings
 from ...settings.values import Address
 from ...simulator import targets
-from ...simulator.faults import Cure
+from ...simulator.faults import ClearedBy
 from ...simulator.simulation import Simulation
 from ..child_process import ChildProcess, remove_when_released
 from . import agent_process
@@ -173,9 +173,11 @@ class SimulatedHost:
             if name in _NEED_NEW_CARD:
                 simulation.heal(f"{_NEW_CARD}:{device}")
                 simulation.inject(f"{_NEW_CARD}:{device}")
-            elif device.startswith("gpu") and (fault.cure is Cure.RESET or (fault.xids and not fault.cure)):
+            elif device.startswith("gpu") and (
+                fault.cleared_by is ClearedBy.RESET or (fault.xids and not fault.cleared_by)
+            ):
                 simulation.reset_gpu(device)
-            elif fault.cure is Cure.REBOOT or not fault.lasts:
+            elif fault.cleared_by is ClearedBy.REBOOT or not fault.persistent:
                 simulation.reboot()
 
     @contextlib.contextmanager

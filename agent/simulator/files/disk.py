@@ -93,34 +93,31 @@ class DirectoryWriter:
         elif isinstance(entry, Symlink):
             os.symlink(os.path.relpath(f"/{entry.target}", os.path.dirname(f"/{path}")), self._root + path)
         else:
-            descriptor = os.open(self._root + path, os.O_WRONLY | os.O_CREAT, 0o644)
-            try:
-                os.write(descriptor, _content(entry))
-            finally:
-                os.close(descriptor)
+            with open(self._root + path, "wb", buffering=0) as file:
+                file.write(_content(entry))
 
     def _rewrite(self, path: str, old: bytes, new: bytes) -> None:
         # The value changes in one write that leaves the length alone. Before and after it, a reader sees
         # at worst some extra newlines.
-        descriptor = os.open(self._root + path, os.O_WRONLY)
-        try:
+        with open(self._root + path, "r+b", buffering=0) as file:
             if len(new) > len(old):
-                os.pwrite(descriptor, b"\n" * (len(new) - len(old)), len(old))
-            os.pwrite(descriptor, new.ljust(len(old), b"\n"), 0)
+                os.pwrite(file.fileno(), b"\n" * (len(new) - len(old)), len(old))
+            file.write(new.ljust(len(old), b"\n"))
             if len(new) < len(old):
-                os.ftruncate(descriptor, len(new))
-        finally:
-            os.close(descriptor)
+                file.truncate(len(new))
 
     def _remove(self, path: str, entry: Entry, kept: Collection[str]) -> None:
-        (os.rmdir if entry is None else os.unlink)(self._root + path)
+        remove = os.rmdir if entry is None else os.unlink
+        remove(self._root + path)
         while (path := os.path.dirname(path)) and path not in kept and not os.listdir(self._root + path):
             os.rmdir(self._root + path)
 
 
 def _rank(path: str, entry: Entry) -> int:
     """The order of creation. A device is never listed while its files, or its own links, are not there."""
-    return 1 + path.startswith(("class/", "bus/pci/devices/")) if isinstance(entry, Symlink) else 0
+    if not isinstance(entry, Symlink):
+        return 0
+    return 2 if path.startswith(("class/", "bus/pci/devices/")) else 1
 
 
 def _content(entry: str | bytes) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..jobs import SimulatedJob, SimulatedProcess
-from ..machines import Processors
+from ..layout import Processors
 from ..node import SimulatedNode
 from .disk import Entries, ranges, under
 from .numa import PROCESS_KIB
@@ -29,7 +29,7 @@ def system(node: SimulatedNode) -> Entries:
     state, machine = node.state, node.machine
     boot_time = int(state.wall_origin + state.boot) + round(state.wall_steps)
     entries: Entries = {
-        "sys/kernel/random/boot_id": node.dice.uuid("boot", state.boots, state.wall_origin),
+        "sys/kernel/random/boot_id": node.rng.uuid("boot", state.boots, state.wall_origin),
         "sys/kernel/osrelease": machine.kernel,
         "sys/kernel/hostname": state.hostname,
         "stat": f"cpu  0 0 0 0 0 0 0 0 0 0\nctxt 0\nbtime {boot_time}\nprocesses 0",
@@ -38,11 +38,9 @@ def system(node: SimulatedNode) -> Entries:
     }
     if node.driver_loaded:
         architecture = "aarch64" if machine.processors.vendor == "arm" else "x86_64"
-        entries["driver/nvidia/version"] = (
-            f"NVRM version: NVIDIA UNIX Open Kernel Module for "
-            f"{architecture}  {machine.driver}  Release Build"
-        )
-        for gpu in node.counted_gpus:
+        module = f"NVIDIA UNIX Open Kernel Module for {architecture}"
+        entries["driver/nvidia/version"] = f"NVRM version: {module}  {machine.driver}  Release Build"
+        for gpu in node.enumerated_gpus:
             entries[f"driver/nvidia/gpus/{gpu.address}/information"] = (
                 f"Model: \t\t {gpu.model.name}\nGPU UUID: \t {gpu.uuid}\n"
                 f"Video BIOS: \t {gpu.model.vbios.lower()}\n"
@@ -62,8 +60,7 @@ def _cpuinfo(processors: Processors) -> str:
     )
     if processors.vendor == "arm":
         identity = "BogoMIPS\t: 2000.00\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: 0xd4f"
-    count = processors.nodes * processors.cores_per_node * processors.threads
-    return "\n".join(f"processor\t: {cpu}\n{identity}\n" for cpu in range(count))
+    return "\n".join(f"processor\t: {cpu}\n{identity}\n" for cpu in range(processors.cpus))
 
 
 def processes(node: SimulatedNode, jobs: Sequence[SimulatedJob]) -> Entries:
@@ -75,16 +72,15 @@ def processes(node: SimulatedNode, jobs: Sequence[SimulatedJob]) -> Entries:
 
 
 def cgroups(node: SimulatedNode, jobs: Sequence[SimulatedJob]) -> Entries:
-    """In sysfs. Page cache is on node 0, wherever a task runs."""
+    """In sysfs."""
 
     def line(kind: str, home: int) -> str:
         nodes = range(node.machine.processors.nodes)
         return " ".join([kind, *(f"N{each}={PROCESS_KIB << 10 if each == home else 0}" for each in nodes)])
 
+    page_cache = line("file", 0)  # wherever a task runs
     return {
-        f"fs/cgroup/{_cgroup(job, task)}/memory.numa_stat": "\n".join(
-            (line("anon", each.numa_node), line("file", 0))
-        )
+        f"fs/cgroup/{_cgroup(job, task)}/memory.numa_stat": f"{line('anon', each.numa_node)}\n{page_cache}"
         for job in jobs
         for task, each in enumerate(job.processes)
     }

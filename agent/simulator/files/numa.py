@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..jobs import SimulatedJob
-from ..machines import Machine
+from ..layout import Machine
 from .disk import Entries, mask, ranges, under
 
 _NODES = "devices/system/node"
@@ -26,9 +26,8 @@ def _distance(machine: Machine, one: int, other: int) -> int:
     if low == high:
         return 10
     if high < processors.nodes:
-        return (
-            12 if 2 * low // processors.nodes == 2 * high // processors.nodes else processors.remote_distance
-        )
+        same_package = 2 * low // processors.nodes == 2 * high // processors.nodes
+        return 12 if same_package else processors.remote_distance
     if low >= processors.nodes:
         return 11
     gpu = machine.gpus[(high - processors.nodes) // _NODES_PER_COHERENT_GPU]
@@ -36,8 +35,7 @@ def _distance(machine: Machine, one: int, other: int) -> int:
 
 
 def layout(machine: Machine) -> Entries:
-    processors, sizes = machine.processors, _kib_by_node(machine)
-    count = processors.nodes * processors.cores_per_node * processors.threads
+    processors, sizes, count = machine.processors, _kib_by_node(machine), machine.processors.cpus
     entries = under("devices/system/cpu", dict.fromkeys(("online", "possible", "present"), f"0-{count - 1}"))
     entries |= under(_NODES, dict.fromkeys(("online", "possible"), f"0-{len(sizes) - 1}"))
     entries[f"{_NODES}/has_cpu"] = f"0-{processors.nodes - 1}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..faults import Condition
-from ..machines import PciPath
+from ..layout import PciPath
 from ..node import PcieLink, SimulatedNode
 from ..parts import NVIDIA, PciCard
 from ..port import Presence, SimulatedPort
@@ -16,6 +16,7 @@ from .disk import Entries, Symlink, mask, ranges, under
 
 _SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0", 6: "64.0"}
 _BRIDGE, _ETHERNET, _VIRTUAL_FUNCTION = 0x060400, 0x020000, 0x101E
+_ROOT_PORT, _UPSTREAM_PORT, _DOWNSTREAM_PORT = 4, 5, 6
 _UNREACHABLE = PcieLink(0, 63)  # what the kernel makes of registers that read as all ones
 _NO_PARTNER = PcieLink(1, 0)
 _VMBUS = "LNXSYSTM:00/LNXSYBUS:00/ACPI0004:00/VMBUS:00"
@@ -32,7 +33,7 @@ class _Endpoint(NamedTuple):
     path: PciPath
     numa_node: int
     link: PcieLink
-    holds: dict[Condition, float]
+    conditions: dict[Condition, float]
     virtual: bool = False
     physical_function: tuple[PciPath, int] | None = None  # and which of its virtual functions this is
     vpd: bytes | None = None
@@ -47,7 +48,9 @@ def directory(path: PciPath) -> str:
 
 def _endpoints(node: SimulatedNode, now: float) -> Iterator[_Endpoint]:
     for gpu in node.gpus:
-        yield _Endpoint(gpu.model.card, gpu.slot.path, gpu.slot.numa_node, node.gpu_link(gpu, now), gpu.holds)
+        yield _Endpoint(
+            gpu.model.card, gpu.slot.path, gpu.slot.numa_node, node.gpu_link(gpu, now), gpu.conditions
+        )
     for port in node.ports:
         if port.presence(now) is not Presence.ABSENT:
             yield from _functions(node, port)
@@ -61,75 +64,66 @@ def _functions(node: SimulatedNode, port: SimulatedPort) -> Iterator[_Endpoint]:
     card = replace(card, device=_VIRTUAL_FUNCTION) if adapter.virtual else card
     # The functions of a card share its link.
     functions = {other.name for other in node.machine.adapters if other.path[:-1] == adapter.path[:-1]}
-    link = node.pcie_link(card, Timeline(node.state.episodes, functions).holds)
-    physical_function = None
+    link = node.pcie_link(card, Timeline(node.state.episodes, functions).conditions)
+    physical = None
     for parent in node.ports:
         if parent.adapter.name == adapter.parent:
-            physical_function = parent.adapter.path, node.virtual_functions(parent).index(port)
+            physical = parent.adapter.path, node.virtual_functions(parent).index(port)
     # Only two of the bridge's four functions say what it is for.
     vpd = _BRIDGE_VPD if adapter.manages_nvswitches and port.address[-1] in "23" else None
-    for function in range(adapter.functions):
-        path = adapter.function_path(function)
-        yield _Endpoint(
-            card, path, adapter.numa_node, link, port.holds, adapter.virtual, physical_function, vpd
-        )
+    for path in map(adapter.function_path, range(adapter.functions)):
+        yield _Endpoint(card, path, adapter.numa_node, link, port.conditions, adapter.virtual, physical, vpd)
 
 
 def devices(node: SimulatedNode, now: float) -> Entries:
     endpoints = list(_endpoints(node, now))
     processors = node.machine.processors
     uplinks = {
-        end.path[0]: int(end.holds[Condition.UPLINK_WIDTH])
+        end.path[0]: int(end.conditions[Condition.UPLINK_WIDTH])
         for end in endpoints
-        if Condition.UPLINK_WIDTH in end.holds
+        if Condition.UPLINK_WIDTH in end.conditions
     }
-    redirecting = {port for end in endpoints if Condition.ACS in end.holds for port in end.path[::2]}
+    redirecting = {port for end in endpoints if Condition.ACS in end.conditions for port in end.path[::2]}
     entries: Entries = {}
     for end in endpoints:
-        silent = Condition.LOST in end.holds or Condition.ABSENT in end.holds
+        silent = Condition.LOST in end.conditions or Condition.ABSENT in end.conditions
         for depth, address in enumerate(end.path[:-1]):
             ids = node.machine.pcie_switch if depth else processors.root_port
             card = PciCard(*ids, _BRIDGE, "pcieport", processors.pcie_generation)
-            link = PcieLink(
-                card.generation, uplinks.get(end.path[0], card.width) if depth < 2 else card.width
-            )
+            width = uplinks.get(end.path[0], card.width) if depth < 2 else card.width
+            link = PcieLink(card.generation, width)
             if depth == len(end.path) - 2:
                 link = _NO_PARTNER if silent else end.link
-            port_type = 4 if depth == 0 else 5 if depth % 2 else 6  # root, upstream, downstream
-            config = _config(card, port_type, redirect=address in redirecting)
+            switch_port = _UPSTREAM_PORT if depth % 2 else _DOWNSTREAM_PORT
+            config = _config(card, switch_port if depth else _ROOT_PORT, redirect=address in redirecting)
             folder = directory(end.path).rsplit("/", len(end.path) - 1 - depth)[0]
-            entries |= _device(node, card, folder, end.numa_node, link, config, bound=True)
-        if Condition.ABSENT not in end.holds:
+            entries |= _device(node, card, folder, end.numa_node, link, config) | _binding(card, folder)
+        if Condition.ABSENT not in end.conditions:
             entries |= _endpoint(node, end)
     return entries
 
 
 def _endpoint(node: SimulatedNode, end: _Endpoint) -> Entries:
     link, config = end.link, _config(end.card, 0, redirect=False)
-    if Condition.LOST in end.holds:
+    if Condition.LOST in end.conditions:
         link, config = _UNREACHABLE, b"\xff" * len(config)
     if end.virtual:
         link = PcieLink(0, 0)
-    bound = Condition.UNBOUND not in end.holds and (node.driver_loaded or end.card.vendor != NVIDIA)
-    entries = _device(node, end.card, directory(end.path), end.numa_node, link, config, bound=bound)
+    folder = directory(end.path)
+    entries = _device(node, end.card, folder, end.numa_node, link, config)
+    if Condition.UNBOUND not in end.conditions and (node.driver_loaded or end.card.vendor != NVIDIA):
+        entries |= _binding(end.card, folder)
     if end.physical_function:
         parent, number = directory(end.physical_function[0]), end.physical_function[1]
-        entries[f"{directory(end.path)}/physfn"] = Symlink(parent)
-        entries[f"{parent}/virtfn{number}"] = Symlink(directory(end.path))
+        entries[f"{folder}/physfn"] = Symlink(parent)
+        entries[f"{parent}/virtfn{number}"] = Symlink(folder)
     if end.vpd:
-        entries[f"{directory(end.path)}/vpd"] = end.vpd
+        entries[f"{folder}/vpd"] = end.vpd
     return entries
 
 
 def _device(
-    node: SimulatedNode,
-    card: PciCard,
-    folder: str,
-    numa_node: int,
-    link: PcieLink,
-    config: bytes,
-    *,
-    bound: bool,
+    node: SimulatedNode, card: PciCard, folder: str, numa_node: int, link: PcieLink, config: bytes
 ) -> Entries:
     processors = node.machine.processors
     cpus = processors.cpu_ranges(numa_node)
@@ -139,7 +133,7 @@ def _device(
         "class": f"0x{card.class_code:06x}",
         "numa_node": str(numa_node),
         "local_cpulist": ranges(cpus),
-        "local_cpus": mask(cpus, processors.cpu_ranges(processors.nodes - 1)[-1].stop),
+        "local_cpus": mask(cpus, processors.cpus),
         "current_link_speed": f"{_SPEEDS[link.generation]} GT/s PCIe" if link.generation else "Unknown",
         "current_link_width": str(link.width),
         "max_link_speed": f"{_SPEEDS[card.generation]} GT/s PCIe",
@@ -148,17 +142,19 @@ def _device(
     }
     address = folder.rpartition("/")[2]
     entries = under(folder, files) | {f"bus/pci/devices/{address}": Symlink(folder)}
-    if bound:
-        entries[f"{folder}/driver"] = Symlink(f"bus/pci/drivers/{card.driver}")
-        entries[f"bus/pci/drivers/{card.driver}/{address}"] = Symlink(folder)
     if card.class_code == _BRIDGE or card.driver not in ("nvidia", "mlx5_core"):
         entries |= _aer(folder, dict.fromkeys(_AER_KINDS, 0))
     return entries
 
 
+def _binding(card: PciCard, folder: str) -> Entries:
+    driver, address = f"bus/pci/drivers/{card.driver}", folder.rpartition("/")[2]
+    return {f"{folder}/driver": Symlink(driver), f"{driver}/{address}": Symlink(folder)}
+
+
 def error_counters(node: SimulatedNode, now: float) -> Entries:
     """AER counts of the devices whose counts can rise."""
-    devices = [(gpu.slot.path, gpu.faults) for gpu in node.gpus if Condition.ABSENT not in gpu.holds]
+    devices = [(gpu.slot.path, gpu.faults) for gpu in node.gpus if Condition.ABSENT not in gpu.conditions]
     for port in node.ports:
         if not port.adapter.virtual and port.presence(now) is not Presence.ABSENT:
             devices.append((port.adapter.path, port.faults))
@@ -173,8 +169,9 @@ def error_counters(node: SimulatedNode, now: float) -> Entries:
 def _aer(folder: str, counts: dict[str, int]) -> Entries:
     files: Entries = {}
     for kind, (total, causes) in _AER_KINDS.items():
-        lines = (causes + " ").replace(" ", " 0\n").replace(" 0\n", f" {counts[kind]}\n", 1)
-        files[f"aer_dev_{kind}"] = f"{lines}TOTAL_ERR_{total} {counts[kind]}"
+        first, *others = causes.split()
+        lines = [f"{first} {counts[kind]}", *(f"{cause} 0" for cause in others)]
+        files[f"aer_dev_{kind}"] = "\n".join([*lines, f"TOTAL_ERR_{total} {counts[kind]}"])
     return under(folder, files)
 
 
@@ -182,10 +179,10 @@ def _config(card: PciCard, port_type: int, *, redirect: bool) -> bytes:
     """Configuration space as root reads it, with the Express, AER and ACS capabilities."""
     space = bytearray(4096)
     struct.pack_into("<HHHHI", space, 0, card.vendor, card.device, 0x0406, 0x0010, card.class_code << 8)
-    space[0x0E] = card.class_code == _BRIDGE
+    space[0x0E] = 1 if card.class_code == _BRIDGE else 0  # the header's type
     space[0x34] = 0x40
     struct.pack_into("<BBH", space, 0x40, 0x10, 0, port_type << 4 | 2)
-    has_acs = port_type in (4, 6)
+    has_acs = port_type in (_ROOT_PORT, _DOWNSTREAM_PORT)
     struct.pack_into("<I", space, 0x100, 0x0001 | 2 << 16 | (0x148 << 20 if has_acs else 0))
     if has_acs:
         struct.pack_into("<IHH", space, 0x148, 0x000D | 1 << 16, 0x001F, 0x001D if redirect else 0)

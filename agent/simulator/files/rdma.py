@@ -96,7 +96,7 @@ def _switchdev_ports(node: SimulatedNode, port: SimulatedPort, now: float) -> En
     uplinks = _cabled_ports(port)
     up = {number: port.carrier(function, now) for function, number in enumerate(uplinks)}
     up |= {number: each.link_up(now) for number, each in enumerate(node.virtual_functions(port), 1)}
-    unused = _counters(port, 0, lambda counter: 0)
+    unused = _counters(port, 0, _zero)
     entries: Entries = {}
     for number in range(1, uplinks[-1] + 1):
         files = _port(port, up.get(number, False)) | _LIFESPAN | {"rate": _rate(port)}
@@ -108,7 +108,7 @@ def _plane_ports(port: SimulatedPort, now: float) -> Entries:
     """Those of a management device: one lane each of the same cable, with no hardware counters."""
     up, model = port.link_up(now), port.adapter.model
     files = _port(port, up) | {"gids/0": _groups(_LINK_LOCAL | port.guid, 8)}
-    files |= {name: text for name, text in _counters(port, 0, lambda _: 0).items() if "hw_" not in name}
+    files |= {name: text for name, text in _counters(port, 0, _zero).items() if "hw_" not in name}
     if up:
         files["rate"] = f"{model.lane_gbps} Gb/sec (1X {model.speed})"
     return {
@@ -118,22 +118,27 @@ def _plane_ports(port: SimulatedPort, now: float) -> Entries:
 
 def _rate(port: SimulatedPort) -> str:
     model = port.adapter.model
-    lanes = int(port.holds.get(Condition.PORT_LANES, model.lanes))
+    lanes = int(port.conditions.get(Condition.PORT_LANES, model.lanes))
     return f"{lanes * model.lane_gbps} Gb/sec ({lanes}X {model.speed})"
 
 
 def _port(port: SimulatedPort, up: bool) -> Entries:
-    adapter, active = port.adapter, up and Condition.NO_SUBNET_MANAGER not in port.holds
+    adapter, active = port.adapter, up and Condition.NO_SUBNET_MANAGER not in port.conditions
     # A port without a link still shows a rate.
     no_link = "40 Gb/sec (4X QDR)" if adapter.ethernet else "10 Gb/sec (4X SDR)"
     polling = adapter.cabled and not adapter.ethernet
+    if up:
+        state, physical_state = "4: ACTIVE" if active else "2: INIT", "5: LinkUp"
+    else:
+        state, physical_state = "1: DOWN", "2: Polling" if polling else "3: Disabled"
+    lid = port.lid if active else 0xFFFF
     return {
-        "state": "4: ACTIVE" if active else "2: INIT" if up else "1: DOWN",
-        "phys_state": "5: LinkUp" if up else "2: Polling" if polling else "3: Disabled",
+        "state": state,
+        "phys_state": physical_state,
         "rate": _rate(port) if up else no_link,
         "link_layer": "Ethernet" if adapter.ethernet else "InfiniBand",
-        "lid": hex(0 if adapter.ethernet else port.lid if active else 0xFFFF),
-        "sm_lid": hex(active and not adapter.ethernet),
+        "lid": hex(0 if adapter.ethernet else lid),
+        "sm_lid": "0x1" if active and not adapter.ethernet else "0x0",
         "sm_sl": "0",
         "lid_mask_count": "0",
         "cap_mask": "0x00010000" if adapter.ethernet else "0xa751e848",
@@ -151,7 +156,7 @@ def _tables(port: SimulatedPort) -> Entries:
             files[f"gid_attrs/ndevs/{index}"] = port.adapter.bond if merged else port.interface()
     else:
         files |= {f"pkeys/{index}": "0x0000" for index in range(1, _TABLE_LENGTH)}
-    if Condition.BAD_GID in port.holds:
+    if Condition.BAD_GID in port.conditions:
         gids[0] = 0
     gids += [0 if port.adapter.ethernet else _LINK_LOCAL] * (_TABLE_LENGTH - len(gids))
     return files | {f"gids/{index}": _groups(gid, 8) for index, gid in enumerate(gids)}
@@ -166,13 +171,15 @@ def counters(node: SimulatedNode, now: float) -> Entries:
         numbers = _cabled_ports(port)
         work = port.work(now) / len(numbers)
         for number in numbers:
-            files = _counters(
-                port, work, partial(port.count, now=now) if number == numbers[0] else lambda _: 0
-            )
-            if Condition.BAD_COUNTERS in port.holds:
+            files = _counters(port, work, partial(port.count, now=now) if number == numbers[0] else _zero)
+            if Condition.BAD_COUNTERS in port.conditions:
                 files |= {"counters/VL15_dropped": None, "counters/port_rcv_errors": "N/A (no PMA)"}
             entries |= under(f"{_directory(port, port.adapter.name)}/ports/{number}", files)
     return entries
+
+
+def _zero(counter: str) -> int:
+    return 0
 
 
 def _counters(port: SimulatedPort, work: float, count: Callable[[str], int]) -> Entries:
@@ -185,8 +192,6 @@ def _counters(port: SimulatedPort, work: float, count: Callable[[str], int]) -> 
         values[f"port_{way}_data"] = int(carried / 4)
         values[f"port_{way}_packets"] = values[f"unicast_{way}_packets"] = int(carried / _PACKET_BYTES)
         values[f"multicast_{way}_packets"] = 0
-    rates = dict.fromkeys(_HW_ERRORS, 0) | _HW_TRAFFIC | (_HW_CONGESTION if ethernet else {})
+    hw = dict.fromkeys(_HW_ERRORS, 0) | _HW_TRAFFIC | (_HW_CONGESTION if ethernet else {})
     files: Entries = {f"counters/{name}": str(value) for name, value in values.items()}
-    return files | {
-        f"hw_counters/{name}": str(int(work * rate) + count(name)) for name, rate in rates.items()
-    }
+    return files | {f"hw_counters/{name}": str(int(work * rate) + count(name)) for name, rate in hw.items()}

@@ -9,7 +9,7 @@ from ..node import SimulatedNode
 from ..port import Presence
 from ..timeline import Timeline
 from . import host, net, numa, pci, rdma
-from .disk import DirectoryWriter, Entries
+from .disk import DirectoryWriter
 
 _SYSFS_OF_COLLECTOR = {
     "infiniband": "class/infiniband",
@@ -28,17 +28,14 @@ class Trees:
         state = node.state
         faults = (state.episodes, state.boots, state.wall_steps)
         running = jobs.running(node, now)
-        sysfs: dict[str, Entries] = {
-            "aer": pci.error_counters(node, now),
-            "counters": rdma.counters(node, now),
-        }
+        sysfs = {"aer": pci.error_counters(node, now), "counters": rdma.counters(node, now)}
         procfs = {"uptime": host.uptime(node, now)}
         if self._changed("faults", faults):
             self._break(node)
             sysfs |= {"numa": numa.layout(node.machine), "modules": host.modules(node)}
             procfs["system"] = host.system(node)
-        ports = [port.status(now) for port in node.ports]
-        on_bus = [port.presence is not Presence.ABSENT for port in ports]
+        ports = [(port.presence(now), port.admin_up(now), port.carriers(now)) for port in node.ports]
+        on_bus = [presence is not Presence.ABSENT for presence, *_ in ports]
         if self._changed("pci", (faults, on_bus, [node.gpu_link(gpu, now) for gpu in node.gpus])):
             sysfs["pci"] = pci.devices(node, now)
         if self._changed("ports", (faults, ports)):
@@ -57,7 +54,7 @@ class Trees:
 
     def _break(self, node: SimulatedNode) -> None:
         def broken(collector: str) -> bool:
-            return Condition.UNREADABLE in Timeline(node.state.episodes, {collector}).holds
+            return Condition.UNREADABLE in Timeline(node.state.episodes, {collector}).conditions
 
         self._sysfs.break_paths(tuple(path for name, path in _SYSFS_OF_COLLECTOR.items() if broken(name)))
         self._procfs.break_paths(_PROCFS_OF_HOST if broken("host") else ())

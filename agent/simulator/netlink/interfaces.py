@@ -1,15 +1,17 @@
-"""A node's network interfaces at one moment."""
+"""A node's network interfaces at one time."""
 
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from ..faults import Condition
-from ..machines import PciPath
+from ..layout import PciPath
 from ..node import SimulatedNode
 from ..port import Presence, SimulatedPort
 
 LOOPBACK, ETHERNET, INFINIBAND = 772, 1, 32  # ARPHRD_*
+_IFF_UP, _IFF_BROADCAST, _IFF_LOOPBACK = 0x1, 0x2, 0x8
+_IFF_MASTER, _IFF_SLAVE, _IFF_MULTICAST = 0x400, 0x800, 0x1000
 _FIRST_BOND_INDEX, _FIRST_PORT_INDEX, _INDEXES_PER_PORT = 2, 16, 8
 _PAUSES_PER_SECOND = 0.5  # at full load, on a healthy lossless network
 
@@ -32,8 +34,9 @@ class SimulatedInterface(Struct, frozen=True):
     @property
     def flags(self) -> int:
         """IFF_*, without RUNNING and LOWER_UP, which only netlink adds."""
-        kind = 0x8 if self.hardware == LOOPBACK else 0x1002  # LOOPBACK, or BROADCAST and MULTICAST
-        return kind | self.admin_up | 0x400 * self.is_bond | 0x800 * bool(self.master)
+        flags = _IFF_LOOPBACK if self.hardware == LOOPBACK else _IFF_BROADCAST | _IFF_MULTICAST
+        optional = {_IFF_UP: self.admin_up, _IFF_MASTER: self.is_bond, _IFF_SLAVE: self.master}
+        return flags | sum(flag for flag, is_set in optional.items() if is_set)
 
 
 def interfaces(node: SimulatedNode, now: float) -> list[SimulatedInterface]:
@@ -76,7 +79,7 @@ def _of_function(port: SimulatedPort, function: int, master: int | None, now: fl
         pci_path=adapter.function_path(function),
         master=master,
         pause_frames=pause_frames,
-        carrier_changes=2 * losses + up if adapter.cabled else 0,
+        carrier_changes=2 * losses + int(up) if adapter.cabled else 0,
         switch_port=(port.card_guid.to_bytes(8), f"p{function}") if adapter.switchdev else None,
     )
 

@@ -137,7 +137,8 @@ def _generic(request: _Request, interfaces: Sequence[SimulatedInterface]) -> lis
     header = _attributes(attributes.get(1, b""))
     index, flags = (struct.unpack("=I", header.get(kind, b"").ljust(4, b"\0")[:4])[0] for kind in (1, 3))
     replies = []
-    for interface in interfaces if request.dump else [_find(interfaces, index, header.get(2))]:
+    asked = interfaces if request.dump else [_find(interfaces, index, header.get(2))]
+    for interface in asked:
         if interface.pause_frames:
             body = _attribute(1 | _NESTED, _attribute(1, interface.index) + _attribute(2, interface.name))
             body += _attribute(2, b"\0") + _attribute(3, b"\1") + _attribute(4, b"\1")  # AUTONEG, RX, TX
@@ -180,11 +181,11 @@ def answer(protocol: int, data: bytes, interfaces: Sequence[SimulatedInterface])
 
 
 def _batches(messages: Sequence[bytes]) -> Iterator[bytes]:
-    batch = b""
+    query = b""
     for message in messages:
-        if len(batch) + len(message) > _DATAGRAM:
-            yield batch
-            batch = b""
-        batch += message
-    if batch:
-        yield batch
+        if len(query) + len(message) > _DATAGRAM:
+            yield query
+            query = b""
+        query += message
+    if query:
+        yield query

@@ -14,6 +14,7 @@ from .handles import DeviceHandle, handle
 
 Call = Callable[..., None]
 SUPPORTED_EVENTS = 0xF19C
+_UNSUPPORTED = ("FanSpeed", "RetiredPages", "RetiredPagesPendingStatus", "GridLicensableFeatures_v4")
 
 
 def _scalar(answer: Callable[..., float], kind: Any = pynvml.c_uint) -> Call:
@@ -31,24 +32,22 @@ def _field(field: int, kind: Any = pynvml.c_uint) -> Call:
     return _scalar(lambda device: fields.value(device, field), kind)
 
 
-def _unsupported(device: DeviceHandle, *arguments: Any) -> None:
-    require(False)
+def _fails(code: int) -> Call:
+    return lambda *_: require(False, code)
 
 
 def _affinity(bits: Callable[[DeviceHandle], Iterable[int]]) -> Call:
     def call(device: DeviceHandle, size: Any, words: Any, scope: Any = 0) -> None:
         mask = sum(1 << bit for bit in bits(device))
-        at(words, c_ulonglong * number(size))[:] = [
-            mask >> 64 * word & 2**64 - 1 for word in range(number(size))
-        ]
+        count = number(size)
+        at(words, c_ulonglong * count)[:] = [mask >> 64 * word & 2**64 - 1 for word in range(count)]
 
     return call
 
 
 def _cpus(device: DeviceHandle) -> list[int]:
-    return [
-        cpu for span in device.gpu.machine.processors.cpu_ranges(device.gpu.slot.numa_node) for cpu in span
-    ]
+    spans = device.gpu.machine.processors.cpu_ranges(device.gpu.slot.numa_node)
+    return [cpu for span in spans for cpu in span]
 
 
 def _codec_utilization(device: DeviceHandle, *pointers: Any) -> None:
@@ -78,13 +77,13 @@ def _threshold(device: DeviceHandle, kind: int) -> int:
     return int(one_of(kind, limits))
 
 
-def _dozing(device: DeviceHandle) -> bool:
+def _saves_power(device: DeviceHandle) -> bool:
     return bool(device.gpu.model.idle_generation) and not device.gpu.level(device.now)
 
 
 def _clock(device: DeviceHandle, kind: int) -> int:
     model, sm = device.gpu.model, device.gpu.sm_mhz(device.now)
-    memory = 405 if _dozing(device) else model.memory_mhz
+    memory = 405 if _saves_power(device) else model.memory_mhz
     return int(one_of(kind, (sm, sm, memory, max(model.video_mhz * sm // model.sm_mhz, 765))))
 
 
@@ -95,19 +94,15 @@ def _max_clock(device: DeviceHandle, kind: int) -> int:
 
 def _violation(device: DeviceHandle, policy: Any, pointer: Any) -> None:
     require(number(policy) <= 5)
-    reference = int((device.node.state.wall_origin + device.now) * 1e6)
     violated = fields.value(device, 74 + number(policy))
-    fill(at(pointer, pynvml.c_nvmlViolationTime_t), referenceTime=reference, violationTime=violated)
+    fill(at(pointer, pynvml.c_nvmlViolationTime_t), referenceTime=device.timestamp, violationTime=violated)
 
 
 def _memory_errors(device: DeviceHandle, uncorrectable: int, lifetime: int, location: int) -> int:
     require(location in (2, 7) and (lifetime or not device.gpu.slot.mig))  # DRAM and SRAM
-    names = (
-        ("dram_correctable", "dram_uncorrectable") if location == 2 else ("sram_correctable", "sram_parity")
-    )
-    return (device.gpu.lifetime if lifetime else device.gpu.volatile)(
-        one_of(uncorrectable, names), device.now
-    )
+    names = {2: ("dram_correctable", "dram_uncorrectable"), 7: ("sram_correctable", "sram_parity")}
+    count = device.gpu.lifetime if lifetime else device.gpu.volatile
+    return count(one_of(uncorrectable, names[location]), device.now)
 
 
 def _sram(device: DeviceHandle, pointer: Any) -> None:
@@ -117,14 +112,14 @@ def _sram(device: DeviceHandle, pointer: Any) -> None:
         aggregateUncParity=lifetime,
         aggregateUncBucketSm=lifetime,
         volatileUncParity=gpu.volatile("sram_parity", device.now),
-        bThresholdExceeded=Condition.SRAM_THRESHOLD in gpu.holds,
+        bThresholdExceeded=Condition.SRAM_THRESHOLD in gpu.conditions,
     )
 
 
 def _histogram(device: DeviceHandle, pointer: Any) -> None:
     gpu = device.gpu
     rows = fields.value(device, 142) + fields.value(device, 143)
-    low, none = (2, 1) if Condition.SPARE_ROWS_LOW in gpu.holds else (0, 0)
+    low, none = (2, 1) if Condition.SPARE_ROWS_LOW in gpu.conditions else (0, 0)
     high = max(rows - 7 * low - 8 * none, 0)  # a bank has 8 spare rows
     histogram = at(pointer, pynvml.c_nvmlRowRemapperHistogramValues)
     fill(histogram, max=gpu.model.banks - high - low - none, high=high, partial=0, low=low, none=none)
@@ -145,6 +140,11 @@ def _mig_handle(device: DeviceHandle, index: int) -> int:
 def _mig(device: DeviceHandle) -> Any:
     require(device.mig)
     return device.mig
+
+
+def _parent_handle(device: DeviceHandle) -> int:
+    require(device.mig)
+    return handle(device.gpu)
 
 
 def _attributes(device: DeviceHandle, pointer: Any) -> None:
@@ -172,15 +172,11 @@ def _c2c_mode(device: DeviceHandle) -> bool:
     return device.gpu.slot.memory_node is not None
 
 
-def _privileged(device: DeviceHandle, *arguments: Any) -> None:
-    require(False, pynvml.NVML_ERROR_NO_PERMISSION)
-
-
 # These also take a MIG device's handle.
 MIG_CALLS: dict[str, Call] = {
     "UUID": _text(lambda d: d.mig.uuid if d.mig else d.gpu.uuid),
     "Name": _text(lambda d: f"{d.gpu.model.name} MIG {d.mig.profile}" if d.mig else d.gpu.model.name),
-    "Index": _scalar(lambda d: d.mig.index_in_gpu if d.mig else d.node.counted_gpus.index(d.gpu)),
+    "Index": _scalar(lambda d: d.mig.index_in_gpu if d.mig else d.node.enumerated_gpus.index(d.gpu)),
     "MemoryInfo": usage.memory_v1,
     "MemoryInfo_v2": usage.memory_v2,
     "ComputeRunningProcesses_v3": usage.running_processes,
@@ -189,7 +185,7 @@ MIG_CALLS: dict[str, Call] = {
     "GpuInstanceId": _scalar(lambda d: _mig(d).instance.id),
     "ComputeInstanceId": _scalar(lambda d: _mig(d).compute_instance),
     "Attributes_v2": _attributes,
-    "DeviceHandleFromMigDeviceHandle": _scalar(lambda d: _mig(d) and handle(d.gpu), c_void_p),
+    "DeviceHandleFromMigDeviceHandle": _scalar(_parent_handle, c_void_p),
 }
 GPU_CALLS: dict[str, Call] = {
     "Serial": _text(lambda d: d.gpu.serial),
@@ -228,7 +224,7 @@ GPU_CALLS: dict[str, Call] = {
     "EnforcedPowerLimit": _field(190),
     "PowerManagementLimit": _field(192),
     "TotalEnergyConsumption": _field(83, c_ulonglong),
-    "PerformanceState": _scalar(lambda d: 8 * _dozing(d)),
+    "PerformanceState": _scalar(lambda d: 8 if _saves_power(d) else 0),
     "ClockInfo": _scalar(_clock),
     "MaxClockInfo": _scalar(_max_clock),
     "CurrentClocksEventReasons": _scalar(lambda d: d.gpu.clock_events(d.now), c_ulonglong),
@@ -258,12 +254,10 @@ GPU_CALLS: dict[str, Call] = {
     "GpuFabricInfo": lambda d, pointer: links.fabric(d, at(pointer, pynvml.c_nvmlGpuFabricInfo_t)),
     "GpuFabricInfoV": links.fabric_v,
     "MigMode": _mig_mode,
-    "MaxMigDeviceCount": _scalar(lambda d: 7 * d.gpu.model.hbm),
+    "MaxMigDeviceCount": _scalar(lambda d: 7 if d.gpu.model.hbm else 0),
     "MigDeviceHandleByIndex": _scalar(_mig_handle, c_void_p),
-    "GpuInstanceById": _privileged,
+    "GpuInstanceById": _fails(pynvml.NVML_ERROR_NO_PERMISSION),
     "SupportedEventTypes": _scalar(lambda d: SUPPORTED_EVENTS, c_ulonglong),
     "FieldValues": fields.field_values,
-    **dict.fromkeys(
-        ("FanSpeed", "RetiredPages", "RetiredPagesPendingStatus", "GridLicensableFeatures_v4"), _unsupported
-    ),
+    **dict.fromkeys(_UNSUPPORTED, _fails(pynvml.NVML_ERROR_NOT_SUPPORTED)),
 }

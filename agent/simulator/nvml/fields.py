@@ -22,7 +22,7 @@ _RENUMBERED = (580, 95)  # a guess: the ids moved somewhere in the 580 series, a
 _PACKET_BYTES, _OVERHEAD = 256, 1.0625
 
 
-class Batch:
+class FieldQuery:
     """One call's device, with what its fields share."""
 
     def __init__(self, device: DeviceHandle) -> None:
@@ -49,8 +49,12 @@ class Batch:
         require(self.gpu.nvlinks[self.link(scope)].up)
         return value
 
+    def remote_link(self, scope: int) -> int:
+        bridged = self.gpu.slot.bridged_to is not None
+        return self.if_up(scope, scope if bridged else 8 * self.gpu.number + scope % 5)
+
     def ber(self, scope: int) -> int:
-        exponent = self.gpu.nvlinks[self.link(scope)].errors.holds.get(Condition.BER_EXPONENT)
+        exponent = self.gpu.nvlinks[self.link(scope)].errors.conditions.get(Condition.BER_EXPONENT)
         return 3 << 8 | int(exponent) if exponent else _NO_BER
 
     def nanoseconds(self, condition: Condition) -> float:
@@ -69,10 +73,11 @@ class Batch:
         return sum(count(name, self.now) for name in names)
 
 
-Fields = dict[int, tuple[int, Callable[[Batch, int], float]]]
+_Field = tuple[int, Callable[[FieldQuery, int], float]]  # the value's type, and the value for a scope
+Fields = dict[int, _Field]
 
 
-def _fixed(value: int, kind: int = _UINT) -> tuple[int, Callable[[Batch, int], float]]:
+def _fixed(value: int, kind: int = _UINT) -> _Field:
     return kind, lambda b, scope: value
 
 
@@ -93,17 +98,17 @@ _EVERY_GPU: Fields = {
     173: (_ULL, lambda b, _: b.gpu.volatile("aer_correctable", b.now)),
     179: _fixed(0, _ULL),
     180: (_ULL, lambda b, _: b.gpu.volatile("aer_fatal", b.now)),
-    186: (_UINT, Batch.milliwatts),
+    186: (_UINT, FieldQuery.milliwatts),
     **dict.fromkeys((188, 189, 190, 192), (_UINT, lambda b, _: b.gpu.model.limit_watts * 1000)),
 }
 _ROW_REMAPPING: Fields = {
     142: (_UINT, lambda b, _: b.gpu.lifetime("rows_correctable", b.now)),
     143: (_UINT, lambda b, _: b.gpu.lifetime("rows_uncorrectable", b.now)),
-    144: (_UINT, lambda b, _: Condition.REMAP_PENDING in b.gpu.holds),
-    145: (_UINT, lambda b, _: Condition.REMAP_FAILED in b.gpu.holds),
+    144: (_UINT, lambda b, _: Condition.REMAP_PENDING in b.gpu.conditions),
+    145: (_UINT, lambda b, _: Condition.REMAP_FAILED in b.gpu.conditions),
 }
 _FROM_ADA: Fields = {
-    185: (_UINT, Batch.milliwatts),
+    185: (_UINT, FieldQuery.milliwatts),
     193: (_INT, lambda b, _: b.gpu.model.max_celsius - b.gpu.model.shutdown_celsius),
     194: (_INT, lambda b, _: b.gpu.model.max_celsius - b.gpu.model.slowdown_celsius),
     196: _fixed(0, _INT),
@@ -113,11 +118,8 @@ _NVLINK: Fields = {
     91: (_UINT, lambda b, _: b.gpu.model.nvlinks),
     **dict.fromkeys((138, 139), (_ULL, lambda b, scope: b.carried(scope) / 1024)),
     **dict.fromkeys((140, 141), (_ULL, lambda b, scope: b.carried(scope) * _OVERHEAD / 1024)),
-    146: (
-        _UINT,
-        lambda b, s: b.if_up(s, s if b.gpu.slot.bridged_to is not None else 8 * b.gpu.number + s % 5),
-    ),
-    147: (_UINT, lambda b, _: sum(link.up for link in b.gpu.nvlinks) * (b.gpu.slot.bridged_to is None)),
+    146: (_UINT, FieldQuery.remote_link),
+    147: (_UINT, lambda b, _: sum(link.up for link in b.gpu.nvlinks if b.gpu.slot.bridged_to is None)),
     164: (_UINT, lambda b, scope: b.if_up(scope, b.gpu.model.nvlink_mbps)),
     165: (_UINT, lambda b, scope: b.gpu.nvlinks[b.link(scope)].up),
     166: (_UINT, lambda b, scope: b.if_up(scope, b.gpu.model.nvlink_version)),
@@ -137,21 +139,21 @@ _NVLINK_4: Fields = {
 _NVLINK_5: Fields = {
     **dict.fromkeys((201, 203), (_ULL, lambda b, scope: b.carried(b.link(scope)) / _PACKET_BYTES)),
     **dict.fromkeys((202, 204), (_ULL, lambda b, scope: b.carried(b.link(scope)))),
-    **dict.fromkeys((206, 207, 209, 210, 211, 212, 214), (_ULL, lambda b, scope: 0 * b.link(scope))),
+    **dict.fromkeys((206, 207, 209, 210, 211, 212, 214), (_ULL, lambda b, scope: b.errors("other", scope))),
     208: (_ULL, lambda b, scope: b.errors("replay", scope)),
     **dict.fromkeys((213, 215), (_ULL, lambda b, scope: b.errors("recovery", scope))),
     **dict.fromkeys((219, 221), (_ULL, lambda b, scope: b.errors("crc", scope))),
-    **dict.fromkeys((220, 222), (_ULL, Batch.ber)),
+    **dict.fromkeys((220, 222), (_ULL, FieldQuery.ber)),
 }
 _C2C: Fields = {170: _fixed(5), 171: _fixed(1), 172: _fixed(44712)}
 _SLOWDOWNS = (Condition.SW_THERMAL, Condition.HW_THERMAL, Condition.POWER_BRAKE)
 
 
-def _slowdown(condition: Condition) -> tuple[int, Callable[[Batch, int], float]]:
+def _slowdown(condition: Condition) -> _Field:
     return _ULL, lambda b, _: b.nanoseconds(condition)
 
 
-def _forbidden(batch: Batch, scope: int) -> float:
+def _forbidden(query: FieldQuery, scope: int) -> float:
     raise NvmlError(pynvml.NVML_ERROR_NO_PERMISSION)
 
 
@@ -160,45 +162,46 @@ def _fields(machine_name: str, mig: bool) -> Fields:
     machine = MACHINES[machine_name]
     model, driver = machine.gpu_model, machine.driver_version
     slowdowns, smoothing = (269, 251) if driver >= _RENUMBERED else (251, 269)
-    groups: list[tuple[object, Fields]] = [
-        (True, _EVERY_GPU),
-        (not mig, _ROW_REMAPPING),
-        (model.hbm, {82: (_UINT, lambda b, _: b.gpu.memory_celsius(b.now))}),
-        (model.architecture >= ADA, _FROM_ADA),
-        (model.architecture >= HOPPER, {195: _fixed(0, _INT)}),
-        (driver >= (565,), {230: (_UINT, lambda b, _: b.gpu.holds.get(Condition.RECOVERY_ACTION, 0))}),
-        (driver >= (575,), {slowdowns + offset: _slowdown(each) for offset, each in enumerate(_SLOWDOWNS)}),
-        (
-            model.architecture >= BLACKWELL,
-            dict.fromkeys(range(smoothing, smoothing + 3), (_UINT, _forbidden)),
-        ),
-        (machine.gpus[0].memory_node is not None, _C2C),
-    ]
+    fields = dict(_EVERY_GPU)
+    if not mig:
+        fields |= _ROW_REMAPPING
+    if model.hbm:
+        fields[82] = _UINT, lambda b, _: b.gpu.memory_celsius(b.now)
+    if model.architecture >= ADA:
+        fields |= _FROM_ADA
+    if model.architecture >= HOPPER:
+        fields[195] = _fixed(0, _INT)
+    if driver >= (565,):
+        fields[230] = _UINT, lambda b, _: b.gpu.conditions.get(Condition.RECOVERY_ACTION, 0)
+    if driver >= (575,):
+        fields |= {slowdowns + offset: _slowdown(each) for offset, each in enumerate(_SLOWDOWNS)}
+    if model.architecture >= BLACKWELL:
+        fields |= dict.fromkeys(range(smoothing, smoothing + 3), (_UINT, _forbidden))
+    if machine.gpus[0].memory_node is not None:
+        fields |= _C2C
     if model.nvlinks and not mig:
-        groups.append(
-            (True, _NVLINK | {AMPERE: _NVLINK_3, HOPPER: _NVLINK_4, BLACKWELL: _NVLINK_5}[model.architecture])
-        )
-    return {field: answer for present, fields in groups if present for field, answer in fields.items()}
+        fields |= _NVLINK | {AMPERE: _NVLINK_3, HOPPER: _NVLINK_4, BLACKWELL: _NVLINK_5}[model.architecture]
+    return fields
 
 
 def value(device: DeviceHandle, field: int, scope: int = 0) -> int:
     """A field's value, for the calls that give the same one."""
     fields = _fields(device.gpu.machine.name, bool(device.gpu.slot.mig))
     require(field in fields)
-    return int(fields[field][1](Batch(device), scope))
+    return int(fields[field][1](FieldQuery(device), scope))
 
 
 def field_values(device: DeviceHandle, count: Any, values: Any) -> None:
     valid(number(count) > 0)
     memory = at(values, ctypes.c_char * (_QUESTION.size * number(count)))
-    fields, batch = _fields(device.gpu.machine.name, bool(device.gpu.slot.mig)), Batch(device)
-    microseconds = int((device.node.state.wall_origin + device.now) * 1e6)
+    fields, query = _fields(device.gpu.machine.name, bool(device.gpu.slot.mig)), FieldQuery(device)
+    timestamp = device.timestamp
     for position, (field, scope) in enumerate(_QUESTION.iter_unpack(memory)):
         kind, code, answer = 0, pynvml.NVML_ERROR_NOT_SUPPORTED, 0
         if field in fields:
             kind, compute = fields[field]
             try:
-                code, answer = pynvml.NVML_SUCCESS, int(compute(batch, scope))
+                code, answer = pynvml.NVML_SUCCESS, int(compute(query, scope))
             except NvmlError as error:
                 code = error.args[0]
-        _ANSWER.pack_into(memory, position * _QUESTION.size + 8, microseconds, 20, kind, code, answer)
+        _ANSWER.pack_into(memory, position * _QUESTION.size + 8, timestamp, 20, kind, code, answer)

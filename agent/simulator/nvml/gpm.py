@@ -9,7 +9,7 @@ import pynvml
 
 from ..faults import Condition
 from ..parts import HOPPER
-from .abi import address, fill, number, put, require, valid, versioned
+from .abi import NvmlError, address, fill, number, put, require, valid, versioned
 from .handles import DeviceHandle
 
 _LEAST_INTERVAL = 0.1
@@ -37,7 +37,8 @@ class SimulatedGpm:
         self._samples[sample] = None
 
     def free(self, sample: Any) -> None:
-        valid(self._samples.pop(address(sample), False) is not False)
+        valid(address(sample) in self._samples)
+        del self._samples[address(sample)]
 
     def support(self, device: DeviceHandle, pointer: Any) -> None:
         support = versioned(pointer, {pynvml.NVML_GPM_SUPPORT_VERSION: pynvml.c_nvmlGpmSupport_t})
@@ -46,7 +47,7 @@ class SimulatedGpm:
     def sample(self, device: DeviceHandle, sample: Any, instance: int | None = None) -> None:
         require(device.gpu.model.architecture >= HOPPER)
         valid(address(sample) in self._samples)
-        require(Condition.GPM_LAPSED not in device.gpu.holds, pynvml.NVML_ERROR_UNKNOWN)
+        require(Condition.GPM_LAPSED not in device.gpu.conditions, pynvml.NVML_ERROR_UNKNOWN)
         self._samples[address(sample)] = _Sample(device, instance, time.monotonic())
 
     def mig_sample(self, device: DeviceHandle, instance: Any, sample: Any) -> None:
@@ -56,9 +57,8 @@ class SimulatedGpm:
     def metrics(self, pointer: Any) -> None:
         request = versioned(pointer, {pynvml.NVML_GPM_METRICS_GET_VERSION: pynvml.c_nvmlGpmMetricsGet_t})
         first, second = (self._samples.get(address(each)) for each in (request.sample1, request.sample2))
-        valid(first and second and request.numMetrics <= len(request.metrics))
-        assert first
-        assert second
+        if not first or not second or request.numMetrics > len(request.metrics):
+            raise NvmlError(pynvml.NVML_ERROR_INVALID_ARGUMENT)
         # A manual clock may stand still while real time passes, or leap while it does not.
         valid(max(second.device.now - first.device.now, second.taken - first.taken) > _LEAST_INTERVAL)
         valid(_subject(first) == _subject(second))
@@ -71,7 +71,8 @@ class SimulatedGpm:
 
 def _subject(sample: _Sample) -> object:
     gpu = sample.device.gpu
-    return gpu.number, gpu.card, gpu.started, sample.instance, sample.instance is not None and gpu.partition
+    partition = None if sample.instance is None else gpu.partition
+    return gpu.number, gpu.card, gpu.started, sample.instance, partition
 
 
 def _averages(first: _Sample, second: _Sample) -> dict[int, float]:
@@ -86,7 +87,7 @@ def _averages(first: _Sample, second: _Sample) -> dict[int, float]:
     if second.instance is None:
         values |= {metric: 0.3 + full * level for metric, full in _PCIE.items()}
     if not gpu.slot.mig:
-        rates = [gpu.nvlink_rate(index) * level * link.up / _MIB for index, link in enumerate(gpu.nvlinks)]
+        rates = [gpu.nvlink_rate(i) * level / _MIB if link.up else 0 for i, link in enumerate(gpu.nvlinks)]
         values |= dict.fromkeys(_NVLINK_TOTALS, sum(rates))
         values |= {_FIRST_LINK + 2 * index + way: rate for index, rate in enumerate(rates) for way in (0, 1)}
     return values

@@ -19,6 +19,11 @@ class DeviceHandle(NamedTuple):
     mig: SimulatedMigDevice | None
     now: float
 
+    @property
+    def timestamp(self) -> int:
+        """Unix time in microseconds."""
+        return int((self.node.state.wall_origin + self.now) * 1e6)
+
 
 def handle(gpu: SimulatedGpu, mig: SimulatedMigDevice | None = None) -> int:
     within = (gpu.partition % 256) << 24 | (mig.index_in_gpu + 1) << 8 if mig else 0

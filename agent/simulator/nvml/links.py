@@ -8,7 +8,7 @@ import pynvml
 from ..faults import Condition
 from ..parts import BLACKWELL, HOPPER, NVIDIA
 from ..seeded_random import SeededRandom
-from ..timeline import Holds
+from ..timeline import Conditions
 from . import fields
 from .abi import at, fill, number, one_of, require, valid, versioned
 from .handles import DeviceHandle
@@ -24,19 +24,16 @@ _HEALTH_FLAGS = (
 _HEALTHY, _UNHEALTHY, _LIMITED_CAPACITY = 1, 2, 3
 
 
-def nvlink(device: DeviceHandle, link: int, *, up: bool = False) -> int:
+def nvlink(device: DeviceHandle, link: int) -> int:
     valid(link < _MAX_LINKS)
     require(link < device.gpu.model.nvlinks and not device.gpu.slot.mig)
-    require(not up or device.gpu.nvlinks[link].up)
     return link
 
 
 def remote_pci_info(device: DeviceHandle, link: Any, pointer: Any) -> None:
-    machine, peer, index = (
-        device.gpu.machine,
-        device.gpu.slot.bridged_to,
-        nvlink(device, number(link), up=True),
-    )
+    machine, peer = device.gpu.machine, device.gpu.slot.bridged_to
+    index = nvlink(device, number(link))
+    require(device.gpu.nvlinks[index].up)
     if peer is not None:
         pci_info(pointer, machine.gpus[peer].path[-1], machine.gpu_model.card.device)
     elif machine.nvswitches:
@@ -55,7 +52,7 @@ def remote_type(device: DeviceHandle, link: int) -> int:
 def errors(device: DeviceHandle, link: int, counter: int) -> int:
     require(device.gpu.model.architecture < BLACKWELL)
     name = one_of(counter, ("replay", "recovery", "crc", "crc_data", "ecc"))
-    return fields.Batch(device).errors(name, nvlink(device, link))
+    return fields.FieldQuery(device).errors(name, nvlink(device, link))
 
 
 def fabric(device: DeviceHandle, struct: Any) -> None:
@@ -63,26 +60,26 @@ def fabric(device: DeviceHandle, struct: Any) -> None:
     if gpu.model.architecture < HOPPER:
         struct.state = 0
         return
-    ready = Condition.FABRIC_STARTING not in gpu.holds
+    ready = Condition.FABRIC_STARTING not in gpu.conditions
     in_rack = ready and gpu.machine.multi_node_nvlink
     struct.clusterUuid[:] = _cluster_uuid(state.seed, state.nvlink_domain) if in_rack else bytes(16)
-    fill(struct, state=3 if ready else 2, status=0, cliqueId=2 * in_rack)
+    fill(struct, state=3 if ready else 2, status=0, cliqueId=2 if in_rack else 0)
     if hasattr(struct, "healthMask"):
-        struct.healthMask = _health_mask(gpu.holds) if in_rack else 0
+        struct.healthMask = _health_mask(gpu.conditions) if in_rack else 0
     if hasattr(struct, "healthSummary"):
-        struct.healthSummary = _health_summary(gpu.holds) if in_rack else 0
+        struct.healthSummary = _health_summary(gpu.conditions) if in_rack else 0
 
 
-def _health_mask(holds: Holds) -> int:
+def _health_mask(conditions: Conditions) -> int:
     """Two bits for each flag, 1 for true and 2 for false; then the misconfiguration, of which 1 is none."""
-    flags = sum((1 if flag in holds else 2) << 2 * place for place, flag in enumerate(_HEALTH_FLAGS))
-    return flags | int(holds.get(Condition.MISCONFIGURED, 1)) << 8
+    flags = sum((1 if flag in conditions else 2) << 2 * place for place, flag in enumerate(_HEALTH_FLAGS))
+    return flags | int(conditions.get(Condition.MISCONFIGURED, 1)) << 8
 
 
-def _health_summary(holds: Holds) -> int:
-    if holds.keys() & {Condition.ROUTE_UNHEALTHY, Condition.ACCESS_TIMEOUT, Condition.MISCONFIGURED}:
+def _health_summary(conditions: Conditions) -> int:
+    if conditions.keys() & {Condition.ROUTE_UNHEALTHY, Condition.ACCESS_TIMEOUT, Condition.MISCONFIGURED}:
         return _UNHEALTHY
-    return _LIMITED_CAPACITY if Condition.FABRIC_DEGRADED in holds else _HEALTHY
+    return _LIMITED_CAPACITY if Condition.FABRIC_DEGRADED in conditions else _HEALTHY
 
 
 @lru_cache(maxsize=1)

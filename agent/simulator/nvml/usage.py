@@ -15,16 +15,14 @@ _MIB = 1 << 20
 
 
 @lru_cache(maxsize=2)
-def _shift_processes(
-    node: SimulatedNode, shift: int, resting: bool
-) -> dict[int, list[jobs.SimulatedProcess]]:
-    """Filled by the first call of each shift."""
+def _cache(node: SimulatedNode, round_number: int, idle: bool) -> dict[int, list[jobs.SimulatedProcess]]:
+    """Processes by GPU, which the first call in each round of jobs fills in."""
     return {}
 
 
 def _processes(device: DeviceHandle) -> list[jobs.SimulatedProcess]:
-    shift, age, plan = device.node.load.moment(device.now)
-    by_gpu = _shift_processes(device.node, shift, age >= plan.length)
+    round_number, age, job_round = device.node.load.position(device.now)
+    by_gpu = _cache(device.node, round_number, age >= job_round.length)
     if device.gpu.number not in by_gpu:
         running = [process for job in jobs.running(device.node, device.now) for process in job.processes]
         by_gpu.update({gpu.number: [p for p in running if p.gpu == gpu.number] for gpu in device.node.gpus})
@@ -32,18 +30,13 @@ def _processes(device: DeviceHandle) -> list[jobs.SimulatedProcess]:
 
 
 def running_processes(device: DeviceHandle, count: Any, array: Any) -> None:
-    items: list[dict[str, object]] = [
-        {
-            "pid": process.pid,
-            "usedGpuMemory": process.gpu_memory_mib * _MIB,
-            "gpuInstanceId": process.mig_device.instance.id if process.mig_device else NOT_AN_INSTANCE,
-            "computeInstanceId": process.mig_device.compute_instance
-            if process.mig_device
-            else NOT_AN_INSTANCE,
-        }
-        for process in _processes(device)
-        if device.mig in (None, process.mig_device)
-    ]
+    items: list[dict[str, object]] = []
+    for process in _processes(device):
+        if device.mig in (None, mig := process.mig_device):
+            item: dict[str, object] = {"pid": process.pid, "usedGpuMemory": process.gpu_memory_mib * _MIB}
+            item["gpuInstanceId"] = mig.instance.id if mig else NOT_AN_INSTANCE
+            item["computeInstanceId"] = mig.compute_instance if mig else NOT_AN_INSTANCE
+            items.append(item)
     put_list(array, count, pynvml.c_nvmlProcessInfo_v3_t, items)
 
 
@@ -55,9 +48,8 @@ def _busy_percent(device: DeviceHandle) -> tuple[int, int]:
 
 def process_utilization(device: DeviceHandle, array: Any, count: Any, since: Any) -> None:
     gpu, memory = _busy_percent(device)
-    stamp = int((device.node.state.wall_origin + device.now) * 1e6)
     items: list[dict[str, object]] = [
-        {"pid": process.pid, "timeStamp": stamp, "smUtil": gpu, "memUtil": memory}
+        {"pid": process.pid, "timeStamp": device.timestamp, "smUtil": gpu, "memUtil": memory}
         for process in _processes(device)
     ]
     require(items, pynvml.NVML_ERROR_NOT_FOUND)
