@@ -56,7 +56,7 @@ def test_values_stay_text():
         ("name: every-key", "name: a/b", "3: name: expected up to 64 letters"),
         ("gpu02", "gpu99", "5: host: unknown simulated host 'gpu99'"),
         ("score: 90", "score: high", "9: steady.score: expected a whole number, got text"),
-        ("score: 90", "within: 2m", "9: steady.within: it is already set on line 8"),
+        ("score: 90", "within: 2m", "9: steady.within is already set on line 8"),
         (
             "ib-slow:mlx5_0",
             "ib-slwo",
@@ -75,7 +75,7 @@ def test_values_stay_text():
         (" {within: 1h}", "", "31: expect.cleared: it has no value"),
         ("rm -f broken", r'"rm\0"', "19: not valid YAML: an escape names no character"),
         ("rm -f broken", r'"rm\ud800"', "19: not valid YAML: an escape names no character"),
-        ("rm -f broken", r'"rm\Uffffffff"', " not valid YAML: an escape names no character"),
+        ("rm -f broken", r'"rm\Uffffffff"', "1: not valid YAML: an escape names no character"),
         ("  watch", "\twatch", "30: not valid YAML"),
     ],
 )

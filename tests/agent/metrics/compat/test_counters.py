@@ -87,7 +87,7 @@ def test_real_files_load_with_commas_in_the_help(name, quote):
         (b'dcgm_gpu_temp, gauge, "Hot" is 90', '"Hot" is 90'),
         (b'dcgm_gpu_temp, gauge, a 19" rack', 'a 19" rack'),
         (b'dcgm_gpu_temp,gauge,"two\r\nlines"', "two\nlines"),
-        (b"dcgm_gpu_temp; gauge; 0,5 \xb0C", "0,5 °C"),
+        ("dcgm_gpu_temp; gauge; 0,5 °C".encode(), "0,5 °C"),
         (b"dcgm_gpu_temp\t\tgauge\tone, two", "one, two"),
     ],
 )
