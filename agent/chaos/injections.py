@@ -55,7 +55,7 @@ class SyntheticInjection:
     async def inject(self) -> None:
         self._url = f"{await self._observer.agent_of(self._host)}/v1/drills/{secrets.token_hex(6)}"
         try:
-            await self._observer.send("PUT", self._url, self._token, data=msgspec.json.encode(self._request))
+            await self._observer.send_drill("PUT", self._url, self._token, msgspec.json.encode(self._request))
         except RequestRejectedError as error:
             self._url = None
             if error.status == HTTPStatus.NOT_FOUND:
@@ -64,7 +64,7 @@ class SyntheticInjection:
 
     async def undo(self) -> None:
         if self._url:
-            await self._observer.send("DELETE", self._url, self._token)
+            await self._observer.send_drill("DELETE", self._url, self._token)
 
 
 class CommandInjection:

@@ -6,15 +6,18 @@ import re
 import shutil
 import time
 from collections.abc import AsyncIterator, Iterable
+from http import HTTPStatus
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import aiohttp
 import yaml
 
 from ...collectors.common.errors import CollectorError, InputError
+from ...collectors.common.text import decode_text
 from ..common.files import read_file
+from ..common.http import ClientConfig
+from ..common.http_async import open_client
 from ..settings.values import Address
 from .child_process import run_until_released
 from .ports import reserved_port
@@ -74,7 +77,7 @@ async def monitoring(
 def _rules(setup: Setup) -> str:
     shipped = _SHIPPED / "rules/health.yml"
     content = read_file(setup.rules, _MAX_RULES_BYTES) if setup.rules else shipped.read_bytes()
-    text = content.decode(errors="replace")
+    text = decode_text(content)
     return _SILENT_MINUTES.sub(rf"\1\2 * {_SECONDS_FOR_A_MINUTE}", text) if setup.shorten_silence else text
 
 
@@ -126,7 +129,7 @@ async def _server(
 
 async def _is_ready(url: str) -> bool:
     try:
-        async with aiohttp.request("GET", f"{url}/-/ready", timeout=aiohttp.ClientTimeout(5)) as response:
-            return response.ok
-    except (aiohttp.ClientError, TimeoutError):
+        async with open_client() as client:
+            return (await client.request("GET", f"{url}/-/ready", ClientConfig(), 5)).status == HTTPStatus.OK
+    except CollectorError:
         return False

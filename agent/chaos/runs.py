@@ -5,8 +5,6 @@ import contextlib
 import secrets
 from collections.abc import AsyncIterator, Sequence
 
-import aiohttp
-
 from ...collectors.common.errors import CollectorError, InputError
 from ..cluster.process import tune_interpreter
 from ..settings.credentials.client import ClientCredentials
@@ -17,7 +15,7 @@ from .fleet.host_selection import pushes_otlp, seats_for
 from .fleet.plan import Plan
 from .injections import CommandInjection, Injection, SimulatedInjection, SyntheticInjection
 from .monitoring import GROUP_INTERVAL, Setup, monitoring, programs
-from .observer import Observer, Urls
+from .observer import Observer, Urls, observing
 from .outcome import DrillOutcome
 from .pager import Pager
 from .ports import reserved_port
@@ -80,7 +78,7 @@ class ScenarioRun:
             assert fault.commands
             return CommandInjection(fault.commands, host)
 
-        async with _observing(urls, Pager(), _LIVE_PERIOD, credentials) as observer:
+        async with observing(urls, Pager(), _LIVE_PERIOD, credentials or ClientCredentials()) as observer:
             if error := (await observer.observe()).error:
                 raise CollectorError(error)
             environment = DrillEnvironment(observer, injection, lambda host: False, self._patience)
@@ -125,7 +123,8 @@ class ScenarioRun:
                 )
                 urls = urls._replace(alertmanager=monitors.alertmanager, prometheus=monitors.prometheus)
             await stack.enter_async_context(fleet.running())
-            observer = await stack.enter_async_context(_observing(urls, pager, _SIMULATED_PERIOD))
+            polling = observing(urls, pager, _SIMULATED_PERIOD, ClientCredentials())
+            observer = await stack.enter_async_context(polling)
             if setup:
                 await _first_scrapes(observer, len(fleet.addresses))
             environment = DrillEnvironment(
@@ -161,20 +160,6 @@ def _check_simulated(scenario: Scenario, plan: Plan) -> list[str]:
         return seats_for(scenario, plan)
     except InputError as error:
         raise _cannot_run(scenario, str(error)) from None
-
-
-@contextlib.asynccontextmanager
-async def _observing(
-    urls: Urls, pager: Pager, period: float, credentials: ClientCredentials | None = None
-) -> AsyncIterator[Observer]:
-    credentials = credentials or ClientCredentials()
-    async with aiohttp.ClientSession() as session:
-        observer = Observer(session, urls, pager, period, credentials)
-        try:
-            with credentials.watched():
-                yield observer
-        finally:
-            await observer.close()
 
 
 async def _first_scrapes(observer: Observer, targets: int) -> None:

@@ -18,8 +18,7 @@ from ...topology.cluster.read import read_scan
 from ...web.server import listen
 from ..ports import reserved_port
 from .faults import CLUSTER_DOWN, is_of_host
-from .host import SimulatedHost
-from .otlp_sink import OtlpSink
+from .host import OtlpSink, SimulatedHost
 from .plan import Plan
 from .subnet import SimulatedSubnet
 
@@ -199,10 +198,10 @@ async def simulated_fleet(
         await asyncio.gather(*(host.close() for host in hosts))
 
     async with contextlib.AsyncExitStack() as stack:
-        sinks = {
-            name: await stack.enter_async_context(OtlpSink(stack.enter_context(reserved_port())))
-            for name in pushing_otlp
-        }
+        sinks = {name: OtlpSink(stack.enter_context(reserved_port())) for name in pushing_otlp}
+        for sink in sinks.values():
+            stack.push_async_callback(sink.stop)
+            await sink.start()
         stack.push_async_callback(close_hosts)
         for planned in plan.hosts:
             port = stack.enter_context(reserved_port())

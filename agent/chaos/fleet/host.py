@@ -1,4 +1,4 @@
-"""One simulated machine with its agent, and what can be done to either."""
+"""One simulated machine with its agent and that agent's OTLP receiver, and the faults of all three."""
 
 import asyncio
 import contextlib
@@ -10,9 +10,12 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-import aiohttp
 import msgspec
+from aiohttp import web
 
+from ....collectors.common.errors import CollectorError
+from ...common.http import ClientConfig
+from ...common.http_async import open_client
 from ...node.control_messages import Release
 from ...node.state_folder import socket_address
 from ...settings.node import Settings
@@ -20,19 +23,40 @@ from ...settings.values import Address
 from ...simulator import targets
 from ...simulator.faults import ClearedBy
 from ...simulator.simulation import Simulation
+from ...web.server import listen, serving
 from ..child_process import ChildProcess, remove_when_released
 from . import agent_process
 from .faults import AGENT_KILLED, OTLP_DOWN, host_faults
-from .otlp_sink import OtlpSink
 from .plan import Plan, PlannedHost, rails
 
 # Agents are forked from a server that has made their imports once, which is most of an agent's start.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _STOP_SECONDS = 5.0
-_LONGEST_RELEASE = 60.0
+_LONGEST_RELEASE, _CONTROL_SECONDS = 60.0, 300.0
 _SINCE_BOOT = ("gpu-missing", "gpu-init-failed")
 _NEW_CARD = "gpu-replaced"
 _NEED_NEW_CARD = ("remap-failed", "sram-threshold", "spare-rows-low", "ecc-correctable", "xid-64")
+
+
+class OtlpSink:
+    """Accepts whatever it is sent, and can be stopped and started again."""
+
+    def __init__(self, address: Address) -> None:
+        self.url = f"http://{address}"
+        self._address = address
+        self._stack = contextlib.AsyncExitStack()
+
+    async def start(self) -> None:
+        async def receive(request: web.Request) -> web.Response:
+            await request.release()
+            return web.Response(content_type="application/x-protobuf")
+
+        application = web.Application()
+        application.add_routes([web.post("/v1/{signal}", receive)])
+        await self._stack.enter_async_context(serving(application, listen(self._address)))
+
+    async def stop(self) -> None:
+        await self._stack.aclose()
 
 
 class SimulatedHost:
@@ -156,9 +180,10 @@ class SimulatedHost:
 
     async def _control(self, action: str, request: Release | None) -> None:
         """An agent that is not running has nothing to release."""
-        with contextlib.suppress(aiohttp.ClientError, OSError), socket_address(self._state) as path:
-            async with aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as session:
-                await session.post(f"http://agent/control/{action}", data=msgspec.json.encode(request))
+        url, body = f"http://agent/control/{action}", msgspec.json.encode(request)
+        with contextlib.suppress(CollectorError, OSError), socket_address(self._state) as path:
+            async with open_client(path) as client:
+                await client.request("POST", url, ClientConfig(), _CONTROL_SECONDS, data=body)
 
     def _boot_with(self, text: str) -> None:
         with self._dropping_cleared_faults():
