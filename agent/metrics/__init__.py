@@ -1,0 +1,1 @@
+"""Metrics: how one is declared, and how a snapshot becomes Prometheus text or OTLP."""

@@ -73,7 +73,8 @@ class Family(NamedTuple):
         """The labels of each value. An empty label is left out, as Prometheus does."""
         names = self.metric.labels
         for index, row in enumerate(self.rows):
-            for key in [()] if self.keys is None else self.keys[index]:
+            keys = [()] if self.keys is None else self.keys[index]
+            for key in keys:
                 parts = (*row, *key) if isinstance(key, tuple) else (*row, key)
                 yield {
                     name: str(part) for name, part in zip(names, parts, strict=True) if part not in (None, "")

@@ -1,0 +1,1 @@
+"""The catalogue of the cluster service's metrics, and the snapshot that they are read from."""

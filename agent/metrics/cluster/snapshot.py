@@ -1,4 +1,4 @@
-"""One moment of the cluster service: what its metrics are taken from."""
+"""The state of the cluster service at one time: what its metrics are taken from."""
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum

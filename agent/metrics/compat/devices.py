@@ -12,18 +12,21 @@ from ....collectors.readings.node import CollectorState
 from ....collectors.readings.workloads import Allocation
 from ...settings.compat import Devices
 from ...snapshot import Snapshot
+from ..node.scopes import gpu_samples
 
 _GPU_SOURCES = ("nvml", "dcgm")  # in order of preference
+_KINDS = (EntityKind.NODE, EntityKind.GPU, EntityKind.GPU_INSTANCE)
+NO_SAMPLE = GpuSample()
 
 
 def sample_time(snapshot: Snapshot) -> float:
-    """When the GPUs were read. A snapshot that other news brought about is later than that."""
+    """When the GPUs were read. A snapshot that some other update brought about is later than that."""
     times = {s.name: s.last_success for s in snapshot.readings.collectors if s.state is CollectorState.OK}
     return next((time for name in _GPU_SOURCES if (time := times.get(name)) is not None), snapshot.time)
 
 
 class NvLinkRates:
-    """Bytes a second, both ways together, between the last two samples that were shown to it."""
+    """Bytes a second, both ways together, between the last two samples that it was given."""
 
     def __init__(self) -> None:
         self._time: float | None = None
@@ -33,17 +36,16 @@ class NvLinkRates:
 
     def update(self, snapshot: Snapshot) -> Mapping[str, Mapping[int, float]]:
         """By GPU UUID, then by link."""
-        time, gpus = sample_time(snapshot), snapshot.readings.gpus
+        time = sample_time(snapshot)
         if time == self._time:
             return self._rates
         totals = {
-            gpu.identity.uuid: {
+            uuid: {
                 link.link: link.transmit_bytes + link.receive_bytes
-                for link in gpu.sample.nvlinks
+                for link in sample.nvlinks
                 if link.transmit_bytes is not None and link.receive_bytes is not None
             }
-            for gpu in (gpus.devices if gpus else ())
-            if gpu.sample
+            for (_, uuid), sample in gpu_samples(snapshot)
         }
         # The boot time moves when the wall clock is stepped, and then the time between the two is unknown.
         boot_time = snapshot.readings.host.boot_time if snapshot.readings.host else None
@@ -59,10 +61,6 @@ class NvLinkRates:
         }
         self._time, self._boot_time, self._totals = time, boot_time, totals
         return self._rates
-
-
-NO_SAMPLE = GpuSample()
-_DEVICE_KINDS = (EntityKind.NODE, EntityKind.GPU, EntityKind.GPU_INSTANCE)
 
 
 @dataclass(slots=True)
@@ -96,11 +94,8 @@ def devices(
     for tally in readings.events.tallies:
         if tally.last.kind is EventKind.XID:
             xids[tally.last.device].append(tally)
-    dcgm = {
-        (each.entity.uuid, each.entity.gpu_instance): each.values
-        for each in (readings.dcgm.fields if readings.dcgm else ())
-        if each.entity.kind in _DEVICE_KINDS
-    }
+    entities = readings.dcgm.fields if readings.dcgm else ()
+    dcgm = {(e.entity.uuid, e.entity.gpu_instance): e.values for e in entities if e.entity.kind in _KINDS}
     for gpu in readings.gpus.devices:
         identity, sample = gpu.identity, gpu.sample or NO_SAMPLE
         whole = ExportedDevice(
@@ -116,7 +111,9 @@ def devices(
         )
         if _has_own_series(gpu, chosen):
             yield whole
-        for instance in sample.mig_instances if chosen.instances else ():
+        if not chosen.instances:
+            continue
+        for instance in sample.mig_instances:
             yield replace(
                 whole,
                 instance=instance,

@@ -1,11 +1,11 @@
 """node_exporter's `node_infiniband_*` series."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from operator import attrgetter
 
-from ....collectors.readings.rdma import Adapter, Port
-from ...snapshot import Snapshot
-from ..model import Labels, Metric, Scope
+from ....collectors.readings.rdma import Port
+from ..model import Metric, Scope
+from ..node.infiniband import adapters, ports
 
 _PREFIX = "node_infiniband_"
 
@@ -85,8 +85,8 @@ _BYTES_PER_WORD = 4
 
 
 def metrics() -> list[Metric]:
-    adapter = Scope(("device",), _adapters, _PREFIX)
-    port = Scope(("device", "port"), _ports, _PREFIX)
+    adapter = Scope(("device",), adapters, _PREFIX)
+    port = Scope(("device", "port"), ports, _PREFIX)
     return [
         adapter.info(
             "info",
@@ -119,17 +119,6 @@ def metrics() -> list[Metric]:
     ]
 
 
-def _adapters(snapshot: Snapshot) -> Iterator[tuple[Labels, Adapter]]:
-    rdma = snapshot.readings.rdma
-    return (((adapter.name,), adapter) for adapter in (rdma.adapters if rdma else ()))
-
-
-def _ports(snapshot: Snapshot) -> Iterator[tuple[Labels, Port]]:
-    for labels, adapter in _adapters(snapshot):
-        for port in adapter.ports:
-            yield (*labels, str(port.number)), port
-
-
 def _lifespan(port: Port) -> int | None:
     return None if port.hw_counters_lifespan is None else int(port.hw_counters_lifespan)
 
@@ -137,6 +126,6 @@ def _lifespan(port: Port) -> int | None:
 def _counter(member: str, file: str, factor: int) -> Callable[[Port], int | None]:
     def get(port: Port) -> int | None:
         count: int | None = getattr(port, member).get(file)
-        return count and count * factor
+        return None if count is None else count * factor
 
     return get

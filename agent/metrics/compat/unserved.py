@@ -20,38 +20,37 @@ _SAMPLES_TO_WARM_UP = 3  # a rate needs two, and DCGM's profiling may take one m
 
 
 @cache  # the metrics may be built more than once
-def report(counter: Counter, trouble: str) -> None:
-    _log.warning("%s: %s %s", counter.where, counter.name, trouble)
+def report(counter: Counter, problem: str) -> None:
+    _log.warning("%s: %s %s", counter.where, counter.name, problem)
 
 
-def obstacle(counter: Counter) -> str | None:
+def why_unservable(counter: Counter) -> str | None:
     """Why no node can serve the row."""
     if counter.name in COMPUTED:
         return "it cannot be a label" if counter.type == LABEL else COMPUTED[counter.name]
     if counter.name not in meanings():
         known = {name.upper(): name for name in (*meanings(), *COMPUTED)}
-        return (
-            f"this release knows no such field; did you mean {known[nearest(counter.name.upper(), known)]}?"
-        )
+        guess = known[nearest(counter.name.upper(), known)]
+        return f"this release knows no such field; did you mean {guess}?"
     field = meanings()[counter.name].field
-    obstacles = {
+    reasons = {
         "fields of vGPUs and network adapters are not read": field.level in (None, EntityKind.ADAPTER),
         "its value is a structure": field.type is ValueType.BINARY,
         "its value is text; give it the type label": field.type is ValueType.TEXT and counter.type != LABEL,
         "DCGM has dropped it; use DCGM_FI_PROF_PCIE_TX_BYTES and _RX_BYTES": field.id in _NEVER_ANSWERED,
     }
-    return next((reason for reason, applies in obstacles.items() if applies), None)
+    return next((reason for reason, applies in reasons.items() if applies), None)
 
 
 class UnservedRows:
-    """Follows each row of a file until it has given a value or been reported. Either way it stays served."""
+    """Tracks each row of a file until it has given a value or been reported. Either way it stays served."""
 
     def __init__(self, counters: Iterable[Counter]) -> None:
         self._waiting = [counter for counter in counters if counter.where]
         self._samples = 0
         self._last_sample: float | None = None
 
-    def look(self, snapshot: Snapshot, devices: Sequence[ExportedDevice]) -> None:
+    def observe(self, snapshot: Snapshot, devices: Sequence[ExportedDevice]) -> None:
         if not self._waiting:
             return
         answering = [device for device in devices if device.sample is not NO_SAMPLE]
@@ -71,12 +70,10 @@ class UnservedRows:
             return True
         if not devices:
             return False
-        if field.id in NVLINK_ERRORS:
+        lacks_gpm = field.profiling and not snapshot.readings.dcgm and not any(map(_has_gpm, devices))
+        if field.id in NVLINK_ERRORS or lacks_gpm:
             return _settled_by_dcgm(counter, field.id, snapshot)
-        warming_up = self._samples < _SAMPLES_TO_WARM_UP
-        if field.profiling and not snapshot.readings.dcgm and not any(map(_has_gpm, devices)):
-            return _settled_by_dcgm(counter, field.id, snapshot)
-        if warming_up and (field.profiling or field.id in NVLINK_RATES):
+        if self._samples < _SAMPLES_TO_WARM_UP and (field.profiling or field.id in NVLINK_RATES):
             return False
         report(counter, "is not served: no GPU here gives it")
         return True
@@ -93,8 +90,8 @@ def _settled_by_dcgm(counter: Counter, number: int | None, snapshot: Snapshot) -
         status = next((each for each in snapshot.readings.collectors if each.name == "dcgm"), None)
         if status and status.state is CollectorState.STALE:
             return False
-        trouble = f"it will be once DCGM answers: {status.detail}" if status else "see --dcgm"
-        reason = f"only DCGM gives it here ({trouble})"
+        hint = f"it will be once DCGM answers: {status.detail}" if status else "see --dcgm"
+        reason = f"only DCGM gives it here ({hint})"
     elif refusal := dcgm.unavailable.get("health") if number is None else dcgm.refused.get(number):
         reason = f"DCGM does not give it ({refusal})"
     else:

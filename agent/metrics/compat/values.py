@@ -179,10 +179,10 @@ READERS: dict[int, Read] = {
     **_keyed("sample.utilization", {204: "memory", 206: "encoder", 207: "decoder"}),
     XID: latest_xid,
     **_keyed("sample.throttled_seconds", _VIOLATIONS),
-    250: lambda device: device.memory and device.memory.total,
-    251: lambda device: device.memory and device.memory.free,
+    250: lambda device: device.memory.total if device.memory else None,
+    251: lambda device: device.memory.free if device.memory else None,
+    253: lambda device: device.memory.reserved if device.memory else None,
     MEMORY_USED: _memory_used,
-    253: lambda device: device.memory and device.memory.reserved,
     254: _used_ratio,
     **_members("sample.ecc", {300: "enabled", 346: "sram_threshold_exceeded"}),
     **_keyed("sample.ecc.volatile", {310: "correctable", 311: "uncorrectable"}),
@@ -213,7 +213,7 @@ def getter(meaning: Meaning) -> Callable[[Any], Any]:
     read, unit = READERS.get(number), _UNITS.get(number)
     if read is None:
         factor = int(unit.size) if unit and meaning.base_units else 1
-        return lambda row: (value := row.dcgm.get(number)) and value * factor
+        return lambda row: None if (value := row.dcgm.get(number)) is None else value * factor
     if unit is None or meaning.base_units:
         return read
     size, whole = unit

@@ -24,11 +24,13 @@ def _throttled_seconds(sample: GpuSample) -> dict[str, float]:
 
 def _states(snapshot: Snapshot) -> Iterator[tuple[Labels, GpuState]]:
     """The graph also has the GPUs that were gone before the agent started, some with no UUID."""
+    if not snapshot.readings.gpus:
+        return
     answered = set()
     for labels, gpu in gpus(snapshot):
         answered.add(gpu.identity.uuid)
         yield labels, gpu.state
-    for vertex in snapshot.graph.gpus if snapshot.readings.gpus else ():
+    for vertex in snapshot.graph.gpus:
         if vertex.uuid not in answered and (vertex.index is not None or vertex.uuid):
             index = "" if vertex.index is None else str(vertex.index)
             yield (index, vertex.uuid or ""), GpuState.LOST if vertex.lost else GpuState.UNKNOWN

@@ -34,19 +34,19 @@ def _family(file: str) -> str:
     return next(family for family, pattern in _FAMILIES.items() if pattern.search(file))
 
 
-def _adapters(snapshot: Snapshot) -> Iterator[tuple[Labels, Adapter]]:
-    for adapter in snapshot.readings.rdma.adapters if snapshot.readings.rdma else ():
-        yield (adapter.name,), adapter
+def adapters(snapshot: Snapshot) -> Iterator[tuple[Labels, Adapter]]:
+    if rdma := snapshot.readings.rdma:
+        yield from (((adapter.name,), adapter) for adapter in rdma.adapters)
 
 
-def _ports(snapshot: Snapshot) -> Iterator[tuple[Labels, Port]]:
-    for _, adapter in _adapters(snapshot):
+def ports(snapshot: Snapshot) -> Iterator[tuple[Labels, Port]]:
+    for _, adapter in adapters(snapshot):
         for port in adapter.ports:
             yield (adapter.name, str(port.number)), port
 
 
 def _counters(snapshot: Snapshot) -> Iterator[tuple[Labels, _Counters]]:
-    for labels, port in _ports(snapshot):
+    for labels, port in ports(snapshot):
         families: dict[str, dict[str, int]] = {family: {} for family in _FAMILIES}
         for file, count in (port.legacy_counters | port.hw_counters | port.counters).items():
             families[_family(file)][file] = count
@@ -54,12 +54,12 @@ def _counters(snapshot: Snapshot) -> Iterator[tuple[Labels, _Counters]]:
 
 
 def _interfaces(snapshot: Snapshot) -> Iterator[tuple[Labels, Interface]]:
-    for interface in snapshot.readings.network.interfaces if snapshot.readings.network else ():
-        yield (interface.name,), interface
+    if network := snapshot.readings.network:
+        yield from (((interface.name,), interface) for interface in network.interfaces)
 
 
-_ADAPTER = Scope(("device",), _adapters)
-_PORT = Scope(("device", "port"), _ports)
+_ADAPTER = Scope(("device",), adapters)
+_PORT = Scope(("device", "port"), ports)
 _COUNTERS = Scope(("device", "port"), _counters)
 _INTERFACE = Scope(("interface",), _interfaces)
 

@@ -9,9 +9,8 @@ from ..model import Labels, Scope
 
 
 def _devices(snapshot: Snapshot) -> Iterator[tuple[Labels, PciDevice]]:
-    for device in snapshot.readings.pci.devices if snapshot.readings.pci else ():
-        if not device.virtual_function:
-            yield (device.address,), device
+    if pci := snapshot.readings.pci:
+        yield from (((device.address,), device) for device in pci.devices if not device.virtual_function)
 
 
 def _links(snapshot: Snapshot) -> Iterator[tuple[Labels, PciDevice]]:
@@ -37,8 +36,8 @@ def _aer_errors(device: PciDevice) -> dict[str, int]:
 
 
 def _numa_nodes(snapshot: Snapshot) -> Iterator[tuple[Labels, NumaNode]]:
-    for node in snapshot.readings.numa.nodes if snapshot.readings.numa else ():
-        yield (str(node.id),), node
+    if numa := snapshot.readings.numa:
+        yield from (((str(node.id),), node) for node in numa.nodes)
 
 
 _DEVICE = Scope(("pci_address",), _devices)

@@ -10,8 +10,8 @@ GPU_LABELS = ("gpu", "uuid")
 
 
 def gpus(snapshot: Snapshot) -> Iterator[tuple[Labels, Gpu]]:
-    for gpu in snapshot.readings.gpus.devices if snapshot.readings.gpus else ():
-        yield (str(gpu.identity.index), gpu.identity.uuid), gpu
+    if reading := snapshot.readings.gpus:
+        yield from (((str(gpu.identity.index), gpu.identity.uuid), gpu) for gpu in reading.devices)
 
 
 def gpu_samples(snapshot: Snapshot) -> Iterator[tuple[Labels, GpuSample]]:

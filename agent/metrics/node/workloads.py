@@ -19,16 +19,18 @@ from ...topology.node.alignment import misalignments
 from ..model import Labels, Scope
 from .scopes import GPU_LABELS, NODE, gpus
 
-_Holding = list[Allocation]  # of one GPU or GPU instance, by one workload: several containers can share it
+_Allocations = list[
+    Allocation
+]  # of one GPU or GPU instance, by one workload: several containers can share it
 
 
 def _workloads(snapshot: Snapshot) -> tuple[Workload, ...]:
     return snapshot.readings.workloads.workloads if snapshot.readings.workloads else ()
 
 
-def _holdings(snapshot: Snapshot) -> list[tuple[Labels, _Holding]]:
+def _allocations(snapshot: Snapshot) -> list[tuple[Labels, _Allocations]]:
     labels_of = {gpu.identity.uuid: labels for labels, gpu in gpus(snapshot)}
-    rows: dict[Labels, _Holding] = {}
+    rows: dict[Labels, _Allocations] = {}
     for workload in _workloads(snapshot):
         for each in workload.allocations:
             instance = "" if each.gpu_instance is None else str(each.gpu_instance)
@@ -37,16 +39,18 @@ def _holdings(snapshot: Snapshot) -> list[tuple[Labels, _Holding]]:
     return list(rows.items())
 
 
-def _total(field: str) -> Callable[[_Holding], float | None]:
+def _total(field: str) -> Callable[[_Allocations], float | None]:
     get = attrgetter(field)
 
-    def total(holding: _Holding) -> float | None:
-        return sum(known) if (known := [value for value in map(get, holding) if value is not None]) else None
+    def total(allocations: _Allocations) -> float | None:
+        return (
+            sum(known) if (known := [value for value in map(get, allocations) if value is not None]) else None
+        )
 
     return total
 
 
-def _grants(holding: _Holding) -> dict[tuple[str | None, ...], int]:
+def _grants(allocations: _Allocations) -> dict[tuple[str | None, ...], int]:
     return {
         (
             each.sources[0] if each.sources else None,
@@ -54,13 +58,13 @@ def _grants(holding: _Holding) -> dict[tuple[str | None, ...], int]:
             each.resource,
             each.claim.name if each.claim else None,
         ): 1
-        for each in holding
+        for each in allocations
     }
 
 
 def _sources(snapshot: Snapshot) -> Iterator[tuple[Labels, WorkloadSourceStatus]]:
-    for status in snapshot.readings.workloads.sources if snapshot.readings.workloads else ():
-        yield (status.source,), status
+    if workloads := snapshot.readings.workloads:
+        yield from (((status.source,), status) for status in workloads.sources)
 
 
 def _misaligned(snapshot: Snapshot) -> dict[tuple[str, str], int]:
@@ -70,7 +74,7 @@ def _misaligned(snapshot: Snapshot) -> dict[tuple[str, str], int]:
 
 
 _WORKLOAD: Scope[Workload] = Scope(("workload",), lambda s: [((each.id,), each) for each in _workloads(s)])
-_HOLDING = Scope((*GPU_LABELS, "gpu_instance", "workload"), _holdings)
+_HOLDING = Scope((*GPU_LABELS, "gpu_instance", "workload"), _allocations)
 _SOURCE = Scope(("source",), _sources)
 _READING: Scope[Workloads] = Scope((), lambda s: [((), s.readings.workloads)] if s.readings.workloads else [])
 
@@ -98,7 +102,7 @@ METRICS = (
     _HOLDING.gauge(
         "workload_gpu_replicas",
         "Time-sliced or MPS replicas of the device that the workload holds.",
-        lambda holding: sum([len(each.replicas) for each in holding]) or None,
+        lambda allocations: sum([len(each.replicas) for each in allocations]) or None,
     ),
     _HOLDING.gauge("workload_gpu_processes", "The workload's processes on the device.", _total("processes")),
     _HOLDING.gauge(

@@ -16,28 +16,12 @@ from ....collectors.common.errors import InputError
 from ...settings import values
 from ...settings.node import OTLP_PROTOCOLS, Service
 
-_log = logging.getLogger(__name__)
-_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_GRPC_NAME = re.compile(r"(?!.*-bin$)[\w.-]+", re.ASCII)
-
-
-@lru_cache(maxsize=4)  # metrics and logs may share a variable, and one warning is enough
-def check_headers(variable: str, text: str, *, is_grpc: bool) -> None:
-    logging.getLogger(parse_env_headers.__module__).disabled = True
-    for number, header in enumerate(text.split(","), 1):
-        parsed = parse_env_headers(header, liberal=True)
-        if header.strip() and not parsed:
-            _log.warning("Header format invalid: header %d of %s is not NAME=VALUE", number, variable)
-        for name, value in parsed.items():
-            if not (_GRPC_NAME if is_grpc else _NAME).fullmatch(name):
-                raise InputError(f"{variable} is not valid: the name of header {number} cannot be sent")
-            if not (value.isascii() and value.isprintable()):
-                raise InputError(f"{variable} is not valid: header {number} is not printable ASCII")
-
-
 GRPC = "grpc"
 _DEFAULT_INTERVAL = 60.0
 _Value = TypeVar("_Value")
+_log = logging.getLogger(__name__)
+_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_GRPC_NAME = re.compile(r"(?!.*-bin$)[\w.-]+", re.ASCII)
 
 
 class Destination(NamedTuple):
@@ -89,6 +73,20 @@ def _destination(signal: str, settings: Service, environ: Mapping[str, str]) -> 
     compressions = values.one_of("none", "gzip", *(() if is_grpc else ("deflate",)))
     compression = _variable(environ, lambda text: compressions(text.lower()), *variables("COMPRESSION"))
     return Destination(protocol, endpoint, compression or "none")
+
+
+@lru_cache(maxsize=4)  # metrics and logs may share a variable, and one warning is enough
+def check_headers(variable: str, text: str, *, is_grpc: bool) -> None:
+    logging.getLogger(parse_env_headers.__module__).disabled = True
+    for number, header in enumerate(text.split(","), 1):
+        parsed = parse_env_headers(header, liberal=True)
+        if header.strip() and not parsed:
+            _log.warning("Header format invalid: header %d of %s is not NAME=VALUE", number, variable)
+        for name, value in parsed.items():
+            if not (_GRPC_NAME if is_grpc else _NAME).fullmatch(name):
+                raise InputError(f"{variable} is not valid: the name of header {number} cannot be sent")
+            if not (value.isascii() and value.isprintable()):
+                raise InputError(f"{variable} is not valid: header {number} is not printable ASCII")
 
 
 def _variable(environ: Mapping[str, str], parse: Callable[[str], _Value], *names: str) -> _Value | None:

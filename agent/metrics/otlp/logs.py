@@ -10,6 +10,7 @@ from ....collectors.common.errors import InputError
 from ....collectors.readings.events import Event
 from ...health.finding import Finding, Severity
 from ...snapshot import Snapshot
+from ..node.scopes import gpus
 from .destinations import Destination
 from .exporters import log_exporter
 from .payload import SERVICE, nanoseconds, resource_of
@@ -29,7 +30,7 @@ class LogPusher:
             raise InputError(f"an OTEL_BLRP_* variable is not valid: {error}") from None
         self._logger: Logger | None = None
         self._events_sent = 0
-        self._standing: dict[tuple[str, str], Finding] = {}
+        self._active: dict[tuple[str, str], Finding] = {}
 
     def offer(self, snapshot: Snapshot) -> None:
         if self._logger is None:
@@ -39,11 +40,11 @@ class LogPusher:
         events = snapshot.readings.events
         # Of a storm only the latest events are kept; the counters have them all.
         unsent, self._events_sent = events.total - self._events_sent, events.total
-        for event in events.recent[-unsent:] if unsent else ():
+        for event in events.recent[max(len(events.recent) - unsent, 0) :]:
             _emit_event(self._logger, event, snapshot)
-        before, self._standing = self._standing, {(f.check, f.component): f for f in snapshot.report.findings}
-        for key, finding in (before | self._standing).items():
-            if (key in before) != (key in self._standing):
+        before, self._active = self._active, {(f.check, f.component): f for f in snapshot.report.findings}
+        for key, finding in (before | self._active).items():
+            if (key in before) != (key in self._active):
                 _emit_finding(self._logger, finding, snapshot.time, cleared=key in before)
 
     def close(self) -> None:
@@ -54,9 +55,9 @@ class LogPusher:
 
 def _emit_event(logger: Logger, event: Event, snapshot: Snapshot) -> None:
     attributes = {"code": event.code, "device": event.device, "source": event.source}
-    for gpu in snapshot.readings.gpus.devices if snapshot.readings.gpus else ():
+    for (index, uuid), gpu in gpus(snapshot):
         if gpu.identity.pci_address == event.device:
-            attributes |= {"hw.id": gpu.identity.uuid, "hw.name": f"gpu{gpu.identity.index}"}
+            attributes |= {"hw.id": uuid, "hw.name": f"gpu{index}"}
     severity = SeverityNumber.ERROR if event.fatal else SeverityNumber.WARN
     logger.emit(
         event_name=f"railwatch.{event.kind}",

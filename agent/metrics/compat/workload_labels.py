@@ -23,17 +23,17 @@ def label_names(settings: Compat) -> Labels:
     return (*(_OLD_POD if settings.compat_old_labels else _POD), *_OTHERS, "hpc_job")
 
 
-class Holders:
-    """Who holds each device in one snapshot."""
+class WorkloadLabels:
+    """The pods and jobs on each device in one snapshot."""
 
     def __init__(self, snapshot: Snapshot, wanted: frozenset[str]) -> None:
         self._wanted = wanted
         self._pods: dict[Key, list[tuple[Labels, Allocation]]] = defaultdict(list)
         self._jobs: dict[Key, dict[str, None]] = defaultdict(dict)
-        workloads = snapshot.readings.workloads
-        for workload in workloads.workloads if workloads else ():
-            for allocation in workload.allocations:
-                self._add(workload, allocation)
+        if reading := snapshot.readings.workloads:
+            for workload in reading.workloads:
+                for allocation in workload.allocations:
+                    self._add(workload, allocation)
 
     def series(self, device: ExportedDevice, per_pod: bool) -> Iterator[tuple[Labels, ExportedDevice]]:
         """The device's label sets. `per_pod` is for the fields that the driver gives for each process."""
@@ -48,7 +48,7 @@ class Holders:
         if not pods:
             return [(_NO_POD, device)]
         if "vgpu" not in self._wanted:
-            # One series, so that sums stay true, with the labels on which all its holders agree.
+            # One series, so that sums stay true, with the labels on which all its pods agree.
             columns = zip(*(labels for labels, _ in pods), strict=True)
             return [(tuple([texts[0] if len(set(texts)) == 1 else "" for texts in columns]), device)]
         if per_pod and (len(pods) > 1 or pods[0][1].replicas):
@@ -59,7 +59,7 @@ class Holders:
         key = allocation.gpu, allocation.gpu_instance
         if workload.job and WorkloadSource.JOB_MAPPING in allocation.sources and "hpc_job" in self._wanted:
             self._jobs[key][workload.job] = None
-        # A pod that merely has the GPU open, such as a monitor, does not take the holder's labels away.
+        # A pod that merely has the GPU open, such as a monitor, does not take the owner's labels away.
         granted = workload.scheduler is Scheduler.KUBERNETES and WorkloadSource.KUBELET in allocation.sources
         if granted and ("dra" if allocation.claim else "pod") in self._wanted:
             self._pods[key].append((self._pod_labels(workload, allocation), allocation))
