@@ -70,7 +70,7 @@ export function findingList(page, findings, locate, total = findings.length) {
 }
 
 export function blindSpots(spots) {
-  const row = (spot) => h("li", null, icon("unknown"), h("span", null, capital(spot)));
+  const row = (blindSpot) => h("li", null, icon("unknown"), h("span", null, capital(blindSpot)));
   return (
     spots.length > 0 &&
     h("section.panel", { id: "blind", "aria-label": "Not seen" }, h("ul", null, unique(spots).map(row)))

@@ -10,7 +10,7 @@ import { colouring, legend } from "./legend.js";
 import { icon } from "./marks.js";
 import { placementPanel } from "./placement.js";
 import { railsMap } from "./rails-map.js";
-import { flawed, worst } from "./states.js";
+import { faulty, worst } from "./states.js";
 import { tilesMap } from "./tiles-map.js";
 import { name, note, panel } from "./widgets.js";
 import { capital, number, plural } from "./words.js";
@@ -120,7 +120,7 @@ function otherNetworks(page, fleet) {
     return h(
       "a.chip",
       { href: page.link({ select: each.id, job: null }) },
-      flawed(state) && icon(state),
+      faulty(state) && icon(state),
       name(each.name),
     );
   };

@@ -1,7 +1,7 @@
 // What the maps and panels are drawn with. Each state has a shape of its own, so colour only repeats it.
 
 import { h } from "./dom.js";
-import { flawed, loadLevel } from "./states.js";
+import { faulty, loadLevel } from "./states.js";
 
 const CROSS = [
   h("rect.ground", { x: -7, y: -7, width: 14, height: 14, rx: 4 }),
@@ -27,7 +27,7 @@ function mark(state, x = 0, y = 0, scale = 1) {
   return h("g.mark", { class: state, transform: `translate(${x} ${y}) scale(${scale})` }, SHAPES[state]);
 }
 
-export const flaw = (state, x, y, scale) => flawed(state) && mark(state, x, y, scale);
+export const faultMark = (state, x, y, scale) => faulty(state) && mark(state, x, y, scale);
 
 export function icon(state, label = state) {
   const named = label ? { role: "img", "aria-label": label } : { "aria-hidden": "true" };
@@ -41,7 +41,7 @@ export function joint(state, x, y, share) {
   const r = share === undefined ? 3.5 : share === null ? 2.5 : 2.5 + loadLevel(share);
   return [
     h("circle.halo", { cx: x, cy: y, r: 10.5 }),
-    flawed(state) ? mark(state, x, y) : h("circle.joint", { cx: x, cy: y, r }),
+    faulty(state) ? mark(state, x, y) : h("circle.joint", { cx: x, cy: y, r }),
   ];
 }
 

@@ -2,7 +2,7 @@
 // each device. An adapter's cable runs on to its leaf, and a GPU's NVLinks to vertical lanes on the right.
 
 import { clamp } from "./collections.js";
-import { flawed } from "./states.js";
+import { faulty } from "./states.js";
 import { natural } from "./words.js";
 
 const LEAST_WIDTH = 860;
@@ -66,7 +66,7 @@ function trees(model) {
     seen.add(vertex);
     const uplink = model.uplinks.get(vertex.id);
     const troubled = [vertex.kind !== "nvswitch" && vertex, uplink].some(
-      (part) => part && flawed(part.state),
+      (part) => part && faulty(part.state),
     );
     if (vertex.kind in HEIGHTS) return vertex.kind !== "nvswitch" || troubled ? [{ vertex }] : [];
     const children = model.children(vertex.id).flatMap(grow).sort(inOrder);

@@ -1,28 +1,28 @@
 // Draws a node's diagram.
 
 import { h } from "./dom.js";
-import { box, flaw, joint, label, loadClass, map, part, wire } from "./marks.js";
+import { box, faultMark, joint, label, loadClass, map, part, wire } from "./marks.js";
 import { layOutNode } from "./node-layout.js";
 import { KINDS } from "./node-model.js";
-import { flawed, rank, utilisation, worst } from "./states.js";
+import { faulty, rank, utilisation, worst } from "./states.js";
 import { fitted, gigabits, gigabytes, percent, plural, ranges, textWidth } from "./words.js";
 
 export function nodeMap(page, model) {
   const layout = layOutNode(model, page.width);
-  const pen = new Pen(page, model);
+  const render = new Renderer(page, model);
   const links = layout.links.sort((a, b) => rank(a.edge.state) - rank(b.edge.state));
   const drawing = map(
     `Diagram of ${model.graph.host}`,
     layout,
     headings(layout),
     h("path.guide", { d: layout.stubs }),
-    layout.numa.map((place) => pen.numa(place)),
-    links.map((link) => pen.link(link)),
-    layout.junctions.map((place) => pen.junction(place)),
-    layout.devices.map((place) => (place.vertex.kind === "gpu" ? pen.gpu(place) : pen.device(place))),
-    layout.leaves.map((place) => pen.leaf(place)),
-    layout.lanes.map((lane) => pen.lane(lane)),
-    layout.bridges.map((bridge) => pen.bridge(bridge)),
+    layout.numa.map((place) => render.numa(place)),
+    links.map((link) => render.link(link)),
+    layout.junctions.map((place) => render.junction(place)),
+    layout.devices.map((place) => (place.vertex.kind === "gpu" ? render.gpu(place) : render.device(place))),
+    layout.leaves.map((place) => render.leaf(place)),
+    layout.lanes.map((lane) => render.lane(lane)),
+    layout.bridges.map((bridge) => render.bridge(bridge)),
   );
   const remark =
     layout.emptyNuma > 0 && `Not drawn: ${plural(layout.emptyNuma, "NUMA node")} with no GPU or adapter`;
@@ -40,7 +40,7 @@ function headings({ numa, deviceX, leaves, lanes, bridges, lanesX }) {
   return titles.filter(Boolean).map(([x, text]) => label("heading", x, 9, text));
 }
 
-class Pen {
+class Renderer {
   constructor(page, model) {
     const { placement, vitals } = page.store;
     Object.assign(this, { page, model, vitals });
@@ -99,7 +99,7 @@ class Pen {
       h("circle.halo.anchor", { cx: x, cy: y, r: 9 }),
       text && box("backing", { x: captionX - 3, y: y - 6, width: text.length * 6.1 + 6, height: 12 }, 2),
       text && label("caption", captionX, y, text),
-      flaw(edge.state, x, y),
+      faultMark(edge.state, x, y),
     );
   }
 
@@ -128,7 +128,7 @@ class Pen {
       text("strong", 0, vertex.id),
       vertex.cpus &&
         [plural(vertex.cpus.length, "CPU"), ...lines].map((words, line) => text("faint", line + 1, words)),
-      flaw(vertex.state, place.x + place.width - 12, place.y + 14),
+      faultMark(vertex.state, place.x + place.width - 12, place.y + 14),
     );
   }
 
@@ -140,7 +140,7 @@ class Pen {
             box("body", { x: x - 8, y: y - 8, width: 16, height: 16 }, 4),
             h("path.glyph", { d: `M${x - 4} ${y}h3l2-3h3m-5 3l2 3h3` }),
           ];
-    return this.part(vertex, {}, shape, flaw(vertex.state, x, y));
+    return this.part(vertex, {}, shape, faultMark(vertex.state, x, y));
   }
 
   gpu({ vertex, slices, ...place }) {
@@ -150,7 +150,7 @@ class Pen {
     const next = left + Math.max(56, textWidth(title) + 12);
     const busy = this.vitals?.gpus[vertex.id]?.utilization;
     const jobs = this.model.workloads(vertex.id);
-    const use = flawed(vertex.state)
+    const use = faulty(vertex.state)
       ? vertex.detail || vertex.state
       : chosen
         ? "chosen"
@@ -175,7 +175,7 @@ class Pen {
         box("body", place, 6),
         label(slices.length ? "strong anchor" : "strong", left, y, title),
         !slices.length && summary,
-        flaw(vertex.state, place.x, y),
+        faultMark(vertex.state, place.x, y),
       ),
       slices.map((slice) => this.slice(slice)),
     ];
@@ -197,7 +197,7 @@ class Pen {
         place.y + place.height / 2,
         text,
       ),
-      flaw(vertex.state, place.x + 4, place.y + 2, 0.8),
+      faultMark(vertex.state, place.x + 4, place.y + 2, 0.8),
     );
   }
 
@@ -207,7 +207,7 @@ class Pen {
       this.model
         .subtree(vertex.id)
         .map((each) => each.state)
-        .filter(flawed),
+        .filter(faulty),
     );
     const remark = this.chosen(vertex) ? "chosen" : { storage: "storage", management: "mgmt" }[vertex.role];
     return this.part(
@@ -216,7 +216,7 @@ class Pen {
       box("body", { x, y, width, height }),
       label("", x + 13, middle, fitted(vertex.id, width - (remark ? 68 : 16))),
       remark && label("caption end", x + width - 8, middle, remark),
-      flaw(state, x, middle),
+      faultMark(state, x, middle),
     );
   }
 
@@ -237,7 +237,7 @@ class Pen {
         fitted(leaf?.name ?? layer ?? "", place.width - textWidth(port) - 26),
       ),
       label("caption end", place.x + place.width - 8, middle, port),
-      leaf?.state && flaw(leaf.state, place.x, middle),
+      leaf?.state && faultMark(leaf.state, place.x, middle),
     );
   }
 
@@ -249,7 +249,8 @@ class Pen {
         vertex,
         {},
         box("body tinted", head, 4),
-        flaw(vertex.state, x, middle) || label("middle", x, middle, /\d+$/.exec(vertex.id)?.[0] ?? "all"),
+        faultMark(vertex.state, x, middle) ||
+          label("middle", x, middle, /\d+$/.exec(vertex.id)?.[0] ?? "all"),
       ),
       joints.map(({ edge, y }) => this.edge(edge, joint(edge.state, x, y, this.share(edge)))),
     ];
@@ -263,7 +264,7 @@ class Pen {
       wire(`M${x} ${a}V${b}`),
       ends,
       h("circle.halo.anchor", { cx: x, cy: y, r: 9 }),
-      flaw(edge.state, x, y),
+      faultMark(edge.state, x, y),
     );
   }
 }

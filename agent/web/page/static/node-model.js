@@ -1,7 +1,7 @@
 // One node's documents, indexed: what hangs from what, and which workloads use each part.
 
 import { grouped, indexed, unique } from "./collections.js";
-import { flawed } from "./states.js";
+import { faulty } from "./states.js";
 import { natural } from "./words.js";
 
 export const KINDS = {
@@ -83,7 +83,7 @@ export class NodeModel {
     const about = (...ids) =>
       this.report.findings.filter((each) => ids.includes(each.component) || ids.includes(each.device));
     const own = about(part.id);
-    if (own.length || !part.source || !flawed(part.state)) return own;
+    if (own.length || !part.source || !faulty(part.state)) return own;
     return about(part.source, part.target, this.parts.get(part.source).adapter);
   }
 

@@ -2,10 +2,10 @@
 
 import { h } from "./dom.js";
 import { groupTitle, tierName } from "./fleet-model.js";
-import { FleetPen } from "./fleet-pen.js";
-import { box, flaw, joint, label, loadClass, map, wire } from "./marks.js";
+import { FleetStyling } from "./fleet-styling.js";
+import { box, faultMark, joint, label, loadClass, map, wire } from "./marks.js";
 import { layOutRails } from "./rails-layout.js";
-import { flawed } from "./states.js";
+import { faulty } from "./states.js";
 import { fitted, plural, ranges } from "./words.js";
 
 const MOST_GPU_PIPS = 8;
@@ -14,17 +14,17 @@ const NARROW = 60; // a switch narrower than this has no room for its name
 export function railsMap(page, fleet, wiring) {
   const groups = wiring.groups.map((name) => fleet.groups.get(name));
   const layout = layOutRails(groups, wiring, fleet.switches, page.width);
-  const pen = new FleetPen(page, fleet);
+  const styling = new FleetStyling(page, fleet);
   const drawing = map(
     "The fabric",
     layout,
     layout.tiers.map(({ tier, y }) => label("heading", 1, y, `${tierName(tier)}s`)),
     layout.cards.map((card) => box("card", card, 8)),
-    layout.bundles.map((each) => uplink(pen, each)),
-    layout.cards.map((each) => card(pen, each)),
+    layout.bundles.map((each) => uplink(styling, each)),
+    layout.cards.map((each) => card(styling, each)),
     layout.tiers
       .flatMap((tier) => tier.boxes)
-      .map((place) => switchBox(pen, place, fitted(place.subject.name, place.width - 8))),
+      .map((place) => switchBox(styling, place, fitted(place.subject.name, place.width - 8))),
   );
   const numbered = layout.cards.some((card) => card.leaves.some((leaf) => leaf.width < NARROW));
   return {
@@ -33,43 +33,43 @@ export function railsMap(page, fleet, wiring) {
   };
 }
 
-function uplink(pen, { links, d, x, y }) {
-  const link = links.find((each) => each.id === pen.selected) ?? links[0];
-  const state = pen.fleet.state(links[0]);
-  const shares = links.map((each) => pen.share(each)).filter((share) => share != null);
+function uplink(styling, { links, d, x, y }) {
+  const link = links.find((each) => each.id === styling.selected) ?? links[0];
+  const state = styling.fleet.state(links[0]);
+  const shares = links.map((each) => styling.share(each)).filter((share) => share != null);
   const ends = [link.source, link.target];
   // A dead switch takes all its links with it, and its own mark says so once.
-  const explained = ends.some((id) => pen.fleet.switches.get(id).state === "down");
+  const explained = ends.some((id) => styling.fleet.switches.get(id).state === "down");
   const classes = [
     "uplink",
-    ends.includes(pen.selected) && "near",
+    ends.includes(styling.selected) && "near",
     explained && "explained",
-    pen.page.byLoad && loadClass(shares.length ? Math.max(...shares) : null),
-    links.some((each) => each.id === pen.page.store.placement?.answer?.bottleneck) && "chosen",
+    styling.page.byLoad && loadClass(shares.length ? Math.max(...shares) : null),
+    links.some((each) => each.id === styling.page.store.placement?.answer?.bottleneck) && "chosen",
   ];
-  const name = pen.fleet.title(link.id) + (links.length > 1 ? `, one of ${links.length} links` : "");
-  const marked = flawed(state) && !explained;
-  const spot = marked && [h("circle.halo.anchor", { cx: x, cy: y, r: 10.5 }), flaw(state, x, y)];
-  return pen.part({ id: link.id, state }, { name, classes, minor: !marked }, wire(d), spot);
+  const name = styling.fleet.title(link.id) + (links.length > 1 ? `, one of ${links.length} links` : "");
+  const marked = faulty(state) && !explained;
+  const badge = marked && [h("circle.halo.anchor", { cx: x, cy: y, r: 10.5 }), faultMark(state, x, y)];
+  return styling.part({ id: link.id, state }, { name, classes, minor: !marked }, wire(d), badge);
 }
 
-function switchBox(pen, { subject, ...place }, text) {
-  const state = pen.fleet.state(subject);
+function switchBox(styling, { subject, ...place }, text) {
+  const state = styling.fleet.state(subject);
   const [x, y] = [place.x + place.width / 2, place.y + place.height / 2];
   const narrow = place.width < NARROW;
-  return pen.part(
+  return styling.part(
     { id: subject.id, state },
     {},
     box("body tinted", place),
-    !(narrow && flawed(state)) && label("middle", x, y, text),
-    flaw(state, narrow ? x : place.x, y),
+    !(narrow && faulty(state)) && label("middle", x, y, text),
+    faultMark(state, narrow ? x : place.x, y),
   );
 }
 
-function card(pen, card) {
+function card(styling, card) {
   const { group, textX, gpusX, jobX, y } = card;
   const rail = ({ x, top, bottom, leaf, rail: number }) => [
-    h("path.rail", { d: `M${x} ${top}V${bottom}`, class: leaf && leaf === pen.selected && "near" }),
+    h("path.rail", { d: `M${x} ${top}V${bottom}`, class: leaf && leaf === styling.selected && "near" }),
     !leaf && label("faint middle", x, y + 19, number),
   ];
   return [
@@ -81,30 +81,30 @@ function card(pen, card) {
     ),
     gpusX && label("heading", gpusX, y + 19, "GPUs"),
     jobX && label("heading", jobX, y + 19, "Job"),
-    card.rows.map((row) => host(pen, card, row)),
+    card.rows.map((row) => host(styling, card, row)),
     card.rails.map(rail),
     card.leaves.map((leaf) =>
       switchBox(
-        pen,
+        styling,
         leaf,
         leaf.width < NARROW ? ranges(leaf.subject.rails) : fitted(leaf.subject.name, leaf.width - 4),
       ),
     ),
-    card.rows.map((row) => row.joints.map(({ cable, x }) => plug(pen, row, cable, x))),
+    card.rows.map((row) => row.joints.map(({ cable, x }) => hostLink(styling, row, cable, x))),
   ];
 }
 
-function host(pen, card, { host, y }) {
+function host(styling, card, { host, y }) {
   const { x, width, rowPitch, textX, gpusX, jobX, endX, nameWidth } = card;
-  const rank = pen.ranks.get(host.name);
+  const rank = styling.ranks.get(host.name);
   const chosen = rank !== undefined;
   const use = chosen ? `rank ${rank}` : host.jobs.length > 1 ? plural(host.jobs.length, "job") : host.jobs[0];
   const idle = host.state === "unknown" ? "" : "idle";
-  return pen.part(
+  return styling.part(
     host,
-    { classes: [chosen && "chosen", pen.aside(host) && "aside"] },
+    { classes: [chosen && "chosen", styling.dimmed(host) && "aside"] },
     box("row", { x: x + 5, y: y - rowPitch / 2 + 1.5, width: width - 10, height: rowPitch - 3 }),
-    flaw(host.state, textX + 7, y) ||
+    faultMark(host.state, textX + 7, y) ||
       (chosen
         ? [h("circle.fill", { cx: textX + 7, cy: y, r: 7.5 }), label("rank", textX + 7, y, rank)]
         : server(textX, y)),
@@ -125,9 +125,9 @@ function pips({ gpus, free }, x, y) {
   return Array.from({ length: gpus }, pip);
 }
 
-function plug(pen, { host, y }, cable, x) {
-  const state = pen.fleet.state(cable);
-  const name = pen.fleet.title(cable.id) + (cable.detail ? ` (${cable.detail})` : "");
-  const classes = [pen.loadClass(cable), pen.aside(host) && "aside"];
-  return pen.part({ id: cable.id, state }, { name, classes }, joint(state, x, y, pen.share(cable)));
+function hostLink(styling, { host, y }, cable, x) {
+  const state = styling.fleet.state(cable);
+  const name = styling.fleet.title(cable.id) + (cable.detail ? ` (${cable.detail})` : "");
+  const classes = [styling.loadClass(cable), styling.dimmed(host) && "aside"];
+  return styling.part({ id: cable.id, state }, { name, classes }, joint(state, x, y, styling.share(cable)));
 }

@@ -3,7 +3,7 @@
 const ORDER = ["up", "unused", "degraded", "unknown", "critical", "failed", "down"];
 
 export const rank = (state) => ORDER.indexOf(state);
-export const flawed = (state) => rank(state) > rank("unused");
+export const faulty = (state) => rank(state) > rank("unused");
 export const worst = (states) => states.reduce((a, b) => (rank(b) > rank(a) ? b : a), "up");
 export const worstFirst = (a, b) => rank(b.state) - rank(a.state);
 export const OF_SEVERITY = { warning: "degraded", critical: "critical" };

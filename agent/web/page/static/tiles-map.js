@@ -3,24 +3,24 @@
 import { clamp } from "./collections.js";
 import { h } from "./dom.js";
 import { groupTitle, tierName } from "./fleet-model.js";
-import { FleetPen } from "./fleet-pen.js";
-import { box, flaw, label, map } from "./marks.js";
-import { flawed, LOAD_LEVELS, loadLevel, worst } from "./states.js";
+import { FleetStyling } from "./fleet-styling.js";
+import { box, faultMark, label, map } from "./marks.js";
+import { faulty, LOAD_LEVELS, loadLevel, worst } from "./states.js";
 import { layOutTiles } from "./tiles-layout.js";
 import { fitted, plural } from "./words.js";
 
 export function tilesMap(page, fleet) {
   const above = fleet.overview.switches.filter((each) => each.tier > 1 && each.role === "compute");
   const layout = layOutTiles([...fleet.groups.values()], above, page.width);
-  const pen = new FleetPen(page, fleet);
-  pen.selected &&= fleet.holder(pen.selected);
+  const styling = new FleetStyling(page, fleet);
+  styling.selected &&= fleet.holder(styling.selected);
   const band = ({ name, tier, y, switches, tiles }, place) => [
     place > 0 && h("path.card", { d: `M0 ${y - 5}H${layout.width}` }),
     tier
       ? label("heading", 0, y + 9, `${tierName(tier)}s`)
       : label("title", 0, y + 7, fitted(name ?? "", layout.gutter - 20)),
-    switches.map((each) => switchCell(pen, each)),
-    tiles.map((each) => tile(pen, each)),
+    switches.map((each) => switchCell(styling, each)),
+    tiles.map((each) => tile(styling, each)),
   ];
   return {
     drawing: map("The fabric", layout, layout.bands.map(band)),
@@ -49,58 +49,58 @@ function key(byLoad) {
   ];
 }
 
-function tile(pen, { group, x, y, width, leaves, hosts }) {
+function tile(styling, { group, x, y, width, leaves, hosts }) {
   const title = groupTitle(group.name);
   const state = worst(group.hosts.map((host) => host.state));
   const name = `Group ${title}, ${plural(group.hosts.length, "host")}`;
   return [
-    pen.part(
+    styling.part(
       { id: `group:${group.name}`, state },
-      { name, href: pen.page.link({ group: group.name }), classes: ["group"] },
+      { name, href: styling.page.link({ group: group.name }), classes: ["group"] },
       box("row", { x: x - 2, y, width: width + 2, height: 14 }, 3),
       label("caption", x, y + 7, fitted(title, width * 1.1)),
     ),
-    leaves.map((leaf) => switchCell(pen, leaf)),
-    hosts.map((host) => hostCell(pen, host)),
+    leaves.map((leaf) => switchCell(styling, leaf)),
+    hosts.map((host) => hostCell(styling, host)),
   ];
 }
 
 // With its links out of sight, a switch that is well itself reads degraded when one of its uplinks is not.
-function switchCell(pen, { subject, ...place }) {
-  const own = pen.fleet.state(subject);
+function switchCell(styling, { subject, ...place }) {
+  const own = styling.fleet.state(subject);
   const state = own === "up" && subject.bad_uplinks ? "degraded" : own;
   const name =
     subject.name + (subject.bad_uplinks ? `, ${plural(subject.bad_uplinks, "uplink")} in trouble` : "");
-  return pen.part(
+  return styling.part(
     { id: subject.id, state },
-    { name, classes: ["switch", pen.loadClass(subject)] },
-    cell(pen, subject, state, place, "cell"),
+    { name, classes: ["switch", styling.loadClass(subject)] },
+    cell(styling, subject, state, place, "cell"),
   );
 }
 
-function hostCell(pen, { subject: host, ...place }) {
-  const chosen = pen.ranks.has(host.name);
-  const classes = [pen.loadClass(host), chosen && "chosen", pen.aside(host) && "aside"];
+function hostCell(styling, { subject: host, ...place }) {
+  const chosen = styling.ranks.has(host.name);
+  const classes = [styling.loadClass(host), chosen && "chosen", styling.dimmed(host) && "aside"];
   const pin =
     chosen &&
-    !flawed(host.state) &&
+    !faulty(host.state) &&
     h("circle.backing", { cx: place.x + place.width / 2, cy: place.y + place.height / 2, r: 2 });
-  return pen.part(
+  return styling.part(
     host,
     { classes },
-    cell(pen, host, host.state, place, host.free < host.gpus ? "cell busy" : "cell", chosen),
+    cell(styling, host, host.state, place, host.free < host.gpus ? "cell busy" : "cell", chosen),
     pin,
   );
 }
 
 // Load fills a cell from below, so that it reads without its colour.
-function cell(pen, subject, state, place, kind, chosen = false) {
+function cell(styling, subject, state, place, kind, chosen = false) {
   const { x, y, width, height } = place;
-  const share = pen.share(subject);
-  const filled = share == null || chosen || flawed(state) ? 0 : (height * loadLevel(share)) / 4;
+  const share = styling.share(subject);
+  const filled = share == null || chosen || faulty(state) ? 0 : (height * loadLevel(share)) / 4;
   return [
     box(kind, place, 2),
     filled > 0 && box("fill", { x, y: y + height - filled, width, height: filled }, 2),
-    flaw(state, x + width / 2, y + height / 2, clamp(height / 15, 0.76, 1)),
+    faultMark(state, x + width / 2, y + height / 2, clamp(height / 15, 0.76, 1)),
   ];
 }

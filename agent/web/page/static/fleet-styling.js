@@ -3,7 +3,7 @@
 import { loadClass, part } from "./marks.js";
 import { utilisation } from "./states.js";
 
-export class FleetPen {
+export class FleetStyling {
   constructor(page, fleet) {
     Object.assign(this, { page, fleet, traffic: page.store.traffic });
     const placed = page.store.placement?.answer?.hosts ?? [];
@@ -17,7 +17,7 @@ export class FleetPen {
   }
 
   /** Whether a job is picked out, and this host has no part in it. */
-  aside(host) {
+  dimmed(host) {
     const { job } = this.page.address;
     return Boolean(job) && !host.jobs.includes(job);
   }
