@@ -273,7 +273,8 @@ def main():
             print(f"{name:<64}", *(f"{each:9.1f}" for each in figures), f"{figures[-1] / figures[0]:8.1f}x")
     if options.endpoints:
         tune_interpreter()  # for the stand-ins' descriptors
-        print(f"\n{options.endpoints} simulated agents, followed over loopback HTTP{'S' * options.tls}")
+        scheme = "HTTPS" if options.tls else "HTTP"
+        print(f"\n{options.endpoints} simulated agents, followed over loopback {scheme}")
         for name, figure in followed_over_http(options.endpoints, options.idle, options.tls).items():
             print(f"{name:<64} {figure:9.1f}")
 

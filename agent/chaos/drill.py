@@ -9,16 +9,7 @@ from typing import Any, NamedTuple
 from ...collectors.common.errors import CollectorError, InputError
 from ..placement.cluster.document import NodeScore
 from ..settings.loading import nearest
-from .expectations import (
-    Detection,
-    DrillContext,
-    DrillScope,
-    Expectation,
-    Paging,
-    Rerouting,
-    describe,
-    listed,
-)
+from .expectations import Detection, DrillContext, DrillScope, Expectation, Paging, Rerouting, label, listed
 from .injections import Injection
 from .observer import ObservedState, Observer
 from .outcome import DrillOutcome, Result, Stage, StageResult, TimelineEvent
@@ -40,11 +31,9 @@ Progress = Callable[[Scenario, str, TimelineEvent], None]
 
 
 class DrillRunner:
-    def __init__(
-        self, scenario: Scenario, host: str, environment: DrillEnvironment, progress: Progress
-    ) -> None:
-        self._scenario, self._host, self._environment, self._progress = scenario, host, environment, progress
-        self._observer = environment.observer
+    def __init__(self, scenario: Scenario, host: str, env: DrillEnvironment, progress: Progress) -> None:
+        self._scenario, self._host, self._env, self._progress = scenario, host, env, progress
+        self._observer = env.observer
         self._started, self._launched = time.time(), time.monotonic()
         self._began: float | None = None
         self._partner: str | None = None
@@ -68,9 +57,8 @@ class DrillRunner:
     async def run(self) -> None:
         """If it is cancelled, it undoes its faults first."""
         try:
-            if before := await self._wait_until(
-                Stage.STEADY, self._scenario.steady.within, self._why_not_steady
-            ):
+            within = self._scenario.steady.within
+            if before := await self._wait_until(Stage.STEADY, within, self._why_not_steady):
                 await self._inject_and_recover(before)
         except asyncio.CancelledError:
             stage = Stage.STEADY if self._began is None else Stage.CLEARED
@@ -80,17 +68,12 @@ class DrillRunner:
             self._ended = time.monotonic()
 
     async def _inject_and_recover(self, before: ObservedState) -> None:
-        scenario, expect, environment = self._scenario, self._scenario.expect, self._environment
-        await asyncio.sleep(min(fault.at for fault in scenario.faults))
+        expect, patience = self._scenario.expect, self._env.patience
+        await asyncio.sleep(min(fault.at for fault in self._scenario.faults))
         self._began = time.monotonic()
         scope, host = DrillScope(self._in_scope, before), before.scores[self._host]
-        context = DrillContext(
-            self._observer, scope, host, self._partner, self._began, environment.patience, self._note
-        )
-        expectations: list[Expectation] = [
-            Detection(expect.detected, context),
-            Rerouting(expect.rerouted, context),
-        ]
+        context = DrillContext(self._observer, scope, host, self._partner, self._began, patience, self._note)
+        expectations = [Detection(expect.detected, context), Rerouting(expect.rerouted, context)]
         if self._observer.urls.alertmanager:
             expectations.append(Paging(expect.paged, context))
         injecting = asyncio.create_task(self._inject())
@@ -114,7 +97,7 @@ class DrillRunner:
         self._results |= {each.stage: each.result() for each in expectations}
 
     def _in_scope(self, host: str | None) -> bool:
-        return host == self._host or self._scenario.scope == "fleet" or self._environment.is_bystander(host)
+        return host == self._host or self._scenario.scope == "fleet" or self._env.is_bystander(host)
 
     async def _inject(self) -> None:
         faults, expect = self._scenario.faults, self._scenario.expect
@@ -122,7 +105,7 @@ class DrillRunner:
         steps = [(fault.at - first, number, False) for number, fault in enumerate(faults)]
         steps += [(f.at - first + f.lasts, n, True) for n, f in enumerate(faults) if f.lasts is not None]
         longest = max(expect.detected.within, expect.paged.within, expect.rerouted.within, max(steps)[0])
-        needed = longest * self._environment.patience + 2 * expect.watch + 1
+        needed = longest * self._env.patience + 2 * expect.watch + 1
         done = 0.0
         for at, number, undo in sorted(steps):
             await asyncio.sleep(at - done)  # gaps are kept, even where a step is slow
@@ -130,7 +113,7 @@ class DrillRunner:
             if undo:
                 await self._undo(number)
                 continue
-            injection = self._environment.injection(faults[number], self._host, needed)
+            injection = self._env.injection(faults[number], self._host, needed)
             self._injections[number] = injection
             self._note(Stage.INJECTED, str(faults[number]), time.monotonic())
             try:
@@ -181,7 +164,7 @@ class DrillRunner:
         self, stage: Stage, within: float, unmet: Callable[[ObservedState], Awaitable[str]]
     ) -> ObservedState | None:
         """The first state for which `unmet` names nothing, if it comes in time."""
-        since, within = time.monotonic(), within * self._environment.patience
+        since, within = time.monotonic(), within * self._env.patience
         while True:
             state = await self._observer.observe()
             try:
@@ -216,9 +199,8 @@ class DrillRunner:
         return ""
 
     async def _find_partner(self, state: ObservedState, host: NodeScore) -> str | None:
-        free = [
-            each for each in state.scores.values() if each.free_gpus >= host.gpus and each.host != host.host
-        ]
+        others = (each for each in state.scores.values() if each.host != host.host)
+        free = [each for each in others if each.free_gpus >= host.gpus]
         place = {name: number for number, name in enumerate(state.scores)}  # neighbours tend to share leaves
         free.sort(key=lambda each: (-each.score, abs(place[each.host] - place[host.host])))
         for each in free[:_MAX_PARTNERS]:
@@ -250,7 +232,7 @@ class DrillRunner:
 def _why_unhealthy(state: ObservedState, scope: DrillScope, name: str, min_score: int) -> str:
     if not (host := state.scores.get(name)) or not host.known:
         return f"the agent of {name} is silent"
-    active = [*map(describe, scope.findings(state)), *(a.name for a in state.alerts if scope.has(a))]
+    active = [*map(label, scope.findings(state)), *(a.name for a in state.alerts if scope.has(a))]
     if active:
         return f"standing: {listed(active)}"
     return f"the score is {host.score}, below {min_score}" if host.score < min_score else ""

@@ -108,10 +108,10 @@ class Detection(Expectation):
     async def observe(self, state: ObservedState) -> None:
         for finding in self._context.scope.findings(state):
             if not fnmatchcase(finding.component, self._wanted.get(finding.check, "")):
-                self._unexpected(describe(finding), state.time)
+                self._unexpected(label(finding), state.time)
             elif self._unseen.pop(finding.check, None):
                 workloads = f", hurting {listed(finding.workloads)}" if finding.workloads else ""
-                self._progress(describe(finding) + workloads, state.time)
+                self._progress(label(finding) + workloads, state.time)
         for query in list(self._queries):
             try:
                 if await self._context.observer.has_result(query, self._context.host.host):
@@ -190,7 +190,7 @@ class Rerouting(Expectation):
         return self._awaited
 
 
-def describe(finding: FleetFinding) -> str:
+def label(finding: FleetFinding) -> str:
     where = f"{finding.host} " if finding.scope == "host" else ""
     return f"{finding.check} on {where}{finding.component}"
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import time
 from collections.abc import AsyncIterator, Sequence
 
 from ...collectors.common.errors import CollectorError, InputError
@@ -90,9 +91,7 @@ class ScenarioRun:
     async def simulated(self, plan: Plan, setup: Setup | None) -> None:
         """With no `setup`, no Prometheus and Alertmanager are run."""
         candidates = [_check_simulated(scenario, plan) for scenario in self._scenarios]
-        pushing = {
-            hosts[0] for each, hosts in zip(self._scenarios, candidates, strict=True) if pushes_otlp(each)
-        }
+        pushing = {candidates[n][0] for n, each in enumerate(self._scenarios) if pushes_otlp(each)}
         if setup:
             programs()
         tune_interpreter()
@@ -118,9 +117,8 @@ class ScenarioRun:
             urls = Urls(f"http://{address}")
             if setup:
                 await stack.enter_async_context(pager.receiving())
-                monitors = await stack.enter_async_context(
-                    monitoring(folder, fleet.addresses, setup, pager.webhook)
-                )
+                servers = monitoring(folder, fleet.addresses, setup, pager.webhook)
+                monitors = await stack.enter_async_context(servers)
                 urls = urls._replace(alertmanager=monitors.alertmanager, prometheus=monitors.prometheus)
             await stack.enter_async_context(fleet.running())
             polling = observing(urls, pager, _SIMULATED_PERIOD, ClientCredentials())
@@ -163,13 +161,8 @@ def _check_simulated(scenario: Scenario, plan: Plan) -> list[str]:
 
 
 async def _first_scrapes(observer: Observer, targets: int) -> None:
-    try:
-        async with asyncio.timeout(_FIRST_SCRAPES_SECONDS):
-            while not await observer.has_result(
-                f"count(count_over_time((up == 1)[1m:1s]) >= 2) == {targets}", ""
-            ):
-                await observer.observe()
-    except TimeoutError:
-        raise CollectorError(
-            f"Prometheus has not scraped every agent in {_FIRST_SCRAPES_SECONDS:g} s"
-        ) from None
+    scraped_twice = f"count(count_over_time((up == 1)[1m:1s]) >= 2) == {targets}"
+    deadline = time.monotonic() + _FIRST_SCRAPES_SECONDS
+    while not await observer.has_result(scraped_twice, ""):
+        if (await observer.observe()).time > deadline:
+            raise CollectorError(f"Prometheus has not scraped every agent in {_FIRST_SCRAPES_SECONDS:g} s")

@@ -27,14 +27,14 @@ from .clock import SharedClock
 
 class SteppedNode(Node):
     async def run(self, interval: float) -> None:
-        orders = asyncio.StreamReader()
+        commands = asyncio.StreamReader()
         await asyncio.get_running_loop().connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(orders), sys.stdin
+            lambda: asyncio.StreamReaderProtocol(commands), sys.stdin
         )
-        async for order in orders:
-            if order == b"sample\n":
+        async for command in commands:
+            if command == b"sample\n":
                 await self.sample()
-            print(json.dumps(census() if order == b"census\n" else None), flush=True)
+            print(json.dumps(census() if command == b"census\n" else None), flush=True)
         sys.exit("the soak has gone")
 
 

@@ -38,7 +38,7 @@ class AgentUnderTest:
         self._scraper = self._connect()  # kept alive, as Prometheus keeps it
 
     def sample(self) -> None:
-        self._order("sample")
+        self._command("sample")
 
     def scrape(self) -> bytes:
         return self._ask(self._scraper, "/metrics", None, _AS_PROMETHEUS)
@@ -78,7 +78,7 @@ class AgentUnderTest:
         return psutil.Process(self._process.pid).children(recursive=True)
 
     def read(self) -> Reading:
-        series, census = len(self.metrics()), self._order("census")
+        series, census = len(self.metrics()), self._command("census")
         agent, workers = psutil.Process(self._process.pid), self.workers()
         in_sysfs = sum("/machine/sys/" in file.path for file in agent.open_files())
         return Reading(
@@ -121,9 +121,9 @@ class AgentUnderTest:
         self.requests[path] += 1
         return answer
 
-    def _order(self, order: str) -> Any:
+    def _command(self, command: str) -> Any:
         with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(f"{order}\n".encode())
+            self._process.stdin.write(f"{command}\n".encode())
         if not (answer := self._process.stdout.readline()):
             raise SoakError(f"the agent has exited:\n{self.log.read_text()[-2000:]}")
         return json.loads(answer)

@@ -42,7 +42,8 @@ def growths(readings: Sequence[Reading]) -> Iterator[str]:
     if len(of_last_worker) < 2:
         yield "the worker was replaced in the last round, so its growth is unknown"
     for name, measure in MEASURES.items():
-        values = [reading.figures[name] for reading in (of_last_worker if measure.of_worker else readings)]
+        relevant = of_last_worker if measure.of_worker else readings
+        values = [reading.figures[name] for reading in relevant]
         warm = max(values[: min(_warm_up(readings), max(len(values) - 1, 1))])
         if values[-1] > warm + measure.allowance:
             digits = measure.decimals

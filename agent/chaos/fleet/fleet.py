@@ -33,9 +33,8 @@ class SimulatedFleet:
         self.address = address  # of the cluster service
         self.addresses = [address, *(host.address for host in hosts)]
         self.hosts = {host.name: host for host in hosts}
-        self.subnet = SimulatedSubnet(
-            {host.name: {rail: host.guid(rail) for rail in host.rails} for host in hosts}
-        )
+        guids = {host.name: {rail: host.guid(rail) for rail in host.rails} for host in hosts}
+        self.subnet = SimulatedSubnet(guids)
         self.plugins: list[Plugin] = []
         self._settings = ClusterSettings(
             agents=tuple(str(host.address) for host in hosts),

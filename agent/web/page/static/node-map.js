@@ -9,7 +9,7 @@ import { fitted, gigabits, gigabytes, percent, plural, ranges, textWidth } from 
 
 export function nodeMap(page, model) {
   const layout = layOutNode(model, page.width);
-  const render = new Renderer(page, model);
+  const render = new NodeRenderer(page, model);
   const links = layout.links.sort((a, b) => rank(a.edge.state) - rank(b.edge.state));
   const drawing = map(
     `Diagram of ${model.graph.host}`,
@@ -40,7 +40,7 @@ function headings({ numa, deviceX, leaves, lanes, bridges, lanesX }) {
   return titles.filter(Boolean).map(([x, text]) => label("heading", x, 9, text));
 }
 
-class Renderer {
+class NodeRenderer {
   constructor(page, model) {
     const { placement, vitals } = page.store;
     Object.assign(this, { page, model, vitals });
