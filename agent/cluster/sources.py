@@ -8,13 +8,14 @@ from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
+from ...collectors.common.backoff import Backoff, doubling
 from ...collectors.common.clock import Clock
 from ...collectors.common.errors import CollectorError, InputError
 from ...collectors.fabric.periodic import Periodic, PeriodicResult
 from ..common.files import read_file
 from ..metrics.cluster.snapshot import SourceStatus
 from ..topology.words import printable
-from .pacing import Backoff
+from .pacing import FIRST_RETRY
 
 FILE_PERIOD = 1.0
 _LONGEST_PAUSE = 30.0
@@ -98,18 +99,18 @@ class SourceReaders:
                 self._failed(name, CollectorError(f"no answer in {patience:g} s"))
 
         async def follow() -> None:
-            backoff = Backoff(_LONGEST_PAUSE)
+            backoff = Backoff(doubling(FIRST_RETRY, _LONGEST_PAUSE))
             asyncio.get_running_loop().call_later(patience, give_up)
             while True:
                 try:
                     async for value in stream():
                         take(value)
                         self._succeeded(name)
-                        backoff.failures = 0
+                        backoff.reset()
                     return
                 except Exception as error:
                     self._failed(name, error)
-                await backoff.pause()
+                await asyncio.sleep(backoff.next_jittered_delay())
 
         self._add(name, follow)
 

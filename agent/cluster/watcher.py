@@ -7,11 +7,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from typing import NamedTuple
 
+from ...collectors.common.backoff import Backoff, doubling
 from ..metrics.cluster.snapshot import AgentState
 from ..topology.graph import Load
 from .answers import InvalidResponseError, read_loads
 from .client import AgentClient, UnreachableError
-from .pacing import Backoff, Turns, keep_running
+from .pacing import FIRST_RETRY, Turns, keep_running
 from .registry import Agent, TargetRegistry
 from .view import Target
 
@@ -37,7 +38,7 @@ class AgentWatcher:
     def __init__(self, agent: Agent, following: WatchContext) -> None:
         self._agent = agent
         self._following = following
-        self._backoff = Backoff(min(_LONGEST_PAUSE, following.timeout / 2))
+        self._backoff = Backoff(doubling(FIRST_RETRY, min(_LONGEST_PAUSE, following.timeout / 2)))
         self._heard = 0.0  # its silence is counted from here
         self._paid_until = 0.0  # when its hasty answers so far would have come, at one in each period
         self._load_due = time.monotonic() + random.uniform(0, following.load_interval)
@@ -56,14 +57,14 @@ class AgentWatcher:
                     continue
                 roster.fail(agent, AgentState.SILENT, str(error))
             if agent.up:
-                self._backoff.failures = 0
+                self._backoff.reset()
                 await self._fetch_load_if_due()
             else:
                 await self._pause()
 
     async def _pause(self) -> None:
         """Then it waits its turn: a whole fleet's TLS handshakes at once would hold up every request."""
-        await self._backoff.pause()
+        await asyncio.sleep(self._backoff.next_jittered_delay())
         async with self._turn():
             pass
 

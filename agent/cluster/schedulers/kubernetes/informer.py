@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from ...pacing import Backoff
+from .....collectors.common.backoff import Backoff, doubling
 from ..action_log import ActionLog
 from .api import ApiError, ApiStatus, KubernetesClient, decode
 from .objects import Object, Wire
@@ -59,7 +59,7 @@ class Informer(Generic[Full, Kept]):
         self._keep, self._changed, self._ledger = keep, changed, ledger
         self._subject = path.rpartition("/")[2]
         self._interrupt: asyncio.Timeout | None = None
-        self._backoff = Backoff(_LONGEST_PAUSE, _FIRST_PAUSE)
+        self._backoff = Backoff(doubling(_FIRST_PAUSE, _LONGEST_PAUSE))
 
     async def run(self) -> None:
         while True:
@@ -74,7 +74,7 @@ class Informer(Generic[Full, Kept]):
             finally:
                 self._interrupt, self.current = None, False
             self._changed()
-            await self._backoff.pause()
+            await asyncio.sleep(self._backoff.next_jittered_delay())
 
     def list_again(self) -> None:
         """For a caller that must not act on a copy that lags."""
@@ -119,7 +119,7 @@ class Informer(Generic[Full, Kept]):
             await asyncio.sleep(_FIRST_PAUSE)  # a proxy may end every watch at once
 
     def _recovered(self) -> None:
-        self._backoff.failures = 0
+        self._backoff.reset()
         self._ledger.trouble(self._subject, None)
 
     def _apply(self, event: _Event) -> str:
