@@ -1,33 +1,38 @@
-"""What an agent tells the cluster service, beside its graph and its findings."""
+"""The documents that an agent and its clients exchange, beside the graph and the findings.
 
-from typing import Annotated, Any
+Both sides use these declarations. A release may add fields and values: see "Upgrading" in docs/cluster.md.
+"""
 
-from msgspec import Meta, Struct
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
 
 from .topology.graph import Load
 
+SCHEMA = 1
+WATCHED = ("topology", "findings", "workloads")  # the documents of /v1/changes
 LONGEST_DRILL = 3600
 TOKEN_HEADER = "Railwatch-Drill-Token"  # Authorization may be taken by the agent's own password
 
 
-class DrillRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A finding that has no fault behind it."""
-
-    check: Annotated[str, Meta(max_length=253, examples=["port_down"])]
-    component: Annotated[str, Meta(max_length=253, examples=["cable:mlx5_0/1"])]
-    seconds: Annotated[float, Meta(gt=0, le=LONGEST_DRILL, description="It ends by itself after so long.")]
-    enforce: Annotated[
-        bool, Meta(description="Let it filter, taint or drain the node, as a real one would.")
-    ] = False
+class Change(Struct, frozen=True):
+    etag: Annotated[str, Meta(pattern=r"^[\w-]{1,64}$(?!\n)")]  # it goes back in a query
+    document: Annotated[Raw, Meta(extra_json_schema={"type": "object"})]
 
 
-FOLLOWED = ("topology", "findings", "workloads")
+class Changes(Struct, frozen=True, kw_only=True):
+    """The documents that differ from the client's copies. The others are left out."""
+
+    schema: int = SCHEMA
+    topology: Change | None = None
+    findings: Change | None = None
+    workloads: Change | None = None
 
 
 class Loads(Struct, frozen=True, kw_only=True):
     """Traffic by edge id, averaged over `seconds`."""
 
-    schema: int = 1
+    schema: int = SCHEMA
     seconds: float
     edges: dict[str, Load]
 
@@ -44,7 +49,7 @@ class WorkloadAllocation(Struct, frozen=True, kw_only=True, gc=False):
 class Allocations(Struct, frozen=True, kw_only=True):
     """The `workloads` document. It holds no measure of load, so it changes only when jobs come and go."""
 
-    schema: int = 1
+    schema: int = SCHEMA
     host: str = ""
     simulated: bool = False
     workloads: tuple[WorkloadAllocation, ...] = ()
@@ -54,15 +59,31 @@ class Allocations(Struct, frozen=True, kw_only=True):
     sharers: dict[str, int] = {}  # how many workloads hold a time-sliced share of each GPU
 
 
-class Change(Struct, frozen=True):
-    etag: str
-    document: dict[str, Any]
+class GpuLiveStats(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    utilization: float | None = None  # 0 to 1
+    memory_used: int | None = None
+    temperature: float | None = None
+    power: float | None = None
+    power_limit: float | None = None
 
 
-class Changes(Struct, frozen=True, kw_only=True):
-    """The documents that differ from the client's copies. The others are left out."""
+class LiveStats(Struct, frozen=True, kw_only=True):
+    """What is not measured is left out."""
 
-    schema: int = 1
-    topology: Change | None = None
-    findings: Change | None = None
-    workloads: Change | None = None
+    schema: int = SCHEMA
+    age: Annotated[float, Meta(description="Seconds since the sample.")]
+    interval: Annotated[float, Meta(description="Seconds between samples.")]
+    loads: dict[str, Load]
+    errors: Annotated[dict[str, dict[str, int]], Meta(description="Each edge's error counters, by name.")]
+    gpus: dict[str, GpuLiveStats]
+
+
+class DrillRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A finding that has no fault behind it."""
+
+    check: Annotated[str, Meta(max_length=253, examples=["port_down"])]
+    component: Annotated[str, Meta(max_length=253, examples=["cable:mlx5_0/1"])]
+    seconds: Annotated[float, Meta(gt=0, le=LONGEST_DRILL, description="It ends by itself after so long.")]
+    enforce: Annotated[
+        bool, Meta(description="Let it filter, taint or drain the node, as a real one would.")
+    ] = False

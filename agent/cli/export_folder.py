@@ -9,7 +9,7 @@ import msgspec
 
 from ...collectors.common.errors import InputError
 from ..common.files import read_file, write_atomically
-from ..web.answers import decode_json
+from ..common.http import decode_json
 
 _MANIFEST = ".railwatch-export.json"
 _MAX_BYTES = 16 << 20

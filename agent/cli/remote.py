@@ -1,13 +1,6 @@
-"""Ask the cluster service from a command: one request, JSON both ways.
+"""Asking the cluster service from a command: one request, JSON both ways."""
 
-It connects straight to the address that was typed. HTTP_PROXY, which on a cluster's nodes is meant for the
-internet, is not consulted, and no redirect is followed.
-"""
-
-import http.client
-import socket
-import ssl
-import zlib
+from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
@@ -15,15 +8,13 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from ...collectors.common.errors import CollectorError, InputError
+from ..common.http import InvalidResponseError, UnreachableError, decode_json, request
 from ..common.redaction import shown
 from ..settings import values
-from ..settings.credentials.client import ClientCredentials, tls_trouble
-from ..web.answers import cause_of_refusal, decode_json
+from ..settings.credentials.client import ClientCredentials
 
 DEFAULT_PORT = 9451
 TIMEOUT = 30.0
-MAX_BYTES = 128 << 20
-_GZIP_CONTAINER = 31
 
 _T = TypeVar("_T")
 
@@ -51,11 +42,9 @@ class Remote:
             raise InputError(
                 f"--cluster: {shown(url)[:80]!r} is not a URL such as http://railwatch:{DEFAULT_PORT}"
             ) from None
-        self._secure, self._host = parts.scheme == "https", str(parts.hostname)
-        self._port = parts.port or (DEFAULT_PORT if bare else 443 if self._secure else 80)
-        self._prefix = quote(parts.path.partition("/v1/")[0].rstrip("/"), safe="/%")
-        authority = values.Address(self._host, self._port) if bare else parts.netloc
-        self.url = f"{parts.scheme}://{authority}{self._prefix}"
+        prefix = quote(parts.path.partition("/v1/")[0].rstrip("/"), safe="/%")
+        authority = values.Address(str(parts.hostname), parts.port or DEFAULT_PORT) if bare else parts.netloc
+        self.url = f"{parts.scheme}://{authority}{prefix}"
 
     def get(self, path: str) -> bytes:
         return self._request("GET", path, None)
@@ -72,48 +61,15 @@ class Remote:
     def _request(self, method: str, path: str, body: bytes | None) -> bytes:
         where = self.url + path
         try:
-            status, reason, content = self._exchange(method, self._prefix + path, body)
-        except TimeoutError:
-            raise RemoteError(f"{where}: no answer within {TIMEOUT:g} s") from None
-        except ssl.SSLCertVerificationError as error:
-            hint = "ca_file in --client-config-file, or SSL_CERT_FILE, names the CA to trust"
-            raise RemoteError(f"{where}: {tls_trouble(error)}; {hint}") from None
-        except OSError as error:
-            raise RemoteError(
-                f"cannot reach {where}: {tls_trouble(error) or error.strerror or error}"
-            ) from None
-        except (http.client.HTTPException, ValueError, zlib.error):
-            raise RemoteError(f"{where}: no whole HTTP answer; check the host, port and scheme") from None
-        if len(content) > MAX_BYTES:
-            raise RemoteError(f"{where}: the answer is larger than {MAX_BYTES >> 20} MiB", status)
-        if status != http.client.OK:
-            cause = cause_of_refusal(content)
-            hint = "; see --client-config-file" * (
-                status in (http.client.UNAUTHORIZED, http.client.FORBIDDEN)
-            )
-            raise RemoteError(f"{where}: {status} {cause or reason[:80]}{hint}", status, cause)
-        return content
-
-    def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, str, bytes]:
-        connection = http.client.HTTPConnection(self._host, self._port, timeout=TIMEOUT)
-        headers = {"Accept": "application/json", "Accept-Encoding": "gzip"} | self._config.headers(self.url)
-        headers |= {"Content-Type": "application/json"} if body else {}
-        try:
-            if self._secure:
-                connection.default_port, connection.sock = http.client.HTTPS_PORT, self._connect_with_tls()
-            connection.request(method, path, body, headers)
-            with connection.getresponse() as response:
-                content = response.read(MAX_BYTES + 1)
-                if response.length and len(content) <= MAX_BYTES:
-                    raise http.client.IncompleteRead(content)
-                if response.getheader("Content-Encoding") == "gzip":
-                    content = zlib.decompressobj(_GZIP_CONTAINER).decompress(content, MAX_BYTES + 1)
-                return response.status, response.reason, content
-        finally:
-            connection.close()
-
-    def _connect_with_tls(self) -> ssl.SSLSocket:
-        """HTTPSConnection cannot check a certificate against another name than the host's."""
-        context = self._config.tls or ssl.create_default_context()
-        with socket.create_connection((self._host, self._port), TIMEOUT) as plain:
-            return context.wrap_socket(plain, server_hostname=self._config.server_name or self._host)
+            response = request(method, where, body, TIMEOUT, self._config)
+        except UnreachableError as error:
+            raise RemoteError(f"cannot reach {where}: {error}") from None
+        except InvalidResponseError as error:
+            raise RemoteError(f"{where}: {error}") from None
+        if response.status == HTTPStatus.OK:
+            return response.body
+        status, cause = response.status, response.cause
+        hint = (
+            "; see --client-config-file" if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) else ""
+        )
+        raise RemoteError(f"{where}: {status} {cause or response.reason[:80]}{hint}", status, cause)

@@ -1,28 +1,25 @@
 """An agent's answers, decoded and checked. Nothing in them is trusted."""
 
+import contextlib
 import zlib
-from typing import Annotated, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from ..common.http import InvalidResponseError, decode_json
 from ..health.finding import Report
-from ..protocol import FOLLOWED, Allocations, Loads
+from ..protocol import SCHEMA, WATCHED, Allocations, Changes, LiveStats, Loads
 from ..topology.graph import AdapterVertex, Graph, Load, PortVertex, State
 from ..topology.node.readers import document
 from ..topology.node.readers.common import FormatError
-from ..web.page.live_stats import LiveStats
+from .newer_agents import LenientReader
 
-MAX_ANSWER_BYTES = 1 << 20  # a DGX H100's three documents take 40 kB
-SCHEMA = 1
 _LONGEST_NAME = 253
 _MOST_FINDINGS = _MOST_WORKLOADS = 2048
 _FASTEST = 1e15
 
-_Document = TypeVar("_Document", Report, Allocations, Loads, LiveStats)
-
-
-class InvalidResponseError(Exception):
-    """What an agent sent cannot be believed."""
+_Document = TypeVar("_Document")
 
 
 class HostUpdate(NamedTuple):
@@ -34,18 +31,7 @@ class HostUpdate(NamedTuple):
     packed_graph: bytes = b""  # its JSON, compressed: a fiftieth of the memory that a Graph takes
     report: Report | None = None
     holdings: Allocations | None = None
-
-
-class _Change(msgspec.Struct):
-    etag: Annotated[str, msgspec.Meta(pattern=r"^[\w-]{1,64}$(?!\n)")]
-    document: msgspec.Raw
-
-
-class _Changes(msgspec.Struct):
-    schema: int
-    topology: _Change | None = None
-    findings: _Change | None = None
-    workloads: _Change | None = None
+    unread: Mapping[str, list[str]] = {}  # by document: the values that this release does not know
 
 
 class _Versioned(msgspec.Struct):
@@ -54,31 +40,27 @@ class _Versioned(msgspec.Struct):
 
 def read_news(body: bytes) -> HostUpdate:
     """From the body of /v1/changes."""
-    try:
-        _check_schema(body, "the answer")
-        changes = msgspec.json.decode(body, type=_Changes)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise InvalidResponseError(f"not an agent's answer: {error}") from None
-    graph = _graph(changes.topology.document) if changes.topology else None
-    report = _decoded(changes.findings.document, Report, "findings") if changes.findings else None
-    holdings = _decoded(changes.workloads.document, Allocations, "workloads") if changes.workloads else None
-    if report and len(report.findings) > _MOST_FINDINGS:
-        raise InvalidResponseError(f"findings: more than {_MOST_FINDINGS}")
-    if holdings and len(holdings.workloads) > _MOST_WORKLOADS:
-        raise InvalidResponseError(f"workloads: more than {_MOST_WORKLOADS}")
-    return HostUpdate(
-        _host({each.host for each in (graph, report, holdings) if each}),
-        {name: change.etag for name in FOLLOWED if (change := getattr(changes, name))},
-        graph,
-        zlib.compress(changes.topology.document, 1) if changes.topology else b"",
-        report,
-        holdings,
-    )
+    changes = _decode(body, Changes, "not an agent's answer")
+    graph, report, holdings, packed, unread = None, None, None, b"", {}
+    if changes.topology:
+        graph, encoded, unread["topology"] = _read_graph(changes.topology.document)
+        packed = zlib.compress(encoded, 1)
+    if changes.findings:
+        report, unread["findings"] = _read_report(changes.findings.document)
+        if len(report.findings) > _MOST_FINDINGS:
+            raise InvalidResponseError(f"findings: more than {_MOST_FINDINGS}")
+    if changes.workloads:
+        holdings = _decode(changes.workloads.document, Allocations, "workloads")
+        if len(holdings.workloads) > _MOST_WORKLOADS:
+            raise InvalidResponseError(f"workloads: more than {_MOST_WORKLOADS}")
+    host = _host({each.host for each in (graph, report, holdings) if each})
+    tags = {name: change.etag for name in WATCHED if (change := getattr(changes, name))}
+    return HostUpdate(host, tags, graph, packed, report, holdings, unread)
 
 
 def read_loads(body: bytes) -> dict[str, Load]:
     """From the body of /v1/load: the traffic on the host's cables, by the id of the port."""
-    edges = _decoded(body, Loads, "load").edges
+    edges = _decode(body, Loads, "load").edges
     if not all(
         0 <= (rate or 0) < _FASTEST for each in edges.values() for rate in (each.transmit, each.receive)
     ):
@@ -87,7 +69,7 @@ def read_loads(body: bytes) -> dict[str, Load]:
 
 
 def read_vitals(body: bytes) -> LiveStats:
-    return _decoded(body, LiveStats, "vitals")
+    return _decode(body, LiveStats, "vitals")
 
 
 def unpack_graph(packed: bytes) -> Graph:
@@ -104,26 +86,40 @@ def port_guids(graph: Graph) -> frozenset[str]:
     )
 
 
-def _graph(raw: msgspec.Raw) -> Graph:
+def _read_graph(raw: msgspec.Raw) -> tuple[Graph, bytes | msgspec.Raw, list[str]]:
+    """With its JSON, and what could not be read of it."""
+    reader = LenientReader()
+    with _refusing("topology"):
+        with contextlib.suppress(FormatError):
+            return document.read(str(raw, "utf-8")), raw, []
+        # What is left must pass the same checks as any other graph.
+        encoded = msgspec.json.encode(reader.graph(_decode(raw, dict[str, Any], "topology")))
+        return document.read((encoded if reader.unread else bytes(raw)).decode()), encoded, reader.unread
+
+
+def _read_report(raw: msgspec.Raw) -> tuple[Report, list[str]]:
+    with contextlib.suppress(InvalidResponseError):
+        return _decode(raw, Report, "findings"), []
+    reader = LenientReader()
+    with _refusing("findings"):
+        return reader.report(_decode(raw, dict[str, Any], "findings")), reader.unread
+
+
+def _decode(raw: bytes | msgspec.Raw, kind: type[_Document], name: str) -> _Document:
+    with _refusing(name):
+        if (schema := decode_json(raw, _Versioned).schema) != SCHEMA:
+            raise ValueError(f"it has schema {schema}, but this railwatch reads schema {SCHEMA}")
+        return decode_json(raw, kind)
+
+
+@contextlib.contextmanager
+def _refusing(name: str) -> Iterator[None]:
     try:
-        return document.read(str(raw, "utf-8"))
+        yield
     except FormatError as error:
-        raise InvalidResponseError(f"topology: {error.cause}") from None
-    except UnicodeError:
-        raise InvalidResponseError("topology: not UTF-8") from None
-
-
-def _decoded(raw: bytes | msgspec.Raw, kind: type[_Document], name: str) -> _Document:
-    try:
-        _check_schema(raw, name)
-        return msgspec.json.decode(raw, type=kind)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise InvalidResponseError(f"{name}: {error.cause}") from None
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise InvalidResponseError(f"{name}: {error}") from None
-
-
-def _check_schema(raw: bytes | msgspec.Raw, name: str) -> None:
-    if (schema := msgspec.json.decode(raw, type=_Versioned).schema) != SCHEMA:
-        raise InvalidResponseError(f"{name} has schema {schema}, but this railwatch reads schema {SCHEMA}")
 
 
 def _host(names: set[str]) -> str:

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from ...collectors.common.clock import Clock
+from ..common.http_async import open_client
 from ..health.cluster.checks import FABRIC_CHECKS
 from ..health.overrides import overridden
 from ..health.thresholds import parse_thresholds
@@ -15,17 +16,31 @@ from ..metrics.cluster.snapshot import AgentState
 from ..placement.cluster.document import Scores
 from ..settings.cluster import ClusterSettings
 from ..settings.credentials.client import ClientCredentials
+from ..settings.schedulers import Action
 from ..topology.words import plural
-from .client import open_client
+from .client import AgentClient
 from .fabric_sources import add_fabric_sources
 from .pacing import Turns, keep_running
 from .registry import TargetRegistry
-from .schedulers.plugin import plugins
+from .schedulers.action_log import ActionLog, metrics_of
+from .schedulers.kubernetes import adapter as kubernetes
 from .sources import SourceReaders
 from .state import ClusterState
 from .targets import from_file_sd, from_host_list
-from .view import Plugin
+from .view import ClusterView, Plugin
 from .watcher import AgentWatchers, WatchContext
+
+
+def plugins(view: ClusterView, settings: ClusterSettings, agent_scheme: str) -> list[Plugin]:
+    """Raises InputError for settings that cannot work. No scheduler is asked until the tasks run."""
+    clock = Clock()
+    adapters: list[tuple[Plugin, ActionLog]] = [kubernetes.adapter(view, settings, agent_scheme, clock)]
+    if settings.slurm_topology or settings.slurm_drain or Action.DRAIN in settings.dry_run:
+        from .schedulers.slurm import adapter as slurm
+
+        adapters.append(slurm.adapter(view, settings, clock))
+    return [*(plugin for plugin, _ in adapters), Plugin(metrics=metrics_of(ledger for _, ledger in adapters))]
+
 
 _MAX_TARGET_FILE_BYTES = 16 << 20
 _READY_PERIOD = 0.05
@@ -64,9 +79,9 @@ class Cluster:
     async def running(self, *also: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
         """Should the fleet's own tasks ever fail, so does the caller: old answers for ever would be worse."""
         settings, fleet = self.settings, self.fleet
-        async with open_client(self.caller) as client, asyncio.TaskGroup() as group:
+        async with open_client() as http, asyncio.TaskGroup() as group:
             following = WatchContext(
-                client,
+                AgentClient(http, self.caller),
                 self.roster,
                 self.turns,
                 fleet.update_load,
@@ -98,13 +113,18 @@ class Cluster:
     def blind_spots(self) -> tuple[str, ...]:
         """Causes are left to /v1/agents, so that replicas agree and the findings seldom change."""
         agents = self.roster.statuses()
-        return (
-            *_trouble([agent.url for agent in agents if agent.state is AgentState.SILENT], "silent"),
-            *_trouble([agent.url for agent in agents if agent.state is AgentState.REFUSED], "refused"),
-            *(f"{source.name} cannot be read" for source in self.sources.statuses() if source.up is False),
-            *(() if self.fleet.fabric.complete else ("the latest scan of the fabric is incomplete",)),
-            *filter(None, [self.fleet.joined.failure]),
-        )
+        spots = []
+        for state in (AgentState.SILENT, AgentState.REFUSED):
+            if urls := [agent.url for agent in agents if agent.state is state]:
+                spots.append(f"{plural(len(urls), 'agent')} {state}{_example(urls)}")
+        if newer := [host.name for host in self.fleet.hosts.values() if host.fresh and host.unread]:
+            spots.append(f"upgrade this service to read all of {plural(len(newer), 'host')}{_example(newer)}")
+        spots += [f"{each.name} cannot be read" for each in self.sources.statuses() if each.up is False]
+        if not self.fleet.fabric.complete:
+            spots.append("the latest scan of the fabric is incomplete")
+        if self.fleet.joined.failure:
+            spots.append(self.fleet.joined.failure)
+        return tuple(spots)
 
     def awaited(self) -> str | None:
         """What readiness still waits for."""
@@ -131,6 +151,5 @@ class Cluster:
         )
 
 
-def _trouble(urls: list[str], state: str) -> Iterable[str]:
-    if urls:
-        yield f"{plural(len(urls), 'agent')} {state}{', such as' if len(urls) > 1 else ':'} {min(urls)}"
+def _example(names: list[str]) -> str:
+    return f", such as {min(names)}" if len(names) > 1 else f": {names[0]}"

@@ -1,28 +1,22 @@
 """Which agent speaks for which host, and whether it is believed."""
 
 import logging
-from typing import Protocol
 
 from msgspec.structs import replace
 from yarl import URL
 
 from ...collectors.common.clock import Clock
+from ..common.http import InvalidResponseError
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
-from ..protocol import FOLLOWED
+from ..protocol import WATCHED
 from ..topology.words import printable
-from .answers import HostUpdate, InvalidResponseError, port_guids, read_news
+from .answers import HostUpdate, port_guids, read_news
+from .state import ClusterState
 from .view import Target
 
 _LONGEST_DETAIL = 300
 
 _log = logging.getLogger(__name__)
-
-
-class HostSink(Protocol):
-    def update_host(self, news: HostUpdate) -> None: ...
-    def silence(self, host: str) -> None: ...
-    def forget(self, host: str) -> None: ...
-    def update_agent(self, status: AgentStatus) -> None: ...
 
 
 class Agent:
@@ -49,7 +43,7 @@ class Agent:
 
 
 class TargetRegistry:
-    def __init__(self, hosts: HostSink, clock: Clock) -> None:
+    def __init__(self, hosts: ClusterState, clock: Clock) -> None:
         self.agents: dict[Target, Agent] = {}
         self._hosts = hosts
         self._clock = clock
@@ -95,8 +89,8 @@ class TargetRegistry:
         return tuple(agent.status for agent in self.agents.values() if agent.listed)
 
     def _accept(self, agent: Agent, news: HostUpdate) -> None:
-        if (not agent.up or news.host != agent.host) and len(news.tags) < len(FOLLOWED):
-            missing = next(name for name in FOLLOWED if name not in news.tags)
+        if (not agent.up or news.host != agent.host) and len(news.tags) < len(WATCHED):
+            missing = next(name for name in WATCHED if name not in news.tags)
             raise InvalidResponseError(f"its first answer as {news.host} lacks the {missing} document")
         guids = port_guids(news.graph) if news.graph else agent.guids
         self._check_claims(agent, news.host, guids)

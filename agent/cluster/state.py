@@ -5,13 +5,14 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 from msgspec.structs import replace
 
 from ...collectors.common.clock import Clock
 from ...collectors.readings.fabric import SwitchCounters
 from ..health.engine.check import Check
-from ..health.finding import Finding, Status
+from ..health.finding import Finding, Report, Status, worst_status
 from ..health.thresholds import Thresholds
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
 from ..placement.cluster.placer import ClusterPlacer
@@ -47,6 +48,8 @@ class ClusterState:
         self.switch_counters: dict[str, SwitchCounters | None] = {}  # by source
         self._clock = clock
         self._joiner = Aggregator(thresholds, checks, clock)
+        self._reports: dict[str, Report] = {}
+        self._unread: dict[str, Mapping[str, list[str]]] = {}  # by host, then document
         self._simulated: set[str] = set()
         self._jobs: dict[str, tuple[DeclaredJob, ...]] = {}  # by source
         self._updates: dict[object, _Update] = {}  # the latest of each kind, oldest first
@@ -96,9 +99,10 @@ class ClusterState:
             (self._simulated.add if graph.simulated else self._simulated.discard)(name)
             host = replace(host, fresh=True, simulated=graph.simulated)
         if report:
-            host = replace(
-                host, status=report.status, findings=report.findings, blind_spots=report.blind_spots
-            )
+            self._reports[name] = report
+        if (graph or report) and name in self._reports:
+            unread = self._unread[name] = {**self._unread.get(name, {}), **news.unread}
+            host = _with_report(host, self._reports[name], tuple(chain(*unread.values())))
         if holdings:
             taken = Occupancy(
                 gpus=frozenset(holdings.taken_gpus),
@@ -125,7 +129,14 @@ class ClusterState:
             self._queue(("silence", name), lambda joiner: joiner.update_host(name, None))
 
     def forget(self, name: str) -> None:
-        for by_host in (self.hosts, self.packed_graphs, self.holdings, self.host_loads):
+        for by_host in (
+            self.hosts,
+            self.packed_graphs,
+            self.holdings,
+            self.host_loads,
+            self._reports,
+            self._unread,
+        ):
             by_host.pop(name, None)
         self._simulated.discard(name)
         self.placer.remove_host(name)
@@ -214,3 +225,13 @@ class ClusterState:
     def _touch(self) -> None:
         self._handed_in += 1
         self._work.set()
+
+
+def _with_report(host: HostView, report: Report, unread: tuple[str, ...]) -> HostView:
+    """What could not be read may be a fault, so such a host is at best unknown."""
+    status, blind_spots = report.status, report.blind_spots
+    if unread:
+        more = f" (and {len(unread) - 1} more)" if len(unread) > 1 else ""
+        status = worst_status([status, Status.UNKNOWN])
+        blind_spots = (f"the cluster service cannot read {unread[0]}{more}", *blind_spots)
+    return replace(host, status=status, findings=report.findings, blind_spots=blind_spots, unread=unread)

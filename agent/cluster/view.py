@@ -27,6 +27,7 @@ class HostView(msgspec.Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()  # its agent's; their components are ids of its own graph
     blind_spots: tuple[str, ...] = ()
     workloads: tuple[WorkloadAllocation, ...] = ()
+    unread: tuple[str, ...] = ()  # values in its documents that this release does not know
 
 
 class ClusterView(Protocol):

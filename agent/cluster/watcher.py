@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from typing import NamedTuple
 
 from ...collectors.common.backoff import Backoff, doubling
+from ..common.http import InvalidResponseError, UnreachableError
 from ..metrics.cluster.snapshot import AgentState
 from ..topology.graph import Load
-from .answers import InvalidResponseError, read_loads
-from .client import AgentClient, UnreachableError
+from .answers import read_loads
+from .client import AgentClient
 from .pacing import FIRST_RETRY, Turns, keep_running
 from .registry import Agent, TargetRegistry
 from .view import Target

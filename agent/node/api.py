@@ -11,14 +11,13 @@ from ..metrics.node.sections import catalogue
 from ..metrics.otlp.pull import PulledPayload
 from ..placement.document import Placement
 from ..placement.request import NoFitError, PlacementRequest
-from ..protocol import FOLLOWED, Allocations, Changes, Loads
+from ..protocol import WATCHED, Allocations, Changes, LiveStats, Loads
 from ..settings.node import Settings
 from ..snapshot import Snapshot
 from ..topology.graph import Graph
 from ..web.bodies import read_json
 from ..web.document import Document, respond_with_changes
 from ..web.openapi import description_route
-from ..web.page.live_stats import LiveStats
 from ..web.page.routes import page_routes
 from ..web.responses import JSON, HttpError, json_response
 from ..web.routes import Route, probe
@@ -68,7 +67,7 @@ class NodeApi:
                 "Those of the three documents that differ from the client's, in one long poll.",
                 Changes,
                 long_poll=True,
-                query={name: f"The ETag of the client's /v1/{name}, without quotes." for name in FOLLOWED},
+                query={name: f"The ETag of the client's /v1/{name}, without quotes." for name in WATCHED},
             ),
             Route(
                 "POST",

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from ...collectors.readings.gpu import GpuSample
 from ..metrics.model import collect
 from ..metrics.node import infiniband
+from ..protocol import GpuLiveStats, LiveStats
 from ..snapshot import Snapshot
 from ..topology.graph import EdgeKind, Load, PciVertex, PortVertex
 from ..topology.node.paths import paths_of
-from ..web.page.live_stats import GpuLiveStats, LiveStats
 
 # Which of a driver's counter files are errors is the catalogue's to say.
 _PORT_ERRORS = [metric for metric in infiniband.METRICS if metric.name == "railwatch_infiniband_errors_total"]

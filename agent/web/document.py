@@ -11,6 +11,7 @@ import msgspec
 from aiohttp import web
 
 from ...collectors.common.errors import InputError
+from ..protocol import SCHEMA, Change
 from ..settings.values import duration
 from .limits import LONGEST_WAIT, MOST_WAITERS
 from .responses import JSON, HttpError, as_json
@@ -95,11 +96,11 @@ async def respond_with_changes(request: web.Request, documents: Mapping[str, Doc
     for name, document in documents.items():
         body, tag = await document.current()
         if tag not in known[document]:
-            changed[name] = {"etag": tag, "document": msgspec.Raw(body)}
+            changed[name] = Change(tag, msgspec.Raw(body))
     headers = {"Cache-Control": "no-store"}
     if not changed:
         return web.Response(status=HTTPStatus.NOT_MODIFIED, headers=headers)
-    return web.Response(body=as_json({"schema": 1, **changed}), content_type=JSON, headers=headers)
+    return web.Response(body=as_json({"schema": SCHEMA, **changed}), content_type=JSON, headers=headers)
 
 
 async def _wait_for_change(known: Mapping[Document, set[str]], seconds: float) -> None:

@@ -17,7 +17,7 @@ import threading
 import msgspec
 
 from railwatch.agent.health.finding import Finding, Report, Severity, Status
-from railwatch.agent.protocol import FOLLOWED, Allocations, Loads, WorkloadAllocation
+from railwatch.agent.protocol import WATCHED, Allocations, Loads, WorkloadAllocation
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web.document import Document, respond_with_changes, tagged
 from railwatch.agent.web.responses import json_response
@@ -71,7 +71,7 @@ class StandIn:
         self._guard = guard
         self._port = 0
         self._stack = contextlib.AsyncExitStack()
-        self._documents = {name: Document() for name in FOLLOWED}
+        self._documents = {name: Document() for name in WATCHED}
         self.serve(**documents_of(graph))
         self.start()
 

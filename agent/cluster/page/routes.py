@@ -11,13 +11,15 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from ...common.http import InvalidResponseError, UnreachableError
+from ...common.http_async import open_client
+from ...protocol import LiveStats
 from ...web.document import Document, Encoded, respond_with_changes, tagged
-from ...web.page.live_stats import LiveStats
 from ...web.page.routes import page_routes
 from ...web.responses import JSON, as_json, json_response
 from ...web.routes import Route
-from ..answers import InvalidResponseError, read_vitals
-from ..client import UnreachableError, open_client
+from ..answers import read_vitals
+from ..client import AgentClient
 from ..cluster import Cluster
 from . import detail_views
 from .overview import Json, overview
@@ -137,10 +139,7 @@ class ClusterPage:
 
     async def _ask_vitals(self, url: str) -> LiveStats | None:
         with contextlib.suppress(TimeoutError, UnreachableError, InvalidResponseError):
-            async with (
-                asyncio.timeout(_VITALS_TIMEOUT),
-                self._asking,
-                open_client(self._cluster.caller) as client,
-            ):
+            async with asyncio.timeout(_VITALS_TIMEOUT), self._asking, open_client() as http:
+                client = AgentClient(http, self._cluster.caller)
                 return read_vitals(await client.get(url, "/v1/vitals", {}, _VITALS_TIMEOUT) or b"")
         return None

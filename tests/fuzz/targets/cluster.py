@@ -12,7 +12,7 @@ from yarl import URL
 from fuzz.target import Target, as_file, text
 from fuzz.targets.web import no_error_logged
 from railwatch.agent.cluster import view
-from railwatch.agent.cluster.answers import InvalidResponseError, read_loads, read_news, read_vitals
+from railwatch.agent.cluster.answers import read_loads, read_news, read_vitals
 from railwatch.agent.cluster.api import ClusterApi
 from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.page import detail_views
@@ -30,6 +30,7 @@ from railwatch.agent.cluster.schedulers.kubernetes.pods import member_of
 from railwatch.agent.cluster.schedulers.names import HostNames
 from railwatch.agent.cluster.schedulers.slurm.commands import SlurmError, parse_nodes
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
+from railwatch.agent.common.http import InvalidResponseError
 from railwatch.agent.placement.cluster.request import DeclaredJob, FleetRequest
 from railwatch.agent.placement.request import NoFitError
 from railwatch.agent.settings.cluster import ClusterSettings

@@ -7,7 +7,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from msgspec.structs import replace
 
-from railwatch.agent.cluster.schedulers.plugin import plugins
+from railwatch.agent.cluster.cluster import plugins
 from railwatch.agent.health.finding import Severity
 from railwatch.agent.placement.cluster.request import DeclaredJob
 from railwatch.agent.settings.cluster import ClusterSettings
