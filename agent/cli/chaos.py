@@ -138,11 +138,10 @@ class _Flags(NamedTuple):
 
     def check(self) -> None:
         flags = {each.name: each.opts[0] for each in run.params}
-        for name in _SIMULATED_ONLY if self.cluster else _LIVE_ONLY:
+        misplaced, why = (_SIMULATED_ONLY, "cannot be used with") if self.cluster else (_LIVE_ONLY, "needs")
+        for name in misplaced:
             if getattr(self, name):
-                raise InputError(
-                    f"{flags[name]} {'cannot be used with' if self.cluster else 'needs'} --cluster"
-                )
+                raise InputError(f"{flags[name]} {why} --cluster")
         if self.client_config_file and "@" in (self.cluster or ""):
             raise InputError(
                 "--cluster: a user name or password in the URL cannot go with --client-config-file"

@@ -13,7 +13,7 @@ from ..settings.dcgm_exporter.command_line import is_on, read_flags
 from ..settings.dcgm_exporter.flags import FLAGS
 from ..settings.dcgm_exporter.translation import settings_from
 from ..version import VERSION
-from ..web.routes import AuthRequirement, Route
+from ..web.routes import probe
 from .main import exit_status
 from .terminal import start_logging
 
@@ -36,14 +36,7 @@ def _run(arguments: Sequence[str]) -> None:
         settings = settings_from(given, os.environ)
         start_logging(settings.log_level, timestamps=True)
         signal.signal(signal.SIGHUP, _on_reload)
-        health = Route(
-            "GET",
-            "/health",
-            _health,
-            "Answers OK, whatever the GPUs are doing.",
-            ("text/plain",),
-            admits=AuthRequirement.ANYONE,
-        )
+        health = probe("/health", "Answers OK, whatever the GPUs are doing.", _health)
         run(settings, extra_routes=[health])
 
 
@@ -66,13 +59,12 @@ def usage() -> str:
     )
     rows = []
     for flag in FLAGS:
-        spellings = [f"-{flag.alias}"] * bool(flag.alias) + [
-            f"--{flag.name}{'' if flag.switch else ' VALUE'}"
-        ]
+        short = f"-{flag.alias}, " if flag.alias else ""
+        spellings = f"{short}--{flag.name}" if flag.switch else f"{short}--{flag.name} VALUE"
         default = f"Default: {flag.default}." if flag.default and not flag.switch else ""
-        variable = flag.variable and f"[{flag.environment_name}]"
+        variable = f"[{flag.environment_name}]" if flag.variable else ""
         if not flag.refusal:
-            rows.append((", ".join(spellings), " ".join(filter(None, (flag.help, default, variable)))))
+            rows.append((spellings, " ".join(filter(None, (flag.help, default, variable)))))
     with page.section("Flags"):
         page.write_dl(rows, col_max=42)
     return page.getvalue().rstrip()

@@ -65,20 +65,17 @@ def _for_another_machine(settings: Any, given: Collection[str]) -> Any:
         if name in given:
             other = "--simulate" if settings.simulate else "--replay"
             raise InputError(f"{flag_of(name)} and {other} cannot be used together")
-    return (
-        settings
-        if "kernel_log" in given
-        else dataclasses.replace(settings, kernel_log=MachineSource.kernel_log)
-    )
+    if "kernel_log" in given:
+        return settings
+    return dataclasses.replace(settings, kernel_log=MachineSource.kernel_log)
 
 
 def _option(name: str, setting: Setting) -> Callable[[Command], Command]:
     flag = flag_of(name)
     if setting.metavar is None:
         return click.option(f"{flag}/--no-{flag[2:]}", name, default=None, help=setting.help)
-    notes = (
-        " Repeatable." if setting.repeatable else f"  [default: {setting.default}]" if setting.default else ""
-    )
+    default = f"  [default: {setting.default}]" if setting.default else ""
+    notes = " Repeatable." if setting.repeatable else default
     return click.option(
         flag, name, metavar=setting.metavar, multiple=setting.repeatable, help=setting.help + notes
     )

@@ -13,11 +13,13 @@ from ..placement.request import IDLE, NoFitError, PlacementRequest
 from ..settings import values
 from ..settings.node import MachineSource, Settings
 from ..settings.security import Calling
+from ..topology.rates import gigabytes
+from ..topology.words import ranges
 from .options import text_or_json, with_settings
 from .place_flags import fleet_fields, fleet_options, node_fields, refuse, request_of
-from .place_text import placement_lines
 from .snapshots import current_snapshot, saved_graph
 from .terminal import complain, echo_result
+
 
 NO_FIT = 1
 
@@ -92,3 +94,49 @@ def _ask_cluster(url: str, client_config_file: Path | None, request: FleetReques
         if error.status == HTTPStatus.BAD_REQUEST and error.cause:
             raise InputError(error.cause) from None
         raise
+
+
+def placement_lines(placement: Placement) -> list[str]:
+    bandwidth = "unknown" if placement.bandwidth is None else f"{gigabytes(placement.bandwidth)}, estimated"
+    rows = [("Score", f"{placement.score} of 100"), ("Bandwidth", bandwidth)]
+    if isinstance(placement, FleetPlacement):
+        hosts, rows = [*_host_table(placement), ""], [*rows, *_path_rows(placement)]
+    else:
+        hosts, rows = [], [*_host_rows(placement), *rows, ("Bottleneck", placement.bottleneck or "")]
+    table = [f"{label:<12}{value}" for label, value in rows if value]
+    return [*hosts, *table, "", *(f"- {reason}" for reason in placement.reasons)]
+
+
+def _host_rows(placement: Placement) -> list[tuple[str, str]]:
+    (host,) = placement.hosts
+    return [
+        ("Host", f"{host.host} (simulated)".strip() if placement.simulated else host.host),
+        ("GPUs", ",".join(map(str, host.gpus))),
+        ("MIG device", ",".join(host.mig_uuids)),
+        ("Adapters", ",".join(host.nics)),
+        ("NUMA nodes", ",".join(map(str, host.numa_nodes))),
+        ("CPUs", host.cpus),
+    ]
+
+
+def _host_table(placement: FleetPlacement) -> list[str]:
+    replaced = {each.new: each.old for each in placement.repair.replacements} if placement.repair else {}
+    rows = [("Rank", "Host", "GPUs", "Adapters", "Replaces" if replaced else "")]
+    rows += [
+        (str(rank), each.host, ranges(each.gpus), ",".join(each.nics), replaced.get(each.host, ""))
+        for rank, each in enumerate(placement.hosts)
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _path_rows(placement: FleetPlacement) -> list[tuple[str, str]]:
+    host = f" of {placement.bottleneck_host}" if placement.bottleneck_host else ""
+    return [
+        ("Bottleneck", (placement.bottleneck or "") + host),
+        ("Hops", "unknown" if placement.hops is None else str(placement.hops)),
+        ("Latency", f"{placement.latency * 1e6:.1f} us, estimated" if placement.latency else ""),
+        ("Simulated", "yes" if placement.simulated else ""),
+    ]
+
+

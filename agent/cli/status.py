@@ -23,7 +23,7 @@ def privileges_behind(snapshot: Snapshot, source: MachineSource) -> Privileges |
     try:
         return ask_agent(source, "privileges", Privileges)
     except CollectorError as error:
-        _log.warning("the agent does not say which privileges it lacks; is it an older release? (%s)", error)
+        _log.warning("the agent does not say which privileges it lacks: %s", error)
         return None
 
 

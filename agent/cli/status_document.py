@@ -6,8 +6,8 @@ from ...collectors.readings.gpu import Gpu, GpuSample, GpuState, NvLinkState
 from ...collectors.readings.node import CollectorStatus
 from ...collectors.readings.rdma import PHYSICAL_STATES, PORT_STATES, Adapter, Port
 from ...collectors.readings.workloads import Workload, Workloads, WorkloadSourceStatus
-from ..health.finding import Finding
-from ..health.finding import Status as Health
+from ..common.sorting import natural
+from ..health.finding import Finding, Status
 from ..node.privileges import Privileges
 from ..snapshot import Origin, Snapshot
 from ..topology.graph import GpuVertex, Graph
@@ -64,7 +64,7 @@ class NodeSummary(msgspec.Struct, frozen=True, kw_only=True):
     origin: Origin
     time: float
     from_agent: bool
-    health: Health
+    health: Status
     findings: tuple[Finding, ...]
     blind_spots: tuple[str, ...]
     driver_version: str | None
@@ -81,7 +81,7 @@ def summarize(snapshot: Snapshot, privileges: Privileges | None = None) -> NodeS
     readings, graph = snapshot.readings, snapshot.graph
     by_uuid = {gpu.identity.uuid: gpu for gpu in readings.gpus.devices} if readings.gpus else {}
     workloads = readings.workloads or Workloads()
-    adapters = sorted(readings.rdma.adapters if readings.rdma else (), key=lambda a: (len(a.name), a.name))
+    adapters = sorted(readings.rdma.adapters if readings.rdma else (), key=lambda a: natural(a.name))
     return NodeSummary(
         host=snapshot.host,
         origin=snapshot.origin,
@@ -103,7 +103,7 @@ def summarize(snapshot: Snapshot, privileges: Privileges | None = None) -> NodeS
 
 def _gpu(vertex: GpuVertex, graph: Graph, gpu: Gpu | None) -> GpuStatus:
     """`gpu` is None for one that only the PCI bus or the state file knows of."""
-    sample = (gpu and gpu.sample) or GpuSample()
+    sample = gpu.sample if gpu and gpu.sample else GpuSample()
     numa = paths_of(graph).numa(vertex.id)
     return GpuStatus(
         id=vertex.id,

@@ -43,11 +43,11 @@ def print_status(status: NodeSummary) -> None:
     console.print(Text.assemble(title, plain(": " + ", ".join(facts))))
     console.print(Text.assemble("Health: ", (status.health, _STYLES[status.health])))
     for finding in status.findings:
-        hurts = f" It affects {', '.join(finding.workloads)}." if finding.workloads else ""
-        said = plain(
-            f" {finding.check} on {finding.component}: {finding.summary.rstrip('.')}.{hurts} {finding.action}"
+        affects = f" It affects {', '.join(finding.workloads)}." if finding.workloads else ""
+        text = plain(
+            f" {finding.check} on {finding.component}: {finding.summary.rstrip('.')}.{affects} {finding.action}"
         )
-        console.print(Padding.indent(Text.assemble((finding.severity, _STYLES[finding.severity]), said), 2))
+        console.print(Padding.indent(Text.assemble((finding.severity, _STYLES[finding.severity]), text), 2))
     for blind_spot in status.blind_spots:
         console.print(Padding.indent(Text(plain(f"not checked: {blind_spot}")), 2))
     tables = {
@@ -78,9 +78,9 @@ def _print_privileges(console: Console, status: NodeSummary) -> None:
     who = f"{'The agent' if status.from_agent else 'This command'} runs as uid {privileges.uid}"
     console.print()
     console.print(Text(f"{who} and lacks {'these privileges:' if privileges.lacks else 'no privilege.'}"))
-    for lack in privileges.lacks:
-        said = plain(f": needs {lack.needs}. Cost: {lack.costs}.")
-        console.print(Padding.indent(Text.assemble((plain(lack.name), "yellow"), said), 2))
+    for missing in privileges.lacks:
+        text = plain(f": needs {missing.needs}. Cost: {missing.costs}.")
+        console.print(Padding.indent(Text.assemble((plain(missing.name), "yellow"), text), 2))
     if not status.from_agent:
         remedy = (
             " To ask one, run this as root, or as its user with its --state-dir." if privileges.uid else ""
@@ -121,7 +121,7 @@ def _gpu_row(gpu: GpuStatus) -> Sequence[str]:
         _shown(gpu.pcie_generation, "Gen{} ") + _shown(gpu.pcie_lanes, "x{}"),
         _shown(gpu.numa_node, "{}"),
         " ".join(gpu.adapters),
-        gpu.detail or (profiles and f"MIG: {profiles}"),
+        gpu.detail or (f"MIG: {profiles}" if profiles else ""),
     )
 
 

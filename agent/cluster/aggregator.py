@@ -38,17 +38,17 @@ class Aggregator:
         self._clock = clock
         self._last = Aggregate()
 
-    def take(self, updates: Iterable[Callable[["Aggregator"], object]]) -> None:
+    def apply(self, updates: Iterable[Callable[["Aggregator"], object]]) -> None:
         for update in updates:
             try:
                 update(self)
             except Exception:
                 _log.exception("an update could not be joined to the fabric; please report it")
 
-    def join(self) -> Aggregate:
+    def aggregate(self) -> Aggregate:
         """A fabric that is stranger than foreseen must not stop the hosts' own findings from being used."""
         try:
-            self._last = self._judge()
+            self._last = self._assess()
         except Exception as error:
             if not self._last.failure:
                 _log.exception("the fabric or its checks failed; please report it")
@@ -64,7 +64,7 @@ class Aggregator:
         self.tracker.forget_host(name)
         self.monitor.forget_host(name)
 
-    def _judge(self) -> Aggregate:
+    def _assess(self) -> Aggregate:
         monitor = self.monitor
         found = monitor.assess(self.tracker.fabric(), self._clock.wall(), self._clock.monotonic())
         return Aggregate(

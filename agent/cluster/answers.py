@@ -30,7 +30,7 @@ class HostUpdate(NamedTuple):
     graph: Graph | None = None
     packed_graph: bytes = b""  # its JSON, compressed: a fiftieth of the memory that a Graph takes
     report: Report | None = None
-    holdings: Allocations | None = None
+    allocations: Allocations | None = None
     unread: Mapping[str, list[str]] = {}  # by document: the values that this release does not know
 
 
@@ -38,10 +38,10 @@ class _Versioned(msgspec.Struct):
     schema: int
 
 
-def read_news(body: bytes) -> HostUpdate:
+def read_update(body: bytes) -> HostUpdate:
     """From the body of /v1/changes."""
     changes = _decode(body, Changes, "not an agent's answer")
-    graph, report, holdings, packed, unread = None, None, None, b"", {}
+    graph, report, allocations, packed, unread = None, None, None, b"", {}
     if changes.topology:
         graph, encoded, unread["topology"] = _read_graph(changes.topology.document)
         packed = zlib.compress(encoded, 1)
@@ -50,12 +50,12 @@ def read_news(body: bytes) -> HostUpdate:
         if len(report.findings) > _MOST_FINDINGS:
             raise InvalidResponseError(f"findings: more than {_MOST_FINDINGS}")
     if changes.workloads:
-        holdings = _decode(changes.workloads.document, Allocations, "workloads")
-        if len(holdings.workloads) > _MOST_WORKLOADS:
+        allocations = _decode(changes.workloads.document, Allocations, "workloads")
+        if len(allocations.workloads) > _MOST_WORKLOADS:
             raise InvalidResponseError(f"workloads: more than {_MOST_WORKLOADS}")
-    host = _host({each.host for each in (graph, report, holdings) if each})
+    host = _host({each.host for each in (graph, report, allocations) if each})
     tags = {name: change.etag for name in WATCHED if (change := getattr(changes, name))}
-    return HostUpdate(host, tags, graph, packed, report, holdings, unread)
+    return HostUpdate(host, tags, graph, packed, report, allocations, unread)
 
 
 def read_loads(body: bytes) -> dict[str, Load]:
@@ -68,7 +68,7 @@ def read_loads(body: bytes) -> dict[str, Load]:
     return {name.removeprefix("cable:"): load for name, load in edges.items() if name.startswith("cable:")}
 
 
-def read_vitals(body: bytes) -> LiveStats:
+def read_live_stats(body: bytes) -> LiveStats:
     return _decode(body, LiveStats, "vitals")
 
 

@@ -18,7 +18,7 @@ from ..web.bodies import read_json
 from ..web.document import LargeDocument, conditional_response, tagged
 from ..web.openapi import description_route
 from ..web.responses import JSON, HttpError, as_json, json_response
-from ..web.routes import GUARD, AuthRequirement, Handler, Route, probe
+from ..web.routes import AUTH, AuthRequirement, Handler, Route, probe
 from .answers import unpack_graph
 from .cluster import Cluster
 from .documents import Agents, FleetLoads, FleetReport, Jobs, fleet_report, host_report
@@ -27,6 +27,11 @@ from .scrape import Scrape
 from .view import HostView
 
 MOST_NAMED_HOSTS = 65_536  # in all jobs together
+MAX_REQUEST_BYTES = 1 << 20  # room to name every host
+_NOT_READY = {HTTPStatus.SERVICE_UNAVAILABLE: "The service is still gathering its first view."}
+_NO_HOST = {HTTPStatus.NOT_FOUND: "No agent has reported that host."}
+_NO_JOBS = {HTTPStatus.FORBIDDEN: "The service runs without --accept-jobs."}
+_REPORT_PERIOD = 1.0  # of a look at the agents and sources, whose trouble is no change of the fleet
 
 
 class DeclaredJobs:
@@ -60,11 +65,6 @@ class DeclaredJobs:
         return True
 
 
-MAX_REQUEST_BYTES = 1 << 20  # room to name every host
-_NOT_READY = {HTTPStatus.SERVICE_UNAVAILABLE: "The service is still gathering its first view."}
-_NO_HOST = {HTTPStatus.NOT_FOUND: "No agent has reported that host."}
-_NO_JOBS = {HTTPStatus.FORBIDDEN: "The service runs without --accept-jobs."}
-_REPORT_PERIOD = 1.0  # of a look at the agents and sources, whose trouble is no change of the fleet
 
 
 class ClusterApi:
@@ -127,7 +127,7 @@ class ClusterApi:
             Route("GET", f"{host}/topology", self._host_graph, "A host's graph.", Graph, refusals=_NO_HOST),
             Route("GET", f"{host}/findings", self._host_report, "Its findings.", Report, refusals=_NO_HOST),
             Route(
-                "GET", f"{host}/workloads", self._holdings, "Its workloads.", Allocations, refusals=_NO_HOST
+                "GET", f"{host}/workloads", self._allocations, "Its workloads.", Allocations, refusals=_NO_HOST
             ),
         ]
 
@@ -162,7 +162,7 @@ class ClusterApi:
         async def handle(request: web.Request) -> web.StreamResponse:
             if not self._fleet.ready:
                 reason = self._cluster.awaited() or "the fabric is being worked out"
-                if route.admits is AuthRequirement.ANYONE and GUARD in request.app:
+                if route.requires is AuthRequirement.ANYONE and AUTH in request.app:
                     reason = "/v1/agents says why"  # the cause may name files, addresses and accounts
                 raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {reason}")
             return await answer(request)
@@ -179,7 +179,7 @@ class ClusterApi:
 
     async def _load(self, _: web.Request) -> web.Response:
         fleet = self._fleet
-        simulated, by_host, links = fleet.simulated, dict(fleet.host_loads), fleet.joined.loads
+        simulated, by_host, links = fleet.simulated, dict(fleet.host_loads), fleet.aggregate.loads
 
         def encode() -> bytes:
             cables = {cable_id(host, port): load for host in by_host for port, load in by_host[host].items()}
@@ -207,8 +207,8 @@ class ClusterApi:
     async def _host_report(self, request: web.Request) -> web.Response:
         return conditional_response(request, tagged(as_json(host_report(self._host(request)))))
 
-    async def _holdings(self, request: web.Request) -> web.Response:
-        return conditional_response(request, tagged(as_json(self._fleet.holdings[self._host(request).name])))
+    async def _allocations(self, request: web.Request) -> web.Response:
+        return conditional_response(request, tagged(as_json(self._fleet.allocations[self._host(request).name])))
 
     def _host(self, request: web.Request) -> HostView:
         name = request.match_info["host"]

@@ -11,13 +11,13 @@ MAX_ANSWER_BYTES = 1 << 20  # a DGX H100's three documents take 40 kB
 
 
 class AgentClient:
-    def __init__(self, http: HttpClient, caller: ClientCredentials) -> None:
-        self._http, self._caller = http, caller
+    def __init__(self, http: HttpClient, credentials: ClientCredentials) -> None:
+        self._http, self._credentials = http, credentials
 
     async def get(self, agent_url: str, path: str, query: Mapping[str, str], seconds: float) -> bytes | None:
         """None for 304. The time covers the body too. Raises UnreachableError or InvalidResponseError."""
         status, _, body = await self._http.request(
-            "GET", agent_url + path, self._caller.config, seconds, params=query, max_bytes=MAX_ANSWER_BYTES
+            "GET", agent_url + path, self._credentials.config, seconds, params=query, max_bytes=MAX_ANSWER_BYTES
         )
         if status == HTTPStatus.OK:
             return body

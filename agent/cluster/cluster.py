@@ -19,27 +19,15 @@ from ..settings.credentials.client import ClientCredentials
 from ..settings.schedulers import Action
 from ..topology.words import plural
 from .client import AgentClient
-from .fabric_sources import add_fabric_sources
 from .pacing import Turns, keep_running
 from .registry import TargetRegistry
 from .schedulers.action_log import ActionLog, metrics_of
 from .schedulers.kubernetes import adapter as kubernetes
-from .sources import SourceReaders
+from .sources import SourceReaders, add_fabric_sources
 from .state import ClusterState
 from .targets import from_file_sd, from_host_list
-from .view import ClusterView, Plugin
+from .view import Plugin
 from .watcher import AgentWatchers, WatchContext
-
-
-def plugins(view: ClusterView, settings: ClusterSettings, agent_scheme: str) -> list[Plugin]:
-    """Raises InputError for settings that cannot work. No scheduler is asked until the tasks run."""
-    clock = Clock()
-    adapters: list[tuple[Plugin, ActionLog]] = [kubernetes.adapter(view, settings, agent_scheme, clock)]
-    if settings.slurm_topology or settings.slurm_drain or Action.DRAIN in settings.dry_run:
-        from .schedulers.slurm import adapter as slurm
-
-        adapters.append(slurm.adapter(view, settings, clock))
-    return [*(plugin for plugin, _ in adapters), Plugin(metrics=metrics_of(ledger for _, ledger in adapters))]
 
 
 _MAX_TARGET_FILE_BYTES = 16 << 20
@@ -58,20 +46,20 @@ class Cluster:
         self.roster = TargetRegistry(self.fleet, Clock())
         self.sources = SourceReaders(Clock())
         self.turns = Turns()
-        self.caller = ClientCredentials(settings.client_config_file)
-        scheme = self.caller.config.scheme  # which no reload changes
+        self.credentials = ClientCredentials(settings.client_config_file)
+        scheme = self.credentials.config.scheme  # which no reload changes
         self.plugins = [*plugins(self.fleet, settings, scheme), *added]
-        self._followers = AgentWatchers(self.roster, settings.forget_after)
+        self._watchers = AgentWatchers(self.roster, settings.forget_after)
         # A variable's items were split at every comma, also at those within a range.
-        self._followers.set_targets("--agents", from_host_list(",".join(settings.agents), scheme))
+        self._watchers.set_targets("--agents", from_host_list(",".join(settings.agents), scheme))
         read_list = functools.partial(from_file_sd, scheme=scheme)
         for path in settings.agents_file:
             name = f"agents-file:{path}"
-            take = functools.partial(self._followers.set_targets, name)
+            take = functools.partial(self._watchers.set_targets, name)
             self.sources.add_file(name, path, _MAX_TARGET_FILE_BYTES, read_list, take)
         self._discoveries = {name: each for p in self.plugins for name, each in p.discoveries.items()}
         for name, discovery in self._discoveries.items():
-            take = functools.partial(self._followers.set_targets, name)
+            take = functools.partial(self._watchers.set_targets, name)
             self.sources.add_stream(name, discovery, take, settings.agent_timeout)
         add_fabric_sources(self.sources, self.fleet, settings)
 
@@ -80,8 +68,8 @@ class Cluster:
         """Should the fleet's own tasks ever fail, so does the caller: old answers for ever would be worse."""
         settings, fleet = self.settings, self.fleet
         async with open_client() as http, asyncio.TaskGroup() as group:
-            following = WatchContext(
-                AgentClient(http, self.caller),
+            context = WatchContext(
+                AgentClient(http, self.credentials),
                 self.roster,
                 self.turns,
                 fleet.update_load,
@@ -90,14 +78,14 @@ class Cluster:
             )
             own = (
                 fleet.run(),
-                self._followers.run(following),
+                self._watchers.run(context),
                 self._become_ready(),
                 *(run() for run in also),
             )
             others = [*self.sources.tasks.items(), *(task for p in self.plugins for task in p.tasks.items())]
             tasks = [group.create_task(each) for each in (*own, *(keep_running(*task) for task in others))]
             try:
-                with self.caller.watched():
+                with self.credentials.watched():
                     yield
             finally:
                 for task in tasks:
@@ -107,8 +95,8 @@ class Cluster:
         """With the hosts that a source names, and whose agent has never answered."""
         fleet = self.fleet
         named = {status.host for status in self.roster.statuses() if status.host}
-        strangers = map(fleet.placer.score, sorted(named.difference(fleet.hosts)))
-        return Scores(simulated=fleet.simulated, hosts=(*fleet.placer.scores().hosts, *strangers))
+        unreported = map(fleet.placer.score, sorted(named.difference(fleet.hosts)))
+        return Scores(simulated=fleet.simulated, hosts=(*fleet.placer.scores().hosts, *unreported))
 
     def blind_spots(self) -> tuple[str, ...]:
         """Causes are left to /v1/agents, so that replicas agree and the findings seldom change."""
@@ -122,8 +110,8 @@ class Cluster:
         spots += [f"{each.name} cannot be read" for each in self.sources.statuses() if each.up is False]
         if not self.fleet.fabric.complete:
             spots.append("the latest scan of the fabric is incomplete")
-        if self.fleet.joined.failure:
-            spots.append(self.fleet.joined.failure)
+        if self.fleet.aggregate.failure:
+            spots.append(self.fleet.aggregate.failure)
         return tuple(spots)
 
     def awaited(self) -> str | None:
@@ -147,8 +135,19 @@ class Cluster:
             sum(agent.state is AgentState.UP for agent in agents),
             plural(len(agents), "agent"),
             plural(len(fabric.switches), "switch"),
-            " (simulated)" * self.fleet.simulated,
+            " (simulated)" if self.fleet.simulated else "",
         )
+
+
+def plugins(view: ClusterState, settings: ClusterSettings, agent_scheme: str) -> list[Plugin]:
+    """Raises InputError for settings that cannot work. No scheduler is asked until the tasks run."""
+    clock = Clock()
+    adapters: list[tuple[Plugin, ActionLog]] = [kubernetes.adapter(view, settings, agent_scheme, clock)]
+    if settings.slurm_topology or settings.slurm_drain or Action.DRAIN in settings.dry_run:
+        from .schedulers.slurm import adapter as slurm
+
+        adapters.append(slurm.adapter(view, settings, clock))
+    return [*(plugin for plugin, _ in adapters), Plugin(metrics=metrics_of(action_log for _, action_log in adapters))]
 
 
 def _example(names: list[str]) -> str:

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import logging
 import resource
-import signal
 import socket
 import sys
 from collections.abc import AsyncIterator
@@ -14,6 +13,7 @@ from ...collectors.common.errors import InputError
 from ..settings.cluster import ClusterSettings
 from ..version import VERSION
 from ..web.limits import CLUSTER_LIMITS
+from ..web.process import stop_event
 from ..web.routes import application
 from ..web.server import base_url, guard_of, listen, serving
 from .api import ClusterApi
@@ -38,10 +38,10 @@ def run(settings: ClusterSettings) -> None:
 @contextlib.asynccontextmanager
 async def served(cluster: Cluster, listener: socket.socket) -> AsyncIterator[str]:
     """Runs a cluster and its API in the caller's event loop, and gives its URL."""
-    api, guard = ClusterApi(cluster), guard_of(cluster.settings)
-    app = application(api.routes, guard)
+    api, auth = ClusterApi(cluster), guard_of(cluster.settings)
+    app = application(api.routes, auth)
     async with cluster.running(api.run, api.page.run), serving(app, listener, CLUSTER_LIMITS):
-        yield base_url(cluster.settings.listen, listener, guard)
+        yield base_url(cluster.settings.listen, listener, auth)
 
 
 def tune_interpreter() -> None:
@@ -59,9 +59,7 @@ async def freeze_when_ready(cluster: Cluster) -> None:
 
 
 async def _serve_until_stopped(cluster: Cluster, listener: socket.socket) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_event()
     async with served(cluster, listener) as url:
         _log.info("railwatch %s cluster: listening on %s", VERSION, url)
         freezing = asyncio.create_task(freeze_when_ready(cluster))

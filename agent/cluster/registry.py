@@ -1,4 +1,4 @@
-"""Which agent speaks for which host, and whether it is believed."""
+"""Which agent reports for which host, and whether its answers are accepted."""
 
 import logging
 
@@ -10,7 +10,7 @@ from ..common.http import InvalidResponseError
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
 from ..protocol import WATCHED
 from ..topology.words import printable
-from .answers import HostUpdate, port_guids, read_news
+from .answers import HostUpdate, port_guids, read_update
 from .state import ClusterState
 from .view import Target
 
@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 
 class Agent:
-    """One target's standing."""
+    """One target, and the state of its agent."""
 
     def __init__(self, target: Target, now: float) -> None:
         self.target = target
@@ -43,12 +43,12 @@ class Agent:
 
 
 class TargetRegistry:
-    def __init__(self, hosts: ClusterState, clock: Clock) -> None:
+    def __init__(self, state: ClusterState, clock: Clock) -> None:
         self.agents: dict[Target, Agent] = {}
-        self._hosts = hosts
+        self._state = state
         self._clock = clock
-        self._speakers: dict[str, Agent] = {}  # by host
-        self._holders: dict[str, Agent] = {}  # by port GUID, of agents that are up
+        self._host_owners: dict[str, Agent] = {}  # by host
+        self._guid_owners: dict[str, Agent] = {}  # by port GUID, of agents that are up
         self._orphans: dict[str, float] = {}  # hosts whose agent is no longer listed, and since when
 
     def add(self, target: Target) -> Agent:
@@ -58,11 +58,11 @@ class TargetRegistry:
     def remove(self, agent: Agent) -> None:
         """Its host stays, as unknown: a dead node leaves Kubernetes's endpoints too."""
         agent.listed = False
-        self._disbelieve(agent)
+        self._mark_unknown(agent)
         if agent.host:
             self._orphans[agent.host] = self._clock.monotonic()
         del self.agents[agent.target]
-        self._hosts.update_agent(replace(agent.status, detail=""))
+        self._state.update_agent(replace(agent.status, detail=""))
 
     def forget_orphans(self, older_than: float) -> None:
         now = self._clock.monotonic()
@@ -72,7 +72,7 @@ class TargetRegistry:
     def receive(self, agent: Agent, body: bytes) -> None:
         """Take in the body of an agent's /v1/changes, or refuse all of it."""
         try:
-            self._accept(agent, read_news(body))
+            self._accept(agent, read_update(body))
         except InvalidResponseError as error:
             self.fail(agent, AgentState.REFUSED, str(error))
         except Exception as error:
@@ -82,29 +82,29 @@ class TargetRegistry:
             self.fail(agent, AgentState.REFUSED, f"its documents raised {type(error).__name__}")
 
     def fail(self, agent: Agent, state: AgentState, detail: str) -> None:
-        self._disbelieve(agent)
+        self._mark_unknown(agent)
         self._set_state(agent, state, printable(detail[:_LONGEST_DETAIL]))
 
     def statuses(self) -> tuple[AgentStatus, ...]:
         return tuple(agent.status for agent in self.agents.values() if agent.listed)
 
-    def _accept(self, agent: Agent, news: HostUpdate) -> None:
-        if (not agent.up or news.host != agent.host) and len(news.tags) < len(WATCHED):
-            missing = next(name for name in WATCHED if name not in news.tags)
-            raise InvalidResponseError(f"its first answer as {news.host} lacks the {missing} document")
-        guids = port_guids(news.graph) if news.graph else agent.guids
-        self._check_claims(agent, news.host, guids)
-        if agent.host not in (None, news.host):
+    def _accept(self, agent: Agent, update: HostUpdate) -> None:
+        if (not agent.up or update.host != agent.host) and len(update.tags) < len(WATCHED):
+            missing = next(name for name in WATCHED if name not in update.tags)
+            raise InvalidResponseError(f"its first answer as {update.host} lacks the {missing} document")
+        guids = port_guids(update.graph) if update.graph else agent.guids
+        self._check_claims(agent, update.host, guids)
+        if agent.host not in (None, update.host):
             self._forget(str(agent.host))  # else one that kept changing its name would fill the fleet
-        if (speaker := self._speakers.get(news.host, agent)) is not agent:
-            speaker.host = None
-            if speaker.up:
-                self.fail(speaker, AgentState.REFUSED, _spoken_for(news.host, agent))
-        self._speakers[news.host], agent.host = agent, news.host
-        self._orphans.pop(news.host, None)
-        self._hold(agent, guids)
-        agent.tags |= news.tags
-        self._hosts.update_host(news)
+        if (owner := self._host_owners.get(update.host, agent)) is not agent:
+            owner.host = None
+            if owner.up:
+                self.fail(owner, AgentState.REFUSED, _name_taken(update.host, agent))
+        self._host_owners[update.host], agent.host = agent, update.host
+        self._orphans.pop(update.host, None)
+        self._claim_guids(agent, guids)
+        agent.tags |= update.tags
+        self._state.update_host(update)
         self._set_state(agent, AgentState.UP, "")
 
     def _check_claims(self, agent: Agent, host: str, guids: frozenset[str]) -> None:
@@ -112,53 +112,53 @@ class TargetRegistry:
             raise InvalidResponseError(
                 f"it calls itself {host}, not {agent.target.host}; set its --node-name"
             )
-        speaker = self._speakers.get(host, agent)
-        if speaker is not agent and not _may_replace(agent, speaker, host, guids):
-            raise InvalidResponseError(_spoken_for(host, speaker))
+        owner = self._host_owners.get(host, agent)
+        if owner is not agent and not _may_replace(agent, owner, host, guids):
+            raise InvalidResponseError(_name_taken(host, owner))
         for guid in sorted(guids):
-            if (holder := self._holders.get(guid, agent)) not in (agent, speaker):
+            if (holder := self._guid_owners.get(guid, agent)) not in (agent, owner):
                 raise InvalidResponseError(f"it claims the port GUID {guid}, which {holder.host} has")
 
-    def _hold(self, agent: Agent, guids: frozenset[str]) -> None:
-        self._release(agent)
+    def _claim_guids(self, agent: Agent, guids: frozenset[str]) -> None:
+        self._release_guids(agent)
         agent.guids = guids
-        self._holders |= dict.fromkeys(guids, agent)
+        self._guid_owners |= dict.fromkeys(guids, agent)
 
-    def _release(self, agent: Agent) -> None:
+    def _release_guids(self, agent: Agent) -> None:
         for guid in agent.guids:
-            if self._holders.get(guid) is agent:
-                del self._holders[guid]
+            if self._guid_owners.get(guid) is agent:
+                del self._guid_owners[guid]
 
-    def _disbelieve(self, agent: Agent) -> None:
+    def _mark_unknown(self, agent: Agent) -> None:
         if agent.host and agent.tags:
-            self._hosts.silence(agent.host)
+            self._state.silence(agent.host)
         agent.tags = {}
-        self._release(agent)
+        self._release_guids(agent)
 
     def _forget(self, host: str) -> None:
-        self._speakers.pop(host).host = None
+        self._host_owners.pop(host).host = None
         self._orphans.pop(host, None)
-        self._hosts.forget(host)
+        self._state.forget(host)
 
     def _set_state(self, agent: Agent, state: AgentState, detail: str) -> None:
         last, host = agent.status, agent.host or agent.target.host
         if state is not last.state and (last.state, state) != (AgentState.PENDING, AgentState.UP):
             level = logging.INFO if state is AgentState.UP or not agent.listed else logging.WARNING
-            _log.log(level, "agent %s is %s%s", last.url, state, detail and f": {detail}")
+            _log.log(level, "agent %s is %s%s", last.url, state, f": {detail}" if detail else "")
         since = last.since if state is last.state else self._clock.wall()
         agent.status = AgentStatus(url=last.url, host=host, state=state, since=since, detail=detail)
         if (detail or last.detail) and agent.status != last:
-            self._hosts.update_agent(agent.status)
+            self._state.update_agent(agent.status)
 
 
-def _spoken_for(host: str, speaker: Agent) -> str:
-    return f"it calls itself {host}, and {speaker.target.url} speaks for that host"
+def _name_taken(host: str, owner: Agent) -> str:
+    return f"it calls itself {host}, and {owner.target.url} speaks for that host"
 
 
-def _may_replace(agent: Agent, speaker: Agent, host: str, guids: frozenset[str]) -> bool:
-    if not (speaker.listed and agent.listed):
+def _may_replace(agent: Agent, owner: Agent, host: str, guids: frozenset[str]) -> bool:
+    if not (owner.listed and agent.listed):
         return agent.listed
-    if agent.is_named(host) != speaker.is_named(host):
+    if agent.is_named(host) != owner.is_named(host):
         return agent.is_named(host)
-    same_machine = not speaker.guids or not speaker.guids.isdisjoint(guids)
-    return not speaker.up and (agent.is_named(host) or same_machine)
+    same_machine = not owner.guids or not owner.guids.isdisjoint(guids)
+    return not owner.up and (agent.is_named(host) or same_machine)

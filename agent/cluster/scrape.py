@@ -1,9 +1,7 @@
 """The cluster service's /metrics."""
 
 import asyncio
-import time
 
-import psutil
 from aiohttp import web
 
 from ..metrics.cluster.catalogue import METRICS
@@ -11,8 +9,8 @@ from ..metrics.cluster.snapshot import ClusterSnapshot
 from ..metrics.exposition import Variant, compressed, negotiate, response_headers
 from ..metrics.model import Family, collect
 from ..metrics.text import Renderer
-from ..snapshot import AgentUsage
 from ..topology.cluster.model import Fabric
+from ..web.process import UsageMeter
 from .cluster import Cluster
 
 
@@ -25,8 +23,7 @@ class Scrape:
         self._renderer = Renderer()
         self._one_at_a_time = asyncio.Lock()
         self._waiting: dict[Variant, asyncio.Task[bytes]] = {}
-        self._process = psutil.Process()
-        self._start_time = time.time()
+        self._meter = UsageMeter()
 
     async def respond(self, request: web.Request) -> web.Response:
         asked = request.headers
@@ -58,12 +55,8 @@ class Scrape:
             statuses=[host.status for host in fleet.hosts.values()],
             scores=cluster.scores().hosts if fleet.ready else (),
             fabric=fleet.fabric if fleet.ready else Fabric(),
-            link_loads=fleet.joined.loads,
-            stranded=fleet.joined.stranded if fleet.ready else (),
+            link_loads=fleet.aggregate.loads,
+            stranded=fleet.aggregate.stranded if fleet.ready else (),
             findings=fleet.fabric_findings if fleet.ready else (),
-            usage=AgentUsage(
-                start_time=self._start_time,
-                cpu_seconds=round(time.process_time(), 3),
-                resident_bytes=self._process.memory_info().rss,
-            ),
+            usage=self._meter.read(),
         )

@@ -3,19 +3,26 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from ...collectors.common.backoff import Backoff, doubling
 from ...collectors.common.clock import Clock
 from ...collectors.common.errors import CollectorError, InputError
+from ...collectors.fabric import diags
 from ...collectors.fabric.periodic import Periodic, PeriodicResult
+from ...collectors.readings.fabric import SwitchCounters
 from ..common.files import read_file
 from ..metrics.cluster.snapshot import SourceStatus
+from ..settings.cluster import FabricSources
+from ..topology.cluster.model import Scan
+from ..topology.cluster.read import MAX_BYTES, read_fabric, read_scan
 from ..topology.words import printable
 from .pacing import FIRST_RETRY
+from .state import ClusterState
 
 FILE_PERIOD = 1.0
 _LONGEST_PAUSE = 30.0
@@ -46,18 +53,18 @@ class SourceReaders:
         path: Path,
         max_bytes: int,
         parse: Callable[[bytes, str], _Value],
-        take: Callable[[_Value], None],
+        on_value: Callable[[_Value], None],
     ) -> None:
         """It is read now, so that a mistake stops the start, and then whenever it changes."""
         file = _WatchedFile(path, max_bytes, parse)
-        take(file.read())
+        on_value(file.read())
 
         async def watch() -> None:
             while True:
                 await asyncio.sleep(FILE_PERIOD)
-                if await asyncio.to_thread(file.has_settled_anew):
+                if await asyncio.to_thread(file.has_stable_change):
                     try:
-                        take(await asyncio.to_thread(file.read))
+                        on_value(await asyncio.to_thread(file.read))
                         self._succeeded(name)
                     except Exception as error:
                         self._failed(name, error)
@@ -69,13 +76,13 @@ class SourceReaders:
         self,
         name: str,
         readings: Periodic[_Value],
-        take: Callable[[PeriodicResult[_Value]], None],
+        on_value: Callable[[PeriodicResult[_Value]], None],
         *,
         awaited: bool = True,
     ) -> None:
         async def repeat() -> None:
             async for outcome in readings:
-                take(outcome)
+                on_value(outcome)
                 if outcome.reading is None:
                     self._failed(name, CollectorError(outcome.failure))
                 else:
@@ -89,22 +96,22 @@ class SourceReaders:
         self,
         name: str,
         stream: Callable[[], AsyncIterator[_Value]],
-        take: Callable[[_Value], None],
-        patience: float,
+        on_value: Callable[[_Value], None],
+        timeout: float,
     ) -> None:
         """One that raises is opened again. One that begins by saying nothing has failed, until it does."""
 
         def give_up() -> None:
             if self._statuses[name].up is None:
-                self._failed(name, CollectorError(f"no answer in {patience:g} s"))
+                self._failed(name, CollectorError(f"no answer in {timeout:g} s"))
 
-        async def follow() -> None:
+        async def watch() -> None:
             backoff = Backoff(doubling(FIRST_RETRY, _LONGEST_PAUSE))
-            asyncio.get_running_loop().call_later(patience, give_up)
+            asyncio.get_running_loop().call_later(timeout, give_up)
             while True:
                 try:
                     async for value in stream():
-                        take(value)
+                        on_value(value)
                         self._succeeded(name)
                         backoff.reset()
                     return
@@ -112,7 +119,7 @@ class SourceReaders:
                     self._failed(name, error)
                 await asyncio.sleep(backoff.next_jittered_delay())
 
-        self._add(name, follow)
+        self._add(name, watch)
 
     def _add(self, name: str, task: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._statuses[name], self.tasks[name] = SourceStatus(name=name), task
@@ -137,7 +144,7 @@ class _WatchedFile(Generic[_Value]):
         self._path, self._max_bytes, self._parse = path, max_bytes, parse
         self._seen = self._read = self._signature()
 
-    def has_settled_anew(self) -> bool:
+    def has_stable_change(self) -> bool:
         """It differs from what was read, and is the same as at the last look: its writer has finished."""
         before, self._seen = self._seen, self._signature()
         return before == self._seen != self._read
@@ -152,3 +159,48 @@ class _WatchedFile(Generic[_Value]):
         except OSError:
             return ()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class _Scanned(NamedTuple):
+    scan: Scan
+    problem: str  # why it is incomplete
+
+
+def add_fabric_sources(sources: SourceReaders, fleet: ClusterState, settings: FabricSources) -> None:
+    for path in dict.fromkeys(settings.fabric_file):
+        name = f"fabric-file:{path}"
+        sources.add_file(name, path, MAX_BYTES, read_fabric, partial(fleet.update_source, name))
+    for subnet in dict.fromkeys(settings.scan):
+        name, interval = f"ibnetdiscover:{subnet}", settings.scan_interval
+        scans = Periodic(partial(_scan, subnet), interval)
+        fleet.scanners.append(scans.soon)
+        sources.add_periodic(name, scans, partial(_on_scan, fleet, name, interval))
+        if settings.switch_counters:
+            name, interval = f"ibqueryerrors:{subnet}", settings.switch_counters_interval
+            readings = Periodic(partial(diags.read_counters, subnet), interval)
+            sources.add_periodic(
+                name, readings, partial(_on_counters, fleet, name, interval), awaited=False
+            )
+
+
+async def _scan(subnet: diags.Subnet) -> _Scanned:
+    found = await diags.discover(subnet)
+    try:
+        scan = await asyncio.to_thread(read_scan, found.output, "ibnetdiscover")
+    except InputError as error:
+        raise CollectorError(str(error)) from None
+    problem = found.problem or ("" if scan.complete else "its output is incomplete")
+    return _Scanned(replace(scan, complete=not problem), problem)
+
+
+def _on_scan(fleet: ClusterState, name: str, interval: float, outcome: PeriodicResult[_Scanned]) -> None:
+    if outcome.reading:
+        fleet.update_source(name, outcome.reading.scan)
+    fleet.note_attempt(name, outcome.reading.problem if outcome.reading else outcome.failure, interval)
+
+
+def _on_counters(
+    fleet: ClusterState, name: str, interval: float, outcome: PeriodicResult[SwitchCounters]
+) -> None:
+    fleet.update_counters(name, outcome.reading)
+    fleet.note_attempt(name, outcome.reading.problem if outcome.reading else outcome.failure, interval)

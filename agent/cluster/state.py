@@ -1,4 +1,7 @@
-"""All that this replica knows of the fleet. It is the `FleetView` that adapters are given."""
+"""All that this replica knows of the fleet.
+
+It is used on the event loop's thread only. Its values are immutable, and stand still between awaits.
+"""
 
 import asyncio
 import contextlib
@@ -33,53 +36,55 @@ _Update = Callable[[Aggregator], object]
 
 
 class ClusterState:
-    """A host's own news reaches the placer at once. The fabric follows, once for all that came meanwhile."""
+    """A host's own update reaches the placer at once. The fabric follows, once for all that came meanwhile."""
 
     def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
-        self.ready = False
-        self.revision = 0
-        self.hosts: dict[str, HostView] = {}
+        self.ready = False  # every source has had its chance; nothing is written to a scheduler before
+        self.revision = 0  # rises with every change, but for load
+        self.hosts: dict[str, HostView] = {}  # one that has not changed is the same object
         self.placer = ClusterPlacer()
-        self.joined = Aggregate()
+        self.aggregate = Aggregate()
         self.scanners: list[Callable[[], None]] = []  # called when a scan would tell more
         self.packed_graphs: dict[str, bytes] = {}
-        self.holdings: dict[str, Allocations] = {}
+        self.allocations: dict[str, Allocations] = {}
         self.host_loads: dict[str, Mapping[str, Load]] = {}  # by host, then port
         self.switch_counters: dict[str, SwitchCounters | None] = {}  # by source
         self._clock = clock
-        self._joiner = Aggregator(thresholds, checks, clock)
+        self._aggregator = Aggregator(thresholds, checks, clock)
         self._reports: dict[str, Report] = {}
         self._unread: dict[str, Mapping[str, list[str]]] = {}  # by host, then document
-        self._simulated: set[str] = set()
         self._jobs: dict[str, tuple[DeclaredJob, ...]] = {}  # by source
         self._updates: dict[object, _Update] = {}  # the latest of each kind, oldest first
-        self._handed_in = self._awaited = self._shown = 0  # counts of changes
+        self._submitted = self._awaited = self._shown = 0  # counts of changes
         self._work = asyncio.Event()
         self._published = asyncio.Condition()
 
     @property
     def simulated(self) -> bool:
-        return bool(self._simulated)
+        return any(host.simulated for host in self.hosts.values())
 
     @property
     def fabric(self) -> Fabric:
-        return self.joined.fabric
+        """With the cluster's findings marked on it. It also has the hosts that no agent reports."""
+        return self.aggregate.fabric
 
     @property
     def fabric_findings(self) -> Sequence[Finding]:
-        return self.joined.report.findings
+        return self.aggregate.report.findings
 
     @property
     def jobs(self) -> list[DeclaredJob]:
         return [job for jobs in self._jobs.values() for job in jobs]
 
     async def changed(self, revision: int) -> int:
+        """Waits until the view is ready and its revision is another, and returns that. Begin with -1."""
         async with self._published:
             await self._published.wait_for(lambda: self.ready and self.revision != revision)
         return self.revision
 
     async def settled(self) -> None:
-        wanted = self._awaited = self._handed_in
+        """Waits until all that has been handed in so far shows in the view."""
+        wanted = self._awaited = self._submitted
         self._work.set()
         async with self._published:
             await self._published.wait_for(lambda: self._shown >= wanted)
@@ -89,32 +94,31 @@ class ClusterState:
         self.ready = True
         self._touch()
 
-    def update_host(self, news: HostUpdate) -> None:
-        name, graph, report, holdings = news.host, news.graph, news.report, news.holdings
+    def update_host(self, update: HostUpdate) -> None:
+        name, graph, report, allocations = update.host, update.graph, update.report, update.allocations
         host = self.hosts.get(name) or HostView(name=name, fresh=False, status=Status.UNKNOWN)
         if graph:
             self.placer.update_host(name, graph)
-            self.packed_graphs[name] = news.packed_graph
-            self._queue(("host", name), lambda joiner: joiner.update_host(name, graph))
-            (self._simulated.add if graph.simulated else self._simulated.discard)(name)
+            self.packed_graphs[name] = update.packed_graph
+            self._queue(("host", name), lambda aggregator: aggregator.update_host(name, graph))
             host = replace(host, fresh=True, simulated=graph.simulated)
         if report:
             self._reports[name] = report
         if (graph or report) and name in self._reports:
-            unread = self._unread[name] = {**self._unread.get(name, {}), **news.unread}
+            unread = self._unread[name] = {**self._unread.get(name, {}), **update.unread}
             host = _with_report(host, self._reports[name], tuple(chain(*unread.values())))
-        if holdings:
+        if allocations:
             taken = Occupancy(
-                gpus=frozenset(holdings.taken_gpus),
-                mig_devices=frozenset(holdings.taken_mig_devices),
-                sharers=holdings.sharers,
+                gpus=frozenset(allocations.taken_gpus),
+                mig_devices=frozenset(allocations.taken_mig_devices),
+                sharers=allocations.sharers,
             )
             self.placer.update_occupancy(name, taken)
-            self.holdings[name] = holdings
+            self.allocations[name] = allocations
             self._queue(
-                ("jobs", name), lambda joiner: joiner.monitor.update_workloads(name, holdings.workloads)
+                ("jobs", name), lambda aggregator: aggregator.monitor.update_workloads(name, allocations.workloads)
             )
-            host = replace(host, workloads=holdings.workloads)
+            host = replace(host, workloads=allocations.workloads)
         self.hosts[name] = host
         self._touch()
 
@@ -126,71 +130,72 @@ class ClusterState:
             self.hosts[name] = replace(host, fresh=False, status=Status.UNKNOWN)
             self.host_loads.pop(name, None)
             self.placer.mark_unknown(name)
-            self._queue(("silence", name), lambda joiner: joiner.update_host(name, None))
+            self._queue(("silence", name), lambda aggregator: aggregator.update_host(name, None))
 
     def forget(self, name: str) -> None:
         for by_host in (
             self.hosts,
             self.packed_graphs,
-            self.holdings,
+            self.allocations,
             self.host_loads,
             self._reports,
             self._unread,
         ):
             by_host.pop(name, None)
-        self._simulated.discard(name)
         self.placer.remove_host(name)
-        self._queue(("forget", name), lambda joiner: joiner.forget_host(name))
+        self._queue(("forget", name), lambda aggregator: aggregator.forget_host(name))
 
     def update_agent(self, status: AgentStatus) -> None:
         url, invalid = status.url, status.state is AgentState.REFUSED
         self._queue(
             ("agent", url),
-            lambda joiner: joiner.monitor.update_agent(url, status.host, status.detail, invalid=invalid),
+            lambda aggregator: aggregator.monitor.update_agent(url, status.host, status.detail, invalid=invalid),
         )
 
     def update_source(self, source: str, seen: Scan | Declaration | Fabric) -> None:
         """The latest view of the fabric from a file, a subnet or a simulation."""
-        self._queue(object(), lambda joiner: feed(joiner.tracker, source, seen))
+        self._queue(object(), lambda aggregator: feed(aggregator.tracker, source, seen))
 
     def update_counters(self, source: str, counters: SwitchCounters | None) -> None:
         now, self.switch_counters[source] = self._clock.monotonic(), counters
         self._queue(
-            ("counters", source), lambda joiner: joiner.monitor.update_counters(source, counters, now)
+            ("counters", source), lambda aggregator: aggregator.monitor.update_counters(source, counters, now)
         )
 
     def note_attempt(self, source: str, problem: str, interval: float) -> None:
         """How a scan or a reading of counters went, for the finding that says that they fail."""
         now = self._clock.monotonic()
         self._queue(
-            ("attempt", source), lambda joiner: joiner.monitor.update_scan(source, problem, now, interval)
+            ("attempt", source), lambda aggregator: aggregator.monitor.update_scan(source, problem, now, interval)
         )
 
     def remember(self, levels: Mapping[str, Mapping[str, str]]) -> None:
+        """Group names that were published before: host, then level, then name."""
         copy = {host: dict(names) for host, names in levels.items()}
-        self._queue(object(), lambda joiner: joiner.tracker.remember(copy))
+        self._queue(object(), lambda aggregator: aggregator.tracker.remember(copy))
 
     def declare(self, source: str, jobs: Iterable[DeclaredJob]) -> None:
+        """All the running jobs that one source knows of, in place of those that it gave before."""
         if (declared := tuple(jobs)) != self._jobs.get(source, ()):
             self._jobs[source] = declared
             self.placer.update_jobs(self.jobs)
             self._touch()
 
     async def run(self) -> None:
-        joiner, loop = self._joiner, asyncio.get_running_loop()
-        with ThreadPoolExecutor(1, "joiner") as thread:
+        aggregator, loop = self._aggregator, asyncio.get_running_loop()
+        with ThreadPoolExecutor(1, "aggregator") as thread:
             while True:
-                due = self.joined.due
+                due = self.aggregate.due
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(None if due is None else due - self._clock.monotonic()):
                         await self._work.wait()
                 await asyncio.sleep(_GATHER)
                 self._work.clear()
-                handed_in, began = self._handed_in, time.monotonic()
-                await loop.run_in_executor(thread, joiner.take, self._take_updates())
+                submitted, began = self._submitted, time.monotonic()
+                await loop.run_in_executor(thread, aggregator.apply, self._take_updates())
                 # At the start, laying out a part of the fleet would cost much, and misname its groups.
                 if self.ready or self._awaited > self._shown:
-                    await self._publish(await loop.run_in_executor(thread, joiner.join), handed_in)
+                    await self._publish(await loop.run_in_executor(thread, aggregator.aggregate), submitted)
                 # The thread shares the interpreter with every request, so it gets about half of it at most.
                 await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST))
 
@@ -198,21 +203,22 @@ class ClusterState:
         updates, self._updates = list(self._updates.values()), {}
         return updates
 
-    async def _publish(self, joined: Aggregate, handed_in: int) -> None:
-        before, self.joined = self.joined, joined
-        if joined.fabric is not before.fabric:
-            self.placer.update_fabric(joined.fabric)
-        if joined.loads is not before.loads:
-            self.placer.update_loads(joined.loads, self._clock.monotonic())
-        for scan_soon in self.scanners if joined.wants_scan else ():
-            scan_soon()
+    async def _publish(self, aggregate: Aggregate, submitted: int) -> None:
+        before, self.aggregate = self.aggregate, aggregate
+        if aggregate.fabric is not before.fabric:
+            self.placer.update_fabric(aggregate.fabric)
+        if aggregate.loads is not before.loads:
+            self.placer.update_loads(aggregate.loads, self._clock.monotonic())
+        if aggregate.wants_scan:
+            for scan_soon in self.scanners:
+                scan_soon()
         if (
-            handed_in != self._shown
-            or joined.fabric is not before.fabric
-            or joined.failure != before.failure
-            or joined.report is not before.report
+            submitted != self._shown
+            or aggregate.fabric is not before.fabric
+            or aggregate.failure != before.failure
+            or aggregate.report is not before.report
         ):
-            self._shown = handed_in
+            self._shown = submitted
             self.revision += 1
             async with self._published:
                 self._published.notify_all()
@@ -223,7 +229,7 @@ class ClusterState:
         self._touch()
 
     def _touch(self) -> None:
-        self._handed_in += 1
+        self._submitted += 1
         self._work.set()
 
 

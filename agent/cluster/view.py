@@ -1,19 +1,13 @@
-"""What a scheduler adapter sees of the fleet, and what it may add to the service.
+"""A host as the cluster service sees it, where its agent listens, and what an adapter adds to the service."""
 
-Everything here is used on the event loop's thread. The values are immutable, and stand still between awaits.
-"""
-
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ..health.finding import Finding, Status
 from ..metrics.model import Metric
-from ..placement.cluster.placer import ClusterPlacer
-from ..placement.cluster.request import DeclaredJob
 from ..protocol import WorkloadAllocation
-from ..topology.cluster.model import Fabric
 from ..web.routes import Route
 
 
@@ -28,47 +22,6 @@ class HostView(msgspec.Struct, frozen=True, kw_only=True):
     blind_spots: tuple[str, ...] = ()
     workloads: tuple[WorkloadAllocation, ...] = ()
     unread: tuple[str, ...] = ()  # values in its documents that this release does not know
-
-
-class ClusterView(Protocol):
-    @property
-    def ready(self) -> bool:
-        """Every source has had its chance to answer. Nothing should be written to a scheduler before."""
-
-    @property
-    def simulated(self) -> bool: ...
-
-    @property
-    def revision(self) -> int:
-        """Rises whenever anything below has changed, but for load."""
-
-    @property
-    def hosts(self) -> Mapping[str, HostView]:
-        """By name. A host that has not changed is the same object. One that is not here is unknown."""
-
-    @property
-    def fabric(self) -> Fabric:
-        """With the cluster's findings marked on it. It also has the hosts that no agent reports."""
-
-    @property
-    def fabric_findings(self) -> Sequence[Finding]:
-        """What only the cluster can see. Their components are ids of the fabric."""
-
-    @property
-    def placer(self) -> ClusterPlacer:
-        """For asking: scores, placements, filters. The service keeps it up to date."""
-
-    async def changed(self, revision: int) -> int:
-        """Waits until the view is ready and its revision is another, and returns that. Begin with -1."""
-
-    async def settled(self) -> None:
-        """Waits until all that has been handed in so far shows in the view."""
-
-    def remember(self, levels: Mapping[str, Mapping[str, str]]) -> None:
-        """Group names that were published before: host, then level, then name."""
-
-    def declare(self, source: str, jobs: Iterable[DeclaredJob]) -> None:
-        """All the running jobs that one source knows of, in place of those that it gave before."""
 
 
 class Target(NamedTuple):

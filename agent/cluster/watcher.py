@@ -1,4 +1,4 @@
-"""Following one agent by long polling, over one connection."""
+"""Watching each target by long polling, over one connection, for as long as a source lists it."""
 
 import asyncio
 import contextlib
@@ -22,13 +22,15 @@ _SHORTEST_WAIT, _LONGEST_WAIT, _LOAD_TIMEOUT, _FIRST_TIMEOUT = 0.5, 0.66, 0.15, 
 # An agent that never stops changing gets a burst of prompt polls, and then one in each period.
 _BURST, _PERIOD = 20, 1.0
 _LONGEST_PAUSE = 15.0
+_STARTS_PER_SECOND = 500
+_SWEEP_PERIOD = 1.0
 
 
 class WatchContext(NamedTuple):
-    """What all followers share."""
+    """What all watchers share."""
 
     client: AgentClient
-    roster: TargetRegistry
+    registry: TargetRegistry
     turns: Turns
     on_load: Callable[[str, Mapping[str, Load]], None]
     timeout: float
@@ -36,27 +38,27 @@ class WatchContext(NamedTuple):
 
 
 class AgentWatcher:
-    def __init__(self, agent: Agent, following: WatchContext) -> None:
+    def __init__(self, agent: Agent, context: WatchContext) -> None:
         self._agent = agent
-        self._following = following
-        self._backoff = Backoff(doubling(FIRST_RETRY, min(_LONGEST_PAUSE, following.timeout / 2)))
-        self._heard = 0.0  # its silence is counted from here
-        self._paid_until = 0.0  # when its hasty answers so far would have come, at one in each period
-        self._load_due = time.monotonic() + random.uniform(0, following.load_interval)
+        self._context = context
+        self._backoff = Backoff(doubling(FIRST_RETRY, min(_LONGEST_PAUSE, context.timeout / 2)))
+        self._last_answer = 0.0  # its silence is counted from here
+        self._next_allowed = 0.0  # when its hasty answers so far would have come, at one in each period
+        self._load_due = time.monotonic() + random.uniform(0, context.load_interval)
 
     async def run(self) -> None:
-        agent, roster = self._agent, self._following.roster
+        agent, registry = self._agent, self._context.registry
         while True:
             try:
                 await self._poll()
             except InvalidResponseError as error:
-                roster.fail(agent, AgentState.REFUSED, str(error))
+                registry.fail(agent, AgentState.REFUSED, str(error))
             except UnreachableError as error:
                 # A proxy may close an idle connection, so one that breaks gets a second chance.
                 if agent.up and not self._backoff.failures and self._time_left() > 1:
                     await self._pause()
                     continue
-                roster.fail(agent, AgentState.SILENT, str(error))
+                registry.fail(agent, AgentState.SILENT, str(error))
             if agent.up:
                 self._backoff.reset()
                 await self._fetch_load_if_due()
@@ -70,30 +72,30 @@ class AgentWatcher:
             pass
 
     async def _poll(self) -> None:
-        agent, following = self._agent, self._following
+        agent, context = self._agent, self._context
         if agent.up:
             wait = self._wait()
             query, timeout = agent.tags | {"wait": f"{round(wait * 1000)}ms"}, self._time_left()
         else:
-            wait, query, timeout = 0, {}, following.timeout * _FIRST_TIMEOUT
+            wait, query, timeout = 0, {}, context.timeout * _FIRST_TIMEOUT
         began = time.monotonic()
         body = await self._get("/v1/changes", query, timeout)
         if body is not None:
-            async with following.turns.take():
-                following.roster.receive(agent, body)
+            async with context.turns.take():
+                context.registry.receive(agent, body)
         elif not query:
             raise InvalidResponseError("it answered 304 to a client that has nothing")
-        self._heard = time.monotonic()
-        if body is not None or self._heard - began < wait / 2:
+        self._last_answer = time.monotonic()
+        if body is not None or self._last_answer - began < wait / 2:
             await self._slow_down()
 
     async def _slow_down(self) -> None:
-        period = min(_PERIOD, self._following.timeout * _LOAD_TIMEOUT)
-        self._paid_until = max(self._paid_until, self._heard) + period
-        await asyncio.sleep(max(0, self._paid_until - _BURST * period - self._heard))
+        period = min(_PERIOD, self._context.timeout * _LOAD_TIMEOUT)
+        self._next_allowed = max(self._next_allowed, self._last_answer) + period
+        await asyncio.sleep(max(0, self._next_allowed - _BURST * period - self._last_answer))
 
     def _time_left(self) -> float:
-        return self._heard + self._following.timeout - time.monotonic()
+        return self._last_answer + self._context.timeout - time.monotonic()
 
     def _wait(self) -> float:
         if self._backoff.failures:
@@ -102,36 +104,34 @@ class AgentWatcher:
         return max(0, min(wait, self._load_due - time.monotonic()))
 
     async def _fetch_load_if_due(self) -> None:
-        following = self._following
+        context = self._context
         if time.monotonic() < self._load_due:
             return
-        self._load_due = time.monotonic() + following.load_interval
+        self._load_due = time.monotonic() + context.load_interval
         # Load only refines a placement, so a host is not given up for the lack of it.
         with contextlib.suppress(InvalidResponseError, UnreachableError):
-            body = await self._get("/v1/load", {}, following.timeout * _LOAD_TIMEOUT)
+            body = await self._get("/v1/load", {}, context.timeout * _LOAD_TIMEOUT)
             async with self._turn():
                 if body and self._agent.up and self._agent.host:
-                    following.on_load(self._agent.host, read_loads(body))
+                    context.on_load(self._agent.host, read_loads(body))
 
     async def _get(self, path: str, query: Mapping[str, str], seconds: float) -> bytes | None:
-        return await self._following.client.get(self._agent.target.url, path, query, seconds)
+        return await self._context.client.get(self._agent.target.url, path, query, seconds)
 
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
         """The time spent behind other agents is ours, and does not count as this one's silence."""
         asked = time.monotonic()
-        async with self._following.turns.take():
-            self._heard += time.monotonic() - asked
+        async with self._context.turns.take():
+            self._last_answer += time.monotonic() - asked
             yield
 
 
-_STARTS_PER_SECOND = 500
-_SWEEP_PERIOD = 1.0
 
 
 class AgentWatchers:
-    def __init__(self, roster: TargetRegistry, forget_after: float) -> None:
-        self._roster = roster
+    def __init__(self, registry: TargetRegistry, forget_after: float) -> None:
+        self._registry = registry
         self._forget_after = forget_after
         self._by_source: dict[str, frozenset[Target]] = {}
         self._unstarted: asyncio.Queue[Target] = asyncio.Queue()
@@ -139,40 +139,40 @@ class AgentWatchers:
         self._dropped: dict[Target, float] = {}  # when the last source stopped naming it
 
     def set_targets(self, source: str, targets: Collection[Target]) -> None:
-        """A target that is dropped is followed for one timeout more, in case its list was half written."""
+        """A target that is dropped is watched for one timeout more, in case its list was half written."""
         self._by_source[source] = frozenset(targets)
         wanted = frozenset[Target]().union(*self._by_source.values())
         for target in targets:
-            if target not in self._roster.agents:
-                self._roster.add(target)
+            if target not in self._registry.agents:
+                self._registry.add(target)
                 self._unstarted.put_nowait(target)
-        for target, agent in self._roster.agents.items():
+        for target, agent in self._registry.agents.items():
             agent.listed = target in wanted
             if agent.listed:
                 self._dropped.pop(target, None)
             else:
                 self._dropped.setdefault(target, time.monotonic())
 
-    async def run(self, following: WatchContext) -> None:
+    async def run(self, context: WatchContext) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._sweep(following.timeout))
+            tasks.create_task(self._sweep(context.timeout))
             while True:
                 target = await self._unstarted.get()
                 # Behind the answers that wait their turn, so that a busy service asks for more only slowly.
-                async with following.turns.take():
-                    if (agent := self._roster.agents.get(target)) and target not in self._tasks:
-                        follow = AgentWatcher(agent, following).run
-                        self._tasks[target] = tasks.create_task(keep_running(target.url, follow))
+                async with context.turns.take():
+                    if (agent := self._registry.agents.get(target)) and target not in self._tasks:
+                        watch = AgentWatcher(agent, context).run
+                        self._tasks[target] = tasks.create_task(keep_running(target.url, watch))
                 await asyncio.sleep(1 / _STARTS_PER_SECOND)
 
     async def _sweep(self, timeout: float) -> None:
         while True:
             await asyncio.sleep(_SWEEP_PERIOD)
             for target, since in list(self._dropped.items()):
-                agent = self._roster.agents[target]
+                agent = self._registry.agents[target]
                 if not agent.up or time.monotonic() - since >= timeout:
                     if task := self._tasks.pop(target, None):
                         task.cancel()
                     del self._dropped[target]
-                    self._roster.remove(agent)
-            self._roster.forget_orphans(self._forget_after)
+                    self._registry.remove(agent)
+            self._registry.forget_orphans(self._forget_after)

@@ -1,4 +1,4 @@
-"""What the node's workloads have taken, as placement needs to know it."""
+"""What the node's workloads have taken, for placement and for the cluster service."""
 
 from collections import Counter
 
@@ -15,7 +15,8 @@ def occupancy(readings: Readings) -> Occupancy:
     """A GPU that runs a process is taken, even if nothing can say whose the process is."""
     whole, mig_devices = set(), set()
     sharers: Counter[str] = Counter()
-    for workload in readings.workloads.workloads if readings.workloads else ():
+    workloads = readings.workloads.workloads if readings.workloads else ()
+    for workload in workloads:
         for allocation in workload.allocations:
             if allocation.mig_uuid:
                 mig_devices.add(allocation.mig_uuid)
@@ -24,7 +25,8 @@ def occupancy(readings: Readings) -> Occupancy:
             elif allocation.gpu_instance is None:
                 whole.add(allocation.gpu)
     memory_used = {}
-    for gpu in readings.gpus.devices if readings.gpus else ():
+    gpus = readings.gpus.devices if readings.gpus else ()
+    for gpu in gpus:
         uuid, sample = gpu.identity.uuid, gpu.sample
         if not sample:
             continue
@@ -45,20 +47,20 @@ def occupancy(readings: Readings) -> Occupancy:
     )
 
 
-def holdings(snapshot: Snapshot) -> Allocations:
+def allocations(snapshot: Snapshot) -> Allocations:
     readings, taken = snapshot.readings, occupancy(snapshot.readings)
     workloads = readings.workloads.workloads if readings.workloads else ()
     return Allocations(
         host=snapshot.host,
         simulated=snapshot.origin is Origin.SIMULATED,
-        workloads=tuple(_holder(workload, snapshot.graph) for workload in workloads),
+        workloads=tuple(_allocation(workload, snapshot.graph) for workload in workloads),
         taken_gpus=tuple(sorted(taken.gpus)),
         taken_mig_devices=tuple(sorted(taken.mig_devices)),
         sharers=dict(sorted(taken.sharers.items())),
     )
 
 
-def _holder(workload: Workload, graph: Graph) -> WorkloadAllocation:
+def _allocation(workload: Workload, graph: Graph) -> WorkloadAllocation:
     gpus = {allocation.gpu for allocation in workload.allocations}
     named = {*workload.rdma_devices, *workload.queue_pairs}
     adapters = {adapter.id for adapter in graph.adapters if adapter.name in named}

@@ -21,7 +21,7 @@ from ..web.openapi import description_route
 from ..web.page.routes import page_routes
 from ..web.responses import JSON, HttpError, json_response
 from ..web.routes import Route, probe
-from .allocations import holdings, occupancy
+from .allocations import allocations, occupancy
 from .node import Node
 from .outputs import served_metrics
 
@@ -52,13 +52,13 @@ class NodeApi:
             Route("GET", "/v1/topology", self._graph, "The link graph.", Graph, long_poll=True),
             Route("GET", "/v1/load", self._load, "The traffic on the graph's links.", Loads),
             Route(
-                "GET", "/v1/vitals", self._vitals, "That, with error counters and GPUs' activity.", LiveStats
+                "GET", "/v1/vitals", self._live_stats, "That, with error counters and GPUs' activity.", LiveStats
             ),
             Route(
                 "GET", "/v1/findings", self._report, "What is wrong, and what to do.", Report, long_poll=True
             ),
             Route(
-                "GET", "/v1/workloads", self._holdings, "Who holds which GPUs.", Allocations, long_poll=True
+                "GET", "/v1/workloads", self._allocations, "Who holds which GPUs.", Allocations, long_poll=True
             ),
             Route(
                 "GET",
@@ -89,7 +89,7 @@ class NodeApi:
         self._topology.update(snapshot.graph)
         self._findings.update(snapshot.report)
         if self._workloads_wanted:
-            self._workloads.update(holdings(snapshot))
+            self._workloads.update(allocations(snapshot))
         self._exposition.prepare(snapshot)
 
     async def _metrics(self, request: web.Request) -> web.Response:
@@ -111,7 +111,7 @@ class NodeApi:
         await self._node.latest()
         return await self._findings.respond(request)
 
-    async def _holdings(self, request: web.Request) -> web.Response:
+    async def _allocations(self, request: web.Request) -> web.Response:
         await self._want_workloads()
         return await self._workloads.respond(request)
 
@@ -122,7 +122,7 @@ class NodeApi:
 
     async def _want_workloads(self) -> None:
         if not self._workloads_wanted:
-            self._workloads.update(holdings(await self._node.latest()))
+            self._workloads.update(allocations(await self._node.latest()))
             self._workloads_wanted = True
 
     async def _place(self, request: web.Request) -> web.Response:
@@ -138,11 +138,11 @@ class NodeApi:
         seconds, edges = self._node.loads()
         return json_response(Loads(seconds=round(seconds, 3), edges=edges))
 
-    async def _vitals(self, _: web.Request) -> web.Response:
-        from .live_stats import vitals
+    async def _live_stats(self, _: web.Request) -> web.Response:
+        from .live_stats import live_stats
 
         snapshot, (_seconds, loads) = await self._node.latest(), self._node.loads()
-        return json_response(vitals(snapshot, loads, self._node.hardware.clock.wall(), self._interval))
+        return json_response(live_stats(snapshot, loads, self._node.hardware.clock.wall(), self._interval))
 
     async def _ready(self, _: web.Request) -> web.Response:
         if not self._node.ready:

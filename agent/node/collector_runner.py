@@ -1,4 +1,4 @@
-"""One collector, its latest reading and its status. Whatever the collector does, only this slot fails."""
+"""One collector, its latest reading and its status. Whatever the collector does, no other fails."""
 
 import asyncio
 import logging
@@ -14,10 +14,10 @@ from ...collectors.common.errors import CollectorError, NotPresentError
 from ...collectors.readings.node import CollectorState, CollectorStatus
 
 Reading = TypeVar("Reading")
-Verdict = tuple[CollectorState, str]
+StateAndDetail = tuple[CollectorState, str]
 
 _log = logging.getLogger(__name__)
-_WORRYING = (CollectorState.FAILED, CollectorState.STALE)
+_FAILING = (CollectorState.FAILED, CollectorState.STALE)
 
 
 class CollectorRunner(Generic[Reading]):
@@ -29,7 +29,7 @@ class CollectorRunner(Generic[Reading]):
         collector: Collector[Reading],
         clock: Clock,
         timeout: float,
-        judge: Callable[[Reading], Verdict] = lambda _: (CollectorState.OK, ""),
+        state_of: Callable[[Reading], StateAndDetail] = lambda _: (CollectorState.OK, ""),
     ) -> None:
         self.name = name
         self.collector = collector
@@ -38,7 +38,7 @@ class CollectorRunner(Generic[Reading]):
         self._clock = clock
         self._steps = WallSteps(clock)
         self._timeout = timeout
-        self._judge = judge
+        self._state_of = state_of
 
     @property
     def status(self) -> CollectorStatus:
@@ -52,30 +52,30 @@ class CollectorRunner(Generic[Reading]):
         try:
             async with asyncio.timeout(self._timeout):
                 reading = await self.collector.read()
-            verdict = self._judge(reading)
+            result = self._state_of(reading)
         except TimeoutError:
-            verdict = CollectorState.STALE, f"no answer within {self._timeout:g} s"
+            result = CollectorState.STALE, f"no answer within {self._timeout:g} s"
         except NotPresentError as error:
-            verdict = CollectorState.ABSENT, str(error)
+            result = CollectorState.ABSENT, str(error)
         except CollectorError as error:
-            verdict = CollectorState.FAILED, str(error)
+            result = CollectorState.FAILED, str(error)
         except Exception as error:
             _log.debug("%s raised", self.name, exc_info=True)
-            verdict = CollectorState.FAILED, f"{type(error).__name__}: {error}"
+            result = CollectorState.FAILED, f"{type(error).__name__}: {error}"
         self.reading = reading
-        self._record(*verdict, round(time.monotonic() - began, 6))
+        self._record(*result, round(time.monotonic() - began, 6))
 
     def _record(self, state: CollectorState, detail: str, duration: float) -> None:
         last = self.status
         first_success = state is CollectorState.OK and last.duration is None
         if (state is not last.state or last.duration is None) and not first_success:
-            level = logging.WARNING if state in _WORRYING else logging.INFO
-            _log.log(level, "collector %s: %s%s", self.name, state, detail and f": {detail}")
+            level = logging.WARNING if state in _FAILING else logging.INFO
+            _log.log(level, "collector %s: %s%s", self.name, state, f": {detail}" if detail else "")
         self._status = CollectorStatus(
             self.name,
             state,
             detail,
             duration,
             last_success=self._clock.wall() if state is CollectorState.OK else last.last_success,
-            failures=last.failures + (state in _WORRYING),
+            failures=last.failures + 1 if state in _FAILING else last.failures,
         )

@@ -19,7 +19,7 @@ from ...collectors.readings.node import CollectorState, Readings
 from ...collectors.readings.pci import PciKind
 from ...collectors.threaded import Threaded
 from ...collectors.workloads.collector import WorkloadCollector
-from .collector_runner import CollectorRunner, Verdict
+from .collector_runner import CollectorRunner, StateAndDetail
 from .hardware import Hardware
 from .release import GpuHolder
 
@@ -41,12 +41,12 @@ class Collectors:
     def __init__(self, hardware: Hardware) -> None:
         settings, clock, sysfs = hardware.settings, hardware.clock, hardware.sysfs
         self._hardware = hardware
-        self._ledger = EventLedger(clock)
-        self.slots: list[CollectorRunner[Any]] = []
+        self._events = EventLedger(clock)
+        self.runners: list[CollectorRunner[Any]] = []
 
         nvml = NvmlCollector(
             hardware.nvml_command,
-            self._ledger.add,
+            self._events.add,
             clock,
             settings.collector_timeout,
             module_version=self._nvidia_module,
@@ -56,13 +56,13 @@ class Collectors:
         rdma = InfinibandCollector(
             sysfs, clock, settings.infiniband_include, settings.infiniband_exclude, settings.collector_timeout
         )
-        log = KernelLogCollector(hardware.kernel_log, self._ledger, host.boot_time, clock)
-        links = NetlinkCollector(hardware.open_netlink, self._ledger, clock, self._rdma_interfaces)
+        log = KernelLogCollector(hardware.kernel_log, self._events, host.boot_time, clock)
+        links = NetlinkCollector(hardware.open_netlink, self._events, clock, self._rdma_interfaces)
 
         self._host = self._add("host", Threaded(host.read))
         self._numa = self._add("numa", Threaded(NumaCollector(sysfs).read))
         self._pcie = self._add("pcie", Threaded(PcieCollector(sysfs).read))
-        self._nvml = self._add("nvml", nvml, _WORKER_GRACE, judge=self._judge_driver)
+        self._nvml = self._add("nvml", nvml, _WORKER_GRACE, state_of=self._driver_state)
         self._rdma = self._add("infiniband", Threaded(rdma.read, rdma.probe))
         self._links = self._add("netlink", links)
         neighbours = NeighbourCollector(lambda: self._rdma.reading, hardware.run_program, clock)
@@ -89,8 +89,8 @@ class Collectors:
             numa=self._numa.reading,
             dcgm=self._dcgm.reading if self._dcgm else None,
             workloads=self._workloads.reading,
-            events=self._ledger.reading(),
-            collectors=tuple([slot.status for slot in self.slots]),
+            events=self._events.reading(),
+            collectors=tuple([runner.status for runner in self.runners]),
         )
 
     def _add(
@@ -98,14 +98,14 @@ class Collectors:
         name: str,
         collector: Collector[Reading],
         grace: float = 0,
-        **judge: Callable[[Reading], Verdict],
+        **state_of: Callable[[Reading], StateAndDetail],
     ) -> CollectorRunner[Reading]:
         hardware = self._hardware
         timeout = hardware.settings.collector_timeout + grace
-        slot = CollectorRunner(name, hardware.recorded.get(name, collector), hardware.clock, timeout, **judge)
+        runner = CollectorRunner(name, hardware.recorded.get(name, collector), hardware.clock, timeout, **state_of)
         if name not in hardware.settings.disable_collector:
-            self.slots.append(slot)
-        return slot
+            self.runners.append(runner)
+        return runner
 
     def _add_dcgm(self) -> CollectorRunner[Dcgm] | None:
         settings = self._hardware.settings
@@ -118,7 +118,7 @@ class Collectors:
 
         dcgm = DcgmCollector(
             worker_command(settings.dcgm, str(settings.dcgm_library) if settings.dcgm_library else None),
-            self._ledger.add,
+            self._events.add,
             self._hardware.clock,
             settings.interval,
             settings.collector_timeout,
@@ -127,7 +127,7 @@ class Collectors:
         )
         self.gpu_holders.append(dcgm)
         self._last_known_dcgm = dcgm.last_known
-        return self._add("dcgm", dcgm, _WORKER_GRACE, judge=lambda dcgm: self._judge_driver(dcgm.gpus))
+        return self._add("dcgm", dcgm, _WORKER_GRACE, state_of=lambda dcgm: self._driver_state(dcgm.gpus))
 
     def _workload_collector(self) -> WorkloadCollector:
         hardware = self._hardware
@@ -154,7 +154,7 @@ class Collectors:
     def _nvml_reads(self) -> bool:
         """Also before its first reading, so that DCGM does not start GPM in the meantime."""
         reading = self._nvml.reading
-        return self._nvml in self.slots and (reading is None or reading.driver is not DriverState.NO_LIBRARY)
+        return self._nvml in self.runners and (reading is None or reading.driver is not DriverState.NO_LIBRARY)
 
     def _nvidia_module(self) -> str | None:
         return self._host.reading.nvidia_module if self._host.reading else None
@@ -163,7 +163,7 @@ class Collectors:
         adapters = self._rdma.reading.adapters if self._rdma.reading else ()
         return [name for adapter in adapters for port in adapter.ports for name in port.interfaces]
 
-    def _judge_driver(self, gpus: Gpus) -> Verdict:
+    def _driver_state(self, gpus: Gpus) -> StateAndDetail:
         """A missing driver is a failure only on a machine that has a GPU."""
         devices = self._pcie.reading.devices if self._pcie.reading else ()
         if gpus.driver in _NO_DRIVER and not gpus.devices and all(d.kind is not PciKind.GPU for d in devices):

@@ -118,7 +118,8 @@ class DrillApi:
             if (key := (drill.check, drill.component)) not in findings:
                 findings[key] = replace(drill, workloads=affected(graph, workloads, drill.component))
                 marks += [Mark(drill.component, drill.check, _state(drill)), Mark(drill.component, "drill")]
-                statuses += [Status(drill.severity)] * (drill.drill is Drill.ENFORCED)
+                if drill.drill is Drill.ENFORCED:
+                    statuses.append(Status(drill.severity))
         report = replace(report, findings=tuple(findings.values()), status=worst_status(statuses))
         return replace(snapshot, report=report, graph=mark(graph, marks))
 
@@ -143,7 +144,8 @@ def _finding(wanted: DrillRequest, checks: Mapping[str, Check], graph: Graph, no
 
 def _device(graph: Graph, component: str) -> str:
     edge = graph.edge.get(component)
-    owners = (part.partition("/")[0] for part in ((edge.source, edge.target) if edge else (component,)))
+    parts = (edge.source, edge.target) if edge else (component,)
+    owners = (part.partition("/")[0] for part in parts)
     devices = GpuVertex, AdapterVertex, NvSwitchVertex
     return next((owner for owner in owners if isinstance(graph.vertex.get(owner), devices)), NODE)
 

@@ -10,15 +10,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from ...collectors.collector import Collector
 from ...collectors.common import program
-from ...collectors.common.clock import Clock
+from ...collectors.common.clock import Clock, ManualClock
 from ...collectors.common.errors import InputError
 from ...collectors.filetree import DiskTree, FileTree, KeptOpenTree, printable
 from ...collectors.neighbours.collector import Run
 from ...collectors.netlink.collector import open_kernel_socket
 from ...collectors.nvml.collector import worker_command
-from ..settings.node import Settings
+from ..settings.node import COLLECTORS, Settings
 from ..snapshot import Origin
 
 if TYPE_CHECKING:
@@ -55,8 +57,6 @@ def open_hardware(settings: Settings) -> Iterator[Hardware]:
         return
     with tempfile.TemporaryDirectory(prefix="railwatch-") as folder:
         if settings.replay:
-            from .capture.replay import replayed
-
             yield _with_given_log(replayed(settings.replay, settings, Path(folder)))
             return
         from ..simulator.simulation import Simulation
@@ -103,6 +103,7 @@ def _is_this_kernels(sysfs_root: Path) -> bool:
 
 
 def simulated(simulation: "Simulation", settings: Settings, clock: Clock) -> Hardware:
+    given = settings.kubelet_socket != Settings.kubelet_socket
     return Hardware(
         settings=settings,
         host=printable(simulation.hostname),
@@ -116,10 +117,37 @@ def simulated(simulation: "Simulation", settings: Settings, clock: Clock) -> Har
         nvml_command=simulation.nvml_command,
         open_netlink=simulation.open_netlink,
         # This machine's own pods have nothing to do with a simulated one.
-        kubelet_socket=None
-        if settings.kubelet_socket == Settings.kubelet_socket
-        else settings.kubelet_socket,
+        kubelet_socket=settings.kubelet_socket if given else None,
         refresh=simulation.refresh,
+    )
+
+
+def replayed(path: Path, settings: Settings, scratch: Path) -> Hardware:
+    from .capture.document import read_capture
+    from .capture.replay import recorded_collectors
+    from .capture.trees import RecordedTree, ReplayedTree
+
+    capture = read_capture(path)
+    kernel_log, nvml = scratch / "kernel.log", scratch / "nvml.json"
+    kernel_log.write_text("".join(f"{line}\n" for line in capture.kernel_log), encoding="utf-8")
+    nvml.write_bytes(msgspec.json.encode(capture.nvml))
+    left_out = [name for name in COLLECTORS if name not in capture.collectors]
+    return Hardware(
+        settings=replace(
+            settings,
+            disable_collector=(*settings.disable_collector, *left_out),
+            infiniband_include=settings.infiniband_include or capture.infiniband_include,
+            infiniband_exclude=(*settings.infiniband_exclude, *capture.infiniband_exclude),
+        ),
+        host=settings.node_name or capture.host,
+        origin=Origin.SIMULATED if capture.simulated else Origin.REPLAY,
+        clock=ManualClock(capture.time),
+        sysfs=ReplayedTree(capture.sysfs),
+        procfs=ReplayedTree(capture.procfs),
+        processes=ReplayedTree(RecordedTree()),
+        kernel_log=kernel_log,
+        nvml_command=worker_command(replay=nvml),
+        recorded=recorded_collectors(capture, path),
     )
 
 

@@ -17,7 +17,7 @@ _PORT_ERRORS = [metric for metric in infiniband.METRICS if metric.name == "railw
 _Counted = Iterator[tuple[str, Mapping[str, int]]]
 
 
-def vitals(snapshot: Snapshot, loads: dict[str, Load], now: float, interval: float) -> LiveStats:
+def live_stats(snapshot: Snapshot, loads: dict[str, Load], now: float, interval: float) -> LiveStats:
     gpus = snapshot.readings.gpus.devices if snapshot.readings.gpus else ()
     by_uuid = {gpu.identity.uuid: gpu.sample for gpu in gpus if gpu.sample}
     samples = {gpu.id: by_uuid[gpu.uuid] for gpu in snapshot.graph.gpus if gpu.uuid in by_uuid}
@@ -53,7 +53,8 @@ def _of_gpus(snapshot: Snapshot, samples: Mapping[str, GpuSample]) -> _Counted:
                 # An edge lists the link numbers of its source only.
                 source = snapshot.graph.vertex[edge.source]
                 to_source = isinstance(source, PciVertex) and source.pci_address == link.remote_pci_address
-                if link.link in edge.links if edge.source == gpu else to_source:
+                on_edge = link.link in edge.links if edge.source == gpu else to_source
+                if on_edge:
                     yield edge.id, link.errors
 
 

@@ -22,7 +22,7 @@ from .sampler import Sampler
 from .state_file import StateFile
 
 # How long a snapshot waits for one collector. At the start, workers have to be launched.
-_PATIENCE, _PATIENCE_AT_START = 1.0, 3.0
+_MAX_WAIT, _MAX_WAIT_AT_START = 1.0, 3.0
 _LEAST_GAP = 1.0
 _BOOT_ID = "sys/kernel/random/boot_id"
 _NEED_TWO_READS = ("nvml", "dcgm", "workloads")  # activity is measured between two samples
@@ -40,12 +40,12 @@ class Node:
         self.hardware = hardware
         self._usage = usage
         self._collectors = Collectors(hardware)
-        self._sampler = Sampler(self._collectors.slots, self._on_news)
+        self._sampler = Sampler(self._collectors.runners, self._on_change)
         self._assembler = Assembler(hardware, state.load() if state else Stored())
         self._state = state
         self._snapshot: Snapshot | None = None
         self._ready = asyncio.Event()
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._subscribers: list[Callable[[Snapshot], None]] = []
         self._full_samples: deque[tuple[float, Readings]] = deque(maxlen=2)
         self._overlay: Callable[[Snapshot], Snapshot] | None = None
@@ -86,28 +86,28 @@ class Node:
 
     async def run(self, interval: float) -> None:
         await self._release.resume()
-        await self.sample(_PATIENCE_AT_START)
+        await self.sample(_MAX_WAIT_AT_START)
         due = time.monotonic() + interval
         while True:
             await self._sleep_until(due)
             if (now := time.monotonic()) >= due:
                 due = max(due + interval, now)
-            await self.sample(_PATIENCE)
+            await self.sample(_MAX_WAIT)
 
     async def _sleep_until(self, due: float) -> None:
         """Or until a fault that is being waited out needs a second look, if that is sooner."""
         while (seconds := due - time.monotonic()) > 0:
-            if (look := self._assembler.due) is not None:
-                seconds = min(seconds, max(look - self.hardware.clock.monotonic(), _LEAST_GAP))
-            self._news.clear()
+            if (next_check := self._assembler.due) is not None:
+                seconds = min(seconds, max(next_check - self.hardware.clock.monotonic(), _LEAST_GAP))
+            self._changed.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._news.wait()
-            if look is not None and look <= self.hardware.clock.monotonic():
+                    await self._changed.wait()
+            if next_check is not None and next_check <= self.hardware.clock.monotonic():
                 return
 
-    async def sample(self, patience: float | None = None) -> Snapshot:
-        await self._read_all(patience)
+    async def sample(self, max_wait: float | None = None) -> Snapshot:
+        await self._read_all(max_wait)
         return self._publish()
 
     async def sample_once(self) -> Snapshot:
@@ -150,16 +150,16 @@ class Node:
             await self._state.flush()
         return snapshot
 
-    async def _read_all(self, patience: float | None) -> None:
+    async def _read_all(self, max_wait: float | None) -> None:
         if self.hardware.refresh:
             await asyncio.to_thread(self.hardware.refresh)
-        await self._sampler.sample(patience)
+        await self._sampler.sample(max_wait)
         self._full_samples.append((self.hardware.clock.monotonic(), self._collectors.readings()))
 
-    def _on_news(self) -> None:
+    def _on_change(self) -> None:
         if self.ready:  # else the first sample is still under way, and will carry the news
             self._publish()
-            self._news.set()
+            self._changed.set()
 
     def _publish(self) -> Snapshot:
         snapshot = self._assembler.snapshot(self._collectors.readings(), self._usage())

@@ -7,7 +7,6 @@ Nothing here opens a device of a driver, since that can block.
 import os
 import re
 from collections.abc import Callable
-from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from ..settings.node import MachineSource
 
 _DEV = Path("/dev")
 _LLDPD_SOCKET = Path("/run/lldpd.socket")
+_CAP_SYS_ADMIN = 21
 _READ_WRITE = os.R_OK | os.W_OK
 _HOST_NAMESPACES = {"pid": 0xEFFFFFFC, "user": 0xEFFFFFFD}  # inodes, fixed in linux/proc_ns.h
 
@@ -36,14 +36,10 @@ class Privileges(msgspec.Struct, frozen=True):
     lacks: tuple[MissingPrivilege, ...]
 
 
-class _Capability(IntEnum):
-    SYS_ADMIN = 21
-
-
-def _holds(capability: _Capability) -> bool:
-    """One that is held inside a user namespace opens nothing of the host's."""
+def _is_sys_admin() -> bool:
+    """A capability that is held inside a user namespace opens nothing of the host's."""
     effective = re.search(rb"\nCapEff:\t(\w+)", Path("/proc/self/status").read_bytes())
-    return bool(effective and int(effective[1], 16) >> capability & 1) and _in_host_namespace("user")
+    return bool(effective and int(effective[1], 16) >> _CAP_SYS_ADMIN & 1) and _in_host_namespace("user")
 
 
 def _in_host_namespace(kind: str) -> bool:
@@ -70,7 +66,7 @@ def _closed(path: Path, mode: int) -> bool:
     return _refused(path.stat) or (os.path.exists(path) and not _may(path, mode))
 
 
-class _Evidence:
+class _PrivilegeChecks:
     """Each public method says whether one privilege is lacking."""
 
     def __init__(self, source: MachineSource, readings: Readings) -> None:
@@ -96,7 +92,7 @@ class _Evidence:
             for gpu in self._gpus
             if gpu.sample
         )
-        return refused and not _holds(_Capability.SYS_ADMIN)
+        return refused and not _is_sys_admin()
 
     def kernel_log(self) -> bool:
         path, state = self._source.kernel_log, self._collectors.get("kernel_log")
@@ -108,7 +104,7 @@ class _Evidence:
 
     def pci_config(self) -> bool:
         unread = {each.acs_redirect for each in self._pci(PciKind.BRIDGE)} == {None}
-        return unread and not _holds(_Capability.SYS_ADMIN)
+        return unread and not _is_sys_admin()
 
     def adapter_vpd(self) -> bool:
         devices = self._source.sysfs_root / "bus/pci/devices"
@@ -148,9 +144,8 @@ class _Evidence:
         return has_kubelet and not _may(self._source.pod_logs_dir, os.R_OK)
 
     def _pci(self, kind: PciKind) -> list[PciDevice]:
-        return (
-            [each for each in self._readings.pci.devices if each.kind is kind] if self._readings.pci else []
-        )
+        devices = self._readings.pci.devices if self._readings.pci else ()
+        return [each for each in devices if each.kind is kind]
 
     def _ports(self) -> list[tuple[Adapter, Port]]:
         return [(adapter, port) for adapter in self._adapters for port in adapter.ports]
@@ -168,47 +163,47 @@ class _Evidence:
 
 
 class _Row(NamedTuple):
-    is_lacking: Callable[[_Evidence], bool]
+    is_missing: Callable[[_PrivilegeChecks], bool]
     needs: str
     costs: str
 
 
 # fmt: off
 _ROWS = {
-    "gpu_devices": _Row(_Evidence.gpu_devices,
+    "gpu_devices": _Row(_PrivilegeChecks.gpu_devices,
         "read and write on /dev/nvidiactl and each /dev/nvidiaN",
         "every reading of those GPUs"),
-    "gpu_admin": _Row(_Evidence.gpu_admin,
+    "gpu_admin": _Row(_PrivilegeChecks.gpu_admin,
         "CAP_SYS_ADMIN; for MIG, the monitor device in /dev/nvidia-caps",
         "the fields that the driver refuses, such as SRAM errors and MIG placement"),
-    "kernel_log": _Row(_Evidence.kernel_log,
+    "kernel_log": _Row(_PrivilegeChecks.kernel_log,
         "the device /dev/kmsg and CAP_SYSLOG, or read on the --kernel-log file",
         "SXids, adapter errors, and Xids from before the start"),
-    "pci_config": _Row(_Evidence.pci_config,
+    "pci_config": _Row(_PrivilegeChecks.pci_config,
         "CAP_SYS_ADMIN",
         "ACS that sends peer traffic through the CPU goes unnoticed"),
-    "adapter_vpd": _Row(_Evidence.adapter_vpd,
+    "adapter_vpd": _Row(_PrivilegeChecks.adapter_vpd,
         "root, to read an adapter's vpd",
         "switch-management cards (B200, B300) are taken for adapters"),
-    "umad": _Row(_Evidence.umad,
+    "umad": _Row(_PrivilegeChecks.umad,
         "read and write on /dev/infiniband/umad*",
         "which switch each InfiniBand port is cabled to"),
-    "lldpd": _Row(_Evidence.lldpd,
+    "lldpd": _Row(_PrivilegeChecks.lldpd,
         f"write on {_LLDPD_SOCKET}",
         "which switch each RoCE port is cabled to"),
-    "host_network": _Row(_Evidence.host_network,
+    "host_network": _Row(_PrivilegeChecks.host_network,
         "the host's network namespace",
         "state, flaps and pause frames of the RDMA ports' interfaces"),
-    "host_processes": _Row(_Evidence.host_processes,
+    "host_processes": _Row(_PrivilegeChecks.host_processes,
         "the host's PID namespace, without hidepid",
         "the job, user and queue pairs of GPU processes"),
-    "process_memory": _Row(_Evidence.process_memory,
+    "process_memory": _Row(_PrivilegeChecks.process_memory,
         "the host's /sys/fs/cgroup",
         "memory on the wrong NUMA node goes unnoticed, unless a cpuset puts it there"),
-    "kubelet": _Row(_Evidence.kubelet,
+    "kubelet": _Row(_PrivilegeChecks.kubelet,
         "write on the kubelet's pod-resources socket",
         "which pod holds which GPU"),
-    "pod_logs": _Row(_Evidence.pod_logs,
+    "pod_logs": _Row(_PrivilegeChecks.pod_logs,
         "read on the folder of pod logs",
         "on a shared GPU, which pod a process belongs to"),
 }
@@ -218,10 +213,10 @@ NAMES = tuple(_ROWS)
 
 def own_privileges(source: MachineSource, readings: Readings) -> Privileges:
     """`readings` must be this very process's: another's were taken with other rights."""
-    evidence = _Evidence(source, readings)
+    checks = _PrivilegeChecks(source, readings)
     lacks = (
         MissingPrivilege(name, row.needs, row.costs)
         for name, row in _ROWS.items()
-        if row.is_lacking(evidence)
+        if row.is_missing(checks)
     )
     return Privileges(os.geteuid(), tuple(lacks))

@@ -12,6 +12,7 @@ import msgspec
 
 from ...collectors.common.errors import InputError
 from ..common.files import read_file, write_atomically
+from ..common.http import decode_json
 
 NAME = "release.json"
 _MAX_BYTES = 1 << 20
@@ -43,20 +44,20 @@ class GpuRelease:
         on_expiry: Callable[[], Awaitable[object]],
     ) -> None:
         self._holders = holders
-        self._path = folder and folder / NAME
+        self._path = folder / NAME if folder else None
         self._boot_id = boot_id
         self._on_expiry = on_expiry
         self._timer: asyncio.Task[None] | None = None
 
     async def begin(self, seconds: float) -> None:
         await asyncio.to_thread(self._write_note, time.monotonic() + seconds)
-        await self._let_go(seconds)
+        await self._release(seconds)
 
     async def resume(self) -> None:
         """Carry on with a release that an earlier agent began. Call it before the first sample."""
         if (seconds := self._seconds_left()) > 0:
             _log.info("the GPUs stay released for %.0f s more, or until `railwatch attach`", seconds)
-            await self._let_go(seconds)
+            await self._release(seconds)
 
     async def end(self) -> None:
         self.stop_timer()
@@ -70,7 +71,7 @@ class GpuRelease:
             self._timer.cancel()
             self._timer = None
 
-    async def _let_go(self, seconds: float) -> None:
+    async def _release(self, seconds: float) -> None:
         self.stop_timer()
         self._timer = asyncio.create_task(self._end_after(seconds))
         await asyncio.gather(*(holder.release() for holder in self._holders))
@@ -92,8 +93,8 @@ class GpuRelease:
         try:
             if not (self._path and self._path.exists()):
                 return 0
-            note = msgspec.json.decode(read_file(self._path, _MAX_BYTES), type=_Note)
-        except (InputError, OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
+            note = decode_json(read_file(self._path, _MAX_BYTES), _Note)
+        except (InputError, OSError, ValueError) as error:
             _log.warning("ignoring %s: %s", self._path, error)
             return 0
         return note.until - time.monotonic() if note.boot_id and note.boot_id == self._boot_id() else 0

@@ -13,61 +13,61 @@ _LEAST_GAP = 0.5  # between reads for news, so that an Xid storm or a flapping l
 class Sampler:
     """`on_news` is called after a read that no `sample` is waiting for."""
 
-    def __init__(self, slots: list[CollectorRunner[Any]], on_news: Callable[[], None]) -> None:
-        self._slots = slots
-        self._on_news = on_news
+    def __init__(self, runners: list[CollectorRunner[Any]], on_change: Callable[[], None]) -> None:
+        self._runners = runners
+        self._on_change = on_change
         self._reads: dict[CollectorRunner[Any], asyncio.Task[None]] = {}
-        self._followers: list[asyncio.Task[None]] = []
+        self._watchers: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        for slot in self._slots:
-            news = asyncio.Event()
-            await slot.collector.start(news.set)
-            self._followers.append(asyncio.create_task(self._follow(slot, news)))
+        for runner in self._runners:
+            changed = asyncio.Event()
+            await runner.collector.start(changed.set)
+            self._watchers.append(asyncio.create_task(self._watch(runner, changed)))
 
     async def close(self) -> None:
-        tasks = [*self._followers, *self._reads.values()]
+        tasks = [*self._watchers, *self._reads.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await asyncio.gather(*(slot.collector.close() for slot in self._slots))
+        await asyncio.gather(*(runner.collector.close() for runner in self._runners))
 
-    async def sample(self, patience: float | None = None, only: Collection[str] | None = None) -> None:
+    async def sample(self, max_wait: float | None = None, only: Collection[str] | None = None) -> None:
         """Read each collector in turn, since threads that run together spend their time passing the GIL.
 
         One that takes longer than `patience` is left to finish by itself.
         """
-        for slot in self._slots:
-            if only is not None and slot.name not in only:
+        for runner in self._runners:
+            if only is not None and runner.name not in only:
                 continue
-            if patience is not None and self._under_way(slot):
+            if max_wait is not None and self._under_way(runner):
                 continue
-            while under_way := self._under_way(slot):  # news may begin another as one ends
+            while under_way := self._under_way(runner):  # news may begin another as one ends
                 await asyncio.wait([under_way])
-            _, late = await asyncio.wait([self._begin(slot)], timeout=patience)
+            _, late = await asyncio.wait([self._begin(runner)], timeout=max_wait)
             for read in late:
                 read.add_done_callback(self._finished_late)
 
-    async def _follow(self, slot: CollectorRunner[Any], news: asyncio.Event) -> None:
+    async def _watch(self, runner: CollectorRunner[Any], changed: asyncio.Event) -> None:
         while True:
-            await news.wait()
+            await changed.wait()
             # A read that is under way may have begun before the news.
-            while under_way := self._under_way(slot):
+            while under_way := self._under_way(runner):
                 await asyncio.wait([under_way])
-            news.clear()
+            changed.clear()
             next_allowed = time.monotonic() + _LEAST_GAP
-            await asyncio.wait([self._begin(slot)])
-            self._on_news()
+            await asyncio.wait([self._begin(runner)])
+            self._on_change()
             await asyncio.sleep(next_allowed - time.monotonic())
 
-    def _begin(self, slot: CollectorRunner[Any]) -> asyncio.Task[None]:
-        read = self._reads[slot] = asyncio.create_task(slot.read())
+    def _begin(self, runner: CollectorRunner[Any]) -> asyncio.Task[None]:
+        read = self._reads[runner] = asyncio.create_task(runner.read())
         return read
 
-    def _under_way(self, slot: CollectorRunner[Any]) -> asyncio.Task[None] | None:
-        read = self._reads.get(slot)
+    def _under_way(self, runner: CollectorRunner[Any]) -> asyncio.Task[None] | None:
+        read = self._reads.get(runner)
         return read if read and not read.done() else None
 
     def _finished_late(self, read: asyncio.Task[None]) -> None:
         if not read.cancelled():
-            self._on_news()
+            self._on_change()

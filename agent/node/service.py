@@ -4,16 +4,13 @@ import asyncio
 import contextlib
 import gc
 import logging
-import signal
 import socket
-import time
 from collections.abc import Sequence
 
-import psutil
-
 from ..settings.node import Settings
-from ..snapshot import AgentUsage, Origin
+from ..snapshot import Origin
 from ..version import VERSION
+from ..web.process import UsageMeter, stop_event
 from ..web.routes import Route, application
 from ..web.server import base_url, guard_of, listen, serving
 from . import state_folder
@@ -23,22 +20,6 @@ from .hardware import Hardware, open_hardware
 from .node import Node
 from .outputs import pushing_otlp
 from .state_file import StateFile
-
-
-class UsageMeter:
-    def __init__(self) -> None:
-        self.otlp_exports: dict[str, int] = {}
-        self._process = psutil.Process()
-        self._start_time = time.time()
-
-    def read(self) -> AgentUsage:
-        return AgentUsage(
-            start_time=self._start_time,
-            cpu_seconds=round(time.process_time(), 3),
-            resident_bytes=self._process.memory_info().rss,
-            otlp_exports=dict(self.otlp_exports),
-        )
-
 
 _log = logging.getLogger(__name__)
 
@@ -51,10 +32,8 @@ def run(settings: Settings, extra_routes: Sequence[Route] = ()) -> None:
 async def serve(hardware: Hardware, listener: socket.socket, extra_routes: Sequence[Route] = ()) -> None:
     """Returns after SIGTERM or SIGINT."""
     settings = hardware.settings
-    guard = guard_of(settings)
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    auth = guard_of(settings)
+    stop = stop_event()
 
     async with contextlib.AsyncExitStack() as stack:
         state, control = _claim_state_folder(stack, settings)
@@ -67,10 +46,10 @@ async def serve(hardware: Hardware, listener: socket.socket, extra_routes: Seque
             api.routes += DrillApi(node, settings).routes
         stack.enter_context(pushing_otlp(node, settings, meter.otlp_exports))
         await stack.enter_async_context(node)
-        await stack.enter_async_context(serving(application([*api.routes, *extra_routes], guard), listener))
+        await stack.enter_async_context(serving(application([*api.routes, *extra_routes], auth), listener))
         if control:
             await stack.enter_async_context(serving(application(control_routes(node)), control))
-        _announce(hardware, base_url(settings.listen, listener, guard))
+        _announce(hardware, base_url(settings.listen, listener, auth))
         gc.freeze()  # what the imports made is never garbage, and need not be walked again
 
         # Should sampling ever fail, so does the process: a restart is better than old values for ever.

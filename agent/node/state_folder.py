@@ -10,7 +10,7 @@ from pathlib import Path
 from ..settings.node import MachineSource
 
 SOCKET_NAME = "control.sock"
-_PATIENCE = 1.0  # a command holds the folder only while it reads or writes the state file
+_MAX_WAIT = 1.0  # a command holds the folder only while it reads or writes the state file
 
 
 def locate(source: MachineSource) -> Path | None:
@@ -43,7 +43,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def _lock(descriptor: int) -> None:
-    until = time.monotonic() + _PATIENCE
+    until = time.monotonic() + _MAX_WAIT
     while True:
         try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -18,7 +18,6 @@ from ..settings.security import Access
 from .connections import Connection
 from .passwords import Passwords
 from .responses import HttpError
-from .routes import AuthRequirement
 
 _CHALLENGE = ("WWW-Authenticate", 'Basic realm="railwatch", charset="UTF-8"')
 _TOKEN_CHALLENGE = ("WWW-Authenticate", 'Bearer realm="railwatch"')
@@ -34,7 +33,7 @@ class AuthenticationMiddleware:
         self._config = Reloading(config, load_web_config, check_reload) if config else None
         self._tokens = Reloading(tokens, load_tokens) if tokens else None
         self._passwords = Passwords()
-        self._paid_until = 0.0  # when the requests so far would have come, at the rate limit
+        self._next_allowed = 0.0  # when the requests so far would have come, at the rate limit
 
     @property
     def config(self) -> WebConfig:
@@ -45,23 +44,21 @@ class AuthenticationMiddleware:
         return self.config.tls
 
     @property
-    def takes_token(self) -> bool:
-        return self._tokens is not None
-
-    @property
-    def asks_secret(self) -> bool:
-        return bool(self.takes_token or self.config.users)
+    def secrets(self) -> list[str]:
+        """The kinds that it takes, by their names in the OpenAPI description."""
+        kinds = {"password": self.config.users, "token": self._tokens}
+        return [kind for kind, configured in kinds.items() if configured]
 
     @property
     def asks_certificate(self) -> bool:
         config = self.config
-        return config.requires_certificate or (config.allowed_names is not None and not self.asks_secret)
+        return config.requires_certificate or (config.allowed_names is not None and not self.secrets)
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        if self.asks_secret and not self.tls:
+        if self.secrets and not self.tls:
             _log.warning("passwords and tokens travel in the clear: there is no tls_server_config")
-        if self.config.verifies_certificates and not (self.asks_secret or self.asks_certificate):
+        if self.config.verifies_certificates and not (self.secrets or self.asks_certificate):
             _log.warning("a client with no certificate is let in; see RequireAndVerifyClientCert")
         with contextlib.ExitStack() as stack:
             for file in (self._config, self._tokens):
@@ -69,19 +66,17 @@ class AuthenticationMiddleware:
                     stack.enter_context(file.watched())
             yield
 
-    async def admit(self, request: web.Request, admits: AuthRequirement) -> bool:
-        """Returns whether the client has proved who it is. Raises RefusedError."""
-        if admits is AuthRequirement.ANYONE:
-            return False
+    async def authenticate(self, request: web.Request, *, certificate_suffices: bool) -> bool:
+        """Returns whether the client has proved who it is. Raises HttpError."""
         config = self.config
         certified = config.verifies_certificates and _is_certified(request, config)
         if self.asks_certificate and not certified:
             raise HttpError(HTTPStatus.FORBIDDEN, "a client certificate is required")
-        if self.asks_secret and not (certified and admits is AuthRequirement.CERTIFICATE_ALONE):
+        if self.secrets and not (certified and certificate_suffices):
             await self._check_secret(request, config)
         if config.rate_limit:  # last, so that strangers cannot use up the allowance
             self._check_rate(config.rate_limit)
-        return certified or self.asks_secret
+        return certified or bool(self.secrets)
 
     def finish(self, request: web.Request, response: web.StreamResponse) -> None:
         config = self.config
@@ -99,16 +94,17 @@ class AuthenticationMiddleware:
         users = config.users
         if user is not None and users and await self._passwords.match(users, user, secret, request.remote):
             return
-        wanted = " or ".join(["password"] * bool(users) + ["bearer token"] * self.takes_token)
+        wanted = " or ".join(self.secrets).replace("token", "bearer token")
         reason = f"Authorization: {'not a valid' if secret else 'expected a'} {wanted}"
-        raise HttpError(HTTPStatus.UNAUTHORIZED, reason, [_CHALLENGE, *[_TOKEN_CHALLENGE] * self.takes_token])
+        challenges = [_CHALLENGE, _TOKEN_CHALLENGE] if self._tokens else [_CHALLENGE]
+        raise HttpError(HTTPStatus.UNAUTHORIZED, reason, challenges)
 
     def _check_rate(self, limit: RateLimit) -> None:
         now = time.monotonic()
-        ahead = max(0, self._paid_until - now)
+        ahead = max(0, self._next_allowed - now)
         if ahead > (limit.burst - 1) * limit.interval:
             raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, "over the web configuration's rate_limit")
-        self._paid_until = now + ahead + limit.interval
+        self._next_allowed = now + ahead + limit.interval
 
 
 def _offered(authorization: str) -> tuple[bytes | None, bytes]:

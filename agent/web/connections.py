@@ -69,7 +69,10 @@ class Connections:
 
 
 class Connection(web.RequestHandler):
-    """From the moment that it is accepted, which is before aiohttp would see a TLS client."""
+    """From the moment that it is accepted, which is before aiohttp would see a TLS client.
+
+    aiohttp does not document this base class, so pyproject.toml bounds its version.
+    """
 
     def __init__(
         self, owner: Connections, client: socket.socket, peer: str, tls: ssl.SSLContext | None

@@ -45,11 +45,9 @@ def delivering() -> Middleware:
                 if _TAKES_GZIP.search(request.headers.get("Accept-Encoding", "")):
                     response.body = body = await compress(request, response, body)
                     response.headers["Content-Encoding"] = "gzip"
-            return (
-                await _stream(request, connection, response, body)
-                if len(body) >= _STREAMED_FROM
-                else response
-            )
+            if len(body) < _STREAMED_FROM:
+                return response
+            return await _stream(request, connection, response, body)
         finally:
             connection.release()
             connection.expect(connection.limits.idle_seconds)

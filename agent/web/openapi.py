@@ -11,7 +11,7 @@ from aiohttp import web
 from ..version import VERSION
 from .limits import LONGEST_WAIT
 from .responses import JSON, Problem, json_response
-from .routes import GUARD, AuthRequirement, Route
+from .routes import AUTH, AuthRequirement, Route
 
 if TYPE_CHECKING:
     from .authentication import AuthenticationMiddleware
@@ -29,11 +29,11 @@ _WAIT = {
     "description": f"How long to wait for a copy that differs, such as 30s. Cut to {LONGEST_WAIT:g} s.",
     "schema": _TEXT | {"pattern": "^[0-9]{1,6}(ms|s|m)?$"},
 }
-_LONG_POLL_REFUSALS = {
+_LONG_POLL_ERRORS = {
     HTTPStatus.BAD_REQUEST: "wait is not a duration.",
     HTTPStatus.TOO_MANY_REQUESTS: "Too many long polls are waiting.",
 }
-_BODY_REFUSALS = {
+_BODY_ERRORS = {
     HTTPStatus.BAD_REQUEST: "The body is not valid; the error names the field.",
     HTTPStatus.REQUEST_TIMEOUT: "The body was too slow to come.",
     HTTPStatus.UNSUPPORTED_MEDIA_TYPE: "The body is compressed with neither gzip nor deflate.",
@@ -49,13 +49,13 @@ def description_route(title: str, routes: Sequence[Route]) -> Route:
     """It describes what `routes` holds when it is asked."""
 
     async def respond(request: web.Request) -> web.Response:
-        return json_response(describe(title, routes, request.app.get(GUARD)))
+        return json_response(describe(title, routes, request.app.get(AUTH)))
 
     return Route("GET", "/openapi.json", respond, "This API's description.", (JSON,))
 
 
 def describe(
-    title: str, routes: Sequence[Route], guard: "AuthenticationMiddleware | None" = None
+    title: str, routes: Sequence[Route], auth: "AuthenticationMiddleware | None" = None
 ) -> dict[str, Any]:
     routes = [route for route in routes if route.described]
     types = [Problem, *(t for route in routes for t in (route.answers, route.takes) if isinstance(t, type))]
@@ -64,10 +64,9 @@ def describe(
     paths: dict[str, dict[str, Any]] = {}
     schemes: dict[str, Any] = {}
     for route in routes:
-        operation = paths.setdefault(route.path, {})[route.method.lower()] = _operation(
-            route, contents, guard
-        )
-        if guard and (security := _security(route, guard)):
+        operation = _operation(route, contents, auth)
+        paths.setdefault(route.path, {})[route.method.lower()] = operation
+        if auth and (security := _security(route, auth)):
             operation["security"] = security
             schemes |= {name: _SCHEMES[name] for way in security for name in way}
     return {
@@ -79,7 +78,7 @@ def describe(
 
 
 def _operation(
-    route: Route, contents: dict[type, Any], guard: "AuthenticationMiddleware | None"
+    route: Route, contents: dict[type, Any], auth: "AuthenticationMiddleware | None"
 ) -> dict[str, Any]:
     answers = route.answers
     content = contents[answers] if isinstance(answers, type) else {media: {} for media in answers}
@@ -91,39 +90,38 @@ def _operation(
         responses["304"] = {"description": "The client's copy is current."}
     if route.takes:
         operation["requestBody"] = {"required": True, "content": contents[route.takes]}
-    for status, reason in _refusals(route, guard):
-        refusal = responses.setdefault(str(status.value), {"description": "", "content": contents[Problem]})
-        refusal["description"] = f"{refusal['description']} {reason}".lstrip()
+    for status, reason in _errors(route, auth):
+        error = responses.setdefault(str(status.value), {"description": "", "content": contents[Problem]})
+        error["description"] = f"{error['description']} {reason}".lstrip()
     return operation
 
 
-def _refusals(route: Route, guard: "AuthenticationMiddleware | None") -> Iterator[tuple[HTTPStatus, str]]:
+def _errors(route: Route, auth: "AuthenticationMiddleware | None") -> Iterator[tuple[HTTPStatus, str]]:
     yield from route.refusals.items()
     if route.long_poll:
-        yield from _LONG_POLL_REFUSALS.items()
+        yield from _LONG_POLL_ERRORS.items()
     if route.takes:
-        yield from _BODY_REFUSALS.items()
+        yield from _BODY_ERRORS.items()
         yield HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"The body is larger than {route.max_body} bytes."
     if route.changes_state:
         yield HTTPStatus.FORBIDDEN, "It came from another site's page."
-    if guard and route.admits is not AuthRequirement.ANYONE:
-        if guard.asks_secret:
+    if auth and route.requires is not AuthRequirement.ANYONE:
+        if auth.secrets:
             yield HTTPStatus.UNAUTHORIZED, "The password or token is missing or wrong."
-        if guard.config.verifies_certificates:
+        if auth.config.verifies_certificates:
             yield HTTPStatus.FORBIDDEN, "The client certificate is missing, or has no allowed name."
-        if guard.config.users or guard.config.rate_limit:
+        if auth.config.users or auth.config.rate_limit:
             yield HTTPStatus.TOO_MANY_REQUESTS, "Too many requests, or passwords to check."
 
 
-def _security(route: Route, guard: "AuthenticationMiddleware") -> list[dict[str, list[str]]]:
+def _security(route: Route, auth: "AuthenticationMiddleware") -> list[dict[str, list[str]]]:
     """Each way in, with all that it takes."""
-    if route.admits is AuthRequirement.ANYONE:
+    if route.requires is AuthRequirement.ANYONE:
         return []
-    required = ["certificate"] * guard.asks_certificate
-    secrets = ["password"] * bool(guard.config.users) + ["token"] * guard.takes_token
-    ways = [[*required, secret] for secret in secrets]
-    suffices = route.admits is AuthRequirement.CERTIFICATE_ALONE and guard.config.verifies_certificates
-    if suffices if secrets else required:
+    required = ["certificate"] if auth.asks_certificate else []
+    ways = [[*required, secret] for secret in auth.secrets]
+    suffices = route.requires is AuthRequirement.CERTIFICATE_ALONE and auth.config.verifies_certificates
+    if (ways and suffices) or (required and not ways):
         ways.append(["certificate"])
     return [{name: [] for name in way} for way in ways]
 

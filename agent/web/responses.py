@@ -1,4 +1,4 @@
-"""JSON answers, and the form of a refusal."""
+"""JSON answers, and the form of an error."""
 
 from collections.abc import Iterable
 from http import HTTPStatus

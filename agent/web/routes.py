@@ -16,7 +16,7 @@ from .responses import HttpError, error_response
 if TYPE_CHECKING:
     from .authentication import AuthenticationMiddleware
 
-GUARD: "web.AppKey[AuthenticationMiddleware]" = web.AppKey("guard")
+AUTH: "web.AppKey[AuthenticationMiddleware]" = web.AppKey("auth")
 AUTHENTICATED = web.RequestKey("authenticated", bool)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -42,38 +42,41 @@ class Route(NamedTuple):
     query: Mapping[str, str] = {}  # optional parameters, and what each means
     max_body: int = MAX_BODY_BYTES
     described: bool = True  # False for what only the page uses, which may change with any release
-    admits: AuthRequirement = AuthRequirement.ALL_CREDENTIALS
+    requires: AuthRequirement = AuthRequirement.ALL_CREDENTIALS
     changes_state: bool = False  # so another site's page may not call it through a browser
 
 
-def application(routes: Iterable[Route], guard: "AuthenticationMiddleware | None" = None) -> web.Application:
-    admitted: dict[web.AbstractRoute, AuthRequirement] = {}
+def application(routes: Iterable[Route], auth: "AuthenticationMiddleware | None" = None) -> web.Application:
+    requirements: dict[web.AbstractRoute, AuthRequirement] = {}
 
     @web.middleware
-    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
-        assert guard
+    async def authenticated(request: web.Request, handler: Handler) -> web.StreamResponse:
+        assert auth
 
-        async def admit(request: web.Request) -> web.StreamResponse:
-            admits = admitted.get(request.match_info.route, AuthRequirement.ALL_CREDENTIALS)
-            request[AUTHENTICATED] = await guard.admit(request, admits)
+        async def authenticate(request: web.Request) -> web.StreamResponse:
+            requires = requirements.get(request.match_info.route, AuthRequirement.ALL_CREDENTIALS)
+            if requires is not AuthRequirement.ANYONE:
+                suffices = requires is AuthRequirement.CERTIFICATE_ALONE
+                request[AUTHENTICATED] = await auth.authenticate(request, certificate_suffices=suffices)
             return await handler(request)
 
-        response = await _refusals_as_json(request, admit)
-        guard.finish(request, response)
+        response = await _errors_as_json(request, authenticate)
+        auth.finish(request, response)
         return response
 
     app = web.Application(
-        middlewares=[guarded if guard else _refusals_as_json],
+        middlewares=[authenticated if auth else _errors_as_json],
         client_max_size=MAX_BODY_BYTES,
         handler_args={"auto_decompress": False},
     )
-    if guard:
-        app[GUARD] = guard
+    if auth:
+        app[AUTH] = auth
     for route in routes:
         # By default a part of a path may hold no brace, and a host's name may hold anything.
         resource = app.router.add_resource(re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path))
-        for method in ("GET", "HEAD") if route.method == "GET" else (route.method,):
-            admitted[resource.add_route(method, _checked(route))] = route.admits
+        methods = ("GET", "HEAD") if route.method == "GET" else (route.method,)
+        for method in methods:
+            requirements[resource.add_route(method, _checked(route))] = route.requires
     return app
 
 
@@ -96,7 +99,7 @@ def _from_another_site(request: web.Request) -> bool:
 
 
 @web.middleware
-async def _refusals_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except InputError as error:
@@ -113,4 +116,4 @@ async def _ok(_: web.Request) -> web.Response:
 
 
 def probe(path: str, summary: str, handler: Handler = _ok) -> Route:
-    return Route("GET", path, handler, summary, ("text/plain",), admits=AuthRequirement.ANYONE)
+    return Route("GET", path, handler, summary, ("text/plain",), requires=AuthRequirement.ANYONE)

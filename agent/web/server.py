@@ -16,7 +16,7 @@ from ..settings.values import Address
 from .connections import GRACE, Connection, Connections
 from .delivery import delivering
 from .limits import AGENT_LIMITS, BACKLOG, Limits
-from .routes import GUARD
+from .routes import AUTH
 
 if TYPE_CHECKING:
     from .authentication import AuthenticationMiddleware
@@ -49,9 +49,9 @@ def guard_of(settings: Access) -> "AuthenticationMiddleware | None":
     return AuthenticationMiddleware(settings)
 
 
-def base_url(address: Address, listener: socket.socket, guard: "AuthenticationMiddleware | None") -> str:
+def base_url(address: Address, listener: socket.socket, auth: "AuthenticationMiddleware | None") -> str:
     bound = Address(address.host or "localhost", listener.getsockname()[1])
-    return f"{'https' if guard and guard.tls else 'http'}://{bound}/"
+    return f"{'https' if auth and auth.tls else 'http'}://{bound}/"
 
 
 @contextlib.asynccontextmanager
@@ -59,7 +59,7 @@ async def serving(
     app: web.Application, listener: socket.socket, limits: Limits = AGENT_LIMITS
 ) -> AsyncIterator[None]:
     """Closes the listener on the way out."""
-    guard = app.get(GUARD)
+    auth = app.get(AUTH)
     app.middlewares.insert(0, delivering())
     runner = web.AppRunner(app, shutdown_timeout=_SHUTDOWN_TIMEOUT, handler_cancellation=True)
     await runner.setup()
@@ -67,24 +67,24 @@ async def serving(
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     limits = limits._replace(connections=min(limits.connections, descriptors // 2))
     connections = Connections(runner.server, limits)
-    door = _Door(listener, connections, guard)
+    acceptor = _Acceptor(listener, connections, auth)
     try:
-        with guard.watched() if guard else contextlib.nullcontext():
+        with auth.watched() if auth else contextlib.nullcontext():
             yield
     finally:
-        door.close()
+        acceptor.close()
         await runner.cleanup()
         for connection in list(connections.open):
             connection.drop()
 
 
-class _Door:
+class _Acceptor:
     """asyncio's own server accepts without limit, and keeps its first certificate for good."""
 
     def __init__(
-        self, listener: socket.socket, connections: Connections, guard: "AuthenticationMiddleware | None"
+        self, listener: socket.socket, connections: Connections, auth: "AuthenticationMiddleware | None"
     ) -> None:
-        self._listener, self._connections, self._guard = listener, connections, guard
+        self._listener, self._connections, self._auth = listener, connections, auth
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
         listener.setblocking(False)
@@ -113,7 +113,7 @@ class _Door:
             except OSError:  # no descriptor or no memory
                 self._wait()
                 return
-            tls = self._guard.tls if self._guard else None
+            tls = self._auth.tls if self._auth else None
             Connection(self._connections, client, peer[0] if peer else "this host", tls)
 
     def _wait(self) -> None:

@@ -73,27 +73,27 @@ class FedCluster:
         self.do(lambda _: self._feed(hosts, scanned=True, first=False))
 
     def add(self, graph):
-        self.do(lambda fleet: fleet.update_host(_news(graph, first=True)))
+        self.do(lambda fleet: fleet.update_host(_update(graph, first=True)))
 
     def json(self, path, **query):
         return json.loads(fetch(f"{self.url}{path}?{urlencode(query)}").body)
 
     def report(self, host, *findings):
-        news = HostUpdate(host, {}, report=report_of(self.fleet.graph(host), *findings))
-        self.do(lambda fleet: fleet.update_host(news))
+        update = HostUpdate(host, {}, report=report_of(self.fleet.graph(host), *findings))
+        self.do(lambda fleet: fleet.update_host(update))
 
     def run_job(self, job, hosts):
-        news = [HostUpdate(host, {}, holdings=holdings_of(self.fleet.graph(host), job)) for host in hosts]
-        self.do(lambda fleet: [fleet.update_host(each) for each in news])
+        update = [HostUpdate(host, {}, allocations=holdings_of(self.fleet.graph(host), job)) for host in hosts]
+        self.do(lambda fleet: [fleet.update_host(each) for each in update])
 
     def _feed(self, hosts, scanned, first=True):
         if scanned:
             self._service.fleet.update_source("scan", self.fleet.scan())
         for host in hosts:
-            self._service.fleet.update_host(_news(self.fleet.graph(host), first))
+            self._service.fleet.update_host(_update(self.fleet.graph(host), first))
 
 
-def _news(graph, first):
+def _update(graph, first):
     rest = (report_of(graph), holdings_of(graph)) if first else ()
     return HostUpdate(graph.host, {}, graph, zlib.compress(msgspec.json.encode(graph), 1), *rest)
 

@@ -1,0 +1,1 @@
+"""The documents that the cluster service's web page draws."""

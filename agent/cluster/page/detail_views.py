@@ -16,37 +16,37 @@ from .snapshot import PageSnapshot
 _WAITS = "port_xmit_wait"  # congestion, which is no error
 
 
-def wiring(moment: PageSnapshot, scope: str | None) -> Json:
-    groups, cables, links = _in_scope(moment, scope)
+def wiring(snapshot: PageSnapshot, scope: str | None) -> Json:
+    groups, cables, links = _in_scope(snapshot, scope)
     return {"scope": scope, "groups": groups, "cables": cables, "links": links}
 
 
-def part(moment: PageSnapshot, component: str | None) -> Json:
-    fabric, name = moment.fabric, host_of(component or "")
+def part(snapshot: PageSnapshot, component: str | None) -> Json:
+    fabric, name = snapshot.fabric, host_of(component or "")
     found = fabric.part(component or "")
-    score = moment.scores.get(name or "")
+    score = snapshot.scores.get(name or "")
     return {
         "id": component,
         "host": name if isinstance(found, Cable) else None,
         "cables": _touching(fabric, found),
-        "workloads": sorted(moment.jobs.hurt_by(fabric, [found.id])) if found else (),
-        "errors": _switch_errors(moment, found) if isinstance(found, Cable) else None,
+        "workloads": sorted(snapshot.jobs.hurt_by(fabric, [found.id])) if found else (),
+        "errors": _switch_errors(snapshot, found) if isinstance(found, Cable) else None,
         "reasons": score.reasons if score else (),
         "oversubscription": found.oversubscription if isinstance(found, FabricSwitch) else None,
     }
 
 
-def node(moment: PageSnapshot, name: str) -> Json:
-    if not (host := moment.hosts.get(name)):
+def node(snapshot: PageSnapshot, name: str) -> Json:
+    if not (host := snapshot.hosts.get(name)):
         return {"name": name}
-    fabric, report = moment.fabric, host_report(host)
+    fabric, report = snapshot.fabric, host_report(host)
     cables = fabric.hosts[name].cables if name in fabric.hosts else ()
     return {
         "name": name,
         "fresh": host.fresh,
-        "topology": unpack_graph(moment.packed_graphs[name]),
-        "findings": replace(report, findings=(*report.findings, *_seen_from_outside(moment, name))),
-        "workloads": moment.holdings[name],
+        "topology": unpack_graph(snapshot.packed_graphs[name]),
+        "findings": replace(report, findings=(*report.findings, *_seen_from_outside(snapshot, name))),
+        "workloads": snapshot.allocations[name],
         "leaves": {
             cable.source_port: {
                 "id": leaf.id,
@@ -61,14 +61,14 @@ def node(moment: PageSnapshot, name: str) -> Json:
 
 
 def traffic(
-    moment: PageSnapshot,
+    snapshot: PageSnapshot,
     scope: str | None,
     component: str | None,
     of_hosts: Mapping[str, Mapping[str, Load]],
     of_switches: Mapping[str, Load],
 ) -> Json:
     """The loads of the cables in sight, and the share in use of each host's and switch's busiest cable."""
-    fabric = moment.fabric
+    fabric = snapshot.fabric
     loads = dict(of_switches)
     for host in fabric.hosts.values():
         own = of_hosts.get(host.name, {})
@@ -79,25 +79,25 @@ def traffic(
             share = round(min(1, max(load.transmit or 0, load.receive or 0) / cable.bandwidth), 3)
             for end in filter(None, (cable.source, cable.target)):
                 busiest[end] = max(share, busiest.get(end, 0))
-    _, cables, links = _in_scope(moment, scope)
-    in_sight = {component or "", *(cable.id for cable in (*cables, *links))}
-    return {"busiest": busiest, "edges": {name: loads[name] for name in in_sight if name in loads}}
+    _, cables, links = _in_scope(snapshot, scope)
+    visible = {component or "", *(cable.id for cable in (*cables, *links))}
+    return {"busiest": busiest, "edges": {name: loads[name] for name in visible if name in loads}}
 
 
-def _seen_from_outside(moment: PageSnapshot, host: str) -> Iterator[Finding]:
+def _seen_from_outside(snapshot: PageSnapshot, host: str) -> Iterator[Finding]:
     """The cluster's findings on a host and its cables, with the ids of the host's own graph."""
-    for finding in moment.fabric_findings:
+    for finding in snapshot.fabric_findings:
         if host_of(finding.component) == host:
-            found = moment.fabric.part(finding.component)
+            found = snapshot.fabric.part(finding.component)
             component = f"{EdgeKind.CABLE}:{found.source_port}" if isinstance(found, Cable) else NODE
             yield replace(finding, component=component)
 
 
-def _in_scope(moment: PageSnapshot, scope: str | None) -> tuple[list[str], list[Cable], list[Cable]]:
+def _in_scope(snapshot: PageSnapshot, scope: str | None) -> tuple[list[str], list[Cable], list[Cable]]:
     """Groups, their hosts' compute cables, and the links above them. With no scope, all of a small fleet."""
-    fabric = moment.fabric
-    groups = [name for name in moment.groups if name == scope or not (scope or moment.wide)]
-    hosts = (host for name, host in fabric.hosts.items() if moment.group_of[name] in groups)
+    fabric = snapshot.fabric
+    groups = [name for name in snapshot.groups if name == scope or not (scope or snapshot.wide)]
+    hosts = (host for name, host in fabric.hosts.items() if snapshot.group_of[name] in groups)
     leaves = [leaf for name in groups if name in fabric.groups for leaf in fabric.groups[name].switches]
     links = _links_above(fabric, leaves, to_the_top=not scope)
     return groups, [cable for host in hosts for cable in host.compute_cables], list(links)
@@ -124,11 +124,11 @@ def _touching(fabric: Fabric, found: FabricHost | FabricSwitch | Cable | None) -
     return [found] if found else []
 
 
-def _switch_errors(moment: PageSnapshot, cable: Cable) -> dict[str, int] | None:
+def _switch_errors(snapshot: PageSnapshot, cable: Cable) -> dict[str, int] | None:
     """Of the switch ports at its ends, together. None if no counter of theirs has been read."""
-    switches = moment.fabric.switches
+    switches = snapshot.fabric.switches
     ends = [(cable.source, cable.source_port), (cable.target or "", cable.target_port)]
     keys = [(switches[switch].key, port) for switch, port in ends if switch in switches]
-    ports = [reading.ports[key] for reading in moment.switch_counters for key in keys if key in reading.ports]
+    ports = [reading.ports[key] for reading in snapshot.switch_counters for key in keys if key in reading.ports]
     counts = sum((Counter(port.counters) for port in ports), Counter[str]())
     return {name: count for name, count in counts.items() if name != _WAITS} if ports else None

@@ -17,46 +17,46 @@ _SHOWN_AS = {Status.OK: State.UP, Status.WARNING: State.DEGRADED}
 Json = dict[str, object]
 
 
-def overview(moment: PageSnapshot) -> Json:
-    fabric = moment.fabric
-    findings = _causes(moment)
+def overview(snapshot: PageSnapshot) -> Json:
+    fabric = snapshot.fabric
+    findings = _causes(snapshot)
     # A host's own status knows nothing of the cluster's findings, nor of a drill that only advises.
-    gravest = {finding.host: Status(finding.severity) for finding in reversed(findings)}
+    severest = {finding.host: Status(finding.severity) for finding in reversed(findings)}
     bad_uplinks = Counter(link.source for link in fabric.links.values() if link.state is not State.UP)
     return {
-        "ready": moment.ready,
-        "simulated": moment.simulated,
-        "wide": moment.wide,
-        "hosts": [_host(moment, name, gravest.get(name, Status.OK)) for name in moment.group_of],
+        "ready": snapshot.ready,
+        "simulated": snapshot.simulated,
+        "wide": snapshot.wide,
+        "hosts": [_host(snapshot, name, severest.get(name, Status.OK)) for name in snapshot.group_of],
         "switches": [_switch(switch, bad_uplinks) for switch in fabric.switches.values()],
-        "groups": [_group(moment, name) for name in moment.groups],
-        "findings": [asdict(each) | {"part": _part(moment, each)} for each in findings[:MOST_FINDINGS]],
+        "groups": [_group(snapshot, name) for name in snapshot.groups],
+        "findings": [asdict(each) | {"part": _part(snapshot, each)} for each in findings[:MOST_FINDINGS]],
         "total_findings": len(findings),
-        "blind_spots": moment.blind_spots,
+        "blind_spots": snapshot.blind_spots,
     }
 
 
-def _causes(moment: PageSnapshot) -> list[FleetFinding]:
+def _causes(snapshot: PageSnapshot) -> list[FleetFinding]:
     """A dead switch is one fault, however many ports it takes down."""
-    stranded = {(each.host, each.device) for each in moment.stranded}
-    findings = fleet_report(moment.hosts, moment.fabric_findings, moment.blind_spots).findings
+    stranded = {(each.host, each.device) for each in snapshot.stranded}
+    findings = fleet_report(snapshot.hosts, snapshot.fabric_findings, snapshot.blind_spots).findings
     return [
         each for each in findings if each.check != "port_down" or (each.host, each.device) not in stranded
     ]
 
 
-def _host(moment: PageSnapshot, name: str, gravest: Status) -> Json:
-    view, score, placed = moment.hosts.get(name), moment.scores.get(name), moment.fabric.hosts.get(name)
+def _host(snapshot: PageSnapshot, name: str, severest: Status) -> Json:
+    view, score, placed = snapshot.hosts.get(name), snapshot.scores.get(name), snapshot.fabric.hosts.get(name)
     status, detail = Status.UNKNOWN, "its agent is silent" if view else "no agent has reported"
     if view and view.fresh:
         cables = worst(cable.state for cable in placed.compute_cables) if placed else State.UP
-        hurt = Status.WARNING if cables is State.DEGRADED or cables.broken else Status.OK
-        status = worst_status((view.status, gravest, hurt))
+        of_cables = Status.WARNING if cables is State.DEGRADED or cables.broken else Status.OK
+        status = worst_status((view.status, severest, of_cables))
         detail = "; ".join(view.blind_spots[:2])
     return {
         "id": host_id(name),
         "name": name,
-        "group": moment.group_of[name],
+        "group": snapshot.group_of[name],
         "state": _SHOWN_AS.get(status, status),
         "detail": detail,
         "score": score.score if score and view else None,
@@ -71,15 +71,19 @@ def _switch(switch: FabricSwitch, bad_uplinks: Mapping[str, int]) -> Json:
     return {field: getattr(switch, field) for field in fields} | {"bad_uplinks": bad_uplinks[switch.id]}
 
 
-def _group(moment: PageSnapshot, name: str) -> Json:
-    group = moment.fabric.groups.get(name)
-    return {"name": name, "parent": group and group.parent, "switches": group.switches if group else ()}
+def _group(snapshot: PageSnapshot, name: str) -> Json:
+    group = snapshot.fabric.groups.get(name)
+    return {
+        "name": name,
+        "parent": group.parent if group else None,
+        "switches": group.switches if group else (),
+    }
 
 
-def _part(moment: PageSnapshot, finding: FleetFinding) -> str:
+def _part(snapshot: PageSnapshot, finding: FleetFinding) -> str:
     """The part of the fabric on which to show a finding. A cable is in both graphs."""
     if finding.scope == "fabric" or not finding.host:
         return finding.component
     kind, _, port = finding.component.partition(":")
     cable = cable_id(finding.host, port)
-    return cable if kind == EdgeKind.CABLE and moment.fabric.part(cable) else host_id(finding.host)
+    return cable if kind == EdgeKind.CABLE and snapshot.fabric.part(cable) else host_id(finding.host)

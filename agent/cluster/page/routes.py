@@ -18,7 +18,7 @@ from ...web.document import Document, Encoded, respond_with_changes, tagged
 from ...web.page.routes import page_routes
 from ...web.responses import JSON, as_json, json_response
 from ...web.routes import Route
-from ..answers import read_vitals
+from ..answers import read_live_stats
 from ..client import AgentClient
 from ..cluster import Cluster
 from . import detail_views
@@ -27,11 +27,11 @@ from .snapshot import PageSnapshot
 
 _LEAST_PERIOD = 0.25  # between two moments
 _REST = 10  # times what the last overview took
-_VITALS_TIMEOUT = 3.0
+_LIVE_STATS_TIMEOUT = 3.0
 _MOST_ASKING = 8  # agents that are asked for vitals at once
 
 
-class _Piece(Document):
+class _PageDocument(Document):
     """One document of a long poll. It is made in a thread, once for each moment."""
 
     def __init__(self, page: "ClusterPage", make: Callable[[PageSnapshot], Json]) -> None:
@@ -43,14 +43,14 @@ class _Piece(Document):
         self._made: tuple[PageSnapshot, asyncio.Task[Encoded]] | None = None
 
     async def current(self) -> Encoded:
-        moment = self._page.moment
-        if not self._made or self._made[0] is not moment:
-            self._made = moment, asyncio.create_task(asyncio.to_thread(self._encode, moment))
+        snapshot = self._page.snapshot
+        if not self._made or self._made[0] is not snapshot:
+            self._made = snapshot, asyncio.create_task(asyncio.to_thread(self._encode, snapshot))
         return await asyncio.shield(self._made[1])
 
-    def _encode(self, moment: PageSnapshot) -> Encoded:
+    def _encode(self, snapshot: PageSnapshot) -> Encoded:
         began = time.thread_time()
-        encoded = tagged(as_json(self._make(moment)))
+        encoded = tagged(as_json(self._make(snapshot)))
         self.seconds = time.thread_time() - began
         return encoded
 
@@ -59,8 +59,8 @@ class ClusterPage:
     def __init__(self, cluster: Cluster) -> None:
         self.waiters: set[asyncio.Event] = set()
         self._cluster = cluster
-        self._overview = _Piece(self, overview)
-        self._moment: PageSnapshot | None = None
+        self._overview = _PageDocument(self, overview)
+        self._snapshot: PageSnapshot | None = None
         self._stamp: object = None
         self._due = 0.0
         self._asking = asyncio.Semaphore(_MOST_ASKING)
@@ -68,7 +68,7 @@ class ClusterPage:
             *page_routes("cluster"),
             Route("GET", "/page/changes", self._changes, "A view's documents.", (JSON,), described=False),
             Route("GET", "/page/traffic", self._traffic, "The load in a view.", (JSON,), described=False),
-            Route("GET", "/page/vitals", self._vitals, "A host's vitals, or null.", (JSON,), described=False),
+            Route("GET", "/page/vitals", self._live_stats, "A host's vitals, or null.", (JSON,), described=False),
         ]
 
     async def run(self) -> None:
@@ -78,46 +78,46 @@ class ClusterPage:
                 self._refresh()
 
     @property
-    def moment(self) -> PageSnapshot:
-        return self._moment or self._refresh()
+    def snapshot(self) -> PageSnapshot:
+        return self._snapshot or self._refresh()
 
     def _refresh(self) -> PageSnapshot:
-        if self._moment and time.monotonic() < self._due:
-            return self._moment
+        if self._snapshot and time.monotonic() < self._due:
+            return self._snapshot
         cluster, fleet, began = self._cluster, self._cluster.fleet, time.thread_time()
         blind_spots = cluster.blind_spots()
         stamp = fleet.revision, fleet.ready, blind_spots, len(cluster.roster.agents)
-        if self._moment and stamp == self._stamp:
-            return self._moment
+        if self._snapshot and stamp == self._stamp:
+            return self._snapshot
         self._stamp = stamp
-        self._moment = PageSnapshot(
+        self._snapshot = PageSnapshot(
             ready=fleet.ready,
             simulated=fleet.simulated,
             fabric=fleet.fabric,
             hosts=dict(fleet.hosts),
             scores={score.host: score for score in cluster.scores().hosts},
             fabric_findings=tuple(fleet.fabric_findings),
-            stranded=fleet.joined.stranded,
+            stranded=fleet.aggregate.stranded,
             blind_spots=blind_spots,
             packed_graphs=dict(fleet.packed_graphs),
-            holdings=dict(fleet.holdings),
+            allocations=dict(fleet.allocations),
             switch_counters=tuple(filter(None, fleet.switch_counters.values())),
         )
         self._due = time.monotonic() + _REST * (time.thread_time() - began + self._overview.seconds)
         for waiter in self.waiters:
             waiter.set()
-        return self._moment
+        return self._snapshot
 
     async def _changes(self, request: web.Request) -> web.Response:
         self._refresh()
         group, select, host = (request.query.get(name) for name in ("group", "select", "host"))
-        pieces: dict[str, Document] = {"overview": self._overview}
+        documents: dict[str, Document] = {"overview": self._overview}
         if host:
-            pieces["node"] = _Piece(self, lambda moment: detail_views.node(moment, host))
+            documents["node"] = _PageDocument(self, lambda snapshot: detail_views.node(snapshot, host))
         else:
-            pieces["wiring"] = _Piece(self, lambda moment: detail_views.wiring(moment, group))
-            pieces["part"] = _Piece(self, lambda moment: detail_views.part(moment, select))
-        return await respond_with_changes(request, pieces)
+            documents["wiring"] = _PageDocument(self, lambda snapshot: detail_views.wiring(snapshot, group))
+            documents["part"] = _PageDocument(self, lambda snapshot: detail_views.part(snapshot, select))
+        return await respond_with_changes(request, documents)
 
     async def _traffic(self, request: web.Request) -> web.Response:
         fleet, query = self._cluster.fleet, request.query
@@ -126,20 +126,20 @@ class ClusterPage:
             query.get("group"),
             query.get("select"),
             dict(fleet.host_loads),
-            fleet.joined.loads,
+            fleet.aggregate.loads,
         )
         body = await asyncio.to_thread(lambda: as_json(detail_views.traffic(*given)))
         return web.Response(body=body, content_type=JSON)
 
-    async def _vitals(self, request: web.Request) -> web.Response:
+    async def _live_stats(self, request: web.Request) -> web.Response:
         """They change too often to be followed, so only the host that somebody looks at is asked."""
         host = request.query.get("host")
         agent = next((a for a in self._cluster.roster.agents.values() if a.up and a.host == host), None)
-        return json_response(await self._ask_vitals(agent.target.url) if agent else None)
+        return json_response(await self._ask_live_stats(agent.target.url) if agent else None)
 
-    async def _ask_vitals(self, url: str) -> LiveStats | None:
+    async def _ask_live_stats(self, url: str) -> LiveStats | None:
         with contextlib.suppress(TimeoutError, UnreachableError, InvalidResponseError):
-            async with asyncio.timeout(_VITALS_TIMEOUT), self._asking, open_client() as http:
-                client = AgentClient(http, self._cluster.caller)
-                return read_vitals(await client.get(url, "/v1/vitals", {}, _VITALS_TIMEOUT) or b"")
+            async with asyncio.timeout(_LIVE_STATS_TIMEOUT), self._asking, open_client() as http:
+                client = AgentClient(http, self._cluster.credentials)
+                return read_live_stats(await client.get(url, "/v1/vitals", {}, _LIVE_STATS_TIMEOUT) or b"")
         return None

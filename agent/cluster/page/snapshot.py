@@ -6,6 +6,7 @@ from functools import cached_property
 import msgspec
 
 from ....collectors.readings.fabric import SwitchCounters
+from ...common.sorting import natural
 from ...health.cluster.cabling import Cabling
 from ...health.cluster.causes import Stranded
 from ...health.cluster.jobs import AffectedJobs
@@ -14,7 +15,6 @@ from ...health.thresholds import Thresholds
 from ...placement.cluster.document import NodeScore
 from ...protocol import Allocations
 from ...topology.cluster.model import Fabric, Level
-from ...topology.cluster.names import natural
 from ..view import HostView
 
 _UNPLACED_PER_GROUP = 32
@@ -31,7 +31,7 @@ class PageSnapshot(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     stranded: tuple[Stranded, ...]
     blind_spots: tuple[str, ...]
     packed_graphs: Mapping[str, bytes]
-    holdings: Mapping[str, Allocations]
+    allocations: Mapping[str, Allocations]
     switch_counters: tuple[SwitchCounters, ...]
 
     @cached_property

@@ -81,12 +81,12 @@ class ActionLog:
             _log.warning("%s: %s", self.scheduler, words)
 
 
-def metrics_of(ledgers: Iterable[ActionLog]) -> list[Metric]:
-    rows = [((ledger.scheduler,), ledger) for ledger in ledgers]
+def metrics_of(action_logs: Iterable[ActionLog]) -> list[Metric]:
+    rows = [((action_log.scheduler,), action_log) for action_log in action_logs]
     adapters = ScopeOf[object, ActionLog](("scheduler",), lambda _: rows, "railwatch_scheduler_")
     decisions = ScopeOf[object, Decision](
         adapters.labels,
-        lambda _: [(labels, ledger.decision) for labels, ledger in rows if ledger.decision],
+        lambda _: [(labels, action_log.decision) for labels, action_log in rows if action_log.decision],
         adapters.prefix,
     )
     return [

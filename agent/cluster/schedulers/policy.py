@@ -20,7 +20,7 @@ class NodeHealth(NamedTuple):
     """What is freshly known, by the scheduler's node names. A node that is in neither is unknown."""
 
     faults: Mapping[str, ExclusionCause]
-    sound: Set[str]  # no critical finding, and nothing unseen that could be one
+    healthy: Set[str]  # no critical finding, and nothing unseen that could be one
 
 
 class Decision(NamedTuple):
@@ -34,11 +34,11 @@ class Decision(NamedTuple):
 
 def cap_of(fleet: int, share: Fraction) -> int:
     """Rounded down, but a small fleet may still spare one node, if that is not its last."""
-    return max(int(fleet * share), int(share > 0 and fleet > 1))
+    return max(int(fleet * share), 1 if share > 0 and fleet > 1 else 0)
 
 
 def decide(
-    evidence: NodeHealth, in_service: Set[str], held: Set[str], share: Fraction, chosen: Container[str] = ()
+    health: NodeHealth, in_service: Set[str], held: Set[str], share: Fraction, chosen: Container[str] = ()
 ) -> Decision:
     """`held` are the nodes that the scheduler's own state shows as excluded by railwatch, and `in_service`
     those that could take a job but for that.
@@ -49,14 +49,14 @@ def decide(
     still and replicas agree.
     """
     fleet = len(in_service | held)
-    cap, faults = cap_of(fleet, share), evidence.faults
+    cap, faults = cap_of(fleet, share), health.faults
     waiting = sorted(
         (node for node in faults if node in in_service and node not in held),
         key=lambda node: (node not in chosen, faults[node].since, node),
     )
     places = max(0, cap - len(held))
     still_faulty = sorted(node for node in held if node in faults)
-    released = frozenset(node for node in held if node in evidence.sound)
+    released = frozenset(node for node in held if node in health.healthy)
     return Decision(
         fleet=fleet,
         cap=cap,
@@ -83,24 +83,24 @@ def fault_of(findings: Iterable[Finding], simulated: bool = False) -> ExclusionC
     )
 
 
-class Probation:
+class ReadmissionDelay:
     """Keeps a flapping part from letting a job in: a held node must stay sound for a while."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._sound_since: dict[str, float] = {}
+        self._healthy_since: dict[str, float] = {}
         self._next_end = math.inf
 
-    def is_up(self, now: float) -> bool:
+    def has_expired(self, now: float) -> bool:
         """Whether some node has served its time since the last `apply`."""
         return now >= self._next_end
 
-    def apply(self, evidence: NodeHealth, held: Set[str], now: float) -> NodeHealth:
-        self._sound_since = {
-            node: self._sound_since.get(node, now) for node in held if node in evidence.sound
+    def apply(self, health: NodeHealth, held: Set[str], now: float) -> NodeHealth:
+        self._healthy_since = {
+            node: self._healthy_since.get(node, now) for node in held if node in health.healthy
         }
         ends = {
-            node: end for node, since in self._sound_since.items() if (end := since + self._seconds) > now
+            node: end for node, since in self._healthy_since.items() if (end := since + self._seconds) > now
         }
         self._next_end = min(ends.values(), default=math.inf)
-        return evidence._replace(sound=evidence.sound - ends.keys()) if ends else evidence
+        return health._replace(healthy=health.healthy - ends.keys()) if ends else health

@@ -6,23 +6,24 @@ from ...health.engine.check import Area
 from ...health.finding import Finding, Severity, Status
 from ...health.node.checks import CHECKS
 from ...topology.cluster.model import host_of
-from ..view import ClusterView, HostView
+from ..state import ClusterState
+from ..view import HostView
 from .names import HostNames
 from .policy import NodeHealth, fault_of
 
 Levels = Mapping[str, str]  # the name of a node's group at each level
 
-_SOUND = (Status.OK, Status.WARNING)
+_HEALTHY = (Status.OK, Status.WARNING)
 
 
 class Translator:
-    def __init__(self, view: ClusterView) -> None:
+    def __init__(self, view: ClusterState) -> None:
         self._view = view
         self._revision: int | None = None
         self._with_agent = self._without_agent = HostNames(())
         self._all: tuple[frozenset[str], Mapping[str, str]] | None = None
         self._with_gpus: dict[str, tuple[HostView, bool]] = {}
-        self._handed_in: dict[str, Levels] = {}
+        self._submitted: dict[str, Levels] = {}
 
     def pair(self, nodes: Collection[str]) -> dict[str, str]:
         """The host of each node that has one. An agent's name wins over one from a switch's description."""
@@ -56,25 +57,24 @@ class Translator:
         hosts, placer = self._view.hosts, self._view.placer
         offering = {node for node, offers in has_gpus.items() if offers}
         others = {node: hosts[pairs[node]] for node in has_gpus.keys() - offering if pairs.get(node) in hosts}
-        self._with_gpus = {
-            node: (host, placer.score(host.name).gpus > 0 or any(map(_is_about_gpus, host.findings)))
-            if (last := self._with_gpus.get(node)) is None or last[0] is not host
-            else last
-            for node, host in others.items()
-        }
+        before, self._with_gpus = self._with_gpus, {}
+        for node, host in others.items():
+            if (entry := before.get(node)) is None or entry[0] is not host:
+                entry = host, placer.score(host.name).gpus > 0 or any(map(_is_about_gpus, host.findings))
+            self._with_gpus[node] = entry
         return offering | {node for node, (_, has) in self._with_gpus.items() if has}
 
     def without_agent(self, nodes: Iterable[str], pairs: Mapping[str, str]) -> int:
         hosts = self._view.hosts
         return sum(pairs.get(node) not in hosts for node in nodes)
 
-    def evidence(self, pairs: Mapping[str, str]) -> NodeHealth:
+    def health(self, pairs: Mapping[str, str]) -> NodeHealth:
         """A finding on a switch or an uplink is no node's fault: it only lowers scores."""
         from_fabric: dict[str | None, list[Finding]] = {}
         for finding in self._view.fabric_findings:
             if finding.severity is Severity.CRITICAL:
                 from_fabric.setdefault(host_of(finding.component), []).append(finding)
-        hosts, faults, sound = self._view.hosts, {}, set()
+        hosts, faults, healthy = self._view.hosts, {}, set()
         for node, name in pairs.items():
             host = hosts.get(name)
             if host is None or not host.fresh:
@@ -83,18 +83,18 @@ class Translator:
                 fault := fault_of((*host.findings, *from_fabric.get(name, ())), host.simulated)
             ):
                 faults[node] = fault
-            elif host.status in _SOUND:
-                sound.add(node)
-        return NodeHealth(faults, sound)
+            elif host.status in _HEALTHY:
+                healthy.add(node)
+        return NodeHealth(faults, healthy)
 
     async def read_back(self, published: Mapping[str, Levels], pairs: Mapping[str, str]) -> None:
         """Makes the view adopt the group names that the scheduler has."""
         known = {pairs.get(node, node): levels for node, levels in published.items() if levels}
-        news = {host: levels for host, levels in known.items() if self._handed_in.get(host) != levels}
-        if news:
-            self._view.remember(news)
+        changed = {host: levels for host, levels in known.items() if self._submitted.get(host) != levels}
+        if changed:
+            self._view.remember(changed)
             await self._view.settled()
-        self._handed_in = known
+        self._submitted = known
 
 
 def _is_about_gpus(finding: Finding) -> bool:

@@ -1,0 +1,1 @@
+"""Recording what a machine answers, and replaying it in the place of hardware."""

@@ -1,25 +1,19 @@
-"""A capture in the place of hardware."""
+"""Collectors that give what a capture recorded, where it kept readings in place of raw answers."""
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from ....collectors.common.clock import ManualClock
+from ....collectors.collector import Collector
 from ....collectors.common.errors import CollectorError, InputError, NotPresentError
-from ....collectors.nvml.collector import worker_command
 from ....collectors.readings.dcgm import Dcgm
 from ....collectors.readings.neighbours import Neighbours
 from ....collectors.readings.network import Network
 from ....collectors.readings.node import CollectorState
 from ....collectors.readings.workloads import Workloads
-from ...settings.node import COLLECTORS, Settings
-from ...snapshot import Origin
-from ..hardware import Hardware
-from .document import CollectorOutcome, read_capture
-from .trees import RecordedTree, ReplayedTree
+from .document import Capture, CollectorOutcome
 
 
 class Kept(NamedTuple):
@@ -57,32 +51,10 @@ class _Recorded:
         pass
 
 
-def replayed(path: Path, settings: Settings, scratch: Path) -> Hardware:
-    capture = read_capture(path)
+def recorded_collectors(capture: Capture, path: Path) -> dict[str, Collector[Any]]:
     # Whatever the file says, none of these may fall through to this machine's own.
     outcomes = dict.fromkeys(KEPT_AS_READINGS, CollectorOutcome(CollectorState.ABSENT, "not in the capture"))
     try:
-        recorded = {name: _Recorded(name, each) for name, each in (outcomes | capture.outcomes).items()}
+        return {name: _Recorded(name, each) for name, each in (outcomes | capture.outcomes).items()}
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    kernel_log, nvml = scratch / "kernel.log", scratch / "nvml.json"
-    kernel_log.write_text("".join(f"{line}\n" for line in capture.kernel_log), encoding="utf-8")
-    nvml.write_bytes(msgspec.json.encode(capture.nvml))
-    left_out = [name for name in COLLECTORS if name not in capture.collectors]
-    return Hardware(
-        settings=dataclasses.replace(
-            settings,
-            disable_collector=(*settings.disable_collector, *left_out),
-            infiniband_include=settings.infiniband_include or capture.infiniband_include,
-            infiniband_exclude=(*settings.infiniband_exclude, *capture.infiniband_exclude),
-        ),
-        host=settings.node_name or capture.host,
-        origin=Origin.SIMULATED if capture.simulated else Origin.REPLAY,
-        clock=ManualClock(capture.time),
-        sysfs=ReplayedTree(capture.sysfs),
-        procfs=ReplayedTree(capture.procfs),
-        processes=ReplayedTree(RecordedTree()),
-        kernel_log=kernel_log,
-        nvml_command=worker_command(replay=nvml),
-        recorded=recorded,
-    )

@@ -197,7 +197,7 @@ async def test_hosts_are_still_followed_when_the_fabric_cannot_be_worked_out(age
         await cluster.fleet.changed(-1)
         monkeypatch.setattr(FabricTracker, "fabric", lambda _: 1 / 0)
         agents["gpu001"].report(finding())
-        await eventually(lambda: cluster.fleet.joined.failure)
+        await eventually(lambda: cluster.fleet.aggregate.failure)
         _, report = await call("GET", "/v1/findings")
         assert [each["host"] for each in report["findings"]] == ["gpu001"]
         assert report["blind_spots"] == ["the fabric's checks failed with ZeroDivisionError"]

@@ -200,7 +200,7 @@ def test_no_damage_to_an_answer_raises_or_hurts_the_others(edits):
     fabric = bench.join()
 
     assert "raised" not in agent.status.detail
-    assert not bench.view.joined.failure
+    assert not bench.view.aggregate.failure
     assert fabric.hosts["gpu000"].levels == fabric.hosts["gpu002"].levels | {"nvlink": "nvlink-gpu000"}
     assert bench.view.placer.score("gpu000").score == 100
     assert len(bench.view.placer.place(FleetRequest(gpus=24)).hosts) >= 3

@@ -1,6 +1,6 @@
 import json
 
-from railwatch.agent.node.allocations import holdings
+from railwatch.agent.node.allocations import allocations
 from support.agents import simulated_agent
 from support.nodes import stepped_node
 from support.waiting import until
@@ -11,7 +11,7 @@ RAILS = dict(enumerate(f"mlx5_{number}" for number in (0, 3, 4, 5, 6, 9, 10, 11)
 async def test_a_job_holds_its_gpus_and_their_rails_whatever_its_load(tmp_path):
     async with stepped_node(tmp_path, simulation={"load": "busy"}) as node:
         before = await node.step()
-        held, indexes = holdings(before), {gpu.uuid: gpu.index for gpu in before.graph.gpus}
+        held, indexes = allocations(before), {gpu.uuid: gpu.index for gpu in before.graph.gpus}
         after = await node.step(1)
 
     assert held.workloads
@@ -19,12 +19,12 @@ async def test_a_job_holds_its_gpus_and_their_rails_whatever_its_load(tmp_path):
         assert set(workload.adapters) == {RAILS[indexes[uuid]] for uuid in workload.gpus}
     assert set(held.taken_gpus) == {uuid for workload in held.workloads for uuid in workload.gpus}
     assert after.readings.gpus != before.readings.gpus
-    assert holdings(after) == held
+    assert allocations(after) == held
 
 
 async def test_a_mig_device_is_taken_without_its_gpu(tmp_path):
     async with stepped_node(tmp_path, "h100-mig", simulation={"load": "busy"}) as node:
-        held = holdings(await node.step())
+        held = allocations(await node.step())
     parts = [workload for workload in held.workloads if workload.mig_devices]
     assert parts
     assert set(held.taken_mig_devices) == {uuid for workload in parts for uuid in workload.mig_devices}

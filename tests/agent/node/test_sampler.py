@@ -9,15 +9,15 @@ from railwatch.collectors.threaded import Threaded
 from support.waiting import eventually
 
 
-def slot(read, probe=None, timeout=30):
+def runner(read, probe=None, timeout=30):
     return CollectorRunner("test", Threaded(read, probe), Clock(), timeout)
 
 
-async def started(*slots):
-    news = []
-    sampler = Sampler(list(slots), lambda: news.append([each.reading for each in slots]))
+async def started(*runners):
+    changed = []
+    sampler = Sampler(list(runners), lambda: changed.append([each.reading for each in runners]))
     await sampler.start()
-    return sampler, news
+    return sampler, changed
 
 
 async def test_a_stuck_collector_goes_stale_alone_and_its_late_answer_is_not_served():
@@ -28,7 +28,7 @@ async def test_a_stuck_collector_goes_stale_alone_and_its_late_answer_is_not_ser
             unstick.wait()
         return call
 
-    stuck, healthy = slot(sticks_on_its_second_call, timeout=0.5), slot(itertools.count().__next__)
+    stuck, healthy = runner(sticks_on_its_second_call, timeout=0.5), runner(itertools.count().__next__)
     sampler, _ = await started(stuck, healthy)
     await sampler.sample()
     threads = threading.active_count()
@@ -46,20 +46,20 @@ async def test_a_stuck_collector_goes_stale_alone_and_its_late_answer_is_not_ser
 
 async def test_a_slow_collector_is_not_waited_for_and_reports_when_it_is_done():
     finish = threading.Event()
-    sampler, news = await started(slow := slot(finish.wait))
-    await sampler.sample(patience=0.01)
+    sampler, changed = await started(slow := runner(finish.wait))
+    await sampler.sample(max_wait=0.01)
     assert slow.reading is None
     finish.set()
-    assert await eventually(lambda: news) == [[True]]
+    assert await eventually(lambda: changed) == [[True]]
     await sampler.close()
 
 
 async def test_a_probe_that_changes_brings_a_read_before_the_interval():
     state = ["up"]
-    sampler, news = await started(slot(lambda: state[0], probe=lambda: state[0]))
+    sampler, changed = await started(runner(lambda: state[0], probe=lambda: state[0]))
     await sampler.sample()
     state[0] = "down"
-    assert await eventually(lambda: news) == [["down"]]
+    assert await eventually(lambda: changed) == [["down"]]
     await sampler.close()
 
 
@@ -67,10 +67,10 @@ async def test_absent_hardware_is_no_failure_and_a_bug_is():
     def absent():
         raise NotPresentError("no RDMA device")
 
-    slots = slot(absent), slot(lambda: {}["key"])
-    sampler, _ = await started(*slots)
+    runners = runner(absent), runner(lambda: {}["key"])
+    sampler, _ = await started(*runners)
     await sampler.sample()
-    assert [(s.status.state, s.status.detail, s.status.failures) for s in slots] == [
+    assert [(s.status.state, s.status.detail, s.status.failures) for s in runners] == [
         ("absent", "no RDMA device", 0),
         ("failed", "KeyError: 'key'", 1),
     ]

@@ -38,8 +38,8 @@ async def ok(_):
 
 
 ROUTES = [
-    Route("GET", "/probe", ok, "", (), admits=AuthRequirement.ANYONE),
-    Route("GET", "/extender", ok, "", (), admits=AuthRequirement.CERTIFICATE_ALONE),
+    Route("GET", "/probe", ok, "", (), requires=AuthRequirement.ANYONE),
+    Route("GET", "/extender", ok, "", (), requires=AuthRequirement.CERTIFICATE_ALONE),
     Route("GET", "/data", ok, "", ()),
 ]
 

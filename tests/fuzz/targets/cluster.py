@@ -12,7 +12,7 @@ from yarl import URL
 from fuzz.target import Target, as_file, text
 from fuzz.targets.web import no_error_logged
 from railwatch.agent.cluster import view
-from railwatch.agent.cluster.answers import read_loads, read_news, read_vitals
+from railwatch.agent.cluster.answers import read_loads, read_update, read_live_stats
 from railwatch.agent.cluster.api import ClusterApi
 from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.page import detail_views
@@ -26,7 +26,7 @@ from railwatch.agent.cluster.schedulers.kubernetes.extender import Extender, Ext
 from railwatch.agent.cluster.schedulers.kubernetes.informer import Informer, _Event
 from railwatch.agent.cluster.schedulers.kubernetes.jobs import JobIndex
 from railwatch.agent.cluster.schedulers.kubernetes.nodes import Nodes, state_of
-from railwatch.agent.cluster.schedulers.kubernetes.pods import member_of
+from railwatch.agent.cluster.schedulers.kubernetes.pods import bound_pod
 from railwatch.agent.cluster.schedulers.names import HostNames
 from railwatch.agent.cluster.schedulers.slurm.commands import SlurmError, parse_nodes
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
@@ -137,15 +137,15 @@ def first_answer():
 
 
 @cache
-def sound_news(host):
-    return read_news(answer(**documents_of(FLEET.graph(host))))
+def healthy_update(host):
+    return read_update(answer(**documents_of(FLEET.graph(host))))
 
 
 def cluster_of(hosts):
     cluster = Cluster(ClusterSettings())
     cluster.fleet.update_source("scan", FLEET.scan())
     for host in hosts:
-        cluster.roster._accept(cluster.roster.add(view.Target(f"http://{host}")), sound_news(host))
+        cluster.roster._accept(cluster.roster.add(view.Target(f"http://{host}")), healthy_update(host))
     return cluster
 
 
@@ -163,8 +163,8 @@ def sound_fleet():
 
 
 def extender_of(fleet):
-    settings, ledger, clock = ClusterSettings(), ActionLog("kubernetes", (), ()), ManualClock()
-    return Extender(fleet, Nodes(fleet, settings, ledger, clock), JobIndex(clock), settings, ledger)
+    settings, action_log, clock = ClusterSettings(), ActionLog("kubernetes", (), ()), ManualClock()
+    return Extender(fleet, Nodes(fleet, settings, action_log, clock), JobIndex(clock), settings, action_log)
 
 
 def spares_the_fleet(body):
@@ -202,7 +202,7 @@ def request():
 
 
 def believable(data):
-    read_news(data)
+    read_update(data)
     return data
 
 
@@ -240,9 +240,9 @@ def watched(kind, keep):
     """One line of a watch, as the mirror takes it."""
 
     def parse(data):
-        mirror = Informer(None, "/objects", kind, keep, lambda: None, ActionLog("kubernetes", (), ()))
-        mirror._apply(decode(data, _Event))
-        return mirror.items
+        informer = Informer(None, "/objects", kind, keep, lambda: None, ActionLog("kubernetes", (), ()))
+        informer._apply(decode(data, _Event))
+        return informer.items
 
     return parse
 
@@ -261,7 +261,7 @@ def nodes_can_be_planned_for(states):
     fleet = sound_fleet()
     nodes = Nodes(fleet, ClusterSettings(), ActionLog("kubernetes", (), ()), ManualClock())
     nodes.update(states)
-    for node in nodes.standing().nodes.values():
+    for node in nodes.exclusions().nodes.values():
         site = fleet.fabric.hosts[STRANGER]
         as_json([label_change(node, site, False, LABEL_KEYS), condition_change(node, None, False, "now")])
 
@@ -323,7 +323,7 @@ TARGETS = [
     ),
     Target(
         "vitals",
-        read_vitals,
+        read_live_stats,
         [b'{"schema":1,"age":1,"interval":5,"loads":{},"errors":{"a":{"b":1}},"gpus":{"gpu0":{"power":7}}}'],
         (InvalidResponseError,),
         as_json,
@@ -350,7 +350,7 @@ TARGETS = [
     ),
     Target(
         "pod",
-        watched(objects.Pod, member_of),
+        watched(objects.Pod, bound_pod),
         events(POD),
         (ApiError,),
         pods_can_be_declared,

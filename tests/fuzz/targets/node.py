@@ -12,7 +12,7 @@ from fuzz.target import Target, as_file
 from railwatch.agent.health.node import stored
 from railwatch.agent.health.node.monitor import NodeMonitor
 from railwatch.agent.health.thresholds import Thresholds
-from railwatch.agent.node.capture.replay import replayed
+from railwatch.agent.node.hardware import replayed
 from railwatch.agent.settings.node import Settings
 from railwatch.agent.simulator import targets
 from railwatch.agent.simulator.machines import MACHINES

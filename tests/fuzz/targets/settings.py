@@ -18,9 +18,9 @@ from fuzz.target import Target, as_file
 from railwatch.agent.chaos import library
 from railwatch.agent.chaos.pager import Alert, Pager
 from railwatch.agent.chaos.scenario_file import read_scenario
-from railwatch.agent.cli.export_folder import WriteResult, write_files
+from railwatch.agent.cli.export import WriteResult, write_files
+from railwatch.agent.cli.place import placement_lines
 from railwatch.agent.cli.place_flags import fleet_fields, node_fields, request_of
-from railwatch.agent.cli.place_text import placement_lines
 from railwatch.agent.cli.remote import Remote, RemoteError
 from railwatch.agent.cli.running_agent import ask_agent
 from railwatch.agent.common.redaction import redacted, scrubbed, shown

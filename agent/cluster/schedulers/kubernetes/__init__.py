@@ -1,0 +1,1 @@
+"""The kube-scheduler extender, and the controller that labels and taints Nodes."""

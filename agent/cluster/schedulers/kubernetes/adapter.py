@@ -3,7 +3,8 @@
 from .....collectors.common.clock import Clock
 from ....settings.cluster import ClusterSettings
 from ....settings.schedulers import NODE_ACTIONS, Action
-from ...view import ClusterView, Plugin
+from ...state import ClusterState
+from ...view import Plugin
 from ..action_log import ActionLog
 from ..trigger import ReconcileTrigger
 from .extender import Extender
@@ -12,27 +13,27 @@ from .nodes import Nodes
 
 
 def adapter(
-    view: ClusterView, settings: ClusterSettings, agent_scheme: str, clock: Clock
+    view: ClusterState, settings: ClusterSettings, agent_scheme: str, clock: Clock
 ) -> tuple[Plugin, ActionLog]:
-    rehearsed = [action for action in (Action.FILTER, *NODE_ACTIONS) if action in settings.dry_run]
-    ledger = ActionLog("kubernetes", [*settings.kubernetes_publish, *rehearsed], rehearsed)
-    nodes, jobs, bell = Nodes(view, settings, ledger, clock), JobIndex(clock), ReconcileTrigger(view)
-    extender = Extender(view, nodes, jobs, settings, ledger)
-    connection = None
+    dry_run = [action for action in (Action.FILTER, *NODE_ACTIONS) if action in settings.dry_run]
+    action_log = ActionLog("kubernetes", [*settings.kubernetes_publish, *dry_run], dry_run)
+    nodes, jobs, trigger = Nodes(view, settings, action_log, clock), JobIndex(clock), ReconcileTrigger(view)
+    extender = Extender(view, nodes, jobs, settings, action_log)
+    controller = None
     if settings.kubeconfig:
         from .connection import Controller
 
-        connection = Controller(
-            settings.kubeconfig, view, settings, agent_scheme, nodes, jobs, bell, ledger, clock
+        controller = Controller(
+            settings.kubeconfig, view, settings, agent_scheme, nodes, jobs, trigger, action_log, clock
         )
 
-    async def keep_up() -> None:
+    async def reconcile() -> None:
         while True:
-            await bell.wait()
-            if connection:
-                await connection.reconcile(extender.rehearse())
-            elif rehearsed or ledger.decision:  # else no kube-scheduler has called, and there may be none
-                ledger.planned(extender.rehearse())
+            await trigger.wait()
+            if controller:
+                await controller.reconcile(extender.dry_run_intents())
+            elif dry_run or action_log.decision:  # else no kube-scheduler has called, and there may be none
+                action_log.planned(extender.dry_run_intents())
 
-    discoveries, tasks = (connection.discoveries, connection.tasks) if connection else ({}, {})
-    return Plugin(extender.routes(), discoveries, {**tasks, "kubernetes": keep_up}), ledger
+    discoveries, tasks = (controller.discoveries, controller.tasks) if controller else ({}, {})
+    return Plugin(extender.routes(), discoveries, {**tasks, "kubernetes": reconcile}), action_log

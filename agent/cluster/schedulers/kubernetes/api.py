@@ -1,4 +1,7 @@
-"""Requests to the API server. lightkube supplies the credentials; its models are too big to decode."""
+"""Requests to the API server. lightkube supplies the credentials; its models are too big to decode.
+
+Its client_adapter is not a documented interface, so pyproject.toml bounds its version.
+"""
 
 import asyncio
 import contextlib
@@ -15,6 +18,7 @@ from lightkube import ConfigError, KubeConfig
 from lightkube.config.client_adapter import AsyncClient, ConnectionParams
 
 from .....collectors.common.errors import InputError
+from ....common.http import decode_json
 from ....settings.schedulers import IN_CLUSTER
 from ....version import VERSION
 
@@ -104,8 +108,8 @@ def _cause(error: Exception) -> str:
 
 def decode(content: bytes | msgspec.Raw, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(content, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return decode_json(content, kind)
+    except ValueError as error:
         raise ApiError(f"the API server's answer makes no sense: {error}") from None
 
 

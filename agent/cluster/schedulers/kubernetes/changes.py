@@ -12,7 +12,7 @@ from ..policy import ExclusionCause
 from .nodes import ExclusionState, NodeState, is_ours
 from .objects import CONDITION, TAINT
 
-Grounds = TypeVar("Grounds")
+Inputs = TypeVar("Grounds")
 
 
 class NodeChange(NamedTuple):
@@ -21,30 +21,30 @@ class NodeChange(NamedTuple):
     document: dict[str, Any]  # a strategic merge patch, or an Event
 
 
-def taint_changes(standing: ExclusionState, nodes: Mapping[str, NodeState]) -> Iterator[NodeChange]:
-    for name in sorted(standing.decision.released):
+def taint_changes(exclusions: ExclusionState, nodes: Mapping[str, NodeState]) -> Iterator[NodeChange]:
+    for name in sorted(exclusions.decision.released):
         others = [taint for taint in nodes[name].taints if not is_ours(taint)]
         yield NodeChange(Intent(Action.TAINT, f"untaint {name}"), nodes[name], {"spec": {"taints": others}})
-    for name, fault in standing.decision.excluded.items():
+    for name, fault in exclusions.decision.excluded.items():
         if not nodes[name].tainted:
             taints = [*nodes[name].taints, {"key": TAINT, "effect": "NoSchedule"}]
             intent = Intent(Action.TAINT, f"taint {name}: {fault.reason}")
             yield NodeChange(intent, nodes[name], {"spec": {"taints": taints}})
 
 
-class PerNode(Generic[Grounds]):
+class PerNode(Generic[Inputs]):
     """Plans a node again only when it, or the grounds for its change, differ: a round that looked at
     thousands of nodes afresh would hold up the scheduler's calls."""
 
-    def __init__(self, plan: Callable[[NodeState, Grounds], NodeChange | None]) -> None:
+    def __init__(self, plan: Callable[[NodeState, Inputs], NodeChange | None]) -> None:
         self._plan = plan
-        self._last: dict[str, tuple[NodeState, Grounds, NodeChange | None]] = {}
+        self._last: dict[str, tuple[NodeState, Inputs, NodeChange | None]] = {}
 
     def changes(
-        self, nodes: Mapping[str, NodeState], grounds: Iterable[tuple[str, Grounds]]
+        self, nodes: Mapping[str, NodeState], inputs: Iterable[tuple[str, Inputs]]
     ) -> list[NodeChange]:
         last, planned = self._last, {}
-        for name, own in grounds:
+        for name, own in inputs:
             entry, node = last.get(name), nodes[name]
             if entry is None or entry[0] is not node or entry[1] != own:
                 entry = node, own, self._plan(node, own)
@@ -73,13 +73,13 @@ def label_change(node: NodeState, site: FabricHost, complete: bool, keys: LabelK
 
 
 def condition_change(
-    node: NodeState, fault: ExclusionCause | None, sound: bool, now: str
+    node: NodeState, fault: ExclusionCause | None, healthy: bool, now: str
 ) -> NodeChange | None:
     """True means trouble, as with the kubelet's pressure conditions."""
     old = node.condition
     if fault:
         status, reason, message = "True", _camel_case(fault.check), fault.reason
-    elif sound:
+    elif healthy:
         status, reason, message = "False", "NoCriticalFinding", "railwatch has no critical finding"
     elif old:
         status, reason, message = "Unknown", "NoEvidence", "the agent is silent, or cannot check everything"

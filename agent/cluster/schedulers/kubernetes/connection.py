@@ -9,7 +9,8 @@ from .....collectors.common.clock import Clock
 from ....placement.cluster.request import DeclaredJob
 from ....settings.schedulers import SchedulerSettings
 from ....topology.cluster.writers.labels import label_keys
-from ...view import ClusterView, Discovery
+from ...state import ClusterState
+from ...view import Discovery
 from ..action_log import ActionLog, Intent
 from ..trigger import ReconcileTrigger
 from .api import KubernetesClient
@@ -19,7 +20,7 @@ from .jobs import JobIndex
 from .lease import Lease
 from .nodes import Nodes, state_of
 from .objects import NodeObject, Pod
-from .pods import member_of
+from .pods import bound_pod
 from .publisher import NodePublisher
 
 _RUNNING = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
@@ -29,32 +30,32 @@ class Controller:
     def __init__(
         self,
         kubeconfig: Path,
-        view: ClusterView,
+        view: ClusterState,
         settings: SchedulerSettings,
         agent_scheme: str,
         nodes: Nodes,
         jobs: JobIndex,
-        bell: ReconcileTrigger,
-        ledger: ActionLog,
+        trigger: ReconcileTrigger,
+        action_log: ActionLog,
         clock: Clock,
     ) -> None:
-        self._view, self._nodes, self._jobs, self._bell, self._ledger = view, nodes, jobs, bell, ledger
+        self._view, self._nodes, self._jobs, self._trigger, self._action_log = view, nodes, jobs, trigger, action_log
         self._declared: list[DeclaredJob] = []
         api, keys = KubernetesClient(kubeconfig), label_keys(settings.kubernetes_label)
         labels = settings.kubernetes_job_label
-        self._node_mirror = Informer(
-            api, "/api/v1/nodes", NodeObject, lambda node: state_of(node, keys), self._nodes_changed, ledger
+        self._node_informer = Informer(
+            api, "/api/v1/nodes", NodeObject, lambda node: state_of(node, keys), self._nodes_changed, action_log
         )
-        self._pod_mirror = Informer(
-            api, "/api/v1/pods", Pod, lambda pod: member_of(pod, labels), self._pods_changed, ledger, _RUNNING
+        self._pod_informer = Informer(
+            api, "/api/v1/pods", Pod, lambda pod: bound_pod(pod, labels), self._pods_changed, action_log, _RUNNING
         )
         self.tasks: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
-            "kubernetes nodes": self._node_mirror.run,
-            "kubernetes pods": self._pod_mirror.run,
+            "kubernetes nodes": self._node_informer.run,
+            "kubernetes pods": self._pod_informer.run,
         }
         self.discoveries: dict[str, Discovery] = {}
         if settings.kubernetes_agents:
-            finder = AgentFinder(api, settings.kubernetes_agents, agent_scheme, ledger)
+            finder = AgentFinder(api, settings.kubernetes_agents, agent_scheme, action_log)
             self.tasks["kubernetes agents"] = finder.slices.run
             self.discoveries["kubernetes"] = finder.targets
         # The last holder's writes may not have come through the watch yet, and they count against the cap.
@@ -62,35 +63,35 @@ class Controller:
             api,
             settings.kubernetes_lease,
             settings.kubernetes_lease_duration,
-            self._node_mirror.list_again,
-            ledger,
+            self._node_informer.list_again,
+            action_log,
             clock,
         )
-        if ledger.actions - ledger.dry:
+        if action_log.actions - action_log.dry:
             self.tasks["kubernetes lease"] = lease.run
-        self._publisher = NodePublisher(api, self._node_mirror, keys, lambda: lease.held, ledger, clock)
-        ledger.up = ledger.writer = False
+        self._publisher = NodePublisher(api, self._node_informer, keys, lambda: lease.held, action_log, clock)
+        action_log.up = action_log.writer = False
 
-    async def reconcile(self, rehearsed: list[Intent]) -> None:
-        self._ledger.up, self._ledger.writer = self._node_mirror.current, self._lease.held
-        standing = self._nodes.standing()
-        if (declared := self._jobs.declared(standing.hosts)) != self._declared:
+    async def reconcile(self, dry_run: list[Intent]) -> None:
+        self._action_log.up, self._action_log.writer = self._node_informer.current, self._lease.held
+        exclusions = self._nodes.exclusions()
+        if (declared := self._jobs.declared(exclusions.hosts)) != self._declared:
             self._declared = declared
             self._view.declare("kubernetes", declared)
         changes = []
-        if standing.nodes is not None and self._view.ready:
+        if exclusions.nodes is not None and self._view.ready:
             await asyncio.sleep(0)  # the scheduler may be waiting
-            published = {name: node.levels for name, node in standing.nodes.items()}
-            await self._nodes.translator.read_back(published, standing.hosts)
-            changes = await self._publisher.plan(self._nodes.standing(), self._view.fabric)
-        self._ledger.planned([*rehearsed, *(change.intent for change in changes)])
-        await self._publisher.carry_out(changes)
+            published = {name: node.levels for name, node in exclusions.nodes.items()}
+            await self._nodes.translator.read_back(published, exclusions.hosts)
+            changes = await self._publisher.plan(self._nodes.exclusions(), self._view.fabric)
+        self._action_log.planned([*dry_run, *(change.intent for change in changes)])
+        await self._publisher.apply(changes)
 
     def _nodes_changed(self) -> None:
-        if self._node_mirror.listed:
-            self._nodes.update(self._node_mirror.items)
-        self._bell.ring()
+        if self._node_informer.listed:
+            self._nodes.update(self._node_informer.items)
+        self._trigger.notify()
 
     def _pods_changed(self) -> None:
-        self._jobs.update(self._pod_mirror.items)
-        self._bell.ring()
+        self._jobs.update(self._pod_informer.items)
+        self._trigger.notify()

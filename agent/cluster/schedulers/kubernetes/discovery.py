@@ -33,25 +33,25 @@ def targets_of(slices: Iterable[EndpointSlice], scheme: str = "http") -> list[Ta
 
 
 class AgentFinder:
-    def __init__(self, api: KubernetesClient, service: ObjectName, scheme: str, ledger: ActionLog) -> None:
+    def __init__(self, api: KubernetesClient, service: ObjectName, scheme: str, action_log: ActionLog) -> None:
         self._scheme = scheme
-        self._bell = asyncio.Event()
+        self._changed = asyncio.Event()
         self.slices = Informer(
             api,
             f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace or api.namespace}/endpointslices",
             EndpointSlice,
             lambda each: each,
-            self._bell.set,
-            ledger,
+            self._changed.set,
+            action_log,
             {"labelSelector": f"kubernetes.io/service-name={service.name}"},
         )
 
     async def targets(self) -> AsyncIterator[list[Target]]:
         last = None
         while True:
-            self._bell.clear()
+            self._changed.clear()
             if self.slices.failure:
                 raise ApiError(self.slices.failure)
             if self.slices.listed and (found := targets_of(self.slices.items.values(), self._scheme)) != last:
                 yield (last := found)
-            await self._bell.wait()
+            await self._changed.wait()

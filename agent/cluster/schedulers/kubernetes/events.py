@@ -16,7 +16,7 @@ _CLEARED = "FindingCleared"
 _HANDOVER = 600.0
 
 
-class _News(NamedTuple):
+class _EventKey(NamedTuple):
     node: str
     reason: str
     check: str
@@ -26,68 +26,68 @@ class _News(NamedTuple):
 class EventRecorder:
     def __init__(self) -> None:
         self._faults: dict[str, ExclusionCause] = {}  # by node, until it is sound and that has been told
-        self._due: dict[str, _News] = {}  # by the name of its event
-        self._told: set[_News] = set()
-        self._sound_since: dict[str, float] = {}  # by node
+        self._due: dict[str, _EventKey] = {}  # by the name of its event
+        self._posted: set[_EventKey] = set()
+        self._healthy_since: dict[str, float] = {}  # by node
 
-    def stand_by(self, evidence: NodeHealth, nodes: Mapping[str, NodeState], now: float) -> None:
+    def stand_by(self, health: NodeHealth, nodes: Mapping[str, NodeState], now: float) -> None:
         """While another replica writes. It may die before it has told that a fault has cleared."""
-        faults = {**self._faults, **evidence.faults}
-        self._sound_since = {
-            name: self._sound_since.get(name, now) for name in faults if name in evidence.sound
+        faults = {**self._faults, **health.faults}
+        self._healthy_since = {
+            name: self._healthy_since.get(name, now) for name in faults if name in health.healthy
         }
         self._faults = {
             name: fault
             for name, fault in faults.items()
-            if name in nodes and now - self._sound_since.get(name, now) < _HANDOVER
+            if name in nodes and now - self._healthy_since.get(name, now) < _HANDOVER
         }
 
-    def due(self, standing: ExclusionState, nodes: Mapping[str, NodeState], now: str) -> list[NodeChange]:
-        evidence, decision = standing.evidence, standing.decision
+    def due(self, exclusions: ExclusionState, nodes: Mapping[str, NodeState], now: str) -> list[NodeChange]:
+        health, decision = exclusions.health, exclusions.decision
         self._faults = {
             name: fault
-            for name, fault in {**self._faults, **evidence.faults}.items()
-            if name in nodes and not (name in evidence.sound and _news(name, _CLEARED, fault) in self._told)
+            for name, fault in {**self._faults, **health.faults}.items()
+            if name in nodes and not (name in health.healthy and _key(name, _CLEARED, fault) in self._posted)
         }
         capped = f"stays in service: at most {decision.cap} of {decision.fleet} nodes may be excluded"
-        true: dict[_News, str] = {}
+        current: dict[_EventKey, str] = {}
         for name, fault in self._faults.items():
-            if name in evidence.sound:
-                true[_news(name, _CLEARED, fault)] = f"{fault.check} has cleared"
+            if name in health.healthy:
+                current[_key(name, _CLEARED, fault)] = f"{fault.check} has cleared"
                 continue
-            true[_news(name, "CriticalFinding", fault)] = fault.reason
+            current[_key(name, "CriticalFinding", fault)] = fault.reason
             if nodes[name].tainted:
-                true[_news(name, "Tainted", fault)] = f"{TAINT} keeps new pods away"
+                current[_key(name, "Tainted", fault)] = f"{TAINT} keeps new pods away"
             elif name in decision.held_back:
-                true[_news(name, "ExclusionCapReached", fault)] = capped
-        self._told.intersection_update(true)
+                current[_key(name, "ExclusionCapReached", fault)] = capped
+        self._posted.intersection_update(current)
         events = {
-            news: _event(nodes[news.node], news, true[news], now) for news in true if news not in self._told
+            key: _event(nodes[key.node], key, current[key], now) for key in current if key not in self._posted
         }
-        self._due = {event.document["metadata"]["name"]: news for news, event in events.items()}
+        self._due = {event.document["metadata"]["name"]: key for key, event in events.items()}
         return list(events.values())
 
-    def told(self, event: NodeChange) -> None:
-        self._told.add(self._due[event.document["metadata"]["name"]])
+    def posted(self, event: NodeChange) -> None:
+        self._posted.add(self._due[event.document["metadata"]["name"]])
 
 
-def _news(node: str, reason: str, fault: ExclusionCause) -> _News:
-    return _News(node, reason, fault.check, fault.since)
+def _key(node: str, reason: str, fault: ExclusionCause) -> _EventKey:
+    return _EventKey(node, reason, fault.check, fault.since)
 
 
-def _event(node: NodeState, news: _News, message: str, now: str) -> NodeChange:
-    digest = hashlib.sha256(repr((node.uid, *news)).encode()).hexdigest()
+def _event(node: NodeState, key: _EventKey, message: str, now: str) -> NodeChange:
+    digest = hashlib.sha256(repr((node.uid, *key)).encode()).hexdigest()
     event = {
         "metadata": {"name": f"railwatch.{digest[:24]}"},
         "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid},
         "source": {"component": "railwatch"},
-        "type": "Normal" if news.reason == _CLEARED else "Warning",
-        "reason": news.reason,
+        "type": "Normal" if key.reason == _CLEARED else "Warning",
+        "reason": key.reason,
         "message": message,
         "firstTimestamp": now,
         "lastTimestamp": now,
         "count": 1,
     }
     return NodeChange(
-        Intent(Action.EVENTS, f"post the event {news.reason} on {node.name}: {message}"), node, event
+        Intent(Action.EVENTS, f"post the event {key.reason} on {node.name}: {message}"), node, event
     )

@@ -1,11 +1,12 @@
 """kube-scheduler's two questions about a pod: which nodes will not do, and how good the others are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from aiohttp import web
 
 from .....collectors.common.errors import InputError
+from ....common.http import decode_json
 from ....placement.cluster.node_profile import FULL_MEMBER
 from ....settings.cluster import ClusterSettings
 from ....settings.schedulers import Action
@@ -13,12 +14,12 @@ from ....topology.cluster.model import Level
 from ....web.bodies import read_json
 from ....web.responses import JSON, json_response
 from ....web.routes import AUTHENTICATED, AuthRequirement, Route
-from ...view import ClusterView
+from ...state import ClusterState
 from ..action_log import ActionLog, Intent
 from .jobs import JobIndex
 from .nodes import Nodes
 from .objects import LONGEST_NAME, Object, Pod
-from .pods import PodPreferences, gpus_of, job_of, wishes_of
+from .pods import PodPreferences, gpus_of, job_of, preferences_of
 
 MOST_NODES = 16_384
 MAX_BODY_BYTES = 32 << 20  # whole Node objects, when the scheduler is not nodeCacheCapable
@@ -51,62 +52,50 @@ class HostPriority(msgspec.Struct, frozen=True, rename="pascal", gc=False):
 
 class Extender:
     def __init__(
-        self, view: ClusterView, nodes: Nodes, jobs: JobIndex, settings: ClusterSettings, ledger: ActionLog
+        self, view: ClusterState, nodes: Nodes, jobs: JobIndex, settings: ClusterSettings, action_log: ActionLog
     ) -> None:
-        self._view, self._nodes, self._jobs, self._ledger = view, nodes, jobs, ledger
+        self._view, self._nodes, self._jobs, self._action_log = view, nodes, jobs, action_log
         self._job_labels = settings.kubernetes_job_label
-        self._believes_anyone = bool(settings.kubeconfig or settings.accept_jobs)
+        self._remembers_anyone = bool(settings.kubeconfig or settings.accept_jobs)
 
     def routes(self) -> list[Route]:
+        filtering = "For kube-scheduler: the nodes that a pod must not go to, and why."
+        scoring = "For kube-scheduler: a list of each Host and its Score, from 0 to 10, for a pod."
         return [
-            Route(
-                "POST",
-                "/v1/kubernetes/filter",
-                self._serve_filter,
-                "For kube-scheduler: the nodes that a pod must not go to, and why.",
-                ExtenderFilterResult,
-                takes=ExtenderArgs,
-                max_body=MAX_BODY_BYTES,
-                admits=AuthRequirement.CERTIFICATE_ALONE,
-                changes_state=True,
-            ),
-            Route(
-                "POST",
-                "/v1/kubernetes/prioritize",
-                self._serve_prioritize,
-                "For kube-scheduler: a list of each Host and its Score, from 0 to 10, for a pod.",
-                (JSON,),
-                takes=ExtenderArgs,
-                max_body=MAX_BODY_BYTES,
-                admits=AuthRequirement.CERTIFICATE_ALONE,
-                changes_state=True,
-            ),
+            self._route("filter", self.filter, filtering, ExtenderFilterResult),
+            self._route("prioritize", self.prioritize, scoring, (JSON,)),
         ]
 
-    async def _serve_filter(self, request: web.Request) -> web.Response:
-        return json_response(
-            self.filter(await read_json(request, ExtenderArgs), remember=self._believes(request))
-        )
+    def _route(
+        self, verb: str, answer: Callable[..., object], summary: str, answers: type | tuple[str, ...]
+    ) -> Route:
+        async def serve(request: web.Request) -> web.Response:
+            # What is remembered of one pod sways the answer for the next, so by default no stranger's is.
+            remember = self._remembers_anyone or request.get(AUTHENTICATED, False)
+            return json_response(answer(await read_json(request, ExtenderArgs), remember=remember))
 
-    async def _serve_prioritize(self, request: web.Request) -> web.Response:
-        return json_response(
-            self.prioritize(await read_json(request, ExtenderArgs), remember=self._believes(request))
+        return Route(
+            "POST",
+            f"/v1/kubernetes/{verb}",
+            serve,
+            summary,
+            answers,
+            takes=ExtenderArgs,
+            max_body=MAX_BODY_BYTES,
+            requires=AuthRequirement.CERTIFICATE_ALONE,
+            changes_state=True,
         )
-
-    def _believes(self, request: web.Request) -> bool:
-        """What is remembered of one pod sways the answer for the next, so by default no stranger's is."""
-        return self._believes_anyone or request.get(AUTHENTICATED, False)
 
     def filter(self, args: ExtenderArgs, *, remember: bool = True) -> ExtenderFilterResult:
         names, pod = _names(args), args.pod
         hosts, refused = self._hosts(names), {}
-        if Action.FILTER not in self._ledger.dry:
-            standing = self._nodes.standing()
-            faults = {standing.hosts[node]: fault for node, fault in standing.decision.excluded.items()}
+        if Action.FILTER not in self._action_log.dry:
+            exclusions = self._nodes.exclusions()
+            faults = {exclusions.hosts[node]: fault for node, fault in exclusions.decision.excluded.items()}
             refused = {
                 node: f"{node}: {faults[hosts[node]].reason}" for node in names if hosts.get(node) in faults
             }
-        refused = self._outside_partition(names, hosts, wishes_of(pod)) | refused
+        refused = self._outside_partition(names, hosts, preferences_of(pod)) | refused
         passed = [node for node in names if node not in refused]
         # The scheduler asks for no priorities when it has no choice.
         if remember and len(passed) == 1 and (job := job_of(pod, self._job_labels)):
@@ -123,22 +112,23 @@ class Extender:
 
     def prioritize(self, args: ExtenderArgs, *, remember: bool = True) -> list[HostPriority]:
         names, pod = _names(args), args.pod
-        job, wishes = job_of(pod, self._job_labels), wishes_of(pod)
-        for _, mistake in wishes.mistakes:
+        job, preferences = job_of(pod, self._job_labels), preferences_of(pod)
+        for _, mistake in preferences.mistakes:
             whose = job or f"{pod.metadata.namespace}/{pod.metadata.name}"[:LONGEST_NAME]
-            self._ledger.complain(f"{whose!r}: {mistake}")
+            self._action_log.complain(f"{whose!r}: {mistake}")
         peers = self._jobs.nodes(job, _identity(pod)) if job else []
         hosts = self._hosts([*names, *peers])
         offered = [hosts.get(node, node) for node in names]
+        pods_to_come = max(1, preferences.pods - len(peers)) if preferences.pods else None
         scores = self._view.placer.preferences(
             offered,
             gpus_of(pod),
             [hosts.get(node, node) for node in peers],
-            pods=1 if job is None else wishes.pods and max(1, wishes.pods - len(peers)),
+            pods=pods_to_come if job else 1,
             name=job,
-            bandwidth=wishes.bandwidth,
-            priority=wishes.priority,
-            near=list(self._nodes.translator.pair(wishes.near).values()),
+            bandwidth=preferences.bandwidth,
+            priority=preferences.priority,
+            near=list(self._nodes.translator.pair(preferences.near).values()),
         )
         if job and names:
             best = names[self._settle_on_one_group(offered, scores)]
@@ -146,29 +136,29 @@ class Extender:
                 self._jobs.expect(job, _identity(pod), best)
         return list(map(HostPriority, names, scores))
 
-    def rehearse(self) -> list[Intent]:
+    def dry_run_intents(self) -> list[Intent]:
         """Decides as for a pod, so that metrics stay current. Returns what a dry run leaves undone."""
-        decision = self._nodes.standing().decision
-        excluded = decision.excluded if Action.FILTER in self._ledger.dry else {}
+        decision = self._nodes.exclusions().decision
+        excluded = decision.excluded if Action.FILTER in self._action_log.dry else {}
         return [
             Intent(Action.FILTER, f"filter out {node}: {fault.reason}") for node, fault in excluded.items()
         ]
 
     def _hosts(self, names: Sequence[str]) -> Mapping[str, str]:
-        standing = self._nodes.standing()
-        return self._nodes.translator.pair(set(names)) if standing.nodes is None else standing.hosts
+        exclusions = self._nodes.exclusions()
+        return self._nodes.translator.pair(set(names)) if exclusions.nodes is None else exclusions.hosts
 
     def _outside_partition(
-        self, names: list[str], hosts: Mapping[str, str], wishes: PodPreferences
+        self, names: list[str], hosts: Mapping[str, str], preferences: PodPreferences
     ) -> dict[str, str]:
         """The pod's own demand, so no cap applies, and a node that is not known to meet it does not."""
-        if mistake := dict(wishes.mistakes).get("partition"):
+        if mistake := dict(preferences.mistakes).get("partition"):
             return dict.fromkeys(names, mistake)
-        if wishes.partition is None:
+        if preferences.partition is None:
             return {}
-        key, sites = wishes.partition | FULL_MEMBER, self._view.fabric.hosts
+        key, sites = preferences.partition | FULL_MEMBER, self._view.fabric.hosts
         members = {name for name, site in sites.items() if key in site.partition_keys}
-        reason = f"not known to be a full member of InfiniBand partition {wishes.partition:#06x}"
+        reason = f"not known to be a full member of InfiniBand partition {preferences.partition:#06x}"
         return {node: reason for node in names if hosts.get(node) not in members}
 
     def _settle_on_one_group(self, hosts: list[str], scores: list[int]) -> int:
@@ -185,8 +175,9 @@ class Extender:
         tied = [place for place, score in enumerate(scores) if score == best]
         first = min(tied, key=hosts.__getitem__)
         chosen = group(hosts[first])
-        for place in tied if best > 1 else ():
-            scores[place] -= group(hosts[place]) != chosen
+        for place in tied:
+            if best > 1 and group(hosts[place]) != chosen:
+                scores[place] -= 1
         return first
 
 
@@ -195,10 +186,11 @@ def _identity(pod: Pod) -> str:
 
 
 def _names(args: ExtenderArgs) -> list[str]:
+    items = (args.nodes.items or []) if args.nodes else []
     if args.node_names is not None:
         field, offered = "NodeNames", len(args.node_names)
     elif args.nodes:
-        field, offered = "Nodes.items", len(args.nodes.items or ())
+        field, offered = "Nodes.items", len(items)
     else:
         raise InputError("bad request body: NodeNames or Nodes is required")
     if offered > MOST_NODES:
@@ -206,9 +198,8 @@ def _names(args: ExtenderArgs) -> list[str]:
     names = args.node_names
     if names is None:
         try:
-            items = (args.nodes and args.nodes.items) or ()
-            names = [msgspec.json.decode(item, type=Object).metadata.name for item in items]
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            names = [decode_json(item, Object).metadata.name for item in items]
+        except ValueError as error:
             raise InputError(f"bad request body: {error} in {field}".replace("`", "'")) from None
     if max(map(len, names), default=0) > LONGEST_NAME:
         raise InputError(f"bad request body: a name of more than {LONGEST_NAME} characters in {field}")

@@ -48,7 +48,7 @@ class Informer(Generic[Full, Kept]):
         kind: type[Full],
         keep: Callable[[Full], Kept | None],
         changed: Callable[[], None],
-        ledger: ActionLog,
+        action_log: ActionLog,
         query: Mapping[str, str] | None = None,
     ) -> None:
         self.items: dict[str, Kept] = {}  # by uid
@@ -56,7 +56,7 @@ class Informer(Generic[Full, Kept]):
         self.listed = self.current = False
         self.failure: str | None = None
         self._api, self._path, self._kind, self._query = api, path, kind, dict(query or {})
-        self._keep, self._changed, self._ledger = keep, changed, ledger
+        self._keep, self._changed, self._action_log = keep, changed, action_log
         self._subject = path.rpartition("/")[2]
         self._interrupt: asyncio.Timeout | None = None
         self._backoff = Backoff(doubling(_FIRST_PAUSE, _LONGEST_PAUSE))
@@ -70,7 +70,7 @@ class Informer(Generic[Full, Kept]):
             except ApiError as error:
                 if error.status != HTTPStatus.GONE:
                     self.failure = str(error)
-                    self._ledger.trouble(self._subject, f"cannot follow {self._subject}: {error}")
+                    self._action_log.trouble(self._subject, f"cannot follow {self._subject}: {error}")
             finally:
                 self._interrupt, self.current = None, False
             self._changed()
@@ -120,7 +120,7 @@ class Informer(Generic[Full, Kept]):
 
     def _recovered(self) -> None:
         self._backoff.reset()
-        self._ledger.trouble(self._subject, None)
+        self._action_log.trouble(self._subject, None)
 
     def _apply(self, event: _Event) -> str:
         if event.type == "ERROR":

@@ -46,25 +46,25 @@ class JobIndex:
         guessed = [
             g.node for pod, g in self._guesses.items() if g.job == job and g.until > now and pod != asking
         ]
-        return [*(member.node for member in self._members().get(job, ())), *guessed]
+        return [*(pod.node for pod in self._pods_by_job().get(job, ())), *guessed]
 
     def declared(self, hosts: Mapping[str, str]) -> list[DeclaredJob]:
         """`hosts` is by node. Where a job's pods disagree, the greatest claim stands."""
         jobs = [
             DeclaredJob(
                 name=name,
-                hosts=tuple(sorted({hosts.get(member.node, member.node) for member in members})),
-                bandwidth=max((member.bandwidth for member in speakers if member.bandwidth), default=None),
-                priority=max(member.priority for member in speakers),
+                hosts=tuple(sorted({hosts.get(pod.node, pod.node) for pod in pods})),
+                bandwidth=max((pod.bandwidth for pod in declaring if pod.bandwidth), default=None),
+                priority=max(pod.priority for pod in declaring),
             )
-            for name, members in self._members().items()
-            if (speakers := [member for member in members if member.declared])
+            for name, pods in self._pods_by_job().items()
+            if (declaring := [pod for pod in pods if pod.declared])
         ]
         return sorted(jobs, key=lambda job: (-job.priority, job.name))[:MOST_JOBS]
 
-    def _members(self) -> dict[str, list[BoundPod]]:
+    def _pods_by_job(self) -> dict[str, list[BoundPod]]:
         if self._by_job is None:
             self._by_job = {}
-            for member in self._bound.values():
-                self._by_job.setdefault(member.job, []).append(member)
+            for pod in self._bound.values():
+                self._by_job.setdefault(pod.job, []).append(pod)
         return self._by_job

@@ -45,12 +45,12 @@ class Lease:
         name: ObjectName,
         duration: float,
         gained: Callable[[], None],
-        ledger: ActionLog,
+        action_log: ActionLog,
         clock: Clock,
     ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._api, self._name, self._duration = api, name.name, duration
-        self._gained, self._ledger, self._clock = gained, ledger, clock
+        self._gained, self._action_log, self._clock = gained, action_log, clock
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{name.namespace or api.namespace}/leases"
         self._path = f"{self._collection}/{name.name}"
         self._seen: _Record | None = None
@@ -66,9 +66,9 @@ class Lease:
                 try:
                     async with asyncio.timeout(self._duration * _HOLD):
                         await self.take_turn()
-                    self._ledger.trouble("lease", None)
+                    self._action_log.trouble("lease", None)
                 except (ApiError, TimeoutError) as error:
-                    self._ledger.trouble("lease", f"cannot reach the Lease: {str(error) or 'no answer'}")
+                    self._action_log.trouble("lease", f"cannot reach the Lease: {str(error) or 'no answer'}")
                 await asyncio.sleep(self._duration / _TURNS)
         finally:
             with contextlib.suppress(ApiError, TimeoutError):

@@ -8,9 +8,9 @@ import msgspec
 from .....collectors.common.clock import Clock
 from ....settings.schedulers import SchedulerSettings
 from ....topology.cluster.writers.labels import LabelKeys
-from ...view import ClusterView
+from ...state import ClusterState
 from ..action_log import ActionLog
-from ..policy import Decision, NodeHealth, Probation, decide
+from ..policy import Decision, NodeHealth, ReadmissionDelay, decide
 from ..translator import Translator
 from .objects import CONDITION, TAINT, NodeCondition, NodeObject, is_gpu
 
@@ -48,7 +48,7 @@ def state_of(node: NodeObject, label_keys: LabelKeys) -> NodeState:
 class ExclusionState(NamedTuple):
     nodes: Mapping[str, NodeState] | None  # None until the API server has listed them
     hosts: Mapping[str, str]  # by node
-    evidence: NodeHealth
+    health: NodeHealth
     decision: Decision
 
 
@@ -59,29 +59,29 @@ class Nodes:
     """
 
     def __init__(
-        self, view: ClusterView, settings: SchedulerSettings, ledger: ActionLog, clock: Clock
+        self, view: ClusterState, settings: SchedulerSettings, action_log: ActionLog, clock: Clock
     ) -> None:
         self.translator = Translator(view)
-        self._view, self._share, self._ledger, self._clock = view, settings.max_excluded, ledger, clock
-        self._probation = Probation(settings.readmit_after)
+        self._view, self._share, self._action_log, self._clock = view, settings.max_excluded, action_log, clock
+        self._readmission = ReadmissionDelay(settings.readmit_after)
         self._listed: Mapping[str, NodeState] | None = None
-        self._standing: ExclusionState | None = None
+        self._exclusions: ExclusionState | None = None
         self._revision: int | None = None
 
     def update(self, listed: Mapping[str, NodeState]) -> None:
         self._listed, self._revision = listed, None
 
-    def standing(self) -> ExclusionState:
+    def exclusions(self) -> ExclusionState:
         if (
-            not self._standing
+            not self._exclusions
             or self._revision != self._view.revision
-            or self._probation.is_up(self._clock.monotonic())
+            or self._readmission.has_expired(self._clock.monotonic())
         ):
-            self._revision, self._standing = self._view.revision, self._judge()
-            self._ledger.decided(self._standing.decision)
-        return self._standing
+            self._revision, self._exclusions = self._view.revision, self._decide()
+            self._action_log.decided(self._exclusions.decision)
+        return self._exclusions
 
-    def _judge(self) -> ExclusionState:
+    def _decide(self) -> ExclusionState:
         nodes = None if self._listed is None else {node.name: node for node in self._listed.values()}
         held: set[str] = set()
         hosts: Mapping[str, str]
@@ -91,10 +91,10 @@ class Nodes:
         else:
             hosts = self.translator.pair_all(nodes.keys())
             fleet = self.translator.gpu_nodes({name: node.has_gpus for name, node in nodes.items()}, hosts)
-            self._ledger.unpaired = self.translator.without_agent(fleet, hosts)
+            self._action_log.unpaired = self.translator.without_agent(fleet, hosts)
             in_service = {name for name in fleet if nodes[name].usable}
             held = {name for name, node in nodes.items() if node.tainted}
-        evidence = self.translator.evidence(hosts)
-        proven = self._probation.apply(evidence, held, self._clock.monotonic())
-        chosen = self._standing.decision.excluded if self._standing else ()
-        return ExclusionState(nodes, hosts, evidence, decide(proven, in_service, held, self._share, chosen))
+        health = self.translator.health(hosts)
+        proven = self._readmission.apply(health, held, self._clock.monotonic())
+        chosen = self._exclusions.decision.excluded if self._exclusions else ()
+        return ExclusionState(nodes, hosts, health, decide(proven, in_service, held, self._share, chosen))

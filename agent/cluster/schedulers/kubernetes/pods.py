@@ -78,17 +78,17 @@ def _whole_gpus(resource: str, amount: str) -> int:
     return count if resource.endswith("/gpu") else min(count, 1)
 
 
-def member_of(pod: Pod, own_labels: Sequence[str] = ()) -> BoundPod | None:
+def bound_pod(pod: Pod, own_labels: Sequence[str] = ()) -> BoundPod | None:
     """A launcher that holds no GPU must not draw the workers to its node."""
     if not (
         0 < len(pod.spec.node_name) <= LONGEST_NAME and gpus_of(pod) and (job := job_of(pod, own_labels))
     ):
         return None
-    wishes = wishes_of(pod)
-    return BoundPod(job, pod.spec.node_name, wishes.bandwidth, wishes.priority, wishes.declared)
+    preferences = preferences_of(pod)
+    return BoundPod(job, pod.spec.node_name, preferences.bandwidth, preferences.priority, preferences.declared)
 
 
-def wishes_of(pod: Pod) -> PodPreferences:
+def preferences_of(pod: Pod) -> PodPreferences:
     annotations = pod.metadata.annotations or {}
     found: dict[str, Any] = {}
     mistakes = []

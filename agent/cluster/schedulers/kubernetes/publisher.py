@@ -27,39 +27,39 @@ class NodePublisher:
     def __init__(
         self,
         api: KubernetesClient,
-        mirror: Informer[NodeObject, NodeState],
+        informer: Informer[NodeObject, NodeState],
         label_keys: LabelKeys,
         may_write: Callable[[], bool],
-        ledger: ActionLog,
+        action_log: ActionLog,
         clock: Clock,
     ) -> None:
-        self._api, self._mirror = api, mirror
-        self._may_write, self._ledger, self._clock = may_write, ledger, clock
+        self._api, self._informer = api, informer
+        self._may_write, self._action_log, self._clock = may_write, action_log, clock
         self._labels = PerNode[tuple[FabricHost, bool]](
             lambda node, own: label_change(node, *own, label_keys)
         )
         self._conditions = PerNode[tuple[ExclusionCause | None, bool]](
             lambda node, own: condition_change(node, *own, self._now())
         )
-        self._announcements = EventRecorder()
-        self._resting: dict[tuple[Action, str], float] = {}
+        self._recorder = EventRecorder()
+        self._retry_after: dict[tuple[Action, str], float] = {}
 
-    async def plan(self, standing: ExclusionState, fabric: Fabric) -> list[NodeChange]:
+    async def plan(self, exclusions: ExclusionState, fabric: Fabric) -> list[NodeChange]:
         """The most urgent first."""
-        nodes, sites, (faults, sound) = standing.nodes or {}, fabric.hosts, standing.evidence
-        health = ((name, (faults.get(name), name in sound)) for name in (*faults, *nodes))
+        nodes, sites, (faults, healthy) = exclusions.nodes or {}, fabric.hosts, exclusions.health
+        health = ((name, (faults.get(name), name in healthy)) for name in (*faults, *nodes))
         places = (
-            (name, (sites[host], fabric.complete)) for name, host in standing.hosts.items() if host in sites
+            (name, (sites[host], fabric.complete)) for name, host in exclusions.hosts.items() if host in sites
         )
         planners: dict[Action, Callable[[], Iterable[NodeChange]]] = {
-            Action.TAINT: lambda: taint_changes(standing, nodes),
-            Action.EVENTS: lambda: self._announcements.due(standing, nodes, self._now()),
+            Action.TAINT: lambda: taint_changes(exclusions, nodes),
+            Action.EVENTS: lambda: self._recorder.due(exclusions, nodes, self._now()),
             Action.CONDITION: lambda: self._conditions.changes(nodes, health),
             Action.LABELS: lambda: self._labels.changes(nodes, places),
         }
-        wanted = self._ledger.actions if self._may_write() else self._ledger.dry
-        if Action.EVENTS in self._ledger.actions - wanted:
-            self._announcements.stand_by(standing.evidence, nodes, self._clock.monotonic())
+        wanted = self._action_log.actions if self._may_write() else self._action_log.dry
+        if Action.EVENTS in self._action_log.actions - wanted:
+            self._recorder.stand_by(exclusions.health, nodes, self._clock.monotonic())
         changes: list[NodeChange] = []
         for action, planner in planners.items():
             if action in wanted:
@@ -70,51 +70,51 @@ class NodePublisher:
     def _now(self) -> str:
         return timestamp(int(self._clock.wall()))
 
-    async def carry_out(self, changes: list[NodeChange]) -> None:
+    async def apply(self, changes: list[NodeChange]) -> None:
         now = self._clock.monotonic()
-        self._resting = {key: until for key, until in self._resting.items() if until > now}
+        self._retry_after = {key: until for key, until in self._retry_after.items() if until > now}
         due = (
             change
             for change in changes
-            if change.intent.action not in self._ledger.dry and _key(change) not in self._resting
+            if change.intent.action not in self._action_log.dry and _key(change) not in self._retry_after
         )
         for change in islice(due, _BATCH):
-            if not (self._may_write() and self._mirror.current):
+            if not (self._may_write() and self._informer.current):
                 return
             try:
                 await self._write(change)
             except ApiError as error:
                 if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     continue  # the watch is about to show why
-                self._ledger.failed(change.intent, error)
-                self._resting[_key(change)] = self._clock.monotonic() + _REST
+                self._action_log.failed(change.intent, error)
+                self._retry_after[_key(change)] = self._clock.monotonic() + _REST
                 if error.status is None:
-                    self._mirror.list_again()  # the write may have taken effect
+                    self._informer.list_again()  # the write may have taken effect
                     return
 
     async def _write(self, change: NodeChange) -> None:
         intent, node, document = change
         path = f"/api/v1/nodes/{node.name}"
         if intent.action is Action.EVENTS:
-            await self._announce(change)
+            await self._post_event(change)
         elif intent.action is Action.TAINT:
             # A patch replaces the whole list of taints, so it must meet the very node that it was made from.
-            if (now := self._mirror.items.get(node.uid)) is None or now.taints != node.taints:
+            if (now := self._informer.items.get(node.uid)) is None or now.taints != node.taints:
                 return
-            precondition = {"metadata": {"resourceVersion": self._mirror.versions[node.uid]}}
-            self._mirror.written(await self._api.send("PATCH", path, document | precondition, NodeObject))
+            precondition = {"metadata": {"resourceVersion": self._informer.versions[node.uid]}}
+            self._informer.written(await self._api.send("PATCH", path, document | precondition, NodeObject))
         else:
             path += "/status" if intent.action is Action.CONDITION else ""
-            self._mirror.written(await self._api.send("PATCH", path, document, NodeObject))
-        self._ledger.done(intent)
+            self._informer.written(await self._api.send("PATCH", path, document, NodeObject))
+        self._action_log.done(intent)
 
-    async def _announce(self, event: NodeChange) -> None:
+    async def _post_event(self, event: NodeChange) -> None:
         try:
             await self._api.send("POST", _EVENTS, event.document, Object)
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
-        self._announcements.told(event)
+        self._recorder.told(event)
 
 
 def _key(change: NodeChange) -> tuple[Action, str]:

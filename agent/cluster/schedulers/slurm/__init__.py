@@ -1,0 +1,1 @@
+"""Draining Slurm's nodes, and writing its topology file."""

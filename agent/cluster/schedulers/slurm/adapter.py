@@ -4,7 +4,8 @@ import math
 
 from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action, SchedulerSettings
-from ...view import ClusterView, Plugin
+from ...state import ClusterState
+from ...view import Plugin
 from ..action_log import ActionLog, Intent
 from ..translator import Translator
 from ..trigger import ReconcileTrigger
@@ -13,28 +14,28 @@ from .drains import Drains, Step
 from .topology import TopologyFile
 
 
-def adapter(view: ClusterView, settings: SchedulerSettings, clock: Clock) -> tuple[Plugin, ActionLog]:
+def adapter(view: ClusterState, settings: SchedulerSettings, clock: Clock) -> tuple[Plugin, ActionLog]:
     wanted = {Action.TOPOLOGY: bool(settings.slurm_topology), Action.DRAIN: settings.slurm_drain}
     actions = [
         each for each, on in wanted.items() if (on and settings.slurm_write) or each in settings.dry_run
     ]
-    ledger = ActionLog("slurm", actions, settings.dry_run)
-    ledger.writer = settings.slurm_write
-    return Plugin(tasks={"slurm": _Adapter(view, settings, ledger, clock).run}), ledger
+    action_log = ActionLog("slurm", actions, settings.dry_run)
+    action_log.writer = settings.slurm_write
+    return Plugin(tasks={"slurm": _Adapter(view, settings, action_log, clock).run}), action_log
 
 
 class _Adapter:
     """A drain is prompt. The file is looked at once in an interval, because reconfiguring is costly."""
 
     def __init__(
-        self, view: ClusterView, settings: SchedulerSettings, ledger: ActionLog, clock: Clock
+        self, view: ClusterState, settings: SchedulerSettings, action_log: ActionLog, clock: Clock
     ) -> None:
-        self._view, self._ledger, self._clock, self._interval = view, ledger, clock, settings.slurm_interval
+        self._view, self._action_log, self._clock, self._interval = view, action_log, clock, settings.slurm_interval
         self._slurm, self._translator = Slurm(settings.slurm_timeout), Translator(view)
-        self._drains = Drains(self._slurm, self._translator, settings, ledger, clock)
+        self._drains = Drains(self._slurm, self._translator, settings, action_log, clock)
         path = settings.slurm_topology
         self._file = (
-            TopologyFile(path, view, self._slurm, self._translator, settings, ledger) if path else None
+            TopologyFile(path, view, self._slurm, self._translator, settings, action_log) if path else None
         )
         self._nodes: dict[str, SlurmNode] = {}
         self._file_undone: list[Intent] = []
@@ -42,14 +43,14 @@ class _Adapter:
         self._troubled = False  # then only the routine tries again
 
     async def run(self) -> None:
-        bell = ReconcileTrigger(self._view)
+        trigger = ReconcileTrigger(self._view)
         while True:
-            await bell.wait(self._interval)
+            await trigger.wait(self._interval)
             if self._view.ready:
                 await self._round()
 
     async def _round(self) -> None:
-        failures = self._ledger.failures
+        failures = self._action_log.failures
         try:
             if self._clock.monotonic() >= self._next_routine:
                 self._next_routine, self._troubled = self._clock.monotonic() + self._interval, False
@@ -59,26 +60,26 @@ class _Adapter:
                 await self._read_nodes()
                 await self._drain()
         except SlurmError as error:
-            self._ledger.up, self._troubled = False, True
-            self._ledger.trouble("slurmctld", str(error))
-        self._troubled |= self._ledger.failures != failures
+            self._action_log.up, self._troubled = False, True
+            self._action_log.trouble("slurmctld", str(error))
+        self._troubled |= self._action_log.failures != failures
 
     async def _routine(self) -> None:
         if self._file:
             await self._file.read_back(self._hosts())
-        if not self._ledger.actions:
+        if not self._action_log.actions:
             return
         await self._read_nodes()
         await self._drain()
-        if self._file and Action.TOPOLOGY in self._ledger.actions:
+        if self._file and Action.TOPOLOGY in self._action_log.actions:
             await self._file.read_back(self._hosts())
             self._file_undone = await self._file.update(self._nodes, self._hosts())
             self._due()
 
     async def _read_nodes(self) -> None:
         self._nodes = await self._slurm.nodes()
-        self._ledger.up = True
-        self._ledger.trouble("slurmctld", None)
+        self._action_log.up = True
+        self._action_log.trouble("slurmctld", None)
 
     async def _drain(self) -> None:
         if steps := self._due():
@@ -89,14 +90,12 @@ class _Adapter:
 
     def _due(self) -> list[Step]:
         """Notes all that is to do, and returns the drains that are no dry run."""
-        ledger = self._ledger
-        steps = (
-            self._drains.plan(self._nodes, self._hosts())
-            if Action.DRAIN in ledger.actions and self._nodes
-            else []
-        )
-        ledger.planned([*(step.intent for step in steps), *self._file_undone])
-        return [] if Action.DRAIN in ledger.dry else steps
+        action_log = self._action_log
+        steps = []
+        if Action.DRAIN in action_log.actions and self._nodes:
+            steps = self._drains.plan(self._nodes, self._hosts())
+        action_log.planned([*(step.intent for step in steps), *self._file_undone])
+        return [] if Action.DRAIN in action_log.dry else steps
 
     def _hosts(self) -> dict[str, str]:
         """By NodeName, else by NodeHostname."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action, SchedulerSettings
 from ..action_log import ActionLog, Intent
-from ..policy import Probation, decide
+from ..policy import ReadmissionDelay, decide
 from ..translator import Translator
 from .commands import MARK, Slurm, SlurmError, SlurmNode
 
@@ -23,22 +23,22 @@ class Drains:
         slurm: Slurm,
         translator: Translator,
         settings: SchedulerSettings,
-        ledger: ActionLog,
+        action_log: ActionLog,
         clock: Clock,
     ) -> None:
-        self._slurm, self._translator, self._ledger, self._clock = slurm, translator, ledger, clock
+        self._slurm, self._translator, self._action_log, self._clock = slurm, translator, action_log, clock
         self._share = settings.max_excluded
-        self._probation = Probation(settings.readmit_after)
+        self._readmission = ReadmissionDelay(settings.readmit_after)
 
     def plan(self, nodes: Mapping[str, SlurmNode], hosts: Mapping[str, str]) -> list[Step]:
-        translator, last = self._translator, self._ledger.decision
+        translator, last = self._translator, self._action_log.decision
         fleet = translator.gpu_nodes({name: node.has_gpus for name, node in nodes.items()}, hosts)
-        self._ledger.unpaired = translator.without_agent(fleet, hosts)
+        self._action_log.unpaired = translator.without_agent(fleet, hosts)
         held = {name for name, node in nodes.items() if node.ours}
-        evidence = self._probation.apply(translator.evidence(hosts), held, self._clock.monotonic())
+        health = self._readmission.apply(translator.health(hosts), held, self._clock.monotonic())
         in_service = {name for name in fleet if nodes[name].usable}
-        decision = decide(evidence, in_service, held, self._share, last.excluded if last else ())
-        self._ledger.decided(decision)
+        decision = decide(health, in_service, held, self._share, last.excluded if last else ())
+        self._action_log.decided(decision)
         return [
             *(
                 Step(Intent(Action.DRAIN, f"resume {name}"), nodes[name], None)
@@ -62,9 +62,9 @@ class Drains:
         try:
             await (self._slurm.drain(name, step.reason) if step.reason else self._slurm.undrain(name))
         except SlurmError as error:
-            self._ledger.failed(step.intent, error)
+            self._action_log.failed(step.intent, error)
         else:
-            self._ledger.done(step.intent)
+            self._action_log.done(step.intent)
 
 
 def _check_in(reason: str) -> str:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from ....common.sorting import natural
 from ....topology.cluster.groups import UNPLACED
 from ....topology.cluster.model import Fabric, FabricHost, Group, Level, host_id
-from ....topology.cluster.names import natural, safe
+from ....topology.cluster.names import safe
 from ....topology.graph import State
 from ..translator import Levels
 
@@ -40,12 +41,12 @@ def seat(
         levels[node] = (
             tree.path(own) if Level.LEAF in own else {level: f"{UNPLACED}-{level}" for level in _TREE}
         )
-    seated = {}
+    placed_hosts = {}
     for node, site in sites.items():
         block = before[node].get(Level.NVLINK)
         if site and site.nvlink_domain:
             block = blocks.setdefault(site.nvlink_domain, site.levels[Level.NVLINK])
-        seated[node] = FabricHost(
+        placed_hosts[node] = FabricHost(
             id=host_id(node),
             state=State.UNKNOWN,
             name=node,
@@ -54,7 +55,7 @@ def seat(
             placed=not levels[node][Level.LEAF].startswith(UNPLACED),
             nvlink_domain=block,
         )
-    return Fabric(hosts=seated, groups=_groups(seated.values()), simulated=fabric.simulated)
+    return Fabric(hosts=placed_hosts, groups=_groups(placed_hosts.values()), simulated=fabric.simulated)
 
 
 class _Tree:

@@ -11,7 +11,7 @@ from ....topology.cluster.model import Fabric
 from ....topology.cluster.read import read_levels
 from ....topology.cluster.writers import slurm as writers
 from ....topology.cluster.writers.common import only_hosts
-from ...view import ClusterView
+from ...state import ClusterState
 from ..action_log import ActionLog, Intent
 from ..translator import Levels, Translator
 from .commands import Slurm, SlurmError
@@ -34,22 +34,16 @@ class TopologyFile:
     def __init__(
         self,
         path: Path,
-        view: ClusterView,
+        view: ClusterState,
         slurm: Slurm,
         translator: Translator,
         settings: SchedulerSettings,
-        ledger: ActionLog,
+        action_log: ActionLog,
     ) -> None:
-        self._path, self._view, self._slurm, self._translator, self._ledger = (
-            path,
-            view,
-            slurm,
-            translator,
-            ledger,
-        )
-        self._writer = _WRITERS[
-            settings.slurm_topology_format or ("yaml" if path.suffix == ".yaml" else "tree")
-        ]
+        self._path, self._view, self._slurm = path, view, slurm
+        self._translator, self._action_log = translator, action_log
+        by_suffix = "yaml" if path.suffix == ".yaml" else "tree"
+        self._writer = _WRITERS[settings.slurm_topology_format or by_suffix]
         self._reconfigures = settings.slurm_reconfigure
         self._content: bytes | None = None  # None while it cannot be read, and so must not be replaced
         self._levels: Mapping[str, Levels] = {}
@@ -59,10 +53,10 @@ class TopologyFile:
         """`hosts` is by node, for the nodes that Slurm has been asked about."""
         try:
             await asyncio.to_thread(self._read)
-            self._ledger.trouble("topology file", None)
+            self._action_log.trouble("topology file", None)
         except (InputError, OSError) as error:
             self._content = None
-            self._ledger.trouble(
+            self._action_log.trouble(
                 "topology file", f"{error}; it is left as it is until it is mended or removed"
             )
         await self._translator.read_back(self._levels, hosts or self._translator.pair(self._levels))
@@ -71,30 +65,30 @@ class TopologyFile:
         """Returns what is left undone."""
         rewrite, fabric = Intent(Action.TOPOLOGY, f"write {self._path}"), self._view.fabric
         known = _any_place_is_known(hosts.values(), fabric)
-        self._ledger.trouble("places of nodes", None if known else f"{self._path} {_NO_PLACE}")
+        self._action_log.trouble("places of nodes", None if known else f"{self._path} {_NO_PLACE}")
         try:
             wanted = await asyncio.to_thread(self._wanted, nodes, hosts, fabric) if known else None
         except InputError as error:
-            self._ledger.failed(rewrite, error)
+            self._action_log.failed(rewrite, error)
             return [rewrite]
         if wanted:
-            if Action.TOPOLOGY in self._ledger.dry:
+            if Action.TOPOLOGY in self._action_log.dry:
                 return [rewrite._replace(words=f"{rewrite.words}:\n{wanted.decode().rstrip()}")]
             try:
                 await asyncio.to_thread(lambda: write_atomically(self._path.resolve(), wanted))
             except OSError as error:
-                self._ledger.failed(rewrite, error.strerror or error)
+                self._action_log.failed(rewrite, error.strerror or error)
                 return [rewrite]
-            self._ledger.done(rewrite)
+            self._action_log.done(rewrite)
             self._unloaded = self._reconfigures
         if self._unloaded:
             reconfigure = Intent(Action.TOPOLOGY, "run scontrol reconfigure")
             try:
                 await self._slurm.reconfigure()
             except SlurmError as error:
-                self._ledger.failed(reconfigure, error)
+                self._action_log.failed(reconfigure, error)
                 return [reconfigure]
-            self._ledger.done(reconfigure)
+            self._action_log.done(reconfigure)
             self._unloaded = False
         return []
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from railwatch.agent.cluster.schedulers.policy import (
     ExclusionCause,
     NodeHealth,
-    Probation,
+    ReadmissionDelay,
     cap_of,
     decide,
     fault_of,
@@ -20,9 +20,9 @@ TENTH = Fraction(1, 10)
 some_nodes = st.frozensets(st.sampled_from(sorted(NODES)))
 
 
-def evidence(sound=(), **since):
+def health(healthy=(), **since):
     return NodeHealth(
-        {node: ExclusionCause("gpu_lost", "gone", at) for node, at in since.items()}, set(sound)
+        {node: ExclusionCause("gpu_lost", "gone", at) for node, at in since.items()}, set(healthy)
     )
 
 
@@ -35,39 +35,39 @@ def test_the_cap(fleet, percent, cap):
 
 
 def test_the_oldest_faults_get_the_places():
-    decision = decide(evidence(n01=30, n02=10, n03=20), NODES, set(), TENTH)
+    decision = decide(health(n01=30, n02=10, n03=20), NODES, set(), TENTH)
     assert (list(decision.excluded), list(decision.held_back)) == (["n02", "n03"], ["n01"])
 
 
 def test_an_older_fault_that_comes_to_light_displaces_nobody():
-    faults = evidence(n01=1, n02=2, n03=30, n04=40)
+    faults = health(n01=1, n02=2, n03=30, n04=40)
     assert set(decide(faults, NODES, {"n04"}, TENTH, chosen={"n03"}).excluded) == {"n03", "n04"}
 
 
 def test_a_held_node_that_is_unknown_keeps_its_place():
-    decision = decide(evidence(n01=1), NODES, {"n08", "n09"}, TENTH)
+    decision = decide(health(n01=1), NODES, {"n08", "n09"}, TENTH)
     assert (decision.kept, decision.released, decision.excluded) == ({"n08", "n09"}, set(), {})
 
 
 def test_a_place_is_free_only_once_the_scheduler_shows_the_release():
-    faults = evidence(["n08"], n01=1)
+    faults = health(["n08"], n01=1)
     assert list(decide(faults, NODES, {"n08", "n09"}, TENTH).held_back) == ["n01"]
     assert list(decide(faults, NODES, {"n09"}, TENTH).excluded) == ["n01"]
 
 
 def test_the_last_node_in_service_is_never_taken():
-    assert decide(evidence(n01=1, n02=1), {"n01"}, set(), Fraction(9, 10)).excluded == {}
+    assert decide(health(n01=1, n02=1), {"n01"}, set(), Fraction(9, 10)).excluded == {}
 
 
 @given(st.lists(st.tuples(some_nodes, some_nodes, some_nodes, some_nodes), max_size=8), st.fractions(0, 1))
 def test_whatever_is_reported_and_whichever_writes_fail(rounds, share):
     held, chosen = frozenset(), {}
-    for faulty, sound, cordoned, written in rounds:
-        known = evidence(sound - faulty, **dict.fromkeys(faulty, 1))
+    for faulty, healthy, cordoned, written in rounds:
+        known = health(healthy - faulty, **dict.fromkeys(faulty, 1))
         decision = decide(known, NODES - cordoned, held, share, chosen)
         new = decision.excluded.keys() - held
         assert new <= faulty - cordoned
-        assert decision.released <= sound - faulty
+        assert decision.released <= healthy - faulty
         assert not new or len(held | new) <= max(1, share * len(NODES - cordoned | held))
         assert decide(known, NODES - cordoned, held, share, decision.excluded) == decision
         held, chosen = (held | new & written) - (decision.released & written), decision.excluded
@@ -75,12 +75,12 @@ def test_whatever_is_reported_and_whichever_writes_fail(rounds, share):
 
 
 def test_probation_begins_anew_when_a_node_relapses_or_falls_silent():
-    probation, held, sound = Probation(60), {"n01"}, evidence(["n01", "n02"])
-    assert probation.apply(sound, held, 0).sound == {"n02"}
-    probation.apply(evidence(), held, 50)
-    assert probation.apply(sound, held, 70).sound == {"n02"}
-    assert (probation.is_up(129), probation.is_up(130)) == (False, True)
-    assert probation.apply(sound, held, 130).sound == {"n01", "n02"}
+    probation, held, healthy = ReadmissionDelay(60), {"n01"}, health(["n01", "n02"])
+    assert probation.apply(healthy, held, 0).healthy == {"n02"}
+    probation.apply(health(), held, 50)
+    assert probation.apply(healthy, held, 70).healthy == {"n02"}
+    assert (probation.has_expired(129), probation.has_expired(130)) == (False, True)
+    assert probation.apply(healthy, held, 130).healthy == {"n01", "n02"}
 
 
 def test_only_critical_findings_are_faults():

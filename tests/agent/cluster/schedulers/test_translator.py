@@ -17,8 +17,8 @@ async def test_only_a_fresh_and_whole_report_is_evidence():
         view.silence("gpu002")
         view.silence("gpu005")
         translator = Translator(view)
-        evidence = translator.evidence(translator.pair([f"{name}.org" for name in (*fleet.names, "other")]))
-    assert (list(evidence.faults), evidence.sound) == (["gpu001.org"], {"gpu000.org", "gpu003.org"})
+        health = translator.health(translator.pair([f"{name}.org" for name in (*fleet.names, "other")]))
+    assert (list(health.faults), health.healthy) == (["gpu001.org"], {"gpu000.org", "gpu003.org"})
 
 
 async def test_a_node_that_offers_no_gpus_counts_if_its_agent_knows_of_some():

@@ -31,8 +31,8 @@ def test_a_condition_keeps_its_time_while_its_status_stands():
         name="n", uid="1", condition=NodeCondition("RailwatchFault", "True", "GpuLost", "x", "then")
     )
 
-    def since(fault, sound):
-        return condition_change(node, fault, sound, "now").document["status"]["conditions"][0][
+    def since(fault, healthy):
+        return condition_change(node, fault, healthy, "now").document["status"]["conditions"][0][
             "lastTransitionTime"
         ]
 

@@ -12,7 +12,7 @@ BROKEN, MENDED = NodeHealth({"n": ExclusionCause("gpu_lost", "x", 1)}, set()), N
 @pytest.mark.parametrize(("seconds_ago", "reasons"), [(20, ["FindingCleared"]), (3600, [])])
 def test_a_new_writer_tells_of_a_recent_recovery_and_not_of_an_old_one(seconds_ago, reasons):
     announcements = EventRecorder()
-    for evidence, now in ((BROKEN, 0), (MENDED, 9000), (MENDED, 9000 + seconds_ago)):
-        announcements.stand_by(evidence, NODES, now)
+    for health, now in ((BROKEN, 0), (MENDED, 9000), (MENDED, 9000 + seconds_ago)):
+        announcements.stand_by(health, NODES, now)
     due = announcements.due(ExclusionState(NODES, {"n": "n"}, MENDED, DECISION), NODES, "now")
     assert [event.document["reason"] for event in due] == reasons

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from railwatch.agent.cluster.schedulers.kubernetes.jobs import JobIndex
 from railwatch.agent.cluster.schedulers.kubernetes.objects import Pod
-from railwatch.agent.cluster.schedulers.kubernetes.pods import BoundPod, gpus_of, job_of, wishes_of
+from railwatch.agent.cluster.schedulers.kubernetes.pods import BoundPod, gpus_of, job_of, preferences_of
 from railwatch.agent.placement.cluster.request import DeclaredJob, FleetRequest
 from railwatch.collectors.common.clock import ManualClock
 
@@ -17,7 +17,7 @@ def pod(spec=None, **metadata):
 
 
 def annotated(spec=None, **fields):
-    return wishes_of(pod(spec, annotations={f"railwatch.io/{name}": text for name, text in fields.items()}))
+    return preferences_of(pod(spec, annotations={f"railwatch.io/{name}": text for name, text in fields.items()}))
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,8 @@ def test_gpus_are_summed_over_containers():
     ],
 )
 def test_an_annotation(field, text, value):
-    wishes = annotated(**{field: text})
-    assert (getattr(wishes, field), wishes.mistakes) == (value, ())
+    preferences = annotated(**{field: text})
+    assert (getattr(preferences, field), preferences.mistakes) == (value, ())
 
 
 @pytest.mark.parametrize(
@@ -82,21 +82,21 @@ def test_an_annotation(field, text, value):
     ],
 )
 def test_a_bad_annotation_is_named_and_spoils_no_other(field, text):
-    wishes = annotated(**{"bandwidth": "1GB/s", "pods": "2", field: text})
-    ((named, words),) = wishes.mistakes
+    preferences = annotated(**{"bandwidth": "1GB/s", "pods": "2", field: text})
+    ((named, words),) = preferences.mistakes
     assert named == field
     assert words.startswith(f"annotation railwatch.io/{field}: {text!r} is not valid: expected")
-    assert wishes.bandwidth == 1e9 or wishes.pods == 2
+    assert preferences.bandwidth == 1e9 or preferences.pods == 2
 
 
 def test_a_name_that_no_host_can_have_is_not_kept():
-    wishes = annotated(near="store1," + "x" * 254)
-    assert (wishes.near, [field for field, _ in wishes.mistakes]) == ((), ["near"])
+    preferences = annotated(near="store1," + "x" * 254)
+    assert (preferences.near, [field for field, _ in preferences.mistakes]) == ((), ["near"])
 
 
 def test_what_kubernetes_already_knows_is_the_default():
-    wishes = wishes_of(pod({"priority": 1000}, annotations={"leaderworkerset.sigs.k8s.io/size": "4"}))
-    assert (wishes.priority, wishes.pods, wishes.declared) == (1000, 4, False)
+    preferences = preferences_of(pod({"priority": 1000}, annotations={"leaderworkerset.sigs.k8s.io/size": "4"}))
+    assert (preferences.priority, preferences.pods, preferences.declared) == (1000, 4, False)
     assert annotated({"priority": 1000}, priority="5").priority == 5
 
 
@@ -106,10 +106,10 @@ def test_what_kubernetes_already_knows_is_the_default():
     )
 )
 def test_any_annotations_give_a_valid_request(fields):
-    wishes = annotated(**fields)
-    request = {name: getattr(wishes, name) for name in ("bandwidth", "priority", "partition")}
-    assert msgspec.convert(request, FleetRequest).priority == wishes.priority
-    assert all(words.isprintable() for _, words in wishes.mistakes)
+    preferences = annotated(**fields)
+    request = {name: getattr(preferences, name) for name in ("bandwidth", "priority", "partition")}
+    assert msgspec.convert(request, FleetRequest).priority == preferences.priority
+    assert all(words.isprintable() for _, words in preferences.mistakes)
 
 
 def test_a_guess_stands_until_the_pod_is_bound_or_forgotten():

@@ -43,17 +43,17 @@ async def follow(tmp_path):
     app.router.add_get("/things", answer)
     async with TestServer(app, handler_cancellation=True) as server:
         api = KubernetesClient(write_kubeconfig(tmp_path / "config", str(server.make_url("")), "token"))
-        mirror = Informer(
+        informer = Informer(
             api, "/things", Object, lambda it: it.metadata.name, lambda: None, ActionLog("test", (), ())
         )
-        task = asyncio.create_task(mirror.run())
+        task = asyncio.create_task(informer.run())
 
         async def play(*texts):
             wanted = len(queries) + len(texts) + (not queries)
             for text in texts:
                 answers.put_nowait(text)
             await eventually(lambda: len(queries) == wanted)
-            return mirror, queries
+            return informer, queries
 
         yield play
         task.cancel()
@@ -61,14 +61,14 @@ async def follow(tmp_path):
 
 
 async def test_pages_are_joined_and_a_watch_resumes_at_its_bookmark(follow):
-    mirror, queries = await follow(
+    informer, queries = await follow(
         page(5, item("a", 1), more="rest"),
         page(5, item("b", 2)),
         events(
             ("MODIFIED", item("a", 6, "x\u2028\x85y")), ("DELETED", item("b", 7)), ("BOOKMARK", item("", 40))
         ),
     )
-    assert mirror.items == {"a": "x\u2028\x85y"}
+    assert informer.items == {"a": "x\u2028\x85y"}
     assert (queries[1]["continue"], queries[2]["resourceVersion"], queries[3]["resourceVersion"]) == (
         "rest",
         "5",
@@ -78,22 +78,22 @@ async def test_pages_are_joined_and_a_watch_resumes_at_its_bookmark(follow):
 
 async def test_a_watch_that_is_too_old_starts_from_a_new_list(follow, caplog):
     gone = events(("ERROR", {"code": 410, "message": "too old resource version"}))
-    mirror, _ = await follow(page(5, item("a", 1)), gone, page(90, item("b", 80)))
-    assert (mirror.items, mirror.current, caplog.text) == ({"b": "b"}, True, "")
+    informer, _ = await follow(page(5, item("a", 1)), gone, page(90, item("b", 80)))
+    assert (informer.items, informer.current, caplog.text) == ({"b": "b"}, True, "")
 
 
 async def test_nonsense_and_half_a_list_lose_nothing(follow):
-    mirror, _ = await follow(page(5, item("a", 1)), "<html>\n", page(9, more="rest"), "{}")
-    assert (mirror.items, mirror.current) == ({"a": "a"}, False)
-    assert "makes no sense" in mirror.failure
+    informer, _ = await follow(page(5, item("a", 1)), "<html>\n", page(9, more="rest"), "{}")
+    assert (informer.items, informer.current) == ({"a": "a"}, False)
+    assert "makes no sense" in informer.failure
 
 
 async def test_a_watch_that_lags_does_not_undo_a_write(follow):
-    mirror, _ = await follow(page(5, item("a", 1)))
-    mirror.written(msgspec.convert(item("a", 10, "written"), Object))
-    mirror.written(msgspec.convert(item("deleted meanwhile", 8), Object))
+    informer, _ = await follow(page(5, item("a", 1)))
+    informer.written(msgspec.convert(item("a", 10, "written"), Object))
+    informer.written(msgspec.convert(item("deleted meanwhile", 8), Object))
     await follow(events(("MODIFIED", item("a", 9, "before"))))
-    assert mirror.items == {"a": "written"}
+    assert informer.items == {"a": "written"}
 
 
 def test_a_dual_stack_agent_is_followed_once_on_its_own_port():
