@@ -1,6 +1,7 @@
 """The import rules of docs/architecture.md."""
 
 import ast
+import graphlib
 import importlib.util
 
 import pytest
@@ -49,6 +50,20 @@ def test_a_package_imports_only_from_layers_below_its_own():
 
 def test_collectors_import_nothing_from_the_agent():
     assert [module for module, name in imports("collectors") if name[:2] == ["railwatch", "agent"]] == []
+
+
+def test_there_is_no_import_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    found = [*imports("agent"), *imports("collectors")]
+    needs = {".".join(module).removesuffix(".__init__"): set() for module, _ in found}
+    for module, name in found:
+        # `from a import b` names the module a.b, or something in the module a.
+        candidates = ".".join(name), ".".join(name[:-1])
+        if imported := next((each for each in candidates if each in needs), None):
+            needs[".".join(module).removesuffix(".__init__")].add(imported)
+    assert "railwatch.agent.web.authentication" in needs["railwatch.agent.web.routes"]
+    assert "railwatch.agent.node.capture.replay" in needs["railwatch.agent.node.hardware"]
+    graphlib.TopologicalSorter(needs).prepare()  # its CycleError names the modules
 
 
 @pytest.mark.parametrize("package", ["topology", "health", "placement"])

@@ -39,8 +39,6 @@ class _Manifest(msgspec.Struct):
     files: dict[str, str]
 
 
-
-
 @click.command("export")
 @click.argument("directory", type=Path, metavar="DIR")
 @click.option(
@@ -128,5 +126,3 @@ def _last_exported(path: Path) -> dict[str, str]:
 def _digest(content: bytes) -> str:
     """Git on Windows changes line ends, which is not an edit."""
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
-
-

@@ -20,7 +20,6 @@ from .place_flags import fleet_fields, fleet_options, node_fields, refuse, reque
 from .snapshots import current_snapshot, saved_graph
 from .terminal import complain, echo_result
 
-
 NO_FIT = 1
 
 
@@ -138,5 +137,3 @@ def _path_rows(placement: FleetPlacement) -> list[tuple[str, str]]:
         ("Latency", f"{placement.latency * 1e6:.1f} us, estimated" if placement.latency else ""),
         ("Simulated", "yes" if placement.simulated else ""),
     ]
-
-

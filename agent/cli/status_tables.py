@@ -44,9 +44,8 @@ def print_status(status: NodeSummary) -> None:
     console.print(Text.assemble("Health: ", (status.health, _STYLES[status.health])))
     for finding in status.findings:
         affects = f" It affects {', '.join(finding.workloads)}." if finding.workloads else ""
-        text = plain(
-            f" {finding.check} on {finding.component}: {finding.summary.rstrip('.')}.{affects} {finding.action}"
-        )
+        summary = finding.summary.rstrip(".")
+        text = plain(f" {finding.check} on {finding.component}: {summary}.{affects} {finding.action}")
         console.print(Padding.indent(Text.assemble((finding.severity, _STYLES[finding.severity]), text), 2))
     for blind_spot in status.blind_spots:
         console.print(Padding.indent(Text(plain(f"not checked: {blind_spot}")), 2))

@@ -31,7 +31,7 @@ MAX_REQUEST_BYTES = 1 << 20  # room to name every host
 _NOT_READY = {HTTPStatus.SERVICE_UNAVAILABLE: "The service is still gathering its first view."}
 _NO_HOST = {HTTPStatus.NOT_FOUND: "No agent has reported that host."}
 _NO_JOBS = {HTTPStatus.FORBIDDEN: "The service runs without --accept-jobs."}
-_REPORT_PERIOD = 1.0  # of a look at the agents and sources, whose trouble is no change of the fleet
+_REPORT_PERIOD = 1.0  # for the agents and sources, whose trouble is no change of the fleet
 
 
 class DeclaredJobs:
@@ -63,8 +63,6 @@ class DeclaredJobs:
         self._timers.pop(name).cancel()
         self._publish(list(self._jobs.values()))
         return True
-
-
 
 
 class ClusterApi:
@@ -127,7 +125,12 @@ class ClusterApi:
             Route("GET", f"{host}/topology", self._host_graph, "A host's graph.", Graph, refusals=_NO_HOST),
             Route("GET", f"{host}/findings", self._host_report, "Its findings.", Report, refusals=_NO_HOST),
             Route(
-                "GET", f"{host}/workloads", self._allocations, "Its workloads.", Allocations, refusals=_NO_HOST
+                "GET",
+                f"{host}/workloads",
+                self._allocations,
+                "Its workloads.",
+                Allocations,
+                refusals=_NO_HOST,
             ),
         ]
 
@@ -208,7 +211,9 @@ class ClusterApi:
         return conditional_response(request, tagged(as_json(host_report(self._host(request)))))
 
     async def _allocations(self, request: web.Request) -> web.Response:
-        return conditional_response(request, tagged(as_json(self._fleet.allocations[self._host(request).name])))
+        return conditional_response(
+            request, tagged(as_json(self._fleet.allocations[self._host(request).name]))
+        )
 
     def _host(self, request: web.Request) -> HostView:
         name = request.match_info["host"]

@@ -17,7 +17,12 @@ class AgentClient:
     async def get(self, agent_url: str, path: str, query: Mapping[str, str], seconds: float) -> bytes | None:
         """None for 304. The time covers the body too. Raises UnreachableError or InvalidResponseError."""
         status, _, body = await self._http.request(
-            "GET", agent_url + path, self._credentials.config, seconds, params=query, max_bytes=MAX_ANSWER_BYTES
+            "GET",
+            agent_url + path,
+            self._credentials.config,
+            seconds,
+            params=query,
+            max_bytes=MAX_ANSWER_BYTES,
         )
         if status == HTTPStatus.OK:
             return body

@@ -29,7 +29,6 @@ from .targets import from_file_sd, from_host_list
 from .view import Plugin
 from .watcher import AgentWatchers, WatchContext
 
-
 _MAX_TARGET_FILE_BYTES = 16 << 20
 _READY_PERIOD = 0.05
 
@@ -147,7 +146,10 @@ def plugins(view: ClusterState, settings: ClusterSettings, agent_scheme: str) ->
         from .schedulers.slurm import adapter as slurm
 
         adapters.append(slurm.adapter(view, settings, clock))
-    return [*(plugin for plugin, _ in adapters), Plugin(metrics=metrics_of(action_log for _, action_log in adapters))]
+    return [
+        *(plugin for plugin, _ in adapters),
+        Plugin(metrics=metrics_of(action_log for _, action_log in adapters)),
+    ]
 
 
 def _example(names: list[str]) -> str:

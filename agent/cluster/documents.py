@@ -35,7 +35,7 @@ class FleetReport(Struct, frozen=True, kw_only=True):
 
 
 class Agents(Struct, frozen=True, kw_only=True):
-    """This replica's standing with each agent, and with each source of agents or of the fabric."""
+    """The state of each agent, and of each source of agents or of the fabric, as this replica sees it."""
 
     schema: int = 1
     ready: bool

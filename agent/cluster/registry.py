@@ -27,7 +27,7 @@ class Agent:
         self.status = AgentStatus(url=target.url, host=target.host, state=AgentState.PENDING, since=now)
         self.listed = True  # False once no source names it
         self.tags: dict[str, str] = {}  # of the documents that the fleet has from it
-        self.host: str | None = None  # the host that it speaks for, or did until it fell silent
+        self.host: str | None = None  # the host that it reports for, or did until it fell silent
         self.guids: frozenset[str] = frozenset()
 
     @property

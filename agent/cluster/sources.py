@@ -145,7 +145,7 @@ class _WatchedFile(Generic[_Value]):
         self._seen = self._read = self._signature()
 
     def has_stable_change(self) -> bool:
-        """It differs from what was read, and is the same as at the last look: its writer has finished."""
+        """It differs from what was read, and is the same as at the last poll: its writer has finished."""
         before, self._seen = self._seen, self._signature()
         return before == self._seen != self._read
 
@@ -178,9 +178,7 @@ def add_fabric_sources(sources: SourceReaders, fleet: ClusterState, settings: Fa
         if settings.switch_counters:
             name, interval = f"ibqueryerrors:{subnet}", settings.switch_counters_interval
             readings = Periodic(partial(diags.read_counters, subnet), interval)
-            sources.add_periodic(
-                name, readings, partial(_on_counters, fleet, name, interval), awaited=False
-            )
+            sources.add_periodic(name, readings, partial(_on_counters, fleet, name, interval), awaited=False)
 
 
 async def _scan(subnet: diags.Subnet) -> _Scanned:

@@ -36,7 +36,7 @@ _Update = Callable[[Aggregator], object]
 
 
 class ClusterState:
-    """A host's own update reaches the placer at once. The fabric follows, once for all that came meanwhile."""
+    """A host's update reaches the placer at once. The fabric follows, once for all that came meanwhile."""
 
     def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
         self.ready = False  # every source has had its chance; nothing is written to a scheduler before
@@ -116,7 +116,8 @@ class ClusterState:
             self.placer.update_occupancy(name, taken)
             self.allocations[name] = allocations
             self._queue(
-                ("jobs", name), lambda aggregator: aggregator.monitor.update_workloads(name, allocations.workloads)
+                ("jobs", name),
+                lambda aggregator: aggregator.monitor.update_workloads(name, allocations.workloads),
             )
             host = replace(host, workloads=allocations.workloads)
         self.hosts[name] = host
@@ -149,7 +150,9 @@ class ClusterState:
         url, invalid = status.url, status.state is AgentState.REFUSED
         self._queue(
             ("agent", url),
-            lambda aggregator: aggregator.monitor.update_agent(url, status.host, status.detail, invalid=invalid),
+            lambda aggregator: aggregator.monitor.update_agent(
+                url, status.host, status.detail, invalid=invalid
+            ),
         )
 
     def update_source(self, source: str, seen: Scan | Declaration | Fabric) -> None:
@@ -166,7 +169,8 @@ class ClusterState:
         """How a scan or a reading of counters went, for the finding that says that they fail."""
         now = self._clock.monotonic()
         self._queue(
-            ("attempt", source), lambda aggregator: aggregator.monitor.update_scan(source, problem, now, interval)
+            ("attempt", source),
+            lambda aggregator: aggregator.monitor.update_scan(source, problem, now, interval),
         )
 
     def remember(self, levels: Mapping[str, Mapping[str, str]]) -> None:

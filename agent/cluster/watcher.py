@@ -127,8 +127,6 @@ class AgentWatcher:
             yield
 
 
-
-
 class AgentWatchers:
     def __init__(self, registry: TargetRegistry, forget_after: float) -> None:
         self._registry = registry

@@ -52,13 +52,22 @@ class NodeApi:
             Route("GET", "/v1/topology", self._graph, "The link graph.", Graph, long_poll=True),
             Route("GET", "/v1/load", self._load, "The traffic on the graph's links.", Loads),
             Route(
-                "GET", "/v1/vitals", self._live_stats, "That, with error counters and GPUs' activity.", LiveStats
+                "GET",
+                "/v1/vitals",
+                self._live_stats,
+                "That, with error counters and GPUs' activity.",
+                LiveStats,
             ),
             Route(
                 "GET", "/v1/findings", self._report, "What is wrong, and what to do.", Report, long_poll=True
             ),
             Route(
-                "GET", "/v1/workloads", self._allocations, "Who holds which GPUs.", Allocations, long_poll=True
+                "GET",
+                "/v1/workloads",
+                self._allocations,
+                "Who holds which GPUs.",
+                Allocations,
+                long_poll=True,
             ),
             Route(
                 "GET",

@@ -21,7 +21,7 @@ _FAILING = (CollectorState.FAILED, CollectorState.STALE)
 
 
 class CollectorRunner(Generic[Reading]):
-    """`judge` gives the state of a collector that reports its trouble inside its reading."""
+    """`state_of` gives the state of a collector that reports its trouble inside its reading."""
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ _WORKER_GRACE = 5.0  # a driver worker has a deadline of its own, and may first 
 
 
 class Collectors:
-    """`slots` is in the order of reading: a collector comes after those whose readings it uses."""
+    """`runners` is in the order of reading: a collector comes after those whose readings it uses."""
 
     def __init__(self, hardware: Hardware) -> None:
         settings, clock, sysfs = hardware.settings, hardware.clock, hardware.sysfs
@@ -102,7 +102,9 @@ class Collectors:
     ) -> CollectorRunner[Reading]:
         hardware = self._hardware
         timeout = hardware.settings.collector_timeout + grace
-        runner = CollectorRunner(name, hardware.recorded.get(name, collector), hardware.clock, timeout, **state_of)
+        runner = CollectorRunner(
+            name, hardware.recorded.get(name, collector), hardware.clock, timeout, **state_of
+        )
         if name not in hardware.settings.disable_collector:
             self.runners.append(runner)
         return runner
@@ -154,7 +156,9 @@ class Collectors:
     def _nvml_reads(self) -> bool:
         """Also before its first reading, so that DCGM does not start GPM in the meantime."""
         reading = self._nvml.reading
-        return self._nvml in self.runners and (reading is None or reading.driver is not DriverState.NO_LIBRARY)
+        return self._nvml in self.runners and (
+            reading is None or reading.driver is not DriverState.NO_LIBRARY
+        )
 
     def _nvidia_module(self) -> str | None:
         return self._host.reading.nvidia_module if self._host.reading else None

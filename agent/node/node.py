@@ -95,7 +95,7 @@ class Node:
             await self.sample(_MAX_WAIT)
 
     async def _sleep_until(self, due: float) -> None:
-        """Or until a fault that is being waited out needs a second look, if that is sooner."""
+        """Or until a fault that is being waited out is due to be checked again, if that is sooner."""
         while (seconds := due - time.monotonic()) > 0:
             if (next_check := self._assembler.due) is not None:
                 seconds = min(seconds, max(next_check - self.hardware.clock.monotonic(), _LEAST_GAP))
@@ -157,7 +157,7 @@ class Node:
         self._full_samples.append((self.hardware.clock.monotonic(), self._collectors.readings()))
 
     def _on_change(self) -> None:
-        if self.ready:  # else the first sample is still under way, and will carry the news
+        if self.ready:  # else the first sample is still under way, and will carry the change
             self._publish()
             self._changed.set()
 

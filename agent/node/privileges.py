@@ -215,8 +215,6 @@ def own_privileges(source: MachineSource, readings: Readings) -> Privileges:
     """`readings` must be this very process's: another's were taken with other rights."""
     checks = _PrivilegeChecks(source, readings)
     lacks = (
-        MissingPrivilege(name, row.needs, row.costs)
-        for name, row in _ROWS.items()
-        if row.is_missing(checks)
+        MissingPrivilege(name, row.needs, row.costs) for name, row in _ROWS.items() if row.is_missing(checks)
     )
     return Privileges(os.geteuid(), tuple(lacks))

@@ -1,4 +1,4 @@
-"""When collectors are read: all of them at the interval, and one at once when it has news."""
+"""When collectors are read: all of them at the interval, and one at once when it signals a change."""
 
 import asyncio
 import time
@@ -7,11 +7,11 @@ from typing import Any
 
 from .collector_runner import CollectorRunner
 
-_LEAST_GAP = 0.5  # between reads for news, so that an Xid storm or a flapping link costs little
+_LEAST_GAP = 0.5  # between reads for changes, so that an Xid storm or a flapping link costs little
 
 
 class Sampler:
-    """`on_news` is called after a read that no `sample` is waiting for."""
+    """`on_change` is called after a read that no `sample` is waiting for."""
 
     def __init__(self, runners: list[CollectorRunner[Any]], on_change: Callable[[], None]) -> None:
         self._runners = runners
@@ -35,14 +35,14 @@ class Sampler:
     async def sample(self, max_wait: float | None = None, only: Collection[str] | None = None) -> None:
         """Read each collector in turn, since threads that run together spend their time passing the GIL.
 
-        One that takes longer than `patience` is left to finish by itself.
+        One that takes longer than `max_wait` is left to finish by itself.
         """
         for runner in self._runners:
             if only is not None and runner.name not in only:
                 continue
             if max_wait is not None and self._under_way(runner):
                 continue
-            while under_way := self._under_way(runner):  # news may begin another as one ends
+            while under_way := self._under_way(runner):  # a change may begin another as one ends
                 await asyncio.wait([under_way])
             _, late = await asyncio.wait([self._begin(runner)], timeout=max_wait)
             for read in late:
@@ -51,7 +51,7 @@ class Sampler:
     async def _watch(self, runner: CollectorRunner[Any], changed: asyncio.Event) -> None:
         while True:
             await changed.wait()
-            # A read that is under way may have begun before the news.
+            # A read that is under way may have begun before the change.
             while under_way := self._under_way(runner):
                 await asyncio.wait([under_way])
             changed.clear()

@@ -83,7 +83,9 @@ class FedCluster:
         self.do(lambda fleet: fleet.update_host(update))
 
     def run_job(self, job, hosts):
-        update = [HostUpdate(host, {}, allocations=holdings_of(self.fleet.graph(host), job)) for host in hosts]
+        update = [
+            HostUpdate(host, {}, allocations=holdings_of(self.fleet.graph(host), job)) for host in hosts
+        ]
         self.do(lambda fleet: [fleet.update_host(each) for each in update])
 
     def _feed(self, hosts, scanned, first=True):

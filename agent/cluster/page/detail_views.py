@@ -129,6 +129,8 @@ def _switch_errors(snapshot: PageSnapshot, cable: Cable) -> dict[str, int] | Non
     switches = snapshot.fabric.switches
     ends = [(cable.source, cable.source_port), (cable.target or "", cable.target_port)]
     keys = [(switches[switch].key, port) for switch, port in ends if switch in switches]
-    ports = [reading.ports[key] for reading in snapshot.switch_counters for key in keys if key in reading.ports]
+    ports = [
+        reading.ports[key] for reading in snapshot.switch_counters for key in keys if key in reading.ports
+    ]
     counts = sum((Counter(port.counters) for port in ports), Counter[str]())
     return {name: count for name, count in counts.items() if name != _WAITS} if ports else None

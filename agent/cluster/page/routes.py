@@ -25,14 +25,14 @@ from . import detail_views
 from .overview import Json, overview
 from .snapshot import PageSnapshot
 
-_LEAST_PERIOD = 0.25  # between two moments
+_LEAST_PERIOD = 0.25  # between two snapshots
 _REST = 10  # times what the last overview took
 _LIVE_STATS_TIMEOUT = 3.0
-_MOST_ASKING = 8  # agents that are asked for vitals at once
+_MOST_ASKING = 8  # agents that are asked for live stats at once
 
 
 class _PageDocument(Document):
-    """One document of a long poll. It is made in a thread, once for each moment."""
+    """One document of a long poll. It is made in a thread, once for each snapshot."""
 
     def __init__(self, page: "ClusterPage", make: Callable[[PageSnapshot], Json]) -> None:
         super().__init__()
@@ -68,7 +68,9 @@ class ClusterPage:
             *page_routes("cluster"),
             Route("GET", "/page/changes", self._changes, "A view's documents.", (JSON,), described=False),
             Route("GET", "/page/traffic", self._traffic, "The load in a view.", (JSON,), described=False),
-            Route("GET", "/page/vitals", self._live_stats, "A host's vitals, or null.", (JSON,), described=False),
+            Route(
+                "GET", "/page/vitals", self._live_stats, "A host's vitals, or null.", (JSON,), described=False
+            ),
         ]
 
     async def run(self) -> None:
@@ -132,7 +134,7 @@ class ClusterPage:
         return web.Response(body=body, content_type=JSON)
 
     async def _live_stats(self, request: web.Request) -> web.Response:
-        """They change too often to be followed, so only the host that somebody looks at is asked."""
+        """They change too often to be watched, so only the host that a page shows is asked."""
         host = request.query.get("host")
         agent = next((a for a in self._cluster.roster.agents.values() if a.up and a.host == host), None)
         return json_response(await self._ask_live_stats(agent.target.url) if agent else None)

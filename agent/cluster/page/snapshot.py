@@ -1,4 +1,4 @@
-"""All that the page shows of the fleet at one moment. It never changes, so a thread may read it."""
+"""All that the page shows of the fleet at one time. It never changes, so a thread may read it."""
 
 from collections.abc import Mapping
 from functools import cached_property

@@ -27,7 +27,7 @@ class Decision(NamedTuple):
     fleet: int
     cap: int
     excluded: dict[str, ExclusionCause]  # on fresh evidence
-    kept: frozenset[str]  # excluded before, and not yet seen to be sound
+    kept: frozenset[str]  # excluded before, and not yet seen to be healthy
     held_back: dict[str, ExclusionCause]  # would be excluded but for the cap
     released: frozenset[str]
 
@@ -43,7 +43,7 @@ def decide(
     """`held` are the nodes that the scheduler's own state shows as excluded by railwatch, and `in_service`
     those that could take a job but for that.
 
-    A held node keeps its place under the cap until it is sound and the scheduler shows it released. That is
+    A held node keeps its place under the cap until it is healthy and the scheduler shows it released. That is
     so even if it is cordoned or rebooted: else a tool that cordons tainted nodes would work through the whole
     fleet. Free places go to those `chosen` last time, then to the oldest faults, so that the choice stands
     still and replicas agree.
@@ -84,7 +84,7 @@ def fault_of(findings: Iterable[Finding], simulated: bool = False) -> ExclusionC
 
 
 class ReadmissionDelay:
-    """Keeps a flapping part from letting a job in: a held node must stay sound for a while."""
+    """Keeps a flapping part from letting a job in: a held node must stay healthy for a while."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -92,7 +92,7 @@ class ReadmissionDelay:
         self._next_end = math.inf
 
     def has_expired(self, now: float) -> bool:
-        """Whether some node has served its time since the last `apply`."""
+        """Whether some node has waited long enough since the last `apply`."""
         return now >= self._next_end
 
     def apply(self, health: NodeHealth, held: Set[str], now: float) -> NodeHealth:

@@ -19,7 +19,8 @@ class ReconcileTrigger:
     async def wait(self, seconds: float = _LONGEST_ROUND) -> None:
         """Until the view has changed, `notify` was called, or the time is up. Longer, if rounds come fast."""
         waits = [
-            asyncio.ensure_future(each) for each in (self._view.changed(self._revision), self._notified.wait())
+            asyncio.ensure_future(each)
+            for each in (self._view.changed(self._revision), self._notified.wait())
         ]
         try:
             await asyncio.wait(

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from railwatch.agent.cluster.registry import TargetRegistry
 from railwatch.agent.cluster.state import ClusterState
 from railwatch.agent.cluster.view import Target
+from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.metrics.cluster.snapshot import AgentState
 from railwatch.agent.placement.cluster.request import FleetRequest
@@ -25,12 +26,12 @@ FLEET = Fleet(8, per_leaf=4, neighbours=True)
 class Bench:
     def __init__(self):
         self.clock = ManualClock()
-        self.view = ClusterState(parse_thresholds(), self.clock)
-        self.roster = TargetRegistry(self.view, self.clock)
+        self.view = ClusterState(parse_thresholds(), FABRIC_CHECKS, self.clock)
+        self.registry = TargetRegistry(self.view, self.clock)
 
     def hear(self, address, graph, host=None):
-        agent = self.roster.add(Target(f"http://{address}:9450", host))
-        self.roster.receive(agent, answer(**documents_of(graph)))
+        agent = self.registry.add(Target(f"http://{address}:9450", host))
+        self.registry.receive(agent, answer(**documents_of(graph)))
         return agent
 
     def join(self):
@@ -65,7 +66,7 @@ def close_a_loop(_, graph, *__):
     next(e for e in graph["edges"] if e["source"] == other)["target"] = link["source"]
 
 
-NONSENSE = {
+INVALID = {
     "not an agent's answer": b"<html>It works!</html>",
     "not an agent's answer: it is nested too deeply": b'{"x":' + b"[" * 100_000,
     "answer: it has schema 2": edited(lambda body, *_: body.update(schema=2)),
@@ -88,13 +89,13 @@ NONSENSE = {
 }
 
 
-@pytest.mark.parametrize("cause", NONSENSE)
-def test_nonsense_makes_its_own_host_unknown_and_touches_no_other(bench, cause):
+@pytest.mark.parametrize("cause", INVALID)
+def test_an_invalid_answer_makes_its_own_host_unknown_and_touches_no_other(bench, cause):
     bench.hear("10.0.0.1", FLEET.graph("gpu000"))
     agent = bench.hear("10.0.0.2", FLEET.graph("gpu001"))
     other, score = bench.view.hosts["gpu000"], bench.view.placer.score("gpu000")
 
-    bench.roster.receive(agent, NONSENSE[cause])
+    bench.registry.receive(agent, INVALID[cause])
 
     assert agent.status.state == "refused"
     assert cause in agent.status.detail
@@ -106,14 +107,14 @@ def test_nonsense_makes_its_own_host_unknown_and_touches_no_other(bench, cause):
         "gpu001": "unknown",
     }
 
-    bench.roster.receive(agent, answer(**documents_of(FLEET.graph("gpu001"))))
+    bench.registry.receive(agent, answer(**documents_of(FLEET.graph("gpu001"))))
     assert (agent.status.state, bench.view.hosts["gpu001"].status) == ("up", "ok")
 
 
 def test_a_part_of_the_documents_does_not_make_a_silent_host_known(bench):
     agent = bench.hear("10.0.0.1", graph := FLEET.graph("gpu000"))
-    bench.roster.fail(agent, AgentState.SILENT, "connection refused")
-    bench.roster.receive(agent, answer(findings=report_of(graph)))
+    bench.registry.fail(agent, AgentState.SILENT, "connection refused")
+    bench.registry.receive(agent, answer(findings=report_of(graph)))
     assert "lacks the topology document" in agent.status.detail
     assert bench.view.hosts["gpu000"].status == "unknown"
 
@@ -127,7 +128,7 @@ def test_the_agent_whose_address_is_the_name_wins_whoever_came_first(bench):
 
 
 def test_another_machine_cannot_make_a_silent_host_healthy_but_the_host_may_move(bench):
-    bench.roster.fail(bench.hear("10.0.0.1", FLEET.graph("gpu000")), AgentState.SILENT, "timeout")
+    bench.registry.fail(bench.hear("10.0.0.1", FLEET.graph("gpu000")), AgentState.SILENT, "timeout")
     assert not bench.hear("10.0.0.9", posing_as("gpu000", "gpu005")).up
     assert bench.view.hosts["gpu000"].status == "unknown"
     assert bench.hear("10.0.0.2", FLEET.graph("gpu000")).up
@@ -137,8 +138,8 @@ def test_a_new_pod_takes_over_from_the_old_one(bench):
     old = bench.hear("10.0.0.1", FLEET.graph("gpu000"), host="gpu000")
     old.listed = False
     assert bench.hear("10.0.0.2", FLEET.graph("gpu000"), host="gpu000").up
-    bench.roster.remove(old)
-    bench.roster.forget_orphans(0)
+    bench.registry.remove(old)
+    bench.registry.forget_orphans(0)
     assert bench.view.hosts["gpu000"].fresh
 
 
@@ -151,7 +152,7 @@ def test_an_agent_must_have_the_name_that_its_source_gives(bench):
 def test_an_agent_that_keeps_changing_its_name_is_one_host(bench):
     agent = bench.hear("10.0.0.1", FLEET.graph("gpu000"))
     for name in "abc":
-        bench.roster.receive(agent, answer(**documents_of(posing_as(name, "gpu000"))))
+        bench.registry.receive(agent, answer(**documents_of(posing_as(name, "gpu000"))))
     assert list(bench.view.hosts) == list(bench.join().hosts) == ["c"]
 
 
@@ -164,12 +165,12 @@ def test_an_adapter_may_be_moved_to_another_host(bench):
 
 
 def test_a_host_that_is_no_longer_listed_is_unknown_and_later_forgotten(bench):
-    bench.roster.remove(bench.hear("10.0.0.1", FLEET.graph("gpu000")))
+    bench.registry.remove(bench.hear("10.0.0.1", FLEET.graph("gpu000")))
     bench.clock.advance(99)
-    bench.roster.forget_orphans(100)
+    bench.registry.forget_orphans(100)
     assert bench.view.hosts["gpu000"].status == "unknown"
     bench.clock.advance(1)
-    bench.roster.forget_orphans(100)
+    bench.registry.forget_orphans(100)
     assert (bench.view.hosts, bench.join().hosts, bench.view.placer.scores().hosts) == ({}, {}, ())
 
 
@@ -196,7 +197,7 @@ def test_no_damage_to_an_answer_raises_or_hurts_the_others(edits):
     bench = Bench()
     for name in ("gpu000", "gpu002", "gpu003"):
         bench.hear(name, FLEET.graph(name))
-    bench.roster.receive(agent := bench.roster.add(Target("http://10.0.0.2")), edited(damage))
+    bench.registry.receive(agent := bench.registry.add(Target("http://10.0.0.2")), edited(damage))
     fabric = bench.join()
 
     assert "raised" not in agent.status.detail

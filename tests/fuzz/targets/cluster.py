@@ -12,7 +12,7 @@ from yarl import URL
 from fuzz.target import Target, as_file, text
 from fuzz.targets.web import no_error_logged
 from railwatch.agent.cluster import view
-from railwatch.agent.cluster.answers import read_loads, read_update, read_live_stats
+from railwatch.agent.cluster.answers import read_live_stats, read_loads, read_update
 from railwatch.agent.cluster.api import ClusterApi
 from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.page import detail_views

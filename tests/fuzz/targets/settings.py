@@ -23,6 +23,7 @@ from railwatch.agent.cli.place import placement_lines
 from railwatch.agent.cli.place_flags import fleet_fields, node_fields, request_of
 from railwatch.agent.cli.remote import Remote, RemoteError
 from railwatch.agent.cli.running_agent import ask_agent
+from railwatch.agent.common.http import decode_json
 from railwatch.agent.common.redaction import redacted, scrubbed, shown
 from railwatch.agent.metrics.compat.counters import TYPES, parse_counters
 from railwatch.agent.node.privileges import Privileges
@@ -36,7 +37,6 @@ from railwatch.agent.settings.dcgm_exporter.translation import settings_from
 from railwatch.agent.settings.drills import read_token
 from railwatch.agent.settings.loading import declared, load
 from railwatch.agent.settings.node import MachineSource, Settings
-from railwatch.agent.web.answers import decode_json
 from railwatch.collectors.common.errors import CollectorError, InputError
 
 SCENARIO = (Path(__file__).parents[2] / "agent/chaos/scenario-version-1.yaml").read_bytes()

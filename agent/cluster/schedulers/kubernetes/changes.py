@@ -12,7 +12,7 @@ from ..policy import ExclusionCause
 from .nodes import ExclusionState, NodeState, is_ours
 from .objects import CONDITION, TAINT
 
-Inputs = TypeVar("Grounds")
+Inputs = TypeVar("Inputs")
 
 
 class NodeChange(NamedTuple):
@@ -33,7 +33,7 @@ def taint_changes(exclusions: ExclusionState, nodes: Mapping[str, NodeState]) ->
 
 
 class PerNode(Generic[Inputs]):
-    """Plans a node again only when it, or the grounds for its change, differ: a round that looked at
+    """Plans a node again only when it, or the inputs of its change, differ: a round that planned
     thousands of nodes afresh would hold up the scheduler's calls."""
 
     def __init__(self, plan: Callable[[NodeState, Inputs], NodeChange | None]) -> None:

@@ -33,7 +33,9 @@ def targets_of(slices: Iterable[EndpointSlice], scheme: str = "http") -> list[Ta
 
 
 class AgentFinder:
-    def __init__(self, api: KubernetesClient, service: ObjectName, scheme: str, action_log: ActionLog) -> None:
+    def __init__(
+        self, api: KubernetesClient, service: ObjectName, scheme: str, action_log: ActionLog
+    ) -> None:
         self._scheme = scheme
         self._changed = asyncio.Event()
         self.slices = Informer(

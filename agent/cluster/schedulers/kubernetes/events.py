@@ -1,4 +1,4 @@
-"""Events on Nodes. Each is named after what it tells, so that a new holder of the Lease repeats none."""
+"""Events on Nodes. Each is named after what it reports, so that a new holder of the Lease repeats none."""
 
 import hashlib
 from collections.abc import Mapping
@@ -25,13 +25,13 @@ class _EventKey(NamedTuple):
 
 class EventRecorder:
     def __init__(self) -> None:
-        self._faults: dict[str, ExclusionCause] = {}  # by node, until it is sound and that has been told
+        self._faults: dict[str, ExclusionCause] = {}  # by node, until it is healthy and that is posted
         self._due: dict[str, _EventKey] = {}  # by the name of its event
         self._posted: set[_EventKey] = set()
         self._healthy_since: dict[str, float] = {}  # by node
 
     def stand_by(self, health: NodeHealth, nodes: Mapping[str, NodeState], now: float) -> None:
-        """While another replica writes. It may die before it has told that a fault has cleared."""
+        """While another replica writes. It may die before it has posted that a fault has cleared."""
         faults = {**self._faults, **health.faults}
         self._healthy_since = {
             name: self._healthy_since.get(name, now) for name in faults if name in health.healthy

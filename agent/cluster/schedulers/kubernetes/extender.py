@@ -52,7 +52,12 @@ class HostPriority(msgspec.Struct, frozen=True, rename="pascal", gc=False):
 
 class Extender:
     def __init__(
-        self, view: ClusterState, nodes: Nodes, jobs: JobIndex, settings: ClusterSettings, action_log: ActionLog
+        self,
+        view: ClusterState,
+        nodes: Nodes,
+        jobs: JobIndex,
+        settings: ClusterSettings,
+        action_log: ActionLog,
     ) -> None:
         self._view, self._nodes, self._jobs, self._action_log = view, nodes, jobs, action_log
         self._job_labels = settings.kubernetes_job_label

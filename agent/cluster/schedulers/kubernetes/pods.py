@@ -85,7 +85,9 @@ def bound_pod(pod: Pod, own_labels: Sequence[str] = ()) -> BoundPod | None:
     ):
         return None
     preferences = preferences_of(pod)
-    return BoundPod(job, pod.spec.node_name, preferences.bandwidth, preferences.priority, preferences.declared)
+    return BoundPod(
+        job, pod.spec.node_name, preferences.bandwidth, preferences.priority, preferences.declared
+    )
 
 
 def preferences_of(pod: Pod) -> PodPreferences:

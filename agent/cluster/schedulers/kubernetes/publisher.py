@@ -114,7 +114,7 @@ class NodePublisher:
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
-        self._recorder.told(event)
+        self._recorder.posted(event)
 
 
 def _key(change: NodeChange) -> tuple[Action, str]:

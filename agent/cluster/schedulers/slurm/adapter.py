@@ -25,12 +25,17 @@ def adapter(view: ClusterState, settings: SchedulerSettings, clock: Clock) -> tu
 
 
 class _Adapter:
-    """A drain is prompt. The file is looked at once in an interval, because reconfiguring is costly."""
+    """A drain is prompt. The file is compared once in an interval, because reconfiguring is costly."""
 
     def __init__(
         self, view: ClusterState, settings: SchedulerSettings, action_log: ActionLog, clock: Clock
     ) -> None:
-        self._view, self._action_log, self._clock, self._interval = view, action_log, clock, settings.slurm_interval
+        self._view, self._action_log, self._clock, self._interval = (
+            view,
+            action_log,
+            clock,
+            settings.slurm_interval,
+        )
         self._slurm, self._translator = Slurm(settings.slurm_timeout), Translator(view)
         self._drains = Drains(self._slurm, self._translator, settings, action_log, clock)
         path = settings.slurm_topology

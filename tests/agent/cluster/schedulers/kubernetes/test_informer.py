@@ -32,7 +32,7 @@ def events(*pairs):
 
 @pytest.fixture
 async def follow(tmp_path):
-    """Gives each answer in turn, then hangs. Returns the mirror, and the query of each request."""
+    """Gives each answer in turn, then hangs. Returns the informer, and the query of each request."""
     answers, queries = asyncio.Queue(), []
 
     async def answer(request):
@@ -82,7 +82,7 @@ async def test_a_watch_that_is_too_old_starts_from_a_new_list(follow, caplog):
     assert (informer.items, informer.current, caplog.text) == ({"b": "b"}, True, "")
 
 
-async def test_nonsense_and_half_a_list_lose_nothing(follow):
+async def test_an_invalid_answer_and_half_a_list_lose_nothing(follow):
     informer, _ = await follow(page(5, item("a", 1)), "<html>\n", page(9, more="rest"), "{}")
     assert (informer.items, informer.current) == ({"a": "a"}, False)
     assert "makes no sense" in informer.failure

@@ -17,7 +17,9 @@ def pod(spec=None, **metadata):
 
 
 def annotated(spec=None, **fields):
-    return preferences_of(pod(spec, annotations={f"railwatch.io/{name}": text for name, text in fields.items()}))
+    return preferences_of(
+        pod(spec, annotations={f"railwatch.io/{name}": text for name, text in fields.items()})
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,7 +97,9 @@ def test_a_name_that_no_host_can_have_is_not_kept():
 
 
 def test_what_kubernetes_already_knows_is_the_default():
-    preferences = preferences_of(pod({"priority": 1000}, annotations={"leaderworkerset.sigs.k8s.io/size": "4"}))
+    preferences = preferences_of(
+        pod({"priority": 1000}, annotations={"leaderworkerset.sigs.k8s.io/size": "4"})
+    )
     assert (preferences.priority, preferences.pods, preferences.declared) == (1000, 4, False)
     assert annotated({"priority": 1000}, priority="5").priority == 5
 

@@ -23,7 +23,9 @@ FABRIC = FLEET.fabric()
 async def keep(path, view, nodes, form=None):
     """One round of a service that has just started."""
     translator, action_log = Translator(view), ActionLog("slurm", ["topology"], ())
-    file = TopologyFile(path, view, None, translator, SchedulerSettings(slurm_topology_format=form), action_log)
+    file = TopologyFile(
+        path, view, None, translator, SchedulerSettings(slurm_topology_format=form), action_log
+    )
     await file.read_back(translator.pair(nodes))
     return await file.update(nodes, translator.pair(nodes))
 
