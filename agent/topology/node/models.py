@@ -69,8 +69,9 @@ _ADAPTERS = {
     **dict.fromkeys(("MT4100", "MT4116", "MT4118", "MT4120", "MT4122", "MT4124", "MT4126"), _VIRTUAL),
     "1414:00ba": _VIRTUAL,  # Azure's MANA
 }
-# The fewest lanes that an InfiniBand cable has. HDR and NDR have split cables, and an XDR plane is one lane.
-_FEWEST_LANES = {"SDR": 4, "DDR": 4, "QDR": 4, "FDR10": 4, "FDR": 4, "EDR": 4, "HDR": 2, "NDR": 2}
+# The fewest lanes that an InfiniBand cable has. From HDR on there are split cables. Only an `smi`
+# device shows the one-lane planes of an XDR port.
+_FEWEST_LANES = {"SDR": 4, "DDR": 4, "QDR": 4, "FDR10": 4, "FDR": 4, "EDR": 4, "HDR": 2, "NDR": 2, "XDR": 2}
 
 
 def adapter_model(name: str | None) -> AdapterModel:

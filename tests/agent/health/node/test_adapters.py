@@ -179,7 +179,8 @@ def test_a_spare_port_that_was_tried_once_is_unused(make_bench):
         (3, "InfiniBand", "NDR", 1, True),
         (4, "InfiniBand", "NDR", 1, True),
         (4, "InfiniBand", "NDR", 2, False),  # split cables
-        (4, "InfiniBand", "XDR", 1, False),  # one plane of each
+        (4, "InfiniBand", "XDR", 1, True),
+        (4, "InfiniBand", "XDR", 2, False),
         (3, "Ethernet", "NDR", 1, True),
         (4, "Ethernet", "NDR", 1, False),
     ],
