@@ -13,7 +13,7 @@ from ...graph import NVSWITCHES, Edge, EdgeKind, GpuVertex, NvSwitchVertex, Stat
 from ...ids import edge_id
 from ..draft import Draft
 from ..expected import Baseline
-from ..models import nvlinks_of
+from ..models import board_gpus, nvlinks_of
 from ..paths import paths_of
 
 _DIRECT_BOARD_GPUS = 4  # an HGX board without switches links each of its four GPUs to the other three
@@ -141,9 +141,16 @@ class NvLinkEdges:
     def _is_switched(self, gpu: str) -> bool:
         """Whether it is known to use NVSwitches. A VM that is given one GPU of a board has its links off."""
         siblings = self._siblings(gpu)
-        if len(siblings) > 1 and self._gpus[gpu].cluster_uuid:
+        if self._is_on_switched_board(gpu) or (len(siblings) > 1 and self._gpus[gpu].cluster_uuid):
             return True
         return any(self._far_switches(name) for name in siblings)
+
+    def _is_on_switched_board(self, gpu: str) -> bool:
+        """Told by the count of its model alone, since with every link down nothing else shows a switch."""
+        model = self._gpus[gpu].model
+        count = sum(other.model == model for other in self._placed.gpus)
+        whole = count > _DIRECT_BOARD_GPUS or count == board_gpus(model)
+        return whole and nvlinks_of(model) is not None and not any(map(self._peers, self._gpus))
 
     def _far_switches(self, gpu: str) -> set[str]:
         return {far for far, bundle in self._bundles[gpu].items() if bundle.wanted} & self._switches
@@ -166,7 +173,8 @@ class NvLinkEdges:
             sample.fabric or any(link.remote_kind == "switch" for link in sample.nvlinks)
             for sample in samples
         )
-        whole = (proven and self._is_switched(gpu)) or self._is_on_direct_board(gpu)
+        switched = self._is_on_switched_board(gpu) or (proven and self._is_switched(gpu))
+        whole = switched or self._is_on_direct_board(gpu)
         return count if count and whole else 0
 
     def _peers(self, gpu: str) -> list[str]:
