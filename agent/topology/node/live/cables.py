@@ -94,31 +94,38 @@ class _Cables:
     def _is_admin_down(self, owner: AdapterVertex, port: Port) -> bool:
         if not owner.state.works:
             return owner.state is State.UNUSED
-        return port.state is not None and not has_link(port) and self._interfaces.are_admin_down(port)
+        if port.state is None or has_link(port):
+            return False
+        return self._is_turned_off(owner, port) or self._interfaces.are_admin_down(port)
+
+    def _is_turned_off(self, owner: AdapterVertex, port: Port) -> bool:
+        """An mlx5 port with no module is Disabled too, so a rail, or a port with a set rate, is not excused."""
+        wanted = self._is_rail(owner) or self._named_rate(owner, port)
+        return self._with_roles and _is_disabled(port) and not wanted
+
+    def _named_rate(self, owner: AdapterVertex, port: Port) -> float | None:
+        rates_by_name = self._evidence.configured.port_bandwidth
+        return by_pattern(rates_by_name, f"{owner.id}/{port.number}", owner.name or owner.id)
 
     def _is_rail(self, owner: AdapterVertex) -> bool:
         return self._with_roles and owner.role is Role.COMPUTE
 
     def _had_cable(self, owner: AdapterVertex, port: Port, siblings: Sequence[Port]) -> bool:
         """What the machine itself shows, with no memory. A port may have been left without one on purpose."""
-        # Outside the rails, a port that was tried once and is turned off now is a spare.
-        turned_off = port.link_layer == "InfiniBand" and port.physical_state == PHYSICAL_DISABLED
-        spare = turned_off and self._with_roles and not self._is_rail(owner)
         return (
             has_link(port)
             or has_lid(port)
-            or (has_dropped(port) and not spare)
+            or has_dropped(port)
             or 2 * sum(map(has_link, siblings)) > len(siblings)
             or bool(self._interfaces.bonds(port.interfaces))
             or owner.name is None  # it has no device, so no port can be asked
         )
 
     def _configured(self, owner: AdapterVertex, port: Port, cabled: bool) -> float | None:
-        configured = self._evidence.configured
-        named = by_pattern(configured.port_bandwidth, f"{owner.id}/{port.number}", owner.name or owner.id)
+        named = self._named_rate(owner, port)
         second_port = not cabled and card_of(owner) in self._linked_cards
         if named is None and self._is_rail(owner) and not second_port:
-            return configured.compute_bandwidth
+            return self._evidence.configured.compute_bandwidth
         return named
 
     def _add(self, owner: AdapterVertex, port: Port, siblings: Sequence[Port]) -> None:
@@ -139,7 +146,9 @@ class _Cables:
         cabled = cabled and not owner.virtual_function
 
         admin_down = self._is_admin_down(owner, port)
-        if admin_down:
+        if admin_down and _is_disabled(port):
+            state, detail = State.UNUSED, "disabled" if cabled else "no cable"
+        elif admin_down:
             state, detail = State.UNUSED, owner.detail or "its interface is set down, or in a pod"
         elif owner.virtual_function and port.state is not None and not _is_active(port):
             state, detail = State.UNUSED, "not in use"
@@ -217,6 +226,11 @@ def has_dropped(port: Port) -> bool:
 def has_lid(port: Port) -> bool:
     """Only a subnet manager gives a LID, and only over a cable."""
     return port.link_layer == "InfiniBand" and (port.lid or 0) in _UNICAST_LIDS
+
+
+def _is_disabled(port: Port) -> bool:
+    """An Ethernet port reads Disabled whatever took its link away."""
+    return port.link_layer == "InfiniBand" and port.physical_state == PHYSICAL_DISABLED
 
 
 def _is_active(port: Port) -> bool:

@@ -167,10 +167,23 @@ def test_rails_that_are_down_at_the_first_start_need_evidence_of_a_cable(make_be
     assert [each.id for each in bench.graph.adapters if each.role is Role.COMPUTE] == DGX_RAILS
 
 
-def test_a_spare_port_that_was_tried_once_is_unused(make_bench):
+@pytest.mark.parametrize("sign", [{"counters": {"link_downed": 1}}, {"lid": 0x21}, "seen linked"], ids=str)
+def test_a_disabled_port_outside_the_rails_is_unused_whatever_it_once_had(make_bench, sign):
     bench = make_bench()
-    set_ports(bench, ["mlx5_7"], physical_state=PHYSICAL_DISABLED, counters={"link_downed": 1})
-    assert bench.look() == []
+    if sign == "seen linked":
+        bench.look()
+        sign = {}
+    set_ports(bench, ["mlx5_1"], **NEVER_LINKED | sign | {"physical_state": PHYSICAL_DISABLED})
+    assert bench.look(after=10) == bench.look(after=600) == []
+    assert bench.graph.edge["cable:mlx5_1/1"].state is State.UNUSED
+
+
+@pytest.mark.parametrize(("name", "rates"), [("mlx5_0", []), ("mlx5_1", ["mlx5_1=400"])])
+def test_a_disabled_rail_or_port_with_a_configured_rate_is_down(make_bench, name, rates):
+    bench = make_bench(port_rates=rates)
+    bench.look()
+    set_ports(bench, [name], **NEVER_LINKED | {"physical_state": PHYSICAL_DISABLED})
+    assert [component for _, component in bench.look(after=10)] == [f"cable:{name}/1"]
 
 
 @pytest.mark.parametrize(
