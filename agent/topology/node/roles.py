@@ -31,6 +31,17 @@ def are_many(cards: int, gpus: int) -> bool:
     return cards > max(2, gpus / 2)
 
 
+def are_plainly_rails(graph: Graph, adapters: Sequence[AdapterVertex]) -> bool:
+    """Whether these compute adapters were built in as rails, and are not merely the best that there is."""
+    beside_gpus = {card_of(each) for each in adapters if _is_beside_gpu(graph, each)}
+    many = are_many(len(set(map(card_of, adapters))), len(graph.gpus))
+    return len(graph.gpus) != 1 and (many or len(beside_gpus) > 1)
+
+
+def _is_beside_gpu(graph: Graph, adapter: AdapterVertex) -> bool:
+    return gpu_distance(graph, adapter.id) <= PathClass.PXB.distance
+
+
 def is_removable(adapter: AdapterVertex) -> bool:
     """A VM's front-end function, which the cloud takes away whenever it services the host."""
     return adapter.role is not Role.COMPUTE and _model(adapter).virtual and not adapter.virtual_function
@@ -116,8 +127,7 @@ def _groups(graph: Graph, adapters: Iterable[AdapterVertex]) -> list[_Group]:
     alike: dict[tuple[object, str | None, bool], list[AdapterVertex]] = defaultdict(list)
     for adapter in adapters:
         model = adapter.model or adapter.pci_id or (None if adapter.guid else _rate(graph, adapter))
-        beside = gpu_distance(graph, adapter.id) <= PathClass.PXB.distance
-        alike[model, layers.get(adapter.id), beside].append(adapter)
+        alike[model, layers.get(adapter.id), _is_beside_gpu(graph, adapter)].append(adapter)
     return [
         _Group(
             adapters=tuple(members),

@@ -20,7 +20,7 @@ from ...graph import AdapterVertex, EdgeKind, PeerVertex, PortVertex, Role, Stat
 from ..draft import Draft
 from ..expected import Baseline
 from ..models import by_pattern, fewest_infiniband_lanes
-from ..roles import card_of, gpu_distance
+from ..roles import are_plainly_rails, card_of, gpu_distance
 from .adapters import Adapters, listed_adapters
 from .interfaces import Interfaces
 
@@ -50,6 +50,30 @@ class _Cables:
         self._linked_cards = {
             card_of(owner) for owner, adapter in self._listed.items() if any(map(has_link, adapter.ports))
         }
+        self._rail_ports = self._find_rail_ports()
+
+    def _find_rail_ports(self) -> set[tuple[str, int]]:
+        """The ports that should have a link because their cards are plainly rails, by adapter and number."""
+        rails = [
+            owner for owner in self._placed.adapters if self._is_rail(owner) and not owner.virtual_function
+        ]
+        if not are_plainly_rails(self._placed, rails):
+            return set()
+        ports = [
+            (owner, port) for owner in rails if owner in self._listed for port in self._listed[owner].ports
+        ]
+        # A card's second port is often spare. Those that other cards use count, or else the first.
+        used = {_position(owner, port) for owner, port in ports if has_link(port)}
+        enabled = [(owner, port) for owner, port in ports if not _is_disabled(port)]
+        if enabled and not used:
+            first = min(enabled, key=lambda each: (self._is_admin_down(*each), _position(*each)))
+            used = {_position(*first)}
+        return {
+            (owner.id, port.number)
+            for owner, port in enabled
+            if _is_multi_plane(owner, self._listed[owner])
+            or (card_of(owner) not in self._linked_cards and _position(owner, port) in used)
+        }
 
     def build(self) -> None:
         # Siblings are the same port of the same card in the same kind of place.
@@ -58,7 +82,7 @@ class _Cables:
             distance = gpu_distance(self._placed, owner.id)
             card = (adapter.model, adapter.board_id, adapter.virtual_function, distance)
             for port in adapter.ports:
-                key = (card, (adapter.pci_address or "")[-1:], port.number, port.link_layer)
+                key = (card, _position(owner, port), port.link_layer)
                 siblings[key].append((owner, port))
         for group in siblings.values():
             ports = [port for owner, port in group if not self._is_admin_down(owner, port)]
@@ -99,7 +123,7 @@ class _Cables:
         return self._is_turned_off(owner, port) or self._interfaces.are_admin_down(port)
 
     def _is_turned_off(self, owner: AdapterVertex, port: Port) -> bool:
-        """An mlx5 port with no module is Disabled too, so a rail, or a port with a set rate, is not excused."""
+        """An mlx5 port with no module is Disabled too, so this excuses no rail, and no configured port."""
         wanted = self._is_rail(owner) or self._named_rate(owner, port)
         return self._with_roles and _is_disabled(port) and not wanted
 
@@ -116,6 +140,7 @@ class _Cables:
             has_link(port)
             or has_lid(port)
             or has_dropped(port)
+            or (owner.id, port.number) in self._rail_ports
             or 2 * sum(map(has_link, siblings)) > len(siblings)
             or bool(self._interfaces.bonds(port.interfaces))
             or owner.name is None  # it has no device, so no port can be asked
@@ -184,6 +209,16 @@ class _Cables:
         legs = self._interfaces.legs(adapter, port) if adapter and _is_active(port) else []
         # With no leg up the port is about to go down, and is judged then.
         return sum(not leg.up for leg in legs) / len(legs) if any(leg.up for leg in legs) else 0.0
+
+
+def _position(owner: AdapterVertex, port: Port) -> tuple[str, int]:
+    """Where a port is on its card: its PCI function, and its number."""
+    return (owner.pci_address or "")[-1:], port.number
+
+
+def _is_multi_plane(owner: AdapterVertex, adapter: Adapter) -> bool:
+    """Two uplinks may be the two connectors of a card, of which one is spare."""
+    return owner.switchdev and len(adapter.ports) > 2
 
 
 def _should_reach(port: Port, siblings: Sequence[Port], rail: bool) -> list[tuple[float | None, int | None]]:

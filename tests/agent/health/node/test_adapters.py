@@ -159,12 +159,63 @@ def test_a_card_that_is_left_alone_on_purpose_is_not_missed(make_bench, why):
 
 
 @pytest.mark.parametrize("down", [4, 8])
-@pytest.mark.parametrize("evidence", [{}, {"lid": 0x644}, {"counters": {"link_downed": 1}}], ids=str)
-def test_rails_that_are_down_at_the_first_start_need_evidence_of_a_cable(make_bench, down, evidence):
+@pytest.mark.parametrize("sign", [{}, {"lid": 0x644}, {"counters": {"link_downed": 1}}], ids=str)
+def test_disabled_rails_at_the_first_start_need_a_sign_of_a_cable(make_bench, down, sign):
     bench = make_bench()
-    set_ports(bench, DGX_RAILS[:down], **NEVER_LINKED | evidence)
-    assert {check for check, _ in bench.look()} == ({"port_down"} if evidence else set())
+    set_ports(bench, DGX_RAILS[:down], **NEVER_LINKED | sign | {"physical_state": PHYSICAL_DISABLED})
+    assert {check for check, _ in bench.look()} == ({"port_down"} if sign else set())
     assert [each.id for each in bench.graph.adapters if each.role is Role.COMPUTE] == DGX_RAILS
+
+
+@pytest.mark.parametrize(
+    ("machine", "dark"),
+    [
+        *(("dgx-h100", DGX_RAILS[:count]) for count in (4, 8)),
+        *(("gb300", [f"mlx5_{number}" for number in range(count)]) for count in (2, 3, 4)),
+        *(("gb300-roce", [f"rdma_rail{number}" for number in range(count)]) for count in (2, 4)),
+    ],
+)
+def test_rails_that_are_dark_since_the_boot_are_down_until_accepted(make_bench, machine, dark):
+    bench = make_bench(machine=machine)
+    set_ports(bench, dark, **NEVER_LINKED)
+    assert {check for check, _ in bench.look()} == {"port_down"}
+    down = {edge.source.partition("/")[0] for edge in bench.graph.edges if edge.state is State.DOWN}
+    assert down == set(dark)
+    bench.monitor.accept(None)
+    assert bench.look(after=10) == []
+    bench.restart()
+    assert bench.look(after=10) == bench.look(after=600) == []
+    assert {each.id for each in bench.graph.adapters if each.role is Role.COMPUTE} >= set(dark)
+    assert not {"mlx5_8", "mlx5_17"} & {each.id for each in bench.graph.adapters if each.role is Role.COMPUTE}
+
+
+def test_rails_whose_interfaces_were_never_set_up_are_unused(make_bench):
+    bench = make_bench(machine="gb300-roce")
+    set_ports(bench, [f"rdma_rail{number}" for number in range(4)], **NEVER_LINKED, admin_up=False)
+    assert bench.look() == []
+
+
+@pytest.mark.parametrize("dark", [["mlx5_0"], ["mlx5_0", "mlx5_1"]])
+def test_idle_cards_that_are_not_plainly_rails_are_unused(make_bench, dark):
+    bench = make_bench(machine="roce-l40s")
+    set_ports(bench, dark, **NEVER_LINKED)
+    assert bench.look() == []
+
+
+@pytest.mark.parametrize("dark", [0, 2, 4])
+def test_the_second_port_of_a_rail_card_is_spare(make_bench, dark):
+    bench = make_bench(machine="gb200")
+    set_ports(bench, GB200_RAILS[:dark], **NEVER_LINKED)
+    adapters = [
+        replace(each, ports=(*each.ports, replace(each.ports[0], number=2, guid=None, **NEVER_LINKED)))
+        if each.name in GB200_RAILS
+        else each
+        for each in bench.readings.rdma.adapters
+    ]
+    bench.set(rdma=replace(bench.readings.rdma, adapters=tuple(adapters)))
+    bench.look()
+    down = [edge.id for edge in bench.graph.edges if edge.state is State.DOWN]
+    assert down == [f"cable:{name}/1" for name in GB200_RAILS[:dark]]
 
 
 @pytest.mark.parametrize("sign", [{"counters": {"link_downed": 1}}, {"lid": 0x21}, "seen linked"], ids=str)
