@@ -80,7 +80,7 @@ class GraphBuilder:
         NvLinkEdges(draft, readings, evidence).build()
         # Roles depend on which ports have a cable, and what is expected of a cable depends on its role.
         add_cables(draft, readings, evidence, with_roles=False)
-        draft.assign_roles(expected.configured.roles)
+        draft.assign_roles(expected.configured.roles, expected.accepted_roles)
         drop_removed(draft)
         add_cables(draft, readings, evidence, with_roles=True)
         found, wanted = len(draft.so_far().gpus), expected.configured.gpus

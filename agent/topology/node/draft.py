@@ -111,8 +111,8 @@ class Draft:
         self.vertices = {name: v for name, v in self.vertices.items() if name.partition("/")[0] != device}
         self.edges = {name: edge for name, edge in self.edges.items() if edge.source in self.vertices}
 
-    def assign_roles(self, configured: Mapping[str, Role]) -> None:
-        for adapter, role in roles_of(self.so_far(), configured).items():
+    def assign_roles(self, configured: Mapping[str, Role], settled: Mapping[str, Role]) -> None:
+        for adapter, role in roles_of(self.so_far(), configured, settled).items():
             self.add(replace(self.vertices[adapter], role=role))
         self._has_roles = True
 
@@ -124,7 +124,7 @@ class Draft:
         for a, b in combinations(sorted(numas, key=lambda numa: numa.index), 2):
             self.link(EdgeKind.SOCKET, a.id, b.id, bandwidth, estimated=bandwidth is not None)
         if not self._has_roles:
-            self.assign_roles({})
+            self.assign_roles({}, {})
         nodes = sorted(
             self.vertices.values(), key=lambda vertex: (_KIND_ORDER[type(vertex)], natural(vertex.id))
         )

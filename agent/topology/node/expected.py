@@ -28,7 +28,8 @@ from ..graph import (
     Vertex,
 )
 from ..ids import edge_id
-from .roles import is_removable
+from .paths import paths_of
+from .roles import configured_role, is_removable
 
 Device = GpuVertex | AdapterVertex | NvSwitchVertex
 _V = TypeVar("_V", bound=Vertex)
@@ -49,6 +50,7 @@ class Expected(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     edges: tuple[Edge, ...] = ()  # each link at the best that it has shown
     accepted: tuple[str, ...] = ()  # edges that are held to their own best only, not to siblings or maxima
     accepted_functions: tuple[str, ...] = ()  # PCI addresses at which no RDMA device is expected
+    accepted_roles: dict[str, Role] = {}  # by PCI address: what was no rail when the loss of one was accepted
     configured: Configured = Configured()
 
 
@@ -104,7 +106,24 @@ def accept(expected: Expected, graph: Graph) -> Expected:
         edges=tuple(edges.values()),
         accepted=tuple(accepted),
         accepted_functions=tuple(sorted(functions.union(known.accepted_functions))),
+        accepted_roles=known.accepted_roles | _roles_to_keep(graph, known.configured.roles),
     )
+
+
+def _roles_to_keep(graph: Graph, configured: Mapping[str, Role]) -> dict[str, Role]:
+    """Once lost rails are forgotten, the front end would be the best that is left, and take their place."""
+    paths = paths_of(graph)
+    rails = [adapter for adapter in graph.adapters if adapter.role is Role.COMPUTE]
+    lost = any(part.state is State.DOWN for rail in rails for part in (rail, *paths.cables(rail.id)))
+    if not lost or Role.COMPUTE in configured.values():
+        return {}
+    return {
+        adapter.pci_address: adapter.role
+        for adapter in graph.adapters
+        if adapter.pci_address
+        and adapter.role is not Role.COMPUTE
+        and not configured_role(adapter, configured)
+    }
 
 
 def recall(expected: Expected, present: Mapping[str, Device]) -> Expected:
@@ -141,8 +160,13 @@ def recall(expected: Expected, present: Mapping[str, Device]) -> Expected:
             continue
         edges.append(replace(edge, id=edge_id(edge.kind, source, target), source=source, target=target))
         accepted += [edges[-1].id] * (edge.id in expected.accepted)
+    changed = {old.pci_address for old in expected.nodes if isinstance(old, Device) and old.id in replaced}
     return replace(
-        expected, nodes=tuple(nodes.values()), edges=tuple(edges), accepted=tuple(sorted(accepted))
+        expected,
+        nodes=tuple(nodes.values()),
+        edges=tuple(edges),
+        accepted=tuple(sorted(accepted)),
+        accepted_roles={at: role for at, role in expected.accepted_roles.items() if at not in changed},
     )
 
 

@@ -26,6 +26,8 @@ _NVLINKS = {
 
 # The GPUs of a whole baseboard or tray. The A100, H100 and H200 are sold on boards of four and of eight.
 _BOARD_GPUS = {"NVIDIA H20": 8, "NVIDIA H20-3e": 8, "NVIDIA B[23]00*": 8, "NVIDIA GB[23]00*": 4}
+# The slowest chip that a tray has for its rails. Its BlueFields and slower cards are the front end.
+_TRAY_RAIL_GIGABITS = {"NVIDIA GB200*": 400, "NVIDIA GB300*": 800}
 
 
 def by_pattern(table: Mapping[str, _T], *names: str) -> _T | None:
@@ -76,6 +78,11 @@ _FEWEST_LANES = {"SDR": 4, "DDR": 4, "QDR": 4, "FDR10": 4, "FDR": 4, "EDR": 4, "
 
 def adapter_model(name: str | None) -> AdapterModel:
     return _ADAPTERS.get(name or "", AdapterModel())
+
+
+def is_front_end_of_tray(gpu_model: str | None, adapter: AdapterModel) -> bool:
+    rails = by_pattern(_TRAY_RAIL_GIGABITS, gpu_model or "")
+    return rails is not None and (adapter.dpu or 0 < (adapter.gigabits or 0) < rails)
 
 
 def fewest_infiniband_lanes(speed: str | None) -> int:

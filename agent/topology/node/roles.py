@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ....collectors.pci_address import slot
 from ..graph import AdapterVertex, Graph, PortVertex, Role
-from .models import AdapterModel, adapter_model, by_pattern
+from .models import AdapterModel, adapter_model, by_pattern, is_front_end_of_tray
 from .paths import PathClass, paths_of
 
 _STORAGE_RATE = 100e9 / 8
@@ -86,11 +86,18 @@ class _Group(NamedTuple):
         return alike and fast and self.front_end <= rails.front_end
 
 
-def roles_of(graph: Graph, configured: Mapping[str, Role]) -> dict[str, Role]:
-    given = {a.id: role for a in graph.adapters if (role := by_pattern(configured, a.name or a.id))}
+def configured_role(adapter: AdapterVertex, configured: Mapping[str, Role]) -> Role | None:
+    return by_pattern(configured, adapter.name or adapter.id)
+
+
+def roles_of(graph: Graph, configured: Mapping[str, Role], settled: Mapping[str, Role]) -> dict[str, Role]:
+    """`settled` has the roles, by PCI address, that the adapters which are left can no longer tell."""
+    given = {a.id: role for a in graph.adapters if (role := configured_role(a, configured))}
     parents = _parents(graph)
-    groups = _groups(graph, [a for a in graph.adapters if a.id not in given and a.id not in parents])
-    candidates = [group for group in groups if not group.vm_front_end]
+    own = [a for a in graph.adapters if a.id not in given and a.id not in parents]
+    kept = {a.id: settled[a.pci_address] for a in own if a.pci_address in settled}
+    groups = _groups(graph, [a for a in own if a.id not in kept])
+    candidates = [group for group in groups if _may_be_rails(graph, group)]
     candidates.sort(key=lambda group: group.rank(len(graph.gpus)), reverse=True)
     compute = {name for name, role in given.items() if role is Role.COMPUTE} or _compute(graph, candidates)
     over_infiniband = any(
@@ -100,8 +107,15 @@ def roles_of(graph: Graph, configured: Mapping[str, Role]) -> dict[str, Role]:
         adapter.id: Role.COMPUTE if adapter.id in compute else _other_role(group, over_infiniband)
         for group in groups
         for adapter in group.adapters
-    } | given
+    }
+    roles |= kept | given
     return {name: roles[parent] for name, parent in parents.items()} | roles
+
+
+def _may_be_rails(graph: Graph, group: _Group) -> bool:
+    # A tray of four has up to two front-end cards. More than that are its rails, whatever their chip.
+    on_tray = len(graph.gpus) > 2 and any(is_front_end_of_tray(gpu.model, group.model) for gpu in graph.gpus)
+    return not group.vm_front_end and (not on_tray or are_many(group.cards, len(graph.gpus)))
 
 
 def _other_role(group: _Group, over_infiniband: bool) -> Role:
@@ -168,7 +182,22 @@ def _compute(graph: Graph, ranked: Sequence[_Group]) -> set[str]:
                 break
     boards = Counter(adapter.board_id for adapter in rails.adapters)
     shared = takers or {rails.adapters: len(graph.gpus)}
-    return {name for near, gpus in shared.items() for name in _commonest_boards(near, gpus, boards)}
+    taken = {name for near, gpus in shared.items() for name in _commonest_boards(near, gpus, boards)}
+    return taken - _front_end_stand_ins(usable, taken)
+
+
+def _front_end_stand_ins(usable: Sequence[_Group], taken: set[str]) -> set[str]:
+    """A kind of card that is spare elsewhere is the front end, and no rail for GPUs that have lost theirs."""
+    kinds: dict[tuple[int, str | None], set[str]] = defaultdict(set)
+    for rank, group in enumerate(usable):
+        for adapter in group.adapters:
+            if adapter.board_id or rank > 0:  # a function that has no device does not tell its board
+                kinds[rank, adapter.board_id].add(adapter.id)
+    rails = min(kinds, key=lambda kind: (kind[0], -len(kinds[kind] & taken), kind[1] or ""), default=None)
+    if rails is None or usable[0].beside_gpu:
+        return set()
+    stand_ins = (names for kind, names in kinds.items() if kind != rails or kind[0] > 0)
+    return {name for names in stand_ins if not names <= taken for name in names}
 
 
 def _commonest_boards(near: Sequence[AdapterVertex], gpus: int, boards: Counter[str | None]) -> Iterator[str]:

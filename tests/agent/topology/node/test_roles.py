@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import PlacementRequest
@@ -9,10 +10,11 @@ from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.topology.graph import AdapterVertex, EdgeKind, GpuVertex, Role, State
 from railwatch.agent.topology.node.builder import GraphBuilder
 from railwatch.agent.topology.node.draft import Draft
+from railwatch.agent.topology.node.expected import Expected, accept, learn
 from railwatch.agent.topology.node.paths import paths_of
 from support import needs
 from support.sysfs import captured
-from support.topologies import read_sysfs, simulated_graph
+from support.topologies import read_sysfs, simulated_graph, simulated_readings
 
 IB, ETHERNET = "InfiniBand", "Ethernet"
 CX5, CX6, CX6_LX, CX7, CX8 = "MT4119", "MT4123", "MT4127", "MT4129", "MT4131"
@@ -49,6 +51,45 @@ def test_each_simulated_machine_has_the_rails_that_it_was_built_with(name):
     assert compute(graph) == built
     assert all(rails(graph)[a.gpu] == (a.parent or a.name) for a in adapters if a.gpu is not None)
     assert set(place(graph, PlacementRequest(gpus=2)).hosts[0].nics) <= built
+
+
+def without(readings, names):
+    """As if the cards of those devices had left the PCI bus before the agent started."""
+    cards = {each.pci_address[:-1] for each in readings.rdma.adapters if each.name in names}
+    adapters = tuple(each for each in readings.rdma.adapters if each.pci_address[:-1] not in cards)
+    devices = tuple(each for each in readings.pci.devices if each.address[:-1] not in cards)
+    return replace(
+        readings, rdma=replace(readings.rdma, adapters=adapters), pci=replace(readings.pci, devices=devices)
+    )
+
+
+@pytest.mark.parametrize("gone", [1, 2, 3, 4])
+@pytest.mark.parametrize(
+    ("machine", "names", "front_end"),
+    [
+        ("gb200", ["mlx5_0", "mlx5_1", "mlx5_3", "mlx5_4"], {"mlx5_2", "mlx5_5"}),
+        ("gb300", ["mlx5_0", "mlx5_1", "mlx5_2", "mlx5_3"], {"mlx5_4", "mlx5_5"}),
+        ("gb300-roce", [f"rdma_rail{number}" for number in range(4)], {"mlx5_8", "mlx5_17"}),
+    ],
+)
+def test_a_trays_front_end_is_no_rail_whichever_cards_are_left(machine, names, front_end, gone):
+    graph = GraphBuilder().build(without(simulated_readings(machine), names[:gone]))
+    assert front_end <= graph.vertex.keys() - compute(graph)
+    assert not front_end & set(place(graph, PlacementRequest(gpus=4)).hosts[0].nics)
+
+
+@pytest.mark.parametrize("gone", [2, 4])
+@pytest.mark.parametrize(("machine", "rail"), [("gb300", "mlx5_"), ("gb300-roce", "rdma_rail")])
+def test_accepting_the_loss_of_rails_changes_no_role_on_an_unfamiliar_machine(machine, rail, gone):
+    whole = replace(simulated_readings(machine), gpus=None)
+    before = GraphBuilder().build(whole)
+    expected = learn(Expected(), before)
+    readings = without(whole, [f"{rail}{number}" for number in range(gone)])
+    expected = accept(expected, GraphBuilder().build(readings, expected))
+    after = GraphBuilder().build(readings, expected)
+    assert f"{rail}0" not in after.vertex
+    assert {(a.id, a.role) for a in after.adapters} < {(a.id, a.role) for a in before.adapters}
+    assert compute(GraphBuilder().build(whole, learn(expected, after))) == compute(before)
 
 
 class Machine:
@@ -107,6 +148,12 @@ LAYOUTS = {
     "a rail replaced by another chip": Machine(4)
     .add("rail", CX6, IB, beside=range(3))
     .add("rail_new", CX7, IB, beside=(3,)),
+    "the rails of one CPU gone, beside a slower front end": Machine(4)
+    .add("rail", CX8, ETHERNET, nodes=(1, 1))
+    .add("other", CX7, ETHERNET, nodes=BOTH),
+    "the rails of one CPU gone, beside a front end of their chip": Machine(4)
+    .add("rail", CX7, ETHERNET, nodes=(1, 1), board="one")
+    .add("other", CX7, ETHERNET, nodes=BOTH, board="another"),
     "more management cards than rails": Machine(4)
     .add("rail", CX5, ETHERNET, nodes=(0,))
     .add("other", CX6_LX, ETHERNET, nodes=BOTH),
