@@ -9,10 +9,10 @@ from ....collectors.readings.gpu import Gpu, NvLinkState
 from ....collectors.readings.host import Host
 from ....collectors.readings.node import Readings
 from ....collectors.readings.pci import Pci, PciKind
-from ..graph import NODE, CpuCore, Graph, NodeVertex, State
+from ..graph import NODE, CpuCore, Graph, NodeVertex, Role, State
 from .draft import Draft
 from .expected import Expected
-from .live.adapters import drop_removed, rdma_is_known
+from .live.adapters import Adapters, drop_removed, rdma_is_known
 from .live.cables import add_cables, has_dropped, has_lid
 from .live.devices import add_devices
 from .live.nvlink import NvLinkEdges
@@ -80,7 +80,8 @@ class GraphBuilder:
         NvLinkEdges(draft, readings, evidence).build()
         # Roles depend on which ports have a cable, and what is expected of a cable depends on its role.
         add_cables(draft, readings, evidence, with_roles=False)
-        draft.assign_roles(expected.configured.roles, expected.accepted_roles)
+        lost_rails = dict.fromkeys(Adapters(readings).empty_rail_slots, Role.COMPUTE)
+        draft.assign_roles(expected.configured.roles, expected.accepted_roles | lost_rails)
         drop_removed(draft)
         add_cables(draft, readings, evidence, with_roles=True)
         found, wanted = len(draft.so_far().gpus), expected.configured.gpus

@@ -1,8 +1,11 @@
 """What a hardware model guarantees, so that a fault which is there at the first start can be seen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
+
+from ....collectors.pci_address import slot
+from ....collectors.readings.pci import PciDevice, PciKind
 
 MELLANOX = 0x15B3
 _T = TypeVar("_T")
@@ -28,6 +31,10 @@ _NVLINKS = {
 _BOARD_GPUS = {"NVIDIA H20": 8, "NVIDIA H20-3e": 8, "NVIDIA B[23]00*": 8, "NVIDIA GB[23]00*": 4}
 # The slowest chip that a tray has for its rails. Its BlueFields and slower cards are the front end.
 _TRAY_RAIL_GIGABITS = {"NVIDIA GB200*": 400, "NVIDIA GB300*": 800}
+# By the GPUs' PCI device id: the chip that a tray has built in for each GPU, and where each of them is.
+_TRAY_RAIL_SLOTS = {
+    0x31C2: (0x1023, ("0000:03:00.0", "0002:03:00.0", "0010:03:00.0", "0012:03:00.0")),  # GB300, ConnectX-8
+}
 
 
 def by_pattern(table: Mapping[str, _T], *names: str) -> _T | None:
@@ -42,6 +49,19 @@ def nvlinks_of(gpu_model: str | None) -> int | None:
 def board_gpus(gpu_model: str | None) -> int | None:
     """A VM or a container may be given only some of them, and a GB300 workstation has one."""
     return by_pattern(_BOARD_GPUS, gpu_model or "")
+
+
+def empty_rail_slots(devices: Sequence[PciDevice]) -> list[str]:
+    """The addresses of the rails that a whole tray lacks. Those that are left must prove it wired as usual."""
+    gpus = [device for device in devices if device.kind is PciKind.GPU]
+    if not gpus or gpus[0].device not in _TRAY_RAIL_SLOTS:
+        return []
+    chip, slots = _TRAY_RAIL_SLOTS[gpus[0].device]
+    cards = {slot(each.address) for each in devices if (each.vendor, each.device) == (MELLANOX, chip)}
+    if len(gpus) != len(slots) or not cards or not cards <= set(map(slot, slots)):
+        return []
+    filled = {slot(device.address) for device in devices}
+    return [address for address in slots if slot(address) not in filled]
 
 
 class AdapterModel(NamedTuple):

@@ -100,6 +100,7 @@ def roles_of(graph: Graph, configured: Mapping[str, Role], settled: Mapping[str,
     candidates = [group for group in groups if _may_be_rails(graph, group)]
     candidates.sort(key=lambda group: group.rank(len(graph.gpus)), reverse=True)
     compute = {name for name, role in given.items() if role is Role.COMPUTE} or _compute(graph, candidates)
+    compute |= {name for name, role in kept.items() if role is Role.COMPUTE}
     over_infiniband = any(
         port.adapter in compute and port.link_layer == "InfiniBand" for port in graph.all(PortVertex)
     )

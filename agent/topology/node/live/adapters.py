@@ -13,7 +13,7 @@ from .....collectors.readings.rdma import Adapter, Rdma
 from ...graph import AdapterVertex, Role, State
 from ...ids import adapter_id
 from ..draft import Draft
-from ..models import MELLANOX
+from ..models import MELLANOX, empty_rail_slots
 from ..roles import are_many, is_removable
 
 _RDMA_COLLECTOR = "infiniband"
@@ -49,6 +49,7 @@ class Adapters:
         self._readings = readings
         self._rdma = readings.rdma or Rdma()
         devices = readings.pci.devices if readings.pci else ()
+        self.empty_rail_slots = empty_rail_slots(devices)
         self._gpus = sum(device.kind is PciKind.GPU for device in devices)
         self._bus = {device.address: device for device in devices if device.kind is PciKind.NIC}
         self._dead_ports = {device.address for device in devices if device.max_width and not device.width}
@@ -99,11 +100,22 @@ class Adapters:
         return replace(known, state=State.DOWN, detail="no RDMA device" if function else "missing")
 
     def unlisted(self, known: Sequence[AdapterVertex], accepted: Sequence[str]) -> Iterator[AdapterVertex]:
-        """Functions that only the PCI bus has ever shown, and that are meant for RDMA."""
+        """Functions that are meant for RDMA, and that only the PCI bus or the tray's model tells of."""
+        if not rdma_is_known(self._readings):
+            return
         taken = {adapter.pci_address for adapter in known}
         missed = [each.pci_address for each in known if each.pci_address and each.state is State.DOWN]
         left_alone = set(map(slot, (*self._rdma.skipped_functions, *accepted, *missed)))
-        for address, function in self._bus.items() if rdma_is_known(self._readings) else ():
+        for address in self.empty_rail_slots:
+            if address not in taken and slot(address) not in left_alone:
+                yield AdapterVertex(
+                    id=f"nic-{address}",
+                    state=State.DOWN,
+                    detail="missing",
+                    pci_address=address,
+                    role=Role.COMPUTE,
+                )
+        for address, function in self._bus.items():
             if address in taken or function.virtual_function or slot(address) in left_alone:
                 continue
             like = self._like(function)

@@ -82,6 +82,8 @@ async def test_routine_work_is_no_fault_and_moves_no_rail(tmp_path, machine, fau
     ("machine", "fault", "check"),
     [
         ("gb300", "ib-no-device:mlx5_1", "adapter_missing"),
+        ("gb300", "ib-missing:mlx5_1", "adapter_missing"),
+        ("gb300-roce", "ib-missing:rdma_rail2", "adapter_missing"),
         ("gb300-roce", "ib-no-device:rdma_rail0", "adapter_missing"),
         ("roce-bonded", "ib-no-device:mlx5_bond_1", "adapter_missing"),
         ("roce-l40s", "ib-no-device:mlx5_1", "adapter_missing"),

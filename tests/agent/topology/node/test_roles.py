@@ -92,6 +92,15 @@ def test_accepting_the_loss_of_rails_changes_no_role_on_an_unfamiliar_machine(ma
     assert compute(GraphBuilder().build(whole, learn(expected, after))) == compute(before)
 
 
+@pytest.mark.parametrize("gone", [1, 2, 3])
+@pytest.mark.parametrize(("tree", "rail"), [("gb300-ib-tray", "mlx5_"), ("gb300-roce-tray", "rdma_rail")])
+def test_a_real_tray_misses_the_rail_cards_that_were_gone_at_the_first_start(tmp_path, tree, rail, gone):
+    whole, names = read_sysfs(captured(tree, tmp_path)), [f"{rail}{number}" for number in range(gone)]
+    graph = GraphBuilder().build(without(whole, names))
+    missed = [(each.pci_address, each.role) for each in graph.adapters if each.state is State.DOWN]
+    assert missed == [(each.pci_address, Role.COMPUTE) for each in whole.rdma.adapters if each.name in names]
+
+
 class Machine:
     """GPUs spread over two NUMA nodes, each below a PCIe switch of its own."""
 
