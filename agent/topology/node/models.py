@@ -52,7 +52,7 @@ def board_gpus(gpu_model: str | None) -> int | None:
 
 
 def empty_rail_slots(devices: Sequence[PciDevice]) -> list[str]:
-    """The addresses of the rails that a whole tray lacks. Those that are left must prove it wired as usual."""
+    """The addresses of the rails that a whole tray lacks. The rest must show that it is wired as usual."""
     gpus = [device for device in devices if device.kind is PciKind.GPU]
     if not gpus or gpus[0].device not in _TRAY_RAIL_SLOTS:
         return []

@@ -95,7 +95,7 @@ def roles_of(graph: Graph, configured: Mapping[str, Role], settled: Mapping[str,
     given = {a.id: role for a in graph.adapters if (role := configured_role(a, configured))}
     parents = _parents(graph)
     own = [a for a in graph.adapters if a.id not in given and a.id not in parents]
-    kept = {a.id: settled[a.pci_address] for a in own if a.pci_address in settled}
+    kept = {a.id: settled[a.pci_address] for a in own if a.pci_address and a.pci_address in settled}
     groups = _groups(graph, [a for a in own if a.id not in kept])
     candidates = [group for group in groups if _may_be_rails(graph, group)]
     candidates.sort(key=lambda group: group.rank(len(graph.gpus)), reverse=True)

@@ -160,8 +160,8 @@ LAYOUTS = {
     "the rails of one CPU gone, beside a slower front end": Machine(4)
     .add("rail", CX8, ETHERNET, nodes=(1, 1))
     .add("other", CX7, ETHERNET, nodes=BOTH),
-    "the rails of one CPU gone, beside a front end of their chip": Machine(4)
-    .add("rail", CX7, ETHERNET, nodes=(1, 1), board="one")
+    "a rail gone, beside a front end of its chip": Machine(4)
+    .add("rail", CX7, ETHERNET, nodes=(0, 1, 1), board="one")
     .add("other", CX7, ETHERNET, nodes=BOTH, board="another"),
     "more management cards than rails": Machine(4)
     .add("rail", CX5, ETHERNET, nodes=(0,))
