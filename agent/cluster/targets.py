@@ -18,7 +18,7 @@ from .view import Target
 AGENT_PORT = 9450
 MOST_TARGETS = 16_384  # repeats count, so that a short text cannot ask for endless work
 
-_LONGEST_ADDRESS = 1024
+_MAX_ADDRESS = 1024
 _SCHEMES = ("http", "https")
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,\s])+")
 # The scheme, a host with a range in it, and the rest. The brackets of an IPv6 address hold colons.
@@ -69,8 +69,8 @@ def from_file_sd(data: bytes, name: str, scheme: str = "http") -> list[Target]:
 
 def _target(address: str, scheme: str) -> Target:
     """A URL's port is its scheme's unless it names one; a bare host has the agent's. Raises ValueError."""
-    if len(address) > _LONGEST_ADDRESS:
-        raise ValueError(f"longer than {_LONGEST_ADDRESS} characters")
+    if len(address) > _MAX_ADDRESS:
+        raise ValueError(f"longer than {_MAX_ADDRESS} characters")
     bare = "://" not in address
     try:
         url = URL(f"{scheme}://{address}" if bare else address)

@@ -53,7 +53,7 @@ def parse_yaml(text: str, invalid: str = "not valid YAML") -> Node:
     except yaml.MarkedYAMLError as error:
         raise _marked_error(error, invalid) from None
     except yaml.YAMLError:
-        raise FormatError(1, f"{invalid}: it has control characters, or is not {ENCODINGS}") from None
+        raise FormatError(1, f"{invalid}: control characters; expected {ENCODINGS}") from None
     except (ValueError, OverflowError):
         raise FormatError(1, f"{invalid}: {_NO_CHARACTER}") from None
     except RecursionError:

@@ -44,9 +44,9 @@ def setting(
     repeatable: bool = False,
 ) -> Any:
     """Declare a field of a settings dataclass. The default is spelt as a user would spell it."""
-    value = () if repeatable else None if default is None else parse(default)
+    value = None if default is None else parse(default)
     return dataclasses.field(
-        default=value, metadata={"setting": Setting(parse, help, metavar, default, repeatable)}
+        default=() if repeatable else value, metadata={"setting": Setting(parse, help, metavar, default, repeatable)}
     )
 
 
@@ -73,12 +73,12 @@ def load(
     settings = declared(kind)
     if config is None and environ.get(CONFIG_VARIABLE):
         config = Path(environ[CONFIG_VARIABLE])
-    weakest_first = [
+    in_rising_precedence = [
         *(_from_file(config, settings) if config else ()),
         *_from_environment(environ, settings),
         *(Given(name, value, flag_of(name)) for name, value in flags.items()),
     ]
-    return kind(**{given.name: _parse(settings[given.name], given) for given in weakest_first})
+    return kind(**{given.name: _parse(settings[given.name], given) for given in in_rising_precedence})
 
 
 def _from_file(path: Path, settings: Mapping[str, Setting]) -> Iterator[Given]:

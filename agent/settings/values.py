@@ -7,9 +7,9 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_LONGEST = 3650 * 86400  # timers overflow at a few hundred years
+_MAX_SECONDS = 3650 * 86400  # timers overflow at a few hundred years
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h|d|w)", re.ASCII)
-_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 class Address(NamedTuple):
@@ -32,25 +32,25 @@ def duration(text: str) -> float:
     if not text or _DURATION_PART.sub("", text):
         raise ValueError("expected a duration with its unit, such as 500ms, 10s or 1m30s")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
-    if seconds > _LONGEST:
+    if seconds > _MAX_SECONDS:
         raise ValueError("expected a duration of at most 10 years")
     return seconds
 
 
-def duration_from(least: str) -> Callable[[str], float]:
+def duration_from(minimum: str) -> Callable[[str], float]:
     def parse(text: str) -> float:
         seconds = duration(text)
-        if seconds < duration(least):
-            raise ValueError(f"the least allowed is {least}")
+        if seconds < duration(minimum):
+            raise ValueError(f"the least allowed is {minimum}")
         return seconds
 
     return parse
 
 
 def boolean(text: str) -> bool:
-    if text.lower() not in _TRUTH:
+    if text.lower() not in _BOOLEANS:
         raise ValueError("expected true or false")
-    return _TRUTH[text.lower()]
+    return _BOOLEANS[text.lower()]
 
 
 def count(text: str) -> int:
@@ -79,7 +79,7 @@ def pair(parse: Callable[[str], str]) -> Callable[[str], tuple[str, str]]:
 
 
 def utf8(text: str) -> str:
-    """A name goes into JSON, which cannot hold the stray bytes that an argument can."""
+    """A name goes into JSON, which cannot hold the invalid bytes that an argument can."""
     try:
         text.encode()
     except UnicodeEncodeError:

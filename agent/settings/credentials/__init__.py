@@ -1,0 +1,1 @@
+"""The files of certificates, passwords and tokens, in Prometheus's formats, reloaded when they change."""

@@ -55,7 +55,7 @@ def _check_reload(old: ClientConfig, new: ClientConfig) -> None:
 
 def _context(section: Section) -> ssl.SSLContext:
     context = tls.new_context(section, ssl.PROTOCOL_TLS_CLIENT)
-    if not tls.trust(context, section, "ca"):
+    if not tls.load_authorities(context, section, "ca"):
         context.load_default_certs()
     if section.switch("insecure_skip_verify"):
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -66,7 +66,7 @@ def _authorization(root: Section) -> str | None:
     basic = root.section("basic_auth", ("username", "username_file", "password", "password_file"))
     other = root.section("authorization", ("type", "credentials", "credentials_file"))
     bearer = root.text("bearer_token") or root.text("bearer_token_file")
-    if basic.given + other.given + bool(bearer) > 1:
+    if [basic.given, other.given, bool(bearer)].count(True) > 1:
         raise root.error("", "give only one of basic_auth, authorization and bearer_token")
     if basic.given:
         user = _secret(basic, "username")
@@ -83,7 +83,8 @@ def _authorization(root: Section) -> str | None:
 
 def _secret(section: Section, key: str) -> bytes:
     content = section.content(key) or b""
-    if not (secret := content if section.text(key) else decode_text(content).strip().encode()):
+    secret = content if section.text(key) else decode_text(content).strip().encode()
+    if not secret:
         raise section.error(section.spelling(key), "missing or empty")
     return secret
 

@@ -28,7 +28,7 @@ class Files:
         content = self.contents[path] = read_file(path, MAX_BYTES)
         return content
 
-    def afresh(self) -> "Files":
+    def reread(self) -> "Files":
         files = Files()
         for path in self.contents:
             with contextlib.suppress(InputError):
@@ -46,9 +46,9 @@ class Reloading(Generic[_T]):
         self._tried = self._seen = Files()
         self.current = load(path, self._tried)
 
-    def look(self) -> None:
-        """A change counts once two looks agree, so that a file is not taken while it is being written."""
-        before, self._seen = self._seen, self._tried.afresh()
+    def poll(self) -> None:
+        """A change counts once two polls agree, so that a file is not taken while it is being written."""
+        before, self._seen = self._seen, self._tried.reread()
         if self._seen.contents == self._tried.contents or self._seen.contents != before.contents:
             return
         self._tried = Files()
@@ -69,7 +69,7 @@ class Reloading(Generic[_T]):
 
         def watch() -> None:
             while not stop.wait(_PERIOD):
-                self.look()
+                self.poll()
 
         threading.Thread(target=watch, name="credentials", daemon=True).start()
         try:

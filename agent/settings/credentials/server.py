@@ -86,7 +86,7 @@ def load_web_config(path: Path, files: Files) -> WebConfig:
 
 
 def check_reload(old: WebConfig, new: WebConfig) -> None:
-    """An empty file is valid, and so is the first half of most. Neither may open the door."""
+    """An empty file is valid, and so is the first half of most. Neither may turn authentication off."""
     changes = {
         "turning TLS on or off": bool(old.tls) != bool(new.tls),
         "removing every user": old.users and not new.users,
@@ -124,7 +124,7 @@ def _verifies(section: Section) -> bool:
 def _context(section: Section, *, verifies: bool) -> ssl.SSLContext:
     context = tls.new_context(section, ssl.PROTOCOL_TLS_SERVER)
     if verifies:
-        tls.trust(context, section, "client_ca")
+        tls.load_authorities(context, section, "client_ca")
         context.verify_mode = ssl.CERT_OPTIONAL  # the kubelet's probes have none, so each route decides
     if ciphers := section.choices("cipher_suites", _CIPHERS):
         if any(ciphers):

@@ -24,22 +24,22 @@ def new_context(section: Section, protocol: "ssl._SSLMethod") -> ssl.SSLContext:
     # asyncio gives each TLS connection a buffer of 256 KiB, which for 2,048 agents is half a gigabyte.
     asyncio.sslproto.SSLProtocol.max_size = _RECORD_BYTES
     context = ssl.SSLContext(protocol)
-    least = max(section.choice("min_version", _VERSIONS, "TLS12"), ssl.TLSVersion.TLSv1_2)
-    most = section.choice("max_version", _VERSIONS, "TLS13")
-    if most < least:
+    minimum = max(section.choice("min_version", _VERSIONS, "TLS12"), ssl.TLSVersion.TLSv1_2)
+    maximum = section.choice("max_version", _VERSIONS, "TLS13")
+    if maximum < minimum:
         raise section.error("max_version", "must be at least TLS12, and at least min_version")
-    context.minimum_version, context.maximum_version = least, most
+    context.minimum_version, context.maximum_version = minimum, maximum
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, an intermediate CA may be the anchor
     certificate, key = _pem(section, "cert"), _pem(section, "key")
     if certificate and key:
-        _present(context, section, certificate + key)
+        _load_key_pair(context, section, certificate + key)
     elif certificate or key or protocol == ssl.PROTOCOL_TLS_SERVER:
         missing = "key" if certificate else "cert"
         raise section.error("", f"{missing}_file or {missing} is missing")
     return context
 
 
-def trust(context: ssl.SSLContext, section: Section, key: str) -> bool:
+def load_authorities(context: ssl.SSLContext, section: Section, key: str) -> bool:
     """Returns whether the section names any authority."""
     if authorities := _pem(section, key):
         try:
@@ -59,7 +59,7 @@ def _pem(section: Section, key: str) -> bytes | None:
     return b"".join(block[0] + b"\n" for block in blocks)
 
 
-def _present(context: ssl.SSLContext, section: Section, pair: bytes) -> None:
+def _load_key_pair(context: ssl.SSLContext, section: Section, pair: bytes) -> None:
     def refuse_to_prompt() -> bytes:
         raise section.error(section.spelling("key"), "an encrypted key is not supported")
 

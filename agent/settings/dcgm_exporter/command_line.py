@@ -8,7 +8,7 @@ from .. import values
 from ..loading import nearest
 from .flags import FLAGS, Flag
 
-_TRUTH = dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), "true") | dict.fromkeys(
+_BOOLEANS = dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), "true") | dict.fromkeys(
     ("0", "f", "F", "false", "FALSE", "False"), "false"
 )
 _BY_SPELLING = {spelling: flag for flag in FLAGS for spelling in (flag.name, flag.alias) if spelling}
@@ -26,7 +26,7 @@ def read_flags(arguments: Sequence[str], environ: Mapping[str, str]) -> dict[str
         for flag in FLAGS
         if (text := environ.get(flag.environment_name, "").strip())
     } | _from_arguments(arguments)
-    given = {flag: _truth(each) if flag.switch else each for flag, each in found.items()}
+    given = {flag: _as_boolean(each) if flag.switch else each for flag, each in found.items()}
     if given.keys().isdisjoint((_BY_SPELLING["help"], _BY_SPELLING["version"])):
         _refuse_unsupported(given)
     return {flag.name: each for flag, each in given.items() if not flag.refusal}
@@ -43,23 +43,27 @@ def _from_arguments(arguments: Sequence[str]) -> dict[Flag, GivenFlag]:
         where, equals, text = argument.partition("=")
         spelling = where.removeprefix("-").removeprefix("-")
         if spelling == where or not spelling:
-            hint = "; a switch takes its value as in -k=true" if argument in _TRUTH else ""
+            hint = "; a switch takes its value as in -k=true" if argument in _BOOLEANS else ""
             raise InputError(f"unexpected argument {argument!r}{hint}")
         if spelling not in _BY_SPELLING:
             names = [flag.name for flag in FLAGS]
             raise InputError(f"unknown flag {where}; did you mean --{nearest(spelling, names)}?")
         flag = _BY_SPELLING[spelling]
-        value = text if equals else "true" if flag.switch else next(rest, None)
-        if value is None:
+        if equals:
+            given[flag] = GivenFlag(text, where)
+        elif flag.switch:
+            given[flag] = GivenFlag("true", where)
+        elif (value := next(rest, None)) is not None:
+            given[flag] = GivenFlag(value, where)
+        else:
             raise InputError(f"{where} needs a value")
-        given[flag] = GivenFlag(value, where)
     return given
 
 
-def _truth(given: GivenFlag) -> GivenFlag:
-    if given.text not in _TRUTH:
+def _as_boolean(given: GivenFlag) -> GivenFlag:
+    if given.text not in _BOOLEANS:
         raise InputError(f"{given.where}: {given.text!r} is not valid: expected true or false")
-    return given._replace(text=_TRUTH[given.text])
+    return given._replace(text=_BOOLEANS[given.text])
 
 
 def _refuse_unsupported(given: Mapping[Flag, GivenFlag]) -> None:

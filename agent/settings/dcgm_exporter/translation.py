@@ -47,7 +47,7 @@ def _if_on(value: str) -> Callable[[str], str]:
     return lambda text: value if text == "true" else ""
 
 
-# A flag, the setting that it becomes, and how its text is respelt. Empty text sets nothing.
+# A flag, the setting that it becomes, and how its text is converted. Empty text sets nothing.
 _SETTINGS: dict[str, tuple[str, Callable[[str], str]]] = {
     "collectors": ("counters", lambda t: "" if t in _PACKAGED_COUNTERS and not os.path.lexists(t) else t),
     "address": ("listen", str),
@@ -71,12 +71,14 @@ def settings_from(given: Mapping[str, GivenFlag], environ: Mapping[str, str]) ->
     known = declared(Settings)
     flags = {
         name: text
-        for flag, (name, respell) in _SETTINGS.items()
-        if flag in given and (text := _checked(given[flag], respell, known[name].parse))
+        for flag, (name, convert) in _SETTINGS.items()
+        if flag in given and (text := _checked(given[flag], convert, known[name].parse))
     }
     kubernetes = is_on(given, "kubernetes")
     labels = [label for flag, label in _WORKLOAD_LABELS.items() if kubernetes and is_on(given, flag)]
-    if labels := labels + ["hpc_job"] * ("job_mapping_dir" in flags):
+    if "job_mapping_dir" in flags:
+        labels.append("hpc_job")
+    if labels:
         flags["compat_workload_labels"] = ",".join(labels)
     if not kubernetes and (host := _remote_host(flags.get("dcgm", ""))):
         flags["node_name"] = host
@@ -102,10 +104,12 @@ def _has_dcgm(settings: Settings, environ: Mapping[str, str]) -> bool:
     )
 
 
-def _checked(given: GivenFlag, respell: Callable[[str], str], parse: Callable[[str], object]) -> str:
+def _checked(given: GivenFlag, convert: Callable[[str], str], parse: Callable[[str], object]) -> str:
     """Parsed here as well as on loading, so that an error names the flag that the user typed."""
+    if not (text := given.text.strip()):
+        return ""
     try:
-        if text := given.text.strip() and respell(given.text.strip()):
+        if text := convert(text):
             parse(text)
     except ValueError as error:
         raise InputError(f"{given.where}: {given.text!r} is not valid: {error}") from None

@@ -112,12 +112,12 @@ def test_a_file_that_is_still_changing_is_not_taken_and_a_broken_one_is_logged_o
     tokens = Reloading(path, load_tokens)
     for text in ("b" * 16, "b" * 24, "b" * 32):
         path.write_text(text)
-        tokens.look()
+        tokens.poll()
         assert tokens.current == (b"a" * 32,)
-    tokens.look()
+    tokens.poll()
     path.unlink()
     for _ in range(6):
-        tokens.look()
+        tokens.poll()
     assert (tokens.current, caplog.text.count("keeping the last good")) == ((b"b" * 32,), 1)
 
 
