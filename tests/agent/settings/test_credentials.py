@@ -2,7 +2,6 @@ import base64
 import json
 import logging
 
-import aiohttp
 import msgspec
 import pytest
 import yaml
@@ -12,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.agent.chaos.observer import Observer, Urls
+from railwatch.agent.chaos.observer import Urls, observing
 from railwatch.agent.chaos.pager import Pager
 from railwatch.agent.cli.main import exit_status, railwatch
 from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
@@ -150,11 +149,11 @@ async def test_a_drills_credentials_go_to_railwatch_alone_and_follow_no_redirect
     seen, app = {}, web.Application()
     app.router.add_get("/{path:.*}", answer)
     caller = ClientCredentials(secrets.write("token.yml", {"bearer_token": "ours"}))
-    async with TestServer(app, host="127.0.0.1") as server, aiohttp.ClientSession() as session:
+    async with TestServer(app, host="127.0.0.1") as server:
         urls = Urls(*(str(server.make_url(f"/{name}")) for name in Urls._fields))
-        observer = Observer(session, urls, Pager(), 0, caller)
-        await observer.has_result("up", "")
-        assert "302" in (await observer.observe()).error
+        async with observing(urls, Pager(), 0, caller) as observer:
+            await observer.has_result("up", "")
+            assert "302" in (await observer.observe()).error
     assert seen == {
         "/prometheus/api/v1/query": None,
         "/alertmanager/api/v2/alerts": None,
