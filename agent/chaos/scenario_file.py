@@ -8,18 +8,7 @@ import msgspec
 
 from ...collectors.common.errors import InputError
 from ..common.files import errors_in
-from ..common.yaml_nodes import (
-    Node,
-    entries_of,
-    is_list,
-    is_mapping,
-    is_null,
-    items_of,
-    line_of,
-    read_yaml,
-    text_of,
-    unique,
-)
+from ..common.yaml_nodes import Node, read_yaml, unique
 from ..health.cluster.checks import FABRIC_CHECKS
 from ..health.node.checks import CHECKS
 from ..settings import values
@@ -87,24 +76,24 @@ class _Document:
             raise self.error(path, str(error)) from None
 
     def _plain(self, node: Node, path: str) -> object:
-        self._lines.setdefault(path, line_of(node))
+        self._lines.setdefault(path, node.line)
         self._values += 1
         if self._values > _MAX_VALUES:
             raise self.error("", f"more than {_MAX_VALUES} values")
-        if is_list(node):
-            return [self._plain(item, f"{path}[{index}]") for index, item in enumerate(items_of(node))]
-        if is_mapping(node):
+        if node.is_list:
+            return [self._plain(item, f"{path}[{index}]") for index, item in enumerate(node.items())]
+        if node.is_mapping:
             return dict(self._entries(node, path))
         if path.rpartition(".")[2] in _BOOLEAN_KEYS:
             with self.at(path):
-                return values.boolean(text_of(node))
-        return text_of(node)
+                return values.boolean(node.text())
+        return node.text()
 
     def _entries(self, node: Node, path: str) -> Iterator[tuple[str, object]]:
-        for key, line, value in unique(entries_of(node), lambda key: f"{path}.{key}".removeprefix(".")):
+        for key, line, value in unique(node.entries(), lambda key: f"{path}.{key}".removeprefix(".")):
             own = f"{path}.{key}"
             self._lines[own] = line
-            if is_null(value):  # leaving it out would quietly drop an expectation
+            if value.is_null:  # leaving it out would quietly drop an expectation
                 raise self.error(own, "it has no value")
             yield key, self._plain(value, own)
 

@@ -11,12 +11,12 @@ from yarl import URL
 from ...collectors.common.errors import InputError
 from ...collectors.common.text import decode_text
 from ..common.files import errors_in
-from ..common.yaml_nodes import parse_yaml, typed_value_of
+from ..common.yaml_nodes import parse_yaml
 from ..topology.cluster.hostlists import expand
 from .view import Target
 
 AGENT_PORT = 9450
-MOST_TARGETS = 16_384  # repeats count, so that a short text cannot ask for endless work
+MAX_TARGETS = 16_384  # repeats count, so that a short text cannot ask for endless work
 
 _MAX_ADDRESS = 1024
 _SCHEMES = ("http", "https")
@@ -41,8 +41,8 @@ def from_host_list(text: str, scheme: str = "http") -> list[Target]:
             targets += (_target(address, scheme) for address in _expanded(item))
         except ValueError as error:
             raise InputError(f"agents: {_quoted(item)} is not valid: {error}") from None
-        if len(targets) > MOST_TARGETS:
-            raise InputError(f"agents: more than {MOST_TARGETS}")
+        if len(targets) > MAX_TARGETS:
+            raise InputError(f"agents: more than {MAX_TARGETS}")
     return list(dict.fromkeys(targets))
 
 
@@ -52,8 +52,8 @@ def from_file_sd(data: bytes, name: str, scheme: str = "http") -> list[Target]:
         groups = msgspec.convert(_document(data, name), list[_Group])
     except msgspec.ValidationError as error:
         raise InputError(f"{name}: not a file_sd list of targets and labels: {error}") from None
-    if sum(len(group.targets or ()) for group in groups) > MOST_TARGETS:
-        raise InputError(f"{name}: more than {MOST_TARGETS} targets")
+    if sum(len(group.targets or ()) for group in groups) > MAX_TARGETS:
+        raise InputError(f"{name}: more than {MAX_TARGETS} targets")
     targets: dict[Target, None] = {}
     for group in groups:
         own_scheme = (group.labels or {}).get("__scheme__") or scheme
@@ -110,7 +110,7 @@ def _document(data: bytes, name: str) -> object:
         document = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
         with errors_in(name):
-            document = typed_value_of(parse_yaml(text, invalid="neither JSON nor YAML"))
+            document = parse_yaml(text, invalid="neither JSON nor YAML").typed()
     if document is None:  # as a file is for a moment while it is rewritten
         raise InputError(f"{name}: the file is empty; write [] for no agents")
     return document

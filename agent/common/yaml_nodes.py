@@ -13,9 +13,7 @@ import yaml
 from ...collectors.common.text import ENCODINGS, decode_text
 from .files import FormatError
 
-Node = yaml.Node
-NULL = yaml.ScalarNode("tag:yaml.org,2002:null", "")
-
+_NULL = yaml.ScalarNode("tag:yaml.org,2002:null", "")
 _MAX_ALIAS_BYTES = 1 << 20
 _NO_CHARACTER = "an escape names no character"
 # An escape can spell these, and no path, command or message can hold them.
@@ -27,11 +25,66 @@ _QUOTED = re.compile(r""" ?(['"])(?!<)\S{3,}\1""")
 class Entry(NamedTuple):
     key: str
     line: int  # of the key
-    value: Node
+    value: "Node"
+
+
+class Node:
+    def __init__(self, node: yaml.Node) -> None:
+        self._node = node
+        self.line: int = node.start_mark.line + 1 if node.start_mark else 1
+        self.is_list = isinstance(node, yaml.SequenceNode)
+        self.is_mapping = isinstance(node, yaml.MappingNode)
+        self.is_scalar = isinstance(node, yaml.ScalarNode)
+        self.is_null = self.is_scalar and node.tag == _NULL.tag
+
+    def verbatim(self) -> str:
+        """With the blanks around it, which may be part of a password."""
+        if not self.is_scalar:
+            raise FormatError(self.line, "expected a plain value, not a list or a mapping")
+        return str(self._node.value)
+
+    def text(self) -> str:
+        return self.verbatim().strip()
+
+    def items(self) -> list["Node"]:
+        """A lone value is a list of one, and null a list of none."""
+        if self.is_list:
+            return [Node(item) for item in self._node.value]
+        return [] if self.is_null else [self]
+
+    def entries(self) -> list[Entry]:
+        if not self.is_mapping:
+            raise FormatError(self.line, "expected lines of the form 'key: value'")
+        pairs = ((Node(key), Node(value)) for key, value in self._node.value)
+        return [Entry(key.verbatim(), key.line, value) for key, value in pairs]
+
+    def fields(self, known: tuple[str, ...] = (), needed: str = "") -> dict[str, "Node"]:
+        """Without the keys that have no value. If `known` is given, any other key is refused."""
+        entries = self.entries()
+        for key, line, _ in entries:
+            if known and key not in known:
+                raise FormatError(line, f"unknown key {key[:40]!r}; expected one of {', '.join(known)}")
+        given = (entry for entry in entries if not entry.value.is_null)
+        fields = {key: value for key, _, value in unique(given, label=lambda key: repr(key[:40]))}
+        if needed and needed not in fields:
+            raise FormatError(self.line, f"`{needed}` is missing")
+        return fields
+
+    def typed(self) -> object:
+        """With YAML's own types and merge keys, for a format that another program defines."""
+        try:
+            return yaml.constructor.SafeConstructor().construct_document(self._node)
+        except yaml.MarkedYAMLError as error:
+            raise _marked_error(error, "not valid YAML") from None
+        except Exception:  # PyYAML does not check a value against its tag, so `!!bool x` can raise anything
+            raise FormatError(self.line, "not valid YAML: a value does not fit its type") from None
+
+
+NULL = Node(_NULL)
 
 
 class _Loader(yaml.SafeLoader):
-    def compose_scalar_node(self, anchor: dict[object, Node]) -> yaml.ScalarNode:
+    def compose_scalar_node(self, anchor: dict[object, yaml.Node]) -> yaml.ScalarNode:
         node = super().compose_scalar_node(anchor)
         if _UNUSABLE.search(node.value):
             raise yaml.MarkedYAMLError(problem=_NO_CHARACTER, problem_mark=node.start_mark)
@@ -48,7 +101,7 @@ def read_yaml(content: bytes) -> Node:
 def parse_yaml(text: str, invalid: str = "not valid YAML") -> Node:
     """The one document, which is null in an empty file. `invalid` starts the message of a syntax error."""
     try:
-        documents = [node for node in yaml.compose_all(text, _Loader) if node.value or not is_null(node)]
+        documents = [node for node in yaml.compose_all(text, _Loader) if node.value != ""]
         expanded = sum(_expanded_size(node, {}) for node in documents)
     except yaml.MarkedYAMLError as error:
         raise _marked_error(error, invalid) from None
@@ -61,48 +114,8 @@ def parse_yaml(text: str, invalid: str = "not valid YAML") -> Node:
     if expanded > len(text) + _MAX_ALIAS_BYTES:
         raise FormatError(1, f"its aliases stand for more than {_MAX_ALIAS_BYTES >> 20} MiB")
     if len(documents) > 1:
-        raise FormatError(line_of(documents[1]), "expected one YAML document")
-    return documents[0] if documents else NULL
-
-
-def line_of(node: Node) -> int:
-    return int(node.start_mark.line) + 1 if node.start_mark else 1
-
-
-def is_null(node: Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and node.tag == NULL.tag
-
-
-def is_list(node: Node) -> bool:
-    return isinstance(node, yaml.SequenceNode)
-
-
-def is_mapping(node: Node) -> bool:
-    return isinstance(node, yaml.MappingNode)
-
-
-def scalar_of(node: Node) -> str:
-    """Exactly as it is written, as a password must be."""
-    if not isinstance(node, yaml.ScalarNode):
-        raise FormatError(line_of(node), "expected a plain value, not a list or a mapping")
-    return str(node.value)
-
-
-def text_of(node: Node) -> str:
-    return scalar_of(node).strip()
-
-
-def items_of(node: Node | None) -> list[Node]:
-    """A lone value is a list of one."""
-    if node is None:
-        return []
-    return list(node.value) if is_list(node) else [node]
-
-
-def entries_of(node: Node) -> list[Entry]:
-    if not is_mapping(node):
-        raise FormatError(line_of(node), "expected lines of the form 'key: value'")
-    return [Entry(scalar_of(key), line_of(key), value) for key, value in node.value]
+        raise FormatError(Node(documents[1]).line, "expected one YAML document")
+    return Node(documents[0]) if documents else NULL
 
 
 def unique(
@@ -117,29 +130,6 @@ def unique(
         yield entry
 
 
-def fields_of(node: Node, known: tuple[str, ...] = (), needed: str = "") -> dict[str, Node]:
-    """Without the keys that have no value. If `known` is given, any other key is refused."""
-    entries = entries_of(node)
-    for key, line, _ in entries:
-        if known and key not in known:
-            raise FormatError(line, f"unknown key {key[:40]!r}; expected one of {', '.join(known)}")
-    given = (entry for entry in entries if not is_null(entry.value))
-    fields = {key: value for key, _, value in unique(given, label=lambda key: repr(key[:40]))}
-    if needed and needed not in fields:
-        raise FormatError(line_of(node), f"`{needed}` is missing")
-    return fields
-
-
-def typed_value_of(node: Node) -> object:
-    """With YAML's own types and merge keys, for a format that another program defines."""
-    try:
-        return yaml.constructor.SafeConstructor().construct_document(node)
-    except yaml.MarkedYAMLError as error:
-        raise _marked_error(error, "not valid YAML") from None
-    except Exception:  # PyYAML does not check a value against its tag, so `!!bool x` can raise anything
-        raise FormatError(line_of(node), "not valid YAML: a value does not fit its type") from None
-
-
 def _marked_error(error: yaml.MarkedYAMLError, invalid: str) -> FormatError:
     problem = _QUOTED.sub("", error.problem or "")
     if "but got '['" in problem:
@@ -147,11 +137,11 @@ def _marked_error(error: yaml.MarkedYAMLError, invalid: str) -> FormatError:
     return FormatError(error.problem_mark.line + 1 if error.problem_mark else 1, f"{invalid}: {problem}")
 
 
-def _expanded_size(node: Node, known: dict[Node, int]) -> int:
+def _expanded_size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
     """About how long it would be with every alias written out."""
     if isinstance(node, yaml.ScalarNode):
         return 1 + len(node.value)
     if node not in known:
-        children = chain(*node.value) if is_mapping(node) else node.value
+        children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
         known[node] = 1 + sum(_expanded_size(child, known) for child in children)
     return known[node]

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ...collectors.common.errors import InputError
+from ..common.files import FormatError, errors_in, read_file
 from ..common.redaction import shown
 
 PREFIX = "RAILWATCH_"
 CONFIG_VARIABLE = PREFIX + "CONFIG"
 
+_MAX_FILE_BYTES = 1 << 20
 # Kubernetes sets these in every pod of a namespace that has a Service named railwatch-something.
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|(SERVICE_)?PORT(_.*)?)")
 # A comma in brackets belongs to a range of hosts or to a pattern, as in gpu[1,3].
@@ -45,9 +47,8 @@ def setting(
 ) -> Any:
     """Declare a field of a settings dataclass. The default is spelt as a user would spell it."""
     value = None if default is None else parse(default)
-    return dataclasses.field(
-        default=() if repeatable else value, metadata={"setting": Setting(parse, help, metavar, default, repeatable)}
-    )
+    metadata = {"setting": Setting(parse, help, metavar, default, repeatable)}
+    return dataclasses.field(default=() if repeatable else value, metadata=metadata)
 
 
 def declared(kind: Any) -> dict[str, Setting]:
@@ -82,16 +83,28 @@ def load(
 
 
 def _from_file(path: Path, settings: Mapping[str, Setting]) -> Iterator[Given]:
-    from .config_file import read_entries
+    """A mapping's entries become `key=value` items, as on a flag."""
+    from ..common.yaml_nodes import read_yaml, unique  # PyYAML is slow to import
 
-    for key, value, line in read_entries(path):
-        name = key.replace("-", "_")
-        if name not in settings:
-            raise InputError(
-                f"{path}:{line}: unknown setting {key!r}; did you mean {nearest(name, settings)!r}?"
-            )
-        if value is not None:
-            yield Given(name, value, f"{path}:{line}: {key}")
+    def name_of(key: str) -> str:
+        return key.replace("-", "_")
+
+    with errors_in(path):
+        root = read_yaml(read_file(path, _MAX_FILE_BYTES))
+        if root.is_null:
+            return
+        if not root.is_mapping:
+            raise FormatError(root.line, "expected lines such as 'interval: 10s'")
+        for key, line, node in unique(root.entries(), repr, normalise=name_of):
+            name, where = name_of(key), f"{path}:{line}: {key}"
+            if name not in settings:
+                raise FormatError(line, f"unknown setting {key!r}; did you mean {nearest(name, settings)!r}?")
+            if node.is_list:
+                yield Given(name, [item.text() for item in node.items()], where)
+            elif node.is_mapping:
+                yield Given(name, [f"{entry.key}={entry.value.text()}" for entry in node.entries()], where)
+            elif not node.is_null:
+                yield Given(name, node.text(), where)
 
 
 def _from_environment(environ: Mapping[str, str], settings: Mapping[str, Setting]) -> Iterator[Given]:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _MAX_SECONDS = 3650 * 86400  # timers overflow at a few hundred years
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h|d|w)", re.ASCII)
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
 class Address(NamedTuple):
@@ -48,9 +48,9 @@ def duration_from(minimum: str) -> Callable[[str], float]:
 
 
 def boolean(text: str) -> bool:
-    if text.lower() not in _BOOLEANS:
+    if text.lower() not in _TRUE + _FALSE:
         raise ValueError("expected true or false")
-    return _BOOLEANS[text.lower()]
+    return text.lower() in _TRUE
 
 
 def count(text: str) -> int:

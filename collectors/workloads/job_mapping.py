@@ -11,7 +11,7 @@ from ..readings.workloads import SourceState
 from .device_names import DeviceName, parse_file_name
 from .feed import Answer
 
-MOST_BYTES, MOST_JOBS, LONGEST_ID = 65536, 64, 256
+MAX_BYTES, MAX_JOBS, MAX_ID_BYTES = 65536, 64, 256
 _LINE_END = re.compile(r"\r\n?|\n")
 _INVISIBLE = str.maketrans("", "", "\ufeff\u200b\x1a")
 
@@ -44,7 +44,7 @@ def _read_file(path: str) -> tuple[tuple[str, ...], str | None]:
         # A link could turn any file that the agent may read into labels.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
-            return parse_jobs(os.read(descriptor, MOST_BYTES + 1))
+            return parse_jobs(os.read(descriptor, MAX_BYTES + 1))
         finally:
             os.close(descriptor)
     except FileNotFoundError:  # an epilog has just removed it
@@ -55,20 +55,20 @@ def _read_file(path: str) -> tuple[tuple[str, ...], str | None]:
 
 def parse_jobs(content: bytes) -> tuple[tuple[str, ...], str | None]:
     """The distinct job ids, and the first thing that is wrong."""
-    lines = _LINE_END.split(decode_text(content[:MOST_BYTES]))
+    lines = _LINE_END.split(decode_text(content[:MAX_BYTES]))
     problems = []
-    if len(content) > MOST_BYTES:
+    if len(content) > MAX_BYTES:
         lines.pop()  # it may have been cut short
-        problems.append(f"only the first {MOST_BYTES} bytes are read")
+        problems.append(f"only the first {MAX_BYTES} bytes are read")
     jobs: dict[str, None] = {}
     for number, line in enumerate(lines, start=1):
         job = " ".join(line.translate(_INVISIBLE).split())
-        if len(job.encode()) > LONGEST_ID:
-            problems.append(f"line {number} is longer than the {LONGEST_ID} bytes allowed for a job id")
+        if len(job.encode()) > MAX_ID_BYTES:
+            problems.append(f"line {number} is longer than the {MAX_ID_BYTES} bytes allowed for a job id")
         elif not job.isprintable() or "\ufffd" in job:
             problems.append(f"line {number} is not UTF-8 text")
         elif job and not job.startswith("#"):
             jobs[job] = None
-    if len(jobs) > MOST_JOBS:
-        problems.append(f"only the first {MOST_JOBS} of its {len(jobs)} jobs are used")
-    return tuple(jobs)[:MOST_JOBS], problems[0] if problems else None
+    if len(jobs) > MAX_JOBS:
+        problems.append(f"only the first {MAX_JOBS} of its {len(jobs)} jobs are used")
+    return tuple(jobs)[:MAX_JOBS], problems[0] if problems else None

@@ -20,7 +20,7 @@ TYPES = ("gauge", "counter", LABEL, "histogram", "summary")
 # A comment, which a spreadsheet may have quoted; Excel's note of the separator; a row of empty cells.
 _NO_ROW = re.compile(r'[\s,;"]*(#.*)?|"?sep=.*')
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"[\s,;]*')
-_LONGEST_SHOWN, _LONGEST_NAME = 80, 120
+_MAX_SHOWN, _MAX_NAME = 80, 120
 
 _log = logging.getLogger(__name__)
 
@@ -59,11 +59,11 @@ def _row(line: str, later: Iterator[tuple[int, str]], where: str) -> Counter:
     name, kind, help = (cell.strip() for cell in [*cells, "", ""][:3])
     name, kind = name.strip('"').strip(), kind.strip('"').strip()
     if "_" not in name:
-        raise InputError(f"{where}: expected a field, a type and a help text, not {line[:_LONGEST_SHOWN]!r}")
-    if len(name) > _LONGEST_NAME or not name.isprintable():
-        name = repr(name[:_LONGEST_SHOWN])  # no field has such a name, and it goes into the log
+        raise InputError(f"{where}: expected a field, a type and a help text, not {line[:_MAX_SHOWN]!r}")
+    if len(name) > _MAX_NAME or not name.isprintable():
+        name = repr(name[:_MAX_SHOWN])  # no field has such a name, and it goes into the log
     if kind.lower() not in TYPES:
-        found_type = f"the type {kind[:_LONGEST_SHOWN]!r}" if kind else "no type"
+        found_type = f"the type {kind[:_MAX_SHOWN]!r}" if kind else "no type"
         raise InputError(f"{where}: {name} has {found_type}; expected gauge, counter or label")
     return Counter(name, kind.lower(), _help(help, separator, later, where), where)
 

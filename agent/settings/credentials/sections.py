@@ -7,19 +7,7 @@ from typing import TypeVar
 
 from ....collectors.common.errors import InputError
 from ...common.files import FormatError, errors_in
-from ...common.yaml_nodes import (
-    NULL,
-    Node,
-    entries_of,
-    is_list,
-    is_mapping,
-    is_null,
-    items_of,
-    line_of,
-    read_yaml,
-    scalar_of,
-    unique,
-)
+from ...common.yaml_nodes import NULL, Node, read_yaml, unique
 from .. import values
 from ..loading import nearest
 from .reloading import Files
@@ -35,22 +23,22 @@ class Section:
     def __init__(self, path: Path, files: Files, name: str, node: Node, keys: Collection[str] | None) -> None:
         """With `keys` None, any key will do."""
         self._path, self._files, self._name = path, files, name
-        self._line = line_of(node)
+        self._line = node.line
         self._nodes: dict[str, Node] = {}
         self._lines: dict[str, int] = {}
         self._known = keys or ()
-        self.given = not is_null(node)
+        self.given = not node.is_null
         if not self.given:
             return
-        if not is_mapping(node):
+        if not node.is_mapping:
             raise self.error("", "expected lines of the form 'key: value'")
         with errors_in(path):
-            for key, line, value in unique(entries_of(node), self._label):
+            for key, line, value in unique(node.entries(), self._label):
                 self._lines[key] = line
                 if keys is not None and key not in keys:
                     what = f"{key} is not supported" if _KEY.fullmatch(key) else "unknown key"
                     raise self.error(key, f"{what}; the nearest key is {nearest(key[:64], keys)}")
-                if not is_null(value):
+                if not value.is_null:
                     self._nodes[key] = value
 
     @classmethod
@@ -74,13 +62,13 @@ class Section:
         return Section(self._path, self._files, self._dotted(key), self._nodes.get(key, NULL), keys)
 
     def text(self, key: str) -> str:
-        return self._text(key, self._nodes[key]) if key in self else ""
+        return self._text(key, self._nodes.get(key, NULL))
 
     def texts(self, key: str) -> list[str]:
-        node = self._nodes.get(key)
-        if node and not is_list(node):
+        node = self._nodes.get(key, NULL)
+        if key in self and not node.is_list:
             raise self.error(key, "expected a list")
-        return [self._text(key, item) for item in items_of(node)]
+        return [self._text(key, item) for item in node.items()]
 
     def switch(self, key: str, *, default: bool = False) -> bool:
         try:
@@ -123,6 +111,6 @@ class Section:
 
     def _text(self, key: str, node: Node) -> str:
         try:
-            return scalar_of(node)
+            return node.verbatim()
         except FormatError as error:
             raise self.error(key, error.cause) from None

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from railwatch.agent.common.sorting import natural
@@ -17,4 +19,5 @@ from railwatch.agent.common.sorting import natural
     ids=lambda names: names[-1],
 )
 def test_numbers_count_by_value_and_pci_addresses_are_in_bus_order(ordered):
-    assert sorted(ordered[::-1], key=natural) == ordered
+    for earlier, later in itertools.pairwise(ordered):
+        assert natural(earlier) < natural(later)

@@ -3,14 +3,7 @@ import re
 import pytest
 
 from railwatch.agent.common.files import errors_in
-from railwatch.agent.common.yaml_nodes import (
-    fields_of,
-    is_null,
-    line_of,
-    read_yaml,
-    scalar_of,
-    typed_value_of,
-)
+from railwatch.agent.common.yaml_nodes import read_yaml
 from railwatch.collectors.common.errors import InputError
 
 LAUGHS = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
@@ -19,19 +12,19 @@ LAUGHS = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n i
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_values_stay_text_and_know_their_line(encoding):
     text = "# note\r\n---\r\na: no\r\nb: 007\r\nc:\r\nd: ' 1:30'\r\n---\r\n"
-    fields = fields_of(read_yaml(text.encode(encoding)))
-    found = {key: (scalar_of(node), line_of(node)) for key, node in fields.items()}
+    fields = read_yaml(text.encode(encoding)).fields()
+    found = {key: (node.verbatim(), node.line) for key, node in fields.items()}
     assert found == {"a": ("no", 3), "b": ("007", 4), "d": (" 1:30", 6)}
 
 
 @pytest.mark.parametrize("content", [b"", b"# nothing\n", b"---\n"])
 def test_a_file_without_values_is_null(content):
-    assert is_null(read_yaml(content))
+    assert read_yaml(content).is_null
 
 
 def test_another_programs_format_keeps_its_types_and_merge_keys():
-    assert typed_value_of(read_yaml(b"[&a {x: 1}, {<<: *a, y: []}]")) == [{"x": 1}, {"x": 1, "y": []}]
-    assert typed_value_of(read_yaml(b"[]")) == []
+    assert read_yaml(b"[&a {x: 1}, {<<: *a, y: []}]").typed() == [{"x": 1}, {"x": 1, "y": []}]
+    assert read_yaml(b"[]").typed() == []
 
 
 @pytest.mark.parametrize(
@@ -53,4 +46,4 @@ def test_another_programs_format_keeps_its_types_and_merge_keys():
 )
 def test_an_error_names_the_line_and_the_cause_and_no_value(content, message):
     with pytest.raises(InputError, match=f"^f:{re.escape(message)}$"), errors_in("f"):
-        fields_of(read_yaml(content))
+        read_yaml(content).fields()
