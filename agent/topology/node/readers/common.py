@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ....common.files import FormatError as FormatError
 from ...graph import AdapterVertex, Graph, Role, State, Vertex
 from ...ids import adapter_id
 from ..draft import Draft
@@ -12,12 +13,6 @@ from ..validity import MAX_CPUS, flaw_in
 
 # Work grows with the square of these.
 LIMITS = {"gpu": 128, "adapter": 256, "numa": 128, "nvswitch": 128, "pcie_switch": 512, "port": 1024}
-
-
-class FormatError(Exception):
-    def __init__(self, line: int, cause: str) -> None:
-        self.line = line
-        self.cause = cause
 
 
 def check_size(vertices: Iterable[Vertex], line: int) -> None:

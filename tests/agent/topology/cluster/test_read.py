@@ -220,17 +220,23 @@ def test_a_complaint_or_a_missing_end_makes_a_scan_incomplete(kind):
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.encode("utf-16"),
-        lambda text: text.encode("utf-32"),
+        lambda text: f"\ufeff{text}".encode("utf-16-be"),
         lambda text: text.expandtabs().replace("\n", "  \n\n").encode(),
         lambda text: f"\x1b[1mroot@head:~#\x1b[0m cat fabric\n{text}".encode(),
         lambda text: b"caf\xe9\n" + text.encode(),
         lambda text: f"```text\n{text}```\n".encode(),
     ],
-    ids=["windows", "cr", "utf-16", "utf-32", "pasted", "prompt", "latin-1", "fenced"],
+    ids=["windows", "cr", "utf-16", "utf-16-be", "pasted", "prompt", "latin-1", "fenced"],
 )
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_files_read_the_same_however_they_were_saved(kind, save):
     assert read_fabric(save(SAMPLES[kind]), "file") == read(SAMPLES[kind])
+
+
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le"])
+def test_text_in_another_wide_encoding_is_refused_with_the_cause(encoding):
+    with pytest.raises(InputError, match="in UTF-8, or UTF-16 with a byte order mark"):
+        read_fabric("SwitchName=a Nodes=n1".encode(encoding), "file")
 
 
 def test_slurms_own_freedoms_are_allowed():
@@ -265,7 +271,7 @@ def _switch(line):
         ("switches: []", "1: `schema` is missing"),
         ("schema: 2\nracks: 1", "1: schema 2, but this railwatch reads schema 1"),
         (_switch("host: n2"), "5: unknown key 'host'"),
-        (_switch("hosts: n2"), "5: 'hosts' is given twice"),
+        (_switch("hosts: n2"), "5: 'hosts' is already set on line 4"),
         (_switch("rate: 400"), "5: '400' is not a rate in gigabits"),
         (_switch("rate: 50GB/s"), "5: '50GB/s' is not a rate in gigabits"),
         (_switch("role: gpu"), "5: 'gpu' is not one of compute, storage, management"),
