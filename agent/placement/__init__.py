@@ -1,0 +1,1 @@
+"""Choosing GPUs, adapters and hosts for a job. Pure: graphs and requests in, documents out."""

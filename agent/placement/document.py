@@ -40,5 +40,5 @@ class Placement(Struct, frozen=True, kw_only=True):
 
 
 def points(score: float) -> int:
-    """Rounded down, so that only a flawless choice has 100; and 0 is kept for one that cannot work."""
+    """Rounded down, so that only a perfect choice has 100; and 0 is kept for one that cannot work."""
     return max(1, int(round(100 * score, 6))) if score else 0

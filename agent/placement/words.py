@@ -7,10 +7,6 @@ def listing(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
-def gibibytes(size: int) -> str:
-    return f"{round(size / 2**30, 2):g} GiB"
-
-
 def abridged(lines: list[str], most: int) -> list[str]:
     more = len(lines) - most + 1
     return lines if more <= 1 else [*lines[:-more], f"And {more} more like that."]

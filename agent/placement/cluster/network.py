@@ -1,16 +1,17 @@
-"""The switches as placement sees them: each one's way up, its load, and how far apart they are."""
+"""The switches as placement sees them: their uplinks, the trend of their load, and the hops between them."""
 
-from collections import defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ...topology.cluster.model import Cable, Fabric, Level
 from ...topology.graph import Load, Part, Role, State
-from ..model.condition import FLAW_FACTOR
+from ..model.health import FAULT_FACTOR
 
 SAMPLES = 6
 WINDOW = 300.0  # seconds; an older sample says nothing about the trend
 HORIZON = 30.0  # seconds ahead: about when a job placed now starts to send
+LOST_UPLINK_WEIGHT = 0.5  # the share of a score that goes with the uplinks that are left
 
 
 class Trend:
@@ -44,17 +45,14 @@ class Trend:
             self.ahead = max(0.0, value + slope * min(HORIZON, time - samples[0][0]))
 
 
-LOST_UPLINK_WEIGHT = 0.5  # the share of a score that goes with the uplinks that are left
-
-
 class UplinkGroup(NamedTuple):
     """The uplinks of a leaf, or of all the spines of a pod."""
 
     switches: tuple[str, ...]
-    capacity: float  # bytes per second; 0 if not known
-    share: float  # of its healthy rate that a flow can expect
-    health: float  # less than 1 for faults that slow no flow by themselves
-    fault: Part | None  # the worst
+    capacity: float = 0  # bytes per second; 0 if not known
+    share: float = 1  # of its healthy rate that a flow can expect
+    health: float = 1  # less than 1 for faults that slow no flow by themselves
+    fault: Part | None = None  # the worst
 
 
 class SwitchNetwork:
@@ -65,7 +63,7 @@ class SwitchNetwork:
         self.meshed = False  # some compute network is not a tree
         # By switch: the uplinks whose source it is, and those from a switch of its own tier.
         self._uplinks: dict[str, tuple[list[str], list[str]]] = {}
-        self._ailing: set[str] = set()  # switches
+        self._unhealthy: set[str] = set()  # switches
         self._leaf: dict[str, UplinkGroup] = {}
         self._pod: dict[str, UplinkGroup] = {}
         self._neighbours: dict[str, set[str]] = {}
@@ -81,22 +79,22 @@ class SwitchNetwork:
                 for level in Level
             }
         if fabric.hosts is not before.hosts:
-            domains: dict[str | None, int] = defaultdict(int)
-            for host in fabric.hosts.values():
-                domains[host.nvlink_domain] += 1
+            domains = Counter(host.nvlink_domain for host in fabric.hosts.values())
             self.largest_domain = max((count for name, count in domains.items() if name), default=0)
         if fabric.switches is not before.switches:
-            self._ailing = {name for name, switch in fabric.switches.items() if switch.state is not State.UP}
+            self._unhealthy = {
+                name for name, switch in fabric.switches.items() if switch.state is not State.UP
+            }
         touched = _touched(before, fabric)
         for name in touched:
-            self._rewire(name)
+            self._update_switch(name)
         if touched:
             self._hops.clear()
         pods = {group.name: group.switches for group in fabric.groups_at(Level.SPINE)}
         self._pod = {
             name: old
             if (old := self._pod.get(name)) and old.switches == spines and touched.isdisjoint(spines)
-            else self._bundle(spines)
+            else self._uplink_group(spines)
             for name, spines in pods.items()
         }
 
@@ -115,20 +113,22 @@ class SwitchNetwork:
                 trend.add(now, max(out, into))
         self._trends = trends
 
-    def above_leaf(self, switch: str) -> UplinkGroup | None:
-        return self._leaf.get(switch)
+    def above_leaves(self, group: str) -> dict[str, UplinkGroup]:
+        """By each working leaf of a leaf group."""
+        if not (known := self.fabric.groups.get(group)):
+            return {}
+        return {name: self._leaf[name] for name in known.switches if name in self._leaf}
 
     def above_pod(self, group: str) -> UplinkGroup | None:
         return self._pod.get(group)
 
-    def load(self, bundle: UplinkGroup) -> tuple[float, float]:
-        """Bytes per second in the busier direction: as measured, and as forecast."""
-        now = ahead = 0.0
-        for switch in bundle.switches:
-            if trend := self._trends.get(switch):
-                now += trend.now
-                ahead += trend.ahead
-        return now, min(ahead, bundle.capacity)
+    def load(self, uplinks: UplinkGroup) -> tuple[float, float]:
+        """The share of their capacity in use in the busier direction: as measured, and as forecast."""
+        if not uplinks.capacity:
+            return 0.0, 0.0
+        trends = [self._trends[switch] for switch in uplinks.switches if switch in self._trends]
+        now, ahead = sum(trend.now for trend in trends), sum(trend.ahead for trend in trends)
+        return now / uplinks.capacity, min(1, ahead / uplinks.capacity)
 
     def hops(self, a: str, b: str) -> int | None:
         """The switches on a shortest working path, both ends included. None if there is no path."""
@@ -142,7 +142,7 @@ class SwitchNetwork:
         fresh, count = set(sources), 1
         while fresh:
             found |= dict.fromkeys(fresh, count)
-            fresh, count = self._beyond(fresh).difference(found), count + 1
+            fresh, count = self._neighbours_of(fresh).difference(found), count + 1
         return found
 
     def _search(self, near: set[str], far: set[str]) -> int | None:
@@ -152,17 +152,17 @@ class SwitchNetwork:
             return count
         while near and far:
             near, far = sorted((near, far), key=len)
-            near, count = self._beyond(near), count + 1
+            near, count = self._neighbours_of(near), count + 1
             if not near.isdisjoint(far):
                 return count
             near -= seen
             seen |= near
         return None
 
-    def _beyond(self, switches: set[str]) -> set[str]:
+    def _neighbours_of(self, switches: set[str]) -> set[str]:
         return set().union(*(self._neighbours.get(name, ()) for name in switches))
 
-    def _rewire(self, name: str) -> None:
+    def _update_switch(self, name: str) -> None:
         self._leaf.pop(name, None)
         self._uplinks.pop(name, None)
         self._neighbours.pop(name, None)
@@ -176,24 +176,28 @@ class SwitchNetwork:
             self._uplinks[name] = own, [link.id for link in uplinks if link.source != name]
         # The hosts of a dead leaf send by their other rails, so its uplinks hold nobody back.
         if switch.tier == 1 and not switch.state.broken:
-            self._leaf[name] = self._bundle((name,))
+            self._leaf[name] = self._uplink_group((name,))
 
     def _parts(self, link: Cable) -> list[Part]:
         return [*(self.fabric.switches[end] for end in _ends(link)), link]
 
-    def _sound(self, link: Cable) -> bool:
-        return link.state is State.UP and link.source not in self._ailing and link.target not in self._ailing
+    def _is_healthy(self, link: Cable) -> bool:
+        return (
+            link.state is State.UP
+            and link.source not in self._unhealthy
+            and link.target not in self._unhealthy
+        )
 
     def _works(self, link: Cable) -> bool:
-        if self._sound(link):
+        if self._is_healthy(link):
             return True
         return link.state is not State.UNUSED and not any(part.state.broken for part in self._parts(link))
 
-    def _bundle(self, switches: Sequence[str]) -> UplinkGroup:
+    def _uplink_group(self, switches: Sequence[str]) -> UplinkGroup:
         links = {link.id: link for name in switches for link in self.fabric.uplinks(name)}
         cabled = [link for link in links.values() if link.state is not State.UNUSED]
         if not cabled:
-            return UplinkGroup(tuple(switches), 0, 1, 1, None)
+            return UplinkGroup(tuple(switches))
         working = [link for link in cabled if self._works(link)]
         shares = [_share(link) for link in working]
         slowest = min(shares, default=0)
@@ -201,20 +205,19 @@ class SwitchNetwork:
         faults = [
             part
             for link in cabled
-            if not self._sound(link)
+            if not self._is_healthy(link)
             for part in self._parts(link)
-            if (part.state.broken or part.state is State.DEGRADED)
-            and (part.state.broken or part.id not in switches)
+            if part.state.broken or (part.state is State.DEGRADED and part.id not in switches)
         ]
-        erring = any(part.state is State.DEGRADED for part in faults)
-        return UplinkGroup(
-            tuple(switches),
-            sum(link.bandwidth or link.expected_bandwidth or 0 for link in working),
-            # Adaptive routing gives a flow the mean, and static routing may give it the slowest.
-            (sum(shares) / len(shares) + slowest) / 2 if shares else 0,
-            (1 - LOST_UPLINK_WEIGHT * (1 - len(working) / len(cabled))) * (FLAW_FACTOR if erring else 1),
-            working[shares.index(slowest)] if 0 < slowest < 1 else faults[0] if faults else None,
-        )
+        health = 1 - LOST_UPLINK_WEIGHT * (1 - len(working) / len(cabled))
+        if any(part.state is State.DEGRADED for part in faults):
+            health *= FAULT_FACTOR
+        if 0 < slowest < 1:
+            faults.insert(0, working[shares.index(slowest)])
+        capacity = sum(link.bandwidth or link.expected_bandwidth or 0 for link in working)
+        # Adaptive routing gives a flow the mean, and static routing may give it the slowest.
+        share = (sum(shares) / len(shares) + slowest) / 2 if shares else 0
+        return UplinkGroup(tuple(switches), capacity, share, health, faults[0] if faults else None)
 
 
 def _ends(link: Cable) -> tuple[str, ...]:
@@ -239,6 +242,6 @@ def _changed(before: Mapping[str, Part], after: Mapping[str, Part]) -> list[str]
 
 
 def _share(link: Cable) -> float:
-    return (
-        min(1, link.bandwidth / link.expected_bandwidth) if link.bandwidth and link.expected_bandwidth else 1
-    )
+    if link.bandwidth and link.expected_bandwidth:
+        return min(1, link.bandwidth / link.expected_bandwidth)
+    return 1

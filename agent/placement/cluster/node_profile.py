@@ -1,4 +1,4 @@
-"""What a host can give a job. Hosts that differ only in their names share one Shape, and its answers."""
+"""What a host can give a job. Hosts that differ only in their names share one cached profile."""
 
 from collections import Counter, deque
 from functools import cached_property
@@ -23,18 +23,16 @@ from ...topology.graph import (
     worst,
 )
 from ..document import HostPlacement
+from ..model.affinity import host_placement
 from ..model.bandwidth import estimate
-from ..model.condition import FLAW_FACTOR, condition_of
+from ..model.egress import egress
 from ..model.faults import describe
+from ..model.health import FAULT_FACTOR, health_of
 from ..model.links import Bottleneck, LinkModel, members, wiring_of
-from ..node.affinity import equip
-from ..node.allocatable import Allocatable
-from ..node.search import Ideal, best_set
-from ..request import IDLE, PlacementRequest
-from .egress import egress
+from ..model.search import Ideal, best_set
 
 FULL_MEMBER = 0x8000  # of a partition key. Two limited members cannot talk to each other.
-_RECENT_SHAPES = 32  # outlive their last host, so that a flapping link costs nothing after its first flap
+_RECENT_PROFILES = 32  # outlive their last host, so that a flapping link costs nothing after its first flap
 _MOST_CHOICES = 4096
 _IDENTITY: dict[type, dict[str, Any]] = {
     GpuVertex: {"uuid": None, "minor": None, "cluster_uuid": None, "clique": None},
@@ -57,35 +55,42 @@ class FabricIssue(NamedTuple):
 class Rates(NamedTuple):
     """Bus bandwidths, in bytes per second."""
 
-    inside: float  # among the GPUs of one host
+    internal: float  # among the GPUs of one host
     egress: float  # through their adapters
     nvlink: float  # into a multi-node NVLink domain
+    inter_host: float  # of a ring that goes on to other hosts
 
 
 class GpuSet:
-    """One set of a shape's GPUs, as a bit mask, and what comes with it."""
+    """One set of a profile's GPUs, as a bit mask, and what comes with it."""
 
     def __init__(self, graph: Graph, gpus: int) -> None:
         self._graph = graph
-        wiring, condition = wiring_of(graph), condition_of(graph)
+        links, health = wiring_of(graph), health_of(graph)
         self.gpus = gpus
         self.size = gpus.bit_count()
-        self.inside = estimate(wiring, gpus).limit
+        self.internal = estimate(links, gpus).limit
         self.egress, self.adapters = egress(graph, gpus)
-        self.nvlink = _into_switches(wiring, gpus)
-        self.flaws = condition.flaws(gpus)
-        self.health = FLAW_FACTOR ** len(self.flaws)
-        self.health_alone = condition.health(gpus)  # has the rails' bandwidth in it
-        # One GPU has no ring inside the host: its `inside` is the way from host memory.
-        self.across = self.egress if self.size == 1 else min(self.inside, self.egress)
+        self.nvlink = _into_switches(links, gpus)
+        self.faults = health.faults(gpus)
+        self.health = FAULT_FACTOR ** len(self.faults)
+        self.single_host_health = health.factor(gpus)  # has the rails' bandwidth in it
+        # One GPU has no ring inside the host: its `internal` is the way from host memory.
+        self.inter_host = self.egress if self.size == 1 else min(self.internal, self.egress)
+
+    def speed(self, ideal: Rates, single_host: bool) -> float:
+        """Its share of the ideal bandwidth."""
+        if single_host:
+            return min(1, self.internal.rate / (ideal.internal or 1))
+        return min(1, self.inter_host.rate / (ideal.inter_host or 1))
 
     @cached_property
-    def entry(self) -> tuple[HostPlacement, list[str]]:
-        return equip(self._graph, self.gpus, ())
+    def placement(self) -> tuple[HostPlacement, list[str]]:
+        return host_placement(self._graph, self.gpus)
 
     @cached_property
-    def faults(self) -> list[str]:
-        return list(dict.fromkeys(describe(flaw[0]) for flaw in self.flaws))
+    def fault_reasons(self) -> list[str]:
+        return list(dict.fromkeys(describe(fault[0]) for fault in self.faults))
 
     @cached_property
     def partitions(self) -> frozenset[int]:
@@ -101,37 +106,37 @@ class GpuSet:
 class NodeProfile:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        condition = condition_of(graph)
+        health = health_of(graph)
         models = Counter(gpu.model for gpu in graph.gpus if gpu.model)
         self.model = max(models, key=models.__getitem__, default="")
         self.size = len(graph.gpus)
-        self.usable = condition.usable
-        self.whole = Allocatable(graph, PlacementRequest(), IDLE).whole
-        obstacles = [each.obstacle for each in condition.gpu.values() if each.obstacle]
-        self.obstacles = list(dict.fromkeys(map(describe, obstacles)))
-        self._offers: dict[int, GpuSet] = {}
+        self.usable = health.usable
+        self.whole = health.whole
+        blockers = [each.blocker for each in health.gpu.values() if each.blocker]
+        self.blockers = list(dict.fromkeys(map(describe, blockers)))
+        self._gpu_sets: dict[int, GpuSet] = {}
         self._choices: dict[tuple[int, int], GpuSet] = {}
         self._ideals: dict[int, Rates] = {}
         self._variants: WeakValueDictionary[tuple[FabricIssue, ...], NodeProfile] = WeakValueDictionary()
         if self.usable:
-            # Paid for now, so that no request pays it for many shapes at once.
-            self.offer(self.usable)
+            # Paid for now, so that no request pays it for many profiles at once.
+            self.gpu_set(self.usable)
             self.ideal(self.size)
 
-    def offer(self, gpus: int) -> GpuSet:
-        if gpus not in self._offers:
-            self._offers[gpus] = GpuSet(self.graph, gpus)
-        return self._offers[gpus]
+    def gpu_set(self, gpus: int) -> GpuSet:
+        if gpus not in self._gpu_sets:
+            self._gpu_sets[gpus] = GpuSet(self.graph, gpus)
+        return self._gpu_sets[gpus]
 
     def choose(self, free: int, size: int) -> GpuSet | None:
         """The best `size` of the free GPUs."""
         if free.bit_count() <= size:
-            return self.offer(free) if free.bit_count() == size else None
+            return self.gpu_set(free) if free.bit_count() == size else None
         if (free, size) not in self._choices:
             if len(self._choices) >= _MOST_CHOICES:
                 self._choices.clear()
-                self._offers.clear()
-            self._choices[free, size] = self.offer(best_set(self.graph, free, size).gpus)
+                self._gpu_sets.clear()
+            self._choices[free, size] = self.gpu_set(best_set(self.graph, free, size).gpus)
         return self._choices[free, size]
 
     def ideal(self, size: int) -> Rates:
@@ -139,62 +144,60 @@ class NodeProfile:
         if size not in self._ideals:
             best = self.choose(self.usable, size)
             gpus = best.gpus if best else (1 << size) - 1
-            self._ideals[size] = Rates(
-                self.graph.derived(Ideal).limit(size).rate,
-                egress(self.graph, gpus, nominal=True)[0].rate,
-                _into_switches(self._nominal, gpus).rate,
-            )
+            nominal = self.graph.derived(Ideal)
+            internal, sent = nominal.limit(size).rate, egress(self.graph, gpus, nominal=True)[0].rate
+            inter_host = sent if size == 1 else min(internal, sent)
+            self._ideals[size] = Rates(internal, sent, _into_switches(nominal.links, gpus).rate, inter_host)
         return self._ideals[size]
 
-    @cached_property
-    def _nominal(self) -> LinkModel:
-        return LinkModel(self.graph, nominal=True)
-
-    def troubled(self, troubles: tuple[FabricIssue, ...]) -> "NodeProfile":
-        if not troubles:
+    def with_issues(self, issues: tuple[FabricIssue, ...]) -> "NodeProfile":
+        if not issues or self is UNREPORTED:
             return self
-        if (variant := self._variants.get(troubles)) is None:
-            graph = _with_troubles(self.graph, troubles)
-            variant = self._variants[troubles] = self if graph == self.graph else NodeProfile(graph)
+        if (variant := self._variants.get(issues)) is None:
+            graph = _apply_issues(self.graph, issues)
+            variant = self._variants[issues] = self if graph == self.graph else NodeProfile(graph)
         return variant
 
 
+UNREPORTED = NodeProfile(Graph())  # of a host whose agent has never answered
+
+
 class NodeProfiles:
-    """Each shape once, for as long as some host has it."""
+    """Each profile once, for as long as some host has it."""
 
     def __init__(self) -> None:
         self._known: WeakValueDictionary[object, NodeProfile] = WeakValueDictionary()
-        self._recent: deque[NodeProfile] = deque(maxlen=_RECENT_SHAPES)
+        self._recent: deque[NodeProfile] = deque(maxlen=_RECENT_PROFILES)
 
     def of(self, graph: Graph) -> NodeProfile:
-        key = nodes, edges = tuple(map(_nameless, graph.nodes)), graph.edges
-        if (shape := self._known.get(key)) is None:
-            shape = self._known[key] = NodeProfile(Graph(nodes=nodes, edges=edges))
-            self._recent.append(shape)
-        return shape
+        key = nodes, edges = tuple(map(_anonymous, graph.nodes)), graph.edges
+        if (profile := self._known.get(key)) is None:
+            profile = self._known[key] = NodeProfile(Graph(nodes=nodes, edges=edges))
+            self._recent.append(profile)
+        return profile
 
 
-def _nameless(vertex: AnyVertex) -> AnyVertex:
+def _anonymous(vertex: AnyVertex) -> AnyVertex:
     if identity := _IDENTITY.get(type(vertex)):
         return replace(vertex, **identity)
     return PeerVertex(id=vertex.id, state=State.UP) if type(vertex) is PeerVertex else vertex
 
 
-def _into_switches(wiring: LinkModel, gpus: int) -> Bottleneck:
-    return min(wiring.budget.get(one, Bottleneck(0, False, False, "")) for one in members(gpus))
+def _into_switches(links: LinkModel, gpus: int) -> Bottleneck:
+    return min(links.budget.get(bit, Bottleneck(0, False, False, "")) for bit in members(gpus))
 
 
-def _with_troubles(graph: Graph, troubles: tuple[FabricIssue, ...]) -> Graph:
-    by_component = {trouble.component: trouble for trouble in troubles}
+def _apply_issues(graph: Graph, issues: tuple[FabricIssue, ...]) -> Graph:
+    by_component = {issue.component: issue for issue in issues}
     edges = [_lowered(edge, own) if (own := by_component.get(edge.id)) else edge for edge in graph.edges]
     node = by_component.get(NODE)
     marks = [Mark(NODE, check, node.state) for check in node.findings] if node else []
     return mark(replace(graph, edges=tuple(edges)), marks)
 
 
-def _lowered(edge: Edge, trouble: FabricIssue) -> Edge:
-    state = worst([edge.state, trouble.state])
-    rates = [rate for rate in (edge.bandwidth, trouble.bandwidth) if rate is not None]
+def _lowered(edge: Edge, issue: FabricIssue) -> Edge:
+    state = worst([edge.state, issue.state])
+    rates = [rate for rate in (edge.bandwidth, issue.bandwidth) if rate is not None]
     bandwidth = min(rates, default=None)
     if edge.state is State.UNUSED or (state, bandwidth) == (edge.state, edge.bandwidth):
         return edge
@@ -202,6 +205,6 @@ def _lowered(edge: Edge, trouble: FabricIssue) -> Edge:
         edge,
         state=state,
         bandwidth=bandwidth,
-        detail=trouble.detail or edge.detail,
-        findings=tuple(sorted({*edge.findings, *trouble.findings})),
+        detail=issue.detail or edge.detail,
+        findings=tuple(sorted({*edge.findings, *issue.findings})),
     )

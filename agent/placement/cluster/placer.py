@@ -16,7 +16,7 @@ from .repair import repair
 from .request import DeclaredJob, FleetRequest
 from .scores import HostScorer, PodRequest, preferences
 from .search import search
-from .traffic import JobTraffic, TrafficModel, claim
+from .traffic import JobTraffic, TrafficModel, job_traffic
 
 
 class ClusterPlacer:
@@ -25,7 +25,7 @@ class ClusterPlacer:
     def __init__(self) -> None:
         self._hosts = HostTable()
         self._network = SwitchNetwork()
-        self._claims: dict[DeclaredJob, JobTraffic] = {}
+        self._declared: dict[DeclaredJob, JobTraffic] = {}
 
     def update_host(self, name: str, graph: Graph) -> None:
         """A host's marked graph. It also says that the host's agent answers."""
@@ -36,7 +36,7 @@ class ClusterPlacer:
 
     def mark_unknown(self, name: str) -> None:
         """Its agent is silent, or has never answered. It stays as last seen until the next `update_host`."""
-        self._hosts.get(name).known = False
+        self._hosts.add(name).known = False
 
     def remove_host(self, name: str) -> None:
         self._hosts.remove(name)
@@ -47,7 +47,7 @@ class ClusterPlacer:
         self._network.set_fabric(fabric)
         self._hosts.set_fabric(fabric)
         if regrouped:
-            self._claims = {job: claim(job, fabric) for job in self._claims}
+            self._declared = {job: job_traffic(job, fabric) for job in self._declared}
 
     def update_loads(self, loads: Mapping[str, Load], now: float) -> None:
         """All the loads that are known, by link id, at `now` seconds. An empty mapping forgets them."""
@@ -55,30 +55,29 @@ class ClusterPlacer:
 
     def update_jobs(self, jobs: Iterable[DeclaredJob]) -> None:
         """All the running jobs that have declared their needs."""
-        self._claims = {job: self._claims.get(job) or claim(job, self._network.fabric) for job in jobs}
+        self._declared = {
+            job: self._declared.get(job) or job_traffic(job, self._network.fabric) for job in jobs
+        }
 
     def place(self, request: FleetRequest) -> FleetPlacement:
         """Raises NoFitError if there is no room, and InputError if the request names what does not exist."""
-        job = JobCandidates(self._hosts, self._network, self._claims.values(), request)
+        job = JobCandidates(self._hosts, self._network, self._declared.values(), request)
         best, repaired = repair(job) if request.repair else (search(job), None)
         if not best:
-            raise job.shortage()
+            raise job.no_fit_error()
         if points(best.score) < request.min_score:
             causes = drawbacks(job, best)[:3] or ["the free hosts are far apart"]
-            lack = f"needs a score of {request.min_score}, but the best placement has {points(best.score)}"
-            raise NoFitError("; ".join([lack, *causes]))
+            short = f"needs a score of {request.min_score}, but the best placement has {points(best.score)}"
+            raise NoFitError("; ".join([short, *causes]))
         return repaired or document(job, best)
 
     def score(self, name: str) -> NodeScore:
-        host = self._hosts.by_name.get(name) or self._hosts.stranger(name)
-        return HostScorer(self._hosts, self._network).score(host)
+        return HostScorer(self._hosts, self._network).score(self._hosts.get(name))
 
     def scores(self) -> Scores:
-        standings = HostScorer(self._hosts, self._network)
+        scorer = HostScorer(self._hosts, self._network)
         hosts = sorted(self._hosts.by_name.values(), key=lambda host: host.order)
-        return Scores(
-            simulated=any(host.simulated for host in hosts), hosts=tuple(map(standings.score, hosts))
-        )
+        return Scores(simulated=any(host.simulated for host in hosts), hosts=tuple(map(scorer.score, hosts)))
 
     def preferences(
         self,
@@ -100,10 +99,9 @@ class ClusterPlacer:
         that the fabric lacks is ignored.
         """
         request = FleetRequest(name=name, bandwidth=bandwidth, priority=priority)
-        traffic = TrafficModel(self._network, self._claims.values(), request)
+        traffic = TrafficModel(self._network, self._declared.values(), request)
         # A job's later pods follow its first.
         targets = [] if job_hosts else [each for each in near if each in self._network.fabric.hosts]
-        pod = PodRequest(
-            max(1, gpus), job_hosts, pods, Proximity(self._network, targets) if targets else None
-        )
+        proximity = Proximity(self._network, targets) if targets else None
+        pod = PodRequest(max(1, gpus), job_hosts, pods, proximity)
         return preferences(self._hosts, self._network, traffic, names, pod)

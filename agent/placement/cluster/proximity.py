@@ -9,7 +9,7 @@ from .network import SwitchNetwork
 
 PER_SWITCH = 0.02  # of the score, for each switch on the way beyond the first
 UNREACHABLE = 9  # counts as this many switches
-_ELSEWHERE = 0.99  # on any host but one that is named, so that data on its own disks wins
+_OTHER_HOST_FACTOR = 0.99  # on any host but one that is named, so that data on its own disks wins
 
 
 class Proximity:
@@ -18,10 +18,10 @@ class Proximity:
         by_leaves: dict[frozenset[str], dict[str, int]] = {}
         self._targets = []
         for name in dict.fromkeys(names):
-            if not (site := network.fabric.hosts.get(name)):
+            if not (host := network.fabric.hosts.get(name)):
                 raise InputError(f"near: the fabric has no host {name!r}")
             # A storage switch that all hosts share must not make every host look near to every other.
-            cables = site.compute_cables or [c for c in site.cables if c.role is Role.STORAGE] or site.cables
+            cables = host.compute_cables or [c for c in host.cables if c.role is Role.STORAGE] or host.cables
             leaves = frozenset(cable.target for cable in cables if cable.target and not cable.state.broken)
             if leaves not in by_leaves:
                 by_leaves[leaves] = network.distances(leaves)
@@ -30,7 +30,7 @@ class Proximity:
 
     def switches(self, host: PlacementHost) -> float:
         """On the way to each target, on average."""
-        leaves = tuple([c.target for c in host.site.cables if c.bandwidth != 0]) if host.site else ()
+        leaves = tuple([cable.target for cable in host.cables if cable.bandwidth != 0])
         if leaves not in self._known:
             each = [
                 min((far.get(leaf or "", UNREACHABLE) for leaf in leaves), default=UNREACHABLE)
@@ -41,4 +41,4 @@ class Proximity:
 
     def factor(self, host: PlacementHost) -> float:
         far = 1 - PER_SWITCH * (min(self.switches(host), UNREACHABLE) - 1)
-        return far if host.name in self._names else far * _ELSEWHERE
+        return far if host.name in self._names else far * _OTHER_HOST_FACTOR

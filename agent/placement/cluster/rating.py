@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
 from ...topology.cluster.model import Level
@@ -12,21 +13,21 @@ from .traffic import Uplink
 
 TIER_FACTOR = 0.95  # for each tier of switches that the job climbs, and need not on an idle fleet
 SPREAD_POWER = 0.05  # twice the groups that the job needs cost it 3%
-FURTHER_FLAW = 0.98  # for each doubtful host after the worst
+FURTHER_HOST_FACTOR = 0.98  # for each host with a health factor below 1, after the worst
 # Round figures for a small message, in seconds. They rank paths; they do not predict a benchmark.
 ADAPTER_LATENCY, SWITCH_LATENCY, NVLINK_LATENCY = 1.5e-6, 0.2e-6, 0.9e-6
 
 
 class Rating(NamedTuple):
     score: float  # from 0 to 1
-    picks: Sequence[Candidate]  # in rank order
+    candidates: Sequence[Candidate]  # in rank order
     limit: Bottleneck
     limit_host: str | None  # None if the limit is in the fabric
     ideal: float
     scope: int  # the innermost level of which one group holds the job
     hops: int | None
     aligned: bool = True
-    exits: Sequence[Uplink] = ()
+    uplinks: Sequence[Uplink] = ()
 
     @property
     def bandwidth(self) -> float | None:
@@ -39,10 +40,10 @@ class Rating(NamedTuple):
         return None if self.hops is None else round(ADAPTER_LATENCY + self.hops * SWITCH_LATENCY, 9)
 
 
-def scope_of(picks: Sequence[Candidate]) -> int:
-    spots = {pick.host.spot for pick in picks}
+def scope_of(candidates: Sequence[Candidate]) -> int:
+    locations = {candidate.host.location for candidate in candidates}
     for level in (DOMAIN, LEAF, SPINE):
-        names = {spot[level] for spot in spots}
+        names = {location[level] for location in locations}
         if len(names) == 1 and (level != DOMAIN or "" not in names):
             return level
     return FABRIC
@@ -54,113 +55,95 @@ def least_scope(job: JobCandidates, demand: Demand) -> int:
     return next((level for level, hosts in fits.items() if demand.hosts <= hosts), FABRIC)
 
 
-def rate(job: JobCandidates, demand: Demand, picks: Sequence[Candidate]) -> Rating:
-    if len(picks) == 1:
-        pick = picks[0]
-        ideal = job.hosts.typical(pick.shape, demand.size).ideal(demand.size).inside
-        return Rating(pick.merit, picks, pick.offer.inside, pick.host.name, ideal, DOMAIN, 0)
-    picks = _trimmed(job, demand, picks)
-    scope = scope_of(picks)
-    exits = _exits(job, picks, scope)
-    limits = list(_limits(picks, scope, exits))
+def rate(job: JobCandidates, demand: Demand, candidates: Sequence[Candidate]) -> Rating:
+    if len(candidates) == 1:
+        [only] = candidates
+        ideal = job.hosts.ideal(only.host.profile, demand.size).internal
+        return Rating(only.score, candidates, only.gpu_set.internal, only.host.name, ideal, DOMAIN, 0)
+    candidates = _trimmed(job, demand, candidates)
+    scope = scope_of(candidates)
+    uplinks = [job.traffic.uplinks(each.host, each.gpu_set.adapters, scope) for each in candidates]
+    limits = list(_limits(candidates, scope, uplinks))
     limit, host = min(limits, key=lambda each: each[0])
     if unknown := next((each for each in limits if each[0].assumed), None):
         limit, host = unknown[0].at(limit.rate), unknown[1]
-    ideal = _ideal(job, demand, picks[-1])
-    hops, aligned = (1, True) if scope == DOMAIN else _hops(job, picks)
-    trusts = [pick.trust for pick in picks if pick.trust < 1]
-    crossed = list(dict.fromkeys(each for own in exits for each in own))
+    ideal = _ideal(job, demand, candidates[-1])
+    hops, aligned = (1, True) if scope == DOMAIN else _hops(job, candidates)
+    unhealthy = [candidate.health for candidate in candidates if candidate.health < 1]
+    crossed = list(dict.fromkeys(each for own in uplinks for each in own))
     score = (
         min(1, limit.rate / (ideal or 1))
-        * min(trusts, default=1)
-        * FURTHER_FLAW ** min(len(trusts[1:]), 10)
-        * (sum(pick.near for pick in picks) / len(picks))
-        * min((each.merit for each in crossed), default=1)
-        * _compactness(job, demand, picks, scope, aligned, hops)
+        * min(unhealthy, default=1)
+        * FURTHER_HOST_FACTOR ** min(len(unhealthy[1:]), 10)
+        * (sum(candidate.proximity for candidate in candidates) / len(candidates))
+        * min((each.health for each in crossed), default=1)
     )
-    return Rating(score, picks, limit, host, ideal, scope, hops, aligned, crossed)
+    if scope != DOMAIN:
+        tiers: float = max(0, least_scope(job, demand) - scope)
+        if not aligned:
+            tiers += 1
+        if job.network.meshed and hops:
+            tiers += max(0, hops - 2) / 2  # a tier is two switches more
+        score *= TIER_FACTOR**tiers * _spread_factor(job, candidates)
+    return Rating(score, candidates, limit, host, ideal, scope, hops, aligned, crossed)
 
 
-def _trimmed(job: JobCandidates, demand: Demand, picks: Sequence[Candidate]) -> Sequence[Candidate]:
-    trimmed = list(picks)
-    for rank in range(len(picks) - demand.short, len(picks)):
-        pick = picks[rank]
-        if offer := pick.shape.choose(pick.offer.gpus, demand.size - 1):
-            trimmed[rank] = job.pick(pick.host, pick.shape, offer, demand)
+def _trimmed(job: JobCandidates, demand: Demand, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    trimmed = list(candidates)
+    for rank in range(len(candidates) - demand.short, len(candidates)):
+        host = candidates[rank].host
+        if gpu_set := host.profile.choose(candidates[rank].gpu_set.gpus, demand.size - 1):
+            trimmed[rank] = job.candidate(host, gpu_set, demand)
     return trimmed
 
 
-def _exits(job: JobCandidates, picks: Sequence[Candidate], scope: int) -> list[list[Uplink]]:
-    """For each pick, the ways out of its groups that the job takes."""
-    exits: list[list[Uplink]] = [[] for _ in picks]
-    for pick, own in zip(picks, exits, strict=True):
-        if scope < LEAF:
-            own.append(job.traffic.from_leaf(pick.host, pick.offer.adapters))
-        if scope < SPINE:
-            own.append(job.traffic.from_pod(pick.host))
-    return exits
-
-
 def _limits(
-    picks: Sequence[Candidate], scope: int, exits: list[list[Uplink]]
+    candidates: Sequence[Candidate], scope: int, uplinks: list[list[Uplink]]
 ) -> Iterator[tuple[Bottleneck, str | None]]:
-    together = Counter(pick.host.spot.domain for pick in picks)
-    for pick, own in zip(picks, exits, strict=True):
-        offer, domain = pick.offer, pick.host.spot.domain
+    together = Counter(candidate.host.location.domain for candidate in candidates)
+    for candidate, own in zip(candidates, uplinks, strict=True):
+        gpu_set, domain = candidate.gpu_set, candidate.host.location.domain
         # The hosts of an NVLink domain act as one, and send through all their adapters together.
-        sharers = together[domain] if domain and offer.nvlink.rate else 1
+        sharers = together[domain] if domain and gpu_set.nvlink.rate else 1
         if sharers > 1:
-            yield offer.nvlink, pick.host.name
-        elif offer.size > 1:
-            yield offer.inside, pick.host.name
-        if sharers < len(picks):
-            sent = offer.egress if sharers == 1 else offer.egress.at(offer.egress.rate * sharers)
-            yield sent, pick.host.name
-            for each in own:
-                if each.bundle and each.share < 1:
-                    blamed = each.bundle.fault.id if each.bundle.share < 1 and each.bundle.fault else None
-                    narrowed = Bottleneck(0, False, sent.assumed, blamed or each.bundle.switches[0])
-                    yield narrowed.at(sent.rate * each.share), None
+            yield gpu_set.nvlink, candidate.host.name
+        elif gpu_set.size > 1:
+            yield gpu_set.internal, candidate.host.name
+        if sharers < len(candidates):
+            sent = gpu_set.egress if sharers == 1 else gpu_set.egress.at(gpu_set.egress.rate * sharers)
+            yield sent, candidate.host.name
+            for uplink in own:
+                if uplink.share < 1:
+                    links = uplink.links
+                    blamed = links.fault.id if links.fault and links.share < 1 else links.switches[0]
+                    yield Bottleneck(0, False, sent.assumed, blamed).at(sent.rate * uplink.share), None
 
 
-def _ideal(job: JobCandidates, demand: Demand, pick: Candidate) -> float:
-    size = pick.offer.size
-    best = job.hosts.typical(pick.shape, size).ideal(size)
-    if pick.host.spot.domain and best.nvlink and job.network.largest_domain > 1:
-        domains = -(-demand.hosts // job.network.largest_domain)
+def _ideal(job: JobCandidates, demand: Demand, candidate: Candidate) -> float:
+    best = job.hosts.ideal(candidate.host.profile, candidate.gpu_set.size)
+    if candidate.host.location.domain and best.nvlink and job.network.largest_domain > 1:
+        domains = ceil(demand.hosts / job.network.largest_domain)
         return best.nvlink if domains == 1 else min(best.nvlink, best.egress * (demand.hosts // domains))
-    return best.egress if size == 1 else min(best.inside, best.egress)
+    return best.inter_host
 
 
-def _hops(job: JobCandidates, picks: Sequence[Candidate]) -> tuple[int | None, bool]:
+def _hops(job: JobCandidates, candidates: Sequence[Candidate]) -> tuple[int | None, bool]:
     """The longest step of the ring; and whether neighbours within a group are on the same rails."""
-    leaves = [pick.host.leaves(pick.offer.adapters) for pick in picks]
+    leaves = [candidate.host.leaves(candidate.gpu_set.adapters) for candidate in candidates]
     most, aligned, known = 1, True, all(leaves)
-    for rank, pick in enumerate(picks):
+    for rank, candidate in enumerate(candidates):
         if leaves[rank] == leaves[rank - 1]:
             continue
         few, many = sorted((leaves[rank], leaves[rank - 1]), key=len)
         apart = zip([a for a in few if a not in many], [b for b in many if b not in few], strict=False)
         for a, b in apart:
-            aligned &= pick.host.spot.leaf != picks[rank - 1].host.spot.leaf
+            aligned &= candidate.host.location.leaf != candidates[rank - 1].host.location.leaf
             hops = job.network.hops(a, b)
             most, known = max(most, hops or 0), known and hops is not None
     return most if known else None, aligned
 
 
-def _compactness(
-    job: JobCandidates,
-    demand: Demand,
-    picks: Sequence[Candidate],
-    scope: int,
-    aligned: bool,
-    hops: int | None,
-) -> float:
-    if scope == DOMAIN:
-        return 1.0
-    tiers: float = max(0, least_scope(job, demand) - scope) + (not aligned)
-    if job.network.meshed and hops:
-        tiers += max(0, hops - 2) / 2  # a tier is two switches more
-    fewest = -(-demand.hosts // (job.network.largest[Level.LEAF] or demand.hosts))
-    groups = len({pick.host.spot.leaf for pick in picks})
-    return float(TIER_FACTOR**tiers * min(1, fewest / groups) ** SPREAD_POWER)
+def _spread_factor(job: JobCandidates, candidates: Sequence[Candidate]) -> float:
+    fewest = ceil(len(candidates) / (job.network.largest[Level.LEAF] or len(candidates)))
+    groups = len({candidate.host.location.leaf for candidate in candidates})
+    return float(min(1, fewest / groups) ** SPREAD_POWER)

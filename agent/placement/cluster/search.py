@@ -1,8 +1,8 @@
 """Find the best hosts for a job.
 
-A job is as fast as its worst host and its worst way out of a group. So at each level (NVLink domain, leaf,
-spine, fabric) the search finds the highest bar that enough hosts of one group clear, and packs the job into
-those that clear it. It does the same with the bar a little lower, which may save groups, and rates each.
+A job is as fast as its worst host and its worst uplink. So at each level (NVLink domain, leaf, spine, fabric)
+the search finds the highest score that enough hosts of one group reach, and packs the job into those hosts.
+It does the same with slightly lower thresholds, which may save groups, and rates each choice.
 """
 
 from collections import Counter
@@ -14,7 +14,7 @@ from .job import Candidate, Demand, JobCandidates
 from .packing import around, in_rank_order, pack, split, tightest
 from .rating import TIER_FACTOR, Rating, least_scope, rate
 
-BARS = (1.0, 0.96, 0.88)  # times the highest that can be cleared
+THRESHOLDS = (1.0, 0.96, 0.88)  # times the highest score that enough hosts reach
 RAIL_SETS = 3  # how many sets of GPUs a job that takes part of each host tries to get on all of them
 _ROUNDING = 1e-9
 
@@ -25,39 +25,39 @@ def search(job: JobCandidates) -> Rating | None:
 
 
 def best_for(job: JobCandidates, demand: Demand) -> Rating | None:
-    picks = job.picks(demand)
-    if len(picks) < demand.hosts:
+    candidates = job.candidates(demand)
+    if len(candidates) < demand.hosts:
         return None
     if demand.hosts == 1:
-        return rate(job, demand, [_best_host(picks)])
+        return rate(job, demand, [_best_host(candidates)])
     found = []
-    if len(sets := Counter(pick.offer.gpus for pick in picks)) > 1:
+    if len(sets := Counter(candidate.gpu_set.gpus for candidate in candidates)) > 1:
         for gpus, _ in sets.most_common(RAIL_SETS):
-            found += _best_by_fabric(job, demand, job.picks(demand, gpus))
-    if not any(all(pick.speed * pick.trust == 1 for pick in each.picks) for each in found):
-        found += _best_by_fabric(job, demand, picks)
-    return max(found, key=_worth, default=None)
+            found += _best_by_fabric(job, demand, job.candidates(demand, gpus))
+    if not any(all(each.speed * each.health == 1 for each in rating.candidates) for rating in found):
+        found += _best_by_fabric(job, demand, candidates)
+    return max(found, key=_sort_key, default=None)
 
 
-def _worth(rating: Rating) -> tuple[float, int]:
-    return round(rating.score, 6), -sum(pick.host.free.bit_count() for pick in rating.picks)
+def _sort_key(rating: Rating) -> tuple[float, int]:
+    return round(rating.score, 6), -sum(candidate.host.free.bit_count() for candidate in rating.candidates)
 
 
-def _best_host(picks: Sequence[Candidate]) -> Candidate:
+def _best_host(candidates: Sequence[Candidate]) -> Candidate:
     """Of equals, the fullest host in the fullest group: whole hosts and whole groups stay free."""
-    best = max(pick.merit for pick in picks) - _ROUNDING
-    room = Counter(pick.host.spot for pick in picks)
+    best = max(candidate.score for candidate in candidates) - _ROUNDING
+    room = Counter(candidate.host.location for candidate in candidates)
     return min(
-        (pick for pick in picks if pick.merit >= best),
-        key=lambda pick: (pick.host.free.bit_count(), room[pick.host.spot], pick.host.order),
+        (each for each in candidates if each.score >= best),
+        key=lambda each: (each.host.free.bit_count(), room[each.host.location], each.host.order),
     )
 
 
-def _best_by_fabric(job: JobCandidates, demand: Demand, picks: list[Candidate]) -> list[Rating]:
-    """Hosts on different fabrics cannot reach each other. One that is nowhere may be on any."""
-    fabrics = split(picks, FABRIC)
-    nowhere = fabrics.pop("", [])
-    pools = [[*pool, *nowhere] for pool in fabrics.values()] or [nowhere]
+def _best_by_fabric(job: JobCandidates, demand: Demand, candidates: list[Candidate]) -> list[Rating]:
+    """Hosts on different fabrics cannot reach each other. One whose place is unknown may be on any."""
+    fabrics = split(candidates, FABRIC)
+    unplaced = fabrics.pop("", [])
+    pools = [[*pool, *unplaced] for pool in fabrics.values()] or [unplaced]
     return [best for pool in pools if (best := _best_in(job, demand, pool))]
 
 
@@ -67,43 +67,44 @@ def _best_in(job: JobCandidates, demand: Demand, pool: list[Candidate]) -> Ratin
         if best and best.score >= TIER_FACTOR ** max(0, least_scope(job, demand) - scope) - _ROUNDING:
             break
         tried = set()
-        for picks in _likely(job, demand, pool, scope):
-            if (names := frozenset(pick.host.name for pick in picks)) not in tried:
+        for candidates in _likely_choices(job, demand, pool, scope):
+            if (names := frozenset(candidate.host.name for candidate in candidates)) not in tried:
                 tried.add(names)
-                rating = rate(job, demand, in_rank_order(picks))
+                rating = rate(job, demand, in_rank_order(candidates))
                 if rating.score > (best.score + _ROUNDING if best else 0):
                     best = rating
     return best
 
 
-def _likely(
+def _likely_choices(
     job: JobCandidates, demand: Demand, pool: list[Candidate], scope: int
 ) -> Iterator[list[Candidate]]:
     count, factor = demand.hosts, job.traffic.factor
     groups = {"all": pool} if scope == FABRIC else split(pool, scope)
-    roomy = [group for name, group in groups.items() if len(group) >= count and (name or scope != DOMAIN)]
-    if not roomy:
+    fitting = [group for name, group in groups.items() if len(group) >= count and (name or scope != DOMAIN)]
+    if not fitting:
         return
-    worths = [
-        [pick.merit * factor(pick.host, pick.offer.adapters, scope) for pick in group] for group in roomy
+    scored = [
+        [(each.score * factor(each.host, each.gpu_set.adapters, scope), each) for each in group]
+        for group in fitting
     ]
-    bars = [sorted(each)[-count] for each in worths]
-    highest, cleared = max(bars), 0
+    reached = [sorted(score for score, _ in group)[-count] for group in scored]
 
-    def above(place: int, bar: float) -> list[Candidate]:
-        return [pick for pick, worth in zip(roomy[place], worths[place], strict=True) if worth >= bar]
+    def above(threshold: float) -> list[list[Candidate]]:
+        least = max(reached) * threshold - _ROUNDING
+        return [[each for score, each in group if score >= least] for group in scored]
 
-    for bar in BARS:
-        clear = [above(place, highest * bar - _ROUNDING) for place in range(len(roomy))]
-        if cleared < (cleared := sum(map(len, clear))):
-            group = tightest(clear, count, scope)
+    passed = 0
+    for passing in map(above, THRESHOLDS):
+        if (total := sum(map(len, passing))) > passed:
+            passed, group = total, tightest(passing, count, scope)
             yield pack(group, count, scope)
             if job.network.meshed and scope < LEAF:
                 yield from around(job.network, group, count)
-    # If some doubtful hosts must be taken, this takes the fewest.
-    sound = [[pick for pick in above(at, highest - _ROUNDING) if pick.trust == 1] for at in range(len(roomy))]
-    place = max(range(len(roomy)), key=lambda at: (bars[at], len(sound[at])))
-    if 0 < len(sound[place]) < count:
-        spare = [pick for pick in roomy[place] if pick.trust < 1]
-        if len(grown := [*sound[place], *grow(job, sound[place], spare, count - len(sound[place]))]) == count:
-            yield grown
+    # If some unhealthy hosts must be taken, this takes the fewest.
+    healthy = [[each for each in group if each.health == 1] for group in above(1.0)]
+    best = max(range(len(fitting)), key=lambda at: (reached[at], len(healthy[at])))
+    if 0 < (missing := count - len(healthy[best])) < count:
+        added = grow(job, healthy[best], [each for each in fitting[best] if each.health < 1], missing)
+        if len(added) == missing:
+            yield [*healthy[best], *added]

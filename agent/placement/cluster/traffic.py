@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ...topology.cluster.model import Fabric
 from ...topology.graph import Role
-from .hosts import LEAF, SPINE, PlacementHost, spot_of
+from .hosts import LEAF, SPINE, PlacementHost, location_of
 from .network import SwitchNetwork, UplinkGroup
 from .request import DeclaredJob, FleetRequest
 
 # What a job loses for sharing uplinks with a more important one: a part at once, as two flows can collide on
 # one link however much room the others have; and a part that grows as the two fill them.
-COURTESY, COURTESY_WHEN_FULL = 0.1, 0.4
+PRIORITY_PENALTY, PRIORITY_PENALTY_WHEN_FULL = 0.1, 0.4
 
 
 class JobTraffic(NamedTuple):
@@ -24,118 +24,107 @@ class JobTraffic(NamedTuple):
 
 
 class Uplink(NamedTuple):
+    """The way up from a group of hosts, as one job would find it."""
+
     group: str
-    bundle: UplinkGroup | None = None  # the tightest on the job's rails
+    links: UplinkGroup = UplinkGroup(())  # the tightest on the job's rails
     share: float = 1.0  # of its rate that the job can expect to keep
-    merit: float = 1.0  # what else it leaves of the score
+    health: float = 1.0  # what its faults, and jobs of higher priority, leave of the score
     measured: float = 0.0  # this and the next two are shares of capacity
     forecast: float = 0.0
     declared: float = 0.0
-    rival: DeclaredJob | None = None  # the most important job that needs it, if more so than this one
-
-    @property
-    def factor(self) -> float:
-        return self.share * self.merit
+    yields_to: DeclaredJob | None = None  # the job of highest priority that needs it, if above this one
 
 
-def claim(job: DeclaredJob, fabric: Fabric) -> JobTraffic:
-    sites = [site for name in job.hosts if (site := fabric.hosts.get(name)) and site.placed]
-    spots = set(map(spot_of, sites))
+def job_traffic(job: DeclaredJob, fabric: Fabric) -> JobTraffic:
+    hosts = [host for name in job.hosts if (host := fabric.hosts.get(name)) and host.placed]
+    locations = set(map(location_of, hosts))
     groups: list[str] = []
-    if len({spot.domain or spot for spot in spots}) > 1:
+    if len({location.domain or location for location in locations}) > 1:
         for level in (LEAF, SPINE):
-            names = {spot[level] for spot in spots}
-            groups += names if len(names) > 1 else ()
-    full = sum(cable.expected_bandwidth or 0 for cable in sites[0].compute_cables) if groups else 0
-    return JobTraffic(job, tuple(groups), min(job.bandwidth or full, full) or job.bandwidth or 0)
+            if len(names := {location[level] for location in locations}) > 1:
+                groups += names
+    full = sum(cable.expected_bandwidth or 0 for cable in hosts[0].compute_cables) if groups else 0
+    return JobTraffic(job, tuple(groups), min(filter(None, [job.bandwidth, full]), default=0))
 
 
 class TrafficModel:
     """For one request."""
 
-    def __init__(self, network: SwitchNetwork, claims: Iterable[JobTraffic], request: FleetRequest) -> None:
+    def __init__(self, network: SwitchNetwork, declared: Iterable[JobTraffic], request: FleetRequest) -> None:
         self._network = network
         self._request = request
-        latest = {each.job.name: each for each in claims}
-        latest |= {job.name: claim(job, network.fabric) for job in request.running}
+        latest = {each.job.name: each for each in declared}
+        latest |= {job.name: job_traffic(job, network.fabric) for job in request.running}
         own = frozenset(request.repair)
-        self._claims: dict[str, list[JobTraffic]] = defaultdict(list)
+        self._declared: dict[str, list[JobTraffic]] = defaultdict(list)
         for name, each in latest.items():
             if name != request.name and not (own and own == frozenset(each.job.hosts)):
                 for group in each.groups:
-                    self._claims[group].append(each)
+                    self._declared[group].append(each)
         # A running job is itself part of the load that is measured around it.
-        self._unmeasured = {name for host in own for name in spot_of(network.fabric.hosts.get(host))}
-        self._exits: dict[tuple[str, tuple[str, ...] | None], Uplink] = {}
+        self._unmeasured = {name for host in own for name in location_of(network.fabric.hosts.get(host))}
+        self._uplinks: dict[tuple[str, tuple[str, ...] | None], Uplink] = {}
 
-    def from_leaf(self, host: PlacementHost, adapters: tuple[str, ...] | None = None) -> Uplink:
-        """By these adapters' rails, or by all."""
-        group = host.spot.leaf
-        if (group, adapters) not in self._exits:
-            known = self._network.fabric.groups.get(group)
-            every = known.switches if known else ()
-            bundles = {name: bundle for name in every if (bundle := self._network.above_leaf(name))}
-            used = bundles if adapters is None else [n for n in host.leaves(adapters) if n in bundles]
-            capacity = sum(bundle.capacity for bundle in bundles.values())
-            own = [bundles[name] for name in used]
-            self._exits[group, adapters] = _capped(self._exit(group, own, capacity), own, host, adapters)
-        return self._exits[group, adapters]
-
-    def from_pod(self, host: PlacementHost) -> Uplink:
-        group = host.spot.spine
-        if (group, None) not in self._exits:
-            bundle = self._network.above_pod(group)
-            self._exits[group, None] = (
-                self._exit(group, [bundle], bundle.capacity) if bundle else Uplink(group)
-            )
-        return self._exits[group, None]
+    def uplinks(self, host: PlacementHost, adapters: tuple[str, ...] | None, scope: int) -> list[Uplink]:
+        """Those that a job crosses if it spans a group of that level: on these adapters' rails, or on all."""
+        if scope >= LEAF:
+            return []
+        leaf = self._from_leaf(host, adapters)
+        return [leaf] if scope == SPINE else [leaf, self._from_pod(host.location.spine)]
 
     def factor(self, host: PlacementHost, adapters: tuple[str, ...] | None, scope: int) -> float:
-        """What is left of a host's merit in a job that spans a group of that level."""
-        if scope >= LEAF:
-            return 1.0
-        leaf = self.from_leaf(host, adapters).factor
-        return leaf if scope == SPINE else min(leaf, self.from_pod(host).factor)
+        """What those uplinks leave of a host's score."""
+        factor = 1.0
+        for uplink in self.uplinks(host, adapters, scope):
+            factor = min(factor, uplink.share * uplink.health)
+        return factor
 
-    def _exit(self, group: str, bundles: list[UplinkGroup], capacity: float) -> Uplink:
-        if not bundles:
-            return Uplink(group)
-        claims = self._claims.get(group, ())
-        declared = sum(each.bandwidth for each in claims) / capacity if capacity else 0
-        rival, courtesy = None, 1.0
-        if rivals := [each for each in claims if each.job.priority > self._request.priority]:
-            first = max(rivals, key=lambda each: each.job.priority)
-            wanted = sum(each.bandwidth for each in rivals) + (self._request.bandwidth or first.bandwidth)
-            rival = first.job
-            courtesy -= COURTESY + COURTESY_WHEN_FULL * (min(1, wanted / capacity) if capacity else 0)
-        worst = None
-        for bundle in bundles:
-            now = ahead = 0.0
-            if bundle.capacity and group not in self._unmeasured:
-                now, ahead = self._network.load(bundle)
-                now, ahead = now / bundle.capacity, ahead / bundle.capacity
+    def _from_leaf(self, host: PlacementHost, adapters: tuple[str, ...] | None) -> Uplink:
+        group = host.location.leaf
+        if (group, adapters) not in self._uplinks:
+            by_leaf = self._network.above_leaves(group)
+            leaves = tuple(by_leaf) if adapters is None else host.leaves(adapters)
+            used = [by_leaf[name] for name in leaves if name in by_leaf]
+            uplink = self._uplink(group, used, sum(each.capacity for each in by_leaf.values()))
+            # Uplinks may carry less, all together, than a single host sends.
+            capacity, sent = sum(each.capacity for each in used), _sent(host, adapters)
+            if 0 < capacity < sent:
+                uplink = uplink._replace(share=uplink.share * capacity / sent)
+            self._uplinks[group, adapters] = uplink
+        return self._uplinks[group, adapters]
+
+    def _from_pod(self, group: str) -> Uplink:
+        if (group, None) not in self._uplinks:
+            links = self._network.above_pod(group)
+            uplink = self._uplink(group, [links], links.capacity) if links else Uplink(group)
+            self._uplinks[group, None] = uplink
+        return self._uplinks[group, None]
+
+    def _uplink(self, group: str, used: list[UplinkGroup], capacity: float) -> Uplink:
+        others = self._declared.get(group, ())
+        declared = sum(each.bandwidth for each in others) / capacity if capacity else 0
+        yields_to, penalty = None, 0.0
+        if higher := [each for each in others if each.job.priority > self._request.priority]:
+            first = max(higher, key=lambda each: each.job.priority)
+            wanted = sum(each.bandwidth for each in higher) + (self._request.bandwidth or first.bandwidth)
+            full = min(1, wanted / capacity) if capacity else 0
+            yields_to, penalty = first.job, PRIORITY_PENALTY + PRIORITY_PENALTY_WHEN_FULL * full
+        found = []
+        for links in used:
+            now, ahead = (0.0, 0.0) if group in self._unmeasured else self._network.load(links)
             # A declared job that is running is in the measured load too, so the two are not added.
-            share = bundle.share * _beside(max(ahead, declared))
-            if not worst or share * bundle.health < worst[0]:
-                worst = share * bundle.health, bundle, share, now, ahead
-        assert worst
-        _, bundle, share, now, ahead = worst
-        return Uplink(group, bundle, share, bundle.health * courtesy, now, ahead, declared, rival)
+            share = links.share * _share_under_load(max(ahead, declared))
+            health = links.health * (1 - penalty)
+            found.append(Uplink(group, links, share, health, now, ahead, declared, yields_to))
+        return min(found, key=lambda each: each.share * each.links.health, default=Uplink(group))
 
 
-def _capped(
-    way: Uplink, bundles: list[UplinkGroup], host: PlacementHost, adapters: tuple[str, ...] | None
-) -> Uplink:
-    """Uplinks may carry less, all together, than a single host sends."""
-    room = sum(bundle.capacity for bundle in bundles)
-    cables = host.site.cables if host.site and room else ()
-    sent = 0.0
-    for cable in cables:
-        if cable.role is Role.COMPUTE and (adapters is None or cable.adapter in adapters):
-            sent += cable.expected_bandwidth or 0
-    return way._replace(share=way.share * room / sent) if room < sent else way
+def _sent(host: PlacementHost, adapters: tuple[str, ...] | None) -> float:
+    cables = [cable for cable in host.cables if adapters is None or cable.adapter in adapters]
+    return sum(cable.expected_bandwidth or 0 for cable in cables if cable.role is Role.COMPUTE)
 
 
-def _beside(load: float) -> float:
+def _share_under_load(load: float) -> float:
     """A new flow meets another as often as the links are busy, and then gets half."""
     return 1 - load / 2 if load <= 1 else 1 / (1 + load)

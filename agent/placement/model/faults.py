@@ -4,18 +4,18 @@ from collections.abc import Iterable
 
 from ...topology.graph import NODE, Part, State
 
-Flaw = tuple[Part, ...]  # the parts at fault, unknown ones last; one cause often shows on several
+FaultyParts = tuple[Part, ...]  # one fault, which often shows on several parts; unknown ones last
 
 
-def faulty(parts: Iterable[Part]) -> Flaw:
+def faulty(parts: Iterable[Part]) -> FaultyParts:
     """A finding counts through the state that it marks, so one that only informs lowers nothing."""
     found = [part for part in parts if part.state not in (State.UP, State.UNUSED)]
     return tuple(sorted(found, key=lambda part: part.state is State.UNKNOWN))
 
 
-def is_doubt(flaw: Flaw) -> bool:
+def is_unknown(fault: FaultyParts) -> bool:
     """Nothing is known to be wrong: its parts cannot be read."""
-    return flaw[0].state is State.UNKNOWN
+    return fault[0].state is State.UNKNOWN
 
 
 def describe(part: Part) -> str:

@@ -1,4 +1,4 @@
-"""A node's links as the bandwidth model sees them. A set of GPUs is a bit mask over `graph.gpus`."""
+"""A node's links as the bandwidth model sees them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ class Bottleneck(NamedTuple):
     """A rate and the link that sets it. Of equal rates, the least is the one whose link has a fault."""
 
     rate: float
-    sound: bool
+    healthy: bool
     assumed: bool
     edge: str  # empty for a GPU of whose links the graph knows nothing
 
@@ -45,7 +45,7 @@ class Bottleneck(NamedTuple):
         return Bottleneck(round(rate, -6), *self[1:])
 
 
-_UNSEEN = Bottleneck(0, True, True, "").at(ASSUMED[EdgeKind.PCIE] * EFFICIENCY[EdgeKind.PCIE])
+_UNKNOWN_LINK = Bottleneck(0, True, True, "").at(ASSUMED[EdgeKind.PCIE] * EFFICIENCY[EdgeKind.PCIE])
 
 
 def members(gpus: int) -> Iterator[int]:
@@ -68,8 +68,9 @@ class LinkModel:
         self._graph = graph
         self._nominal = nominal
         self.gpu = {1 << place: gpu for place, gpu in enumerate(graph.gpus)}
+        self.bit_of = {gpu.id: bit for bit, gpu in self.gpu.items()}
         self.everything = sum(self.gpu)
-        self.feed: dict[int, Bottleneck] = {}  # by GPU, the narrowest link from host memory
+        self.host_link: dict[int, Bottleneck] = {}  # by GPU, the narrowest link from host memory
         self.budget: dict[int, Bottleneck] = {}  # by GPU, all its working links to NVSwitches together
         self.direct: dict[int, Bottleneck] = {}  # by pair of GPUs, their working NVLinks
         self.neighbours = dict.fromkeys(self.gpu, 0)  # by GPU, the far ends of those
@@ -84,8 +85,10 @@ class LinkModel:
         self.groups = [group for group in self.uplink if group not in self.gpu]
 
     def _limit(self, edge: Edge, share: float = 1.0) -> Bottleneck:
-        speeds = (edge.bandwidth, edge.expected_bandwidth)
-        known = (speeds[1] or speeds[0] or None) if self._nominal else speeds[speeds[0] is None]
+        if self._nominal:
+            known = edge.expected_bandwidth or edge.bandwidth or None
+        else:
+            known = edge.expected_bandwidth if edge.bandwidth is None else edge.bandwidth
         rate = ASSUMED[edge.kind] if known is None else known
         if edge.state.broken and not self._nominal:
             rate = 0
@@ -99,22 +102,22 @@ class LinkModel:
 
     def _add_nvlinks(self) -> None:
         paths = paths_of(self._graph)
-        bit = {gpu.id: one for one, gpu in self.gpu.items()}
-        for one, gpu in self.gpu.items():
+        for bit, gpu in self.gpu.items():
             if budget := self._budget(paths.switch_links(gpu.id)):
-                self.budget[one] = budget
+                self.budget[bit] = budget
             for edge in paths.nvlinks(gpu.id):
-                if edge.source == gpu.id != edge.target and edge.target in bit and self._carries(edge):
-                    self.direct[one | bit[edge.target]] = self._limit(edge)
-                    self.neighbours[one] |= bit[edge.target]
-                    self.neighbours[bit[edge.target]] |= one
+                peer = self.bit_of.get(edge.target, bit)
+                if peer != bit and self._carries(edge):
+                    self.direct[bit | peer] = self._limit(edge)
+                    self.neighbours[bit] |= peer
+                    self.neighbours[peer] |= bit
 
     def _budget(self, edges: Sequence[Edge]) -> Bottleneck | None:
         working = [self._limit(edge) for edge in edges if self._carries(edge)]
         if not working:
             return None
         dead = [Bottleneck(0, False, False, edge.id) for edge in edges if not self._carries(edge)]
-        blamed = min(dead or working, key=lambda limit: limit.sound)
+        blamed = min(dead or working, key=lambda limit: limit.healthy)
         return blamed._replace(
             rate=sum(limit.rate for limit in working), assumed=any(limit.assumed for limit in working)
         )
@@ -122,24 +125,24 @@ class LinkModel:
     def _add_tree(self) -> None:
         paths = paths_of(self._graph)
         below: dict[str, int] = defaultdict(int)
-        links: dict[str, Edge] = {}
-        for one, gpu in self.gpu.items():
-            below[gpu.id] = one
+        above: dict[str, Edge] = {}
+        for bit, gpu in self.gpu.items():
+            below[gpu.id] = bit
             path = host_path(self._graph, gpu.id)
             for edge in path:
-                below[edge.target] |= one
+                below[edge.target] |= bit
             real = [edge for edge in path if edge.kind is not EdgeKind.INTERNAL]
-            links |= {edge.source: edge for edge in real}
-            self.feed[one] = min(map(self._limit, real), default=_UNSEEN)
+            above |= {edge.source: edge for edge in real}
+            self.host_link[bit] = min(map(self._limit, real), default=_UNKNOWN_LINK)
             if numa := paths.numa(gpu.id):
-                self.numa[numa.id] |= one
-                self.packages[numa.cores[0].package if numa.cores else numa.id] |= one
+                self.numa[numa.id] |= bit
+                self.packages[numa.cores[0].package if numa.cores else numa.id] |= bit
         limits: dict[int, list[Bottleneck]] = {group: [] for group in (*below.values(), self.everything)}
-        for source, edge in links.items():
+        for source, edge in above.items():
             turns = isinstance(self._graph.vertex[edge.target], HostBridgeVertex)
             limits[below[source]].append(self._limit(edge, HOST_BRIDGE_EFFICIENCY if turns else 1.0))
         for group in sorted(limits, key=int.bit_count):
-            unlimited = _UNSEEN if group in self.gpu else _UNSEEN._replace(rate=float("inf"))
+            unlimited = _UNKNOWN_LINK if group in self.gpu else _UNKNOWN_LINK._replace(rate=float("inf"))
             self.uplink[group] = min(limits[group], default=unlimited)
         for a, b in combinations(self.numa, 2):
             if link := paths.direct_link(a, b):

@@ -1,4 +1,4 @@
-"""How much all-reduce a mesh of direct NVLinks carries: as many rings as fit on it side by side."""
+"""How much all-reduce a mesh of direct NVLinks carries: as many rings as fit on it in parallel."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
@@ -10,15 +10,15 @@ MOST_RINGS = 64  # a mesh with more is so dense that only each GPU's own links l
 _TINY = 1e-9
 
 
-def islands(wiring: LinkModel, gpus: int) -> list[int]:
+def islands(links: LinkModel, gpus: int) -> list[int]:
     """The set, split into groups that direct NVLinks within it hold together."""
     found = []
     while gpus:
         island = fresh = gpus & -gpus
         while fresh:
             reached = 0
-            for one in members(fresh):
-                reached |= wiring.neighbours[one]
+            for bit in members(fresh):
+                reached |= links.neighbours[bit]
             fresh = reached & gpus & ~island
             island |= fresh
         found.append(island)
@@ -26,33 +26,33 @@ def islands(wiring: LinkModel, gpus: int) -> list[int]:
     return found
 
 
-def mesh_limit(wiring: LinkModel, island: int) -> Bottleneck:
-    if island in wiring.direct:
-        return wiring.direct[island]
-    links = {pair: limit for pair, limit in wiring.direct.items() if pair & island == pair}
-    relay = _relay(links, island)
+def mesh_limit(links: LinkModel, island: int) -> Bottleneck:
+    if island in links.direct:
+        return links.direct[island]
+    direct = {pair: limit for pair, limit in links.direct.items() if pair & island == pair}
+    relay = _relay(direct, island)
     if island.bit_count() > LARGEST_MESH:
         return relay
-    rings = list(islice(_rings(wiring, island), MOST_RINGS + 1))
+    rings = list(islice(_rings(links, island), MOST_RINGS + 1))
     if not rings:
         return relay
-    packed = _thinnest_gpu(links, island) if len(rings) > MOST_RINGS else _pack(links, rings)
+    packed = _narrowest_gpu(direct, island) if len(rings) > MOST_RINGS else _pack(direct, rings)
     return packed if packed.rate >= relay.rate else relay
 
 
-def _relay(links: Mapping[int, Bottleneck], island: int) -> Bottleneck:
+def _relay(direct: Mapping[int, Bottleneck], island: int) -> Bottleneck:
     """One ring that goes out and back along the widest spanning tree, with GPUs passing traffic on."""
-    joined = {one: one for one in members(island)}
-    for pair in sorted(links, key=links.__getitem__, reverse=True):
-        a, b = (joined[one] for one in members(pair))
+    joined = {bit: bit for bit in members(island)}
+    for pair in sorted(direct, key=direct.__getitem__, reverse=True):
+        a, b = (joined[bit] for bit in members(pair))
         if a | b == island:
             break
         if a != b:
             joined |= dict.fromkeys(members(a | b), a | b)
-    return links[pair]
+    return direct[pair]
 
 
-def _rings(wiring: LinkModel, island: int) -> Iterator[tuple[int, ...]]:
+def _rings(links: LinkModel, island: int) -> Iterator[tuple[int, ...]]:
     """Every cycle through all of the GPUs, as its links, in one direction only."""
     start = island & -island
 
@@ -60,34 +60,34 @@ def _rings(wiring: LinkModel, island: int) -> Iterator[tuple[int, ...]]:
         if not left:
             yield (*walked, last | start)
         elif left & ends:
-            for step in members(wiring.neighbours[last] & left):
+            for step in members(links.neighbours[last] & left):
                 yield from extend(step, left ^ step, ends, (*walked, last | step))
 
-    ends = wiring.neighbours[start] & island
+    ends = links.neighbours[start] & island
     for first in members(ends):
         ends ^= first
         yield from extend(first, island ^ start ^ first, ends, (start | first,))
 
 
-def _thinnest_gpu(links: Mapping[int, Bottleneck], island: int) -> Bottleneck:
-    return min(side_by_side([links[pair] for pair in links if pair & one]) for one in members(island))
+def _narrowest_gpu(direct: Mapping[int, Bottleneck], island: int) -> Bottleneck:
+    return min(in_parallel([direct[pair] for pair in direct if pair & bit]) for bit in members(island))
 
 
-def side_by_side(limits: Sequence[Bottleneck]) -> Bottleneck:
+def in_parallel(limits: Sequence[Bottleneck]) -> Bottleneck:
     """Links that share a load. The one with a fault takes the blame, else the narrowest."""
-    blamed = min(limits, key=lambda limit: (limit.sound, limit))
+    blamed = min(limits, key=lambda limit: (limit.healthy, limit))
     total = blamed.at(sum(limit.rate for limit in limits))
     return total._replace(assumed=any(limit.assumed for limit in limits))
 
 
-def _pack(links: Mapping[int, Bottleneck], rings: Sequence[tuple[int, ...]]) -> Bottleneck:
+def _pack(direct: Mapping[int, Bottleneck], rings: Sequence[tuple[int, ...]]) -> Bottleneck:
     """Give each ring a rate so that the total is greatest and no link is overfull: the simplex method.
 
     A row is a link and a column a ring, until a pivot swaps them. The last row holds the objective, and the
     last column what room is left. Choosing the lowest label each time (Bland's rule) rules out cycling.
     """
-    limits = list(links.values())
-    table = [[float(pair in ring) for ring in rings] + [limit.rate / 1e9] for pair, limit in links.items()]
+    limits = list(direct.values())
+    table = [[float(pair in ring) for ring in rings] + [limit.rate / 1e9] for pair, limit in direct.items()]
     table.append([-1.0] * len(rings) + [0.0])
     columns = list(range(len(rings)))
     rows = list(range(len(rings), len(rings) + len(limits)))
@@ -103,7 +103,7 @@ def _pack(links: Mapping[int, Bottleneck], rings: Sequence[tuple[int, ...]]) -> 
     spare = {label for label, line in zip(rows, table, strict=False) if line[-1] > _TINY}
     full = [limit for label, limit in enumerate(limits, len(rings)) if label not in spare]
     # Links are full duplex, so every ring also runs backwards.
-    return side_by_side(full).at(2 * table[-1][-1] * 1e9)
+    return in_parallel(full).at(2 * table[-1][-1] * 1e9)
 
 
 def _pivot(table: list[list[float]], row: int, column: int) -> None:

@@ -1,0 +1,1 @@
+"""Placement within one node: whole GPUs, MIG devices and time-sliced shares."""

@@ -71,10 +71,10 @@ def test_a_mesh_carries_the_rings_that_fit_on_it(links, rings):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_over_pcie_the_estimate_is_that_of_the_best_ring_order(seed):
-    dice, draft = random.Random(seed), machine(5)
+    rng, draft = random.Random(seed), machine(5)
     switches = [draft.pcie_switch("0").id]
     for name in [*(draft.pcie_switch(str(n)).id for n in range(1, 4)), *(f"gpu{n}" for n in range(5))]:
-        draft.link(EdgeKind.PCIE, name, dice.choice(switches), dice.randint(1, 60) * 1e9)
+        draft.link(EdgeKind.PCIE, name, rng.choice(switches), rng.randint(1, 60) * 1e9)
         switches += [name] * name.startswith("switch")
     graph = draft.finish()
 
@@ -88,7 +88,7 @@ def test_over_pcie_the_estimate_is_that_of_the_best_ring_order(seed):
             load.update([*((edge, "up") for edge in a - b), *((edge, "down") for edge in b - a)])
         return min(0.76 * edge.bandwidth / flows for (edge, _), flows in load.items())
 
-    chosen = dice.sample(range(5), dice.randint(2, 5))
+    chosen = rng.sample(range(5), rng.randint(2, 5))
     assert limit(graph, chosen).rate == pytest.approx(max(map(ring_rate, permutations(chosen))))
 
 

@@ -287,9 +287,9 @@ def test_a_bad_request_names_its_field(body, field):
         msgspec.convert(body, FleetRequest)
 
 
-def test_hosts_that_are_alike_share_one_shape(placed):
+def test_hosts_that_are_alike_share_one_profile(placed):
     placed.placer.update_host("other", replace(simulated_graph("dgx-h100"), host="other"))
-    assert len({host.shape for host in placed.placer._hosts.by_name.values()}) == 1
+    assert len({host.profile for host in placed.placer._hosts.by_name.values()}) == 1
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

@@ -70,7 +70,7 @@ def test_a_host_that_has_always_been_slow_scores_below_its_peers(fleet, placed, 
 
 
 @pytest.mark.parametrize("lose", [without, lambda graph, gpu: changed(graph, gpu, state=State.DOWN)])
-def test_a_host_with_seven_gpus_is_not_offered_for_eight(fleet, placed, lose):
+def test_a_host_with_seven_gpus_is_not_chosen_for_eight(fleet, placed, lose):
     """https://github.com/NVIDIA/aicr/issues/1858"""
     placed.placer.update_host("gpu000", lose(fleet.graph("gpu000"), "gpu7"))
     assert placed.preferences()["gpu000"] == 0
@@ -157,7 +157,7 @@ def test_mig_mode_does_not_make_a_healthy_host_slow_beside_its_peers():
     assert 80 < placer.score("mig").score < 100
 
 
-def test_a_failing_pci_collector_is_one_flaw_and_hides_no_other(placed):
+def test_a_failing_pci_collector_is_one_fault_and_hides_no_other(placed):
     def blind(*faults):
         expected = learn(Expected(), simulated_graph("dgx-h100"))
         readings = replace(simulated_readings("dgx-h100", *faults), pci=None)

@@ -10,10 +10,10 @@ from itertools import combinations
 import pytest
 from msgspec.structs import replace
 
+from railwatch.agent.placement.model import search
 from railwatch.agent.placement.model.bandwidth import estimate
-from railwatch.agent.placement.model.condition import condition_of
+from railwatch.agent.placement.model.health import health_of
 from railwatch.agent.placement.model.links import wiring_of
-from railwatch.agent.placement.node import search
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import NoFitError, PlacementRequest
 from railwatch.agent.simulator.machines import MACHINES
@@ -37,27 +37,27 @@ BROKEN = (State.FAILED, State.DOWN)
 WORKING = (State.UP, State.DEGRADED)
 
 
-def random_machine(dice, fabric, count):
+def random_machine(rng, fabric, count):
     draft = Draft(NodeVertex(id=NODE, state=State.UP, cpu_vendor="AuthenticAMD"))
-    numas = [draft.numa(index, [index]) for index in range(dice.randint(1, 4))]
-    holders = [draft.host_bridge(str(n), dice.choice([*numas * 4, None])) for n in range(dice.randint(1, 4))]
+    numas = [draft.numa(index, [index]) for index in range(rng.randint(1, 4))]
+    holders = [draft.host_bridge(str(n), rng.choice([*numas * 4, None])) for n in range(rng.randint(1, 4))]
 
     def plug(name):
-        draft.link(EdgeKind.PCIE, name, dice.choice(holders), dice.choice([32e9] * 6 + [16e9, None]))
+        draft.link(EdgeKind.PCIE, name, rng.choice(holders), rng.choice([32e9] * 6 + [16e9, None]))
         return name
 
-    for number in range(dice.randint(0, count // 2)):
+    for number in range(rng.randint(0, count // 2)):
         holders.append(plug(draft.pcie_switch(str(number)).id))
     gpus = [plug(draft.add(GpuVertex(id=f"gpu{n}", state=State.UP, index=n))) for n in range(count)]
-    for number in range(dice.randint(0, 4)):
+    for number in range(rng.randint(0, 4)):
         adapter = plug(draft.add(AdapterVertex(id=f"nic{number}", state=State.UP, role=Role.COMPUTE)))
         draft.link(EdgeKind.CABLE, *draft.port(adapter, 1), 25e9)
-    shuffled = dice.sample(gpus, count)
+    shuffled = rng.sample(gpus, count)
     links = {
         "pcie": [],
         "nvswitch": [(gpu, f"nvswitch{n}", 6) for gpu in gpus for n in range(2)],
         "bridges": [(a, b, 12) for a, b in zip(shuffled[::2], shuffled[1::2], strict=False)],
-        "mesh": [(a, b, dice.randint(1, 2)) for a, b in combinations(gpus, 2) if dice.random() < 4 / count],
+        "mesh": [(a, b, rng.randint(1, 2)) for a, b in combinations(gpus, 2) if rng.random() < 4 / count],
     }
     for source, target, width in links[fabric]:
         draft.vertices.setdefault(target, NvSwitchVertex(id=target, state=State.UP))
@@ -65,18 +65,18 @@ def random_machine(dice, fabric, count):
     return draft.finish()
 
 
-def hurt(dice, graph):
+def with_faults(rng, graph):
     """Slow or cut a few links, and mark findings on a few parts."""
     rated = [edge for edge in graph.edges if edge.bandwidth]
     changed = {}
-    for edge in dice.sample(rated, min(len(rated), dice.randint(0, 3))):
-        share = dice.choice([0, 0.25, 0.5, 0.9])
+    for edge in rng.sample(rated, min(len(rated), rng.randint(0, 3))):
+        share = rng.choice([0, 0.25, 0.5, 0.9])
         changed[edge] = replace(
             edge, bandwidth=edge.bandwidth * share, state=State.DEGRADED if share else State.DOWN
         )
     parts = [*graph.nodes, *graph.edges, *graph.gpus * 3]
     states = [State.UP, State.DEGRADED, State.DEGRADED, State.UNKNOWN, State.FAILED]
-    marks = [Mark(dice.choice(parts).id, "check", dice.choice(states)) for _ in range(dice.randint(0, 3))]
+    marks = [Mark(rng.choice(parts).id, "check", rng.choice(states)) for _ in range(rng.randint(0, 3))]
     return mark(replace(graph, edges=tuple(changed.get(edge, edge) for edge in graph.edges)), marks)
 
 
@@ -130,14 +130,14 @@ def brute_force(graph, busy, size):
     numa = {n: graph.vertex[top] for n in names for top in above[n] if top.startswith("numa")}
     package = {n: node.cores[0].package if node.cores else node.id for n, node in numa.items()}
 
-    def merit(chosen):
+    def sort_key(chosen):
         gpus = sum(1 << index for index in chosen)
         left = [index for index in free if index not in chosen]
         found = estimate(wiring_of(graph), gpus)
         over_pcie = [n for n in chosen if n in numa and found.route in ("pcie", "mixed")]
         return (
             found.limit.rate,
-            condition_of(graph).health(gpus),
+            health_of(graph).factor(gpus),
             -len({package[n] for n in over_pcie}),
             -len({numa[n].id for n in over_pcie}),
             round(sum(nvlink[pair] for pair in combinations(left, 2)), -6),
@@ -146,12 +146,12 @@ def brute_force(graph, busy, size):
             -gpus,
         )
 
-    return max(combinations(free, size), key=merit, default=None)
+    return max(combinations(free, size), key=sort_key, default=None)
 
 
-def check(dice, healthy):
-    graph, count = hurt(dice, healthy), len(healthy.gpus)
-    busy = tuple(dice.sample(range(count), dice.randint(0, count // 2) if count <= 8 else dice.randint(4, 6)))
+def check(rng, healthy):
+    graph, count = with_faults(rng, healthy), len(healthy.gpus)
+    busy = tuple(rng.sample(range(count), rng.randint(0, count // 2) if count <= 8 else rng.randint(4, 6)))
     for size in range(1, count + 1):
         request = PlacementRequest(gpus=size, busy=busy)
         if best := brute_force(graph, busy, size):
@@ -168,8 +168,8 @@ def check(dice, healthy):
 @pytest.mark.parametrize("fabric", FABRICS)
 def test_the_choice_is_the_optimum_on_random_machines(fabric):
     for seed in range(100):
-        dice = random.Random(seed)
-        check(dice, random_machine(dice, fabric, dice.choice([2, 3, 4, 5, 6, 7, 8, 8, 8])))
+        rng = random.Random(seed)
+        check(rng, random_machine(rng, fabric, rng.choice([2, 3, 4, 5, 6, 7, 8, 8, 8])))
 
 
 @pytest.mark.parametrize("machine", MACHINES)
@@ -214,7 +214,7 @@ def test_gpus_that_differ_only_in_a_broken_link_between_them_are_told_apart(link
 def weighed(monkeypatch):
     """Every set whose bandwidth the search asks for."""
     sets = []
-    monkeypatch.setattr(search, "estimate", lambda wiring, gpus: sets.append(gpus) or estimate(wiring, gpus))
+    monkeypatch.setattr(search, "estimate", lambda links, gpus: sets.append(gpus) or estimate(links, gpus))
     return sets
 
 
@@ -233,8 +233,8 @@ def test_the_work_is_bounded_on_72_gpus(weighed, fabric, size):
 
 
 def test_a_search_that_is_cut_short_says_so_and_still_finds_the_fastest_gpus():
-    graph, dice = random_machine(random.Random(0), "nvswitch", 72), random.Random(0)
-    rates = {f"gpu{index}": rate * 1e9 for index, rate in enumerate(dice.sample(range(100, 400), 72))}
+    graph, rng = random_machine(random.Random(0), "nvswitch", 72), random.Random(0)
+    rates = {f"gpu{index}": rate * 1e9 for index, rate in enumerate(rng.sample(range(100, 400), 72))}
     edges = [replace(e, bandwidth=rates[e.source]) if e.kind is EdgeKind.NVLINK else e for e in graph.edges]
     placement = place(replace(graph, edges=tuple(edges)), PlacementRequest(gpus=30))
     assert {f"gpu{index}" for index in placement.hosts[0].gpus} == set(sorted(rates, key=rates.get)[-30:])

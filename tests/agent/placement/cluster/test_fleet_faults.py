@@ -60,7 +60,7 @@ def test_healthy_hosts_in_two_groups_beat_one_group_with_an_erring_cable(fleet, 
     assert "gpu001" not in placed.hosts(32, among=(*FIRST_GROUP, "gpu004"))
 
 
-def test_a_job_takes_no_more_doubtful_hosts_than_it_must(placed):
+def test_a_job_takes_no_more_unhealthy_hosts_than_it_must(placed):
     for name in FIRST_GROUP:
         placed.placer.mark_unknown(name)
     assert len(set(placed.hosts(72)).intersection(FIRST_GROUP)) == 1
@@ -74,7 +74,7 @@ def test_a_silent_host_scores_lower_until_it_answers(fleet, placed):
     assert placed.place(96).score == 100
 
 
-def test_a_host_that_has_left_is_not_offered(placed):
+def test_a_host_that_has_left_is_not_chosen(placed):
     placed.placer.remove_host("gpu000")
     with pytest.raises(NoFitError, match="11 have room"):
         placed.place(96)

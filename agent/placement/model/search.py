@@ -6,11 +6,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...topology.graph import Graph
-from ..model.bandwidth import estimate
-from ..model.condition import condition_of
-from ..model.links import Bottleneck, LinkModel, RouteKind, members, wiring_of
-from ..model.mesh import islands
-from .candidates import distinct_sets
+from .bandwidth import estimate
+from .health import health_of
+from .links import Bottleneck, LinkModel, RouteKind, members, wiring_of
+from .mesh import islands
+from .symmetry import distinct_sets
 
 # How many sets one search may weigh. A set in a mesh costs more; 70 is every choice of 4 from 8.
 MOST_SETS = 500
@@ -25,29 +25,29 @@ class SearchResult(NamedTuple):
 
 
 def best_set(graph: Graph, free: int, size: int) -> SearchResult:
-    wiring, condition = wiring_of(graph), condition_of(graph)
-    kinds = {one: (_budget(wiring, one), *condition.kind(one)) for one in members(free)}
-    return _search(wiring, free, size, kinds, criteria(graph, free))
+    links, health = wiring_of(graph), health_of(graph)
+    kinds = {bit: (_budget(links, bit), *health.kind(bit)) for bit in members(free)}
+    return _search(links, free, size, kinds, criteria(graph, free))
 
 
 def criteria(graph: Graph, free: int) -> list[Criterion]:
     """What makes one set better than another, weightiest first. Lower indexes settle what is left."""
-    wiring = wiring_of(graph)
-    estimated = cache(partial(estimate, wiring))
+    links = wiring_of(graph)
+    estimated = cache(partial(estimate, links))
 
-    def unsplit(parts: Iterable[int]) -> Criterion:
+    def fewest_of(parts: Iterable[int]) -> Criterion:
         """The link between CPUs is shared with every other job, and its speed is only an estimate."""
         over_pcie = (RouteKind.PCIE, RouteKind.MIXED)
         return lambda gpus: -sum(bool(p & gpus) for p in parts) if estimated(gpus).route in over_pcie else 0
 
     return [
         lambda gpus: estimated(gpus).limit.rate,
-        condition_of(graph).health,
-        unsplit(wiring.packages.values()),
-        unsplit(wiring.numa.values()),
-        lambda gpus: _nvlink_within(wiring, free & ~gpus),
-        lambda gpus: _closeness(wiring, free & ~gpus),
-        lambda gpus: _closeness(wiring, gpus),
+        health_of(graph).factor,
+        fewest_of(links.packages.values()),
+        fewest_of(links.numa.values()),
+        lambda gpus: _nvlink_within(links, free & ~gpus),
+        lambda gpus: _closeness(links, free & ~gpus),
+        lambda gpus: _closeness(links, gpus),
     ]
 
 
@@ -64,62 +64,60 @@ class Ideal:
     """The bandwidth that a node would give a job if it were idle and every link were as expected."""
 
     def __init__(self, graph: Graph) -> None:
-        self._wiring = LinkModel(graph, nominal=True)
+        self.links = LinkModel(graph, nominal=True)
         self._known: dict[int, Bottleneck] = {}
 
     def limit(self, size: int) -> Bottleneck:
         if size not in self._known:
-            kinds = {one: (_budget(self._wiring, one),) for one in self._wiring.gpu}
-            found = _search(self._wiring, self._wiring.everything, size, kinds, [self._rate])
-            self._known[size] = estimate(self._wiring, found.gpus).limit
+            kinds = {bit: (_budget(self.links, bit),) for bit in self.links.gpu}
+            by: list[Criterion] = [lambda gpus: estimate(self.links, gpus).limit.rate]
+            found = _search(self.links, self.links.everything, size, kinds, by)
+            self._known[size] = estimate(self.links, found.gpus).limit
         return self._known[size]
 
-    def _rate(self, gpus: int) -> float:
-        return estimate(self._wiring, gpus).limit.rate
+
+def _budget(links: LinkModel, bit: int) -> float:
+    return links.budget[bit].rate if bit in links.budget else 0
 
 
-def _budget(wiring: LinkModel, one: int) -> float:
-    return wiring.budget[one].rate if one in wiring.budget else 0
-
-
-def _nvlink_within(wiring: LinkModel, gpus: int) -> float:
+def _nvlink_within(links: LinkModel, gpus: int) -> float:
     """The NVLink bandwidth of every pair of these GPUs, summed. Through a switch a pair gets the lesser's."""
-    budgets = sorted((_budget(wiring, one) for one in members(gpus)), reverse=True)
-    direct = sum(limit.rate for pair, limit in wiring.direct.items() if pair & gpus == pair)
+    budgets = sorted((_budget(links, bit) for bit in members(gpus)), reverse=True)
+    direct = sum(limit.rate for pair, limit in links.direct.items() if pair & gpus == pair)
     return direct + sum(wider * budget for wider, budget in enumerate(budgets))
 
 
-def _closeness(wiring: LinkModel, gpus: int) -> int:
+def _closeness(links: LinkModel, gpus: int) -> int:
     """Grows with each pair of these GPUs that shares a PCIe switch, a host bridge or a NUMA node."""
-    return sum((group & gpus).bit_count() ** 2 for group in wiring.groups)
+    return sum((group & gpus).bit_count() ** 2 for group in links.groups)
 
 
 def _search(
-    wiring: LinkModel, free: int, size: int, kinds: Mapping[int, tuple[float, ...]], by: Sequence[Criterion]
+    links: LinkModel, free: int, size: int, kinds: Mapping[int, tuple[float, ...]], by: Sequence[Criterion]
 ) -> SearchResult:
-    meshed = any(far.bit_count() > 1 for far in wiring.neighbours.values())
+    meshed = any(far.bit_count() > 1 for far in links.neighbours.values())
     most = MOST_MESH_SETS if meshed else MOST_SETS
-    if sets := distinct_sets(wiring, free, size, kinds, most):
+    if sets := distinct_sets(links, free, size, kinds, most):
         return SearchResult(best_of(sets, by), exhaustive=True)
-    seeds = list(islice(dict.fromkeys(_likely_sets(wiring, free, size, kinds)), most // 2))
+    seeds = list(islice(dict.fromkeys(_likely_sets(links, free, size, kinds)), most // 2))
     return SearchResult(_improve(best_of(seeds, by), free, by, most - len(seeds)), exhaustive=False)
 
 
 def _likely_sets(
-    wiring: LinkModel, free: int, size: int, kinds: Mapping[int, tuple[float, ...]]
+    links: LinkModel, free: int, size: int, kinds: Mapping[int, tuple[float, ...]]
 ) -> Iterator[int]:
     """The best GPUs taken singly, of the machine and of each branch; then runs of NVLink neighbours."""
     by_kind = sorted(members(free), key=kinds.__getitem__, reverse=True)
-    by_feed = sorted(by_kind, key=lambda one: wiring.feed[one].rate, reverse=True)
+    by_host_link = sorted(by_kind, key=lambda bit: links.host_link[bit].rate, reverse=True)
     by_island = [
-        one
-        for island in sorted(islands(wiring, free), key=int.bit_count, reverse=True)
-        for one in members(island)
+        bit
+        for island in sorted(islands(links, free), key=int.bit_count, reverse=True)
+        for bit in members(island)
     ]
-    for group in reversed(wiring.groups):
+    for group in reversed(links.groups):
         if (group & free).bit_count() >= size:
-            for order in (by_kind, by_feed, by_island):
-                yield sum(islice((one for one in order if one & group), size))
+            for order in (by_kind, by_host_link, by_island):
+                yield sum(islice((bit for bit in order if bit & group), size))
     for first in range(len(by_island) - size + 1):
         yield sum(by_island[first : first + size])
 

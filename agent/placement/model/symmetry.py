@@ -9,14 +9,14 @@ from collections.abc import Hashable, Mapping
 from itertools import combinations
 from math import comb, inf
 
-from ..model.links import LinkModel, members
+from .links import LinkModel, members
 
 MOST_JOINS = 30_000  # of two partial choices, in one search
 
 # How many GPUs; how many of each kind, as the digits of one number; their NUMA nodes; the narrowest link.
-_Outside = tuple[int, int, int, float]
+_Signature = tuple[int, int, int, float]
 # Minus the closeness of the GPUs left behind; minus that of those chosen; the chosen. Less is better.
-_Choices = dict[_Outside, tuple[int, int, int]]
+_Choices = dict[_Signature, tuple[int, int, int]]
 _NOTHING: _Choices = {(0, 0, 0, inf): (0, 0, 0)}
 
 
@@ -25,38 +25,38 @@ class _TooManyError(Exception):
 
 
 def distinct_sets(
-    wiring: LinkModel, free: int, size: int, kinds: Mapping[int, Hashable], most: int
+    links: LinkModel, free: int, size: int, kinds: Mapping[int, Hashable], most: int
 ) -> list[int]:
     """Empty if there are more than `most`. GPUs of one kind differ in nothing but their place in the tree."""
     if size == 1:
         return list(members(free))
-    if any(pair & free == pair for pair in wiring.direct):
+    if any(pair & free == pair for pair in links.direct):
         # With direct NVLinks it matters which GPU is which.
         few = comb(free.bit_count(), size) <= most
         return [sum(chosen) for chosen in combinations(members(free), size)] if few else []
     try:
-        found = _TreeWalk(wiring, free, size, kinds).complete_sets()
+        found = _TreeWalk(links, free, size, kinds).complete_sets()
     except _TooManyError:
         return []
     return found if len(found) <= most else []
 
 
 class _TreeWalk:
-    def __init__(self, wiring: LinkModel, free: int, size: int, kinds: Mapping[int, Hashable]) -> None:
-        self._wiring = wiring
+    def __init__(self, links: LinkModel, free: int, size: int, kinds: Mapping[int, Hashable]) -> None:
+        self._links = links
         self._free = free
         self._size = size
         self._joins = 0
         digit = {kind: (size + 1) ** place for place, kind in enumerate(dict.fromkeys(kinds.values()))}
-        self._digit = {one: digit[kind] for one, kind in kinds.items()}
+        self._digit = {bit: digit[kind] for bit, kind in kinds.items()}
 
     def complete_sets(self) -> list[int]:
         complete = []
         pending: dict[int, _Choices] = {}
-        for group, uplink in self._wiring.uplink.items():
+        for group, uplink in self._links.uplink.items():
             if not group & self._free:
                 continue
-            choices = self._one_gpu(group) if group in self._wiring.gpu else self._fork(group, pending)
+            choices = self._one_gpu(group) if group in self._links.gpu else self._fork(group, pending)
             free_here = (group & self._free).bit_count()
             passed_up = pending[group] = _Choices()
             for (count, kinds, numa, narrowest), (rest, own, gpus) in choices.items():
@@ -64,14 +64,14 @@ class _TreeWalk:
                     complete.append(gpus)
                     continue
                 # The rest of the set is elsewhere, so its rings cross this uplink.
-                outside = (count, kinds, numa, min(narrowest, uplink.rate) if count else inf)
+                signature = (count, kinds, numa, min(narrowest, uplink.rate) if count else inf)
                 choice = (rest - (free_here - count) ** 2, own - count**2, gpus)
-                passed_up[outside] = min(choice, passed_up.get(outside, choice))
+                passed_up[signature] = min(choice, passed_up.get(signature, choice))
         return complete
 
-    def _one_gpu(self, one: int) -> _Choices:
-        numa = sum(group for group in self._wiring.numa.values() if group & one)
-        return _NOTHING | {(1, self._digit[one], numa, inf): (0, 0, one)}
+    def _one_gpu(self, bit: int) -> _Choices:
+        numa = sum(group for group in self._links.numa.values() if group & bit)
+        return _NOTHING | {(1, self._digit[bit], numa, inf): (0, 0, bit)}
 
     def _fork(self, group: int, pending: dict[int, _Choices]) -> _Choices:
         choices, elsewhere = _NOTHING, self._free
@@ -88,7 +88,7 @@ class _TreeWalk:
         for (count, kinds, numa, narrowest), (rest, own, gpus) in left.items():
             for (count2, kinds2, numa2, narrowest2), (rest2, own2, gpus2) in right.items():
                 if fewest <= count + count2 <= self._size:
-                    outside = (count + count2, kinds + kinds2, numa | numa2, min(narrowest, narrowest2))
+                    signature = (count + count2, kinds + kinds2, numa | numa2, min(narrowest, narrowest2))
                     choice = (rest + rest2, own + own2, gpus | gpus2)
-                    joined[outside] = min(choice, joined.get(outside, choice))
+                    joined[signature] = min(choice, joined.get(signature, choice))
         return joined

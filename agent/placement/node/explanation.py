@@ -6,12 +6,12 @@ from ...topology.graph import EdgeKind, Graph
 from ...topology.node.paths import paths_of
 from ...topology.rates import gigabytes
 from ...topology.words import plural
+from ..model.bandwidth import Estimate
+from ..model.faults import FaultyParts, describe
+from ..model.health import health_of
+from ..model.links import Bottleneck, RouteKind, members, wiring_of
+from ..model.mesh import islands
 from ..words import abridged, listing
-from .bandwidth import Estimate
-from .condition import condition_of
-from .faults import Flaw, describe
-from .links import Bottleneck, RouteKind, members, wiring_of
-from .mesh import islands
 
 _MOST_FAULTS = 8
 _ROUTES = {
@@ -22,11 +22,11 @@ _ROUTES = {
 }
 
 
-def names(graph: Graph, gpus: int) -> list[str]:
-    return [wiring_of(graph).gpu[one].id for one in members(gpus)]
+def gpu_names(graph: Graph, gpus: int) -> list[str]:
+    return [wiring_of(graph).gpu[bit].id for bit in members(gpus)]
 
 
-def speed(graph: Graph, gpus: int, found: Estimate, ideal: Bottleneck) -> Iterator[str]:
+def speed_reasons(graph: Graph, gpus: int, found: Estimate, ideal: Bottleneck) -> Iterator[str]:
     limit = found.limit
     if found.route is RouteKind.HOST:
         subject = "One GPU has no all-reduce. Its bandwidth from host memory"
@@ -45,35 +45,34 @@ def speed(graph: Graph, gpus: int, found: Estimate, ideal: Bottleneck) -> Iterat
     if limit.rate < ideal.rate and not ideal.assumed:
         size = plural(gpus.bit_count(), "GPU")
         yield f"Idle and healthy, this node would give {size} {gigabytes(ideal.rate)}."
-    models = sorted({model for one in members(gpus) if (model := wiring_of(graph).gpu[one].model)})
+    models = sorted({model for bit in members(gpus) if (model := wiring_of(graph).gpu[bit].model)})
     if len(models) > 1:
         yield f"The GPUs are of different models: {listing(models)}."
 
 
 def _off_nvlink(graph: Graph, gpus: int) -> Iterator[str]:
-    wiring = wiring_of(graph)
-    switched = sum(wiring.budget) & gpus
-    groups = islands(wiring, gpus)
+    links = wiring_of(graph)
+    switched = sum(links.budget) & gpus
+    groups = islands(links, gpus)
     if not any(edge.kind is EdgeKind.NVLINK for edge in graph.edges):
         yield "The topology shows no NVLink."
-    elif switched != gpus and (wiring.budget or not wiring.direct):
-        yield f"No working NVLink reaches {listing(names(graph, gpus & ~switched))}."
-    elif wiring.direct and len(groups) > 1:
-        apart = listing(["+".join(names(graph, group)) for group in groups])
+    elif switched != gpus and (links.budget or not links.direct):
+        yield f"No working NVLink reaches {listing(gpu_names(graph, gpus & ~switched))}."
+    elif links.direct and len(groups) > 1:
+        apart = listing(["+".join(gpu_names(graph, group)) for group in groups])
         yield f"No working NVLink joins {apart}, so every ring crosses PCIe."
 
 
-def faults(graph: Graph, gpus: int, free: int, flaws: Iterable[Flaw]) -> Iterator[str]:
+def fault_reasons(graph: Graph, gpus: int, free: int, faults: Iterable[FaultyParts]) -> Iterator[str]:
     """What is wrong with the chosen parts, and with those that were passed over."""
-    condition = condition_of(graph)
-    own = dict.fromkeys(part for flaw in flaws for part in flaw)
+    health = health_of(graph)
+    own = dict.fromkeys(part for fault in faults for part in fault)
     yield from abridged([f"Lowers the score: {describe(part)}." for part in own], _MOST_FAULTS)
-    others = condition.flaws(free) if gpus.bit_count() > 1 else _each_alone(graph, free)
-    avoided = dict.fromkeys(flaw[0] for flaw in others if flaw[0] not in own)
+    if gpus.bit_count() > 1:
+        others = health.faults(free)
+    else:
+        others = [fault for bit in members(free) for fault in health.gpu[bit].faults]
+    avoided = dict.fromkeys(fault[0] for fault in others if fault[0] not in own)
     yield from abridged([f"Avoided: {describe(part)}." for part in avoided], _MOST_FAULTS)
-    unusable = dict.fromkeys(each.obstacle for each in condition.gpu.values() if each.obstacle)
+    unusable = dict.fromkeys(each.blocker for each in health.gpu.values() if each.blocker)
     yield from abridged([f"Left out: {describe(part)}." for part in unusable], _MOST_FAULTS)
-
-
-def _each_alone(graph: Graph, gpus: int) -> list[Flaw]:
-    return [flaw for one in members(gpus) for flaw in condition_of(graph).gpu[one].flaws]
