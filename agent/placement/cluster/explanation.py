@@ -28,7 +28,7 @@ def document(
     return FleetPlacement(
         simulated=any(candidate.host.simulated for candidate in candidates),
         score=points(rating.score),
-        bandwidth=rating.bandwidth,
+        bandwidth=rating.limit.known_rate,
         bottleneck=rating.limit.edge or None,
         bottleneck_host=rating.limit_host if rating.limit.edge else None,
         hops=rating.hops,
@@ -46,7 +46,7 @@ def reasons(job: JobCandidates, rating: Rating) -> Iterator[str]:
     if job.proximity:
         far = fmean(job.proximity.switches(each.host) for each in rating.candidates)
         yield f"Switches on the way to {_few(job.request.near)}: {round(far, 1):g} on average."
-    if (need := job.request.bandwidth) and rating.bandwidth is not None and rating.bandwidth < need:
+    if (need := job.request.bandwidth) and not rating.limit.assumed and rating.limit.rate < need:
         yield f"That is less than the {gigabytes(need)} that the job declares."
     notes = [f"{each.host.name}: {note}" for each in rating.candidates for note in each.gpu_set.placement[1]]
     yield from abridged(notes, _MOST_LINES)

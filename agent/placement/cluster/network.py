@@ -1,7 +1,8 @@
 """The switches as placement sees them: their uplinks, the trend of their load, and the hops between them."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from statistics import linear_regression
 from typing import NamedTuple
 
 from ...topology.cluster.model import Cable, Fabric, Level
@@ -37,10 +38,7 @@ class Trend:
         self.ahead = value
         # Any two points lie on a line, so they cannot tell a trend from a step.
         if len(samples) > 2:
-            mean_time = sum(when for when, _ in samples) / len(samples)
-            mean = sum(load for _, load in samples) / len(samples)
-            spread = sum((when - mean_time) ** 2 for when, _ in samples)
-            slope = sum((when - mean_time) * (load - mean) for when, load in samples) / spread
+            slope = linear_regression(*zip(*samples, strict=True)).slope
             # Samples close together must not be stretched far beyond what they span.
             self.ahead = max(0.0, value + slope * min(HORIZON, time - samples[0][0]))
 
@@ -74,10 +72,8 @@ class SwitchNetwork:
         before, self.fabric = self.fabric, fabric
         self.meshed = any(not each.tree and each.role is Role.COMPUTE for each in fabric.networks.values())
         if fabric.groups is not before.groups:
-            self.largest = {
-                level: max((len(group.hosts) for group in fabric.groups_at(level)), default=0)
-                for level in Level
-            }
+            for level in Level:
+                self.largest[level] = max((len(group.hosts) for group in fabric.groups_at(level)), default=0)
         if fabric.hosts is not before.hosts:
             domains = Counter(host.nvlink_domain for host in fabric.hosts.values())
             self.largest_domain = max((count for name, count in domains.items() if name), default=0)
@@ -90,13 +86,12 @@ class SwitchNetwork:
             self._update_switch(name)
         if touched:
             self._hops.clear()
-        pods = {group.name: group.switches for group in fabric.groups_at(Level.SPINE)}
-        self._pod = {
-            name: old
-            if (old := self._pod.get(name)) and old.switches == spines and touched.isdisjoint(spines)
-            else self._uplink_group(spines)
-            for name, spines in pods.items()
-        }
+        known, self._pod = self._pod, {}
+        for group in fabric.groups_at(Level.SPINE):
+            pod = known.get(group.name)
+            if not pod or pod.switches != group.switches or touched.intersection(group.switches):
+                pod = self._uplink_group(group.switches)
+            self._pod[group.name] = pod
 
     def set_loads(self, loads: Mapping[str, Load], now: float) -> None:
         trends = {}
@@ -193,11 +188,11 @@ class SwitchNetwork:
             return True
         return link.state is not State.UNUSED and not any(part.state.broken for part in self._parts(link))
 
-    def _uplink_group(self, switches: Sequence[str]) -> UplinkGroup:
+    def _uplink_group(self, switches: tuple[str, ...]) -> UplinkGroup:
         links = {link.id: link for name in switches for link in self.fabric.uplinks(name)}
         cabled = [link for link in links.values() if link.state is not State.UNUSED]
         if not cabled:
-            return UplinkGroup(tuple(switches))
+            return UplinkGroup(switches)
         working = [link for link in cabled if self._works(link)]
         shares = [_share(link) for link in working]
         slowest = min(shares, default=0)
@@ -217,7 +212,7 @@ class SwitchNetwork:
         capacity = sum(link.bandwidth or link.expected_bandwidth or 0 for link in working)
         # Adaptive routing gives a flow the mean, and static routing may give it the slowest.
         share = (sum(shares) / len(shares) + slowest) / 2 if shares else 0
-        return UplinkGroup(tuple(switches), capacity, share, health, faults[0] if faults else None)
+        return UplinkGroup(switches, capacity, share, health, faults[0] if faults else None)
 
 
 def _ends(link: Cable) -> tuple[str, ...]:

@@ -55,9 +55,8 @@ class ClusterPlacer:
 
     def update_jobs(self, jobs: Iterable[DeclaredJob]) -> None:
         """All the running jobs that have declared their needs."""
-        self._declared = {
-            job: self._declared.get(job) or job_traffic(job, self._network.fabric) for job in jobs
-        }
+        fabric = self._network.fabric
+        self._declared = {job: self._declared.get(job) or job_traffic(job, fabric) for job in jobs}
 
     def place(self, request: FleetRequest) -> FleetPlacement:
         """Raises NoFitError if there is no room, and InputError if the request names what does not exist."""

@@ -30,10 +30,6 @@ class Rating(NamedTuple):
     uplinks: Sequence[Uplink] = ()
 
     @property
-    def bandwidth(self) -> float | None:
-        return None if self.limit.assumed else float(self.limit.rate)
-
-    @property
     def latency(self) -> float | None:
         if self.scope == DOMAIN:
             return NVLINK_LATENCY
@@ -51,8 +47,9 @@ def scope_of(candidates: Sequence[Candidate]) -> int:
 
 def least_scope(job: JobCandidates, demand: Demand) -> int:
     """What the job would need on an idle fleet."""
-    fits = {LEAF: job.network.largest[Level.LEAF], SPINE: job.network.largest[Level.SPINE]}
-    return next((level for level, hosts in fits.items() if demand.hosts <= hosts), FABRIC)
+    if demand.hosts <= job.network.largest[Level.LEAF]:
+        return LEAF
+    return SPINE if demand.hosts <= job.network.largest[Level.SPINE] else FABRIC
 
 
 def rate(job: JobCandidates, demand: Demand, candidates: Sequence[Candidate]) -> Rating:
@@ -130,17 +127,17 @@ def _ideal(job: JobCandidates, demand: Demand, candidate: Candidate) -> float:
 def _hops(job: JobCandidates, candidates: Sequence[Candidate]) -> tuple[int | None, bool]:
     """The longest step of the ring; and whether neighbours within a group are on the same rails."""
     leaves = [candidate.host.leaves(candidate.gpu_set.adapters) for candidate in candidates]
-    most, aligned, known = 1, True, all(leaves)
+    hops, aligned = [], True
     for rank, candidate in enumerate(candidates):
         if leaves[rank] == leaves[rank - 1]:
             continue
         few, many = sorted((leaves[rank], leaves[rank - 1]), key=len)
-        apart = zip([a for a in few if a not in many], [b for b in many if b not in few], strict=False)
-        for a, b in apart:
-            aligned &= candidate.host.location.leaf != candidates[rank - 1].host.location.leaf
-            hops = job.network.hops(a, b)
-            most, known = max(most, hops or 0), known and hops is not None
-    return most if known else None, aligned
+        for a, b in zip([a for a in few if a not in many], [b for b in many if b not in few], strict=False):
+            hops.append(job.network.hops(a, b))
+            if candidate.host.location.leaf == candidates[rank - 1].host.location.leaf:
+                aligned = False
+    known = all(leaves) and None not in hops
+    return max(filter(None, hops), default=1) if known else None, aligned
 
 
 def _spread_factor(job: JobCandidates, candidates: Sequence[Candidate]) -> float:

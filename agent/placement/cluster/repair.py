@@ -124,8 +124,8 @@ def _document(job: JobCandidates, ranks: _Ranks, before: Rating | None, after: R
         for name, old, new in zip(job.request.repair, ranks, after.candidates, strict=True)
         if name != new.host.name
     )
-    was = before.bandwidth if before else 0.0
-    gain = None if was is None or after.bandwidth is None else after.bandwidth - was
+    was, now = before.limit.known_rate if before else 0.0, after.limit.known_rate
+    gain = None if was is None or now is None else now - was
     summary = Repair(
         replacements=replacements,
         score_before=points(before.score) if before else 0,

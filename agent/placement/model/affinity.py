@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ...topology.graph import Graph, NumaVertex
+from ...topology.graph import Graph
 from ...topology.node.paths import paths_of
 from ...topology.words import ranges
 from ..document import HostPlacement
@@ -11,28 +11,22 @@ from .links import members, wiring_of
 from .rails import rails_of
 
 
-def host_placement(
-    graph: Graph, gpus: int, mig_uuids: tuple[str, ...] = ()
-) -> tuple[HostPlacement, list[str]]:
+def host_placement(graph: Graph, gpus: int) -> tuple[HostPlacement, list[str]]:
     """The host's entry in a placement, and notes on it."""
     chosen = [wiring_of(graph).gpu[bit] for bit in members(gpus)]
     devices, notes = _devices(graph, gpus)
-    numa_of = {gpu.id: paths_of(graph).numa(gpu.id) for gpu in chosen}
-    # Binding a job to the NUMA nodes of only some of its GPUs would starve the others.
-    nodes: set[NumaVertex] = set()
-    if unknown := [name for name, node in numa_of.items() if node is None]:
+    nodes = {node for gpu in chosen if (node := paths_of(graph).numa(gpu.id))}
+    if unknown := [gpu.id for gpu in chosen if not paths_of(graph).numa(gpu.id)]:
         notes.append(f"No CPUs are chosen: the NUMA node of {listing(unknown)} is not known.")
-    else:
-        nodes = set(filter(None, numa_of.values()))
+        nodes.clear()  # binding a job to the nodes of only some of its GPUs would starve the others
     uuids = tuple(gpu.uuid for gpu in chosen if gpu.uuid)
     host = HostPlacement(
         host=graph.host,
         gpus=tuple(gpu.index for gpu in chosen if gpu.index is not None),
         gpu_uuids=uuids if len(uuids) == len(chosen) else (),
-        mig_uuids=mig_uuids,
         nics=devices,
         numa_nodes=tuple(sorted(node.index for node in nodes)),
-        cpus=ranges(sorted({cpu for node in nodes for cpu in node.cpus})),
+        cpus=ranges(cpu for node in nodes for cpu in node.cpus),
     )
     return host, notes
 

@@ -40,6 +40,10 @@ class Bottleneck(NamedTuple):
     assumed: bool
     edge: str  # empty for a GPU of whose links the graph knows nothing
 
+    @property
+    def known_rate(self) -> float | None:
+        return None if self.assumed else float(self.rate)
+
     def at(self, rate: float) -> "Bottleneck":
         """Rates are whole MB/s, so that sets which are equally fast compare equal."""
         return Bottleneck(round(rate, -6), *self[1:])
@@ -118,9 +122,8 @@ class LinkModel:
             return None
         dead = [Bottleneck(0, False, False, edge.id) for edge in edges if not self._carries(edge)]
         blamed = min(dead or working, key=lambda limit: limit.healthy)
-        return blamed._replace(
-            rate=sum(limit.rate for limit in working), assumed=any(limit.assumed for limit in working)
-        )
+        assumed = any(limit.assumed for limit in working)
+        return blamed._replace(rate=sum(limit.rate for limit in working), assumed=assumed)
 
     def _add_tree(self) -> None:
         paths = paths_of(self._graph)

@@ -2,14 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
 from ...topology.graph import Graph, MigVertex
-from ..model.faults import describe
+from ..model.faults import FaultyParts, describe
 from ..model.health import health_of
 from ..model.links import members, wiring_of
 from ..request import Occupancy, PlacementRequest
 from ..words import listing
+
+
+class Choice(NamedTuple):
+    gpus: int
+    reason: str
+    mig_uuids: tuple[str, ...] = ()
+    fault: FaultyParts = ()  # of the MIG instance
 
 
 class Allocatable:

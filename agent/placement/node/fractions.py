@@ -5,19 +5,12 @@ from typing import NamedTuple
 
 from ...topology.graph import Graph, MigVertex, State
 from ...topology.words import plural
-from ..model.faults import FaultyParts, describe, faulty
+from ..model.faults import describe, faulty
 from ..model.links import members, wiring_of
 from ..model.search import Criterion, best_of, criteria
 from ..request import NoFitError, Occupancy
 from ..words import listing
-from .allocatable import Allocatable
-
-
-class Fraction(NamedTuple):
-    gpu: int
-    reason: str
-    mig_uuids: tuple[str, ...] = ()
-    fault: FaultyParts = ()
+from .allocatable import Allocatable, Choice
 
 
 class _Device(NamedTuple):
@@ -26,7 +19,7 @@ class _Device(NamedTuple):
     instance: MigVertex
 
 
-def place_mig(graph: Graph, allocatable: Allocatable, profile: str) -> Fraction:
+def place_mig(graph: Graph, allocatable: Allocatable, profile: str) -> Choice:
     devices: dict[int, list[_Device]] = defaultdict(list)
     for instance in graph.all(MigVertex):
         bit = wiring_of(graph).bit_of[instance.gpu]
@@ -58,7 +51,7 @@ def place_mig(graph: Graph, allocatable: Allocatable, profile: str) -> Fraction:
         f"{device.instance.id} has a free {profile} device; "
         f"{in_use[chosen]} of the {plural(len(devices[chosen]), 'MIG device')} of its GPU in use."
     )
-    return Fraction(chosen, reason, (device.uuid,), faulty([device.instance]))
+    return Choice(chosen, reason, (device.uuid,), faulty([device.instance]))
 
 
 def _no_mig_device(
@@ -83,7 +76,7 @@ def _no_mig_device(
 
 def place_share(
     graph: Graph, allocatable: Allocatable, occupancy: Occupancy, memory: int, max_sharers: int | None
-) -> Fraction:
+) -> Choice:
     links = wiring_of(graph)
     room = {
         bit: max(0, gpu.memory - occupancy.memory_used.get(gpu.uuid or "", 0))
@@ -112,7 +105,7 @@ def place_share(
         chosen = best_of(fitting, [bandwidth, health, *left_behind])
         sharing = "starts to be shared, as no shared GPU has room"
     left = f"{_gibibytes(room[chosen] - memory)} of its memory stays free"
-    return Fraction(chosen, f"{links.gpu[chosen].id} {sharing}; {left}.")
+    return Choice(chosen, f"{links.gpu[chosen].id} {sharing}; {left}.")
 
 
 def _gibibytes(size: int) -> str:

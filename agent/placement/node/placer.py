@@ -1,17 +1,18 @@
 """Choose a job's GPUs, adapters and CPUs within one node. It reserves nothing."""
 
+from msgspec.structs import replace
+
 from ...topology.graph import Graph
 from ...topology.words import plural
 from ..document import Placement, points
 from ..model.affinity import host_placement
 from ..model.bandwidth import estimate
-from ..model.faults import FaultyParts
 from ..model.health import FAULT_FACTOR, health_of
 from ..model.links import wiring_of
 from ..model.search import Ideal, best_set
 from ..request import IDLE, NoFitError, Occupancy, PlacementRequest
 from ..words import listing
-from .allocatable import Allocatable
+from .allocatable import Allocatable, Choice
 from .explanation import fault_reasons, gpu_names, speed_reasons
 from .fractions import place_mig, place_share
 
@@ -22,15 +23,15 @@ def place(graph: Graph, request: PlacementRequest, occupancy: Occupancy = IDLE) 
     if not graph.gpus:
         raise NoFitError("this node has no GPUs")
     if request.mig_profile is not None:
-        part = place_mig(graph, allocatable, request.mig_profile)
+        choice = place_mig(graph, allocatable, request.mig_profile)
     elif request.share_memory is not None:
-        part = place_share(graph, allocatable, occupancy, request.share_memory, request.max_sharers)
+        choice = place_share(graph, allocatable, occupancy, request.share_memory, request.max_sharers)
     else:
-        return _place_whole(graph, allocatable, request.gpus)
-    return _document(graph, part.gpu, part.gpu, [part.reason], part.mig_uuids, part.fault)
+        return _document(graph, _place_whole(graph, allocatable, request.gpus), allocatable.whole)
+    return _document(graph, choice, choice.gpus)
 
 
-def _place_whole(graph: Graph, allocatable: Allocatable, size: int) -> Placement:
+def _place_whole(graph: Graph, allocatable: Allocatable, size: int) -> Choice:
     free = allocatable.whole
     if free.bit_count() < size:
         count = f"{free.bit_count()} of {len(graph.gpus)} {'is' if free.bit_count() == 1 else 'are'} free"
@@ -46,32 +47,26 @@ def _place_whole(graph: Graph, allocatable: Allocatable, size: int) -> Placement
         why = f"Chose {chosen}: no choice among the {free.bit_count()} free GPUs is faster."
     else:
         why = f"Chose {chosen}. The search was not exhaustive, so a better choice may exist."
-    return _document(graph, found.gpus, free, [why])
+    return Choice(found.gpus, why)
 
 
-def _document(
-    graph: Graph,
-    gpus: int,
-    free: int,
-    why: list[str],
-    mig_uuids: tuple[str, ...] = (),
-    fault: FaultyParts = (),
-) -> Placement:
+def _document(graph: Graph, choice: Choice, free: int) -> Placement:
+    gpus, reason, mig_uuids, fault = choice
     health = health_of(graph)
     found = estimate(wiring_of(graph), gpus)
     ideal = max(graph.derived(Ideal).limit(gpus.bit_count()), found.limit)
     score = found.limit.rate / (ideal.rate or 1) * health.factor(gpus) * (FAULT_FACTOR if fault else 1)
-    host, notes = host_placement(graph, gpus, mig_uuids)
+    host, notes = host_placement(graph, gpus)
     return Placement(
         simulated=graph.simulated,
         score=points(score),
-        bandwidth=None if found.limit.assumed else float(found.limit.rate),
+        bandwidth=found.limit.known_rate,
         bottleneck=found.limit.edge or None,
         reasons=(
-            *why,
+            reason,
             *speed_reasons(graph, gpus, found, ideal),
             *fault_reasons(graph, gpus, free, [*health.faults(gpus), fault]),
             *notes,
         ),
-        hosts=(host,),
+        hosts=(replace(host, mig_uuids=mig_uuids),),
     )

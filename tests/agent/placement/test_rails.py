@@ -67,3 +67,15 @@ def test_with_every_rail_failed_no_other_adapter_is_given(machine, failed):
     assert placer.place(FleetRequest()).hosts[0].nics == ()
     with pytest.raises(NoFitError, match="2 hosts: no working adapter"):
         placer.place(FleetRequest(gpus=2, gpus_per_host=1))
+
+
+@pytest.mark.parametrize("text", ["", "no link, expected Gen5, in another network namespace"])
+def test_the_wording_of_a_detail_decides_nothing(text):
+    graph = simulated_graph("dgx-h100", "ib-down:mlx5_0", "ib-slow:mlx5_4")
+    nodes, edges = (
+        tuple(replace(part, detail=text) for part in parts) for parts in (graph.nodes, graph.edges)
+    )
+    reworded = replace(graph, nodes=nodes, edges=edges)
+    for ask in (on_node, lambda each: on_fleet(each, 2)):
+        assert ask(graph).score < 100
+        assert replace(ask(reworded), reasons=()) == replace(ask(graph), reasons=())
