@@ -13,6 +13,12 @@ from ..common.text import chunk_decoder
 _RECORD = 8192  # /dev/kmsg refuses a buffer too small for the record
 _CHUNK = 16384  # about a millisecond of parsing
 _FINGERPRINT = 256
+_REPLACEMENTS = {
+    "\0": "",  # truncating a file under its writer leaves a run of zeros
+    "\ufeff": "",  # the byte order marks of logs that were joined
+    "\xa0": " ",  # a log copied from a ticket has no-break spaces
+    "\ufffd": " ",  # an invalid byte, which may be one of those, must not hide an Xid
+}
 _NOT_TEXT = {
     (
         b"\x1f\x8b",
@@ -145,8 +151,9 @@ class _File:
             self._check_is_text(chunk)
         self._offset += len(chunk)
         self._fingerprint = (self._fingerprint + chunk[-_FINGERPRINT:])[-_FINGERPRINT:]
-        # Truncation under a writer leaves zeros, joined logs have marks, and tickets have no-break spaces.
-        decoded = self._decode(chunk).replace("\0", "").replace("\ufeff", "").replace("\xa0", " ")
+        decoded = self._decode(chunk)
+        for character, replacement in _REPLACEMENTS.items():  # str.translate is slow beyond ASCII
+            decoded = decoded.replace(character, replacement)
         text = self._unfinished + decoded.encode()
         end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         self._unfinished = text[end : end + _RECORD]
