@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from ...node.readers.common import FormatError
+from ....common.files import FormatError
+from ....common.yaml_nodes import NULL, Node, parse_yaml
+from ..hostlists import expand
 from ..model import Declaration, Level
 from .drafts import DeclarationDraft
-from .yaml_nodes import compose, fields_of, items_of, line_of, names_in, names_of, text_of
 
 CONF = re.compile(r"^[ \t]*(?:SwitchName|BlockName)[ \t]*=", re.MULTILINE | re.IGNORECASE)
 YAML = re.compile(r"""^[ \t]*-\s+["']?topology["']?[ \t]*:""", re.MULTILINE)
@@ -28,7 +29,7 @@ def read_conf(text: str) -> Declaration:
             raise FormatError(number, f"unknown key {min(unknown)[:40]!r}")
         if not name:
             raise FormatError(number, "the name is empty")
-        hosts, children = (names_in(pairs.get(key, ""), number) for key in ("nodes", "switches"))
+        hosts, children = (_expand(pairs.get(key, ""), number) for key in ("nodes", "switches"))
         if kind == "switchname":
             _add_switch(draft, number, name, hosts, children)
         elif kind == "blockname":
@@ -40,20 +41,33 @@ def read_conf(text: str) -> Declaration:
 def read_yaml(text: str) -> Declaration:
     """The first tree, with the NVLink blocks beside it; or, with no tree, the first set of blocks."""
     draft = DeclarationDraft()
-    entries = [fields_of(entry) for entry in items_of(compose(text))]
+    entries = [entry.fields() for entry in parse_yaml(text).items()]
     trees, blocks = (
-        [fields_of(entry[kind]) for entry in entries if kind in entry] for kind in ("tree", "block")
+        [entry[kind].fields() for entry in entries if kind in entry] for kind in ("tree", "block")
     )
-    for node in items_of(trees[0].get("switches")) if trees else ():
-        fields = fields_of(node, needed="switch")
-        hosts, children = names_of(fields.get("nodes")), names_of(fields.get("children"))
-        _add_switch(draft, line_of(node), text_of(fields["switch"]), hosts, children)
-    for node in items_of(blocks[0].get("blocks")) if blocks else ():
-        fields = fields_of(node, needed="block")
-        name = text_of(fields["block"])
+    tree, block = next(iter(trees), {}), next(iter(blocks), {})
+    for node in tree.get("switches", NULL).items():
+        fields = node.fields(needed="switch")
+        hosts, children = names_of(fields.get("nodes", NULL)), names_of(fields.get("children", NULL))
+        _add_switch(draft, node.line, fields["switch"].text(), hosts, children)
+    for node in block.get("blocks", NULL).items():
+        fields = node.fields(needed="block")
+        name = fields["block"].text()
         if not trees or name.startswith(f"{Level.NVLINK}-"):
-            _add_block(draft, line_of(node), name, names_of(fields.get("nodes")))
+            _add_block(draft, node.line, name, names_of(fields.get("nodes", NULL)))
     return draft.finish(whole_tree=bool(trees))
+
+
+def names_of(node: Node) -> list[str]:
+    """A host list in Slurm's syntax, or a YAML list of them."""
+    return _expand(",".join(item.text() for item in node.items()), node.line)
+
+
+def _expand(host_list: str, line: int) -> list[str]:
+    try:
+        return expand(host_list)
+    except ValueError as error:
+        raise FormatError(line, str(error)) from None
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:

@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from .....collectors.common.text import ENCODINGS, decode_text
-from .common import FormatError
+from ....common.files import FormatError
 
 JSON_START = re.compile(r'^[ \t]*\{\s*(?:["}]|\Z)', re.MULTILINE)
 
