@@ -35,6 +35,10 @@ class Uplink(NamedTuple):
     declared: float = 0.0
     yields_to: DeclaredJob | None = None  # the job of highest priority that needs it, if above this one
 
+    @property
+    def factor(self) -> float:
+        return self.share * self.health
+
 
 def job_traffic(job: DeclaredJob, fabric: Fabric) -> JobTraffic:
     hosts = [host for name in job.hosts if (host := fabric.hosts.get(name)) and host.placed]
@@ -74,11 +78,11 @@ class TrafficModel:
         return [leaf] if scope == SPINE else [leaf, self._from_pod(host.location.spine)]
 
     def factor(self, host: PlacementHost, adapters: tuple[str, ...] | None, scope: int) -> float:
-        """What those uplinks leave of a host's score."""
-        factor = 1.0
-        for uplink in self.uplinks(host, adapters, scope):
-            factor = min(factor, uplink.share * uplink.health)
-        return factor
+        """What those uplinks leave of a host's score. It builds no list, as it runs for every candidate."""
+        if scope >= LEAF:
+            return 1.0
+        leaf = self._from_leaf(host, adapters).factor
+        return leaf if scope == SPINE else min(leaf, self._from_pod(host.location.spine).factor)
 
     def _from_leaf(self, host: PlacementHost, adapters: tuple[str, ...] | None) -> Uplink:
         group = host.location.leaf
