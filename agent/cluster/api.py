@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
@@ -9,13 +10,12 @@ from aiohttp import web
 from ..health.finding import Report
 from ..placement.cluster.document import FleetPlacement, Scores
 from ..placement.cluster.request import MOST_JOBS, DeclaredJob, FleetRequest
-from ..placement.request import NoFitError
 from ..protocol import Allocations
 from ..topology.cluster.model import cable_id
 from ..topology.cluster.writers import document as fabric_document
 from ..topology.graph import NODE, Graph, Mark, State, mark
 from ..web.bodies import read_json
-from ..web.document import LargeDocument, conditional_response, tagged
+from ..web.document import Document, LargeDocument, conditional_response, tagged
 from ..web.openapi import description_route
 from ..web.responses import JSON, HttpError, as_json, json_response
 from ..web.routes import AUTH, AuthRequirement, Handler, Route, probe
@@ -105,11 +105,10 @@ class ClusterApi:
 
     def _fleet_routes(self) -> list[Route]:
         host = "/v1/hosts/{host}"
+        fabric, findings = partial(self._current, self._topology), partial(self._current, self._findings)
         return [
-            Route("GET", "/v1/topology", self._fabric, "The fabric's graph.", (JSON,), long_poll=True),
-            Route(
-                "GET", "/v1/findings", self._report, "What is wrong anywhere.", FleetReport, long_poll=True
-            ),
+            Route("GET", "/v1/topology", fabric, "The fabric's graph.", (JSON,), long_poll=True),
+            Route("GET", "/v1/findings", findings, "What is wrong anywhere.", FleetReport, long_poll=True),
             Route("GET", "/v1/load", self._load, "The traffic on the fabric's cables.", FleetLoads),
             Route("GET", "/v1/scores", self._scores, "How good each host is for a job.", Scores),
             Route(
@@ -172,13 +171,9 @@ class ClusterApi:
 
         return route._replace(handler=handle, refusals={**route.refusals, **_NOT_READY})
 
-    async def _fabric(self, request: web.Request) -> web.Response:
+    async def _current(self, document: Document, request: web.Request) -> web.Response:
         self._refresh()
-        return await self._topology.respond(request)
-
-    async def _report(self, request: web.Request) -> web.Response:
-        self._refresh()
-        return await self._findings.respond(request)
+        return await document.respond(request)
 
     async def _load(self, _: web.Request) -> web.Response:
         fleet = self._fleet
@@ -195,10 +190,7 @@ class ClusterApi:
 
     async def _place(self, request: web.Request) -> web.Response:
         wanted = await read_json(request, FleetRequest)
-        try:
-            return json_response(self._fleet.placer.place(wanted))
-        except NoFitError as error:
-            raise HttpError(HTTPStatus.CONFLICT, str(error)) from None
+        return json_response(self._fleet.placer.place(wanted))
 
     async def _host_graph(self, request: web.Request) -> web.Response:
         host = self._host(request)

@@ -9,7 +9,7 @@ import socket
 import ssl
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -44,15 +44,8 @@ class ClientConfig:
 
     def headers(self, url: str) -> dict[str, str]:
         """Whoever has set up TLS does not mean a password to travel without it."""
-        exposed = self.tls and not _is_https(url)
+        exposed = self.tls and not is_https(url)
         return {"Authorization": self.authorization} if self.authorization and not exposed else {}
-
-    def request_options(self, url: str) -> dict[str, Any]:
-        """For aiohttp."""
-        options = {"headers": self.headers(url), "allow_redirects": False}
-        if self.tls and _is_https(url):
-            return options | {"ssl": self.tls, "server_hostname": self.server_name}
-        return options
 
 
 class _ErrorBody(msgspec.Struct):
@@ -83,14 +76,14 @@ def request(
 ) -> Response:
     """Over `connected`, if that is given. Raises UnreachableError or InvalidResponseError."""
     parts = urlsplit(url)
-    host, default_port = str(parts.hostname), 443 if _is_https(url) else 80
+    host, default_port = str(parts.hostname), 443 if is_https(url) else 80
     connection = http.client.HTTPConnection(host, parts.port or default_port, timeout=seconds)
     connection.sock, connection.default_port = connected, default_port
     headers = {"Accept": "application/json", "Accept-Encoding": "gzip"} | config.headers(url)
     if body:
         headers["Content-Type"] = "application/json"
     try:
-        if _is_https(url):  # HTTPSConnection cannot check a certificate against another name than the host's
+        if is_https(url):  # HTTPSConnection cannot check a certificate against another name than the host's
             context = config.tls or ssl.create_default_context()
             with socket.create_connection((host, connection.port), seconds) as plain:
                 connection.sock = context.wrap_socket(plain, server_hostname=config.server_name or host)
@@ -138,7 +131,7 @@ def decode_json(content: bytes | msgspec.Raw, kind: type[_T]) -> _T:
         raise ValueError("it is nested too deeply") from None
 
 
-def _is_https(url: str) -> bool:
+def is_https(url: str) -> bool:
     return url.lower().startswith("https:")
 
 

@@ -19,6 +19,7 @@ from .http import (
     Response,
     UnreachableError,
     check_size,
+    is_https,
     tls_trouble,
 )
 
@@ -41,8 +42,9 @@ class HttpClient:
         **options: Any,
     ) -> Response:
         """`options` are aiohttp's `params` and `data`. Raises UnreachableError or InvalidResponseError."""
-        options |= config.request_options(url)
-        options["headers"] |= headers
+        options |= {"headers": {**config.headers(url), **headers}, "allow_redirects": False}
+        if config.tls and is_https(url):
+            options |= {"ssl": config.tls, "server_hostname": config.server_name}
         try:
             async with asyncio.timeout(seconds), self._session.request(method, url, **options) as response:
                 body = bytearray()

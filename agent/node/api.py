@@ -1,5 +1,6 @@
 """The agent's HTTP API. Nothing here changes anything, and nothing touches the hardware."""
 
+from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
@@ -10,7 +11,7 @@ from ..metrics.exposition import Exposition, negotiate, response_headers
 from ..metrics.node.sections import catalogue
 from ..metrics.otlp.pull import PulledPayload
 from ..placement.document import Placement
-from ..placement.request import NoFitError, PlacementRequest
+from ..placement.request import PlacementRequest
 from ..protocol import WATCHED, Allocations, Changes, LiveStats, Loads
 from ..settings.node import Settings
 from ..snapshot import Snapshot
@@ -39,6 +40,8 @@ class NodeApi:
         self._workloads = Document()
         self._workloads_wanted = False  # a node that nobody follows does not pay for that document
         node.subscribe(self._update)
+        graph = partial(self._once_sampled, self._topology)
+        findings = partial(self._once_sampled, self._findings)
         self.routes = [
             *page_routes("agent"),
             Route(
@@ -49,7 +52,7 @@ class NodeApi:
                 ("text/plain", "application/openmetrics-text"),
             ),
             Route("GET", "/otlp/v1/metrics", self._otlp_metrics, "The same as OTLP.", (_PROTOBUF, JSON)),
-            Route("GET", "/v1/topology", self._graph, "The link graph.", Graph, long_poll=True),
+            Route("GET", "/v1/topology", graph, "The link graph.", Graph, long_poll=True),
             Route("GET", "/v1/load", self._load, "The traffic on the graph's links.", Loads),
             Route(
                 "GET",
@@ -58,9 +61,7 @@ class NodeApi:
                 "That, with error counters and GPUs' activity.",
                 LiveStats,
             ),
-            Route(
-                "GET", "/v1/findings", self._report, "What is wrong, and what to do.", Report, long_poll=True
-            ),
+            Route("GET", "/v1/findings", findings, "What is wrong, and what to do.", Report, long_poll=True),
             Route(
                 "GET",
                 "/v1/workloads",
@@ -112,13 +113,9 @@ class NodeApi:
         body = await self._otlp.body(await self._node.latest(), as_json=as_json)
         return web.Response(body=body, content_type=JSON if as_json else _PROTOBUF)
 
-    async def _graph(self, request: web.Request) -> web.Response:
+    async def _once_sampled(self, document: Document, request: web.Request) -> web.Response:
         await self._node.latest()
-        return await self._topology.respond(request)
-
-    async def _report(self, request: web.Request) -> web.Response:
-        await self._node.latest()
-        return await self._findings.respond(request)
+        return await document.respond(request)
 
     async def _allocations(self, request: web.Request) -> web.Response:
         await self._want_workloads()
@@ -138,10 +135,7 @@ class NodeApi:
         from ..placement.node.placer import place
 
         wanted, snapshot = await read_json(request, PlacementRequest), await self._node.latest()
-        try:
-            return json_response(place(snapshot.graph, wanted, occupancy(snapshot.readings)))
-        except NoFitError as error:
-            raise HttpError(HTTPStatus.CONFLICT, str(error)) from None
+        return json_response(place(snapshot.graph, wanted, occupancy(snapshot.readings)))
 
     async def _load(self, _: web.Request) -> web.Response:
         seconds, edges = self._node.loads()

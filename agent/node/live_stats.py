@@ -1,4 +1,4 @@
-"""The `vitals` document, from a snapshot."""
+"""The document of /v1/vitals, from a snapshot."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

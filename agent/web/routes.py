@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from aiohttp import web
 
 from ...collectors.common.errors import InputError
+from ..placement.request import NoFitError
 from .bodies import check_size
 from .limits import MAX_BODY_BYTES
 from .responses import HttpError, error_response
@@ -104,6 +105,8 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         return await handler(request)
     except InputError as error:
         return error_response(HTTPStatus.BAD_REQUEST, str(error))
+    except NoFitError as error:
+        return error_response(HTTPStatus.CONFLICT, str(error))
     except HttpError as error:
         return error_response(error.status, str(error), error.headers)
     except web.HTTPClientError as error:

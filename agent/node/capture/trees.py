@@ -10,6 +10,7 @@ import msgspec
 from ....collectors.filetree import FileTree
 
 _Answer = TypeVar("_Answer")
+_Stored = TypeVar("_Stored")
 
 
 class RecordedError(msgspec.Struct, frozen=True):
@@ -38,32 +39,29 @@ class RecordingTree:
         self._tree = tree
 
     def read(self, path: str) -> bytes:
-        content = self._ask(self._tree.read, path, self.recorded.files)
-        self.recorded.files[_stored(path)] = _stored(content)
-        return content
+        return _record(self._tree.read, path, self.recorded.files, _stored)
 
     def names(self, path: str) -> list[str]:
-        names = self._ask(self._tree.names, path, self.recorded.folders)
-        self.recorded.folders[_stored(path)] = list(map(_stored, names))
-        return names
+        return _record(self._tree.names, path, self.recorded.folders, lambda names: list(map(_stored, names)))
 
     def resolve(self, path: str) -> str:
-        target = self._ask(self._tree.resolve, path, self.recorded.links)
-        self.recorded.links[_stored(path)] = _stored(target)
-        return target
+        return _record(self._tree.resolve, path, self.recorded.links, _stored)
 
-    @staticmethod
-    def _ask(
-        ask: Callable[[str], _Answer],
-        path: str,
-        answers: dict[str, str | RecordedError] | dict[str, list[str] | RecordedError],
-    ) -> _Answer:
-        try:
-            return ask(path)
-        except OSError as error:
-            if error.errno != errno.ENOENT:
-                answers[_stored(path)] = RecordedError(errno.errorcode.get(error.errno or 0, "EIO"))
-            raise
+
+def _record(
+    ask: Callable[[str], _Answer],
+    path: str,
+    answers: dict[str, _Stored | RecordedError],
+    store: Callable[[_Answer], _Stored],
+) -> _Answer:
+    try:
+        answer = ask(path)
+    except OSError as error:
+        if error.errno != errno.ENOENT:
+            answers[_stored(path)] = RecordedError(errno.errorcode.get(error.errno or 0, "EIO"))
+        raise
+    answers[_stored(path)] = store(answer)
+    return answer
 
 
 class ReplayedTree:

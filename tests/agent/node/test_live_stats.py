@@ -1,14 +1,14 @@
 import pytest
 
-from railwatch.agent.node.live_stats import vitals
+from railwatch.agent.node.live_stats import live_stats
 from support.nodes import stepped_node
 
 
 async def rises(node, fault):
     """By edge and counter, over ten seconds of a fault."""
-    before = vitals(node.snapshot, {}, 0, 10).errors
+    before = live_stats(node.snapshot, {}, 0, 10).errors
     node.simulation.inject(fault)
-    after = vitals(await node.step(10), {}, 0, 10).errors
+    after = live_stats(await node.step(10), {}, 0, 10).errors
     return {
         (edge, name): count - before[edge][name]
         for edge, counters in after.items()
@@ -38,7 +38,7 @@ async def test_a_lost_gpu_has_no_figures_and_the_others_have_those_of_their_metr
     async with stepped_node(tmp_path) as node:
         node.simulation.inject("gpu-lost:gpu3")
         snapshot = await node.step()
-        found = vitals(snapshot, {}, snapshot.time + 4, 10)
+        found = live_stats(snapshot, {}, snapshot.time + 4, 10)
         assert found.gpus["gpu5"].power == node.scrape().value("railwatch_gpu_power_watts", gpu="5")
     assert "gpu3" not in found.gpus
     assert (found.age, found.interval) == (4, 10)

@@ -184,10 +184,10 @@ def spares_the_fleet(body):
             as_json(fleet.placer.place(wanted))
         args = msgspec.convert({"Pod": POD, "NodeNames": list(fleet.hosts)}, ExtenderArgs)
         as_json([extender_of(fleet).filter(args), extender_of(fleet).prioritize(args)])
-        moment = api.page.moment
-        as_json([overview(moment), detail_views.wiring(moment, None)])
+        snapshot = api.page.snapshot
+        as_json([overview(snapshot), detail_views.wiring(snapshot, None)])
         for host in fleet.hosts.keys() - OTHERS:
-            as_json([detail_views.node(moment, host), detail_views.part(moment, f"host:{host}")])
+            as_json([detail_views.node(snapshot, host), detail_views.part(snapshot, f"host:{host}")])
         for route in api.routes:
             if route.path in ("/metrics", "/v1/topology", "/v1/findings", "/v1/scores"):
                 assert (await route.handler(request())).status == 200

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,32 +40,17 @@ class Controller:
         action_log: ActionLog,
         clock: Clock,
     ) -> None:
-        self._view, self._nodes, self._jobs, self._trigger, self._action_log = (
-            view,
-            nodes,
-            jobs,
-            trigger,
-            action_log,
-        )
+        self._view, self._nodes, self._jobs = view, nodes, jobs
+        self._trigger, self._action_log = trigger, action_log
         self._declared: list[DeclaredJob] = []
         api, keys = KubernetesClient(kubeconfig), label_keys(settings.kubernetes_label)
-        labels = settings.kubernetes_job_label
+        of_node = partial(state_of, label_keys=keys)
+        of_pod = partial(bound_pod, own_labels=settings.kubernetes_job_label)
         self._node_informer = Informer(
-            api,
-            "/api/v1/nodes",
-            NodeObject,
-            lambda node: state_of(node, keys),
-            self._nodes_changed,
-            action_log,
+            api, "/api/v1/nodes", NodeObject, of_node, self._nodes_changed, action_log
         )
         self._pod_informer = Informer(
-            api,
-            "/api/v1/pods",
-            Pod,
-            lambda pod: bound_pod(pod, labels),
-            self._pods_changed,
-            action_log,
-            _RUNNING,
+            api, "/api/v1/pods", Pod, of_pod, self._pods_changed, action_log, _RUNNING
         )
         self.tasks: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
             "kubernetes nodes": self._node_informer.run,
