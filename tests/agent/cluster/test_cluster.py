@@ -278,9 +278,9 @@ async def test_the_time_that_an_agent_waits_for_its_turn_is_not_its_silence(monk
     clock, allowed = ManualClock(), []
     monkeypatch.setattr(watcher, "time", clock)
     roster = Cluster(ClusterSettings()).roster
-    following = watcher.WatchContext(Client(), roster, Busy(), print, timeout=30, load_interval=10)
+    context = watcher.WatchContext(Client(), roster, Busy(), print, timeout=30, load_interval=10)
     with pytest.raises(asyncio.CancelledError):
-        await watcher.AgentWatcher(roster.add(Target("http://gpu000")), following).run()
+        await watcher.AgentWatcher(roster.add(Target("http://gpu000")), context).run()
     assert allowed[2] == pytest.approx(30)  # for the poll after the first answer and the load
 
 

@@ -136,6 +136,11 @@ def first_answer():
     return answer(**documents | {"workloads": replace(holdings_of(graph, "slurm:1"), sharers={"GPU-1": 2})})
 
 
+def newer_answer():
+    known = first_answer()
+    return known.replace(b'"critical"', b'"fatal"').replace(b'"kind":"adapter"', b'"kind":"dpu"', 1)
+
+
 @cache
 def healthy_update(host):
     return read_update(answer(**documents_of(FLEET.graph(host))))
@@ -312,7 +317,14 @@ TARGETS = [
         ],
         examples=60,
     ),
-    Target("changes", believable, [first_answer()], (InvalidResponseError,), spares_the_fleet, examples=25),
+    Target(
+        "changes",
+        believable,
+        [first_answer(), newer_answer()],
+        (InvalidResponseError,),
+        spares_the_fleet,
+        examples=25,
+    ),
     Target(
         "load",
         read_loads,
