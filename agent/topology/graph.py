@@ -306,7 +306,7 @@ def mark(graph: Graph, marks: Iterable[Mark]) -> Graph:
         if each.component in graph.vertex or each.component in graph.edge:
             by_component.setdefault(each.component, []).append(each)
         else:
-            # One stray device must not take the whole node out of service.
+            # One unlisted device must not take the whole node out of service.
             state = State.UP if each.state is State.UP else State.DEGRADED
             by_component.setdefault(NODE, []).append(Mark(NODE, each.check, state))
     if not by_component:

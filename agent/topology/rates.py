@@ -1,5 +1,7 @@
 """What links carry, in bytes per second one way, and how to say it."""
 
+from collections.abc import Iterable
+
 PCIE_GENERATIONS = {2.5e9: 1, 5e9: 2, 8e9: 3, 16e9: 4, 32e9: 5, 64e9: 6}  # by transfers per second
 # After line coding: 8b/10b to Gen2, 128b/130b to Gen5, then 242 bytes of each 256-byte flit.
 _PCIE_CODING = {1: 8 / 10, 2: 8 / 10, 3: 128 / 130, 4: 128 / 130, 5: 128 / 130, 6: 242 / 256}
@@ -44,6 +46,11 @@ def socket_bandwidth(vendor: str | None, model: int | None) -> float | None:
     if vendor == "GenuineIntel" and model is not None:
         return next((bandwidth for first, bandwidth in _INTEL_SOCKETS if model >= first), None)
     return _OTHER_SOCKETS.get(vendor or "")
+
+
+def known_sum(rates: Iterable[float | None]) -> float | None:
+    known = [rate for rate in rates if rate is not None]
+    return sum(known) if known else None
 
 
 def major(version: str | None) -> int | None:

@@ -27,7 +27,11 @@ def printable(text: str) -> str:
 
 
 def title(graph: Graph) -> str:
-    return printable(graph.host or "node") + " (simulated)" * graph.simulated
+    return mark_simulated(printable(graph.host or "node"), graph.simulated)
+
+
+def mark_simulated(text: str, simulated: bool) -> str:
+    return f"{text} (simulated)" if simulated else text
 
 
 def short_model(gpu: GpuVertex) -> str:

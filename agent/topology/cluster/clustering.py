@@ -30,10 +30,10 @@ def components(keys: Iterable[str], pairs: Iterable[tuple[str, str]]) -> dict[st
     return {key: root(key) for key in parent}
 
 
-def cluster(attachments: Attachments, familiar: Mapping[str, str]) -> dict[str, str]:
-    """A key for each item's group. `familiar` gives the groups that items are known to have been in:
+def cluster(attachments: Attachments, previous: Mapping[str, str]) -> dict[str, str]:
+    """A key for each item's group. `previous` gives the groups that items are known to have been in:
     it settles ties, and places items that have no attachment. An item with neither is left out."""
-    sets = _sets_of_things(attachments, familiar)
+    sets = _sets_of_things(attachments, previous)
     votes: dict[str, Counter[str]] = {}
     members = defaultdict(list)
     for item, things in attachments.items():
@@ -42,18 +42,23 @@ def cluster(attachments: Attachments, familiar: Mapping[str, str]) -> dict[str, 
             votes[item][sets[thing]] += cables
         for key in votes[item]:
             members[key].append(item)
-    acquaintances = {
-        key: Counter(familiar[i] for i in items if i in familiar) for key, items in members.items()
+    former_members = {
+        key: Counter(previous[i] for i in items if i in previous) for key, items in members.items()
     }
     groups = {
         item: min(
             own,
-            key=lambda key: (-own[key], -acquaintances[key][familiar.get(item, "")], -len(members[key]), key),
+            key=lambda key: (
+                -own[key],
+                -former_members[key][previous.get(item, "")],
+                -len(members[key]),
+                key,
+            ),
         )
         for item, own in votes.items()
         if own
     }
-    return groups | follow(attachments.keys() - groups.keys(), familiar, groups)
+    return groups | follow(attachments.keys() - groups.keys(), previous, groups)
 
 
 def follow(items: Iterable[str], labels: Mapping[str, str], groups: Mapping[str, str]) -> dict[str, str]:
@@ -66,7 +71,7 @@ def follow(items: Iterable[str], labels: Mapping[str, str], groups: Mapping[str,
     return {item: homes.get(labels[item]) or f"\0{labels[item]}" for item in items if item in labels}
 
 
-def _sets_of_things(attachments: Attachments, familiar: Mapping[str, str]) -> dict[str, str]:
+def _sets_of_things(attachments: Attachments, previous: Mapping[str, str]) -> dict[str, str]:
     reach: dict[str, dict[str, int]] = defaultdict(dict)
     for item, things in attachments.items():
         for thing, cables in things.items():
@@ -82,10 +87,10 @@ def _sets_of_things(attachments: Attachments, familiar: Mapping[str, str]) -> di
     for (a, b), cables in shared.items():
         most = max(distinct[a], distinct[b])
         # In a group of three or four, one swap can undo a majority.
-        if 2 * cables > most or (3 * cables >= most and _of_one_group([*reach[a], *reach[b]], familiar)):
+        if 2 * cables > most or (3 * cables >= most and _of_one_group([*reach[a], *reach[b]], previous)):
             pairs.append((a, b))
     return components(reach, pairs)
 
 
-def _of_one_group(items: list[str], familiar: Mapping[str, str]) -> bool:
-    return items[0] in familiar and len({familiar.get(item) for item in items}) == 1
+def _of_one_group(items: list[str], previous: Mapping[str, str]) -> bool:
+    return items[0] in previous and len({previous.get(item) for item in items}) == 1

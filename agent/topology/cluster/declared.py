@@ -10,10 +10,11 @@ from itertools import count
 
 import msgspec
 
+from ...common.sorting import natural
 from ..graph import Role
 from .groups import UNPLACED
 from .model import Declaration, DeclaredCable, Level, ScannedLink, link_id
-from .names import natural, safe, switch_name
+from .names import safe, switch_name
 from .wiring import HostLink, Wiring
 
 
@@ -67,28 +68,28 @@ def apply(declaration: Declaration, wiring: Wiring, scanned: set[str]) -> None:
     """`scanned` holds the keys of the switches that scans have shown."""
     wiring.nvlink_domains = declaration.nvlink_domains | wiring.nvlink_domains
     for host in declaration.nvlink_domains:
-        wiring.plugs.setdefault(host, [])
+        wiring.host_links.setdefault(host, [])
     real = _real_keys(declaration, wiring)
-    pairs = _pair_with_plugs(declaration, wiring)
+    pairs = _pair_with_host_links(declaration, wiring)
     seen_elsewhere: Counter[str] = Counter()
-    for cable, plug, _ in pairs:
-        seen_elsewhere[cable.switch] += 1 if plug.switch else -1
+    for cable, host_link, _ in pairs:
+        seen_elsewhere[cable.switch] += 1 if host_link.switch else -1
     headings = {key for key, votes in seen_elsewhere.items() if votes > 0 and key not in real}
-    for cable, plug, exact in pairs:
-        plug.declared_bandwidth = cable.bandwidth
+    for cable, host_link, exact in pairs:
+        host_link.declared_bandwidth = cable.bandwidth
         if cable.adapter:
-            plug.role = cable.role
+            host_link.role = cable.role
         key = real.get(cable.switch, cable.switch)
         if cable.switch in headings:
             continue
-        if not plug.switch:
-            plug.switch, plug.inferred = key, True
-        elif plug.switch == key:
-            plug.as_declared = True
+        if not host_link.switch:
+            host_link.switch, host_link.inferred = key, True
+        elif host_link.switch == key:
+            host_link.as_declared = True
         elif exact and (cable.switch in real or cable.adapter):
-            plug.expected_switch = key
+            host_link.expected_switch = key
     _add_links(declaration, wiring, real, headings, scanned)
-    used = {key for _, plug, _ in pairs for key in (plug.switch, plug.expected_switch)}
+    used = {key for _, host_link, _ in pairs for key in (host_link.switch, host_link.expected_switch)}
     used.update(end for link in wiring.links.values() for end in (link.a, link.b))
     for switch in declaration.switches:
         if switch.key not in real and switch.key in used:
@@ -109,50 +110,56 @@ def _real_keys(declaration: Declaration, wiring: Wiring) -> dict[str, str]:
     return real
 
 
-def _pair_with_plugs(declaration: Declaration, wiring: Wiring) -> list[tuple[DeclaredCable, HostLink, bool]]:
-    """The flag says that this very plug was meant. A host that lacks a declared plug is given it."""
+def _pair_with_host_links(
+    declaration: Declaration, wiring: Wiring
+) -> list[tuple[DeclaredCable, HostLink, bool]]:
+    """The flag says that this very port was meant. A host that lacks a declared one is given it."""
     pairs = []
     vague: dict[tuple[str, Role], list[DeclaredCable]] = defaultdict(list)
     for cable in declaration.cables:
-        plugs = wiring.plugs.setdefault(cable.host, [])
+        links = wiring.host_links.setdefault(cable.host, [])
         if not cable.adapter:
             vague[cable.host, cable.role].append(cable)
             continue
-        own = [plug for plug in plugs if cable.adapter in (plug.port, plug.port.rpartition("/")[0])]
+        own = [link for link in links if cable.adapter in (link.port, link.port.rpartition("/")[0])]
         if not own:
             own = [
                 HostLink(
                     host=cable.host, port=cable.adapter if "/" in cable.adapter else f"{cable.adapter}/1"
                 )
             ]
-            plugs += own
-        pairs += [(cable, plug, True) for plug in own]
-    named = {(plug.host, plug.port) for _, plug, _ in pairs}
+            links += own
+        pairs += [(cable, link, True) for link in own]
+    named = {(link.host, link.port) for _, link, _ in pairs}
     for (host, role), cables in vague.items():
-        own = [plug for plug in wiring.plugs[host] if plug.role is role and (host, plug.port) not in named]
+        own = [
+            link for link in wiring.host_links[host] if link.role is role and (host, link.port) not in named
+        ]
         if not own:
             own = [HostLink(host=host, port=f"{role}{number}/1", role=role) for number in range(len(cables))]
-            wiring.plugs[host] += own
-        own.sort(key=lambda plug: (plug.rail or 0, natural(plug.port)))
-        pairs += [(cables[n * len(cables) // len(own)], plug, len(cables) == 1) for n, plug in enumerate(own)]
+            wiring.host_links[host] += own
+        own.sort(key=lambda link: (link.rail or 0, natural(link.port)))
+        pairs += [(cables[n * len(cables) // len(own)], link, len(cables) == 1) for n, link in enumerate(own)]
     return pairs
 
 
 def _add_links(
     declaration: Declaration, wiring: Wiring, real: Mapping[str, str], headings: set[str], scanned: set[str]
 ) -> None:
+    if not declaration.links:
+        return
     observed = defaultdict(list)
-    for name in sorted(wiring.links) if declaration.links else ():
+    for name in sorted(wiring.links):
         observed[frozenset((wiring.links[name].a, wiring.links[name].b))].append(name)
     linked = {key for pair in observed for key in pair}
     # Where some upper switch is real, the declaration is about hardware, and what it adds is missing.
     literal = any(link.b in real for link in declaration.links)
-    standing = _standing(declaration, headings)
+    non_empty = _non_empty(declaration, headings)
     for declared in declaration.links:
         a, b = real.get(declared.a, declared.a), real.get(declared.b, declared.b)
         if cables := observed[frozenset((a, b))]:
             name = cables.pop()
-        elif a != b and declared.a in standing and (literal or a not in linked):
+        elif a != b and declared.a in non_empty and (literal or a not in linked):
             link = msgspec.structs.replace(declared, a=a, b=b, bandwidth=None)
             name = _add_link(wiring, link, missing=literal and (a in scanned or b in scanned))
             wiring.absent.update({a, b} - scanned if name in wiring.absent else ())
@@ -162,18 +169,18 @@ def _add_links(
             wiring.declared_bandwidths[name] = declared.bandwidth
 
 
-def _standing(declaration: Declaration, headings: set[str]) -> set[str]:
+def _non_empty(declaration: Declaration, headings: set[str]) -> set[str]:
     """The switches that are left with something beneath them."""
     parents = defaultdict(set)
     for link in declaration.links:
         parents[link.a].add(link.b)
     bottom = {cable.switch for cable in declaration.cables}
     bottom |= parents.keys() - {link.b for link in declaration.links}
-    standing, reached = set[str](), bottom - headings
+    non_empty, reached = set[str](), bottom - headings
     while reached:
-        standing |= reached
-        reached = {parent for key in reached for parent in parents[key]} - standing
-    return standing
+        non_empty |= reached
+        reached = {parent for key in reached for parent in parents[key]} - non_empty
+    return non_empty
 
 
 def _add_link(wiring: Wiring, link: ScannedLink, *, missing: bool) -> str:

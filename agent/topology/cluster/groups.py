@@ -31,20 +31,20 @@ class SwitchTree:
 
 
 def group_hosts(
-    wiring: Wiring, shape: SwitchTree, published: Levels, previous: Levels
+    wiring: Wiring, tree: SwitchTree, published: Levels, previous: Levels
 ) -> dict[str, dict[Level, str]]:
     """`previous` only settles what the cabling leaves open; it gives no names."""
-    return _Grouping(wiring, shape, published, previous).named()
+    return _Grouping(wiring, tree, published, previous).named()
 
 
 class _Grouping:
-    def __init__(self, wiring: Wiring, shape: SwitchTree, published: Levels, previous: Levels) -> None:
-        self._wiring, self._shape = wiring, shape
+    def __init__(self, wiring: Wiring, tree: SwitchTree, published: Levels, previous: Levels) -> None:
+        self._wiring, self._tree = wiring, tree
         self._published = {level: names_at(level, published) for level in Level}
-        self._familiar = {level: names_at(level, previous) | self._published[level] for level in Level}
+        self._previous = {level: names_at(level, previous) | self._published[level] for level in Level}
         self._leaves = {
-            host: Counter(key for p in plugs if p.role is Role.COMPUTE and (key := p.proper_switch))
-            for host, plugs in wiring.plugs.items()
+            host: Counter(key for p in links if p.role is Role.COMPUTE and (key := p.proper_switch))
+            for host, links in wiring.host_links.items()
         }
         leaf = self._leaf_groups()
         members = _members(leaf)
@@ -60,30 +60,30 @@ class _Grouping:
         }
 
     def _leaf_groups(self) -> dict[str, str]:
-        groups = cluster(self._leaves, self._familiar[Level.LEAF])
+        groups = cluster(self._leaves, self._previous[Level.LEAF])
         domains = self._wiring.nvlink_domains
         for host, key in follow(self._leaves.keys() - groups.keys(), domains, groups).items():
             groups[host] = f"{_NOWHERE}{key}" if key.startswith("\0") else key
         return {host: groups.get(host, f"{_NOWHERE}{host}") for host in self._leaves}
 
     def _own_leaves(self, hosts: list[str]) -> list[str]:
-        """Without those that only a stray cable or two lead to."""
+        """Without those that only a miswired cable or two lead to."""
         cables: Counter[str] = Counter()
         for host in hosts:
             cables.update(self._leaves[host])
         most = max(cables.values(), default=0)
         return [key for key, count in cables.items() if 2 * count > most]
 
-    def _familiar_above(self, level: Level, members: Mapping[str, list[str]]) -> dict[str, str]:
-        known = self._familiar[level]
+    def _previous_above(self, level: Level, members: Mapping[str, list[str]]) -> dict[str, str]:
+        known = self._previous[level]
         names = {key: commonest(known[h] for h in hosts if h in known) for key, hosts in members.items()}
         return {key: name for key, name in names.items() if name and not key.startswith(_NOWHERE)}
 
     def _fabrics(self, members: Mapping[str, list[str]], leaves: Mapping[str, list[str]]) -> dict[str, str]:
         networks = {
-            key: Counter(self._shape.networks[leaf].name for leaf in own) for key, own in leaves.items()
+            key: Counter(self._tree.networks[leaf].name for leaf in own) for key, own in leaves.items()
         }
-        fabrics = cluster(networks, self._familiar_above(Level.FABRIC, members))
+        fabrics = cluster(networks, self._previous_above(Level.FABRIC, members))
         # A group that is only remembered, with no word of what was above it, is most likely with the rest.
         usual = commonest(fabrics.values()) or Role.COMPUTE.value
         return {key: fabrics.get(key, _NOWHERE if key.startswith(_NOWHERE) else usual) for key in members}
@@ -92,7 +92,7 @@ class _Grouping:
         self, members: Mapping[str, list[str]], leaves: Mapping[str, list[str]], fabric: Mapping[str, str]
     ) -> dict[str, str]:
         above = {key: self._above(own) for key, own in leaves.items()}
-        groups = cluster(above, self._familiar_above(Level.SPINE, members))
+        groups = cluster(above, self._previous_above(Level.SPINE, members))
         pods = defaultdict(set)
         for key, pod in groups.items():
             pods[fabric[key]].add(pod)
@@ -106,8 +106,8 @@ class _Grouping:
         spines: Counter[str] = Counter()
         peers: set[str] = set()
         for leaf in leaves:
-            for near, links in self._shape.neighbours[leaf].items():
-                if self._shape.tiers[near] > self._shape.tiers[leaf]:
+            for near, links in self._tree.neighbours[leaf].items():
+                if self._tree.tiers[near] > self._tree.tiers[leaf]:
                     spines[near] += links
                 else:
                     peers.update((leaf, near))
@@ -179,7 +179,7 @@ class _Grouping:
     def _anchors(self, members: Mapping[str, list[str]]) -> dict[str, str]:
         """By the first host of each leaf group, what that group is named after."""
         anchors = {hosts[0]: hosts[0] for hosts in members.values()}
-        cables = [sum(p.role is Role.COMPUTE for p in plugs) for plugs in self._wiring.plugs.values()]
+        cables = [sum(p.role is Role.COMPUTE for p in links) for links in self._wiring.host_links.values()]
         if median_high([count for count in cables if count] or [0]) != 1:
             return anchors
         names = {key: switch_name(switch.name) for key, switch in self._wiring.switches.items()}

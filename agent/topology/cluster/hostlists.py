@@ -8,7 +8,7 @@ from itertools import product
 
 from ClusterShell.RangeSet import RangeSet, RangeSetException
 
-from .names import natural
+from ...common.sorting import natural
 
 MAX_NAMES = 1 << 16
 _LONGEST_NAME = 255

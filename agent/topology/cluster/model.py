@@ -55,7 +55,7 @@ def link_id(a: str, a_port: str, b: str, b_port: str) -> str:
     return f"link:{_escaped(a)}/{_escaped(a_port)}-{_escaped(b)}/{_escaped(b_port)}"
 
 
-def stray_ids(guid: str) -> tuple[str, str]:
+def unclaimed_ids(guid: str) -> tuple[str, str]:
     """Of an adapter port that no known host owns, and of its cable."""
     return f"adapter:{_escaped(guid)}", f"stray:{_escaped(guid)}"
 
@@ -152,18 +152,18 @@ class Miswiring(StrEnum):
 
 
 class Cable(Part, frozen=True, kw_only=True):
-    """A host's cable, a link between switches, or a stray. Its bandwidth is 0 when it is down."""
+    """A host's cable, a link between switches, or an unclaimed port's cable. Down, its bandwidth is 0."""
 
-    source: str  # the id of the host or stray adapter; of two switches, the one of the lower tier
+    source: str  # the id of the host or unclaimed adapter; of two switches, the one of the lower tier
     target: str | None  # the id of a switch; None where nobody knows
     source_port: str = ""  # of a host, the port's id in its own graph: "mlx5_4/1"
     target_port: str = ""
     bandwidth: float | None
     expected_bandwidth: float | None
     width: int | None = None
-    # The rest is for hosts' cables and strays.
+    # The rest is for the cables of adapters.
     guid: str | None = None  # of the adapter's port
-    description: str = ""  # of a stray's adapter
+    description: str = ""  # of an unclaimed port's adapter
     role: Role | None = None
     rail: int | None = None  # of a compute cable: its adapter's place among the host's, in PCI order
     inferred: bool = False  # nobody has seen it on `target`: that is where it should be
@@ -253,7 +253,7 @@ class Fabric(msgspec.Struct, frozen=True, kw_only=True):
         return [link for link in links if self.switches[link.source].tier == own.tier]
 
     def cables(self) -> Iterator[Cable]:
-        """Hosts' cables, links, then strays."""
+        """Hosts' cables, links, then the cables of unclaimed ports."""
         for host in self.hosts.values():
             yield from host.cables
         yield from self.links.values()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
-from ..node.readers.common import FormatError
+from ...common.files import FormatError
 from ..node.readers.text import JSON_START, decode, from_place
 from ..words import printable
 from .declared import declared_levels

@@ -41,9 +41,9 @@ class LinkStatus(Record, frozen=True):
 
 
 class HostReport(Record, frozen=True):
-    sockets: tuple[HostPort, ...] = ()
+    ports: tuple[HostPort, ...] = ()
     nvlink_domain: str | None = None
-    signals: dict[str, LinkStatus] = {}  # by port
+    statuses: dict[str, LinkStatus] = {}  # by port
     partition_keys: tuple[int, ...] = ()
     answering: bool = False
     simulated: bool = False
@@ -51,32 +51,32 @@ class HostReport(Record, frozen=True):
     @property
     def layout(self) -> object:
         """All that the layout of the fabric depends on."""
-        expected = {port: signal.expected_bandwidth for port, signal in self.signals.items()}
-        return self.sockets, self.nvlink_domain, self.simulated, expected
+        expected = {port: status.expected_bandwidth for port, status in self.statuses.items()}
+        return self.ports, self.nvlink_domain, self.simulated, expected
 
     def silenced(self) -> "HostReport":
-        signals = {
-            port: LinkStatus(State.UNKNOWN, expected_bandwidth=signal.expected_bandwidth)
-            for port, signal in self.signals.items()
+        statuses = {
+            port: LinkStatus(State.UNKNOWN, expected_bandwidth=status.expected_bandwidth)
+            for port, status in self.statuses.items()
         }
-        return msgspec.structs.replace(self, signals=signals, answering=False)
+        return msgspec.structs.replace(self, statuses=statuses, answering=False)
 
 
 def extract(graph: Graph, before: HostReport) -> HostReport:
     """What the graph no longer says is taken from the report before it."""
-    earlier = {socket.name: socket for socket in before.sockets}
+    earlier = {host_port.name: host_port for host_port in before.ports}
     adapters = {adapter.id: adapter for adapter in graph.all(AdapterVertex)}
     physical = {name: adapter for name, adapter in adapters.items() if not adapter.virtual_function}
     peers = {peer.id: peer for peer in graph.all(PeerVertex)}
     cables = {edge.source: edge for edge in graph.edges if edge.target in peers}
-    sockets, signals = {}, {}
+    ports, statuses = {}, {}
     keys: set[int] = set()
     for port in graph.all(PortVertex):
         adapter, cable = (physical or adapters).get(port.adapter), cables.get(port.id)
         if not adapter or not cable:
             continue
         name, known = sys.intern(port.id), earlier.get(port.id)
-        sockets[name] = HostPort(
+        ports[name] = HostPort(
             name,
             port.guid or (known.guid if known else None),
             adapter.role,
@@ -85,7 +85,7 @@ def extract(graph: Graph, before: HostReport) -> HostReport:
             cable.wired,
             _neighbour(peers[cable.target]) or (known.neighbour if known else None),
         )
-        signals[name] = LinkStatus(
+        statuses[name] = LinkStatus(
             cable.state,
             sys.intern(cable.detail),
             cable.bandwidth,
@@ -95,16 +95,19 @@ def extract(graph: Graph, before: HostReport) -> HostReport:
         )
         if adapter.role is Role.COMPUTE:
             keys.update(port.partition_keys)
-    gone = LinkStatus(State.DOWN, "the adapter is gone", 0.0) if sockets else LinkStatus(State.UNKNOWN)
-    guids = {socket.guid for socket in sockets.values()} - {None}
-    for name, socket in earlier.items():
-        if name not in sockets and socket.guid not in guids:
-            expected = before.signals.get(name, gone).expected_bandwidth
-            sockets[name], signals[name] = socket, msgspec.structs.replace(gone, expected_bandwidth=expected)
+    gone = LinkStatus(State.DOWN, "the adapter is gone", 0.0) if ports else LinkStatus(State.UNKNOWN)
+    guids = {host_port.guid for host_port in ports.values()} - {None}
+    for name, host_port in earlier.items():
+        if name not in ports and host_port.guid not in guids:
+            expected = before.statuses.get(name, gone).expected_bandwidth
+            ports[name], statuses[name] = (
+                host_port,
+                msgspec.structs.replace(gone, expected_bandwidth=expected),
+            )
     return HostReport(
-        tuple(sorted(sockets.values(), key=lambda socket: (socket.place, socket.name))),
+        tuple(sorted(ports.values(), key=lambda host_port: (host_port.place, host_port.name))),
         _nvlink_domain(graph) or before.nvlink_domain,
-        signals,
+        statuses,
         tuple(sorted(keys)),
         answering=True,
         simulated=graph.simulated,

@@ -47,8 +47,8 @@ class ScanResults:
         if changes.layout:
             self._drop_replaced()
 
-    def doubt_loss(self, guid: str | None, changes: ScanChanges) -> None:
-        """An agent has seen this port come up, which is later news than the scan that lacked it."""
+    def mark_unknown(self, guid: str | None, changes: ScanChanges) -> None:
+        """An agent has seen this port come up, which is more recent than the scan that lacked it."""
         if (port := self.ports.get(guid or "")) and port.state is State.DOWN:
             port.state = State.UNKNOWN
             if (switch := self.switches.get(port.seen.switch or "")) and switch.state is State.DOWN:

@@ -13,39 +13,39 @@ def guess_roles(wiring: Wiring, islands: Mapping[str, str]) -> None:
     """A switch serves one role. Agents' word for it decides; else its cables must mostly look the part."""
     hosts = [
         guessed
-        for plugs in wiring.plugs.values()
-        if (guessed := [p for p in plugs if p.guessed and p.switch])
+        for links in wiring.host_links.values()
+        if (guessed := [p for p in links if p.guessed and p.switch])
     ]
     if not hosts:
         return
     told = defaultdict(list)
-    for plugs in wiring.plugs.values():
-        for plug in plugs:
-            if not plug.guessed:
-                told[plug.switch].append(plug.role)
-    several = [plugs for plugs in hosts if len(plugs) > 1]
-    storage = _lesser(several, islands) | _shared(several)
+    for links in wiring.host_links.values():
+        for link in links:
+            if not link.guessed:
+                told[link.switch].append(link.role)
+    several = [links for links in hosts if len(links) > 1]
+    storage = _slower(several, islands) | _shared(several)
     roles = {key: Role(commonest(found) or Role.COMPUTE) for key, found in told.items()}
-    for plugs in hosts:
-        for plug in plugs:
-            if plug.role is Role.COMPUTE:
-                plug.role = roles.get(plug.switch, Role.STORAGE if plug.switch in storage else Role.COMPUTE)
+    for links in hosts:
+        for link in links:
+            if link.role is Role.COMPUTE:
+                link.role = roles.get(link.switch, Role.STORAGE if link.switch in storage else Role.COMPUTE)
 
 
-def _lesser(hosts: list[list[HostLink]], islands: Mapping[str, str]) -> set[str | None]:
+def _slower(hosts: list[list[HostLink]], islands: Mapping[str, str]) -> set[str | None]:
     """Switches whose hosts have twice the rate on another port, or twice the bandwidth on another network."""
     cables: Counter[str | None] = Counter()
-    lesser: Counter[str | None] = Counter()
-    for plugs in hosts:
+    slower: Counter[str | None] = Counter()
+    for links in hosts:
         totals: dict[str, float] = defaultdict(float)
-        for plug in plugs:
-            totals[islands[plug.switch or ""]] += plug.expected_bandwidth
-        fastest, widest = max(plug.expected_bandwidth for plug in plugs), max(totals.values())
-        for plug in plugs:
-            cables[plug.switch] += 1
-            slow = 0 < 2 * plug.expected_bandwidth <= fastest
-            lesser[plug.switch] += slow or 0 < 2 * totals[islands[plug.switch or ""]] <= widest
-    return {key for key, count in lesser.items() if count > max(1, cables[key] / 2)}
+        for link in links:
+            totals[islands[link.switch or ""]] += link.expected_bandwidth
+        fastest, widest = max(link.expected_bandwidth for link in links), max(totals.values())
+        for link in links:
+            cables[link.switch] += 1
+            slow = 0 < 2 * link.expected_bandwidth <= fastest
+            slower[link.switch] += slow or 0 < 2 * totals[islands[link.switch or ""]] <= widest
+    return {key for key, count in slower.items() if count > max(1, cables[key] / 2)}
 
 
 def _shared(hosts: list[list[HostLink]]) -> set[str | None]:
@@ -53,10 +53,10 @@ def _shared(hosts: list[list[HostLink]]) -> set[str | None]:
     ports = defaultdict(list)
     together: Counter[tuple[str, str]] = Counter()
     size: Counter[str] = Counter()
-    for plugs in hosts:
-        for plug in plugs:
-            ports[plug.switch].append(plug.port)
-    for keys, count in Counter(frozenset(plug.switch or "" for plug in plugs) for plugs in hosts).items():
+    for links in hosts:
+        for link in links:
+            ports[link.switch].append(link.port)
+    for keys, count in Counter(frozenset(link.switch or "" for link in links) for links in hosts).items():
         size.update(dict.fromkeys(keys, count))
         together.update(dict.fromkeys(combinations(sorted(keys), 2), count))
     usual_port = {key: commonest(names) for key, names in ports.items()}

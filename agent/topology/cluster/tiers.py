@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+from ...common.sorting import natural
 from ..graph import Role
 from .clustering import components
 from .model import FabricNetwork
-from .names import commonest, natural
+from .names import commonest
 from .wiring import Wiring
 
 Neighbours = Mapping[str, Counter[str]]  # by switch, the number of links to each other switch
@@ -27,8 +28,8 @@ def islands_of(neighbours: Neighbours) -> dict[str, str]:
 
 def tiers_of(wiring: Wiring, neighbours: Neighbours) -> dict[str, int]:
     """Leaves hold the adapters, and every other switch is as high as it is far from one."""
-    adapters = Counter(plug.proper_switch for plugs in wiring.plugs.values() for plug in plugs)
-    adapters.update(port.switch for port in wiring.strays)
+    adapters = Counter(link.proper_switch for links in wiring.host_links.values() for link in links)
+    adapters.update(port.switch for port in wiring.unclaimed)
 
     def is_spine(key: str) -> bool:
         """A management host is often plugged into a spine."""
@@ -68,10 +69,10 @@ def _distances(leaves: set[str], neighbours: Neighbours) -> dict[str, int]:
 def switch_roles(wiring: Wiring) -> dict[str, Role]:
     """Of the switches that hosts are plugged into: the role of most of those cables."""
     roles = defaultdict(list)
-    for plugs in wiring.plugs.values():
-        for plug in plugs:
-            if plug.proper_switch:
-                roles[plug.proper_switch].append(plug.role)
+    for links in wiring.host_links.values():
+        for link in links:
+            if link.proper_switch:
+                roles[link.proper_switch].append(link.role)
     return {key: Role(commonest(found) or Role.COMPUTE) for key, found in roles.items()}
 
 
@@ -97,9 +98,9 @@ def networks_of(
 
     said = defaultdict(list)
     for host, name in fabrics.items():
-        for plug in wiring.plugs[host]:
-            if plug.role is Role.COMPUTE and plug.proper_switch:
-                said[islands[plug.proper_switch]].append(name)
+        for link in wiring.host_links[host]:
+            if link.role is Role.COMPUTE and link.proper_switch:
+                said[islands[link.proper_switch]].append(name)
 
     largest: dict[tuple[Role, str | None], dict[str | None, list[str]]] = defaultdict(dict)  # by fabric
     merged = []
@@ -114,10 +115,10 @@ def networks_of(
             merged.append(keys)
 
     first_cable: dict[str | None, tuple[int, int]] = {}
-    for place, plugs in enumerate(wiring.plugs.values()):
-        for number, plug in enumerate(plugs):
-            first_cable.setdefault(plug.switch, (place, number))
-    last = (len(wiring.plugs), 0)
+    for place, links in enumerate(wiring.host_links.values()):
+        for number, link in enumerate(links):
+            first_cable.setdefault(link.switch, (place, number))
+    last = (len(wiring.host_links), 0)
     merged.sort(key=lambda keys: min((first_cable.get(key, last), natural(key)) for key in keys))
     networks: dict[str, FabricNetwork] = {}
     count: Counter[Role] = Counter()

@@ -26,18 +26,18 @@ class FabricTracker:
     """
 
     def __init__(self) -> None:
-        self._sightings = ScanResults()
+        self._scans = ScanResults()
         self._reports: dict[str, HostReport] = {}
         self._awaited: set[str] = set()  # hosts whose agents have never answered
         self._declarations: dict[str, Declaration] = {}
         self._published: dict[str, dict[str, str]] = {}
         self._fabric = Fabric()
         self._changes = ScanChanges()
-        self._layout, self._conditions = self._lay_out()
+        self._layout, self._resolver = self._lay_out()
 
     def update_scan(self, source: str, scan: Scan) -> None:
         """The latest scan of one source, such as one subnet. It says nothing of what others have shown."""
-        self._sightings.add(source, scan, self._changes)
+        self._scans.add(source, scan, self._changes)
 
     def update_host(self, name: str, graph: Graph | None) -> None:
         """An agent's latest graph, or None while it is silent. The graph is not kept."""
@@ -59,9 +59,9 @@ class FabricTracker:
         self._changes.hosts.add(name)
         if not known or known.layout != report.layout:
             self._changes.layout = True
-        for socket in report.sockets:
-            if _works(report, socket.name) and not _works(before, socket.name):
-                self._sightings.doubt_loss(socket.guid, self._changes)
+        for port in report.ports:
+            if _works(report, port.name) and not _works(before, port.name):
+                self._scans.mark_unknown(port.guid, self._changes)
 
     def declare(self, declaration: Declaration, source: str = "") -> None:
         """Replaces what that source declared before."""
@@ -83,8 +83,9 @@ class FabricTracker:
         self._reports.pop(name, None)
         self._awaited.discard(name)
         self._published.pop(name, None)
-        for cable in self._fabric.hosts[name].cables if name in self._fabric.hosts else ():
-            self._forget_cable(cable)
+        if host := self._fabric.hosts.get(name):
+            for cable in host.cables:
+                self._forget_cable(cable)
         self._changes.layout = True
 
     def fabric(self) -> Fabric:
@@ -94,7 +95,7 @@ class FabricTracker:
         after = self._rebuilt() if changes.layout else self._updated(changes)
         if self._forget_retired(after):
             after = self._rebuilt_under_the_names_of(after)
-        complete = all(self._sightings.complete.values())
+        complete = all(self._scans.complete.values())
         if complete != after.complete:
             after = msgspec.structs.replace(after, complete=complete)
         self._fabric = before if after == before else after
@@ -105,20 +106,21 @@ class FabricTracker:
         dropped = False
         for component in (each for declared in self._declarations.values() for each in declared.retired):
             named = fabric.part(component)
-            for part in named.cables if isinstance(named, FabricHost) else (named,):
+            parts = named.cables if isinstance(named, FabricHost) else (named,)
+            for part in parts:
                 if isinstance(part, FabricSwitch) and not part.state.works:
-                    dropped |= self._sightings.forget_switch(part.key)
+                    dropped |= self._scans.forget_switch(part.key)
                 elif isinstance(part, Cable) and not part.state.works:
                     dropped |= self._forget_cable(part)
         return dropped
 
     def _forget_cable(self, cable: Cable) -> bool:
-        sighted = self._sightings.forget_cable(cable.id, cable.guid)
+        scanned = self._scans.forget_cable(cable.id, cable.guid)
         report = self._reports.get(host := host_of(cable.id) or "", HostReport())
-        sockets = tuple(socket for socket in report.sockets if socket.name != cable.source_port)
-        if reported := sockets != report.sockets:
-            self._reports[host] = msgspec.structs.replace(report, sockets=sockets)
-        return sighted or reported
+        ports = tuple(port for port in report.ports if port.name != cable.source_port)
+        if reported := ports != report.ports:
+            self._reports[host] = msgspec.structs.replace(report, ports=ports)
+        return scanned or reported
 
     def _rebuilt_under_the_names_of(self, old: Fabric) -> Fabric:
         """A group may be named after the very host or leaf that has gone."""
@@ -134,20 +136,20 @@ class FabricTracker:
         previous = levels_of(self._fabric)
         declaration = merged([self._declarations[source] for source in sorted(self._declarations)])
         layout = FabricLayout(
-            self._sightings, self._reports, self._awaited, declaration, self._published, previous
+            self._scans, self._reports, self._awaited, declaration, self._published, previous
         )
-        return layout, StatusResolver(layout, self._sightings, self._reports)
+        return layout, StatusResolver(layout, self._scans, self._reports)
 
     def _rebuilt(self) -> Fabric:
-        layout, conditions = self._layout, self._conditions = self._lay_out()
+        layout, resolver = self._layout, self._resolver = self._lay_out()
         old = self._fabric
-        switches = {switch.id: conditions.switch(key) for key, switch in layout.switches.items()}
+        switches = {switch.id: resolver.switch(key) for key, switch in layout.switches.items()}
         return Fabric(
             switches=_reusing(old.switches, switches),
-            hosts=_reusing(old.hosts, {name: conditions.host(name) for name in layout.levels}),
-            links=_reusing(old.links, {name: conditions.link(name) for name in sorted(layout.wiring.links)}),
+            hosts=_reusing(old.hosts, {name: resolver.host(name) for name in layout.levels}),
+            links=_reusing(old.links, {name: resolver.link(name) for name in sorted(layout.wiring.links)}),
             strays=_reusing(
-                old.strays, {cable.id: cable for cable in map(conditions.stray, layout.wiring.strays)}
+                old.strays, {cable.id: cable for cable in map(resolver.unclaimed, layout.wiring.unclaimed)}
             ),
             networks=_reusing(old.networks, layout.networks),
             groups=_reusing(old.groups, layout.groups),
@@ -155,29 +157,29 @@ class FabricTracker:
         )
 
     def _updated(self, changes: ScanChanges) -> Fabric:
-        layout, conditions, old = self._layout, self._conditions, self._fabric
+        layout, resolver, old = self._layout, self._resolver, self._fabric
         hosts = changes.hosts | {host for guid in changes.ports if (host := layout.host_by_guid.get(guid))}
         keys = changes.switches | {
-            plug.switch for h in hosts for plug in layout.wiring.plugs[h] if plug.switch
+            link.switch for h in hosts for link in layout.wiring.host_links[h] if link.switch
         }
-        switches = _with(old.switches, {switch.id: switch for switch in map(conditions.switch, keys)})
+        switches = _with(old.switches, {switch.id: switch for switch in map(resolver.switch, keys)})
         links = set(changes.links)
         for key in keys:
             if (switch := switches[layout.switches[key].id]) is not old.switches[switch.id]:
                 links.update(switch.links)
-                hosts.update(plug.host for plug in layout.plugs_on.get(key, ()))
-        strays = layout.wiring.strays if changes.ports or switches is not old.switches else ()
+                hosts.update(link.host for link in layout.host_links_on.get(key, ()))
+        unclaimed = layout.wiring.unclaimed if changes.ports or switches is not old.switches else ()
         return msgspec.structs.replace(
             old,
             switches=switches,
-            hosts=_with(old.hosts, {name: conditions.host(name) for name in hosts}),
-            links=_with(old.links, {name: conditions.link(name) for name in links}),
-            strays=_with(old.strays, {cable.id: cable for cable in map(conditions.stray, strays)}),
+            hosts=_with(old.hosts, {name: resolver.host(name) for name in hosts}),
+            links=_with(old.links, {name: resolver.link(name) for name in links}),
+            strays=_with(old.strays, {cable.id: cable for cable in map(resolver.unclaimed, unclaimed)}),
         )
 
 
 def _works(report: HostReport, port: str) -> bool:
-    return port in report.signals and report.signals[port].state.works
+    return port in report.statuses and report.statuses[port].state.works
 
 
 def _with(old: dict[str, _T], fresh: Mapping[str, _T]) -> dict[str, _T]:

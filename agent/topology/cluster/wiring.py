@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from ...common.sorting import natural
 from ..graph import Role, State
 from .model import MAX_HOST_CABLES, Miswiring, ScannedLink, ScannedPort, ScannedSwitch
-from .names import natural
 from .reports import HostPort, HostReport
 from .scan_results import ScanResults, is_part_of_switch
 
@@ -50,97 +50,95 @@ class HostLink(msgspec.Struct, kw_only=True, gc=False):
 class Wiring:
     switches: dict[str, ScannedSwitch]  # by key
     links: dict[str, ScannedLink]  # by id
-    plugs: dict[str, list[HostLink]] = field(default_factory=dict)  # by host
-    strays: list[ScannedPort] = field(default_factory=list)
+    host_links: dict[str, list[HostLink]] = field(default_factory=dict)  # by host
+    unclaimed: list[ScannedPort] = field(default_factory=list)
     rail_counts: dict[str, int] = field(default_factory=dict)  # of hosts with agents, uncabled rails too
     nvlink_domains: dict[str, str] = field(default_factory=dict)
     declared_bandwidths: dict[str, float] = field(default_factory=dict)  # by link
     absent: set[str] = field(default_factory=set)  # declared switches and links that a scan would have shown
 
 
-def observed_wiring(sightings: ScanResults, reports: Mapping[str, HostReport], awaited: set[str]) -> Wiring:
+def observed_wiring(scans: ScanResults, reports: Mapping[str, HostReport], awaited: set[str]) -> Wiring:
     wiring = Wiring(
-        {key: switch.seen for key, switch in sightings.switches.items()},
-        {name: link.seen for name, link in sightings.links.items()},
+        {key: switch.seen for key, switch in scans.switches.items()},
+        {name: link.seen for name, link in scans.links.items()},
     )
     for host in sorted(reports, key=natural):
-        _add_reported(wiring, sightings, host, reports[host])
-    wiring.plugs.update({host: [] for host in sorted(awaited)})
-    claimed = {socket.guid for report in reports.values() for socket in report.sockets}
-    rest = [port.seen for guid, port in sightings.ports.items() if guid not in claimed]
-    _add_described(wiring, sightings, [port for port in rest if not is_part_of_switch(port)], reports)
+        _add_reported(wiring, scans, host, reports[host])
+    wiring.host_links.update({host: [] for host in sorted(awaited)})
+    claimed = {host_port.guid for report in reports.values() for host_port in report.ports}
+    rest = [port.seen for guid, port in scans.ports.items() if guid not in claimed]
+    _add_described(wiring, scans, [port for port in rest if not is_part_of_switch(port)], reports)
     # A scan may name a switch only as the far end of a cable.
     ends = {end for link in wiring.links.values() for end in (link.a, link.b)}
-    ends.update(port.seen.switch for port in sightings.ports.values() if port.seen.switch)
+    ends.update(port.seen.switch for port in scans.ports.values() if port.seen.switch)
     wiring.switches.update({key: ScannedSwitch(key) for key in ends - wiring.switches.keys()})
     return wiring
 
 
-def _add_reported(wiring: Wiring, sightings: ScanResults, host: str, report: HostReport) -> None:
-    rails = _rails(report.sockets)
+def _add_reported(wiring: Wiring, scans: ScanResults, host: str, report: HostReport) -> None:
+    rails = _rails(report.ports)
     wiring.rail_counts[host] = len(rails)
     if report.nvlink_domain:
         wiring.nvlink_domains[host] = report.nvlink_domain
-    plugs = wiring.plugs[host] = []
-    for socket in report.sockets:
-        if not socket.used:
+    links = wiring.host_links[host] = []
+    for port in report.ports:
+        if not port.used:
             continue
-        plug = HostLink(
-            host=host, port=socket.name, guid=socket.guid, role=socket.role, rail=rails.get(socket.name)
-        )
-        if signal := report.signals.get(socket.name):
-            plug.expected_bandwidth = signal.expected_bandwidth or 0.0
-        scanned = sightings.ports.get(socket.guid or "")
+        link = HostLink(host=host, port=port.name, guid=port.guid, role=port.role, rail=rails.get(port.name))
+        if status := report.statuses.get(port.name):
+            link.expected_bandwidth = status.expected_bandwidth or 0.0
+        scanned = scans.ports.get(port.guid or "")
         # A neighbour is the last that answered, so a scan knows better unless the port works.
-        current = signal and signal.state.works
-        if (near := socket.neighbour) and (current or not scanned or scanned.state is not State.UP):
-            plug.switch, plug.switch_port = near.key, near.port
+        current = status and status.state.works
+        if (near := port.neighbour) and (current or not scanned or scanned.state is not State.UP):
+            link.switch, link.switch_port = near.key, near.port
             if near.key not in wiring.switches:
-                wiring.switches[near.key] = ScannedSwitch(near.key, near.name, link_layer=socket.link_layer)
+                wiring.switches[near.key] = ScannedSwitch(near.key, near.name, link_layer=port.link_layer)
         elif scanned:
-            plug.switch, plug.switch_port = scanned.seen.switch, scanned.seen.switch_port
-        plugs.append(plug)
+            link.switch, link.switch_port = scanned.seen.switch, scanned.seen.switch_port
+        links.append(link)
 
 
-def _rails(sockets: tuple[HostPort, ...]) -> dict[str, int]:
+def _rails(ports: tuple[HostPort, ...]) -> dict[str, int]:
     """An adapter with no cable keeps its number, and a spare port beside a cabled one has none."""
-    compute = [socket for socket in sockets if socket.role is Role.COMPUTE]
-    counted = {socket.place for socket in compute if socket.used}
+    compute = [port for port in ports if port.role is Role.COMPUTE]
+    counted = {port.place for port in compute if port.used}
     rails: dict[str, int] = {}
-    for socket in compute:
-        if socket.used or socket.place not in counted:
-            counted.add(socket.place)
-            rails[socket.name] = len(rails)
+    for port in compute:
+        if port.used or port.place not in counted:
+            counted.add(port.place)
+            rails[port.name] = len(rails)
     return rails
 
 
 def _add_described(
-    wiring: Wiring, sightings: ScanResults, ports: list[ScannedPort], reports: Mapping[str, HostReport]
+    wiring: Wiring, scans: ScanResults, ports: list[ScannedPort], reports: Mapping[str, HostReport]
 ) -> None:
     # A description holds the short host name, and an agent may give the long one.
     reporting = {name.partition(".")[0] for name in reports}
-    long_names = {name.partition(".")[0]: name for name in wiring.plugs}
+    long_names = {name.partition(".")[0]: name for name in wiring.host_links}
     owners = {port.guid: _owner(port, long_names) for port in ports}
     # Cards of one model have one description, and only their GUIDs tell them apart.
     alike = Counter(owners.values())
     for port in ports:
         if (owner := owners[port.guid]) and alike[owner] > 1 and owner[1].startswith(f"{_UNNAMED}/"):
             owners[port.guid] = owner[0], f"HCA-{port.guid}/{port.number}"
-    uses = Counter(owners[port.guid] for port in ports if sightings.ports[port.guid].state is State.UP)
+    uses = Counter(owners[port.guid] for port in ports if scans.ports[port.guid].state is State.UP)
     ports_of = Counter(owner[0] for owner in set(owners.values()) if owner)
     taken = set()
-    for port in sorted(ports, key=lambda port: (sightings.ports[port.guid].state is not State.UP, port.guid)):
+    for port in sorted(ports, key=lambda port: (scans.ports[port.guid].state is not State.UP, port.guid)):
         owner = owners[port.guid]
         doubtful = owner and (uses[owner] > 1 or owner in taken or ports_of[owner[0]] > MAX_HOST_CABLES)
         if not owner or doubtful or owner[0].partition(".")[0] in reporting:
-            wiring.strays.append(port)
+            wiring.unclaimed.append(port)
             continue
         taken.add(owner)
-        plug = HostLink(host=owner[0], port=owner[1], guid=port.guid, guessed=True)
-        plug.switch, plug.switch_port = port.switch, port.switch_port
-        plug.expected_bandwidth = sightings.ports[port.guid].best
-        wiring.plugs.setdefault(plug.host, []).append(plug)
-    wiring.strays.sort(key=lambda port: port.guid)
+        link = HostLink(host=owner[0], port=owner[1], guid=port.guid, guessed=True)
+        link.switch, link.switch_port = port.switch, port.switch_port
+        link.expected_bandwidth = scans.ports[port.guid].best
+        wiring.host_links.setdefault(link.host, []).append(link)
+    wiring.unclaimed.sort(key=lambda port: port.guid)
 
 
 def _owner(port: ScannedPort, long_names: Mapping[str, str]) -> tuple[str, str] | None:

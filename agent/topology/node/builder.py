@@ -9,6 +9,7 @@ from ....collectors.readings.gpu import Gpu, NvLinkState
 from ....collectors.readings.host import Host
 from ....collectors.readings.node import Readings
 from ....collectors.readings.pci import Pci, PciKind
+from ....collectors.readings.rdma import Rdma
 from ..graph import NODE, CpuCore, Graph, NodeVertex, Role, State
 from .draft import Draft
 from .expected import Expected
@@ -18,7 +19,7 @@ from .live.devices import add_devices
 from .live.nvlink import NvLinkEdges
 from .live.pcie import PcieTree, track_generations
 
-NO_EVIDENCE = Expected()
+NOTHING_EXPECTED = Expected()
 
 # Every field that the graph is built from, and none that moves with load.
 _NVLINK = attrgetter("link", "bandwidth", "version", "remote_kind", "remote_pci_address")
@@ -54,9 +55,9 @@ class GraphBuilder:
         self._key: object = None
         self._graph = Graph()
 
-    def build(self, readings: Readings, expected: Expected = NO_EVIDENCE) -> Graph:
+    def build(self, readings: Readings, expected: Expected = NOTHING_EXPECTED) -> Graph:
         self._generations = track_generations(self._generations, readings)
-        key = (_shape(readings), self._generations, expected)
+        key = (_cache_key(readings), self._generations, expected)
         if key != self._key:
             graph = self._build(readings, expected)
             self._key, self._graph = key, self._graph if graph == self._graph else graph
@@ -75,15 +76,15 @@ class GraphBuilder:
                     if c.cpus and c.cpus[0] in node.cpus
                 ]
                 draft.numa(node.id, node.cpus, cores)
-        evidence = add_devices(draft, readings, expected)
-        PcieTree(draft, readings, evidence, self._corrections, self._generations).build()
-        NvLinkEdges(draft, readings, evidence).build()
+        baseline = add_devices(draft, readings, expected)
+        PcieTree(draft, readings, baseline, self._corrections, self._generations).build()
+        NvLinkEdges(draft, readings, baseline).build()
         # Roles depend on which ports have a cable, and what is expected of a cable depends on its role.
-        add_cables(draft, readings, evidence, with_roles=False)
+        add_cables(draft, readings, baseline, with_roles=False)
         lost_rails = dict.fromkeys(Adapters(readings).empty_rail_slots, Role.COMPUTE)
         draft.assign_roles(expected.configured.roles, expected.accepted_roles | lost_rails)
         drop_removed(draft)
-        add_cables(draft, readings, evidence, with_roles=True)
+        add_cables(draft, readings, baseline, with_roles=True)
         found, wanted = len(draft.so_far().gpus), expected.configured.gpus
         if wanted is not None and found < wanted and (readings.gpus or readings.pci):
             draft.node = replace(draft.node, state=State.DEGRADED, detail=f"{found} of {wanted} GPUs")
@@ -97,35 +98,34 @@ def _versions(readings: Readings) -> dict[str, str]:
     if gpus := readings.gpus:
         found["NVIDIA driver"].add(gpus.driver_version)
         found["GPU firmware"].update(gpu.identity.vbios for gpu in gpus.devices)
-    for adapter in readings.rdma.adapters if readings.rdma else ():
+    for adapter in (readings.rdma or Rdma()).adapters:
         if adapter.board_id or adapter.model:
             found[f"{adapter.board_id or adapter.model} firmware"].add(adapter.firmware)
     joined = {name: ", ".join(sorted(filter(None, versions))) for name, versions in sorted(found.items())}
     return {f"version:{name}": versions for name, versions in joined.items() if versions}
 
 
-def _shape(readings: Readings) -> object:
-    gpus, rdma, numa = readings.gpus, readings.rdma, readings.numa
-    return (
-        readings.host and _CPU(readings.host),
-        numa and (numa.cores, [(node.id, node.cpus) for node in numa.nodes]),
-        gpus
-        and (gpus.driver, gpus.driver_version, gpus.unidentified, [_gpu_shape(gpu) for gpu in gpus.devices]),
-        readings.pci and _pci_shape(readings.pci),
-        rdma_is_known(readings),
-        readings.neighbours,
-        readings.network and list(map(_INTERFACE, readings.network.interfaces)),
-        rdma
-        and (
-            rdma.skipped,
-            rdma.skipped_functions,
-            rdma.exclusive,
-            [(_ADAPTER(a), [(_PORT(p), has_dropped(p), has_lid(p)) for p in a.ports]) for a in rdma.adapters],
-        ),
-    )
+def _cache_key(readings: Readings) -> list[object]:
+    key: list[object] = [rdma_is_known(readings), readings.neighbours]
+    if host := readings.host:
+        key.append(_CPU(host))
+    if numa := readings.numa:
+        key.append((numa.cores, [(node.id, node.cpus) for node in numa.nodes]))
+    if gpus := readings.gpus:
+        key.append((gpus.driver, gpus.driver_version, gpus.unidentified, list(map(_gpu_key, gpus.devices))))
+    if pci := readings.pci:
+        key.append(_pci_key(pci))
+    if network := readings.network:
+        key.append(list(map(_INTERFACE, network.interfaces)))
+    if rdma := readings.rdma:
+        ports = [[(_PORT(p), has_dropped(p), has_lid(p)) for p in each.ports] for each in rdma.adapters]
+        key.append(
+            (rdma.skipped, rdma.skipped_functions, rdma.exclusive, list(map(_ADAPTER, rdma.adapters)), ports)
+        )
+    return key
 
 
-def _gpu_shape(gpu: Gpu) -> object:
+def _gpu_key(gpu: Gpu) -> object:
     if not (sample := gpu.sample):
         return gpu.identity, gpu.state
     down = NvLinkState.DOWN
@@ -143,7 +143,7 @@ def _gpu_shape(gpu: Gpu) -> object:
     )
 
 
-def _pci_shape(pci: Pci) -> object:
+def _pci_key(pci: Pci) -> object:
     # The speed of a GPU, and of the port above it, falls whenever the GPU idles.
     gpus = [device for device in pci.devices if device.kind is PciKind.GPU]
     idling = {address for gpu in gpus for address in (gpu.address, gpu.parent)}

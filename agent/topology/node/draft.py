@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...common.sorting import natural
 from .. import rates
 from ..graph import (
     NODE,
@@ -23,7 +24,7 @@ from ..graph import (
     Role,
     State,
 )
-from ..ids import edge_id, natural
+from ..ids import edge_id
 from .roles import roles_of
 
 _KIND_ORDER = {kind: place for place, kind in enumerate(AnyVertex.__args__)}

@@ -54,7 +54,7 @@ class Expected(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     configured: Configured = Configured()
 
 
-def place(device: Device) -> str:
+def _place(device: Device) -> str:
     """What stays the same when a reboot renumbers devices, or a card is replaced."""
     return f"{device.kind} {device.pci_address or device.id}"
 
@@ -135,7 +135,7 @@ def recall(expected: Expected, present: Mapping[str, Device]) -> Expected:
     for old in expected.nodes:
         if not isinstance(old, Device) or old.id in moved:
             continue
-        if now := by_place.get(place(old)):
+        if now := by_place.get(_place(old)):
             names[old.id] = now.id
             if _model(old) and _model(now) and _model(old) != _model(now):
                 replaced.add(old.id)
@@ -159,7 +159,8 @@ def recall(expected: Expected, present: Mapping[str, Device]) -> Expected:
         if {edge.source.partition("/")[0], edge.target} & stale or not {source, target} <= nodes.keys():
             continue
         edges.append(replace(edge, id=edge_id(edge.kind, source, target), source=source, target=target))
-        accepted += [edges[-1].id] * (edge.id in expected.accepted)
+        if edge.id in expected.accepted:
+            accepted.append(edges[-1].id)
     changed = {old.pci_address for old in expected.nodes if isinstance(old, Device) and old.id in replaced}
     return replace(
         expected,
@@ -174,14 +175,14 @@ def renumbered(expected: Expected, graph: Graph) -> list[tuple[Device, Device]]:
     """Each device whose id in the graph is not the one that it had, as it was and as it is."""
     now = _by_place(graph.nodes)
     views = _second_views(expected, now)
-    pairs = ((old, now.get(place(old))) for old in expected.nodes if isinstance(old, Device))
+    pairs = ((old, now.get(_place(old))) for old in expected.nodes if isinstance(old, Device))
     return [(old, new) for old, new in pairs if new and new.id != old.id and old.id not in views]
 
 
 def _by_place(vertices: Iterable[AnyVertex]) -> dict[str, Device]:
     """A sub-function has its parent's address."""
     return {
-        place(vertex): vertex
+        _place(vertex): vertex
         for vertex in vertices
         if isinstance(vertex, Device) and not (isinstance(vertex, AdapterVertex) and vertex.virtual_function)
     }
@@ -190,8 +191,8 @@ def _by_place(vertices: Iterable[AnyVertex]) -> dict[str, Device]:
 def _second_views(expected: Expected, now: Mapping[str, Device]) -> set[str]:
     """Devices that shared a PCI function with the one that is there now, as smi0 does with mlx5_0."""
     known = [vertex for vertex in expected.nodes if isinstance(vertex, Device)]
-    held = {place(old) for old in known if place(old) in now and now[place(old)].id == old.id}
-    return {old.id for old in known if place(old) in held and now[place(old)].id != old.id}
+    held = {_place(old) for old in known if _place(old) in now and now[_place(old)].id == old.id}
+    return {old.id for old in known if _place(old) in held and now[_place(old)].id != old.id}
 
 
 def _is_former_port(vertex: AnyVertex, graph: Graph) -> bool:

@@ -6,6 +6,7 @@ from ....collectors.readings.gpu import GpuSample, NvLink
 from ....collectors.readings.node import Readings
 from ....collectors.readings.rdma import Port
 from ..graph import EdgeKind, Graph, Load, PortVertex
+from ..rates import known_sum
 from .paths import paths_of
 
 
@@ -61,7 +62,7 @@ def _port_loads(graph: Graph, previous: Readings, readings: Readings) -> Iterato
                 rates.append(_port_rate(before.get(key), now.get(key)))
                 yield cable.id, rates[-1]
         # What leaves by the cable came down the PCIe link.
-        total = Load(_sum(rate.transmit for rate in rates), _sum(rate.receive for rate in rates))
+        total = Load(known_sum(rate.transmit for rate in rates), known_sum(rate.receive for rate in rates))
         yield f"{EdgeKind.PCIE}:{adapter.id}", Load(total.receive, total.transmit, estimated=True)
 
 
@@ -71,11 +72,6 @@ def _port_rate(old: Port | None, new: Port | None) -> Load:
         return Load()
     seconds = new.counters_time - old.counters_time
     return _rate([(old, new)], seconds) if seconds > 0 else Load()
-
-
-def _sum(rates: Iterable[float | None]) -> float | None:
-    known = [rate for rate in rates if rate is not None]
-    return sum(known) if known else None
 
 
 def _samples(readings: Readings) -> dict[str | None, GpuSample]:

@@ -24,6 +24,7 @@ from ..graph import (
     State,
     worst,
 )
+from ..rates import known_sum
 
 # Round figures for one crossing, in seconds. They rank paths; they do not predict a benchmark.
 ENDPOINT_LATENCY = 0.7e-6  # both devices together
@@ -220,7 +221,7 @@ class Paths:
     def _over_nvlink(self, hops: Sequence[Sequence[Edge]]) -> Path:
         """Each hop is a bundle of edges side by side."""
         live = [[edge for edge in hop if self._carries(edge)] for hop in hops]
-        totals = [_total(edge.bandwidth for edge in hop) for hop in live]
+        totals = [known_sum(edge.bandwidth for edge in hop) for hop in live]
         narrowest = min(range(len(hops)), key=lambda hop: totals[hop] or 0)
         edges = tuple(edge for hop in hops for edge in hop)
         whole = all(edge.state is State.UP and self._carries(edge) for edge in edges)
@@ -229,7 +230,7 @@ class Paths:
             edges,
             State.UP if whole else State.DEGRADED,
             _least(totals),
-            _least(_total(edge.expected_bandwidth for edge in hop) for hop in hops),
+            _least(known_sum(edge.expected_bandwidth for edge in hop) for hop in hops),
             max(hops[narrowest], key=lambda edge: (not self._carries(edge), edge.state is not State.UP)),
             len(hops),
             ENDPOINT_LATENCY + len(hops) * LINK_LATENCY[EdgeKind.NVLINK],
@@ -300,11 +301,6 @@ class Paths:
                 first, end = (len(adapters) * each // len(gpus) for each in (place, place + 1))
                 rails[name] = adapters[first : max(end, first + 1)]
         return rails
-
-
-def _total(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
 
 
 def _least(values: Iterable[float | None]) -> float | None:

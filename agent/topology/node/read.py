@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 
 from ....collectors.common.errors import InputError
+from ...common.files import FormatError
 from ..graph import Graph
 from ..words import printable
 from .expected import Device
 from .readers import document, hwloc, matrix, nccl, xml_tree
-from .readers.common import FormatError
 from .readers.text import JSON_START, decode, from_place
 
 MAX_BYTES = 8 << 20

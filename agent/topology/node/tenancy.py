@@ -57,18 +57,18 @@ class _Footprints(DeviceIndex):
         adapters = {a.id for a in self._named([*workload.rdma_devices, *workload.queue_pairs])}
         for allocation in workload.allocations:
             if gpu := self._gpus.get(allocation.gpu):
-                parts.update(self._way_up(gpu.id))
+                parts.update(self._path_to_cpu(gpu.id))
                 # Rails count with or without queue pairs, which a dead adapter no longer has.
                 adapters.update(self._paths.rail(gpu.id))
                 for mig in self._instances:
                     if mig.gpu == gpu.id and allocation.gpu_instance in (None, mig.gpu_instance):
-                        parts.update(self._way_up(mig.id))
+                        parts.update(self._path_to_cpu(mig.id))
                 if allocation.gpu_instance is None:
                     whole[gpu.id] = gpu
         for adapter in adapters:
-            parts.update(self._way_up(adapter))
+            parts.update(self._path_to_cpu(adapter))
             for cable in self._paths.cables(adapter):
-                parts.update((cable.id, cable.target, *self._way_up(cable.source)))
+                parts.update((cable.id, cable.target, *self._path_to_cpu(cable.source)))
         parts.update(self._nvlinks(whole))
         for cpus in {workload.cpus, *(binding.cpus for binding in workload.bindings)}:
             parts.update(self._nodes[index].id for index in self._nodes_of(cpus))
@@ -79,7 +79,7 @@ class _Footprints(DeviceIndex):
             if edge.slot in slots or (edge.kind is EdgeKind.SOCKET and {edge.source, edge.target} <= parts)
         }
 
-    def _way_up(self, vertex: str) -> Iterator[str]:
+    def _path_to_cpu(self, vertex: str) -> Iterator[str]:
         yield vertex
         for edge in filter(None, [*self._paths.climb(vertex), self._paths.c2c(vertex)]):
             yield from (edge.id, edge.target)

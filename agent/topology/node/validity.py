@@ -55,19 +55,19 @@ _ENDS: dict[EdgeKind, list[tuple[type[Vertex], type[Vertex]]]] = {
 }
 
 
-class Invalid(NamedTuple):
+class Violation(NamedTuple):
     cause: str
     place: str  # "edges[3]"
 
 
-def flaw_in(graph: Graph) -> Invalid | None:
+def flaw_in(graph: Graph) -> Violation | None:
     seen: set[str] = set()
     for group, parts in (("nodes", graph.nodes), ("edges", graph.edges)):
         for place, part in enumerate(parts):
             if part.id in seen or not (_ID.fullmatch(part.id) and _is_spelt_right(part, graph)):
-                return Invalid(f"id {part.id[:40]!r} is misspelt or used twice", f"{group}[{place}]")
-            if cause := _edge_flaw(part, graph) if isinstance(part, Edge) else _vertex_flaw(part, graph):
-                return Invalid(cause, f"{group}[{place}]")
+                return Violation(f"id {part.id[:40]!r} is misspelt or used twice", f"{group}[{place}]")
+            if cause := _edge_error(part, graph) if isinstance(part, Edge) else _vertex_error(part, graph):
+                return Violation(cause, f"{group}[{place}]")
             seen.add(part.id)
     above = {e.source: e.target for e in graph.edges if e.kind in (EdgeKind.PCIE, EdgeKind.INTERNAL)}
     for place, edge in enumerate(graph.edges):
@@ -75,7 +75,7 @@ def flaw_in(graph: Graph) -> Invalid | None:
         while top in above:
             top, depth = above[top], depth + 1
             if depth > MAX_DEPTH:
-                return Invalid(f"the PCIe tree loops, or is over {MAX_DEPTH} deep", f"edges[{place}]")
+                return Violation(f"the PCIe tree loops, or is over {MAX_DEPTH} deep", f"edges[{place}]")
     return None
 
 
@@ -98,7 +98,7 @@ def _is_spelt_right(part: AnyVertex | Edge, graph: Graph) -> bool:
     return bool(re.fullmatch(_SPELLINGS[type(part)], part.id))
 
 
-def _vertex_flaw(vertex: AnyVertex, graph: Graph) -> str | None:
+def _vertex_error(vertex: AnyVertex, graph: Graph) -> str | None:
     match vertex:
         case MigVertex() if not isinstance(graph.vertex.get(vertex.gpu), GpuVertex):
             return f"no GPU {vertex.gpu[:40]!r}"
@@ -113,7 +113,7 @@ def _vertex_flaw(vertex: AnyVertex, graph: Graph) -> str | None:
     return None
 
 
-def _edge_flaw(edge: Edge, graph: Graph) -> str | None:
+def _edge_error(edge: Edge, graph: Graph) -> str | None:
     for end in (edge.source, edge.target):
         if end not in graph.vertex:
             return f"no vertex {end[:40]!r}"

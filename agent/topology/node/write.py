@@ -2,14 +2,33 @@
 
 from collections.abc import Callable, Mapping
 
+import msgspec
+
 from ..graph import Graph
-from .writers import document, dot, gres, matrix, nccl, tree
+from .readers.text import keeping_traces
+from .writers import dot, gres, matrix, nccl, tree
+
+
+def _document(graph: Graph) -> str:
+    """With a vertex or an edge on each line, so that grep and diff work on it."""
+    fields = []
+    for name, value in msgspec.structs.asdict(graph).items():
+        if isinstance(value, tuple) and value:
+            fields.append(f'  "{name}": [\n' + ",\n".join(f"    {_json(part)}" for part in value) + "\n  ]")
+        else:
+            fields.append(f'  "{name}": {_json(value)}')
+    return "{\n" + ",\n".join(fields) + "\n}\n"
+
+
+def _json(value: object) -> str:
+    return keeping_traces(msgspec.json.format(msgspec.json.encode(value), indent=0)).decode()
+
 
 # A writer raises InputError if the graph lacks what its format needs.
 WRITERS: Mapping[str, Callable[[Graph], str]] = {
     "tree": tree.write,
     "matrix": matrix.write,
-    "json": document.write,
+    "json": _document,
     "dot": dot.write,
     "nccl-xml": nccl.write,
     "slurm-gres": gres.write,

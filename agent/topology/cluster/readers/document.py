@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ...node.readers.common import FormatError
+from ....common.files import FormatError
 from ...node.readers.text import bad_json, json_of
 from ..model import (
     SCHEMA,
@@ -40,7 +40,7 @@ class _Head(msgspec.Struct):
     id: str
 
 
-class _FlawError(Exception):
+class _InvalidError(Exception):
     def __init__(self, raw: msgspec.Raw | None, cause: str) -> None:
         self.raw, self.cause = raw, cause
 
@@ -49,10 +49,10 @@ def read(text: str) -> Fabric:
     data = json_of(text)
     try:
         return _Reader(msgspec.json.decode(data, type=_Outline)).fabric()
-    except _FlawError as flaw:
-        place = data.find(bytes(flaw.raw) if flaw.raw else b"{")
+    except _InvalidError as error:
+        place = data.find(bytes(error.raw) if error.raw else b"{")
         raise FormatError(
-            data.count(b"\n", 0, place) + 1, f"not a railwatch fabric: {flaw.cause[:200]}"
+            data.count(b"\n", 0, place) + 1, f"not a railwatch fabric: {error.cause[:200]}"
         ) from None
     except (msgspec.ValidationError, RecursionError) as error:
         raise FormatError(1, f"not a railwatch fabric: {str(error)[:200]}") from None
@@ -63,17 +63,17 @@ def read(text: str) -> Fabric:
 class _Reader:
     def __init__(self, outline: _Outline) -> None:
         if outline.schema != SCHEMA:
-            raise _FlawError(None, f"schema {outline.schema}, but this railwatch reads schema {SCHEMA}")
+            raise _InvalidError(None, f"schema {outline.schema}, but this railwatch reads schema {SCHEMA}")
         if None in (outline.nodes, outline.edges, outline.networks, outline.groups):
             hint = "; `railwatch topology --from` reads a node's graph" if outline.nodes else ""
-            raise _FlawError(None, f"it needs `nodes`, `edges`, `networks` and `groups`{hint}")
+            raise _InvalidError(None, f"it needs `nodes`, `edges`, `networks` and `groups`{hint}")
         self._outline = outline
         self._kinds: dict[str, list[msgspec.Raw]] = defaultdict(list)
         self._ids: dict[str, str] = {}
         for raw in (*(outline.nodes or ()), *(outline.edges or ())):
             head = _decode(raw, _Head)
             if head.id in self._ids:
-                raise _FlawError(raw, f"the id {head.id!r} is used twice")
+                raise _InvalidError(raw, f"the id {head.id!r} is used twice")
             self._ids[head.id] = head.kind
             self._kinds[head.kind].append(raw)
 
@@ -82,7 +82,7 @@ class _Reader:
             each.name: each for each in _all(self._outline.networks or (), FabricNetwork, lambda _: None)
         }
         self._groups: dict[str, Group] = {}
-        for group in _all(self._outline.groups or (), Group, self._group_flaw):
+        for group in _all(self._outline.groups or (), Group, self._group_error):
             self._groups[group.name] = group
         self._members = {(name, host) for name, group in self._groups.items() for host in group.hosts}
         cables: dict[str, list[Cable]] = defaultdict(list)
@@ -98,14 +98,14 @@ class _Reader:
                 host.name: msgspec.structs.replace(
                     host, levels={level: host.levels[level] for level in Level}, cables=tuple(cables[host.id])
                 )
-                for host in _all(self._kinds["host"], FabricHost, self._host_flaw)
+                for host in _all(self._kinds["host"], FabricHost, self._host_error)
             },
             switches={
                 switch.id: msgspec.structs.replace(switch, links=tuple(ends[switch.id]))
-                for switch in _all(self._kinds["switch"], FabricSwitch, self._switch_flaw)
+                for switch in _all(self._kinds["switch"], FabricSwitch, self._switch_error)
             },
             links=links,
-            strays={stray.id: stray for stray in self._cables("stray", "adapter")},
+            strays={unclaimed.id: unclaimed for unclaimed in self._cables("stray", "adapter")},
             networks=self._networks,
             groups=self._groups,
             complete=self._outline.complete,
@@ -113,7 +113,7 @@ class _Reader:
         )
 
     def _cables(self, kind: str, source: str) -> list[Cable]:
-        def flaw(cable: Cable) -> str | None:
+        def check(cable: Cable) -> str | None:
             targets = ("switch",) if kind == "link" else ("switch", "peer")
             if self._ids.get(cable.source) != source or self._ids.get(cable.target or "") not in targets:
                 return f"a {kind} leads from a listed {source} to a listed switch"
@@ -124,10 +124,10 @@ class _Reader:
 
         return [
             msgspec.structs.replace(cable, target=None) if self._ids[cable.target or ""] == "peer" else cable
-            for cable in _all(self._kinds[kind], Cable, flaw)
+            for cable in _all(self._kinds[kind], Cable, check)
         ]
 
-    def _group_flaw(self, group: Group) -> str | None:
+    def _group_error(self, group: Group) -> str | None:
         if not is_safe(group.name) or group.name in self._groups:
             return f"the group name {group.name!r} is not a valid label, or is used twice"
         parent = self._groups.get(group.parent or "")
@@ -138,7 +138,7 @@ class _Reader:
             return f"{group.name} has no host, or a host or switch that is not listed"
         return None
 
-    def _host_flaw(self, host: FabricHost) -> str | None:
+    def _host_error(self, host: FabricHost) -> str | None:
         if host.id != host_id(host.name):
             return f"the id of {host.name!r} must be {host_id(host.name)}"
         for level in Level:
@@ -149,17 +149,17 @@ class _Reader:
                 return f"the groups of {host.name!r} do not nest"
         return None
 
-    def _switch_flaw(self, switch: FabricSwitch) -> str | None:
+    def _switch_error(self, switch: FabricSwitch) -> str | None:
         if switch.id != switch_id(switch.key):
             return f"the id of {switch.key!r} must be {switch_id(switch.key)}"
         return None if switch.network in self._networks else f"no network {switch.network!r}"
 
 
-def _all(raws: Iterable[msgspec.Raw], kind: type[_T], flaw: Callable[[_T], str | None]) -> Iterable[_T]:
+def _all(raws: Iterable[msgspec.Raw], kind: type[_T], check: Callable[[_T], str | None]) -> Iterable[_T]:
     for raw in raws:
         part = _decode(raw, kind)
-        if cause := flaw(part):
-            raise _FlawError(raw, cause)
+        if cause := check(part):
+            raise _InvalidError(raw, cause)
         yield part
 
 
@@ -167,4 +167,4 @@ def _decode(raw: msgspec.Raw, kind: type[_T]) -> _T:
     try:
         return msgspec.json.decode(raw, type=kind)
     except msgspec.ValidationError as error:
-        raise _FlawError(raw, str(error)) from None
+        raise _InvalidError(raw, str(error)) from None

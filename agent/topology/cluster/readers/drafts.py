@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from ....common.files import FormatError
 from ...graph import Role
-from ...node.readers.common import FormatError
 from ..model import MAX_HOST_CABLES, Declaration, DeclaredCable, ScannedLink, ScannedSwitch
 
 MAX_PARTS = 1 << 19

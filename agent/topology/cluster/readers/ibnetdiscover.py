@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from ...node.readers.common import FormatError
+from ....common.files import FormatError
 from ..model import Scan, ScannedLink, ScannedPort, ScannedSwitch
 
 # Gb/s on one lane, as the kernel counts them, so that a scan and an agent agree about one cable.

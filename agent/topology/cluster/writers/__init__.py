@@ -1,0 +1,1 @@
+"""One writer for each output format of a fabric, for people and for schedulers."""

@@ -61,7 +61,7 @@ def children_of(fabric: Fabric) -> dict[str | None, list[Group]]:
 
 
 def preamble(fabric: Fabric, left_out: Iterable[str], scheduler: str) -> str:
-    lines = ["Written by railwatch" + " from a simulated fabric" * fabric.simulated + "."]
+    lines = ["Written by railwatch from a simulated fabric." if fabric.simulated else "Written by railwatch."]
     lines += [
         f"Left out, as {scheduler} allows no such node name: {json.dumps(name[:80])}" for name in left_out
     ]

@@ -46,8 +46,8 @@ def _nodes(fabric: Fabric) -> Iterator[bytes]:
         yield _of_kind(b"host", msgspec.structs.replace(host, cables=()))
     for switch in fabric.switches.values():
         yield _of_kind(b"switch", msgspec.structs.replace(switch, links=()))
-    for stray in fabric.strays.values():
-        yield _of_kind(b"adapter", {"id": stray.source, "state": stray.state})
+    for unclaimed in fabric.strays.values():
+        yield _of_kind(b"adapter", {"id": unclaimed.source, "state": unclaimed.state})
     for cable in fabric.cables():
         if not cable.target:
             yield _of_kind(b"peer", {"id": _peer(cable), "state": State.UNKNOWN})

@@ -3,9 +3,9 @@ the picture stays readable and what is wrong stands out. A state is said in word
 
 from collections import Counter, defaultdict
 
-from ...graph import Part, State
+from ...graph import State
 from ...node.writers.dot import TROUBLE, attributes_of, quote
-from ...words import plural
+from ...words import mark_simulated, plural
 from ..hostlists import fold
 from ..model import Cable, Fabric, Level
 
@@ -14,7 +14,7 @@ _GREY = "#555555"
 
 
 def write(fabric: Fabric) -> str:
-    title = "fabric" + " (simulated)" * fabric.simulated + " (incomplete scan)" * (not fabric.complete)
+    title = mark_simulated("fabric", fabric.simulated) + ("" if fabric.complete else " (incomplete scan)")
     lines = [
         "graph fabric {",
         f"  graph [label={quote(title)}, labelloc=t, fontname=Helvetica]",
@@ -25,9 +25,11 @@ def write(fabric: Fabric) -> str:
     tiers = defaultdict(list)
     for switch in fabric.switches.values():
         rails = f"rail {','.join(map(str, switch.rails))}" if switch.rails else ""
-        look = attributes_of(switch, _GREY, switch.name, rails if switch.role == "compute" else switch.role)
+        attributes = attributes_of(
+            switch, _GREY, switch.name, rails if switch.role == "compute" else switch.role
+        )
         tiers[switch.tier].append(
-            f'{quote(switch.id)} [{look}, fillcolor="{_FILLS.get(switch.tier, "#fdf0cf")}"]'
+            f'{quote(switch.id)} [{attributes}, fillcolor="{_FILLS.get(switch.tier, "#fdf0cf")}"]'
         )
     for group in fabric.groups_at(Level.LEAF):
         if any(cable.target for host in group.hosts for cable in fabric.hosts[host].cables):
@@ -46,34 +48,30 @@ def _edges(fabric: Fabric) -> list[str]:
         for cable in host.cables
     ]
     cables += [(link.source, link, f"port {link.source_port}") for link in fabric.links.values()]
+    down = {name for name, switch in fabric.switches.items() if switch.state is State.DOWN}
     lines = []
-    bundles: Counter[tuple[str, str, bool]] = Counter()
+    parallel: Counter[tuple[str, str, bool]] = Counter()
     for source, cable, name in cables:
         if not cable.target:
             continue
-        dead = any(_is_down(fabric.switches.get(end)) for end in (source, cable.target))
+        dead = source in down or cable.target in down
         if dead or not _stands_out(cable):
-            bundles[source, cable.target, dead] += 1
+            parallel[source, cable.target, dead] += 1
         else:
-            look = attributes_of(
-                cable, TROUBLE[State.DEGRADED], name, f"wrong {cable.miswired}" * bool(cable.miswired)
-            )
-            look += ", style=dashed" * cable.state.broken
-            lines.append(f"  {quote(source)} -- {quote(cable.target)} [{look}]")
-    for (source, target, dead), count in bundles.items():
-        look = (
+            remark = f"wrong {cable.miswired}" if cable.miswired else ""
+            attributes = attributes_of(cable, TROUBLE[State.DEGRADED], name, remark)
+            if cable.state.broken:
+                attributes += ", style=dashed"
+            lines.append(f"  {quote(source)} -- {quote(cable.target)} [{attributes}]")
+    for (source, target, dead), count in parallel.items():
+        style = (
             f'style=dashed, color="{TROUBLE[State.DOWN]}"'
             if dead
             else f"penwidth={min(count, 16) ** 0.5:.1f}"
         )
-        lines.append(
-            f"  {quote(source)} -- {quote(target)} [{look}, tooltip={quote(plural(count, 'cable'))}]"
-        )
+        tooltip = quote(plural(count, "cable"))
+        lines.append(f"  {quote(source)} -- {quote(target)} [{style}, tooltip={tooltip}]")
     return lines
-
-
-def _is_down(part: Part | None) -> bool:
-    return bool(part and part.state is State.DOWN)
 
 
 def _stands_out(cable: Cable) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ...graph import Part, Role, State
 from ...rates import gigabits
-from ...words import plural, printable
+from ...words import mark_simulated, plural, printable
 from ..hostlists import fold
 from ..model import Cable, Fabric, FabricNetwork, Group, Level, host_of
 from .common import children_of
@@ -24,29 +24,26 @@ def write(fabric: Fabric, colour: bool = False) -> str:
         return f"\x1b[{_STYLES[sign]}m{line}\x1b[0m" if colour else line
 
     networks = _table([_network(fabric, network) for network in fabric.networks.values()])
-    blocks = [[styled(_census(fabric)), *networks]]
+    blocks = [[styled(_headline(fabric)), *networks]]
     if rows := list(_tree(fabric)):
         heading, *lines = _table([("Group", "Hosts", "", "Switches", "Uplinks", "Oversub."), *rows], {1, 4})
         blocks.append([styled(heading), *lines])
     if troubles := sorted(_troubles(fabric), key=lambda row: row[0] != "✗"):
         shown = troubles[:_MAX_TROUBLES]
         lines = [styled(f"  {line}", row[0]) for row, line in zip(shown, _table(shown), strict=True)]
-        more = [f"  and {len(troubles) - len(shown):,} more; --format json lists all"] * (shown != troubles)
-        blocks.append([styled("Needs attention"), *lines, *more])
+        if shown != troubles:
+            lines.append(f"  and {len(troubles) - len(shown):,} more; --format json lists all")
+        blocks.append([styled("Needs attention"), *lines])
     blocks.append([line for note in _notes(fabric) for line in textwrap.wrap(printable(note), 110)])
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def _census(fabric: Fabric) -> str:
+def _headline(fabric: Fabric) -> str:
     cables = sum(1 for cable in fabric.cables() if cable.target)
-    counts = (
-        plural(len(fabric.hosts), "host"),
-        plural(len(fabric.switches), "switch"),
-        plural(cables, "cable"),
-    )
+    hosts, switches = plural(len(fabric.hosts), "host"), plural(len(fabric.switches), "switch")
     groups = sum(fabric.hosts[group.hosts[0]].placed for group in fabric.groups_at(Level.LEAF))
     where = f" in {plural(groups, 'leaf group')}" if groups else ""
-    return f"{counts[0]}{where}, {counts[1]}, {counts[2]}" + " (simulated)" * fabric.simulated
+    return mark_simulated(f"{hosts}{where}, {switches}, {plural(cables, 'cable')}", fabric.simulated)
 
 
 def _network(fabric: Fabric, network: FabricNetwork) -> _Row:
@@ -66,7 +63,7 @@ def _network(fabric: Fabric, network: FabricNetwork) -> _Row:
 
 
 def _switch_count(tier: int, count: int) -> str:
-    return f"{count} {_TIERS[tier][count != 1]}" if tier in _TIERS else f"{count} of tier {tier}"
+    return f"{count} {_TIERS[tier][0 if count == 1 else 1]}" if tier in _TIERS else f"{count} of tier {tier}"
 
 
 def _tree(fabric: Fabric) -> Iterator[_Row]:
@@ -114,17 +111,14 @@ def _troubles(fabric: Fabric) -> Iterator[_Row]:
     lost = Counter(end for cable in fabric.cables() for end in (cable.source, cable.target) if end in dead)
     for switch in fabric.switches.values():
         if switch.state in _SIGNS or switch.findings:
-            yield _trouble(
-                switch, switch.name, f"{plural(lost[switch.id], 'cable')} with it" * (switch.id in dead)
-            )
+            remark = f"{plural(lost[switch.id], 'cable')} with it" if switch.id in dead else ""
+            yield _trouble(switch, switch.name, remark)
     for host in fabric.hosts.values():
         if host.state in _SIGNS or host.findings:
             yield _trouble(host, host.name)
     for cable in fabric.cables():
-        if (cable.state in _SIGNS or cable.findings or cable.miswired) and not dead & {
-            cable.source,
-            cable.target,
-        }:
+        troubled = cable.state in _SIGNS or cable.findings or cable.miswired
+        if troubled and dead.isdisjoint((cable.source, cable.target)):
             yield _trouble(cable, _ends(fabric, cable), _miswiring(fabric, cable))
 
 
@@ -164,7 +158,7 @@ def _notes(fabric: Fabric) -> Iterator[str]:
             kinds["Silent agents"].append(name)
     yield from (f"{title}: {fold(hosts)}" for title, hosts in kinds.items() if hosts)
     if fabric.strays:
-        names = Counter(" ".join(stray.description.split()) for stray in fabric.strays.values())
+        names = Counter(" ".join(unclaimed.description.split()) for unclaimed in fabric.strays.values())
         usual, count = names.most_common(1)[0]
         example = f", {count} of them described as “{usual}”" if usual and count > 1 else ""
         yield f"No known host owns {plural(len(fabric.strays), 'adapter port')}{example}."

@@ -27,17 +27,17 @@ from .interfaces import Interfaces
 _UNICAST_LIDS = range(1, 0xC000)
 
 
-def add_cables(draft: Draft, readings: Readings, evidence: Baseline, *, with_roles: bool) -> None:
+def add_cables(draft: Draft, readings: Readings, baseline: Baseline, *, with_roles: bool) -> None:
     """A second call replaces what the first added."""
-    _Cables(draft, readings, evidence, with_roles).build()
-    _name_switches(draft, readings.neighbours or Neighbours(), evidence)
+    _Cables(draft, readings, baseline, with_roles).build()
+    _name_switches(draft, readings.neighbours or Neighbours(), baseline)
 
 
 class _Cables:
-    def __init__(self, draft: Draft, readings: Readings, evidence: Baseline, with_roles: bool) -> None:
+    def __init__(self, draft: Draft, readings: Readings, baseline: Baseline, with_roles: bool) -> None:
         self._draft = draft
         self._readings = readings
-        self._evidence = evidence
+        self._baseline = baseline
         self._with_roles = with_roles
         self._interfaces = Interfaces(readings)
         self._placed = draft.so_far()
@@ -95,7 +95,7 @@ class _Cables:
 
     def _unlisted_ports(self, owner: AdapterVertex) -> Iterator[Port]:
         state = None if owner.state is State.UNKNOWN else PORT_DOWN
-        ports = [port for port in self._evidence.graph.all(PortVertex) if port.adapter == owner.id]
+        ports = [port for port in self._baseline.graph.all(PortVertex) if port.adapter == owner.id]
         for known in ports:
             yield Port(
                 known.number,
@@ -111,7 +111,7 @@ class _Cables:
 
     def _presumed_link_layer(self, owner: AdapterVertex, port: Port) -> str | None:
         """So that an adapter which does not answer keeps its role."""
-        known = self._evidence.graph.vertex.get(f"{owner.id}/{port.number}")
+        known = self._baseline.graph.vertex.get(f"{owner.id}/{port.number}")
         remembered = known.link_layer if isinstance(known, PortVertex) else None
         return remembered or Adapters(self._readings).link_layer(owner.pci_address)
 
@@ -128,7 +128,7 @@ class _Cables:
         return self._with_roles and _is_disabled(port) and not wanted
 
     def _named_rate(self, owner: AdapterVertex, port: Port) -> float | None:
-        rates_by_name = self._evidence.configured.port_bandwidth
+        rates_by_name = self._baseline.configured.port_bandwidth
         return by_pattern(rates_by_name, f"{owner.id}/{port.number}", owner.name or owner.id)
 
     def _is_rail(self, owner: AdapterVertex) -> bool:
@@ -150,12 +150,12 @@ class _Cables:
         named = self._named_rate(owner, port)
         second_port = not cabled and card_of(owner) in self._linked_cards
         if named is None and self._is_rail(owner) and not second_port:
-            return self._evidence.configured.compute_bandwidth
+            return self._baseline.configured.compute_bandwidth
         return named
 
     def _add(self, owner: AdapterVertex, port: Port, siblings: Sequence[Port]) -> None:
         name = f"cable:{owner.id}/{port.number}"
-        best, accepted = self._evidence.best.get(name), name in self._evidence.accepted
+        best, accepted = self._baseline.best.get(name), name in self._baseline.accepted
         cabled = has_link(port) if accepted else self._had_cable(owner, port, siblings)
         cabled = cabled or bool(best and best.bandwidth != 0)
         lost = self._lost_legs(self._listed.get(owner), port)
@@ -225,7 +225,9 @@ def _should_reach(port: Port, siblings: Sequence[Port], rail: bool) -> list[tupl
     """The rates and widths that the port's own report, its siblings and its kind of cable vouch for."""
     linked = sorted(filter(has_link, siblings), key=lambda each: each.bandwidth or 0)
     # The highest rate that at least half of the linked siblings reach.
-    models = linked[len(linked) // 2 :][:1] + [port] * has_link(port)
+    models = linked[len(linked) // 2 :][:1]
+    if has_link(port):
+        models.append(port)
     infiniband = port.link_layer == "InfiniBand"
     if not (_is_active(port) and port.width == 1 and port.bandwidth and (rail or infiniband)):
         return [(each.bandwidth, each.width) for each in models]
@@ -235,7 +237,7 @@ def _should_reach(port: Port, siblings: Sequence[Port], rail: bool) -> list[tupl
     return [*((each.bandwidth, each.width) for each in models), (port.bandwidth * lanes, lanes)]
 
 
-def _name_switches(draft: Draft, neighbours: Neighbours, evidence: Baseline) -> None:
+def _name_switches(draft: Draft, neighbours: Neighbours, baseline: Baseline) -> None:
     """A port without a link cannot ask, so the stored answer stands for it, also after a restart."""
     graph = draft.so_far()
     for port in graph.all(PortVertex):
@@ -244,7 +246,7 @@ def _name_switches(draft: Draft, neighbours: Neighbours, evidence: Baseline) -> 
             neighbours.ports.get(f"{owner.name}/{port.number}") if isinstance(owner, AdapterVertex) else None
         )
         silent = peer.state is State.UNKNOWN or graph.edge[f"cable:{port.id}"].admin_down
-        stored = evidence.graph.vertex.get(peer.id) if silent else None
+        stored = baseline.graph.vertex.get(peer.id) if silent else None
         if far := answer or (stored if isinstance(stored, PeerVertex) else None):
             draft.add(
                 replace(

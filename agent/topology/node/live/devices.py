@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from .....collectors.readings.gpu import DriverState, Gpu, GpuState
+from .....collectors.readings.gpu import DriverState, Gpu, GpuSample, GpuState
 from .....collectors.readings.node import Readings
 from .....collectors.readings.pci import PciKind
 from ...graph import (
@@ -44,8 +44,8 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Baselin
             present[by_address(rival)] = renamed(rival, by_address(rival))
         present[device.id] = device
     present |= _nvswitches(readings, expected)
-    evidence = Baseline(expected, present)
-    for vertex in evidence.graph.nodes:
+    baseline = Baseline(expected, present)
+    for vertex in baseline.graph.nodes:
         if isinstance(vertex, AdapterVertex):
             if vertex.id not in present and (absent := adapters.absent(vertex)):
                 present[absent.id] = absent
@@ -58,15 +58,13 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Baselin
         ):
             present[now.id] = replace(now, **{name: getattr(vertex, name) for name in _SAMPLED})
     known = [device for device in present.values() if isinstance(device, AdapterVertex)]
-    for device in (
-        *present.values(),
-        *_unlisted_gpus(readings, present),
-        *adapters.unlisted(known, accepted),
-    ):
+    unlisted: list[Device] = [*_unlisted_gpus(readings, present), *adapters.unlisted(known, accepted)]
+    for device in (*present.values(), *unlisted):
         draft.add(device)
     for gpu in gpus:
-        _add_mig(draft, gpu)
-    return evidence
+        if gpu.sample:
+            _add_mig(draft, f"gpu{gpu.identity.index}", gpu.sample)
+    return baseline
 
 
 def _gpu(gpu: Gpu) -> GpuVertex:
@@ -90,9 +88,8 @@ def _gpu(gpu: Gpu) -> GpuVertex:
     )
 
 
-def _add_mig(draft: Draft, gpu: Gpu) -> None:
-    owner = f"gpu{gpu.identity.index}"
-    for instance in gpu.sample.mig_instances if gpu.sample else ():
+def _add_mig(draft: Draft, owner: str, sample: GpuSample) -> None:
+    for instance in sample.mig_instances:
         vertex = MigVertex(
             id=f"{owner}/mig{instance.gpu_instance}",
             state=State.UP,
@@ -141,13 +138,7 @@ def _unlisted_gpus(readings: Readings, present: dict[str, Device]) -> list[GpuVe
     for number, address in enumerate(addresses):
         if address not in index:
             state, detail = _unlisted(address, readings)
-            gpu = GpuVertex(
-                id=f"gpu{number}",
-                state=state,
-                detail=detail,
-                pci_address=address,
-                index=number,
-            )
+            gpu = GpuVertex(id=f"gpu{number}", state=state, detail=detail, pci_address=address, index=number)
             numbered = in_order and gpu.id not in present
             found.append(gpu if numbered else replace(gpu, id=by_address(gpu), index=None))
     return found

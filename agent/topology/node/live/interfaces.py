@@ -9,7 +9,8 @@ from .....collectors.readings.rdma import Adapter, Port
 
 class Interfaces:
     def __init__(self, readings: Readings) -> None:
-        self._named = {each.name: each for each in (readings.network.interfaces if readings.network else ())}
+        interfaces = readings.network.interfaces if readings.network else ()
+        self._named = {each.name: each for each in interfaces}
         self._adapters = readings.rdma.adapters if readings.rdma else ()
 
     def are_admin_down(self, port: Port) -> bool:

@@ -1,4 +1,4 @@
-"""Bundle NVLinks into edges, and work out where the ones that are down should lead.
+"""Group NVLinks into edges, and work out where the ones that are down should lead.
 
 A link that is down rarely names its far end. That comes from what the GPU showed before, else its siblings.
 """
@@ -21,7 +21,7 @@ _CUBE_MESH_GPUS, _CUBE_MESH_PEERS = 8, 4
 
 
 @dataclass
-class _Bundle:
+class _LinkGroup:
     """One GPU's links to one far end."""
 
     up: list[NvLink] = field(default_factory=list)
@@ -30,9 +30,9 @@ class _Bundle:
 
 
 class NvLinkEdges:
-    def __init__(self, draft: Draft, readings: Readings, evidence: Baseline) -> None:
+    def __init__(self, draft: Draft, readings: Readings, baseline: Baseline) -> None:
         self._draft = draft
-        self._evidence = evidence
+        self._baseline = baseline
         self._placed = draft.so_far()
         # A GPU in MIG mode turns its NVLinks off.
         self._gpus = {gpu.id: gpu for gpu in self._placed.gpus if not gpu.mig_enabled}
@@ -43,7 +43,9 @@ class NvLinkEdges:
         self._samples: dict[str, GpuSample] = {
             f"gpu{gpu.identity.index}": gpu.sample for gpu in devices if gpu.sample
         }
-        self._bundles: dict[str, dict[str, _Bundle]] = {name: defaultdict(_Bundle) for name in self._gpus}
+        self._groups: dict[str, dict[str, _LinkGroup]] = {
+            name: defaultdict(_LinkGroup) for name in self._gpus
+        }
         self._best: dict[frozenset[str], Edge] = {}
 
     def build(self) -> None:
@@ -54,8 +56,8 @@ class NvLinkEdges:
         for name in short:
             self._expect_more(name, short)
         order = list(self._gpus)
-        for name, bundles in self._bundles.items():
-            for far in [far for far, bundle in bundles.items() if bundle.wanted]:
+        for name, groups in self._groups.items():
+            for far in [far for far, group in groups.items() if group.wanted]:
                 if far not in self._gpus:
                     self._add(name, far)
                 else:
@@ -79,16 +81,17 @@ class NvLinkEdges:
                 far = far if far in self._switches else NVSWITCHES
             if far is None or far == gpu or self._in_mig_mode(far):
                 continue
-            bundle = self._bundles[gpu][far]
-            bundle.up += [link] * up
-            bundle.numbers.add(link.link)
-            bundle.wanted += 1
+            group = self._groups[gpu][far]
+            if up:
+                group.up.append(link)
+            group.numbers.add(link.link)
+            group.wanted += 1
 
     def _in_mig_mode(self, name: str) -> bool:
         return isinstance(vertex := self._placed.vertex.get(name), GpuVertex) and vertex.mig_enabled
 
     def _remember(self) -> None:
-        for edge in self._evidence.graph.edges:
+        for edge in self._baseline.graph.edges:
             if (
                 edge.kind not in (EdgeKind.NVLINK, EdgeKind.C2C)
                 or edge.width is None
@@ -98,31 +101,29 @@ class NvLinkEdges:
             if self._in_mig_mode(edge.target) or edge.target not in {*self._placed.vertex, NVSWITCHES}:
                 continue
             # The switches may have been told apart then and not now, or now and not then.
-            seen = {far for far, bundle in self._bundles[edge.source].items() if bundle.up} & self._switches
+            seen = {far for far, group in self._groups[edge.source].items() if group.up} & self._switches
             if edge.target in self._switches and seen and (edge.target == NVSWITCHES) != (NVSWITCHES in seen):
                 continue
             self._best[frozenset((edge.source, edge.target))] = edge
             for near, far in ((edge.source, edge.target), (edge.target, edge.source)):
                 if near in self._gpus:
-                    bundle = self._bundles[near][far]
-                    bundle.wanted = (
-                        edge.width if edge.id in self._evidence.accepted else max(bundle.wanted, edge.width)
-                    )
-                    bundle.wanted = max(bundle.wanted, len(bundle.up))
-            self._bundles[edge.source][edge.target].numbers.update(edge.links)
+                    group = self._groups[near][far]
+                    least = len(group.up) if edge.id in self._baseline.accepted else group.wanted
+                    group.wanted = max(least, edge.width)
+            self._groups[edge.source][edge.target].numbers.update(edge.links)
 
     def _siblings(self, gpu: str) -> list[str]:
         model = self._gpus[gpu].model
         return [name for name, other in self._gpus.items() if model in (other.model, None)]
 
     def _wanted(self, gpu: str) -> int:
-        return sum(bundle.wanted for bundle in self._bundles[gpu].values())
+        return sum(group.wanted for group in self._groups[gpu].values())
 
     def _missing(self, gpu: str) -> int:
         """How many links a GPU should have beyond those whose far end is known."""
-        if self._evidence.configured.nvlinks is not None:
-            return self._evidence.configured.nvlinks - self._wanted(gpu)
-        accepted = (edge for edge in self._best.values() if edge.id in self._evidence.accepted)
+        if self._baseline.configured.nvlinks is not None:
+            return self._baseline.configured.nvlinks - self._wanted(gpu)
+        accepted = (edge for edge in self._best.values() if edge.id in self._baseline.accepted)
         if any(gpu in (edge.source, edge.target) for edge in accepted):
             return 0
         links = self._links(gpu)
@@ -134,7 +135,7 @@ class NvLinkEdges:
             most = len(links)
         if links:
             # Only a link that the driver calls down can be missing. One that is up may lead out of a VM.
-            placed = sum(len(bundle.up) for bundle in self._bundles[gpu].values())
+            placed = sum(len(group.up) for group in self._groups[gpu].values())
             most = min(most, placed + sum(link.state is NvLinkState.DOWN for link in links))
         return most - self._wanted(gpu)
 
@@ -153,7 +154,7 @@ class NvLinkEdges:
         return whole and nvlinks_of(model) is not None and not any(map(self._peers, self._gpus))
 
     def _far_switches(self, gpu: str) -> set[str]:
-        return {far for far, bundle in self._bundles[gpu].items() if bundle.wanted} & self._switches
+        return {far for far, group in self._groups[gpu].items() if group.wanted} & self._switches
 
     def _is_on_direct_board(self, gpu: str) -> bool:
         """Whether all of a board without switches is here, and shows that its links are in use."""
@@ -178,7 +179,7 @@ class NvLinkEdges:
         return count if count and whole else 0
 
     def _peers(self, gpu: str) -> list[str]:
-        return [far for far, bundle in self._bundles[gpu].items() if bundle.wanted and far in self._gpus]
+        return [far for far, group in self._groups[gpu].items() if group.wanted and far in self._gpus]
 
     def _shows_whole_wiring(self, gpu: str) -> bool:
         """Whether its siblings should have as many links. In part of a cube mesh, each has another number."""
@@ -188,16 +189,16 @@ class NvLinkEdges:
         return peers < _CUBE_MESH_PEERS and self._wanted(gpu) >= len(self._links(gpu))
 
     def _expect_more(self, gpu: str, short: dict[str, int]) -> None:
-        own = self._bundles[gpu]
+        own = self._groups[gpu]
         siblings = self._siblings(gpu)
-        model = self._bundles[
-            max(siblings, key=lambda s: (self._wanted(s), len(own.keys() & self._bundles[s])))
+        model = self._groups[
+            max(siblings, key=lambda s: (self._wanted(s), len(own.keys() & self._groups[s])))
         ]
         direct = self._is_on_direct_board(gpu)
         through_switches = not direct and (self._is_switched(gpu) or (not model and len(self._switches) > 1))
         spare = sorted(
             {link.link for link in self._links(gpu) if link.state is NvLinkState.DOWN}
-            - {number for bundle in own.values() for number in bundle.numbers}
+            - {number for group in own.values() for number in group.numbers}
         )
         for _ in range(short[gpu]):
             if through_switches:
@@ -210,9 +211,7 @@ class NvLinkEdges:
             elif direct and (others := [name for name in short if name != gpu and name in siblings]):
                 far = min(others, key=lambda peer: own[peer].wanted)
             elif peers := [
-                far
-                for far, bundle in own.items()
-                if bundle.wanted and (far in short or far not in self._gpus)
+                far for far, group in own.items() if group.wanted and (far in short or far not in self._gpus)
             ]:
                 far = min(peers, key=lambda peer: own[peer].wanted)
             else:
@@ -225,19 +224,19 @@ class NvLinkEdges:
         """Where no sibling shows the way. A switch that was dead from the first has no link at all."""
         if not self._far_switches(gpu) - {NVSWITCHES}:
             return NVSWITCHES
-        own = self._bundles[gpu]
+        own = self._groups[gpu]
         return min(sorted(self._switches - {NVSWITCHES}), key=lambda far: (len(own[far].up), own[far].wanted))
 
     def _add(self, source: str, target: str) -> None:
         if target == NVSWITCHES:
             self._draft.add(NvSwitchVertex(id=NVSWITCHES, state=State.UP))
         ends = {
-            near: self._bundles[near].get(far, _Bundle())
+            near: self._groups[near].get(far, _LinkGroup())
             for near, far in ((source, target), (target, source))
             if near in self._gpus
         }
-        wanted = max(bundle.wanted for bundle in ends.values())
-        heard = [bundle.up for near, bundle in ends.items() if self._links(near)]
+        wanted = max(group.wanted for group in ends.values())
+        heard = [group.up for near, group in ends.items() if self._links(near)]
         lost = any(self._draft.vertices[end].state is State.DOWN for end in (source, target))
         up = [] if lost else min(heard, key=len, default=None)
 
@@ -245,7 +244,8 @@ class NvLinkEdges:
         links = [link for name in self._siblings(source) for link in self._links(name)]
         read = [rates.nvlink_data_rate(link.bandwidth) for link in links if link.bandwidth]
         if best and best.bandwidth and best.width and not best.estimated:
-            read = [best.bandwidth / best.width] + read * (best.id not in self._evidence.accepted)
+            shown = best.bandwidth / best.width
+            read = [shown] if best.id in self._baseline.accepted else [shown, *read]
         capability = self._gpus[source].compute_capability
         rate = max(read, default=rates.typical_nvlink(capability))
         bandwidth = (
@@ -255,7 +255,9 @@ class NvLinkEdges:
             state, detail = State.UNKNOWN, f"expected {rates.count_links(wanted, wanted)}"
         else:
             state = State.DOWN if not up else State.DEGRADED if (bandwidth or 0) < wanted * rate else State.UP
-            detail = rates.count_links(len(up), wanted) + ", slowed" * ((bandwidth or 0) < len(up) * rate)
+            detail = rates.count_links(len(up), wanted)
+            if (bandwidth or 0) < len(up) * rate:
+                detail += ", slowed"
         generation = next((rates.major(link.version) for link in links if link.version), None)
         self._draft.link(
             EdgeKind.NVLINK if target in self._gpus or target in self._switches else EdgeKind.C2C,
@@ -277,8 +279,8 @@ class NvLinkEdges:
         if numa is None or name in self._draft.edges:
             return
         now = self._samples[gpu.id].c2c_bandwidth if gpu.id in self._samples else None
-        others = [] if name in self._evidence.accepted else [s.c2c_bandwidth for s in self._samples.values()]
-        best = self._evidence.best.get(name)
+        others = [] if name in self._baseline.accepted else [s.c2c_bandwidth for s in self._samples.values()]
+        best = self._baseline.best.get(name)
         wanted = max(filter(None, [now, *others, best.bandwidth if best else None]), default=None)
         if wanted is None:
             return

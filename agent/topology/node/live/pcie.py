@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .....collectors.pci_address import slot
 from .....collectors.readings.gpu import Gpu, GpuPcie
 from .....collectors.readings.node import Readings
-from .....collectors.readings.pci import PciDevice, PciKind
+from .....collectors.readings.pci import Pci, PciDevice, PciKind
 from ... import rates
 from ...graph import Edge, EdgeKind, GpuVertex, Graph, NumaVertex, PciVertex, State
 from ..draft import Draft
@@ -30,14 +30,16 @@ def track_generations(known: Mapping[str, int], readings: Readings) -> dict[str,
 
     An idle GPU lowers its generation to save power, so an idle reading can clear a fault but not show one.
     """
+    if not readings.gpus:
+        return dict(known)
     tracked = {}
-    for gpu in readings.gpus.devices if readings.gpus else ():
+    for gpu in readings.gpus.devices:
         before, now = known.get(gpu.identity.uuid), gpu.sample.pcie.generation if gpu.sample else None
         if now and _is_busy(gpu):
             tracked[gpu.identity.uuid] = now
         elif before:
             tracked[gpu.identity.uuid] = max(before, now or 0)
-    return tracked if readings.gpus else dict(known)
+    return tracked
 
 
 def _is_busy(gpu: Gpu) -> bool:
@@ -55,15 +57,15 @@ class PcieTree:
         self,
         draft: Draft,
         readings: Readings,
-        evidence: Baseline,
+        baseline: Baseline,
         corrections: Graph | None,
         generations: Mapping[str, int],
     ) -> None:
         self._draft = draft
-        self._evidence = evidence
+        self._baseline = baseline
         self._corrections = corrections or Graph()
         self._generations = generations
-        self._bus = {device.address: device for device in (readings.pci.devices if readings.pci else ())}
+        self._bus = {device.address: device for device in (readings.pci or Pci()).devices}
         gpus = readings.gpus.devices if readings.gpus else ()
         self._driver = {gpu.identity.pci_address: gpu.sample.pcie for gpu in gpus if gpu.sample}
 
@@ -79,8 +81,8 @@ class PcieTree:
                 self._link(device, seen, stated.target, stated)
             elif seen:
                 self._link(device, seen, self._above(seen))
-            elif best := self._evidence.best.get(f"pcie:{device.id}"):
-                self._copy(self._evidence.graph, best.target, estimated=False)
+            elif best := self._baseline.best.get(f"pcie:{device.id}"):
+                self._copy(self._baseline.graph, best.target, estimated=False)
                 self._link(device, None, best.target)
 
     def _chain(self, device: PciDevice) -> list[PciDevice]:
@@ -97,10 +99,8 @@ class PcieTree:
             return self._host_bridge(device)
         upstream = chain[2] if len(chain) > 3 else chain[1]
         name = f"switch-{upstream.address}"
-        if (
-            f"pcie:{name}" not in self._draft.edges
-            or self._draft.edges[f"pcie:{name}"].state is State.UNKNOWN
-        ):
+        edge = self._draft.edges.get(f"pcie:{name}")
+        if edge is None or edge.state is State.UNKNOWN:
             self._link(self._draft.pcie_switch(upstream.address), upstream, self._above(upstream))
         return name
 
@@ -135,9 +135,9 @@ class PcieTree:
         self, vertex: PciVertex, seen: PciDevice | None, target: str, stated: Edge | None = None
     ) -> None:
         name = f"pcie:{vertex.id}"
-        best = self._evidence.best.get(name)
+        best = self._baseline.best.get(name)
         now, wanted = self._measure(vertex, seen) if seen else (_Link(), _Link())
-        if name in self._evidence.accepted:
+        if name in self._baseline.accepted:
             wanted = _Link()
         gone = vertex.state is State.DOWN and (isinstance(vertex, GpuVertex) or not seen)
         if gone or not seen:

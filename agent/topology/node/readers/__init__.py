@@ -1,0 +1,1 @@
+"""One reader for each saved format of a node's topology."""

@@ -1,13 +1,17 @@
-"""What the readers share: their error, their limits, and the devices that files describe alike."""
+"""What the readers share: their limits, and the devices that files describe alike."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from ....common.files import FormatError as FormatError
-from ...graph import AdapterVertex, Graph, Role, State, Vertex
-from ...ids import adapter_id
+from ....common.sorting import natural
+from ... import rates
+from ...graph import AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, NvSwitchVertex, Role, State, Vertex
+from ...ids import adapter_id, edge_id
 from ..draft import Draft
 from ..validity import MAX_CPUS, flaw_in
 
@@ -30,8 +34,8 @@ def finish(draft: Draft, line: int, host: str = "") -> Graph:
     if not draft.vertices:
         raise FormatError(line, "describes no CPU and no device")
     graph = draft.finish(host)
-    if flaw := flaw_in(graph):
-        raise FormatError(line, flaw.cause)
+    if violation := flaw_in(graph):
+        raise FormatError(line, violation.cause)
     return graph
 
 
@@ -49,11 +53,7 @@ def gpu_indexes(stated: Mapping[str, int | None]) -> dict[str, int]:
     given = {address: index for address, index in stated.items() if index is not None and index >= 0}
     if len(set(given.values())) == len(stated):
         return given
-    return {address: index for index, address in enumerate(in_bus_order(stated))}
-
-
-def in_bus_order(addresses: Iterable[str]) -> list[str]:
-    return sorted(addresses, key=lambda address: (len(address), address))
+    return {address: index for index, address in enumerate(sorted(stated, key=natural))}
 
 
 def add_adapter(draft: Draft, name: str | None, address: str | None, **fields: Any) -> str:
@@ -64,3 +64,33 @@ def add_adapter(draft: Draft, name: str | None, address: str | None, **fields: A
             id=vertex_id, state=State.UP, role=Role.COMPUTE, name=name, pci_address=address, **fields
         )
     )
+
+
+def expect_as_peers(draft: Draft, names: Collection[str]) -> None:
+    """Like GPUs on NVSwitches have as many links. `names` are those whose links the file would list."""
+    gpus = [gpu for name in names if isinstance(gpu := draft.vertices.get(name), GpuVertex)]
+    links: dict[str, dict[str, Edge]] = {gpu.id: {} for gpu in gpus}
+    for edge in draft.edges.values():
+        if edge.source in links and isinstance(draft.vertices[edge.target], NvSwitchVertex):
+            links[edge.source][edge.target] = edge
+    totals = {name: sum(edge.width or 0 for edge in own.values()) for name, own in links.items()}
+    for gpu in gpus:
+        own = links[gpu.id]
+        like = [p for p in gpus if (p.model, p.compute_capability) == (gpu.model, gpu.compute_capability)]
+        # A DGX-2 has two baseboards, each with switches of its own.
+        best = max(like, key=lambda peer: (totals[peer.id], len(own.keys() & links[peer.id].keys())))
+        if totals[gpu.id] == totals[best.id]:
+            continue
+        for switch, full in links[best.id].items():
+            count, expected = own[switch].width or 0 if switch in own else 0, full.width or 0
+            if count < expected:
+                name = edge_id(EdgeKind.NVLINK, gpu.id, switch)
+                draft.edges[name] = replace(
+                    full,
+                    id=name,
+                    source=gpu.id,
+                    bandwidth=(full.bandwidth or 0) * count / expected,
+                    state=State.DEGRADED if count else State.DOWN,
+                    width=count,
+                    detail=rates.count_links(count, expected),
+                )

@@ -4,9 +4,10 @@ import re
 
 import msgspec
 
+from ....common.files import FormatError
 from ...graph import NODE, SCHEMA, Graph, NodeVertex, State
 from ..validity import flaw_in
-from .common import FormatError, check_size
+from .common import check_size
 from .text import bad_json, json_of
 
 
@@ -16,7 +17,7 @@ class _Outline(msgspec.Struct):
     edges: list[msgspec.Raw] | None = None
 
 
-class _FlawError(Exception):
+class _InvalidError(Exception):
     """Worded as msgspec words its own: the cause, then ` - at `$.edges[3]``."""
 
 
@@ -26,14 +27,14 @@ def read(text: str) -> Graph:
     try:
         outline = msgspec.json.decode(data, type=_Outline)
         if outline.schema != SCHEMA:
-            raise _FlawError(f"schema {outline.schema}, but this railwatch reads schema {SCHEMA}")
+            raise _InvalidError(f"schema {outline.schema}, but this railwatch reads schema {SCHEMA}")
         if outline.nodes is None or outline.edges is None:
-            raise _FlawError("`nodes` or `edges` is missing")
+            raise _InvalidError("`nodes` or `edges` is missing")
         graph = msgspec.json.decode(data, type=Graph)
         check_size(graph.nodes, _line(data, outline, ""))
-        if flaw := flaw_in(graph):
-            raise _FlawError(f"{flaw.cause} - at `$.{flaw.place}`")
-    except (msgspec.ValidationError, _FlawError, RecursionError) as error:
+        if violation := flaw_in(graph):
+            raise _InvalidError(f"{violation.cause} - at `$.{violation.place}`")
+    except (msgspec.ValidationError, _InvalidError, RecursionError) as error:
         raise FormatError(
             _line(data, outline, str(error)), f"not a railwatch graph: {str(error)[:200]}"
         ) from None

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 
 from .....collectors.pci_address import slot
+from ....common.files import FormatError
+from ....common.sorting import natural
 from ... import rates
 from ...graph import NODE, CpuCore, EdgeKind, GpuVertex, Graph, NodeVertex, NumaVertex, NvSwitchVertex, State
 from ..draft import Draft
-from .common import FormatError, add_adapter, check_count, finish, gpu_indexes, in_bus_order, mask_members
-from .nvswitches import expect_as_peers
+from .common import add_adapter, check_count, expect_as_peers, finish, gpu_indexes, mask_members
 from .xml_tree import Element
 
 _GPU = re.compile(r"030[02] \[10de:")
@@ -73,7 +74,7 @@ class _Reader:
         devices = _objects(root, "PCIDev")
         self._index = gpu_indexes({d.address("pci_busid"): _driver_index(d) for d in devices if _is_gpu(d)})
         check_count("gpu", len(self._index), root.line)
-        switches = in_bus_order(device.address("pci_busid") for device in devices if _is_nvswitch(device))
+        switches = sorted((each.address("pci_busid") for each in devices if _is_nvswitch(each)), key=natural)
         self._nvswitches = {address: f"nvswitch{number}" for number, address in enumerate(switches)}
         self._by_object: dict[str, str] = {}  # gp_index -> vertex id
 

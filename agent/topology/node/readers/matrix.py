@@ -11,11 +11,11 @@ from itertools import chain, combinations, count
 from msgspec.structs import replace
 
 from .....collectors.cpu_sets import parse_list
+from ....common.files import FormatError
 from ...graph import NVSWITCHES, EdgeKind, GpuVertex, Graph, NvSwitchVertex, PcieSwitchVertex, State
 from ...ids import edge_id
 from ..draft import Draft
-from .common import FormatError, add_adapter, check_count, finish
-from .nvswitches import expect_as_peers
+from .common import add_adapter, check_count, expect_as_peers, finish
 
 HEADER = re.compile(r"^[ \t]*GPU[0-9]{1,3}(?:[ \t]+(?!X\b|NV[0-9])[A-Za-z].*|[ \t]*)$", re.MULTILINE)
 _GPU = re.compile("GPU([0-9]{1,3})")

@@ -4,13 +4,14 @@ import re
 from collections import Counter
 
 from .....collectors.pci_address import normalize, slot
+from ....common.files import FormatError
+from ....common.sorting import natural
 from ... import rates
 from ...graph import NODE, NVSWITCHES, EdgeKind, GpuVertex, Graph, NodeVertex, NvSwitchVertex, State
 from ...ids import adapter_id
 from ..draft import Draft
 from ..paths import paths_of
-from .common import FormatError, add_adapter, check_count, finish, gpu_indexes, in_bus_order, mask_members
-from .nvswitches import expect_as_peers
+from .common import add_adapter, check_count, expect_as_peers, finish, gpu_indexes, mask_members
 from .xml_tree import Element
 
 # PCI classes without their last byte, but for the two that NCCL gives to the far end of an NVLink.
@@ -83,8 +84,8 @@ class _Reader:
         self._index = gpu_indexes({address: gpu.integer("dev") for address, gpu in self._gpus.items()})
 
     def read(self) -> Graph:
-        for stray in self._root.each("pci"):
-            raise FormatError(stray.line, "<pci> stands outside any <cpu>")
+        for outside in self._root.each("pci"):
+            raise FormatError(outside.line, "<pci> stands outside any <cpu>")
         for count, cpu in enumerate(self._root.each("cpu"), 1):
             check_count("numa", count, cpu.line)
             self._add_cpu(cpu)
@@ -176,7 +177,7 @@ class _Reader:
         placed = self._draft.so_far()
         links = [link for gpu in self._gpus.values() for link in gpu.each("nvlink")]
         targets = {normalize(link.get("target")) for link in links if link.integer("tclass") == SWITCH_TARGET}
-        addresses = in_bus_order(address for address in targets if address and address not in self._gpus)
+        addresses = sorted((each for each in targets if each and each not in self._gpus), key=natural)
         check_count("nvswitch", len(addresses), self._root.line)
         switches = {address: f"nvswitch{number}" for number, address in enumerate(addresses)}
         for gpu in placed.gpus:

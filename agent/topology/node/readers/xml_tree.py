@@ -11,8 +11,8 @@ from defusedxml import DefusedXmlException
 from defusedxml.expatreader import DefusedExpatParser
 
 from .....collectors.pci_address import normalize
+from ....common.files import FormatError
 from ..validity import MAX_DEPTH
-from .common import FormatError
 
 MAX_ELEMENTS = 100_000
 

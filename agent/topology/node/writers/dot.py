@@ -38,21 +38,22 @@ def write(graph: Graph) -> str:
             lines.append(f"  {quote(vertex.id)} [shape=point, height=0.08]")
         elif vertex.kind != "node" or vertex.findings or vertex.state is not State.UP:
             fill = _FILLS.get(vertex.kind, "#f2f2f2")
-            look = attributes_of(vertex, "#555555", vertex.id, _about(vertex), vertex.detail)
-            lines.append(f'  {quote(vertex.id)} [{look}, fillcolor="{fill}"]')
+            attributes = attributes_of(vertex, "#555555", vertex.id, _about(vertex), vertex.detail)
+            lines.append(f'  {quote(vertex.id)} [{attributes}, fillcolor="{fill}"]')
     for edge in graph.edges:
         # Drawn from the CPUs outwards. Links between equals must not push one end a column further.
-        outwards = edge.kind is EdgeKind.CABLE or graph.vertex[edge.target].kind == "nvswitch"
-        level = (
-            graph.vertex[edge.source].kind == graph.vertex[edge.target].kind
-            and edge.kind is not EdgeKind.PCIE
-        )
+        source, target = graph.vertex[edge.source].kind, graph.vertex[edge.target].kind
+        outwards = edge.kind is EdgeKind.CABLE or target == "nvswitch"
         ends = (edge.source, edge.target) if outwards else (edge.target, edge.source)
-        crowded = graph.vertex[edge.target].kind == "nvswitch" and edge.state is State.UP
-        look = attributes_of(edge, _LINES.get(edge.kind, "#555555"), "" if crowded else edge.detail)
-        look += ", style=dashed" * (not edge.state.works) + ", constraint=false" * level
-        look += ", weight=8" * (edge.kind in (EdgeKind.INTERNAL, EdgeKind.CABLE))
-        lines.append(f"  {' -- '.join(map(quote, ends))} [{look}]")
+        crowded = target == "nvswitch" and edge.state is State.UP
+        attributes = attributes_of(edge, _LINES.get(edge.kind, "#555555"), "" if crowded else edge.detail)
+        if not edge.state.works:
+            attributes += ", style=dashed"
+        if source == target and edge.kind is not EdgeKind.PCIE:
+            attributes += ", constraint=false"
+        if edge.kind in (EdgeKind.INTERNAL, EdgeKind.CABLE):
+            attributes += ", weight=8"
+        lines.append(f"  {' -- '.join(map(quote, ends))} [{attributes}]")
     return "\n".join([*lines, "}"]) + "\n"
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from .....collectors.common.errors import InputError
+from ....common.sorting import natural
 from ...graph import GpuVertex, Graph, NumaVertex
 from ...words import ranges, title
 from ..paths import paths_of
@@ -14,10 +15,8 @@ def write(graph: Graph) -> str:
     if not numbered:
         raise InputError("there is no GPU to write a gres.conf for")
     # Slurm reads Links in PCI bus order, which need not be that of the device files.
-    gpus = sorted(
-        (gpu for gpu in numbered if not gpu.mig_enabled),
-        key=lambda gpu: (len(gpu.pci_address or ""), gpu.pci_address or ""),
-    )
+    whole = [gpu for gpu in numbered if not gpu.mig_enabled]
+    gpus = sorted(whole, key=lambda gpu: natural(gpu.pci_address or ""))
     lines = [f"# gres.conf for {title(graph)}".replace("\\", "?")]
     if counts := Counter(":".join(filter(None, ["gpu", _type(gpu)])) for gpu in gpus):
         lines.append("# In slurm.conf: Gres=" + ",".join(f"{kind}:{count}" for kind, count in counts.items()))

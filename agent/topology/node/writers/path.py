@@ -49,7 +49,7 @@ def describe(graph: Graph, source: str, target: str) -> PathDocument:
         expected_bandwidth=path.expected_bandwidth,
         bottleneck=path.bottleneck.id if path.bottleneck else None,
         hops=path.hops,
-        estimated_latency=path.latency and round(path.latency, 9),
+        estimated_latency=None if path.latency is None else round(path.latency, 9),
         gpudirect=gpudirect,
         edges=tuple(edge.id for edge in path.edges),
     )

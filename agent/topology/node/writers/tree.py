@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from ....common.sorting import natural
 from ... import rates
 from ...graph import (
     NVSWITCHES,
@@ -21,7 +22,6 @@ from ...graph import (
     Vertex,
     worst,
 )
-from ...ids import natural
 from ...words import cpu_words, plural, printable, short_model, title
 from ..paths import paths_of
 
@@ -41,11 +41,11 @@ _Row = list[list[_Span]]  # cells
 
 def write(graph: Graph, colour: bool = False) -> str:
     tree = _Tree(graph)
-    blocks = [[[[(title(graph), _BOLD), (f": {_census(graph)}", "")]]], tree.rows(), _attention(graph)]
+    blocks = [[[[(title(graph), _BOLD), (f": {_headline(graph)}", "")]]], tree.rows(), _attention(graph)]
     return "\n\n".join(_table(rows, colour) for rows in blocks if rows) + "\n"
 
 
-def _census(graph: Graph) -> str:
+def _headline(graph: Graph) -> str:
     switches = [switch for switch in graph.all(NvSwitchVertex) if switch.id != NVSWITCHES]
     counts = {
         "GPU": len(graph.gpus),
@@ -86,7 +86,7 @@ def _owner(graph: Graph, edge: Edge) -> Vertex:
     return graph.vertex[source.adapter] if isinstance(source, PortVertex) else source
 
 
-def _said(text: str, state: State) -> _Span:
+def _styled(text: str, state: State) -> _Span:
     return (_SIGNS.get(state, "") + text).rstrip(), _COLOURS.get(state, "")
 
 
@@ -138,12 +138,12 @@ class _Tree:
         return rows
 
     def _branches(self, names: Sequence[str], indent: str) -> Iterator[_Row]:
-        shown = sorted((self._first_of_note(name) for name in names), key=self._order)
+        shown = sorted((self._skip_lone_bridge(name) for name in names), key=self._order)
         for name in shown:
             vertex, last = self._graph.vertex[name], name == shown[-1]
             edge = self._above.get(name)
-            link = _said(edge.detail, edge.state) if edge and edge.kind is EdgeKind.PCIE else ("", "")
-            text, style = _said(name, vertex.state) if not isinstance(vertex, PortVertex) else (name, "")
+            link = _styled(edge.detail, edge.state) if edge and edge.kind is EdgeKind.PCIE else ("", "")
+            text, style = _styled(name, vertex.state) if not isinstance(vertex, PortVertex) else (name, "")
             plain = (
                 _BOLD if isinstance(vertex, GpuVertex | AdapterVertex) else _DIM if self._below[name] else ""
             )
@@ -156,14 +156,14 @@ class _Tree:
             if not (isinstance(vertex, AdapterVertex) and len(self._below[name]) == 1):
                 yield from self._branches(self._below[name], indent + ("   " if last else "│  "))
 
-    def _first_of_note(self, name: str) -> str:
+    def _skip_lone_bridge(self, name: str) -> str:
         """A host bridge with one thing below it is not worth a line."""
         vertex = self._graph.vertex[name]
         if isinstance(vertex, HostBridgeVertex) and len(self._below[name]) == 1 and vertex.state is State.UP:
             return self._below[name][0]
         return name
 
-    def _order(self, name: str) -> tuple[int, list[tuple[int, str]]]:
+    def _order(self, name: str) -> tuple[int, tuple[str, str]]:
         """What leads to the lowest GPU comes first."""
         if isinstance(self._graph.vertex[name], GpuVertex):
             return 0, natural(name)
@@ -178,7 +178,7 @@ class _Tree:
                 return [
                     trouble,
                     (model, ""),
-                    ("MIG" * vertex.mig_enabled, ""),
+                    ("MIG" if vertex.mig_enabled else "", ""),
                     *self._gpu_links(vertex.id),
                     self._rail(vertex.id),
                 ]
@@ -188,7 +188,8 @@ class _Tree:
             case AdapterVertex():
                 cables = self._paths.cables(vertex.id)
                 only = [self._cable(cables[0])] if len(cables) == 1 else []
-                return [trouble, (vertex.role + " (virtual)" * vertex.virtual_function, ""), *only]
+                role = f"{vertex.role} (virtual)" if vertex.virtual_function else vertex.role
+                return [trouble, (role, ""), *only]
             case PortVertex():
                 return [self._cable(c) for c in self._paths.cables(vertex.adapter) if c.source == vertex.id]
             case HostBridgeVertex(flat=True):
@@ -198,19 +199,19 @@ class _Tree:
     def _cable(self, cable: Edge) -> _Span:
         port = self._graph.vertex[cable.source]
         layer = port.link_layer if isinstance(port, PortVertex) and port.link_layer != "Unknown" else None
-        return _said(" ".join(filter(None, [layer, cable.detail])), worst([cable.state, port.state]))
+        return _styled(" ".join(filter(None, [layer, cable.detail])), worst([cable.state, port.state]))
 
     def _gpu_links(self, gpu: str) -> Iterator[_Span]:
         if switched := self._paths.switch_links(gpu):
-            yield _bundle(switched)
+            yield _nvlink_summary(switched)
         peers: dict[_Span, list[str]] = defaultdict(list)
         for edge in self._paths.nvlinks(gpu):
             if edge not in switched:
-                peers[_bundle([edge])].append(edge.target if edge.source == gpu else edge.source)
+                peers[_nvlink_summary([edge])].append(edge.target if edge.source == gpu else edge.source)
         for (text, style), names in peers.items():
             yield f"{text} to {', '.join(names)}", style
         if c2c := self._paths.c2c(gpu):
-            yield _said(f"C2C {c2c.detail}", c2c.state)
+            yield _styled(f"C2C {c2c.detail}", c2c.state)
 
     def _rail(self, gpu: str) -> _Span:
         if not (rail := self._paths.rail(gpu)):
@@ -220,10 +221,10 @@ class _Tree:
         return f"rail {names} ({self._paths.pcie(gpu, rail[0]).label}{direct})", ""
 
 
-def _bundle(edges: Sequence[Edge]) -> _Span:
+def _nvlink_summary(edges: Sequence[Edge]) -> _Span:
     up, wanted = sum(edge.width or 0 for edge in edges), sum(edge.expected_width or 0 for edge in edges)
     state = worst(edge.state for edge in edges)
     if all(edge.width is None for edge in edges):
-        return _said("NVLink", state)
+        return _styled("NVLink", state)
     text = f"NV{up}" if up >= wanted else rates.count_links(up, wanted).replace("links", "NVLinks")
-    return _said(text, State.DEGRADED if state is State.DOWN and up else state)
+    return _styled(text, State.DEGRADED if state is State.DOWN and up else state)
