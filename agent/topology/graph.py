@@ -3,28 +3,7 @@
 The graph holds structure and health, and no load: an unchanged machine gives an equal graph from sample
 to sample. Bandwidths are bytes per second, one way, at the link's data rate; None is "not known".
 
-Vertices and edges share one space of ids, spelt with letters, digits and `_.:/-` only:
-
-    node                     the machine as a whole; it has no edges
-    numa0                    a NUMA node
-    root-0000:16             a PCIe host bridge
-    switch-0000:17:00.0      a PCIe switch, by its upstream port
-    gpu3                     a GPU, by the driver's index
-    gpu-0000:9b:00.0         a GPU that has no index: the driver does not list it
-    gpu3/mig1                a MIG GPU instance
-    nvswitch0                an NVSwitch, in PCI order
-    nvswitches               NVSwitches that cannot be told apart: in another tray, or hidden from a VM
-    mlx5_0                   an adapter; nic-0000:18:00.0 where only its address is known
-    mlx5_0/1                 a port
-    mlx5_0/1/peer            whatever is at the far end of that port's cable
-
-    pcie:gpu3                the PCIe link above a GPU, adapter, NVSwitch or PCIe switch
-    nvlink:gpu3-nvswitch0    all NVLinks between two vertices
-    c2c:gpu0                 a GPU's link to its Grace or POWER CPU
-    socket:numa0-numa1       the interconnect between two NUMA nodes
-    cable:mlx5_0/1           a port's cable
-    in:mlx5_0/1              not a link: ties a port, MIG instance or host bridge to what holds it
-
+Vertices and edges share one space of ids, such as `gpu3` and `cable:mlx5_0/1`; docs/topology.md lists them.
 A file that gives no addresses has its host bridges and switches numbered: root-0, switch-0.
 At most one edge joins two vertices. An edge's source is the end farther from the CPU, but for a cable,
 whose source is the port.

@@ -10,7 +10,7 @@ from ....collectors.readings.host import Host
 from ....collectors.readings.node import Readings
 from ....collectors.readings.pci import Pci, PciKind
 from ....collectors.readings.rdma import Rdma
-from ..graph import NODE, CpuCore, Graph, NodeVertex, Role, State
+from ..graph import CpuCore, Graph, Role, State
 from .draft import Draft
 from .expected import Expected
 from .live.adapters import Adapters, drop_removed, rdma_is_known
@@ -64,10 +64,7 @@ class GraphBuilder:
         return self._graph
 
     def _build(self, readings: Readings, expected: Expected) -> Graph:
-        vendor, family, model = _CPU(readings.host or Host())
-        draft = Draft(
-            NodeVertex(id=NODE, state=State.UP, cpu_vendor=vendor, cpu_family=family, cpu_model=model)
-        )
+        draft = Draft.with_cpu(*_CPU(readings.host or Host()))
         if readings.numa:
             for node in readings.numa.nodes:
                 cores = [

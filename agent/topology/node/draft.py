@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
 from msgspec.structs import replace
 
@@ -36,6 +36,10 @@ class Draft:
         self.vertices: dict[str, AnyVertex] = {}
         self.edges: dict[str, Edge] = {}
         self._has_roles = False
+
+    @classmethod
+    def with_cpu(cls, vendor: str | None, family: int | None, model: int | None) -> Self:
+        return cls(NodeVertex(id=NODE, state=State.UP, cpu_vendor=vendor, cpu_family=family, cpu_model=model))
 
     def add(self, vertex: AnyVertex) -> str:
         self.vertices[vertex.id] = vertex
@@ -95,7 +99,7 @@ class Draft:
             source,
             target,
             count * rate,
-            State.DEGRADED if count < expected else State.UP,
+            State.UP if count == expected else State.DEGRADED if count else State.DOWN,
             expected_bandwidth=expected * rate,
             expected_width=expected,
             estimated=True,

@@ -86,6 +86,7 @@ class Paths:
         self._gpus = graph.gpus
         self._adapters = graph.adapters
         self._up: dict[str, Edge] = {}
+        self._down: dict[str, tuple[Edge, ...]] = {}
         self._c2c: dict[str, Edge] = {}
         self._between: dict[tuple[str, str], Edge] = {}
         self._to_switches: dict[str, tuple[Edge, ...]] = {}
@@ -102,6 +103,7 @@ class Paths:
                 self._nvlinks[end] = (*self.nvlinks(end), edge)
         if edge.kind in (EdgeKind.PCIE, EdgeKind.INTERNAL):
             self._up[edge.source] = edge
+            self._down[edge.target] = (*self.below(edge.target), edge)
         elif edge.kind is EdgeKind.C2C:
             self._c2c[edge.source] = edge
         elif edge.kind is EdgeKind.CABLE:
@@ -137,6 +139,10 @@ class Paths:
 
     def c2c(self, gpu: str) -> Edge | None:
         return self._c2c.get(gpu)
+
+    def below(self, name: str) -> tuple[Edge, ...]:
+        """The edges of what hangs directly from a vertex."""
+        return self._down.get(name, ())
 
     def climb(self, name: str) -> list[Edge]:
         """The edges from a vertex up to its NUMA node, or as far as they are known."""

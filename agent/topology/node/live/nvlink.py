@@ -92,11 +92,8 @@ class NvLinkEdges:
 
     def _remember(self) -> None:
         for edge in self._baseline.graph.edges:
-            if (
-                edge.kind not in (EdgeKind.NVLINK, EdgeKind.C2C)
-                or edge.width is None
-                or edge.source not in self._gpus
-            ):
+            nvlink = edge.kind in (EdgeKind.NVLINK, EdgeKind.C2C)
+            if not nvlink or edge.width is None or edge.source not in self._gpus:
                 continue
             if self._in_mig_mode(edge.target) or edge.target not in {*self._placed.vertex, NVSWITCHES}:
                 continue

@@ -56,6 +56,10 @@ def gpu_indexes(stated: Mapping[str, int | None]) -> dict[str, int]:
     return {address: index for index, address in enumerate(sorted(stated, key=natural))}
 
 
+def add_gpu(draft: Draft, index: int, address: str | None, **fields: Any) -> str:
+    return draft.add(GpuVertex(id=f"gpu{index}", state=State.UP, index=index, pci_address=address, **fields))
+
+
 def add_adapter(draft: Draft, name: str | None, address: str | None, **fields: Any) -> str:
     vertex_id = adapter_id(name) if name else f"nic-{address}"
     # `Draft.finish` gives it its true role.

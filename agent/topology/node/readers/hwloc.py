@@ -7,9 +7,9 @@ from .....collectors.pci_address import slot
 from ....common.files import FormatError
 from ....common.sorting import natural
 from ... import rates
-from ...graph import NODE, CpuCore, EdgeKind, GpuVertex, Graph, NodeVertex, NumaVertex, NvSwitchVertex, State
+from ...graph import CpuCore, EdgeKind, GpuVertex, Graph, NumaVertex, NvSwitchVertex, State
 from ..draft import Draft
-from .common import add_adapter, check_count, expect_as_peers, finish, gpu_indexes, mask_members
+from .common import add_adapter, add_gpu, check_count, expect_as_peers, finish, gpu_indexes, mask_members
 from .xml_tree import Element
 
 _GPU = re.compile(r"030[02] \[10de:")
@@ -62,15 +62,9 @@ class _Reader:
         self._root = root
         self._version = version
         self._about = about = _info(root)
-        self._draft = Draft(
-            NodeVertex(
-                id=NODE,
-                state=State.UP,
-                cpu_vendor=about.get("CPUVendor") or _ARCHITECTURES.get(about.get("Architecture", "")),
-                cpu_family=_number(about.get("CPUFamilyNumber", "")),
-                cpu_model=_number(about.get("CPUModelNumber", "")),
-            )
-        )
+        vendor = about.get("CPUVendor") or _ARCHITECTURES.get(about.get("Architecture", ""))
+        family, model = (_number(about.get(name, "")) for name in ("CPUFamilyNumber", "CPUModelNumber"))
+        self._draft = Draft.with_cpu(vendor, family, model)
         devices = _objects(root, "PCIDev")
         self._index = gpu_indexes({d.address("pci_busid"): _driver_index(d) for d in devices if _is_gpu(d)})
         check_count("gpu", len(self._index), root.line)
@@ -160,19 +154,9 @@ class _Reader:
         address, about = device.address("pci_busid"), _info(device)
         if _is_gpu(device):
             kibibytes = _number(about.get("CUDAGlobalMemorySize", ""))
-            name = self._draft.add(
-                GpuVertex(
-                    id=f"gpu{self._index[address]}",
-                    state=State.UP,
-                    pci_address=address,
-                    index=self._index[address],
-                    uuid=about.get("NVIDIAUUID"),
-                    model=about.get("GPUModel")
-                    or about.get("PCIDevice", "").rpartition("[")[2].rstrip("]")
-                    or None,
-                    memory=kibibytes * 1024 if kibibytes else None,
-                )
-            )
+            model = about.get("GPUModel") or about.get("PCIDevice", "").rpartition("[")[2].rstrip("]") or None
+            uuid, memory = about.get("NVIDIAUUID"), kibibytes * 1024 if kibibytes else None
+            name = add_gpu(self._draft, self._index[address], address, uuid=uuid, model=model, memory=memory)
         elif _is_nvswitch(device):
             name = self._draft.add(
                 NvSwitchVertex(id=self._nvswitches[address], state=State.UP, pci_address=address)

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from .....collectors.cpu_sets import parse_list
 from ....common.files import FormatError
-from ...graph import NVSWITCHES, EdgeKind, GpuVertex, Graph, NvSwitchVertex, PcieSwitchVertex, State
-from ...ids import edge_id
+from ...graph import NVSWITCHES, EdgeKind, Graph, NvSwitchVertex, PcieSwitchVertex, State
 from ..draft import Draft
-from .common import add_adapter, check_count, expect_as_peers, finish
+from .common import add_adapter, add_gpu, check_count, expect_as_peers, finish
 
 HEADER = re.compile(r"^[ \t]*GPU[0-9]{1,3}(?:[ \t]+(?!X\b|NV[0-9])[A-Za-z].*|[ \t]*)$", re.MULTILINE)
 _GPU = re.compile("GPU([0-9]{1,3})")
@@ -49,13 +48,11 @@ def read(text: str) -> Graph:
     names = dict(_LEGEND.findall(text))
     draft = Draft()
     for row in rows:
+        known = len(draft.vertices)
         if gpu := _GPU.fullmatch(row.name):
-            row.id = f"gpu{int(gpu[1])}"
+            row.id = add_gpu(draft, int(gpu[1]), None)
         elif names and row.name not in names:
             raise FormatError(text.rstrip().count("\n") + 1, f"the NIC legend ends before {row.name}")
-        known = len(draft.vertices)
-        if gpu:
-            draft.add(GpuVertex(id=row.id, state=State.UP, index=int(gpu[1])))
         else:
             row.id = add_adapter(draft, names.get(row.name, row.name), None)
         if len(draft.vertices) == known:
@@ -113,7 +110,7 @@ def _has_blank_cpus(line: str, rest: Sequence[str], affinities: int, fullest: in
     if "\t" in line.strip():
         before = line.rsplit(None, len(rest))[0]
         return re.match(r" *\t *\t", line[len(before) :]) is not None
-    # The tabs were lost in pasting, so the cells must be told by their looks.
+    # The tabs were lost in pasting, so the cells must be told by their form.
     like_nodes = _NODE_LIST.fullmatch(rest[0]) or (rest[-1].isdecimal() and fullest == affinities)
     return len(rest) == affinities - 1 and bool(like_nodes)
 
@@ -190,7 +187,7 @@ class _Tree:
             return True
         if any(row.coherent for row in self._rows) or len(set(named)) < len(named):
             return False
-        return stated.count(None) <= max(max(named) + 1 - len(named), len(named) == 1)
+        return stated.count(None) <= max(max(named) + 1 - len(named), 1 if len(named) == 1 else 0)
 
     def _node(self, row: _Row) -> int | None:
         return row.numa_nodes[0] if len(row.numa_nodes) == 1 or (row.numa_nodes and self._differ) else None
@@ -239,11 +236,5 @@ def _add_nvlinks(draft: Draft, gpus: Sequence[_Row]) -> None:
         (lost,) = (gpu for gpu in gpus if gpu not in linked)
         counts = {a.nvlinks(b) for a, b in combinations(linked, 2)}
         if len(counts) == 1 and any((lost.level(gpu) or 0) < _LEVELS["SYS"] for gpu in linked):
-            _add_lost(draft, lost, linked, counts.pop())
-
-
-def _add_lost(draft: Draft, lost: _Row, peers: Sequence[_Row], expected: int) -> None:
-    for peer in peers:
-        draft.nvlinks(lost.id, peer.id, 0, None, expected)
-        name = edge_id(EdgeKind.NVLINK, lost.id, peer.id)
-        draft.edges[name] = replace(draft.edges[name], state=State.DOWN)
+            for peer in linked:
+                draft.nvlinks(lost.id, peer.id, 0, None, min(counts))

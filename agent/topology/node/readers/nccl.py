@@ -7,11 +7,11 @@ from .....collectors.pci_address import normalize, slot
 from ....common.files import FormatError
 from ....common.sorting import natural
 from ... import rates
-from ...graph import NODE, NVSWITCHES, EdgeKind, GpuVertex, Graph, NodeVertex, NvSwitchVertex, State
+from ...graph import NVSWITCHES, EdgeKind, Graph, NvSwitchVertex, State
 from ...ids import adapter_id
 from ..draft import Draft
 from ..paths import paths_of
-from .common import add_adapter, check_count, expect_as_peers, finish, gpu_indexes, mask_members
+from .common import add_adapter, add_gpu, check_count, expect_as_peers, finish, gpu_indexes, mask_members
 from .xml_tree import Element
 
 # PCI classes without their last byte, but for the two that NCCL gives to the far end of an NVLink.
@@ -63,15 +63,8 @@ class _Reader:
     def __init__(self, root: Element) -> None:
         self._root = root
         cpu = next(iter(root.each("cpu")), root)
-        self._draft = Draft(
-            NodeVertex(
-                id=NODE,
-                state=State.UP,
-                cpu_vendor=cpu.get("vendor") or ARCHITECTURES.get(cpu.get("arch")),
-                cpu_family=cpu.integer("familyid"),
-                cpu_model=cpu.integer("modelid"),
-            )
-        )
+        vendor = cpu.get("vendor") or ARCHITECTURES.get(cpu.get("arch"))
+        self._draft = Draft.with_cpu(vendor, cpu.integer("familyid"), cpu.integer("modelid"))
         self._gpus: dict[str, Element] = {}
         seen: dict[str, int] = {}
         for pci in root.walk("pci"):
@@ -84,8 +77,8 @@ class _Reader:
         self._index = gpu_indexes({address: gpu.integer("dev") for address, gpu in self._gpus.items()})
 
     def read(self) -> Graph:
-        for outside in self._root.each("pci"):
-            raise FormatError(outside.line, "<pci> stands outside any <cpu>")
+        if outside := self._root.each("pci"):
+            raise FormatError(outside[0].line, "<pci> stands outside any <cpu>")
         for count, cpu in enumerate(self._root.each("cpu"), 1):
             check_count("numa", count, cpu.line)
             self._add_cpu(cpu)
@@ -101,12 +94,8 @@ class _Reader:
         for pci in cpu.each("pci"):
             address = pci.address("busid")
             label = labels.setdefault(address if pci.each("pci") else address[:-5], slot(address))
-            if (
-                _is_gpu(pci)
-                or pci.each("pci")
-                or self._nets(pci)
-                or (_class(pci) in _NIC_CLASSES and not pci.children)
-            ):
+            bare_nic = _class(pci) in _NIC_CLASSES and not pci.children
+            if _is_gpu(pci) or pci.each("pci") or self._nets(pci) or bare_nic:
                 self._add_pci(pci, self._draft.host_bridge(label, numa))
         if nets := self._nets(cpu):
             self._add_nets(nets, None, self._draft.host_bridge(f"unknown-{numa or 'numa'}", numa, flat=True))
@@ -115,14 +104,9 @@ class _Reader:
         address = pci.address("busid")
         if _is_gpu(pci):
             sm = _gpu(pci).integer("sm")
-            gpu = GpuVertex(
-                id=f"gpu{self._index[address]}",
-                state=State.UP,
-                pci_address=address,
-                index=self._index[address],
-                compute_capability=f"{sm // 10}.{sm % 10}" if sm else None,
-            )
-            self._link(self._draft.add(gpu), parent, pci)
+            capability = f"{sm // 10}.{sm % 10}" if sm else None
+            gpu = add_gpu(self._draft, self._index[address], address, compute_capability=capability)
+            self._link(gpu, parent, pci)
         elif pci.each("pci"):
             switch = self._draft.pcie_switch(address).id
             self._link(switch, parent, pci)

@@ -1,6 +1,5 @@
 """A file for NCCL_TOPO_FILE. It holds the machine as it should be, since it outlasts any fault."""
 
-from collections import defaultdict
 from xml.etree.ElementTree import Comment, Element, SubElement, indent, tostring
 
 from .....collectors.common.errors import InputError
@@ -8,7 +7,6 @@ from ... import rates
 from ...graph import (
     NODE,
     AdapterVertex,
-    Edge,
     EdgeKind,
     GpuVertex,
     Graph,
@@ -37,16 +35,12 @@ def write(graph: Graph) -> str:
             raise InputError(
                 f"nccl-xml needs each GPU's PCI address and NUMA node, and {gpu.id} has not both"
             )
-    below: dict[str, list[Edge]] = defaultdict(list)
-    for edge in graph.edges:
-        if edge.kind in (EdgeKind.PCIE, EdgeKind.INTERNAL):
-            below[edge.target].append(edge)
     system = Element("system", version="1")
     if graph.simulated:
         system.append(Comment(" simulated "))
     for numa in graph.all(NumaVertex):
         cpu = _add(system, "cpu", numaid=numa.index, affinity=_mask(numa.cpus), **_processor(graph))
-        _add_below(cpu, numa.id, graph, below)
+        _add_below(cpu, numa.id, graph)
         if not numa.cpus and not len(cpu):
             system.remove(cpu)
     indent(system)
@@ -80,12 +74,12 @@ def _mask(cpus: tuple[int, ...]) -> str | None:
     return ",".join(f"{bits >> shift & 0xFFFFFFFF:08x}" for shift in words) or None
 
 
-def _add_below(parent: Element, name: str, graph: Graph, below: dict[str, list[Edge]]) -> None:
+def _add_below(parent: Element, name: str, graph: Graph) -> None:
     cards: dict[str, Element] = {}
-    for edge in below[name]:
+    for edge in paths_of(graph).below(name):
         vertex = graph.vertex[edge.source]
         if isinstance(vertex, HostBridgeVertex):
-            _add_below(parent, vertex.id, graph, below)
+            _add_below(parent, vertex.id, graph)
         elif isinstance(vertex, PciVertex) and vertex.pci_address and type(vertex) in _CLASSES:
             if vertex.pci_address not in cards:
                 cards[vertex.pci_address] = _add(
@@ -102,7 +96,7 @@ def _add_below(parent: Element, name: str, graph: Graph, below: dict[str, list[E
             elif isinstance(vertex, AdapterVertex):
                 _add_nets(pci, vertex, graph)
             else:
-                _add_below(pci, vertex.id, graph, below)
+                _add_below(pci, vertex.id, graph)
                 if not len(pci):
                     parent.remove(cards.pop(vertex.pci_address))
 

@@ -119,21 +119,18 @@ class _Tree:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._paths = paths_of(graph)
-        self._below: dict[str, list[str]] = defaultdict(list)
-        self._above: dict[str, Edge] = {}
-        for edge in graph.edges:
-            if edge.kind in (EdgeKind.PCIE, EdgeKind.INTERNAL):
-                self._below[edge.target].append(edge.source)
-                self._above[edge.source] = edge
+
+    def _below(self, name: str) -> list[str]:
+        return [edge.source for edge in self._paths.below(name)]
 
     def rows(self) -> list[_Row]:
         rows: list[_Row] = []
         for numa in self._graph.all(NumaVertex):
-            if numa.cpus or self._below[numa.id]:
+            if numa.cpus or self._below(numa.id):
                 heading = _joined([(numa.id, _BOLD), (cpu_words(numa.cpus), ""), (numa.detail, _DIM)], "  ")
-                rows += [[heading], *self._branches(self._below[numa.id], "")]
+                rows += [[heading], *self._branches(self._below(numa.id), "")]
         kinds = (HostBridgeVertex, GpuVertex, AdapterVertex)
-        if lost := [v.id for v in self._graph.nodes if isinstance(v, kinds) and v.id not in self._above]:
+        if lost := [v.id for v in self._graph.nodes if isinstance(v, kinds) and not self._paths.climb(v.id)]:
             rows += [[[("NUMA node unknown", _BOLD)]], *self._branches(lost, "")]
         return rows
 
@@ -141,11 +138,11 @@ class _Tree:
         shown = sorted((self._skip_lone_bridge(name) for name in names), key=self._order)
         for name in shown:
             vertex, last = self._graph.vertex[name], name == shown[-1]
-            edge = self._above.get(name)
+            edge = next(iter(self._paths.climb(name)), None)
             link = _styled(edge.detail, edge.state) if edge and edge.kind is EdgeKind.PCIE else ("", "")
             text, style = _styled(name, vertex.state) if not isinstance(vertex, PortVertex) else (name, "")
             plain = (
-                _BOLD if isinstance(vertex, GpuVertex | AdapterVertex) else _DIM if self._below[name] else ""
+                _BOLD if isinstance(vertex, GpuVertex | AdapterVertex) else _DIM if self._below(name) else ""
             )
             yield [
                 [(indent + ("└─ " if last else "├─ "), _DIM), (text, style or plain)],
@@ -153,14 +150,14 @@ class _Tree:
                 _joined(self._about(vertex)),
             ]
             # An adapter's only port is told on the adapter's own line.
-            if not (isinstance(vertex, AdapterVertex) and len(self._below[name]) == 1):
-                yield from self._branches(self._below[name], indent + ("   " if last else "│  "))
+            if not (isinstance(vertex, AdapterVertex) and len(self._below(name)) == 1):
+                yield from self._branches(self._below(name), indent + ("   " if last else "│  "))
 
     def _skip_lone_bridge(self, name: str) -> str:
         """A host bridge with one thing below it is not worth a line."""
         vertex = self._graph.vertex[name]
-        if isinstance(vertex, HostBridgeVertex) and len(self._below[name]) == 1 and vertex.state is State.UP:
-            return self._below[name][0]
+        if isinstance(vertex, HostBridgeVertex) and len(self._below(name)) == 1 and vertex.state is State.UP:
+            return self._below(name)[0]
         return name
 
     def _order(self, name: str) -> tuple[int, tuple[str, str]]:
@@ -168,7 +165,7 @@ class _Tree:
         if isinstance(self._graph.vertex[name], GpuVertex):
             return 0, natural(name)
         own = (1 if isinstance(self._graph.vertex[name], AdapterVertex) else 2, natural(name))
-        return min([own, *map(self._order, self._below[name])])
+        return min([own, *map(self._order, self._below(name))])
 
     def _about(self, vertex: Vertex) -> list[_Span]:
         trouble = (vertex.detail, _COLOURS.get(vertex.state, ""))
