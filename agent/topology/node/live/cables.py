@@ -85,7 +85,8 @@ class _Cables:
                 key = (card, _position(owner, port), port.link_layer)
                 siblings[key].append((owner, port))
         for group in siblings.values():
-            ports = [port for owner, port in group if not self._is_admin_down(owner, port)]
+            # A disabled port may well have no cable, so it does count against a majority.
+            ports = [p for owner, p in group if _is_disabled(p) or not self._is_admin_down(owner, p)]
             for owner, port in group:
                 self._add(owner, port, () if owner.virtual_function else ports)
         for owner in self._placed.adapters:

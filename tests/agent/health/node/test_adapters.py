@@ -231,6 +231,10 @@ def test_a_disabled_port_outside_the_rails_is_unused_whatever_it_once_had(make_b
     assert bench.graph.edge["cable:mlx5_1/1"].state is State.UNUSED
 
 
+def test_a_spare_port_beside_one_linked_sibling_has_no_cable(bench):
+    assert not bench.graph.edge["cable:mlx5_7/1"].wired
+
+
 @pytest.mark.parametrize(("name", "rates"), [("mlx5_0", []), ("mlx5_1", ["mlx5_1=400"])])
 def test_a_disabled_rail_or_port_with_a_configured_rate_is_down(make_bench, name, rates):
     bench = make_bench(port_rates=rates)
