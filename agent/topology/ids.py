@@ -1,16 +1,11 @@
-"""Spelling and sorting the ids of a node's graph. graph.py has their grammar."""
+"""Spelling the ids of a node's graph. graph.py has their grammar."""
 
 import re
 
+from ..common.sorting import natural as natural
 from .graph import EdgeKind
 
 _RESERVED = re.compile(r"node|nvswitches|(numa|gpu|nvswitch)\d+|(root|switch|gpu|nic)-.*|\.*")
-
-
-def natural(name: str) -> list[tuple[int, str]]:
-    """A sort key that puts mlx5_2 before mlx5_10, and PCI addresses in bus order."""
-    parts = re.findall(r"[0-9a-f]{4,8}:[0-9a-f]{2}\S*|[0-9]+|.", name)
-    return [(len(part) if part.isdecimal() else 0, part) for part in parts]
 
 
 def adapter_id(name: str) -> str:

@@ -1,11 +1,12 @@
-"""Names from the field, made fit to sort and to publish."""
+"""Names of switches and groups, made safe to publish to Kubernetes and Slurm."""
 
-import functools
 import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
+
+from ...common.sorting import natural as natural
 
 MAX_NAME = 63  # Kubernetes' limit for a label's value; Slurm allows a switch 64
 # Both a label's value and a word that Slurm reads as one name.
@@ -14,15 +15,8 @@ is_safe = re.compile(
     rf"(?!.*[0-9]{{19}})[A-Za-z0-9](?:[A-Za-z0-9_.-]{{0,{MAX_NAME - 2}}}[A-Za-z0-9])?"
 ).fullmatch
 
-_DIGITS = re.compile(r"([0-9]+)")
 _MANAGED_SWITCH = re.compile(r"MF\d+;([^:]+):[^/]*/([A-Z]\d+(?:/U\d+)?)")
 _T = TypeVar("_T", str, int)
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def natural(name: str) -> tuple[str, str]:
-    """A sort key that puts gpu9 before gpu10."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name), name
 
 
 def digested(name: str) -> str:
