@@ -1,4 +1,4 @@
-"""The ledger: counts events from every source, each once, in bounded memory."""
+"""Counts events from every source, each once, in bounded memory."""
 
 import threading
 from collections import OrderedDict, defaultdict, deque
@@ -78,8 +78,10 @@ class _Tally:
         for part in self.by_subcode.values():
             part.shift(seconds)
         self.last = _shifted(self.last, seconds)
-        self.first_time = self.first_time and self.first_time + seconds
-        self.last_fatal_time = self.last_fatal_time and self.last_fatal_time + seconds
+        if self.first_time is not None:
+            self.first_time += seconds
+        if self.last_fatal_time is not None:
+            self.last_fatal_time += seconds
         if self.burst:
             self.burst.start += seconds
             self.burst.end += seconds
@@ -172,12 +174,12 @@ class EventLedger:
         return tally
 
     def _enrich(self, tally: _Tally, burst: _Burst, event: Event) -> None:
-        """Give an event that is already counted the kernel's words."""
+        """Give an event that is already counted the kernel's message."""
         self._reading = None
         if event.fatal:
             tally.record_fatal(event.time)
         if burst.size - burst.reports[_RICHEST_SOURCE] >= len(burst.undescribed):
-            return  # too far back to be on show
+            return  # too far back to be among the recent events
         serial = burst.undescribed.popleft()
         if (age := self._total - serial) <= len(self._recent):
             self._recent[-age] = _merged(self._recent[-age], event)

@@ -40,11 +40,11 @@ class DiskTree:
         # query the adapter again.
         descriptor = os.open(self._root + path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            content = chunk = os.read(descriptor, _CHUNK)
-            while len(chunk) == _CHUNK and len(content) < _LARGEST:  # /proc/stat on a large machine
+            data = chunk = os.read(descriptor, _CHUNK)
+            while len(chunk) == _CHUNK and len(data) < _LARGEST:  # /proc/stat on a large machine
                 chunk = os.read(descriptor, _CHUNK)
-                content += chunk
-            return content
+                data += chunk
+            return data
         finally:
             os.close(descriptor)
 
@@ -92,18 +92,18 @@ class KeptOpenTree(DiskTree):
             try:
                 # A removed attribute says so when it is read. An ordinary file has to be asked.
                 if file.is_attribute or os.fstat(file.descriptor).st_nlink:
-                    content = os.pread(file.descriptor, _PAGE, 0)
-                    if len(content) < _PAGE:
-                        return content
+                    data = os.pread(file.descriptor, _PAGE, 0)
+                    if len(data) < _PAGE:
+                        return data
             except OSError as error:
                 if error.errno not in (errno.ENODEV, errno.ESPIPE):
                     raise
             self._open.pop(path, None)
-        content = super().read(path)
-        if len(content) < _PAGE and self._is_read_often(path) and len(self._open) < self._most:
+        data = super().read(path)
+        if len(data) < _PAGE and self._is_read_often(path) and len(self._open) < self._most:
             with contextlib.suppress(OSError):
                 self._open[path] = _OpenFile(os.open(self._root + path, os.O_RDONLY | os.O_NONBLOCK))
-        return content
+        return data
 
     def names(self, path: str) -> list[str]:
         entries = []
@@ -131,6 +131,14 @@ class KeptOpenTree(DiskTree):
             if len(answers) > _MOST_KEPT_OPEN:  # virtual functions come and go under new names
                 answers.clear()
             answers[path] = answer
+
+
+def content(tree: FileTree, path: str) -> bytes:
+    """A file's bytes, or none if it cannot be read."""
+    try:
+        return tree.read(path)
+    except OSError:
+        return b""
 
 
 def text(tree: FileTree, path: str) -> str | None:

@@ -26,23 +26,23 @@ class SimulatedPod(NamedTuple):
     containers: Sequence[SimulatedContainer] = ()
 
 
-def list_response(pods: Iterable[SimulatedPod], dice: random.Random) -> bytes:
+def list_response(pods: Iterable[SimulatedPod], rng: random.Random) -> bytes:
     """The kubelet keeps pods and devices in Go maps, so each reply has them in a new order."""
-    return _shuffled([_field(1, _pod(pod, dice)) for pod in pods], dice)
+    return _shuffled([_field(1, _pod(pod, rng)) for pod in pods], rng)
 
 
-def _pod(pod: SimulatedPod, dice: random.Random) -> bytes:
-    containers = [_field(3, _container(each, pod.namespace, dice)) for each in pod.containers]
+def _pod(pod: SimulatedPod, rng: random.Random) -> bytes:
+    containers = [_field(3, _container(each, pod.namespace, rng)) for each in pod.containers]
     return b"".join([_field(1, pod.name), _field(2, pod.namespace), *containers])
 
 
-def _container(container: SimulatedContainer, namespace: str, dice: random.Random) -> bytes:
+def _container(container: SimulatedContainer, namespace: str, rng: random.Random) -> bytes:
     devices = [  # an entry for each id, as the device manager makes them
         _field(2, _field(1, resource) + _field(2, id))
         for resource, ids in container.devices.items()
         for id in ids
     ]
-    parts = [_field(1, container.name), _shuffled(devices, dice)]
+    parts = [_field(1, container.name), _shuffled(devices, rng)]
     if container.cpus:
         parts.append(_field(3, b"".join(map(_varint, container.cpus))))
     if container.memory_nodes:
@@ -56,8 +56,8 @@ def _container(container: SimulatedContainer, namespace: str, dice: random.Rando
     return b"".join(parts)
 
 
-def _shuffled(parts: list[bytes], dice: random.Random) -> bytes:
-    dice.shuffle(parts)
+def _shuffled(parts: list[bytes], rng: random.Random) -> bytes:
+    rng.shuffle(parts)
     return b"".join(parts)
 
 

@@ -43,7 +43,7 @@ class DeviceThread(Generic[Result]):
     def start(self, job: Callable[[], Result]) -> None:
         """Run the job, unless it is busy.
 
-        It gets a head start on the next lane's: threads that run together pass the interpreter's
+        It gets a head start on the next device's: threads that run together pass the interpreter's
         lock back and forth at every call, which costs more than the calls do.
         """
         if not self.busy:

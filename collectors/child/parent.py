@@ -27,14 +27,14 @@ _CLEAN_UP_SECONDS = 0.8
 
 
 class WorkerMessage(msgspec.Struct, Generic[Reply, Notice], omit_defaults=True):
-    """The reply to the one request that is open, or news that nobody asked for."""
+    """The reply to the one request that is open, or a notice that nobody asked for."""
 
     reply: Reply | None = None
     notice: Notice | None = None
 
 
 class Parent:
-    """The worker's line to the agent. Make it before loading anything that might print."""
+    """The worker's connection to the agent. Make it before loading anything that might print."""
 
     def __init__(self) -> None:
         self._requests = os.dup(0)
@@ -44,7 +44,7 @@ class Parent:
         os.dup2(2, 1)
 
     def notify(self, notice: object) -> None:
-        """Send news, from any thread."""
+        """Send a notice, from any thread."""
         self._send(WorkerMessage(notice=notice))
 
     def serve(
@@ -61,7 +61,7 @@ class Parent:
         """
         status = 0
         try:
-            signal.signal(signal.SIGTERM, _leave)
+            signal.signal(signal.SIGTERM, _exit)
             self._answer_requests(msgspec.json.Decoder(request_type).decode, answer, on_alarm)
         except SystemExit:
             pass
@@ -104,5 +104,5 @@ class Parent:
             self._answers.flush()
 
 
-def _leave(*_: object) -> None:
+def _exit(*_: object) -> None:
     raise SystemExit

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 # Killing a process in the middle of a driver call has frozen GPUs, so SIGKILL comes last:
 # https://github.com/NVIDIA/dcgm-exporter/issues/84
-_STOPPING = ((None, 1.0), (signal.SIGTERM, 1.5), (signal.SIGKILL, 0.5))
+_STOP_SEQUENCE = ((None, 1.0), (signal.SIGTERM, 1.5), (signal.SIGKILL, 0.5))
 
 
 class WorkerProcess:
@@ -43,9 +43,9 @@ class WorkerProcess:
         self._stdin, self._stdout, self._stderr = self._child.stdin, self._child.stdout, self._child.stderr
         self._on_line, self._on_end = on_line, on_end
         self._unfinished = b""
-        self._last_words = ""
+        self._last_stderr_line = ""
         self._loop = asyncio.get_running_loop()
-        for stream, reader in ((self._stdout, self._read_lines), (self._stderr, self._read_noise)):
+        for stream, reader in ((self._stdout, self._read_lines), (self._stderr, self._read_stderr)):
             os.set_blocking(stream.fileno(), False)
             self._loop.add_reader(stream, reader)
 
@@ -56,19 +56,19 @@ class WorkerProcess:
     def alive(self) -> bool:
         return self._child.poll() is None
 
-    def epitaph(self) -> str:
+    def exit_reason(self) -> str:
         status = self._child.poll()
         if status is None:
             return "the worker closed its pipe"
         how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-        return f"the worker {how}" + (f": {self._last_words}" if self._last_words else "")
+        return f"the worker {how}" + (f": {self._last_stderr_line}" if self._last_stderr_line else "")
 
     async def stop(self) -> None:
         self._loop.remove_reader(self._stdout)
         self._stdout.close()
         self._stdin.close()
         try:
-            for number, seconds in _STOPPING:
+            for number, seconds in _STOP_SEQUENCE:
                 if number:
                     self._child.send_signal(number)
                 until = time.monotonic() + seconds
@@ -76,7 +76,7 @@ class WorkerProcess:
                 while self.alive() and time.monotonic() < until:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
         finally:
-            self._read_noise()
+            self._read_stderr()
             self._loop.remove_reader(self._stderr)
             self._stderr.close()
 
@@ -91,10 +91,10 @@ class WorkerProcess:
                 if line.startswith((b'{"reply":', b'{"notice":')):
                     self._on_line(line)
 
-    def _read_noise(self) -> None:
+    def _read_stderr(self) -> None:
         data = self._stderr.read(1 << 16)
         if data == b"":
             self._loop.remove_reader(self._stderr)
         elif data and (text := data.decode(errors="replace").strip()):
             log.debug("worker %d: %s", self._child.pid, text)
-            self._last_words = text.splitlines()[-1][:200]
+            self._last_stderr_line = text.splitlines()[-1][:200]

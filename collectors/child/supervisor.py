@@ -15,7 +15,7 @@ from .process import WorkerProcess
 
 MAX_STUCK = 2
 _RESTART_DELAYS = doubling(5.0, 300.0)
-STEADY_AFTER = 60.0  # a worker that has worked this long clears the back-off
+STABLE_AFTER = 60.0  # a worker that has worked this long clears the back-off
 
 
 class WorkerDownError(CollectorError):
@@ -46,9 +46,9 @@ class Supervisor(Generic[Reply, Notice]):
         self._reply: asyncio.Future[Reply | None] | None = None  # of the open request; None if it dies
         self._abandoned = False
         self._late_reply: Reply | None = None
-        self._leaving: dict[WorkerProcess, asyncio.Task[None]] = {}
+        self._stopping: dict[WorkerProcess, asyncio.Task[None]] = {}
         self._backoff = Backoff(_RESTART_DELAYS)
-        self._why_down: Callable[[], str] = str
+        self._down_reason: Callable[[], str] = str
         self.restarts = 0
 
     @property
@@ -58,8 +58,8 @@ class Supervisor(Generic[Reply, Notice]):
     @property
     def stuck(self) -> int:
         """How many workers have outlived SIGKILL."""
-        self._leaving = {old: task for old, task in self._leaving.items() if old.alive() or not task.done()}
-        return sum(task.done() for task in self._leaving.values())
+        self._stopping = {old: task for old, task in self._stopping.items() if old.alive() or not task.done()}
+        return sum(task.done() for task in self._stopping.values())
 
     @property
     def backing_off(self) -> bool:
@@ -90,46 +90,46 @@ class Supervisor(Generic[Reply, Notice]):
             raise TimeoutError
         if (reply := future.result()) is not None:
             return reply
-        if stopping := self._leaving.get(process):  # its exit status says what happened
+        if stopping := self._stopping.get(process):  # its exit status says what happened
             await asyncio.wait([stopping], timeout=max(until - time.monotonic(), 0))
-        raise WorkerDownError(self._why_down())
+        raise WorkerDownError(self._down_reason())
 
-    def dismiss(self, reason: str, *, had_worked: bool) -> None:
+    def terminate(self, reason: str, *, had_worked: bool) -> None:
         """End a worker that is of no use, and wait longer each time before starting another."""
         self._fail(lambda: reason, had_worked=had_worked)
 
-    def clear_back_off(self) -> None:
+    def reset_backoff(self) -> None:
         self._backoff.reset()
 
     async def stop(self) -> bool:
         """End the worker, within about 3 s. Return whether no process is left."""
-        self._retire()
-        self._why_down = lambda: "the worker was stopped"
-        if self._leaving:
-            await asyncio.wait(self._leaving.values())
+        self._stop_process()
+        self._down_reason = lambda: "the worker was stopped"
+        if self._stopping:
+            await asyncio.wait(self._stopping.values())
         return not self.stuck
 
     def _spawn(self) -> WorkerProcess:
         if self.backing_off:
-            raise WorkerDownError(self._why_down())
-        if sum(old.alive() for old in self._leaving) >= MAX_STUCK:
+            raise WorkerDownError(self._down_reason())
+        if sum(old.alive() for old in self._stopping) >= MAX_STUCK:
             raise WorkerDownError(f"{MAX_STUCK} earlier workers have not exited, so no other is started")
         self._started = self._clock.monotonic()
         try:
-            self._process = WorkerProcess(self._command, self._received, self._died, self._pass_fds)
+            self._process = WorkerProcess(self._command, self._on_line, self._on_exit, self._pass_fds)
         except OSError as error:
             reason = f"cannot start {self._command[0]}: {error.strerror}"
-            self.dismiss(reason, had_worked=False)
+            self.terminate(reason, had_worked=False)
             raise WorkerDownError(reason) from None
         return self._process
 
-    def _received(self, line: bytes) -> None:
+    def _on_line(self, line: bytes) -> None:
         if self._process is None:
             return
         try:
             message = self._decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            self.dismiss(f"the worker's answer is unreadable: {error}", had_worked=True)
+            self.terminate(f"the worker's answer is unreadable: {error}", had_worked=True)
             return
         if message.notice is not None:
             self._on_notice(message.notice)
@@ -140,28 +140,28 @@ class Supervisor(Generic[Reply, Notice]):
                 self._late_reply = message.reply
                 self._on_change()
 
-    def _died(self) -> None:
+    def _on_exit(self) -> None:
         if self._process is not None:
-            self._fail(self._process.epitaph, had_worked=True, crashed=True)
+            self._fail(self._process.exit_reason, had_worked=True, crashed=True)
             self._on_change()
 
     def _fail(self, why: Callable[[], str], *, had_worked: bool, crashed: bool = False) -> None:
         now = self._clock.monotonic()
         if had_worked:
             self.restarts += 1
-            if now - self._started >= STEADY_AFTER:
+            if now - self._started >= STABLE_AFTER:
                 self._backoff.reset()
         if crashed and not self._backoff.failures:
             self._backoff.failures = 1  # the first crash counts, but the worker is replaced at once
         else:
             self._backoff.fail(now)
-        self._why_down = why
-        self._retire()
+        self._down_reason = why
+        self._stop_process()
 
-    def _retire(self) -> None:
+    def _stop_process(self) -> None:
         process, self._process = self._process, None
         future, self._reply, self._late_reply = self._reply, None, None
         if process is not None:
-            self._leaving[process] = asyncio.create_task(process.stop())
+            self._stopping[process] = asyncio.create_task(process.stop())
         if future is not None:
             future.set_result(None)

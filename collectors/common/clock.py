@@ -65,7 +65,7 @@ class WallSteps:
         return step
 
     def _measure(self) -> float:
-        while True:  # a thread can be kept waiting between two looks at the clocks
+        while True:  # a thread can be kept waiting between two reads of the clocks
             before, wall = self._clock.monotonic(), self._clock.wall()
             if self._clock.monotonic() - before < _LEAST_STEP / 100:
                 return wall - before

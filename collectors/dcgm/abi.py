@@ -35,8 +35,6 @@ Pair = tuple[int, int]  # an entity's `EntityGroup` and its id there
 
 
 class EntityGroup(IntEnum):
-    """What DCGM calls an entity group."""
-
     GPU = 1
     SWITCH = 3
     GPU_INSTANCE = 4
@@ -90,7 +88,7 @@ class VersionInfo(Versioned):
 
 
 class EntityPair(Structure):
-    _fields_ = (("family", c_uint), ("id", c_uint))
+    _fields_ = (("entity_group", c_uint), ("id", c_uint))
 
 
 class Payload(Union):
@@ -113,7 +111,7 @@ class LatestValue(Versioned):
     revision = 2
     _fields_ = (
         ("version", c_uint),
-        ("family", c_uint),
+        ("entity_group", c_uint),
         ("id", c_uint),
         ("field", c_ushort),
         ("type", c_ushort),
@@ -229,9 +227,9 @@ def link_entity(release: tuple[int, ...], parent: Pair, link: int) -> Pair | Non
 
     From 4.0 until 4.3.1 the link's number takes 32 bits, which pushes the parent out of the id.
     """
-    family, number = parent
+    entity_group, number = parent
     if release < (4,) and link < 1 << 8 and number < 1 << 16:
-        return EntityGroup.LINK, family | link << 8 | number << 16
+        return EntityGroup.LINK, entity_group | link << 8 | number << 16
     if release >= (4, 3, 1) and link < 1 << 16 and number < 1 << 8:
-        return EntityGroup.LINK, family | link << 8 | number << 24
+        return EntityGroup.LINK, entity_group | link << 8 | number << 24
     return None

@@ -12,7 +12,7 @@ from ..gpu.collector import RELEASED, WORKER_SHARE, WorkerCollector, python_comm
 from ..gpu.report import DriverReport
 from ..readings.dcgm import Dcgm, Switch
 from ..readings.events import Event, EventKind
-from ..readings.gpu import DriverState, Gpu, Gpus, GpuState
+from ..readings.gpu import DriverState, GpuState
 from .address import parse_address
 from .protocol import DcgmReport, DcgmRequest, DcgmXid, Failure, Sample, XidUpdate
 
@@ -48,7 +48,7 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
         self._beside_nvml = beside_nvml
         self._major: int | None = None
         self._silent_since: float | None = None
-        self._trouble = ""
+        self._last_error = ""
         self._totals = self._of_past_workers = Dcgm("", connections=0)
         self._switches: dict[int, Switch] = {}
         self._last_xids: dict[tuple[str, int | None, int | None], DcgmXid] = {}
@@ -61,7 +61,7 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
                 if not self._released:
                     sample = await self._ask()
             except CollectorError as error:
-                self._trouble = str(error)
+                self._last_error = str(error)
                 if not self._released:
                     raise
         if self._released or sample is None:
@@ -70,21 +70,23 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
 
     def last_known(self) -> Dcgm:
         """Who the GPUs were, with no values. Merge it after a failed read, so that they read as unknown."""
+        state = GpuState.RELEASED if self._released else GpuState.UNKNOWN
         if self._released:
-            report, state = DriverReport(DriverState.RELEASED, RELEASED), GpuState.RELEASED
+            report = DriverReport(DriverState.RELEASED, RELEASED)
         elif self._silent_since is None:
-            report, state = DriverReport(DriverState.FAILED, self._trouble), GpuState.UNKNOWN
+            report = DriverReport(DriverState.FAILED, self._last_error)
         else:  # the engine's silence, or the worker's, says nothing of the driver
-            report, state = DriverReport(DriverState.UNKNOWN, self._trouble, overdue=True), GpuState.UNKNOWN
-        return replace(self._totals, gpus=self._gpus(report, self._inventory.all_in(state, report.detail)))
+            report = DriverReport(DriverState.UNKNOWN, self._last_error, overdue=True)
+        devices = self._inventory.all_in(state, report.detail)
+        return replace(self._totals, gpus=self._gpus(report, devices, ()))
 
     async def _ask(self) -> Sample:
         until = time.monotonic() + self._deadline
         report = await self._request(until)
         if report.failure and report.failure.major not in (None, self._major):
             self._major = report.failure.major  # the next worker loads the library that matches
-            self._supervisor.dismiss(report.failure.detail, had_worked=False)
-            self._supervisor.clear_back_off()
+            self._supervisor.terminate(report.failure.detail, had_worked=False)
+            self._supervisor.reset_backoff()
             if not self._released:
                 report = await self._request(until)
         if report.sample:
@@ -98,11 +100,11 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
         if not self._supervisor.running:
             self._worked, self._silent_since, self._of_past_workers = False, None, self._totals
         left = max(until - time.monotonic(), 0)
-        patience = left * WORKER_SHARE
+        worker_deadline = left * WORKER_SHARE
         request = DcgmRequest(
             self._clock.monotonic(),
-            time.monotonic() + patience,
-            patience,
+            time.monotonic() + worker_deadline,
+            worker_deadline,
             self._interval,
             self._extra_fields,
             self._major,
@@ -122,7 +124,7 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
         if failure.final or (
             self._silent_since is not None and now - self._silent_since >= REPLACE_SILENT_AFTER
         ):
-            self._supervisor.dismiss(failure.detail, had_worked=self._worked)
+            self._supervisor.terminate(failure.detail, had_worked=self._worked)
 
     def _complete(self, sample: Sample) -> Dcgm:
         reading, report = sample.reading, sample.driver
@@ -133,10 +135,8 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
         )
         if report.versions.driver:
             self._versions = report.versions
-        if report.driver is DriverState.OK:
-            devices, unidentified = self._inventory.merge(report.slots)
-        else:
-            self._inventory.merge(report.slots)
+        devices, unidentified = self._inventory.merge(report.gpus)
+        if report.driver is not DriverState.OK:
             devices, unidentified = self._inventory.all_in(GpuState.UNKNOWN, report.detail), ()
         return replace(
             reading,
@@ -151,40 +151,16 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
         self._switches = gone | {switch.number: switch for switch in switches}
         return tuple(self._switches[number] for number in sorted(self._switches))
 
-    def _gpus(
-        self, report: DriverReport, devices: tuple[Gpu, ...], unidentified: tuple[int, ...] = ()
-    ) -> Gpus:
-        versions, supervisor = self._versions, self._supervisor
-        return Gpus(
-            report.driver,
-            report.detail,
-            *(versions.driver, versions.nvml, versions.cuda),
-            devices=devices,
-            unidentified=unidentified,
-            overdue=report.overdue,
-            worker_restarts=supervisor.restarts,
-            stuck_workers=supervisor.stuck,
-        )
-
-    def _on_news(self, news: XidUpdate) -> None:
-        if not news.xids:
+    def _on_notice(self, notice: XidUpdate) -> None:
+        if not notice.xids:
             self._changed()
-        for xid in news.xids:
+        for xid in notice.xids:
             if self._is_new(xid):
-                when = xid.microseconds / 1e6
-                self._on_event(
-                    Event(
-                        EventKind.XID,
-                        str(xid.code),
-                        xid.pci_address,
-                        when,
-                        "dcgm",
-                        gpu_instance=xid.gpu_instance,
-                    )
-                )
+                event = Event(EventKind.XID, str(xid.code), xid.pci_address, xid.microseconds / 1e6, "dcgm")
+                self._on_event(replace(event, gpu_instance=xid.gpu_instance))
 
     def _is_new(self, xid: DcgmXid) -> bool:
-        """Each new connection reports the engine's last Xid again, after a re-cut under another instance."""
+        """Each new connection repeats the engine's last Xid; after a repartition, under another instance."""
         if any(
             (old.microseconds, old.pci_address, old.code) == (xid.microseconds, xid.pci_address, xid.code)
             for old in self._last_xids.values()

@@ -76,17 +76,17 @@ class EngineConnection:
         with contextlib.suppress(CollectorError):
             self._call("dcgmStopEmbedded" if self._address.embedded else "dcgmDisconnect")
 
-    def entities(self, family: EntityGroup, *, working: bool = False) -> list[Pair]:
+    def entities(self, entity_group: EntityGroup, *, working: bool = False) -> list[Pair]:
         ids, count = (ctypes.c_uint * _MOST_LISTED)(), ctypes.c_int(_MOST_LISTED)
-        self._call("dcgmGetEntityGroupEntities", family, ids, byref(count), working)
-        return [(family, number) for number in ids[: count.value]]
+        self._call("dcgmGetEntityGroupEntities", entity_group, ids, byref(count), working)
+        return [(entity_group, number) for number in ids[: count.value]]
 
     def mig_entities(self) -> tuple[MigEntity, ...]:
         hierarchy = self._fill("dcgmGetGpuInstanceHierarchy", self._hierarchy)
         return tuple(
             MigEntity(
-                (entry.entity.family, entry.entity.id),
-                (entry.parent.family, entry.parent.id),
+                (entry.entity.entity_group, entry.entity.id),
+                (entry.parent.entity_group, entry.parent.id),
                 entry.info.gpu_instance,
                 entry.info.compute_instance,
                 entry.info.profile,
@@ -151,10 +151,10 @@ class EngineConnection:
         """The entity, time and value of an integer field's samples."""
         found: list[tuple[Pair, int, int]] = []
 
-        def take(family: int, number: int, samples: Any, count: int, _: object) -> bool:
+        def take(entity_group: int, number: int, samples: Any, count: int, _: object) -> bool:
             for sample in samples[:count]:
                 if not sample.status and sample.value.integer < abi.BLANK_INT32:
-                    found.append(((family, number), sample.time, sample.value.integer))
+                    found.append(((entity_group, number), sample.time, sample.value.integer))
             return len(found) >= most  # true ends the listing
 
         until = ctypes.c_int64()

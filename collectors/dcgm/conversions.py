@@ -71,7 +71,7 @@ BUSY = {"graphics": 1001, "sm": 1002, "tensor": 1004, "dram": 1005, "fp64": 1006
 _OCCUPANCY = 1003
 _RATES = {"pcie_transmit": 1009, "pcie_receive": 1010, "nvlink_transmit": 1011, "nvlink_receive": 1012}
 
-STEADY_FIELDS = (
+STATIC_FIELDS = (
     *(DRIVER_VERSION, NVML_VERSION, CUDA_VERSION, NAME, BRAND, SERIAL, MINOR, CAPABILITY, VBIOS),
     *(*_INFOROM.values(), *_CPU_MASKS, *_LIMITS.values(), *_MAX_CLOCKS.values(), _MAX_GENERATION, _MAX_WIDTH),
 )

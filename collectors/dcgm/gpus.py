@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from ..common.errors import CollectorError
-from ..gpu.report import DriverReport, SlotReport, Versions
+from ..gpu.report import DriverReport, GpuReport, Versions
 from ..gpu.values import release_of
 from ..readings.dcgm import Entity, EntityKind
 from ..readings.gpu import (
@@ -27,24 +27,24 @@ from .library import RefusedError
 from .profiling import Profiling, why_missing
 from .protocol import DcgmXid
 from .values import NO_ROW, Gap, Row
-from .watch import SteadyWatch, Watch
+from .watch import StaticWatch, Watch
 from .xids import Place, Xids
 
 # Every GPU has one of these, and the engine asks the driver for each every time.
-_PULSE = (conversions.TEMPERATURE, conversions.POWER, conversions.SM_CLOCK, MEMORY[0])
+_LIVENESS_FIELDS = (conversions.TEMPERATURE, conversions.POWER, conversions.SM_CLOCK, MEMORY[0])
 _IDENTIFIERS = (UUID, conversions.BUS_ID, conversions.NVML_INDEX)
 _FIRST_WITH_GPM = (9,)  # compute capability
 
-_Verdict = tuple[GpuState, str]
-_WELL = (GpuState.OK, "")
+_Status = tuple[GpuState, str]
+_OK = (GpuState.OK, "")
 _LOST = (GpuState.LOST, "DCGM says that it is lost")
 _BLANK = (GpuState.LOST, "DCGM gets no value from it")
 # One thread samples every GPU, so old values may be no more than an engine that is slow.
 _OLD = (GpuState.UNKNOWN, "DCGM's values for it have stopped")
 _EMPTY = (GpuState.UNKNOWN, "DCGM has not sampled it yet")
-_VERDICTS = {Gap.LOST: _LOST, Gap.BLANK: _BLANK, Gap.OLD: _OLD, Gap.EMPTY: _EMPTY}
+_STATUS_BY_GAP = {Gap.LOST: _LOST, Gap.BLANK: _BLANK, Gap.OLD: _OLD, Gap.EMPTY: _EMPTY}
 # When every GPU is like this, the trouble is the engine's or the driver's.
-_DRIVER_VERDICTS = {
+_DRIVER_STATUS = {
     _OLD: (DriverState.UNKNOWN, "the host engine has stopped sampling; it may be stuck in the driver"),
     _EMPTY: (DriverState.UNKNOWN, "the host engine has yet to take its first samples"),
     _BLANK: (
@@ -54,11 +54,11 @@ _DRIVER_VERDICTS = {
 }
 
 
-def _judge(row: Row) -> _Verdict:
-    if any(field in row.values for field in _PULSE):
-        return _WELL
-    gaps = {row.gaps.get(field) for field in _PULSE}
-    return next((verdict for gap, verdict in _VERDICTS.items() if gap in gaps), _WELL)
+def _status_of(row: Row) -> _Status:
+    if any(field in row.values for field in _LIVENESS_FIELDS):
+        return _OK
+    gaps = {row.gaps.get(field) for field in _LIVENESS_FIELDS}
+    return next((status for gap, status in _STATUS_BY_GAP.items() if gap in gaps), _OK)
 
 
 class GpuReader:
@@ -72,21 +72,21 @@ class GpuReader:
         sampled = [id for id in (*conversions.SAMPLE_FIELDS, *asked) if id != XID]
         of_instances = [id for id in (NAME, *MEMORY, *extras.of(EntityKind.GPU_INSTANCE)) if id != XID]
         self._gpu_watch = Watch(groups, sampled, period)
-        self._steady = SteadyWatch(groups, [id for id in conversions.STEADY_FIELDS if id not in sampled])
+        self._static = StaticWatch(groups, [id for id in conversions.STATIC_FIELDS if id not in sampled])
         self._instance_watch = Watch(groups, of_instances, period)
         self._device_watch = Watch(groups, [UUID], period)
         self._xids = Xids(groups, period)
         self.profiling = Profiling(groups, extras.of(EntityKind.GPU, profiling=True), period)
-        self._leaves_gpm = False
+        self._skips_gpm = False
         self._identities: dict[Pair, GpuIdentity] = {}
         self._identified_by: dict[Pair, dict[int, object]] = {}
         self._versions = Versions()
-        self._verdicts: dict[Pair, _Verdict] = {}
+        self._statuses: dict[Pair, _Status] = {}
         self._rows: dict[Pair, Row] = {}
         self._profiles: dict[Pair, Row] = {}
         self._parts: dict[Pair, list[MigEntity]] = {}  # by parent
-        self._meanings: dict[Pair, MigEntity] = {}
-        self._reborn: dict[Pair, float] = {}
+        self._last_seen: dict[Pair, MigEntity] = {}
+        self._reused_at: dict[Pair, float] = {}
         self.driver = (DriverState.OK, "")
         self.working: list[Pair] = []
         self.names: dict[Pair, Entity] = {}
@@ -97,28 +97,28 @@ class GpuReader:
         return None if any(row.values for row in rows) else why_missing(rows)
 
     def poll(self, now: float, beside_nvml: bool) -> None:
-        leaves_gpm = beside_nvml and not self._extras.of(EntityKind.GPU, profiling=True)
-        if leaves_gpm != self._leaves_gpm:
-            self._leaves_gpm = leaves_gpm
+        skips_gpm = beside_nvml and not self._extras.of(EntityKind.GPU, profiling=True)
+        if skips_gpm != self._skips_gpm:
+            self._skips_gpm = skips_gpm
             self.profiling.stop(now)
         listed = self._list()
         self._gpu_watch.cover(self.working, now)
         if error := self._gpu_watch.error:
             raise CollectorError(f"the host engine will not watch the GPUs: {error}")
         self._rows = self._gpu_watch.read(self.working)
-        steady = self._steady.read(self.working, now)
-        self._verdicts = {gpu: _judge(self._rows[gpu]) if gpu in self._rows else _LOST for gpu in listed}
+        static = self._static.read(self.working, now)
+        self._statuses = {gpu: _status_of(self._rows[gpu]) if gpu in self._rows else _LOST for gpu in listed}
         for gpu, row in self._rows.items():
-            self._rows[gpu] = self._identify(gpu, row, steady.get(gpu, NO_ROW))
-        verdicts = {self._verdicts[gpu] for gpu in self.working}
-        if len(verdicts) == 1 and (trouble := _DRIVER_VERDICTS.get(verdicts.pop())):
+            self._rows[gpu] = self._identify(gpu, row, static.get(gpu, NO_ROW))
+        statuses = {self._statuses[gpu] for gpu in self.working}
+        if len(statuses) == 1 and (trouble := _DRIVER_STATUS.get(statuses.pop())):
             self.driver = trouble
-            self._verdicts |= dict.fromkeys(self.working, (GpuState.UNKNOWN, trouble[1]))
-        self._poll_parts(now)
+            self._statuses |= dict.fromkeys(self.working, (GpuState.UNKNOWN, trouble[1]))
+        self._poll_instances(now)
 
     def report(self, links_of: Callable[[Pair, GpuIdentity], tuple[NvLink, ...]]) -> DriverReport:
-        slots = []
-        for gpu, (state, detail) in self._verdicts.items():
+        reports = []
+        for gpu, (state, detail) in self._statuses.items():
             identity, sample = self._identities.get(gpu), None
             if identity and state is GpuState.OK:
                 profile = self._profiles.get(gpu)
@@ -134,11 +134,10 @@ class GpuReader:
                     tuple(map(self._instance, sorted(instances, key=lambda each: each.gpu_instance))),
                     {what: reason for what, reason in reasons.items() if reason},
                 )
-            slots.append(SlotReport(identity.index if identity else gpu[1], identity, state, detail, sample))
-        overdue = self.driver[0] is DriverState.UNKNOWN or not {_OLD, _EMPTY}.isdisjoint(
-            self._verdicts.values()
-        )
-        return DriverReport(*self.driver, self._versions, tuple(slots), overdue=overdue)
+            reports.append(GpuReport(identity.index if identity else gpu[1], identity, state, detail, sample))
+        stale = any(status in (_OLD, _EMPTY) for status in self._statuses.values())
+        overdue = stale or self.driver[0] is DriverState.UNKNOWN
+        return DriverReport(*self.driver, self._versions, tuple(reports), overdue=overdue)
 
     def _list(self) -> list[Pair]:
         self.driver, self.working = (DriverState.OK, ""), []
@@ -151,12 +150,12 @@ class GpuReader:
             self.driver = (DriverState.NOT_LOADED, "the host engine could not load NVML")
             return []
 
-    def _identify(self, gpu: Pair, row: Row, steady: Row) -> Row:
-        """Return the row with what is steady added. A GPU that falls silent keeps its identity."""
-        values = steady.values | row.values
+    def _identify(self, gpu: Pair, row: Row, static: Row) -> Row:
+        """Return the row with what is static added. A GPU that falls silent keeps its identity."""
+        values = static.values | row.values
         before = self._identified_by.get(gpu, {})
         facts = before | {
-            id: values[id] for id in (*conversions.STEADY_FIELDS, *_IDENTIFIERS) if id in values
+            id: values[id] for id in (*conversions.STATIC_FIELDS, *_IDENTIFIERS) if id in values
         }
         if facts != before:
             self._identified_by[gpu] = facts
@@ -165,22 +164,22 @@ class GpuReader:
                 self._identities[gpu] = conversions.identity(gpu[1], facts)
         return Row(values, row.gaps)
 
-    def _poll_parts(self, now: float) -> None:
+    def _poll_instances(self, now: float) -> None:
         """Instances, profiling and Xids. DCGM has its own ids for instances, and reuses them."""
         layout: tuple[MigEntity, ...] = ()
         with contextlib.suppress(RefusedError):
             layout = self._connection.mig_entities()
-        known = [gpu for gpu in self._verdicts if gpu in self._identities]
-        well = [gpu for gpu in known if self._verdicts[gpu] == _WELL]
+        known = [gpu for gpu in self._statuses if gpu in self._identities]
+        healthy = [gpu for gpu in known if self._statuses[gpu] == _OK]
         self._parts = {}
         for part in layout:
             self._parts.setdefault(part.parent, []).append(part)
             # The engine still has the last instance's values under this id.
-            if self._meanings.get(part.pair, part) != part:
-                self._reborn[part.pair] = time.time()
-            self._meanings[part.pair] = part
+            if self._last_seen.get(part.pair, part) != part:
+                self._reused_at[part.pair] = time.time()
+            self._last_seen[part.pair] = part
         places = self._name(known)
-        instances = [part.pair for gpu in well for part in self._parts.get(gpu, ())]
+        instances = [part.pair for gpu in healthy for part in self._parts.get(gpu, ())]
         devices = [part.pair for instance in instances for part in self._parts.get(instance, ())]
         epoch = layout or None
         xids, xid_rows = self._xids.read(places, [*self.working, *instances, *devices], now, epoch)
@@ -188,17 +187,17 @@ class GpuReader:
             self._on_xids(xids)
         for watch, entities in ((self._instance_watch, instances), (self._device_watch, devices)):
             watch.cover(entities, now, epoch)
-            self._rows |= watch.read(entities, self._reborn)
-        profiled = [entity for gpu in well for entity in self._to_profile(gpu)]
+            self._rows |= watch.read(entities, self._reused_at)
+        profiled = [entity for gpu in healthy for entity in self._to_profile(gpu)]
         loads = {entity: self._rows[entity].values.get(UTILIZATION) for entity in profiled}
-        self._profiles = self.profiling.read(loads, now, epoch, self._reborn)
-        self._offer_extras(well, instances, xid_rows)
+        self._profiles = self.profiling.read(loads, now, epoch, self._reused_at)
+        self._add_extras(healthy, instances, xid_rows)
 
     def _to_profile(self, gpu: Pair) -> list[Pair]:
         """From Hopper on the engine profiles through GPM, as the NVML collector does. Two GPM calls at once
         have crashed the driver, and the engine's cannot be made to wait for ours."""
         capability = self._identities[gpu].compute_capability
-        if self._leaves_gpm and (capability is None or release_of(capability) >= _FIRST_WITH_GPM):
+        if self._skips_gpm and (capability is None or release_of(capability) >= _FIRST_WITH_GPM):
             return []
         if gpu in self._parts:
             return [part.pair for part in self._parts[gpu]]
@@ -219,7 +218,7 @@ class GpuReader:
                     places[device.pair] = Place(address, instance.gpu_instance, device.compute_instance)
         return places
 
-    def _offer_extras(self, gpus: list[Pair], instances: list[Pair], xids: Mapping[Pair, Row]) -> None:
+    def _add_extras(self, gpus: list[Pair], instances: list[Pair], xids: Mapping[Pair, Row]) -> None:
         for entity in (*gpus, *instances):
             self._extras.add(self.names[entity], self._rows[entity])
             self._extras.add(self.names[entity], self._profiles.get(entity, NO_ROW))

@@ -12,14 +12,9 @@ from .values import gap_for
 from .watch import RETRY_DELAYS
 
 # From the lowest bit up.
-_SYSTEMS = ("pcie", "nvlink", "pmu", "mcu", "memory", "sm", "inforom", "thermal", "power", "driver")
-_SYSTEM_NAMES = {
-    **{
-        1 << bit: name
-        for bit, name in enumerate((*_SYSTEMS, "nvswitch_nonfatal", "nvswitch_fatal", "connectx"))
-    },
-    abi.EVERY_HEALTH_SYSTEM: "all",
-}
+_GPU_SYSTEMS = ("pcie", "nvlink", "pmu", "mcu", "memory", "sm", "inforom", "thermal", "power", "driver")
+_SYSTEMS = (*_GPU_SYSTEMS, "nvswitch_nonfatal", "nvswitch_fatal", "connectx")
+_SYSTEM_NAMES = {1 << bit: name for bit, name in enumerate(_SYSTEMS)} | {abi.EVERY_HEALTH_SYSTEM: "all"}
 _SEVERITIES = {10: "warning", 20: "failure"}
 
 
@@ -52,7 +47,7 @@ class HealthWatches:
         self.why_missing = None
         return tuple(
             Incident(
-                names.get((each.entity.family, each.entity.id), Entity(EntityKind.NODE)),
+                names.get((each.entity.entity_group, each.entity.id), Entity(EntityKind.NODE)),
                 _SYSTEM_NAMES.get(each.system, "other"),
                 _SEVERITIES[each.health],
                 each.error.code,

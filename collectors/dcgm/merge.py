@@ -1,4 +1,4 @@
-"""One reading of the GPUs from two sources. NVML's word stands; DCGM adds what NVML lacks."""
+"""One reading of the GPUs from two sources. NVML's values win; DCGM adds what NVML lacks."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ _COUNTERS = {
     "bad_memory": "remapped_rows",
     "pcie": "pcie_replays",
 }
-_LASTING = (UNSUPPORTED, NO_PERMISSION)
+_PERMANENT = (UNSUPPORTED, NO_PERMISSION)
 _WHOLE = ("memory", "fabric")  # their parts make sense only together
 
 
@@ -63,7 +63,7 @@ def _gpu(gpu: Gpu, other: GpuSample | None) -> Gpu:
     own = gpu.sample
     if gpu.state is not GpuState.OK or own is None or other is None:
         return gpu
-    counters = {member: name for member, name in _COUNTERS.items() if own.unavailable.get(name) in _LASTING}
+    counters = {member: name for member, name in _COUNTERS.items() if own.unavailable.get(name) in _PERMANENT}
     changes: dict[str, Any] = {}
     unavailable = dict(own.unavailable)
     for member, name in (_GAUGES | counters).items():
@@ -84,7 +84,7 @@ def _gpu(gpu: Gpu, other: GpuSample | None) -> Gpu:
 def _instance(own: MigInstance, other: MigInstance | None) -> MigInstance:
     if other is None:
         return own
-    # Ids are used again after a re-cut, which one source may have seen before the other.
+    # Ids are used again after a repartition, which one source may have seen before the other.
     mine, theirs = ({device.uuid for device in each.devices} for each in (own, other))
     if (theirs and mine.isdisjoint(theirs)) or own.slices not in (None, other.slices):
         return own

@@ -28,12 +28,16 @@ class Profiling:
         self._watch.restart((), now)
 
     def read(
-        self, utilization: Mapping[Pair, int | None], now: float, layout: object, reborn: Mapping[Pair, float]
+        self,
+        utilization: Mapping[Pair, int | None],
+        now: float,
+        layout: object,
+        reused_at: Mapping[Pair, float],
     ) -> dict[Pair, Row]:
         """`utilization` has every entity to profile, with its load in percent where that is known."""
         watch, entities = self._watch, list(utilization)
         watch.cover(entities, now, layout)
-        rows = watch.read(entities, reborn)
+        rows = watch.read(entities, reused_at)
         lapsed_since = {}
         for entity, row in rows.items():
             # Lapsed profiling can read zero throughout, with a good status, on a busy GPU:

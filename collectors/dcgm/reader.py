@@ -14,7 +14,7 @@ from .groups import Groups
 from .health import HealthWatches
 from .library import RefusedError
 from .protocol import DcgmXid, Sample
-from .switches import Switches, SwitchMemory
+from .switches import LinkHistory, Switches
 from .values import gap_for
 from .watch import Watch
 
@@ -27,13 +27,13 @@ _LISTED = {
 _LINK_STATES = {abi.LINK_UP: NvLinkState.UP, abi.LINK_DOWN: NvLinkState.DOWN}
 
 
-class Past:
+class SessionState:
     """What outlasts a connection. Totals, because the agent never sees a report that comes too late."""
 
     def __init__(self) -> None:
         self.connections = 0
         self.profiling_restarts = 0
-        self.switches = SwitchMemory()
+        self.switches = LinkHistory()
 
 
 class Reader:
@@ -42,15 +42,15 @@ class Reader:
         connection: EngineConnection,
         extra_fields: Sequence[int],
         period: float,
-        past: Past,
+        state: SessionState,
         on_xids: Callable[[Sequence[DcgmXid]], None],
     ) -> None:
-        self._connection, self._past = connection, past
-        past.connections += 1
+        self._connection, self._state = connection, state
+        state.connections += 1
         groups = Groups(connection)
         self._extras = extras = Extras(extra_fields)
         self._gpus = GpuReader(groups, extras, period, on_xids)
-        self._switches = Switches(groups, extras, period, past.switches)
+        self._switches = Switches(groups, extras, period, state.switches)
         self._health = HealthWatches(groups)
         self._others = {
             kind: Watch(groups, fields, period)
@@ -87,18 +87,18 @@ class Reader:
             fields=extras.values(),
             refused=extras.refused(),
             unavailable={what: reason for what, reason in reasons.items() if reason},
-            connections=self._past.connections,
-            profiling_restarts=self._past.profiling_restarts + gpus.profiling.restarts,
+            connections=self._state.connections,
+            profiling_restarts=self._state.profiling_restarts + gpus.profiling.restarts,
         )
         return Sample(reading, gpus.report(_gpu_links(link_states, switches)))
 
     def close(self) -> None:
-        self._past.profiling_restarts += self._gpus.profiling.restarts
+        self._state.profiling_restarts += self._gpus.profiling.restarts
         self._connection.close()
 
-    def _list(self, family: EntityGroup) -> tuple[list[Pair], str | None]:
+    def _list(self, entity_group: EntityGroup) -> tuple[list[Pair], str | None]:
         try:
-            return self._connection.entities(family), None
+            return self._connection.entities(entity_group), None
         except RefusedError as error:
             return [], gap_for(error.code).reason
 
@@ -124,6 +124,7 @@ def _gpu_links(
     link_states: LinkStates | None, switches: Sequence[Switch]
 ) -> Callable[[Pair, GpuIdentity], tuple[NvLink, ...]]:
     """DCGM does not say where a GPU's link leads, but a switch says where its own do."""
+    gpu_states = link_states.gpus if link_states else {}
     ends = {
         (link.remote_pci_address, link.remote_link): ("switch", switch.pci_address, link.link)
         for switch in switches
@@ -133,7 +134,7 @@ def _gpu_links(
     def links_of(gpu: Pair, identity: GpuIdentity) -> tuple[NvLink, ...]:
         return tuple(
             NvLink(link, _LINK_STATES[state], None, None, *ends.get((identity.pci_address, link), ()))
-            for link, state in enumerate(link_states.gpus.get(gpu[1], ()) if link_states else ())
+            for link, state in enumerate(gpu_states.get(gpu[1], ()))
             if state in _LINK_STATES
         )
 

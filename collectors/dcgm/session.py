@@ -1,4 +1,4 @@
-"""The worker's time with the engine: connects, reads against the deadline, and connects again."""
+"""Inside the worker: connects to the engine, reads against the deadline, and connects again."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ from .address import EngineAddress
 from .connection import EngineConnection
 from .library import DcgmLibrary, DisconnectedError, MismatchError, UnusableError
 from .protocol import DcgmReport, DcgmRequest, Failure, Sample, XidUpdate
-from .reader import Past, Reader
+from .reader import Reader, SessionState
 
 _SHORTEST_PERIOD = 0.1  # profiling needs its samples this far apart
 
@@ -22,20 +22,20 @@ class DcgmSession:
         self, address: EngineAddress, library: str | None, notify: Callable[[XidUpdate], None]
     ) -> None:
         self._address, self._path, self._notify = address, library, notify
-        self._lane: DeviceThread[DcgmReport] = DeviceThread(lambda: notify(XidUpdate()))
+        self._thread: DeviceThread[DcgmReport] = DeviceThread(lambda: notify(XidUpdate()))
         self._calling = threading.Lock()
         self._library: DcgmLibrary | None = None
         self._reader: Reader | None = None
-        self._past = Past()
+        self._state = SessionState()
         self._where = (
             "the embedded host engine" if address.embedded else f"the host engine at {address.target}"
         )
 
     def read(self, request: DcgmRequest) -> DcgmReport:
         """A frozen engine holds a call for a minute, whatever timeout the connection was given."""
-        self._lane.start(functools.partial(self._attempt, request))
+        self._thread.start(functools.partial(self._attempt, request))
         try:
-            return self._lane.finish(max(request.answer_by, time.monotonic() + request.deadline / 2))
+            return self._thread.finish(max(request.answer_by, time.monotonic() + request.deadline / 2))
         except TimeoutError:
             return DcgmReport(failure=Failure(f"{self._where} does not answer", silent=True))
 
@@ -75,7 +75,7 @@ class DcgmSession:
             connection,
             request.extra_fields,
             max(request.interval, _SHORTEST_PERIOD),
-            self._past,
+            self._state,
             lambda xids: self._notify(XidUpdate(tuple(xids))),
         )
         return self._reader.read(request.now, request.beside_nvml)

@@ -18,7 +18,7 @@ from .conversions import Values, pick
 from .extras import Extras
 from .groups import Groups
 from .values import NO_ROW, Gap, Row
-from .watch import SteadyWatch, Watch
+from .watch import StaticWatch, Watch
 
 _TEMPERATURE, _RESET_REQUIRED, _REMOTE_LINK = 858, 864, 876
 _LIMITS = {"slowdown": 859, "shutdown": 860}
@@ -31,7 +31,7 @@ _NVSDM_FIELDS = frozenset((701, 705, 780, 781, 858, 861, 862, 878))
 _NVSDM_FIELDS_4_6 = _NVSDM_FIELDS | {784, 785, *range(863, 878), 1524}
 
 
-class SwitchMemory:
+class LinkHistory:
     """What the engine does not remember about a link."""
 
     def __init__(self) -> None:
@@ -49,19 +49,19 @@ def _pci_address(values: Values, fields: Sequence[int]) -> str | None:
 
 
 class Switches:
-    def __init__(self, groups: Groups, extras: Extras, period: float, memory: SwitchMemory) -> None:
+    def __init__(self, groups: Groups, extras: Extras, period: float, history: LinkHistory) -> None:
         self._release = groups.connection.release
-        self._extras, self._memory = extras, memory
+        self._extras, self._history = extras, history
         self.backend = groups.connection.switch_backend()
         named = (*extras.of(EntityKind.SWITCH), *extras.of(EntityKind.SWITCH_LINK))
         self._left_out = Row({}, dict.fromkeys(set(named) - set(self._safe(named)), Gap.UNSUPPORTED))
         own = self._safe((_TEMPERATURE, _RESET_REQUIRED, *_SXIDS.values(), *extras.of(EntityKind.SWITCH)))
         links = self._safe((*_ERRORS.values(), *extras.of(EntityKind.SWITCH_LINK)))
-        steady = self._safe((*_LIMITS.values(), *_ADDRESS))
+        static = self._safe((*_LIMITS.values(), *_ADDRESS))
         ends = self._safe((*_REMOTE_ADDRESS, _REMOTE_LINK))
         self._own, self._links = Watch(groups, own, period), Watch(groups, links, period)
-        self._steady = SteadyWatch(groups, [id for id in steady if id not in own])
-        self._ends = SteadyWatch(groups, [id for id in ends if id not in links])
+        self._static = StaticWatch(groups, [id for id in static if id not in own])
+        self._ends = StaticWatch(groups, [id for id in ends if id not in links])
 
     def _safe(self, fields: Iterable[int]) -> list[int]:
         """Those that may be watched. An engine that names no backend may have NVSDM."""
@@ -82,7 +82,7 @@ class Switches:
         links = list(entities.values())
         self._own.cover(switches, now)
         self._links.cover(links, now)
-        rows, steady = self._own.read(switches), self._steady.read(switches, now)
+        rows, static = self._own.read(switches), self._static.read(switches, now)
         link_rows, ends = self._links.read(links), self._ends.read(links, now)
         found = []
         for switch in switches:
@@ -91,17 +91,17 @@ class Switches:
                 row = end = NO_ROW
                 if entity := entities.get((switch, link)):
                     row, end = link_rows[entity], ends.get(entity, NO_ROW)
-                    self._offer(Entity(EntityKind.SWITCH_LINK, number=number, link=link), row)
+                    self._add_extras(Entity(EntityKind.SWITCH_LINK, number=number, link=link), row)
                 values = end.values | row.values
                 remote = _pci_address(values, _REMOTE_ADDRESS)
                 remote_link = values.get(_REMOTE_LINK) if remote else None
                 its_links.append(SwitchLink(link, state, pick(values, _ERRORS), remote, remote_link))
-            self._offer(Entity(EntityKind.SWITCH, number=number), rows[switch])
-            values = steady.get(switch, NO_ROW).values | rows[switch].values
+            self._add_extras(Entity(EntityKind.SWITCH, number=number), rows[switch])
+            values = static.get(switch, NO_ROW).values | rows[switch].values
             found.append(self._switch(number, values, tuple(its_links)))
         return tuple(found)
 
-    def _offer(self, entity: Entity, row: Row) -> None:
+    def _add_extras(self, entity: Entity, row: Row) -> None:
         self._extras.add(entity, row)
         self._extras.add(entity, self._left_out)
 
@@ -109,7 +109,7 @@ class Switches:
         if link_states is None:
             return {}
         states = link_states.switches.get(switch, [])
-        wired = self._memory.wired.setdefault(switch, set())
+        wired = self._history.wired.setdefault(switch, set())
         wired.update(link for link, state in enumerate(states) if state == abi.LINK_UP)
         return {
             link: NvLinkState.UP if state == abi.LINK_UP else NvLinkState.DOWN
@@ -118,7 +118,7 @@ class Switches:
         }
 
     def _switch(self, number: int, values: Values, links: tuple[SwitchLink, ...]) -> Switch:
-        counts = self._memory.counts.setdefault(number, {})
+        counts = self._history.counts.setdefault(number, {})
         counts.update({(link.link, name): count for link in links for name, count in link.errors.items()})
         sums: Counter[str] = Counter()
         for (_, name), count in counts.items():

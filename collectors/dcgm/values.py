@@ -46,17 +46,13 @@ _CODES: dict[int, Gap] = {
     DcgmCode.NO_DATA: Gap.EMPTY,
     DcgmCode.NOT_WATCHED: Gap.EMPTY,
     DcgmCode.GPU_LOST: Gap.LOST,
-    **dict.fromkeys((DcgmCode.NO_PERMISSION, DcgmCode.NEEDS_ROOT), Gap.NO_PERMISSION),
-    **dict.fromkeys(
-        (
-            DcgmCode.NOT_SUPPORTED,
-            DcgmCode.NO_MODULE,
-            DcgmCode.NO_PROFILING,
-            DcgmCode.MULTI_PASS,
-            DcgmCode.MIXED_GPUS,
-        ),
-        Gap.UNSUPPORTED,
-    ),
+    DcgmCode.NO_PERMISSION: Gap.NO_PERMISSION,
+    DcgmCode.NEEDS_ROOT: Gap.NO_PERMISSION,
+    DcgmCode.NOT_SUPPORTED: Gap.UNSUPPORTED,
+    DcgmCode.NO_MODULE: Gap.UNSUPPORTED,
+    DcgmCode.NO_PROFILING: Gap.UNSUPPORTED,
+    DcgmCode.MULTI_PASS: Gap.UNSUPPORTED,
+    DcgmCode.MIXED_GPUS: Gap.UNSUPPORTED,
 }
 _SENTINELS: dict[int | float | str, Gap] = {
     base + step: gap
@@ -83,7 +79,7 @@ def gap_for(code: int) -> Gap:
 
 def decode(buffer: memoryview) -> Iterator[tuple[Pair, int, int, Any]]:
     """Yield each value's entity, field, time in microseconds, and the number, text or `Gap`."""
-    for place, (family, number, field, kind, status, time, integer) in enumerate(_HEAD.iter_unpack(buffer)):
+    for place, (group, number, field, kind, status, time, integer) in enumerate(_HEAD.iter_unpack(buffer)):
         value: Any
         if status:  # DCGM 3 puts a plain 0 beside a bad status
             value = _CODES.get(status, Gap.BLANK)
@@ -98,4 +94,4 @@ def decode(buffer: memoryview) -> Iterator[tuple[Pair, int, int, Any]]:
             value = _SENTINELS.get(text, text)
         else:
             value = Gap.UNSUPPORTED
-        yield (family, number), field, time, value
+        yield (group, number), field, time, value

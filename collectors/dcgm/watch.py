@@ -13,7 +13,7 @@ from .groups import Groups
 from .library import RefusedError
 from .values import Gap, Row, gap_for
 
-STEADY_PERIOD = 300.0  # for what hardly ever changes
+STATIC_PERIOD = 300.0  # for what hardly ever changes
 RETRY_DELAYS = doubling(30.0, 600.0)  # for what the engine has refused
 _SETTLING = 60.0  # a module can take this long to give its first values
 _SLACK = 5.0
@@ -22,17 +22,17 @@ _EVENTS = (6, 230, *range(350, 364), 450, 782, 783, 856, 857)
 # How much older than the rest these may be. The engine checks the InfoROM every 30 s at most.
 _EXTRA_AGE = dict.fromkeys(_EVENTS, math.inf) | {83: 60.0, 84: 60.0}
 # Each field alone would get the same answer, so there is no culprit to look for.
-_BLAMES_NO_FIELD = (
-    *(
-        DcgmCode.NO_ROOM,
-        DcgmCode.EMPTY_GROUP,
-        DcgmCode.NO_MODULE,
-        DcgmCode.NO_NVML,
-        DcgmCode.GPU_LOST,
-        DcgmCode.IN_USE,
-        DcgmCode.PAUSED,
-    ),
-    *(DcgmCode.MIXED_GPUS, DcgmCode.NO_PROFILING, DcgmCode.PROFILER_ERROR),
+_GROUP_ERRORS = (
+    DcgmCode.NO_ROOM,
+    DcgmCode.EMPTY_GROUP,
+    DcgmCode.NO_MODULE,
+    DcgmCode.NO_NVML,
+    DcgmCode.GPU_LOST,
+    DcgmCode.IN_USE,
+    DcgmCode.PAUSED,
+    DcgmCode.MIXED_GPUS,
+    DcgmCode.NO_PROFILING,
+    DcgmCode.PROFILER_ERROR,
 )
 
 
@@ -77,7 +77,7 @@ class Watch:
                 group, whole = self._pool.acquire(some, self._layout)
                 self._groups.append(group)
                 self._complete &= whole
-            self._watch_what_can_be()
+            self._watch_supported()
         except RefusedError as error:
             self.error = error
             self._refused = dict.fromkeys(self._wanted, gap_for(error.code))
@@ -88,8 +88,8 @@ class Watch:
         if not self._complete:
             self._backoff.fail(now)
 
-    def read(self, entities: Sequence[Pair], reborn: Mapping[Pair, float] = {}) -> dict[Pair, Row]:
-        """`reborn` has the Unix time from which an id has meant what it now means."""
+    def read(self, entities: Sequence[Pair], reused_at: Mapping[Pair, float] = {}) -> dict[Pair, Row]:
+        """`reused_at` has the Unix time from which an id has meant what it now means."""
         rows = {entity: Row({}, dict(self._refused)) for entity in entities}
         # The engine keeps a field's last sample for ever, and gives it with a good status.
         now, max_age = time.time() * 1e6, self.max_age * 1e6
@@ -102,7 +102,7 @@ class Watch:
                     row.gaps[field] = Gap.OLD
                 elif type(value) is Gap:
                     row.gaps[field] = value
-                elif reborn and taken < reborn.get(entity, 0) * 1e6:
+                elif reused_at and taken < reused_at.get(entity, 0) * 1e6:
                     row.gaps[field] = Gap.OLD
                 else:
                     row.values[field] = value
@@ -118,14 +118,14 @@ class Watch:
                     found += self._connection.history(group, field_group, since, most)
         return found
 
-    def _watch_what_can_be(self) -> None:
-        """An unknown field shows without a watch, which is slow to start, so those are sifted out first."""
-        known = self._sift([], self._wanted, self._try_field_groups)
-        accepted = self._sift([], known, self._watch)
+    def _watch_supported(self) -> None:
+        """An unknown field shows without a watch, which is slow to start, so those are filtered out first."""
+        known = self._bisect([], self._wanted, self._try_field_groups)
+        accepted = self._bisect([], known, self._watch)
         if accepted != self._fields:
             self._watch(accepted)
 
-    def _sift(
+    def _bisect(
         self, accepted: list[int], candidates: Sequence[int], attempt: Callable[[list[int]], None]
     ) -> list[int]:
         """One bad field fails its whole group, so halve the list until it is alone."""
@@ -133,7 +133,7 @@ class Watch:
             attempt([*accepted, *candidates])
             return [*accepted, *candidates]
         except RefusedError as error:
-            if error.code in _BLAMES_NO_FIELD:
+            if error.code in _GROUP_ERRORS:
                 raise
             if len(candidates) == 1:
                 unknown = error.code == DcgmCode.BAD_PARAMETER and attempt == self._try_field_groups
@@ -141,7 +141,7 @@ class Watch:
                 self.error = error
                 return accepted
         half = len(candidates) // 2
-        return self._sift(self._sift(accepted, candidates[:half], attempt), candidates[half:], attempt)
+        return self._bisect(self._bisect(accepted, candidates[:half], attempt), candidates[half:], attempt)
 
     def _try_field_groups(self, fields: list[int]) -> None:
         for some in chunks(fields, abi.MOST_FIELDS):
@@ -170,11 +170,11 @@ class Watch:
             self._connection.destroy_field_group(field_group)
 
 
-class SteadyWatch:
+class StaticWatch:
     """For what hardly ever changes. It is seldom read, and a value outlasts its entity's silence."""
 
     def __init__(self, groups: Groups, fields: Iterable[int]) -> None:
-        self._watch = Watch(groups, fields, STEADY_PERIOD)
+        self._watch = Watch(groups, fields, STATIC_PERIOD)
         self._rows: dict[Pair, Row] = {}
         self._read_at = -math.inf
 
@@ -182,7 +182,7 @@ class SteadyWatch:
         watch = self._watch
         watch.cover(entities, now)
         settling = self._read_at < watch.started + _SETTLING
-        if settling or now >= self._read_at + STEADY_PERIOD:
+        if settling or now >= self._read_at + STATIC_PERIOD:
             self._read_at = now
             for entity, row in watch.read(entities).items():
                 before = self._rows[entity].values if entity in self._rows else {}

@@ -48,7 +48,7 @@ class Xids:
                 if time != self._seen.get(entity):
                     last[entity] = (time, code)
         # One fault often raises several, and the last is seldom the cause. What came before the first
-        # look is left to the kernel log, since older ones could not be paired with its lines.
+        # read is left to the kernel log, since older ones could not be paired with its lines.
         since = {entity: self._seen[entity] for entity in last if entity in self._seen}
         history = self._watch.history(min(since.values()) + 1, MOST_PER_READ) if since else []
         found = [

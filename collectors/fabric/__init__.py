@@ -1,0 +1,1 @@
+"""The switch network as infiniband-diags sees it: scans and switch counters, for the cluster service."""

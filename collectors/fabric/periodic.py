@@ -16,9 +16,9 @@ from ..common.errors import CollectorError
 
 Reading = TypeVar("Reading")
 
-# However often it is hurried, it rests this many times as long as a reading took: the queries of a scan
+# However often it is triggered, it rests this many times as long as a reading took: the queries of a scan
 # compete with the subnet manager's own, and most of all just after a fault.
-_REST = 2.0
+_COOLDOWN_FACTOR = 2.0
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ class Periodic(Generic[Reading]):
         self._read = read
         self._interval = interval
         self._least_pause = min(least_pause, interval)
-        self._hurried = asyncio.Event()
+        self._triggered = asyncio.Event()
 
     def soon(self) -> None:
         """Ask for a reading that starts after now, without waiting out the interval."""
-        self._hurried.set()
+        self._triggered.set()
 
     async def __aiter__(self) -> AsyncIterator[PeriodicResult[Reading]]:
         while True:
-            self._hurried.clear()
+            self._triggered.clear()
             start = time.monotonic()
             try:
                 reading, failure = await self._read(), ""
@@ -53,7 +53,7 @@ class Periodic(Generic[Reading]):
                 reading, failure = None, str(error)
             duration = time.monotonic() - start
             yield PeriodicResult(reading, failure, duration)
-            await asyncio.sleep(max(self._least_pause, min(_REST * duration, self._interval)))
+            await asyncio.sleep(max(self._least_pause, min(_COOLDOWN_FACTOR * duration, self._interval)))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(start + self._interval - time.monotonic()):
-                    await self._hurried.wait()
+                    await self._triggered.wait()

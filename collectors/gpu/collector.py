@@ -11,36 +11,41 @@ from ..child.supervisor import Supervisor
 from ..common.clock import Clock
 from ..common.errors import CollectorError
 from ..readings.events import Event
-from ..readings.gpu import Gpu, GpuIdentity, GpuState
-from .report import SlotReport, Versions
+from ..readings.gpu import Gpu, GpuIdentity, Gpus, GpuState
+from .report import DriverReport, GpuReport, Versions
+
+RELEASED = "released by the operator"
+WORKER_SHARE = 0.8  # of the deadline; the rest is for its report to arrive
 
 
 class GpuInventory:
+    """Every GPU that has been seen, so that one which the driver drops is reported as lost."""
+
     def __init__(self) -> None:
         self._known: dict[str, GpuIdentity] = {}
 
     def all_in(self, state: GpuState, detail: str) -> tuple[Gpu, ...]:
         return tuple(Gpu(identity, state, detail) for identity in self._in_order())
 
-    def merge(self, slots: Sequence[SlotReport]) -> tuple[tuple[Gpu, ...], tuple[int, ...]]:
+    def merge(self, reports: Sequence[GpuReport]) -> tuple[tuple[Gpu, ...], tuple[int, ...]]:
         """Return the GPUs, and the indexes at which there is one that has never given its UUID."""
-        reports: dict[str, SlotReport] = {}
+        by_uuid: dict[str, GpuReport] = {}
         # Those that answer come last, and so win over what another index remembers.
-        for slot in sorted(slots, key=lambda slot: slot.state is GpuState.OK):
-            if slot.identity is not None:
-                reports[slot.identity.uuid] = slot
-                if slot.state is GpuState.OK or slot.identity.uuid not in self._known:
-                    self._admit(slot.identity)
-        nameless = {slot.index: slot for slot in slots if slot.identity is None}
+        for each in sorted(reports, key=lambda each: each.state is GpuState.OK):
+            if each.identity is not None:
+                by_uuid[each.identity.uuid] = each
+                if each.state is GpuState.OK or each.identity.uuid not in self._known:
+                    self._add(each.identity)
+        unidentified = {each.index: each for each in reports if each.identity is None}
         gpus = []
         for identity in self._in_order():
-            if report := reports.get(identity.uuid) or nameless.pop(identity.index, None):
+            if report := by_uuid.get(identity.uuid) or unidentified.pop(identity.index, None):
                 gpus.append(Gpu(identity, report.state, report.detail, report.sample, report.late))
             else:
                 gpus.append(Gpu(identity, GpuState.LOST, "the driver no longer lists it"))
-        return tuple(gpus), tuple(nameless)
+        return tuple(gpus), tuple(unidentified)
 
-    def _admit(self, identity: GpuIdentity) -> None:
+    def _add(self, identity: GpuIdentity) -> None:
         if self._known.get(identity.uuid) == identity:
             return
         if identity.pci_address:  # a new card in a known slot takes the old one's place
@@ -51,10 +56,6 @@ class GpuInventory:
 
     def _in_order(self) -> list[GpuIdentity]:
         return sorted(self._known.values(), key=lambda identity: (identity.index, identity.pci_address))
-
-
-RELEASED = "released by the operator"
-WORKER_SHARE = 0.8  # of the deadline; the rest is for its report to arrive
 
 
 def python_command(module: str, **options: object) -> list[str]:
@@ -80,7 +81,7 @@ class WorkerCollector(ABC, Generic[Reply, Notice]):
         self._clock = clock
         self._changed: Callable[[], None] = lambda: None
         self._supervisor = Supervisor(
-            command, message_type, self._on_news, lambda: self._changed(), clock, pass_fds
+            command, message_type, self._on_notice, lambda: self._changed(), clock, pass_fds
         )
         self._reading = asyncio.Lock()
         self._inventory = GpuInventory()
@@ -101,7 +102,7 @@ class WorkerCollector(ABC, Generic[Reply, Notice]):
 
     async def attach(self) -> None:
         """Undo `release`. If the worker was failing, the next read tries it again at once."""
-        self._supervisor.clear_back_off()
+        self._supervisor.reset_backoff()
         self._released = False
         self._changed()
 
@@ -109,5 +110,20 @@ class WorkerCollector(ABC, Generic[Reply, Notice]):
         self._released = True
         await self._supervisor.stop()
 
+    def _gpus(self, report: DriverReport, devices: tuple[Gpu, ...], unidentified: tuple[int, ...]) -> Gpus:
+        return Gpus(
+            driver=report.driver,
+            detail=report.detail,
+            driver_version=self._versions.driver,
+            nvml_version=self._versions.nvml,
+            cuda_version=self._versions.cuda,
+            devices=devices,
+            unidentified=unidentified,
+            worker_restarts=self._supervisor.restarts,
+            stuck_workers=self._supervisor.stuck,
+            overdue=report.overdue,
+            withheld=report.withheld,
+        )
+
     @abstractmethod
-    def _on_news(self, news: Notice) -> None: ...
+    def _on_notice(self, notice: Notice) -> None: ...

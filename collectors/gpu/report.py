@@ -5,8 +5,8 @@ import msgspec
 from ..readings.gpu import DriverState, GpuIdentity, GpuSample, GpuState
 
 
-class SlotReport(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One of the driver's indexes."""
+class GpuReport(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What is at one of the driver's indexes."""
 
     index: int
     identity: GpuIdentity | None  # the last that it gave, if any
@@ -26,6 +26,6 @@ class DriverReport(msgspec.Struct, frozen=True):
     driver: DriverState
     detail: str = ""
     versions: Versions = Versions()
-    slots: tuple[SlotReport, ...] = ()
+    gpus: tuple[GpuReport, ...] = ()
     overdue: bool = False  # the driver or a GPU is unknown for want of an answer that may yet come
     withheld: int = 0

@@ -57,7 +57,7 @@ def performance_state(value: int | None) -> int | None:
 
 
 def fabric_health(mask: int) -> dict[str, Any]:
-    """The members of a `Fabric` that its health mask holds. In each field, 0 says that it is unsupported."""
+    """The members of an `NvLinkFabric` that its health mask holds. In each field, 0 means unsupported."""
     answers, configuration = {1: True, 2: False}, mask >> 8 & 0xF
     return {
         "degraded": answers.get(mask & 0x3),

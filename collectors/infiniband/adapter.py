@@ -20,7 +20,7 @@ _COUNTERS_STALLED_AFTER = 120.0
 
 
 class ReadTask:
-    """Work that one thread does at a time, so a device that never answers costs one thread for each job."""
+    """Work that one thread does at a time, so a device that never answers costs one thread for each task."""
 
     def __init__(self, work: Callable[[], None], clock: Clock) -> None:
         self.began = -math.inf
@@ -72,7 +72,7 @@ class AdapterReader:
             physical_function=address_of(entry.parent),
         )
         self.switch_management = False
-        self.status_due = True  # else `read_status` looks at the ports' states alone
+        self.status_due = True  # else `read_status` reads the ports' states alone
         self.read_status = ReadTask(self._read_status, clock)
         self.read_counters = ReadTask(self._read_counters, clock)
         self._sysfs = sysfs
@@ -93,16 +93,16 @@ class AdapterReader:
     @property
     def counters_due(self) -> bool:
         """A slow device rests for as long as it took."""
-        job = self.read_counters
-        rested = job.took < _SLOW or self._clock.monotonic() >= job.began + 2 * job.took
-        return rested and self.identified and not job.running and not self.stalled
+        task = self.read_counters
+        rested = task.took < _SLOW or self._clock.monotonic() >= task.began + 2 * task.took
+        return rested and self.identified and not task.running and not self.stalled
 
     def states(self) -> list[int | None] | None:
         return None if self.stalled else [port.status.state for port in self._ports]
 
     def reading(self) -> Adapter:
         identity, readers = self.identity, self._ports
-        if not readers:  # which of many ports have a socket is not known yet, but the last is the likeliest
+        if not readers:  # which of many ports are physical is not known yet, but the last is the likeliest
             ports = [Port(number) for number in self.entry.ports[-1:]]
         elif self.stalled:
             ports = [port.unread(None) for port in readers]

@@ -14,9 +14,9 @@ from ..common.clock import Clock
 from ..common.errors import CollectorError, NotPresentError
 from ..filetree import FileTree, devices, printable, resolved, text
 from ..readings.rdma import Adapter, Rdma
+from ..threads import run_batch
 from . import layout
 from .adapter import AdapterReader
-from .batch import run_batch
 from .layout import CLASS, Entry
 
 _NAMESPACE_MODE = "module/ib_core/parameters/netns_mode"
@@ -63,9 +63,9 @@ class InfinibandCollector:
         self._discover()
         physical, virtual = self._physical_and_virtual()
         urgent = self._reported_states not in (None, self._parent_states)
-        # News of a physical port does not wait for a crowd of virtual functions.
-        crowd = len(virtual) > _VIRTUAL_FUNCTIONS_A_READ
-        chosen = physical if urgent and crowd else [*physical, *self._take_turn(virtual)]
+        # A change on a physical port does not wait for many virtual functions to be read.
+        many = len(virtual) > _VIRTUAL_FUNCTIONS_A_READ
+        chosen = physical if urgent and many else [*physical, *self._take_turn(virtual)]
         for reader in chosen:
             reader.status_due = True
         self._read_status(chosen)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from .. import pci_address
-from ..filetree import FileTree, names, numbered, resolved, text
+from ..filetree import FileTree, content, names, numbered, resolved, text
 
 CLASS = "class/infiniband"
 _SMI_NAME = re.compile(r"smi[0-9]+")  # as rdma-core names them
@@ -28,14 +28,16 @@ class Entry(NamedTuple):
 
 
 class PortLayout(NamedTuple):
-    ports: dict[int, str]  # those that have a socket, and the folder of each one's PCI function
+    ports: dict[int, str]  # the physical ones, and the folder of each one's PCI function
     merged: tuple[str, ...] = ()  # the folders of the card's other functions that the device stands for
     switchdev: bool = False
 
 
 def locate(sysfs: FileTree, name: str, device: str | None) -> Entry:
     folder, _, leaf = (device or "").rpartition("/")
-    parent = folder if ".sf." in leaf else device and resolved(sysfs, f"{device}/physfn")
+    parent = None
+    if device:
+        parent = folder if ".sf." in leaf else resolved(sysfs, f"{device}/physfn")
     return Entry(name, device, parent, tuple(numbered(names(sysfs, f"{CLASS}/{name}/ports"))))
 
 
@@ -61,7 +63,8 @@ def manages_switches(sysfs: FileTree, device: str) -> bool:
 
     Reading its counters floods the kernel log. Only some of the card's functions carry the mark.
     """
-    return any(_has_mark(sysfs, function) for function in (device, *_siblings(sysfs, device)))
+    functions = (device, *_siblings(sysfs, device))
+    return any(_SWITCH_MANAGEMENT_MARK in content(sysfs, f"{each}/vpd") for each in functions)
 
 
 def lay_out(sysfs: FileTree, entry: Entry, taken: Collection[str | None]) -> PortLayout:
@@ -127,10 +130,3 @@ def _siblings(sysfs: FileTree, device: str) -> list[str]:
     slot = f"{pci_address.slot(address)}."
     others = [f"{bus}/{name}" for name in names(sysfs, bus) if name.startswith(slot) and name != address]
     return [function for function in others if resolved(sysfs, f"{function}/physfn") is None]
-
-
-def _has_mark(sysfs: FileTree, function: str) -> bool:
-    try:
-        return _SWITCH_MANAGEMENT_MARK in sysfs.read(f"{function}/vpd")
-    except OSError:
-        return False

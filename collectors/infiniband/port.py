@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..common.clock import Clock
-from ..filetree import FileTree, integer, printable, text
+from ..filetree import FileTree, content, integer, printable, text
 from ..readings.rdma import PORT_ACTIVE, Port
 from .layout import PortLayout
 from .port_counters import PortCounters
@@ -65,7 +65,8 @@ class PortReader:
             status = replace(status, interface_moved=True)
         elif state != PORT_ACTIVE and status.interfaces:
             status = replace(status, admin_up=self._is_set_up(status.interfaces[0], interfaces or []))
-        self._changes += changed
+        if changed:
+            self._changes += 1
         self.status = status
 
     def read_counters(self) -> None:
@@ -121,11 +122,9 @@ class PortReader:
             return tuple(printable(name) for name in interfaces if self._is_uplink(name))
         # RoCE's first GID belongs to the port's own interface, or its bond. Later ones belong to VLANs
         # and to pods, whose interfaces are in other namespaces.
-        try:
-            if name := self._sysfs.read(f"{self._path}/gid_attrs/ndevs/0").strip():
-                return (printable(name),)
-        except OSError:
-            pass  # InfiniBand GIDs have no interface; IPoIB ones are found through the PCI device
+        if name := content(self._sysfs, f"{self._path}/gid_attrs/ndevs/0").strip():
+            return (printable(name),)
+        # InfiniBand GIDs have no interface; IPoIB ones are found through the PCI device.
         return tuple(printable(name) for name in interfaces if self._only_port or self._owns(name))
 
     def _is_uplink(self, interface: str) -> bool:

@@ -1,4 +1,4 @@
-"""The part of a port that is dear to read: its counters and its partition table."""
+"""The part of a port that is costly to read: its counters and its partition table."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ class PortCounters:
         self._only_port = only_port
         self._folders = [CounterFolder(sysfs) for _ in (_STANDARD, _HARDWARE, _LEGACY)]
         self._saturation = Saturation()
-        self._traffic_sources: dict[str, tuple[int, str, int]] = {}
+        self._traffic_sources: dict[str, tuple[tuple[int, str, int], ...]] = {}
         self._description: dict[str, Any] = {}
         self._describe_at = 0.0
 
@@ -80,11 +80,10 @@ class PortCounters:
         # A total keeps to the first file that answered: changing files would make it jump.
         totals = {}
         for field, sources in _TRAFFIC_SOURCES.items():
-            chosen = self._traffic_sources.get(field)
-            for source in (chosen,) if chosen else sources:
+            for source in self._traffic_sources.get(field, sources):
                 folder, name, scale = source
                 if name in counters[folder]:
-                    self._traffic_sources[field] = source
+                    self._traffic_sources[field] = (source,)
                     totals[field] = counters[folder][name] * scale
                     break
         return totals

@@ -27,7 +27,7 @@ def parse_rate(text: str | None) -> Rate:
 def parse_state(text: str | None) -> int | None:
     """`4: ACTIVE`. State 0 means that the driver does not say."""
     match = _STATE.match(text or "")
-    return int(match[1]) or None if match else None
+    return int(match[1]) if match and int(match[1]) else None
 
 
 def parse_guid(text: str | None) -> str | None:

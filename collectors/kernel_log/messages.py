@@ -11,9 +11,9 @@ from functools import lru_cache, partial
 from msgspec.structs import replace
 
 from .. import pci_address
-from ..readings.events import Event, EventKind
+from ..readings.events import Event, EventKind, RecoveryChange, Subcode
+from ..readings.gpu import RECOVERY_ACTIONS
 from .lines import Line
-from .xid_details import details_of
 
 # A line with none of these holds no event, and need not be decoded.
 MARKERS = (b"NVRM: ", b"SXid", b"mlx5_", b"PCIe Bus Error", b"[Hardware Error]")
@@ -31,6 +31,15 @@ _XID = (
     r":? +(?P<code>\d{1,5})\b"
 )
 _DRIVER = r"NVRM: (?:GPU\d{1,3} )?"
+# A process name may stand before these, but its 15 characters are too few to imitate them.
+_WORD = "0x[0-9a-f]{1,8}"
+_NVLINK = re.compile(rf"on link \d+ ?\(({_WORD}(?:, {_WORD}){{6}})\)", re.ASCII)
+_NVLINK5 = re.compile(
+    r"(?:, (?P<unit>[A-Z0-9_/]+) *)? (?P<severity>Fatal|Nonfatal) +XC\d+ +i\d+ +Link "
+    rf"(?:-?\d+ \((?P<interrupt>{_WORD}) (?P<status>{_WORD}))?",
+    re.ASCII,
+)
+_RECOVERY = re.compile(rf"recovery action changed from ({_WORD}) \([^)]*\) to ({_WORD})", re.ASCII)
 _PROCESS_NAME = re.compile(r"(?<=, name=)(?:(?:\\x[0-9a-f]{2}|[^\\]|\\(?!x)){0,15}(?=, )|[^,]*)")
 _SXID_SEVERITIES = {"Fatal": True, "Non-fatal": False}
 _MLX5_CODES = {
@@ -75,13 +84,13 @@ class MessageParser:
         # The earlier line that the last event needed, if it needed one.
         self.opening_line: Line | None = None
         self._opened: tuple[Line, float | None, _Match] | None = None
-        self._falls: dict[str, float | None] = {}
+        self._fallen_at: dict[str, float | None] = {}
         self._failed_adapters: set[str] = set()
         self._line = Line("", "")
         self._time: float | None = None
         rules: dict[str, Callable[[_Match], Event | None]] = {
             _DRIVER + _XID: self._xid,
-            rf"{_DRIVER}GPU (?:at )?(?:PCI:)?{_ADDRESS}(?:: GPU)? has fallen off the bus": self._fall,
+            rf"{_DRIVER}GPU (?:at )?(?:PCI:)?{_ADDRESS}(?:: GPU)? has fallen off the bus": self._off_bus,
             rf"{_DRIVER}knvlink\w+: Getting peer\d+(?:'s)? postRxDetLinkMask failed": partial(
                 self._nvlink, "detection_failed"
             ),
@@ -117,29 +126,28 @@ class MessageParser:
         code, instance = int(match["code"]), match["instance"]
         event = self._event(EventKind.XID, str(code), match)
         if event.code == _FALLEN_OFF_BUS:
-            self._note_fall(match)
-        details = details_of(code, event.message)
-        return replace(event, gpu_instance=int(instance) if instance else None, **details)
+            self._record_fallen(match)
+        return _with_details(replace(event, gpu_instance=int(instance) if instance else None), code)
 
     def _nvlink(self, code: str, match: _Match) -> Event:
         return self._event(EventKind.NVLINK, code, match)
 
-    def _moment(self) -> float | None:
+    def _timestamp(self) -> float | None:
         return self._line.time if self._line.uptime is None else self._line.uptime
 
-    def _note_fall(self, match: _Match) -> None:
-        if len(self._falls) == _MOST_GPUS:
-            self._falls.clear()
-        self._falls[_device(match["address"])] = self._moment()
+    def _record_fallen(self, match: _Match) -> None:
+        if len(self._fallen_at) == _MOST_GPUS:
+            self._fallen_at.clear()
+        self._fallen_at[_device(match["address"])] = self._timestamp()
 
-    def _fall(self, match: _Match) -> Event | None:
+    def _off_bus(self, match: _Match) -> Event | None:
         """The driver says this after Xid 79, and sometimes instead of it."""
-        device, now = _device(match["address"]), self._moment()
-        if device in self._falls:
-            before = self._falls[device]
+        device, now = _device(match["address"]), self._timestamp()
+        if device in self._fallen_at:
+            before = self._fallen_at[device]
             if before is None or now is None or abs(now - before) <= _SAME_FALL_WITHIN:
                 return None
-        self._note_fall(match)
+        self._record_fallen(match)
         return self._event(EventKind.XID, _FALLEN_OFF_BUS, match)
 
     def _open(self, match: _Match) -> None:
@@ -158,13 +166,13 @@ class MessageParser:
     def _missing_at_start(self, match: _Match) -> Event | None:
         """Three lines, which /dev/kmsg holds as one record. The first also begins other complaints."""
         if _NOT_RESPONDING in match.string:
-            return self._fall(match)
+            return self._off_bus(match)
         self._open(match)
         return None
 
     def _not_responding(self, _: _Match) -> Event | None:
         opening = self._close("address")
-        return self._fall(opening) if opening else None
+        return self._off_bus(opening) if opening else None
 
     def _sxid(self, match: _Match) -> Event:
         return self._event(EventKind.SXID, match["code"], match, _SXID_SEVERITIES.get(match["severity"]))
@@ -190,6 +198,26 @@ class MessageParser:
         """On a server whose firmware handles AER first, the severity and the device are lines apart."""
         opening = self._close("severity")
         return self._aer(match, opening["severity"]) if opening else None
+
+
+def _with_details(event: Event, xid: int) -> Event:
+    """Add what an Xid's text says beyond its number: an NVLink error's subcode, or a new recovery action."""
+    if xid == 74 and (match := _NVLINK.search(event.message)):
+        return replace(event, subcode=Subcode(tuple(int(register, 16) for register in match[1].split(", "))))
+    if xid == 154 and (match := _RECOVERY.search(event.message)):
+        return replace(event, recovery=RecoveryChange(_action(match[1]), _action(match[2])))
+    if 144 <= xid <= 150 and (match := _NVLINK5.search(event.message)):
+        subcode = None
+        if match["status"]:
+            reason = int(match["interrupt"], 16) >> 20 & 0x3F
+            subcode = Subcode((int(match["status"], 16),), match["unit"] or "", reason)
+        return replace(event, fatal=match["severity"] == "Fatal", subcode=subcode)
+    return event
+
+
+def _action(word: str) -> str:
+    code = int(word, 16)
+    return RECOVERY_ACTIONS[code] if code < len(RECOVERY_ACTIONS) else f"code_{code}"
 
 
 @lru_cache(maxsize=_MOST_GPUS)

@@ -71,4 +71,4 @@ def _get(value: Any, *path: str) -> Any:
 
 
 def _text(value: Any) -> str | None:
-    return sanitized(value, _LONGEST_NAME) or None if isinstance(value, str) else None
+    return (sanitized(value, _LONGEST_NAME) or None) if isinstance(value, str) else None

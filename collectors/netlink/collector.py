@@ -38,12 +38,12 @@ class NetlinkCollector:
     def __init__(
         self,
         open_socket: Callable[[int, int], socket.socket],
-        ledger: EventLedger,
+        events: EventLedger,
         clock: Clock,
         wanted: Callable[[], Collection[str]],
     ) -> None:
         self._open_socket = open_socket
-        self._ledger = ledger
+        self._events = events
         self._clock = clock
         self._wanted = wanted
         self._changed: Callable[[], None] = lambda: None
@@ -115,7 +115,8 @@ class NetlinkCollector:
         if self._links is None:
             return False
         try:
-            return sum(map(self._table.apply, self._links.changes())) > 0
+            changed = [self._table.apply(message) for message in self._links.changes()]
+            return any(changed)
         except OSError:  # events were dropped or malformed, and only a new dump can say what they were
             self._stop_listening()
             return True
@@ -129,7 +130,7 @@ class NetlinkCollector:
 
     def _record_transition(self, interface: str, up: bool) -> None:
         code = "up" if up else "down"
-        self._ledger.add(
+        self._events.add(
             Event(EventKind.LINK, code, interface, self._clock.wall(), "netlink", f"{interface} is {code}")
         )
 

@@ -47,7 +47,7 @@ class Link(Struct, frozen=True):
 
 
 class LinkMessage(Struct, frozen=True):
-    """What a glance tells. A full decode costs about eighty times more, and most messages are about pods."""
+    """Barely decoded. A full decode costs about eighty times more, and most messages are about pods."""
 
     index: int
     name: str
@@ -87,7 +87,7 @@ class _PauseRequest(genlmsg):  # type: ignore[misc]
     device = ethtoolheader
 
 
-def glance(message: Message) -> LinkMessage | None:
+def peek_link(message: Message) -> LinkMessage | None:
     """None unless the message is about a link."""
     if message.type not in (RTM_NEWLINK, RTM_DELLINK) or len(message.data) < _LINK_ATTRIBUTES:
         return None

@@ -43,7 +43,7 @@ class LinkSocket:
                 complete = False
             if message.ends_dump():
                 break
-            if link := messages.glance(message):
+            if link := messages.peek_link(message):
                 links[link.index] = link
         return {index: link for index, link in links.items() if not link.deleted}, complete
 
@@ -54,7 +54,7 @@ class LinkSocket:
                 datagram = receive(self._socket)
             except BlockingIOError:
                 return
-            yield from filter(None, map(messages.glance, split(datagram)))
+            yield from filter(None, map(messages.peek_link, split(datagram)))
 
     def fileno(self) -> int:
         return self._socket.fileno()

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ..readings.gpu import FAILED, NO_PERMISSION, UNSUPPORTED
-from .gateway import BUSY, Field, Gateway, NvmlCode, Refusal
+from .gateway import BUSY, Field, Gateway, NvmlCode, NvmlFailure
 
 Value = TypeVar("Value")
-Question = tuple[Any, ...]  # a `Field`, or a call's name and its arguments
+Query = tuple[Any, ...]  # a `Field`, or a call's name and its arguments
 
-# Any other code is a failure, and the question is asked again.
-_LASTING: dict[int, str] = {
+# Any other code is a failure, and the query is asked again.
+_PERMANENT: dict[int, str] = {
     NvmlCode.NOT_SUPPORTED: UNSUPPORTED,
     NvmlCode.INVALID_ARGUMENT: UNSUPPORTED,  # a link, scope or field that this card or driver lacks
     NvmlCode.FUNCTION_NOT_FOUND: UNSUPPORTED,
@@ -23,7 +23,7 @@ _LASTING: dict[int, str] = {
 _BLANK_64 = 0x7FFF_FFFF_FFFF_FFF0
 _BLANK_32 = frozenset([0xFFFF_FFFF, *range(0x7FFF_FFF0, 0x7FFF_FFF4)])
 _FRACTIONAL_FIELDS = (220, 222)  # bit error ratios
-_BLANK = Refusal(NvmlCode.NOT_SUPPORTED)
+_BLANK = NvmlFailure(NvmlCode.NOT_SUPPORTED)
 
 
 def number(value: Any) -> Any:
@@ -32,7 +32,7 @@ def number(value: Any) -> Any:
     return value if usable else None
 
 
-def _all_plain(answers: list[Any]) -> bool:
+def _all_valid(answers: list[Any]) -> bool:
     """The usual case, told without a loop in Python."""
     return set(map(type, answers)) == {int} and max(answers) < _BLANK_64 and _BLANK_32.isdisjoint(answers)
 
@@ -45,28 +45,23 @@ class Card:
         self.device = device
         self.unavailable: dict[str, str] = {}
         self.failures: list[int] = []  # the codes of failures, until the caller clears them
-        self._refused: dict[Question, str] = {}
-        self._answered: set[Question] = set()
+        self._lacking: dict[Query, str] = {}  # each with its reason
+        self._answered: set[Query] = set()
         self._batches: dict[str, tuple[Field, ...]] = {}
-        self._settled: set[str] = set()  # batches all of whose fields have answered
-        self._fields: dict[Question, Any] = {}
-        self._steady: dict[str, Any] = {}
-        self.fields_busy = (
-            False  # the last fields were not asked for, since another GPU is stuck in that call
-        )
+        self._complete_batches: set[str] = set()  # batches all of whose fields have answered
+        self._fields: dict[Query, Any] = {}
+        self._cache: dict[str, Any] = {}
+        self.fields_busy = False  # the last fields were not asked for: another GPU is stuck in that call
         self._reason = UNSUPPORTED
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Ask everything afresh."""
-        for memory in (
-            self.unavailable,
-            self._refused,
-            self._answered,
-            self._batches,
-            self._settled,
-            self._steady,
-        ):
-            memory.clear()
+        self.unavailable.clear()
+        self._lacking.clear()
+        self._answered.clear()
+        self._batches.clear()
+        self._complete_batches.clear()
+        self._cache.clear()
 
     def fetch(self, batch: str, fields: tuple[Field, ...]) -> tuple[tuple[Field, ...], list[Any]]:
         """Ask for fields in one call. Return those that have a value, and their values."""
@@ -74,18 +69,18 @@ class Card:
         answers = self.gateway.fields(self.device, asked) if asked else []
         if answers:
             self.fields_busy = answers[0] is BUSY
-        if batch in self._settled and _all_plain(answers):
+        if batch in self._complete_batches and _all_valid(answers):
             return asked, answers
         values = {}
         for field, answer in zip(asked, answers, strict=True):
             if number(answer) is None:
-                self._refuse(field, answer if type(answer) is Refusal else _BLANK)
+                self._record_failure(field, answer if type(answer) is NvmlFailure else _BLANK)
             else:  # the driver picks the type, and may give a count as a double
                 values[field] = answer if field[0] in _FRACTIONAL_FIELDS else round(answer)
         self._answered.update(values)
-        self._batches[batch] = tuple(field for field in asked if field not in self._refused)
+        self._batches[batch] = tuple(field for field in asked if field not in self._lacking)
         if len(values) == len(self._batches[batch]):
-            self._settled.add(batch)
+            self._complete_batches.add(batch)
         return tuple(values), list(values.values())
 
     def load(self, batch: str, fields: tuple[Field, ...]) -> dict[Field, Any]:
@@ -97,7 +92,7 @@ class Card:
         self._fields.update(values)
         return values
 
-    def get(self, what: str | None, *sources: Question) -> Any:
+    def get(self, what: str | None, *sources: Query) -> Any:
         """The answer of the first source that the card supports, or None."""
         reason = UNSUPPORTED
         for source in sources:
@@ -115,7 +110,7 @@ class Card:
             self.unavailable[what] = reason
         return None
 
-    def group(self, what: str | None, sources: Mapping[str, Question], factor: float = 1) -> dict[str, Any]:
+    def group(self, what: str | None, sources: Mapping[str, Query], factor: float = 1) -> dict[str, Any]:
         """The numbers of those sources that answer. The group is unavailable if none does."""
         values = {}
         reason = UNSUPPORTED
@@ -128,19 +123,19 @@ class Card:
             self.note(what, None if values else reason)
         return values
 
-    def steady(self, name: str, read: Callable[[], Value]) -> Value:
+    def cached(self, name: str, read: Callable[[], Value]) -> Value:
         """Read something that does not change: once, unless a part of it failed."""
-        if name not in self._steady:
+        if name not in self._cache:
             before = len(self.failures)
             value = read()
             if len(self.failures) > before:
                 return value
-            self._steady[name] = value
-        kept: Value = self._steady[name]
+            self._cache[name] = value
+        kept: Value = self._cache[name]
         return kept
 
-    def refuses(self, question: Question) -> bool:
-        return question in self._refused
+    def lacks(self, query: Query) -> bool:
+        return query in self._lacking
 
     def note(self, what: str, reason: str | None) -> None:
         if reason:
@@ -148,30 +143,30 @@ class Card:
         else:
             self.unavailable.pop(what, None)
 
-    def _ask(self, question: Question) -> Any:
-        if reason := self._refused.get(question):
+    def _ask(self, query: Query) -> Any:
+        if reason := self._lacking.get(query):
             self._reason = reason
             return None
-        if type(question[0]) is int:
+        if type(query[0]) is int:
             self._reason = FAILED
-            return self._fields.get(question)
-        answer = self.gateway.ask(question[0], self.device, *question[1:])
+            return self._fields.get(query)
+        answer = self.gateway.ask(query[0], self.device, *query[1:])
         if type(answer) in (int, float) and number(answer) is None:
             answer = _BLANK
-        if type(answer) is Refusal:
-            self._reason = self._refuse(question, answer)
+        if type(answer) is NvmlFailure:
+            self._reason = self._record_failure(query, answer)
             return None
-        self._answered.add(question)
+        self._answered.add(query)
         return True if answer is None else answer
 
-    def _refuse(self, question: Question, refusal: Refusal) -> str:
-        reason = reason_for(refusal)
+    def _record_failure(self, query: Query, failure: NvmlFailure) -> str:
+        reason = reason_for(failure)
         if reason == FAILED:
-            self.failures.append(refusal.error)
-        elif question not in self._answered:  # what has worked before may work again
-            self._refused[question] = reason
+            self.failures.append(failure.error)
+        elif query not in self._answered:  # what has worked before may work again
+            self._lacking[query] = reason
         return reason
 
 
-def reason_for(refusal: Refusal) -> str:
-    return _LASTING.get(refusal.error, FAILED)
+def reason_for(failure: NvmlFailure) -> str:
+    return _PERMANENT.get(failure.error, FAILED)

@@ -17,7 +17,7 @@ from ..readings.gpu import DriverState, Gpus, GpuState
 from .protocol import NvmlRequest, NvmlUpdate
 
 REPLACE_HUNG_AFTER = 120.0  # also a worker that does not answer
-_SILENT = DriverReport(DriverState.UNKNOWN, "the NVML worker does not answer", overdue=True)
+_UNRESPONSIVE = DriverReport(DriverState.UNKNOWN, "the NVML worker does not answer", overdue=True)
 
 
 def worker_command(
@@ -49,12 +49,12 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
         command = [*command, *limits, f"--lock-file={lock_file}"]
         super().__init__(command, WorkerMessage[DriverReport, NvmlUpdate], on_event, clock, [lock_file])
         self._deadline, self._watch_interval = deadline, watch_interval
-        self._dismissal: DriverReport | None = None  # why the last worker was sent away
+        self._terminated_for: DriverReport | None = None  # why the last worker was terminated
         self._module_version = module_version
         self._module: str | None = None
         self._hung_since: float | None = None
-        self._hung: DriverReport | None = None  # until a worker hears from the driver again
-        self._xids_untold = False
+        self._hung: DriverReport | None = None  # until a worker gets an answer from the driver
+        self._xids_pending = False
         self._xid_pause: asyncio.TimerHandle | None = None
 
     async def read(self) -> Gpus:
@@ -66,36 +66,24 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
             report = DriverReport(DriverState.RELEASED, RELEASED)
         if report.versions.driver:
             self._versions = report.versions
-        if report.slots or report.driver is DriverState.OK:
-            devices, unidentified = self._inventory.merge(report.slots)
+        if report.gpus or report.driver is DriverState.OK:
+            devices, unidentified = self._inventory.merge(report.gpus)
         else:
             state = GpuState.RELEASED if self._released else GpuState.UNKNOWN
             devices, unidentified = self._inventory.all_in(state, report.detail), ()
-        return Gpus(
-            driver=report.driver,
-            detail=report.detail,
-            driver_version=self._versions.driver,
-            nvml_version=self._versions.nvml,
-            cuda_version=self._versions.cuda,
-            devices=devices,
-            unidentified=unidentified,
-            worker_restarts=self._supervisor.restarts,
-            stuck_workers=self._supervisor.stuck,
-            overdue=report.overdue,
-            withheld=report.withheld,
-        )
+        return self._gpus(report, devices, unidentified)
 
     async def close(self) -> None:
-        self._xids_untold = False
+        self._xids_pending = False
         await super().close()
 
     async def _ask(self) -> DriverReport:
         if (module := self._module_version()) != self._module:
             self._module = module
-            self._supervisor.clear_back_off()  # a driver that was just loaded is worth trying at once
-        if self._dismissal and self._supervisor.backing_off:
-            return self._dismissal
-        self._dismissal = None
+            self._supervisor.reset_backoff()  # a driver that was just loaded is worth trying at once
+        if self._terminated_for and self._supervisor.backing_off:
+            return self._terminated_for
+        self._terminated_for = None
         now = self._clock.monotonic()
         if not self._supervisor.running:
             self._worked, self._hung_since = False, None
@@ -103,14 +91,14 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
         try:
             report = await self._supervisor.ask(request, self._deadline)
         except TimeoutError:
-            report = _SILENT
+            report = _UNRESPONSIVE
         except WorkerDownError as error:
             return self._hung or DriverReport(DriverState.FAILED, str(error))
         if report.driver is DriverState.HUNG:
             self._hung = report
         elif report.driver is not DriverState.UNKNOWN:
             self._hung = None
-        if report.driver is DriverState.HUNG or report is _SILENT:
+        if report.driver is DriverState.HUNG or report is _UNRESPONSIVE:
             self._hung_since = now if self._hung_since is None else self._hung_since
             if now - self._hung_since < REPLACE_HUNG_AFTER:
                 return self._hung or report
@@ -119,26 +107,26 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
             self._hung_since = None
             return self._hung or report
         # NVML does not recover within a process, and one that has ended holds no memory.
-        self._dismissal = self._hung or report
-        self._supervisor.dismiss(report.detail, had_worked=self._worked)
-        return self._dismissal
+        self._terminated_for = self._hung or report
+        self._supervisor.terminate(report.detail, had_worked=self._worked)
+        return self._terminated_for
 
-    def _on_news(self, news: NvmlUpdate) -> None:
-        if (xid := news.xid) is None:
+    def _on_notice(self, notice: NvmlUpdate) -> None:
+        if (xid := notice.xid) is None:
             self._changed()
             return
         now = self._clock.wall()
         self._on_event(
             Event(EventKind.XID, str(xid.code), xid.pci_address, now, "nvml", gpu_instance=xid.gpu_instance)
         )
-        self._xids_untold = True
+        self._xids_pending = True
         if self._xid_pause is None:
-            self._tell_of_xids()
+            self._signal_xids()
 
-    def _tell_of_xids(self) -> None:
+    def _signal_xids(self) -> None:
         """At once, but once a watch interval at most: a storm must not keep the agent reading."""
         self._xid_pause = None
-        if self._xids_untold:
-            self._xids_untold = False
-            self._xid_pause = asyncio.get_running_loop().call_later(self._watch_interval, self._tell_of_xids)
+        if self._xids_pending:
+            self._xids_pending = False
+            self._xid_pause = asyncio.get_running_loop().call_later(self._watch_interval, self._signal_xids)
             self._changed()

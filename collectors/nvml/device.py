@@ -2,10 +2,10 @@
 
 import threading
 
-from ..gpu.report import SlotReport
+from ..gpu.report import GpuReport
 from ..readings.gpu import FAILED, GpuIdentity, GpuState
 from .card import Card, reason_for
-from .gateway import Gateway, NvmlCode, Refusal
+from .gateway import Gateway, NvmlCode, NvmlFailure
 from .identity import read_address
 from .sampler import GpuSampler
 
@@ -28,7 +28,7 @@ class NvmlDevice:
         self.index = index
         self.lock = threading.Lock()
         self.identity: GpuIdentity | None = None
-        self.absence: Refusal | None = None
+        self.absence: NvmlFailure | None = None
         self._gateway = gateway
         self.device = str(index)
         self._driver_version = driver_version
@@ -36,10 +36,10 @@ class NvmlDevice:
         self._registered = False
         self._seems_present = False  # lost to a sample, though not to the check
 
-    def report(self, state: GpuState, detail: str) -> SlotReport:
-        return SlotReport(self.index, self.identity, state, detail)
+    def report(self, state: GpuState, detail: str) -> GpuReport:
+        return GpuReport(self.index, self.identity, state, detail)
 
-    def sample(self, now: float, *, register: bool, last_took: float = 0) -> SlotReport:
+    def sample(self, now: float, *, register: bool, last_took: float = 0) -> GpuReport:
         with self.lock:
             self._seems_present = False
             self.absence = self._identify()
@@ -48,13 +48,13 @@ class NvmlDevice:
                 if register:
                     self._register()
                 sample = self._sampler.sample(now, last_took)
-                self.absence = self._explain(self._sampler.failures)
+                self.absence = self._check_if_gone(self._sampler.failures)
                 if self.absence is None:
-                    return SlotReport(self.index, self.identity, sample=sample)
+                    return GpuReport(self.index, self.identity, sample=sample)
             self.close()
             return self.report(GpuState.LOST, str(self.absence))
 
-    def visit(self) -> bool:
+    def poll(self) -> bool:
         """Return whether the GPU has gone or come back. The caller holds the lock."""
         if self._seems_present:
             return False
@@ -73,45 +73,45 @@ class NvmlDevice:
         if sampler is not None:
             sampler.close()
 
-    def _identify(self) -> Refusal | None:
+    def _identify(self) -> NvmlFailure | None:
         uuid = self._gateway.ask("Handle", self.device) or self._gateway.ask("UUID", self.device)
-        if isinstance(uuid, Refusal):
+        if isinstance(uuid, NvmlFailure):
             return uuid
         if self.identity is None or self.identity.uuid != uuid:
             self.close()
             # Enough to name it by, should it hang in what follows.
             self.identity = GpuIdentity(uuid, self.index, read_address(Card(self._gateway, self.device)))
         if self._sampler is None:
-            if refusal := self._check():
-                return refusal
+            if failure := self._check():
+                return failure
             self._sampler = GpuSampler(self._gateway, self.identity, self._driver_version)
         self.identity = self._sampler.identity()
         return None
 
-    def _check(self) -> Refusal | None:
+    def _check(self) -> NvmlFailure | None:
         """One cheap call, and a second if its error is vague."""
         first = self._gateway.ask("MemoryInfo", self.device)
-        if not isinstance(first, Refusal):
+        if not isinstance(first, NvmlFailure):
             return None
         if first.error in _GONE:
             return first
         second = self._gateway.ask("PerformanceState", self.device)
-        return second if isinstance(second, Refusal) and second.error in (*_GONE, *CUT_OFF) else None
+        return second if isinstance(second, NvmlFailure) and second.error in (*_GONE, *CUT_OFF) else None
 
-    def _explain(self, failures: list[int]) -> Refusal | None:
+    def _check_if_gone(self, failures: list[int]) -> NvmlFailure | None:
         """Whether the calls that failed in a sample did so because the GPU is gone."""
         if not failures:
             return None
         absence = self._check()
         if absence is None and NvmlCode.GPU_IS_LOST in failures:
             self._seems_present = True
-            return Refusal(NvmlCode.GPU_IS_LOST)
+            return NvmlFailure(NvmlCode.GPU_IS_LOST)
         return absence
 
     def _register(self) -> None:
         if self._registered:
             return
         answer = self._gateway.ask("SupportedEventTypes", self.device)
-        if not isinstance(answer, Refusal) and answer & XID_EVENTS:
+        if not isinstance(answer, NvmlFailure) and answer & XID_EVENTS:
             answer = self._gateway.ask("RegisterEvents", self.device, XID_EVENTS)
-        self._registered = not isinstance(answer, Refusal) or reason_for(answer) != FAILED
+        self._registered = not isinstance(answer, NvmlFailure) or reason_for(answer) != FAILED

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .gateway import BUSY, Field, Wrapper
+from .gateway import BUSY, Field, GatewayWrapper
 from .watchdog import Watchdog
 
 _SLOWER_THAN_OWN = 20  # a call that takes this many of the waiter's is no sign of a driver that is just slow
@@ -33,7 +33,7 @@ class _Mutex:
         while not self._lock.acquire(blocking=False):
             if self._holder_is_stuck(gpu):
                 return BUSY
-            if self._lock.acquire(timeout=self._watchdog.patience / 10):
+            if self._lock.acquire(timeout=self._watchdog.stall_timeout / 10):
                 break
         try:
             self._holder = gpu
@@ -45,7 +45,7 @@ class _Mutex:
     def _call_unless_held_elsewhere(self, call: Callable[[], Any]) -> Any:
         try:
             fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
-        except (BlockingIOError, PermissionError):  # by a worker that was dismissed and has yet to end
+        except (BlockingIOError, PermissionError):  # by a worker that was terminated and has yet to end
             return BUSY
         try:
             return call()
@@ -55,10 +55,10 @@ class _Mutex:
     def _holder_is_stuck(self, waiter: str) -> bool:
         watchdog, holder = self._watchdog, self._holder
         usual = min(_SLOWER_THAN_OWN * watchdog.took(waiter), watchdog.hang_timeout / 2)
-        return holder is not None and watchdog.waited(holder) >= max(watchdog.patience, usual)
+        return holder is not None and watchdog.waited(holder) >= max(watchdog.stall_timeout, usual)
 
 
-class ExclusiveGateway(Wrapper):
+class ExclusiveGateway(GatewayWrapper):
     """Above the watchdog, so that waiting for a turn is not taken for a call that hangs."""
 
     def __init__(self, watchdog: Watchdog, lock_file: int) -> None:

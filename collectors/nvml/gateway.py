@@ -47,7 +47,7 @@ _MEANINGS: dict[int, str] = {
 }
 
 
-class Refusal(msgspec.Struct, frozen=True, gc=False):
+class NvmlFailure(msgspec.Struct, frozen=True, gc=False):
     """What a call gives in place of a value: its return code."""
 
     error: int
@@ -56,7 +56,7 @@ class Refusal(msgspec.Struct, frozen=True, gc=False):
         return f"{_MEANINGS.get(self.error, 'the driver reports a failure')} (NVML error {self.error})"
 
 
-BUSY = Refusal(-1)  # our own: the call was not made, since another of its kind is stuck
+BUSY = NvmlFailure(-1)  # our own: the call was not made, since another of its kind is stuck
 
 
 class LateCallError(Exception):
@@ -67,13 +67,13 @@ class Gateway(Protocol):
     """Answers are raw: numbers, text, and lists and mappings of them, in the driver's units."""
 
     def ask(self, call: str, device: str, *arguments: Any) -> Any:
-        """Make a call, named without its `nvmlDeviceGet` or `nvml`. Return its answer or a `Refusal`."""
+        """Make a call, named without its `nvmlDeviceGet` or `nvml`. Return its answer or an `NvmlFailure`."""
 
     def fields(self, device: str, fields: tuple[Field, ...]) -> list[Any]:
-        """Return a number or a `Refusal` for each field, from one call."""
+        """Return a number or an `NvmlFailure` for each field, from one call."""
 
     def next_event(self, seconds: float) -> Any:
-        """Wait for an event, and return it or a `Refusal`."""
+        """Wait for an event, and return it or an `NvmlFailure`."""
 
     def begin_read(self) -> None:
         """A read of all GPUs starts."""
@@ -82,7 +82,7 @@ class Gateway(Protocol):
         """The read is about to be reported, without a sample of these devices."""
 
 
-class Wrapper:
+class GatewayWrapper:
     """The base of a gateway that adds to another's `ask` and `fields`."""
 
     def __init__(self, inner: Gateway) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from ..gpu.values import known, profiled_share
 from ..readings.gpu import FAILED, UNSUPPORTED, Activity
 from .card import Card, number, reason_for
-from .gateway import Refusal
+from .gateway import NvmlFailure
 
 _SPACING = 0.105  # NVML wants the samples more than 100 ms apart
 _BUSY = {"graphics": 1, "sm": 2, "tensor": 5, "dram": 10, "fp64": 11, "fp32": 12, "fp16": 13}
@@ -27,7 +27,7 @@ class Gpm:
     def read(self, utilization: float | None = None) -> Activity:
         card = self._card
         failures = len(card.failures)
-        if not card.steady("gpm", lambda: card.get(None, ("GpmQueryDeviceSupport",))):
+        if not card.cached("gpm", lambda: card.get(None, ("GpmQueryDeviceSupport",))):
             card.note(self._what, FAILED if len(card.failures) > failures else UNSUPPORTED)
             return Activity()
         baseline_time = self._baseline_time
@@ -36,7 +36,7 @@ class Gpm:
         if not self._take_sample() or baseline_time is None:
             return Activity()
         answer = card.gateway.ask("GpmMetricsGet", card.device, self._instance, _METRICS)
-        if isinstance(answer, Refusal):
+        if isinstance(answer, NvmlFailure):
             return self._lapsed(reason_for(answer))
         activity = _activity(answer)
         # Profiling that has lapsed can read zero throughout, and report success, on a busy GPU:

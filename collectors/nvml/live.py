@@ -11,7 +11,7 @@ from typing import Any
 
 import pynvml
 
-from .gateway import Field, NvmlCode, Refusal, Unanswered
+from .gateway import Field, NvmlCode, NvmlFailure, Unanswered
 
 _GPM_METRIC = struct.Struct(f"=IId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")  # id, nvmlReturn, value
 _MOST_PROCESSES = 16_384
@@ -118,7 +118,7 @@ def _field_value(kind: int, bits: int) -> Any:
         return bits & _UNSIGNED_MASKS[kind]
     if kind in _OTHER_TYPES:
         return _OTHER_TYPES[kind].unpack_from(bits.to_bytes(8, "little"))[0]
-    return Refusal(kind >> 32 or int(NvmlCode.NOT_SUPPORTED))
+    return NvmlFailure(kind >> 32 or int(NvmlCode.NOT_SUPPORTED))
 
 
 def _address(handle: Any) -> int | None:
@@ -162,7 +162,7 @@ class LiveGateway:
             getter = _DEVICE_CALLS.get(call) or getattr(pynvml, "nvmlDeviceGet" + call)
             return getter(self._handles[device], *arguments)
         except pynvml.NVMLError as error:
-            return Refusal(error.value)
+            return NvmlFailure(error.value)
         except UnicodeDecodeError as error:  # only calls whose answer is one string decode anything
             return error.object.decode(errors="replace")
 
@@ -175,7 +175,7 @@ class LiveGateway:
         except pynvml.NVMLError as error:
             status = error.value
         if status:
-            return [Refusal(status)] * len(fields)
+            return [NvmlFailure(status)] * len(fields)
         words = memoryview(values).cast("B").cast("Q")
         kinds, bits = words[3::5].tolist(), words[4::5].tolist()
         try:
@@ -185,11 +185,11 @@ class LiveGateway:
 
     def next_event(self, seconds: float) -> Any:
         if not self._listening:
-            return Refusal(NvmlCode.NOT_SUPPORTED)
+            return NvmlFailure(NvmlCode.NOT_SUPPORTED)
         try:
             event = pynvml.nvmlEventSetWait_v2(self._event_set, round(seconds * 1000))
         except pynvml.NVMLError as error:
-            return Refusal(error.value)
+            return NvmlFailure(error.value)
         device = self._gpus.get(_address(event.device))
         return _members(event, "eventType", "eventData", "gpuInstanceId") | {"device": device}
 

@@ -56,7 +56,7 @@ def read_bad_memory(card: Card) -> BadMemory:
     if not rows and (answer := card.get("remapped_rows", ("RemappedRows",))):
         rows = known(dict(zip(_REMAPPED, map(number, answer), strict=True)))
     pending, failed = rows.pop("pending", None), rows.pop("failed", None)
-    banks = card.steady(f"banks with {rows}", lambda: card.get(None, ("RowRemapperHistogram",))) or {}
+    banks = card.cached(f"banks with {rows}", lambda: card.get(None, ("RowRemapperHistogram",))) or {}
     retired = {
         kind: card.get("retired_pages", field, ("RetiredPages", cause))
         for kind, (field, cause) in _RETIRED.items()

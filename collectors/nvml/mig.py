@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..readings.gpu import FAILED, ComputeInstance, MigInstance
 from .card import Card, number, reason_for
-from .gateway import NvmlCode, Refusal
+from .gateway import NvmlCode, NvmlFailure
 from .gpm import Gpm
 from .memory import read_memory
 
@@ -13,22 +13,22 @@ _MOST_DEVICES = 64
 _COMPUTE_SLICES = re.compile(r"^\d+c\.")
 
 
-class _Shape(NamedTuple):
+class _Geometry(NamedTuple):
     slices: int | None
     multiprocessors: int | None
     placement_start: int | None
 
 
-class _Known(NamedTuple):
+class _CachedInstance(NamedTuple):
     made_of: frozenset[tuple[str, str]]  # its devices' UUIDs and profiles
-    shape: _Shape
+    geometry: _Geometry
     gpm: Gpm
 
 
 class Mig:
     def __init__(self, card: Card) -> None:
         self._card = card
-        self._known: dict[int, _Known] = {}
+        self._known: dict[int, _CachedInstance] = {}
         self.devices: list[Card] = []  # as of the last read
 
     def read(self) -> tuple[MigInstance, ...]:
@@ -48,10 +48,10 @@ class Mig:
         found: dict[int, list[tuple[ComputeInstance, Card]]] = {}
         for index in range(min(parent.get("mig_instances", ("MaxMigDeviceCount",)) or 0, _MOST_DEVICES)):
             card = Card(parent.gateway, f"{parent.device}/{index}")
-            refusal = card.gateway.ask("Handle", card.device)
-            if isinstance(refusal, Refusal):
-                if refusal.error != NvmlCode.NOT_FOUND:  # a gap, with more devices after it
-                    parent.note("mig_instances", reason_for(refusal))
+            failure = card.gateway.ask("Handle", card.device)
+            if isinstance(failure, NvmlFailure):
+                if failure.error != NvmlCode.NOT_FOUND:  # a gap, with more devices after it
+                    parent.note("mig_instances", reason_for(failure))
                 continue
             answers = [
                 card.get(None, (call,)) for call in ("UUID", "Name", "GpuInstanceId", "ComputeInstanceId")
@@ -72,26 +72,26 @@ class Mig:
         if known is None or known.made_of != made_of:
             gpm = Gpm(self._card, gpu_instance)
             gpm.restart()
-            known = _Known(made_of, self._shape(gpu_instance, members), gpm)
-        elif known.shape.slices is None:
-            known = known._replace(shape=self._shape(gpu_instance, members))
+            known = _CachedInstance(made_of, self._geometry(gpu_instance, members), gpm)
+        elif known.geometry.slices is None:
+            known = known._replace(geometry=self._geometry(gpu_instance, members))
         self._known[gpu_instance] = known
         return MigInstance(
             gpu_instance=gpu_instance,
             profile=_COMPUTE_SLICES.sub("", devices[0].profile),
             devices=devices,
-            slices=known.shape.slices,
-            multiprocessors=known.shape.multiprocessors,
-            placement_start=known.shape.placement_start,
+            slices=known.geometry.slices,
+            multiprocessors=known.geometry.multiprocessors,
+            placement_start=known.geometry.placement_start,
             memory=read_memory(members[0][1]),  # each compute instance reports the whole of it
             activity=known.gpm.read(),
         )
 
-    def _shape(self, gpu_instance: int, members: list[tuple[ComputeInstance, Card]]) -> _Shape:
+    def _geometry(self, gpu_instance: int, members: list[tuple[ComputeInstance, Card]]) -> _Geometry:
         attributes = [card.get(None, ("Attributes",)) for _, card in members]
         placement = self._card.get(None, ("GpuInstancePlacement", gpu_instance))
         start = placement["start"] if placement else None
         if not all(attributes):
-            return _Shape(None, None, start)
+            return _Geometry(None, None, start)
         multiprocessors = sum(each["multiprocessorCount"] for each in attributes)
-        return _Shape(number(attributes[0]["gpuInstanceSliceCount"]), multiprocessors, start)
+        return _Geometry(number(attributes[0]["gpuInstanceSliceCount"]), multiprocessors, start)

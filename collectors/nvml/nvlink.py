@@ -83,7 +83,7 @@ def bit_error_ratio(packed: int | float) -> float:
 
 class NvLinks:
     def __init__(self, gateway: Gateway, device: str) -> None:
-        self.card = Card(gateway, device)  # its own, since a link that trains makes it forget
+        self.card = Card(gateway, device)  # its own, since a link that trains resets it
         self._count = 0
         self._common_speed: int | None = None
         self._fields: tuple[Field, ...] = ()
@@ -97,9 +97,9 @@ class NvLinks:
         before = self._states
         values = self._fetch()
         if self._states != before and before and _trained(self._states) - _trained(before):
-            card.forget()  # a link that was down may have refused what it will now answer
+            card.reset()  # a link that was down may have refused what it will now answer
             values = self._fetch()
-        self._far_ends = card.steady("far ends", self._read_far_ends)
+        self._far_ends = card.cached("far ends", self._read_far_ends)
         if card.fields_busy and NvLinkState.DOWN in self._states and self._can_sleep():
             card.note("nvlink", FAILED)  # only the field tells a link that sleeps from one that is down
             return ()
@@ -120,7 +120,7 @@ class NvLinks:
 
     def _fetch(self) -> list[Any]:
         card = self.card
-        count = card.steady("count", self._read_count)
+        count = card.cached("count", self._read_count)
         if count > self._count:  # never fewer: a link that the driver stops counting is the one to show
             self._count = count
             self._fields = tuple((field, link) for link in range(count) for field in _EVERY_SAMPLE)
@@ -141,7 +141,7 @@ class NvLinks:
         errors = {kind: at[field] for kind, field in _ERRORS.items() if at[field] >= 0}
         first = min(errors.values(), default=0)
         # NVLink 5's own byte counters stand in for payload ones that are unsupported, not for failing ones.
-        if self.card.refuses((_TRANSMIT_KIB, link)):
+        if self.card.lacks((_TRANSMIT_KIB, link)):
             traffic = (at[_TRANSMIT_BYTES], at[_RECEIVE_BYTES], 1)
         else:
             traffic = (at[_TRANSMIT_KIB], at[_RECEIVE_KIB], 1024)
@@ -183,15 +183,12 @@ class NvLinks:
     def _link(self, layout: _Layout, state: NvLinkState, values: list[Any]) -> NvLink:
         link, _, speed_at, transmit_at, receive_at, unit, error_kinds, errors_at, ratios = layout
         errors = dict(zip(error_kinds, values[errors_at], strict=False))
-        if not errors and (self.card.fields_busy or self.card.refuses((_ERRORS["replay"], link))):
+        if not errors and (self.card.fields_busy or self.card.lacks((_ERRORS["replay"], link))):
             counters = {kind: ("NvLinkErrorCounter", link, n) for kind, n in _ERROR_COUNTERS.items()}
             errors = self.card.group(None, counters)
         speed = values[speed_at] or self._common_speed
         transmit, receive = values[transmit_at], values[receive_at]
         version, remote_kind, remote_pci_address, remote_link = self._far_ends.get(link, _UNKNOWN_END)
-        bit_error_ratios = (
-            {kind: bit_error_ratio(values[at]) for kind, at in ratios.items()} if ratios else {}
-        )
         return NvLink(
             link=link,
             state=state,
@@ -200,10 +197,10 @@ class NvLinks:
             remote_kind=remote_kind,
             remote_pci_address=remote_pci_address,
             remote_link=remote_link,
-            transmit_bytes=transmit and transmit * unit,
-            receive_bytes=receive and receive * unit,
+            transmit_bytes=None if transmit is None else transmit * unit,
+            receive_bytes=None if receive is None else receive * unit,
             errors=errors,
-            bit_error_ratios=bit_error_ratios,
+            bit_error_ratios={kind: bit_error_ratio(values[at]) for kind, at in ratios.items()},
         )
 
 

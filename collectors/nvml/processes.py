@@ -5,7 +5,7 @@ from typing import Any
 
 from ..readings.gpu import UNSUPPORTED, GpuProcess
 from .card import Card, number, reason_for
-from .gateway import Refusal
+from .gateway import NvmlFailure
 
 _COMPUTE = ("ComputeRunningProcesses",)
 
@@ -43,7 +43,7 @@ class Processes:
             for (pid, gpu_instance, compute_instance), process in unique.items()
         )
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         self._utilization_supported = True
 
     def _utilization(self) -> dict[int, float] | None:
@@ -51,7 +51,7 @@ class Processes:
         if not self._utilization_supported:
             return None
         samples: Any = self._card.gateway.ask("ProcessUtilization", self._card.device, self._last_seen)
-        if isinstance(samples, Refusal):
+        if isinstance(samples, NvmlFailure):
             self._utilization_supported = reason_for(samples) != UNSUPPORTED
             return None
         by_pid: dict[int, list[int]] = {}

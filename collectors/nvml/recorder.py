@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ..common.errors import InputError
-from .gateway import SYSTEM, Field, Gateway, LateCallError, NvmlCode, Refusal, Unanswered, Wrapper
+from .gateway import SYSTEM, Field, Gateway, GatewayWrapper, LateCallError, NvmlCode, NvmlFailure, Unanswered
 from .recording import RecordedRead, Recording
 
 MAX_READS = 32  # later ones are merged into the last
@@ -25,7 +25,7 @@ def _key(call: str, arguments: tuple[Any, ...]) -> str:
     return f"{call}({', '.join(keyed)})" if keyed else call
 
 
-class RecordingGateway(Wrapper):
+class RecordingGateway(GatewayWrapper):
     def __init__(self, inner: Gateway, path: Path) -> None:
         super().__init__(inner)
         self._path = path
@@ -48,7 +48,7 @@ class RecordingGateway(Wrapper):
 
     def next_event(self, seconds: float) -> Any:
         event = self._inner.next_event(seconds)
-        if not isinstance(event, Refusal):
+        if not isinstance(event, NvmlFailure):
             with self._lock:
                 self._reads[-1].events.append(event)
         return event
@@ -107,7 +107,7 @@ class ReplayGateway:
             raise TimeoutError
         if answer == _LATE:
             raise LateCallError
-        return Refusal(answer["error"]) if isinstance(answer, dict) and "error" in answer else answer
+        return NvmlFailure(answer["error"]) if isinstance(answer, dict) and "error" in answer else answer
 
     def fields(self, device: str, fields: tuple[Field, ...]) -> list[Any]:
         return [self.ask("Field", device, *field) for field in fields]
@@ -116,7 +116,7 @@ class ReplayGateway:
         if self._events:
             return self._events.popleft()
         time.sleep(seconds)
-        return Refusal(NvmlCode.TIMEOUT)
+        return NvmlFailure(NvmlCode.TIMEOUT)
 
     def begin_read(self) -> None:
         if self._reads:

@@ -89,7 +89,7 @@ class GpuSampler:
         return self._card.failures + self._nvlinks.card.failures
 
     def identity(self) -> GpuIdentity:
-        return self._card.steady("identity", self._read_identity)
+        return self._card.cached("identity", self._read_identity)
 
     def sample(self, now: float, last_took: float) -> GpuSample:
         card = self._card
@@ -100,7 +100,7 @@ class GpuSampler:
         utilization = self._utilization()
         temperature = celsius(card.get("temperature", ("TemperatureV", 0), ("Temperature", 0)))
         card.load("gpu", self._fields)
-        limits, margin_limits = card.steady("limits", self._temperature_limits)
+        limits, margin_limits = card.cached("limits", self._temperature_limits)
         # Between the two signs of load, or a GPU that goes idle just now would seem busy on a slow link.
         pcie = self._pcie()
         state = performance_state(card.get("performance_state", ("PerformanceState",)))
@@ -122,7 +122,7 @@ class GpuSampler:
             fan_speed=scaled(card.get("fan_speed", ("FanSpeed",)), 0.01),  # may pass 100%
             performance_state=state,
             clocks=card.group("clocks", _CLOCKS, 1e6),
-            max_clocks=card.steady("max clocks", lambda: card.group(None, _MAX_CLOCKS, 1e6)),
+            max_clocks=card.cached("max clocks", lambda: card.group(None, _MAX_CLOCKS, 1e6)),
             clock_events=card.get(
                 "clock_events", ("CurrentClocksEventReasons",), ("CurrentClocksThrottleReasons",)
             ),
@@ -140,7 +140,7 @@ class GpuSampler:
             mig_enabled=self._mig_enabled,
             mig_instances=mig_instances,
             processes=self._processes.read(self._mig.devices),
-            recovery_action=self._recovery(),  # after the rest, whose failures it looks at
+            recovery_action=self._recovery(),  # after the rest, whose failures it uses
             unavailable=card.unavailable | self._nvlinks.card.unavailable,
         )
 
@@ -162,16 +162,16 @@ class GpuSampler:
             self._probed_at = now + self._identity.index * _PROBE_STAGGER
         elif enabled != self._mig_enabled:
             self.close()
-            self._forget(now)
+            self._reset(now)
         elif now - self._probed_at >= every:
-            self._forget(now)
+            self._reset(now)
         self._mig_enabled = enabled
 
-    def _forget(self, now: float) -> None:
+    def _reset(self, now: float) -> None:
         self._probed_at = now
-        self._card.forget()
-        self._nvlinks.card.forget()
-        self._processes.forget()
+        self._card.reset()
+        self._nvlinks.card.reset()
+        self._processes.reset()
 
     def _utilization(self) -> dict[str, float]:
         percents = dict(self._card.get("utilization", ("UtilizationRates",)) or {})
@@ -197,7 +197,7 @@ class GpuSampler:
 
     def _pcie(self) -> GpuPcie:
         card = self._card
-        max_generation, max_width = card.steady(
+        max_generation, max_width = card.cached(
             "pcie",
             lambda: (card.get(None, ("MaxPcieLinkGeneration",)), card.get(None, ("MaxPcieLinkWidth",))),
         )
@@ -212,7 +212,7 @@ class GpuSampler:
 
     def _c2c_bandwidth(self) -> float | None:
         card = self._card
-        links = range(min(card.steady("c2c", lambda: card.load("c2c", (_C2C_COUNT,)).get(_C2C_COUNT, 0)), 64))
+        links = range(min(card.cached("c2c", lambda: card.load("c2c", (_C2C_COUNT,)).get(_C2C_COUNT, 0)), 64))
         if not links:
             return None
         values = card.load("c2c links", tuple((f, link) for link in links for f in (_C2C_STATUS, _C2C_SPEED)))
@@ -224,7 +224,7 @@ class GpuSampler:
             answer = self._card.get(None, ("GridLicensableFeatures",))
             return flag(any(answer["featureStates"]) if answer and answer["isGridLicenseSupported"] else None)
 
-        return None if self._card.steady("licensing", read) is None else read()
+        return None if self._card.cached("licensing", read) is None else read()
 
     def _recovery(self) -> str | None:
         code = self._card.get("recovery_action", _RECOVERY_ACTION)

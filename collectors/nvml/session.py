@@ -1,4 +1,4 @@
-"""The worker's time with the driver: opens it, and samples all GPUs at once, each against the deadline."""
+"""Inside the worker: opens the driver, and samples all GPUs at once, each against the deadline."""
 
 import time
 from collections.abc import Callable
@@ -7,13 +7,13 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ..child.device_thread import DeviceThread
-from ..gpu.report import DriverReport, SlotReport, Versions
+from ..gpu.report import DriverReport, GpuReport, Versions
 from ..gpu.values import cuda_version
 from ..readings.gpu import DriverState, GpuState
 from .card import Card
 from .device import CUT_OFF, NvmlDevice
 from .exclusive import ExclusiveGateway
-from .gateway import SYSTEM, Gateway, LateCallError, NvmlCode, Refusal, Unanswered
+from .gateway import SYSTEM, Gateway, LateCallError, NvmlCode, NvmlFailure, Unanswered
 from .protocol import NvmlRequest, NvmlUpdate
 from .schedule import NO_ANSWER, TOO_SLOW, Schedule
 from .watchdog import Watchdog
@@ -24,7 +24,7 @@ _DRIVER_STATES: dict[int, DriverState] = {
     NvmlCode.DRIVER_NOT_LOADED: DriverState.NOT_LOADED,
     NvmlCode.LIB_RM_VERSION_MISMATCH: DriverState.MISMATCH,
 }
-_Count = int | Refusal | Literal["hung", "late"]
+_Count = int | NvmlFailure | Literal["hung", "late"]
 
 
 class NvmlSession:
@@ -45,7 +45,7 @@ class NvmlSession:
         self._versions = Versions()
         self._withheld = 0
         self._system: DeviceThread[_Count] = DeviceThread(self._changed)
-        self._slots: list[NvmlDevice] = []
+        self._gpus: list[NvmlDevice] = []
         self._schedules: list[Schedule] = []
         self._watcher: Watcher | None = None
 
@@ -54,7 +54,7 @@ class NvmlSession:
         # A slow start must leave the GPUs some time.
         until = max(request.answer_by, time.monotonic() + self._watchdog.deadline / 2)
         # The read that a late sample brings about must not make a slow driver's other GPUs be asked again.
-        collecting = any(schedule.lane.returned_late for schedule in self._schedules)
+        collecting = any(schedule.thread.returned_late for schedule in self._schedules)
         # Once the watcher waits on the event set, it alone adds to it.
         register = self._watcher is None
         self._system.start(self._count)
@@ -66,18 +66,18 @@ class NvmlSession:
         except TimeoutError:
             count = "late"
         if isinstance(count, int):
-            for index in range(len(self._slots), count):
-                self._slots.append(slot := NvmlDevice(self._gateway, index, self._versions.driver))
-                self._schedules.append(
-                    schedule := Schedule(slot, DeviceThread(self._changed), self._watchdog)
-                )
+            for index in range(len(self._gpus), count):
+                gpu = NvmlDevice(self._gateway, index, self._versions.driver)
+                schedule = Schedule(gpu, DeviceThread(self._changed), self._watchdog)
+                self._gpus.append(gpu)
+                self._schedules.append(schedule)
                 schedule.start(request, register=register, only_if_changed=False)
                 until = max(until, time.monotonic() + self._watchdog.deadline / 4)  # after a slow nvmlInit
         report = self._report(count, tuple(each.finish(request, until) for each in self._schedules))
-        late = [each.slot.device for each in self._schedules[: len(report.slots)] if each.overdue]
+        late = [each.gpu.device for each in self._schedules[: len(report.gpus)] if each.overdue]
         self._gateway.end_read(_unanswered(report, count, late))
-        if self._watcher is None and self._slots:
-            self._watcher = Watcher(self._watchdog, self._slots, self._notify, request.watch_interval)
+        if self._watcher is None and self._gpus:
+            self._watcher = Watcher(self._watchdog, self._gpus, self._notify, request.watch_interval)
         overdue = report.driver is DriverState.UNKNOWN or (report.driver is DriverState.OK and bool(late))
         return replace(report, overdue=overdue, withheld=self._withheld)
 
@@ -89,9 +89,9 @@ class NvmlSession:
         """Shut NVML down once no GPU is being asked. With one hung this does not return."""
         if self._watcher is not None:
             self._watcher.stop()
-        for slot in self._slots:
-            slot.lock.acquire()
-            slot.close()
+        for gpu in self._gpus:
+            gpu.lock.acquire()
+            gpu.close()
         if self._open:
             self._gateway.ask("Shutdown", SYSTEM)
 
@@ -106,10 +106,10 @@ class NvmlSession:
         except LateCallError:
             return "late"
 
-    def _open_and_count(self) -> int | Refusal:
+    def _open_and_count(self) -> int | NvmlFailure:
         if not self._open:
-            if isinstance(refusal := self._gateway.ask("Init", SYSTEM), Refusal):
-                return refusal
+            if isinstance(failure := self._gateway.ask("Init", SYSTEM), NvmlFailure):
+                return failure
             self._open = True
             system = Card(self._gateway, SYSTEM)
             system.get(None, ("EventSetCreate",))
@@ -119,41 +119,41 @@ class NvmlSession:
                 nvml=system.get(None, ("SystemGetNVMLVersion",)),
                 cuda=cuda_version(system.get(None, ("SystemGetCudaDriverVersion",))),
             )
-        count: int | Refusal = self._gateway.ask("Count", SYSTEM)
+        count: int | NvmlFailure = self._gateway.ask("Count", SYSTEM)
         return count
 
-    def _report(self, count: _Count, slots: tuple[SlotReport, ...]) -> DriverReport:
+    def _report(self, count: _Count, reports: tuple[GpuReport, ...]) -> DriverReport:
         versions = self._versions
         if isinstance(count, int):
-            slots = slots[:count]  # a GPU that leaves the driver's list takes the last index with it
-        if any(slot.state is GpuState.OK for slot in slots):
-            return DriverReport(DriverState.OK, "", versions, slots)
-        counted = self._slots[: len(slots)]
-        absences = [slot.absence for slot in counted if slot.absence and slot.absence.error in CUT_OFF]
-        refusal = absences[0] if slots and len(absences) == len(slots) else count
-        if isinstance(refusal, Refusal):
-            return DriverReport(_DRIVER_STATES.get(refusal.error, DriverState.FAILED), str(refusal), versions)
-        waiting = [each for each in self._schedules[: len(slots)] if each.overdue]
-        if self._is_hung(count, waiting, slots):
-            late = {each.slot.index for each in waiting}
+            reports = reports[:count]  # a GPU that leaves the driver's list takes the last index with it
+        if any(gpu.state is GpuState.OK for gpu in reports):
+            return DriverReport(DriverState.OK, "", versions, reports)
+        counted = self._gpus[: len(reports)]
+        absences = [gpu.absence for gpu in counted if gpu.absence and gpu.absence.error in CUT_OFF]
+        failure = absences[0] if reports and len(absences) == len(reports) else count
+        if isinstance(failure, NvmlFailure):
+            return DriverReport(_DRIVER_STATES.get(failure.error, DriverState.FAILED), str(failure), versions)
+        waiting = [each for each in self._schedules[: len(reports)] if each.overdue]
+        if self._is_hung(count, waiting, reports):
+            late = {each.gpu.index for each in waiting}
             hung = (
-                replace(s, state=GpuState.HUNG, detail=NO_ANSWER) if s.index in late else s for s in slots
+                replace(s, state=GpuState.HUNG, detail=NO_ANSWER) if s.index in late else s for s in reports
             )
             return DriverReport(DriverState.HUNG, NO_ANSWER, versions, tuple(hung))
         if count == "late" or waiting:
-            return DriverReport(DriverState.UNKNOWN, TOO_SLOW, versions, slots)
-        return DriverReport(DriverState.OK, "", versions, slots)
+            return DriverReport(DriverState.UNKNOWN, TOO_SLOW, versions, reports)
+        return DriverReport(DriverState.OK, "", versions, reports)
 
-    def _is_hung(self, count: _Count, waiting: list[Schedule], slots: tuple[SlotReport, ...]) -> bool:
+    def _is_hung(self, count: _Count, waiting: list[Schedule], reports: tuple[GpuReport, ...]) -> bool:
         """Of a driver that has given no GPU's sample."""
         if waiting or count == "late":
-            return self._watchdog.silent() and all(self._watchdog.stalled(e.slot.device) for e in waiting)
-        return count == "hung" or any(slot.state is GpuState.HUNG for slot in slots)
+            return self._watchdog.silent() and all(self._watchdog.stalled(e.gpu.device) for e in waiting)
+        return count == "hung" or any(gpu.state is GpuState.HUNG for gpu in reports)
 
 
 def _unanswered(report: DriverReport, count: _Count, late: list[str]) -> Unanswered:
     why: dict[str, Literal["hung", "late"]] = dict.fromkeys(late, "late")
-    why |= {str(slot.index): "hung" for slot in report.slots if slot.state is GpuState.HUNG}
+    why |= {str(gpu.index): "hung" for gpu in report.gpus if gpu.state is GpuState.HUNG}
     if isinstance(count, str):
         why[SYSTEM] = "hung" if report.driver is DriverState.HUNG else "late"
     return why

@@ -1,12 +1,39 @@
 """Times every call into the driver, and tells a hung GPU from a hung driver and from a slow one."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..child.running_time import RunningTime
-from .gateway import SYSTEM, Field, Gateway, Refusal, Wrapper
+from ..child.device_thread import start_thread
+from .gateway import SYSTEM, Field, Gateway, GatewayWrapper, NvmlFailure
+
+
+class RunningTime:
+    """A clock that stands still while this process is stopped or starved, which is not the driver's fault.
+
+    A thread ticks every `period`, and a tick that is late counts as two at most.
+    """
+
+    def __init__(self, period: float, on_tick: Callable[[], None]) -> None:
+        self._period, self._on_tick = period, on_tick
+        self._last = (time.monotonic(), 0.0)  # when the last tick was, and the count then
+        start_thread(self._run)
+
+    def now(self) -> float:
+        ticked, count = self._last
+        return count + min(time.monotonic() - ticked, 2 * self._period)
+
+    def tick(self) -> None:
+        self._last = (time.monotonic(), self.now())
+        self._on_tick()
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(self._period)
+            self.tick()
+
 
 _FIRMWARE_XIDS = (119, 120)  # the GSP firmware has timed out or failed
 _CACHED = ("Handle", "UUID")  # an answer to these need not have come from the kernel
@@ -15,12 +42,12 @@ _CACHED = ("Handle", "UUID")  # an answer to these need not have come from the k
 @dataclass(slots=True)
 class _Call:
     began: float
-    blamed_from: float  # until then the whole driver was silent
+    counted_from: float  # until then the whole driver was silent
     hung: bool = False
 
 
-class Watchdog(Wrapper):
-    """A GPU has one call in flight at most. It is stalled once that has taken `patience`.
+class Watchdog(GatewayWrapper):
+    """A GPU has one call in flight at most. It is stalled once that has taken `stall_timeout`.
 
     A GPU is hung when its call has taken `hang_timeout`, and the driver still answers promptly for another.
     A call that waits for the driver's global lock never meets that, since no later call gets past it.
@@ -31,7 +58,7 @@ class Watchdog(Wrapper):
     ) -> None:
         super().__init__(inner)
         self.deadline, self.hang_timeout = deadline, hang_timeout
-        self.patience = min(deadline, hang_timeout) / 2
+        self.stall_timeout = min(deadline, hang_timeout) / 2
         self._on_hang = on_hang
         self._lock = threading.Lock()
         self._calls: dict[str, _Call] = {}  # by GPU
@@ -42,13 +69,13 @@ class Watchdog(Wrapper):
         self._was_silent = False
         self._admitting = threading.Event()
         self._admitting.set()
-        self._time = RunningTime(min(self.patience / 2, hang_timeout / 10, 1.0), self._on_tick)
+        self._time = RunningTime(min(self.stall_timeout / 2, hang_timeout / 10, 1.0), self._on_tick)
 
     def ask(self, call: str, device: str, *arguments: Any) -> Any:
         gpu, from_kernel = self._begin(device), False
         try:
             answer = self._inner.ask(call, device, *arguments)
-            from_kernel = gpu != SYSTEM and call not in _CACHED and type(answer) is not Refusal
+            from_kernel = gpu != SYSTEM and call not in _CACHED and type(answer) is not NvmlFailure
             return answer
         finally:
             self._end(gpu, from_kernel)
@@ -62,7 +89,7 @@ class Watchdog(Wrapper):
 
     def next_event(self, seconds: float) -> Any:
         event = self._inner.next_event(seconds)
-        if not isinstance(event, Refusal) and event["eventData"] in _FIRMWARE_XIDS:
+        if not isinstance(event, NvmlFailure) and event["eventData"] in _FIRMWARE_XIDS:
             self._firmware_failed[event["device"]] = self.now()
         return event
 
@@ -79,7 +106,7 @@ class Watchdog(Wrapper):
         return self._took.get(gpu, 0.0)
 
     def stalled(self, gpu: str) -> bool:
-        return self.waited(gpu) >= self.patience
+        return self.waited(gpu) >= self.stall_timeout
 
     def hung(self, gpu: str) -> bool:
         call = self._calls.get(gpu)
@@ -111,12 +138,12 @@ class Watchdog(Wrapper):
         with self._lock:
             now, began = self.now(), self._calls.pop(gpu).began
             self._took[gpu] = now - began
-            if now - max(began, self._answered) >= self.patience:
+            if now - max(began, self._answered) >= self.stall_timeout:
                 for call in self._calls.values():  # the driver has come back, and these may be next
-                    call.blamed_from = now
-            elif from_kernel and now - began < self.patience:
+                    call.counted_from = now
+            elif from_kernel and now - began < self.stall_timeout:
                 for other, call in self._calls.items():
-                    if other != SYSTEM and now - call.blamed_from >= self.hang_timeout:
+                    if other != SYSTEM and now - call.counted_from >= self.hang_timeout:
                         found |= self._mark_hung(other, call)
             if from_kernel:
                 self._answered = now
@@ -138,7 +165,7 @@ class Watchdog(Wrapper):
                 xid = self._firmware_failed.get(gpu)
                 if xid is not None and call.began - xid < self.hang_timeout and self.stalled(gpu):
                     found |= self._mark_hung(gpu, call)
-                suspect |= not call.hung and 0.5 < (now - call.blamed_from) / self.hang_timeout < 1
+                suspect |= not call.hung and 0.5 < (now - call.counted_from) / self.hang_timeout < 1
         # A lock that is unfair could let our own calls starve one, so every other tick is left to it.
         if suspect and self._admitting.is_set():
             self._admitting.clear()

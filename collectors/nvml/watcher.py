@@ -10,12 +10,12 @@ from typing import Any
 from ..child.device_thread import start_thread
 from .card import number
 from .device import XID_EVENTS, NvmlDevice
-from .gateway import Refusal
+from .gateway import NvmlFailure
 from .protocol import NvmlUpdate, NvmlXid
 from .watchdog import Watchdog
 
 # A GPU is left alone for this many times as long as its last call took, up to so many intervals.
-_REST_FACTOR, _LONGEST_REST = 100, 30
+_COOLDOWN_FACTOR, _LONGEST_COOLDOWN = 100, 30
 
 
 class Watcher:
@@ -24,16 +24,16 @@ class Watcher:
     def __init__(
         self,
         watchdog: Watchdog,
-        slots: list[NvmlDevice],
+        gpus: list[NvmlDevice],
         notify: Callable[[NvmlUpdate], None],
         interval: float,
     ) -> None:
-        self._watchdog, self._slots, self._notify = watchdog, slots, notify
+        self._watchdog, self._gpus, self._notify = watchdog, gpus, notify
         self._interval, self._deadline = interval, watchdog.deadline
         self._waiting = threading.Lock()
-        self._turn = 0  # a thread ends once this is no longer its own
+        self._generation = 0  # a thread ends once this is no longer its own
         self._due = 0.0
-        self._rests: dict[NvmlDevice, float] = {}  # until when
+        self._next_polls: dict[NvmlDevice, float] = {}
         self._replace()
 
     def on_alarm(self) -> None:
@@ -43,36 +43,36 @@ class Watcher:
         self._notify(NvmlUpdate())
 
     def stop(self) -> None:
-        self._turn += 1
+        self._generation += 1
 
     def _replace(self) -> None:
-        self._turn = turn = self._turn + 1
-        start_thread(lambda: self._watch(turn))
+        self._generation = generation = self._generation + 1
+        start_thread(lambda: self._watch(generation))
 
-    def _watch(self, turn: int) -> None:
-        while turn == self._turn:
+    def _watch(self, generation: int) -> None:
+        while generation == self._generation:
             self._set_alarm(self._interval + self._deadline)
             self._wait(time.monotonic() + self._interval)
-            for slot in self._slots:
-                rested = time.monotonic() >= self._rests.get(slot, 0)
-                if turn == self._turn and rested and slot.lock.acquire(blocking=False):
+            for gpu in self._gpus:
+                due = time.monotonic() >= self._next_polls.get(gpu, 0)
+                if generation == self._generation and due and gpu.lock.acquire(blocking=False):
                     try:
-                        self._visit(slot, turn)
+                        self._poll(gpu, generation)
                     finally:
-                        slot.lock.release()
+                        gpu.lock.release()
 
     def _set_alarm(self, seconds: float) -> None:
         self._due = time.monotonic() + seconds
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
-    def _visit(self, slot: NvmlDevice, turn: int) -> None:
+    def _poll(self, gpu: NvmlDevice, generation: int) -> None:
         self._set_alarm(self._deadline)
         changed = False
         with contextlib.suppress(Exception):  # the next sample meets the same trouble, and reports it
-            changed = slot.visit()
-        rest = min(self._watchdog.took(slot.device) * _REST_FACTOR, self._interval * _LONGEST_REST)
-        self._rests[slot] = time.monotonic() + rest
-        if changed or turn != self._turn:
+            changed = gpu.poll()
+        cooldown = min(self._watchdog.took(gpu.device) * _COOLDOWN_FACTOR, self._interval * _LONGEST_COOLDOWN)
+        self._next_polls[gpu] = time.monotonic() + cooldown
+        if changed or generation != self._generation:
             self._notify(NvmlUpdate())
 
     def _wait(self, until: float) -> None:
@@ -80,7 +80,7 @@ class Watcher:
             try:
                 while (left := until - time.monotonic()) > 0:
                     event = self._watchdog.next_event(left)
-                    if isinstance(event, Refusal):  # with a GPU lost it can fail at once, every time
+                    if isinstance(event, NvmlFailure):  # with a GPU lost it can fail at once, every time
                         break
                     self._report(event)
             finally:
@@ -90,6 +90,6 @@ class Watcher:
 
     def _report(self, event: dict[str, Any]) -> None:
         if event["eventType"] & XID_EVENTS:
-            known = {str(slot.index): slot.identity.pci_address for slot in self._slots if slot.identity}
+            known = {str(gpu.index): gpu.identity.pci_address for gpu in self._gpus if gpu.identity}
             xid = NvmlXid(event["eventData"], known.get(event["device"], ""), number(event["gpuInstanceId"]))
             self._notify(NvmlUpdate(xid))

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from ..common.errors import NotPresentError
 from ..cpu_sets import read_cpus
-from ..filetree import FileTree, devices, integer, names, printable, resolved
+from ..filetree import FileTree, content, devices, integer, names, printable, resolved
 from ..readings.pci import Pci, PciDevice, PciKind
 from .values import kind_of, parse_acs_redirect, parse_aer_total, parse_link, parse_path
 
 _DEVICES = "bus/pci/devices"
-_FOR_GUESTS = "bus/pci/drivers/vfio-pci"
+_VFIO = "bus/pci/drivers/vfio-pci"
 # Bridges' error counts are half of all the files, and the kernel log tells of each error at once anyway.
 _BRIDGE_ERRORS_EVERY = 6  # reads
 _AER_SEVERITIES = ("correctable", "nonfatal", "fatal")
@@ -35,32 +35,26 @@ class PcieCollector:
         self._listing: list[str] | None = None
         self._devices: list[_Device] = []
         self._reads = 0
-        self._for_guests: list[str] = []
+        self._vfio_bound: list[str] = []
 
     def read(self) -> Pci:
         listing = devices(self._sysfs, _DEVICES)
         if listing != self._listing:
             self._devices, self._listing = self._discover(listing), listing
         elif self._devices:
-            # Drivers and ACS change unannounced, and are dear to read. One device a time keeps the cost flat.
+            # Drivers and ACS change unannounced, and are slow to read. One device a time keeps the cost flat.
             self._describe(self._devices[self._reads % len(self._devices)])
             self._reads += 1
-            self._follow_bindings()
+            self._update_bindings()
             self._update()
         if not self._devices:
             raise NotPresentError("no NVIDIA GPU, NVSwitch or network adapter on the PCI bus")
         return Pci(tuple(device.reading for device in self._devices))
 
-    def _content(self, path: str) -> bytes:
-        try:
-            return self._sysfs.read(path)
-        except OSError:
-            return b""
-
-    def _follow_bindings(self) -> None:
+    def _update_bindings(self) -> None:
         """Whether a missing GPU or adapter is a fault depends on these, so they cannot wait their turn."""
-        before, self._for_guests = self._for_guests, names(self._sysfs, _FOR_GUESTS)
-        moved = set(before).symmetric_difference(self._for_guests)
+        before, self._vfio_bound = self._vfio_bound, names(self._sysfs, _VFIO)
+        moved = set(before).symmetric_difference(self._vfio_bound)
         for device in self._devices:
             reading = device.reading
             unbound = reading.driver is None and reading.kind is PciKind.GPU
@@ -114,11 +108,11 @@ class PcieCollector:
 
     def _describe(self, device: _Device) -> None:
         sysfs, path, known = self._sysfs, device.path, device.reading
-        best = parse_link(self._content(f"{path}/max_link_speed"), self._content(f"{path}/max_link_width"))
+        best = parse_link(content(sysfs, f"{path}/max_link_speed"), content(sysfs, f"{path}/max_link_width"))
         numa_node = integer(sysfs, f"{path}/numa_node")
         device.bindings = self._bindings(device)
         driver = resolved(sysfs, f"{path}/driver")
-        config = self._content(f"{path}/config") if known.kind is PciKind.BRIDGE else b""
+        config = content(sysfs, f"{path}/config") if known.kind is PciKind.BRIDGE else b""
         device.reading = replace(
             known,
             vendor=integer(sysfs, f"{path}/vendor", 16),
@@ -134,7 +128,7 @@ class PcieCollector:
             has_rdma_device=None if device.bindings is None else "infiniband" in device.bindings,
         )
         paths = tuple(f"{path}/aer_dev_{severity}" for severity in _AER_SEVERITIES)
-        device.aer_paths = paths if any(map(self._content, paths)) else device.aer_paths
+        device.aer_paths = paths if any(content(sysfs, each) for each in paths) else device.aer_paths
 
     def _update(self) -> None:
         # A virtual function has no link of its own, and a card can have hundreds.
@@ -149,21 +143,21 @@ class PcieCollector:
                 # When the device below stops answering, the port alone knows whether the link is up.
                 self._update_link(port, below.link_content if below.reading.width else None)
 
-    def _update_link(self, device: _Device, content: tuple[bytes, bytes] | None = None) -> None:
-        content = content or (
-            self._content(f"{device.path}/current_link_speed"),
-            self._content(f"{device.path}/current_link_width"),
+    def _update_link(self, device: _Device, raw: tuple[bytes, bytes] | None = None) -> None:
+        raw = raw or (
+            content(self._sysfs, f"{device.path}/current_link_speed"),
+            content(self._sysfs, f"{device.path}/current_link_width"),
         )
-        if content != device.link_content:
-            link = parse_link(*content)
-            device.link_content = content
+        if raw != device.link_content:
+            link = parse_link(*raw)
+            device.link_content = raw
             device.reading = replace(device.reading, speed=link.speed, width=link.width)
 
     def _update_errors(self, device: _Device) -> None:
-        content = [self._content(path) for path in device.aer_paths]
-        if content != device.aer_content:
-            totals = zip(_AER_SEVERITIES, map(parse_aer_total, content), strict=False)
-            device.aer_content = content
+        raw = [content(self._sysfs, path) for path in device.aer_paths]
+        if raw != device.aer_content:
+            totals = zip(_AER_SEVERITIES, map(parse_aer_total, raw), strict=False)
+            device.aer_content = raw
             device.reading = replace(
                 device.reading,
                 aer_errors={severity: total for severity, total in totals if total is not None},

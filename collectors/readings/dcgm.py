@@ -65,7 +65,7 @@ class Switch(Reading, frozen=True):
 
 
 class Incident(Reading, frozen=True):
-    """One complaint of DCGM's health watches."""
+    """One finding of DCGM's health watches."""
 
     entity: Entity
     system: str  # pcie, nvlink, memory, inforom, thermal, power, driver, nvswitch_fatal, ...

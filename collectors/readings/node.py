@@ -1,4 +1,4 @@
-"""Everything that is known of one node at one moment."""
+"""Everything that is known of one node at one time."""
 
 from enum import StrEnum
 

@@ -41,12 +41,12 @@ class _Tenant:
     pod: str | None = None
     job: str | None = None
     granted: PodResources | None = None
-    holds: list["_Hold"] = field(default_factory=list)
+    assignments: list["_Assignment"] = field(default_factory=list)
     processes: dict[Process, set[str]] = field(default_factory=dict)  # each with its GPUs
 
 
 @dataclass(eq=False, slots=True)
-class _Hold:
+class _Assignment:
     tenant: _Tenant
     device: GpuDevice
     source: WorkloadSource
@@ -62,45 +62,47 @@ class _Hold:
 
     @property
     def rank(self) -> int:
-        """Who is charged for a device: a job before the pod that Slurm runs in, and either before a stray."""
-        return 2 if self.tenant.scheduler is Scheduler.SLURM else int(self.granted)
+        """Who is charged for a device: a job before the pod that Slurm runs in, and either before others."""
+        if self.tenant.scheduler is Scheduler.SLURM:
+            return 2
+        return 1 if self.granted else 0
 
 
 class _Use(NamedTuple):
     device: GpuDevice
     usage: GpuProcess
     process: Process | None
-    hold: _Hold | None = None
+    assignment: _Assignment | None = None
 
 
-def attribute(evidence: AttributionInput) -> tuple[tuple[Workload, ...], tuple[str, ...]]:
+def attribute(inputs: AttributionInput) -> tuple[tuple[Workload, ...], tuple[str, ...]]:
     """The workloads, and the devices that a scheduler names but the driver does not have."""
-    join = _Join(evidence)
-    return join.workloads(), tuple(sorted(join.unmatched))
+    attribution = _Attribution(inputs)
+    return attribution.workloads(), tuple(sorted(attribution.unmatched))
 
 
-class _Join:
-    def __init__(self, evidence: AttributionInput) -> None:
+class _Attribution:
+    def __init__(self, inputs: AttributionInput) -> None:
         self.unmatched: set[str] = set()
-        self._evidence = evidence
+        self._inputs = inputs
         self._tenants: dict[str, _Tenant] = {}
-        self._holds: dict[str, list[_Hold]] = defaultdict(list)  # by GPU
+        self._assignments: dict[str, list[_Assignment]] = defaultdict(list)  # by GPU
         self._uses: dict[str, list[_Use]] = defaultdict(list)
-        for pod in evidence.pods:
+        for pod in inputs.pods:
             self._add_pod(pod)
-        for name, jobs in evidence.job_mapping.items():
+        for name, jobs in inputs.job_mapping.items():
             if device := self._find(name):
                 for job in jobs:
-                    self._hold(self._job(job), device, WorkloadSource.JOB_MAPPING)
+                    self._assign(self._job(job), device, WorkloadSource.JOB_MAPPING)
         self._add_processes()
 
     def workloads(self) -> tuple[Workload, ...]:
-        shares = {hold: share for holds in self._holds.values() for hold, share in _shares(holds).items()}
+        shares = {each: share for own in self._assignments.values() for each, share in _shares(own).items()}
         made = (self._workload(tenant, shares) for _, tenant in sorted(self._tenants.items()))
         return tuple(workload for workload in made if workload.allocations or workload.rdma_devices)
 
     def _find(self, name: DeviceName) -> GpuDevice | None:
-        if (device := self._evidence.inventory.find(name)) is None:
+        if (device := self._inputs.inventory.find(name)) is None:
             self.unmatched.add(name.text)
         return device
 
@@ -115,29 +117,29 @@ class _Join:
     def _pod(self, namespace: str, name: str) -> _Tenant:
         return self._tenant(f"pod:{namespace}/{name}", Scheduler.KUBERNETES, namespace=namespace, pod=name)
 
-    def _hold(
+    def _assign(
         self, tenant: _Tenant, device: GpuDevice, source: WorkloadSource, container: str | None = None
-    ) -> _Hold:
-        for hold in tenant.holds:
-            if (hold.device, hold.container) == (device, container):
-                return hold
-        hold = _Hold(tenant, device, source, container)
-        tenant.holds.append(hold)
-        self._holds[device.gpu].append(hold)
-        return hold
+    ) -> _Assignment:
+        for assignment in tenant.assignments:
+            if (assignment.device, assignment.container) == (device, container):
+                return assignment
+        assignment = _Assignment(tenant, device, source, container)
+        tenant.assignments.append(assignment)
+        self._assignments[device.gpu].append(assignment)
+        return assignment
 
     def _add_pod(self, pod: PodResources) -> None:
         tenant = self._pod(pod.namespace, pod.name)
         tenant.granted = pod
         for grant in pod.grants:
             if device := self._find(grant.device):
-                hold = self._hold(tenant, device, WorkloadSource.KUBELET, grant.container)
-                hold.resource, hold.claim = grant.resource, grant.claim
+                assignment = self._assign(tenant, device, WorkloadSource.KUBELET, grant.container)
+                assignment.resource, assignment.claim = grant.resource, grant.claim
                 if grant.device.replica is not None:
-                    hold.replicas.add(grant.device.replica)
+                    assignment.replicas.add(grant.device.replica)
 
     def _add_processes(self) -> None:
-        inventory, processes = self._evidence.inventory, self._evidence.processes
+        inventory, processes = self._inputs.inventory, self._inputs.processes
         uses = [
             _Use(inventory.device_of(gpu, usage), usage, processes.get(usage.pid))
             for gpu, card in inventory.cards.items()
@@ -145,14 +147,17 @@ class _Join:
         ]
         pods = self._name_pods(uses)
         for use in uses:
-            hold = None
+            assignment = None
             if use.process:
                 tenant = self._tenant_of(use.process, pods)
                 tenant.processes.setdefault(use.process, set()).add(use.device.gpu)
-                held = [each for each in tenant.holds if each.granted and each.device.overlaps(use.device)]
-                hold = held[0] if len(held) == 1 else self._hold(tenant, use.device, WorkloadSource.PROCESSES)
-                hold.uses.append(use.usage)
-            self._uses[use.device.gpu].append(_Use(*use[:3], hold))
+                assignment = self._assignment_for(tenant, use.device)
+                assignment.uses.append(use.usage)
+            self._uses[use.device.gpu].append(use._replace(assignment=assignment))
+
+    def _assignment_for(self, tenant: _Tenant, device: GpuDevice) -> _Assignment:
+        held = [each for each in tenant.assignments if each.granted and each.device.overlaps(device)]
+        return held[0] if len(held) == 1 else self._assign(tenant, device, WorkloadSource.PROCESSES)
 
     def _name_pods(self, uses: list[_Use]) -> dict[str, _Tenant]:
         """A cgroup gives a pod's UID, and the kubelet gives only its name."""
@@ -160,7 +165,7 @@ class _Join:
         for use in uses:
             if use.process and use.process.owner.pod_uid and not use.process.owner.job:
                 devices[use.process.owner.pod_uid].append(use.device)
-        named = {uid: self._pod(*name) for uid in devices if (name := self._evidence.pod_name(uid))}
+        named = {uid: self._pod(*name) for uid in devices if (name := self._inputs.pod_name(uid))}
         holders = {uid: self._sole_holder(devices[uid]) for uid in devices.keys() - named.keys()}
         claimants = Counter([*named.values(), *holders.values()])
         return named | {uid: pod for uid, pod in holders.items() if pod and claimants[pod] == 1}
@@ -169,14 +174,11 @@ class _Join:
         """The pod that holds all of these devices outright, if there is one."""
         holders: set[_Tenant] = set()
         for device in devices:
-            holds = [
-                h
-                for h in self._holds[device.gpu]
-                if h.source is WorkloadSource.KUBELET and h.device.overlaps(device)
-            ]
-            if not holds or any(hold.replicas for hold in holds):
+            overlapping = (each for each in self._assignments[device.gpu] if each.device.overlaps(device))
+            assignments = [each for each in overlapping if each.source is WorkloadSource.KUBELET]
+            if not assignments or any(each.replicas for each in assignments):
                 return None
-            holders.update(hold.tenant for hold in holds)
+            holders.update(assignment.tenant for assignment in assignments)
         return holders.pop() if len(holders) == 1 else None
 
     def _tenant_of(self, process: Process, pods: Mapping[str, _Tenant]) -> _Tenant:
@@ -190,15 +192,15 @@ class _Join:
         return self._tenant(f"user:{self._user(process.uid) or 'unknown'}", Scheduler.PROCESS)
 
     def _user(self, uid: int | None) -> str | None:
-        return None if uid is None else self._evidence.user_name(uid) or str(uid)
+        return None if uid is None else self._inputs.user_name(uid) or str(uid)
 
-    def _workload(self, tenant: _Tenant, shares: Mapping[_Hold, float]) -> Workload:
+    def _workload(self, tenant: _Tenant, shares: Mapping[_Assignment, float]) -> Workload:
         processes = sorted(tenant.processes, key=lambda process: process.pid)
         bindings = tuple([self._binding(process, tenant.processes[process]) for process in processes])
-        queue_pairs: dict[str, int] = {}
+        queue_pairs: Counter[str] = Counter()
         for binding in bindings:
-            for device, count in binding.queue_pairs.items():
-                queue_pairs[device] = queue_pairs.get(device, 0) + count
+            queue_pairs.update(binding.queue_pairs)
+        assignments = sorted(tenant.assignments, key=self._order)
         pod = tenant.granted
         # Inside a container, a uid is the image's choice and names nobody.
         personal = tenant.scheduler in (Scheduler.SLURM, Scheduler.PROCESS)
@@ -211,44 +213,39 @@ class _Join:
             container=_only({process.owner.container for process in processes}),
             job=tenant.job,
             user=self._user(_only({process.uid for process in processes})) if personal else None,
-            allocations=tuple(
-                [
-                    self._allocation(hold, shares.get(hold, 0.0))
-                    for hold in sorted(tenant.holds, key=self._order)
-                ]
-            ),
+            allocations=tuple([self._allocation(each, shares.get(each, 0.0)) for each in assignments]),
             rdma_devices=self._rdma_devices(pod) if pod and pod.other_devices else (),
-            queue_pairs=queue_pairs,
+            queue_pairs=dict(queue_pairs),
             cpus=pod.cpus if pod else (),
             memory_nodes=pod.memory_nodes if pod else (),
             bindings=bindings,
         )
 
-    def _order(self, hold: _Hold) -> tuple[int, int, str, str]:
-        device = hold.device
-        index = self._evidence.inventory.cards[device.gpu].identity.index
-        return index, device.gpu_instance or 0, device.mig_uuid or "", hold.container or ""
+    def _order(self, assignment: _Assignment) -> tuple[int, int, str, str]:
+        device = assignment.device
+        index = self._inputs.inventory.cards[device.gpu].identity.index
+        return index, device.gpu_instance or 0, device.mig_uuid or "", assignment.container or ""
 
     def _rdma_devices(self, pod: PodResources) -> tuple[str, ...]:
         held = pod.other_devices
         return tuple(
-            each.name for each in self._evidence.adapters if each.name in held or each.pci_address in held
+            each.name for each in self._inputs.adapters if each.name in held or each.pci_address in held
         )
 
     def _binding(self, process: Process, gpus: set[str]) -> Binding:
-        memory = self._evidence.memory(process)
+        memory = self._inputs.memory(process)
         return Binding(
             gpus=tuple(sorted(gpus)),
             cpus=process.cpus,
             memory_nodes=process.memory_nodes,
             anonymous=memory.anonymous if memory else None,
             memory=memory.by_node if memory else {},
-            queue_pairs=self._evidence.queue_pairs.get(process.pid, {}),
+            queue_pairs=self._inputs.queue_pairs.get(process.pid, {}),
         )
 
-    def _allocation(self, hold: _Hold, share: float) -> Allocation:
-        device, uses = hold.device, hold.uses
-        known = self._evidence.inventory.cards[device.gpu].live and (bool(uses) or self._is_idle(hold))
+    def _allocation(self, assignment: _Assignment, share: float) -> Allocation:
+        device, uses, source = assignment.device, assignment.uses, assignment.source
+        known = self._inputs.inventory.cards[device.gpu].live and (bool(uses) or self._is_idle(assignment))
         # The driver gives no process's utilisation under MIG, so an idle holder has none either.
         busy = _sum([use.utilization for use in uses], 0.0) if known and device.gpu_instance is None else None
         return Allocation(
@@ -256,39 +253,39 @@ class _Join:
             gpu_instance=device.gpu_instance,
             mig_uuid=device.mig_uuid,
             mig_profile=device.profile,
-            container=hold.container,
-            resource=hold.resource,
-            replicas=tuple(sorted(hold.replicas)),
-            claim=hold.claim,
-            sources=(hold.source, WorkloadSource.PROCESSES) if hold.granted and uses else (hold.source,),
+            container=assignment.container,
+            resource=assignment.resource,
+            replicas=tuple(sorted(assignment.replicas)),
+            claim=assignment.claim,
+            sources=(source, WorkloadSource.PROCESSES) if assignment.granted and uses else (source,),
             share=share,
             processes=len(uses) if known else None,
             memory=_sum([use.memory for use in uses], 0) if known else None,
             utilization=None if busy is None else min(busy, 1.0),
         )
 
-    def _is_idle(self, hold: _Hold) -> bool:
+    def _is_idle(self, assignment: _Assignment) -> bool:
         """True if every process on the device is known to be another holder's."""
-        uses = [use for use in self._uses[hold.device.gpu] if use.device.overlaps(hold.device)]
-        return all(use.hold and use.hold.source is hold.source for use in uses)
+        uses = [use for use in self._uses[assignment.device.gpu] if use.device.overlaps(assignment.device)]
+        return all(use.assignment and use.assignment.source is assignment.source for use in uses)
 
 
-def _shares(holds: list[_Hold]) -> dict[_Hold, float]:
+def _shares(assignments: list[_Assignment]) -> dict[_Assignment, float]:
     """A GPU is divided among its held MIG devices by slices, and a device among its holders by replicas."""
-    if len(holds) == 1:
-        return {holds[0]: 1.0}
-    by_device: dict[GpuDevice, list[_Hold]] = defaultdict(list)
-    for hold in holds:
-        by_device[hold.device].append(hold)
-    ranks = {device: max(hold.rank for hold in own) for device, own in by_device.items()}
-    weights: dict[_Hold, float] = {}
+    if len(assignments) == 1:
+        return {assignments[0]: 1.0}
+    by_device: dict[GpuDevice, list[_Assignment]] = defaultdict(list)
+    for assignment in assignments:
+        by_device[assignment.device].append(assignment)
+    ranks = {device: max(assignment.rank for assignment in own) for device, own in by_device.items()}
+    weights: dict[_Assignment, float] = {}
     for device, own in by_device.items():
         top = max(rank for other, rank in ranks.items() if other.overlaps(device))
-        paying = {hold: len(hold.replicas) or 1 for hold in own if hold.rank == top}
-        replicas = sum(paying.values())
-        weights |= {hold: device.slices * count / replicas for hold, count in paying.items()}
+        charged = {assignment: len(assignment.replicas) or 1 for assignment in own if assignment.rank == top}
+        replicas = sum(charged.values())
+        weights |= {assignment: device.slices * count / replicas for assignment, count in charged.items()}
     total = math.fsum(weights.values())
-    return {hold: weight / total for hold, weight in weights.items()}
+    return {assignment: weight / total for assignment, weight in weights.items()}
 
 
 def _sum(values: list[_Number | None], nothing: _Number) -> _Number | None:

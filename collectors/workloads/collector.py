@@ -18,7 +18,7 @@ from ..threads import Threads
 from . import privacy
 from .attribution import AttributionInput, attribute
 from .devices import Inventory
-from .feed import Answer, Feed
+from .feed import Answer, Poller
 from .job_mapping import JobMapping, read_job_mapping
 from .kubelet import Kubelet
 from .lookups import Lookups
@@ -28,7 +28,7 @@ from .processes import Process, ProcessTable, pod_name, system_user_name
 from .queue_pairs import QueuePairReader, QueuePairs
 
 _T = TypeVar("_T")
-_FIRST_PATIENCE = 3.0  # the first read loads libraries, and may be a command's only one
+_FIRST_TIMEOUT = 3.0  # the first read loads libraries, and may be a command's only one
 _QUEUE_PAIR_INTERVAL = 30.0
 # Seconds between look-ups. Reading a cgroup's counters makes the kernel add up those of every CPU.
 _MEMORY_LIFETIMES = (30.0,)
@@ -61,43 +61,43 @@ class WorkloadCollector:
         # Keyed by the boot, so that tokens outlast a restart of the agent.
         boot_id = text(procfs, BOOT_ID) if hide else None
         self._key = boot_id.encode() if boot_id else os.urandom(16)
-        self._patience = patience
-        self._next_patience = max(patience, _FIRST_PATIENCE)
+        self._timeout = patience
+        self._next_timeout = max(patience, _FIRST_TIMEOUT)
         self._changed: Callable[[], None] = lambda: None
-        self._feeds: list[Feed[Any]] = []
+        self._pollers: list[Poller[Any]] = []
         self._inventory = Inventory()
 
         self._kubelet = Kubelet(kubelet_socket, clock) if kubelet_socket else None
-        self._pods: Feed[frozenset[PodResources]] = self._feed()
+        self._pods: Poller[frozenset[PodResources]] = self._poller()
         self._job_mapping_dir, self._job_mapping_threads = job_mapping_dir, Threads("job mapping")
-        self._job_mapping: Feed[JobMapping] = self._feed()
+        self._job_mapping: Poller[JobMapping] = self._poller()
         self._table, self._table_threads = ProcessTable(procfs), Threads("processes", most=16)
-        self._processes: Feed[dict[int, Process]] = self._feed()
+        self._processes: Poller[dict[int, Process]] = self._poller()
         self._queue_pair_reader = QueuePairReader(open_netlink, procfs)
         self._queue_pair_threads = Threads("queue pairs")
-        self._queue_pairs: Feed[QueuePairs] = self._feed()
+        self._queue_pairs: Poller[QueuePairs] = self._poller()
         self._queue_pairs_asked: tuple[object, float] = (None, 0.0)
         memory = MemoryReader(procfs, cgroups) if cgroups else None
-        # A process that is moved to other CPUs is a new key, so its memory is looked at afresh.
+        # A process that is moved to other CPUs is a new key, so its memory is read afresh.
         self._memory: Lookups[Process, NumaUsage] = Lookups(
             lambda process: memory.read(process.pid) if memory else None,
             _MEMORY_LIFETIMES,
-            self._feed(),
+            self._poller(),
             clock,
         )
-        self._users = Lookups(user_name, _NAME_LIFETIMES, self._feed(), clock)
+        self._users = Lookups(user_name, _NAME_LIFETIMES, self._poller(), clock)
         self._pod_logs_dir = pod_logs_dir
-        self._pod_names = Lookups(self._pod_name, _NAME_LIFETIMES, self._feed(), clock)
-        for feed, configured in ((self._pods, kubelet_socket), (self._job_mapping, job_mapping_dir)):
+        self._pod_names = Lookups(self._pod_name, _NAME_LIFETIMES, self._poller(), clock)
+        for poller, configured in ((self._pods, kubelet_socket), (self._job_mapping, job_mapping_dir)):
             if not configured:
-                feed.answer = Answer(None, SourceState.ABSENT, "not configured")
+                poller.answer = Answer(None, SourceState.ABSENT, "not configured")
 
     async def start(self, changed: Callable[[], None]) -> None:
         self._changed = changed
 
     async def read(self) -> Workloads:
-        until = asyncio.get_running_loop().time() + self._next_patience
-        self._next_patience = self._patience
+        until = asyncio.get_running_loop().time() + self._next_timeout
+        self._next_timeout = self._timeout
         self._inventory.update(self._gpus())
         adapters = rdma.adapters if (rdma := self._rdma()) else ()
         self._ask_schedulers()
@@ -106,19 +106,19 @@ class WorkloadCollector:
         await self._processes.wait(until)
         processes = self._processes.answer.value or {}
         self._ask_about(processes.values(), adapters)
-        for feed in self._feeds:
-            await feed.wait(until)
+        for poller in self._pollers:
+            await poller.wait(until)
         return self._reading(adapters)
 
     async def close(self) -> None:
-        for feed in self._feeds:
-            await feed.close()
+        for poller in self._pollers:
+            await poller.close()
         if self._kubelet:
             self._kubelet.close()
 
-    def _feed(self) -> Feed[_T]:
-        self._feeds.append(Feed(self._clock, self._patience, lambda: self._changed()))
-        return self._feeds[-1]
+    def _poller(self) -> Poller[_T]:
+        self._pollers.append(Poller(self._clock, self._timeout, lambda: self._changed()))
+        return self._pollers[-1]
 
     def _pod_name(self, uid: str) -> tuple[str, str] | None:
         return pod_name(self._pod_logs_dir, uid) if self._pod_logs_dir else None

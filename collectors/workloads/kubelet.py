@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .kubelet_rpc import PodResourcesClient
 
 _SMALL_REPLY = 16 << 10  # decoded on the event loop, in a few milliseconds at worst
-_BYTES_PER_SECOND, _LONGEST_REST = 50_000, 120.0  # how often a large reply is asked for
+_BYTES_PER_SECOND, _LONGEST_INTERVAL = 50_000, 120.0  # how often a large reply is asked for
 
 
 class Kubelet:
@@ -26,18 +26,18 @@ class Kubelet:
         self._client: PodResourcesClient | None = None
         self._decoder = PodDecoder()
         self._threads = Threads("kubelet")
-        self._rest_until = clock.monotonic()
+        self._next_read = clock.monotonic()
 
     @property
     def due(self) -> bool:
-        return self._clock.monotonic() >= self._rest_until
+        return self._clock.monotonic() >= self._next_read
 
     async def read(self) -> Answer[frozenset[PodResources]]:
         self._client = self._client or await self._connect()
         reply = await self._client.list()
         if len(reply) <= _SMALL_REPLY:
             return Answer(self._decoder.decode(reply))
-        self._rest_until = self._clock.monotonic() + min(len(reply) / _BYTES_PER_SECOND, _LONGEST_REST)
+        self._next_read = self._clock.monotonic() + min(len(reply) / _BYTES_PER_SECOND, _LONGEST_INTERVAL)
         return Answer(await self._threads.run(lambda: self._decoder.decode(reply)))
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from ..common.clock import Clock
 from ..threads import Threads
-from .feed import Answer, Feed
+from .feed import Answer, Poller
 
 _T = TypeVar("_T")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -20,9 +20,13 @@ class Lookups(Generic[_Key, _T]):
     """
 
     def __init__(
-        self, find: Callable[[_Key], _T | None], lifetimes: tuple[float, ...], feed: Feed[int], clock: Clock
+        self,
+        find: Callable[[_Key], _T | None],
+        lifetimes: tuple[float, ...],
+        poller: Poller[int],
+        clock: Clock,
     ) -> None:
-        self._feed = feed
+        self._poller = poller
         self._find = find
         self._lifetimes = lifetimes
         self._clock = clock
@@ -37,7 +41,7 @@ class Lookups(Generic[_Key, _T]):
         self._entries = {key: self._entries.get(key) or _Entry() for key in keys}
         now = self._clock.monotonic()
         if due := [(key, entry) for key, entry in self._entries.items() if entry.due <= now]:
-            self._feed.ask(lambda: self._threads.run(lambda: self._renew(due, now)))
+            self._poller.ask(lambda: self._threads.run(lambda: self._renew(due, now)))
 
     def _renew(self, due: list[tuple[_Key, "_Entry[_T]"]], now: float) -> Answer[int]:
         for key, entry in due:

@@ -63,7 +63,7 @@ class MemoryReader:
         self._ancestors: dict[int, PurePosixPath] = {}  # of our cgroup namespace's root, by levels up
 
     def read(self, pid: int) -> NumaUsage | None:
-        """Both figures are of one moment, since they are compared."""
+        """Both figures are read together, since they are compared."""
         try:
             cgroup = parse_memory_cgroup(self._procfs.read(f"{pid}/cgroup").decode(errors="surrogateescape"))
             if cgroup is None or (folder := self._folder(cgroup, pid)) is None:

@@ -27,7 +27,7 @@ def hide(workload: Workload, what: Collection[str], key: bytes) -> Workload:
         token = _token(key, workload.id)
         # A claim made from a template is named after its pod, and a container often is.
         allocations = tuple(
-            replace(each, container=None, claim=each.claim and replace(each.claim, name=""))
+            replace(each, container=None, claim=replace(each.claim, name="") if each.claim else None)
             for each in workload.allocations
         )
         workload = replace(
@@ -56,7 +56,7 @@ def _named(kind: str, name: str) -> str:
 
 
 def _maybe(kind: str, name: str | None) -> str | None:
-    return name and _named(kind, name)
+    return _named(kind, name) if name else name
 
 
 def _blank_workload(workload: Workload, uuid: Callable[[str], str]) -> Workload:
@@ -80,16 +80,17 @@ def _blank_workload(workload: Workload, uuid: Callable[[str], str]) -> Workload:
 
 
 def _blank_allocation(allocation: Allocation, uuid: Callable[[str], str]) -> Allocation:
-    claim = allocation.claim and replace(
-        allocation.claim,
-        name=_named("claim", allocation.claim.name),
-        namespace=_named("namespace", allocation.claim.namespace),
-        pool=_named("pool", allocation.claim.pool),  # the node's name
-    )
+    if claim := allocation.claim:
+        claim = replace(
+            claim,
+            name=_named("claim", claim.name),
+            namespace=_named("namespace", claim.namespace),
+            pool=_named("pool", claim.pool),  # the node's name
+        )
     return replace(
         allocation,
         gpu=uuid(allocation.gpu),
-        mig_uuid=allocation.mig_uuid and uuid(allocation.mig_uuid),
+        mig_uuid=uuid(allocation.mig_uuid) if allocation.mig_uuid else None,
         container=_maybe("container", allocation.container),
         claim=claim,
     )

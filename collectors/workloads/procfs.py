@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..cpu_sets import parse_list
 
-# A user may make any cgroup below their own systemd manager, so names there are no scheduler's word.
+# A user may make any cgroup below their own systemd manager, so names there prove nothing.
 _DELEGATED = re.compile(r"/user@[0-9]+\.service/.*")
 # From Slurm 26.05 a job's cgroup v2 folder is its SLUID: `s` and 13 digits of Crockford's base 32.
 _SLURM = re.compile(
@@ -30,13 +30,11 @@ def parse_cgroup(content: str) -> ProcessOwner:
     job = uid = pod = container = None
     for line in content.split("\n"):
         path = line.split(":", 2)[-1]
-        trusted = _DELEGATED.sub("", path)
-        if found := _SLURM.search(trusted):
-            job, uid = (
-                found["v1"] or found["v2"] or found["sluid"],
-                int(found["uid"]) if found["uid"] else uid,
-            )
-        if pods := _POD.findall(trusted):
+        undelegated = _DELEGATED.sub("", path)
+        if found := _SLURM.search(undelegated):
+            job = found["v1"] or found["v2"] or found["sluid"]
+            uid = int(found["uid"]) if found["uid"] else uid
+        if pods := _POD.findall(undelegated):
             pod = pods[0].replace("_", "-")
         if containers := _CONTAINER.findall(path):
             container = containers[-1]
@@ -68,7 +66,7 @@ def parse_stat(content: bytes) -> Stat | None:
         parent, start = int(fields[1]), int(fields[19])
     except (IndexError, ValueError):
         return None
-    return Stat(parent, start) if 0 <= parent | start < 2**64 else None
+    return Stat(parent, start) if 0 <= parent < 2**64 and 0 <= start < 2**64 else None
 
 
 def parse_status(content: bytes) -> ProcessStatus:

@@ -30,8 +30,8 @@ class QueuePairReader:
                 # Listing them is costly, and a job keeps its connections once it has made them.
                 if (used, processes) != self._last[0]:
                     creators = {}
-                    for device in used if processes else ():
-                        creators[device.name] = rdma_netlink.creators(channel, device.device_index)
+                    if processes:
+                        creators = {d.name: rdma_netlink.creators(channel, d.device_index) for d in used}
                     self._last = (used, processes), self._by_process(creators, {pid for pid, _ in processes})
         except OSError as error:
             if error.errno in _UNSUPPORTED:

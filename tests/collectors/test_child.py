@@ -14,7 +14,7 @@ import pytest
 from railwatch.collectors.child import process as child_process
 from railwatch.collectors.child.device_thread import DeviceThread
 from railwatch.collectors.child.parent import WorkerMessage
-from railwatch.collectors.child.supervisor import MAX_STUCK, STEADY_AFTER, Supervisor, WorkerDownError
+from railwatch.collectors.child.supervisor import MAX_STUCK, STABLE_AFTER, Supervisor, WorkerDownError
 from railwatch.collectors.common.clock import ManualClock
 from support.waiting import eventually, until
 
@@ -111,7 +111,7 @@ async def test_a_worker_that_dies_is_replaced_at_once_then_ever_later(rig):
         assert rig.supervisor.restarts == restarts
         rig.clock.advance(1)
     await rig.pid()
-    rig.clock.advance(STEADY_AFTER)
+    rig.clock.advance(STABLE_AFTER)
     await rig.crash()
     assert await rig.pid()
     assert rig.supervisor.restarts == 4
@@ -156,8 +156,8 @@ def signals(monkeypatch):
 
 
 def grace(monkeypatch, *seconds):
-    steps = zip((number for number, _ in child_process._STOPPING), seconds, strict=True)
-    monkeypatch.setattr(child_process, "_STOPPING", tuple(steps))
+    steps = zip((number for number, _ in child_process._STOP_SEQUENCE), seconds, strict=True)
+    monkeypatch.setattr(child_process, "_STOP_SEQUENCE", tuple(steps))
 
 
 async def test_an_idle_worker_leaves_without_a_signal(rig, signals, monkeypatch):
@@ -231,25 +231,25 @@ asyncio.run(main())
     assert (tmp_path / "cleaned-up").exists()
 
 
-def test_a_lane_takes_no_job_while_one_hangs_and_keeps_its_late_outcome():
+def test_a_device_thread_takes_no_job_while_one_hangs_and_keeps_its_late_outcome():
     gate, returned, ran = threading.Event(), threading.Event(), []
-    lane = DeviceThread(returned.set)
-    lane.start(gate.wait)
+    thread = DeviceThread(returned.set)
+    thread.start(gate.wait)
     with pytest.raises(TimeoutError):
-        lane.finish(time.monotonic())
-    lane.start(lambda: ran.append("while hung"))
+        thread.finish(time.monotonic())
+    thread.start(lambda: ran.append("while hung"))
     with pytest.raises(TimeoutError):
-        lane.finish(time.monotonic() + 3600)
+        thread.finish(time.monotonic() + 3600)
     gate.set()
     assert returned.wait(PATIENT)
-    lane.start(lambda: ran.append("before it was collected"))
-    assert lane.finish(time.monotonic()) is True
-    lane.start(lambda: "fresh")
-    assert (lane.finish(time.monotonic() + PATIENT), ran) == ("fresh", [])
+    thread.start(lambda: ran.append("before it was collected"))
+    assert thread.finish(time.monotonic()) is True
+    thread.start(lambda: "fresh")
+    assert (thread.finish(time.monotonic() + PATIENT), ran) == ("fresh", [])
 
 
-def test_a_lane_hands_back_its_jobs_error():
-    lane = DeviceThread(lambda: None)
-    lane.start(lambda: 1 / 0)
+def test_a_device_thread_hands_back_its_jobs_error():
+    thread = DeviceThread(lambda: None)
+    thread.start(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        lane.finish(time.monotonic() + PATIENT)
+        thread.finish(time.monotonic() + PATIENT)

@@ -227,7 +227,7 @@ def test_what_takes_a_vanished_adapters_place(sysfs, collector, arrival, expecte
     assert presence(collector) == expected
 
 
-def test_a_card_swapped_between_two_looks_is_noticed(sysfs, clock, collector):
+def test_a_card_swapped_between_two_reads_is_noticed(sysfs, clock, collector):
     sysfs.add_adapter("mlx5_0")
     collector.read()
     sysfs.add_adapter("mlx5_0", guid=OTHER_GUID)

@@ -157,7 +157,7 @@ async def test_a_kernel_without_ethtool_still_gives_link_state(rig):
     assert (await rig.read())["eth0"] == Interface("eth0", True, "up", 4200, admin_up=True)
 
 
-async def test_a_flap_between_reads_reaches_the_ledger_at_once(rig):
+async def test_a_flap_between_reads_is_recorded_at_once(rig):
     await rig.read()
     for state in (DOWN, DOWN, UP):
         rig.kernel.announce(2, b"eth0", state)
@@ -282,12 +282,12 @@ async def test_this_machines_loopback():
 @given(
     st.integers(1, 2**31 - 1), st.text("abz0.-", min_size=1, max_size=15), st.binary(max_size=40), st.data()
 )
-def test_a_glance_survives_trailing_and_missing_bytes(index, name, junk, data):
+def test_peeking_at_a_link_survives_trailing_and_missing_bytes(index, name, junk, data):
     whole = link(index, name.encode(), master=7)
-    first = netlink_messages.glance(next(split(whole + junk)))
+    first = netlink_messages.peek_link(next(split(whole + junk)))
     assert (first.index, first.name, first.master()) == (index, name, 7)
     cut = message(NEWLINK, whole[16 : data.draw(st.integers(16, len(whole)))])
-    seen = netlink_messages.glance(next(split(cut)))
+    seen = netlink_messages.peek_link(next(split(cut)))
     assert seen is None or name.startswith(seen.name)
 
 

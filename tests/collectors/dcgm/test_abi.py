@@ -121,7 +121,7 @@ def test_a_links_id_is_packed_as_its_release_does(release, expected):
 
 
 def decoded(kind, payload, status=0):
-    value = abi.LatestValue(family=1, id=7, field=155, type=ord(kind), status=status, time=42)
+    value = abi.LatestValue(entity_group=1, id=7, field=155, type=ord(kind), status=status, time=42)
     ctypes.memmove(ctypes.byref(value.value), payload, len(payload))
     [(entity, field, time, result)] = values.decode(memoryview(bytes(value)))
     assert (entity, field, time) == ((1, 7), 155, 42)

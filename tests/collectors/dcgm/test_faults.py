@@ -84,7 +84,7 @@ async def test_values_that_the_engine_has_stopped_refreshing_are_not_served(eith
     assert states(await collector.read()) == ["ok", "ok"]
 
 
-async def test_a_frozen_engine_is_asked_once_and_its_return_is_news(engine, collect):
+async def test_a_frozen_engine_is_asked_once_and_its_return_triggers_a_read(engine, collect):
     collector, changes = collect(engine.command(), deadline=SHORT), []
     await answer(collector)
     await collector.start(lambda: changes.append(1))

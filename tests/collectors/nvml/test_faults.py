@@ -78,7 +78,7 @@ async def test_a_hung_gpu_costs_one_thread_and_the_watch_goes_on(start):
     await eventually(lambda: worker.num_threads() == threads)
 
 
-async def test_a_hang_between_reads_is_news(start):
+async def test_a_hang_between_reads_triggers_a_read(start):
     rig = await start(deadline=SHORT)
     await eventually(lambda: has(rig, 8))
     before = rig.changes
@@ -96,7 +96,7 @@ async def test_a_slow_gpu_does_not_cost_the_others_their_samples(start):
     assert all(gpu.sample.power for gpu in gpus.devices[1:])
 
 
-async def test_a_late_sample_is_news_and_is_collected_without_asking_the_other_gpus(start):
+async def test_a_late_sample_triggers_a_read_and_is_collected_without_asking_the_other_gpus(start):
     rig = await start("roce-l40s", deadline=2, watch=3600)
     await eventually(lambda: has(rig, 4))
     rig.simulation.inject("gpu-slow-calls:gpu0")
@@ -227,7 +227,7 @@ async def test_each_xid_is_an_event(start):
     assert (event.time, event.gpu_instance) == (rig.clock.wall(), None)
 
 
-async def test_a_storm_of_xids_is_counted_in_full_and_is_news_once_an_interval(start):
+async def test_a_storm_of_xids_is_counted_in_full_and_triggers_a_read_once_an_interval(start):
     rig = await start(watch=3600)
     await rig.read()
     for _ in range(20):

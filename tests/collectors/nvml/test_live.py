@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.collectors.nvml.gateway import Refusal
+from railwatch.collectors.nvml.gateway import NvmlFailure
 from railwatch.collectors.nvml.live import LiveGateway
 
 MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
@@ -38,7 +38,7 @@ def test_each_field_is_read_by_its_own_type_and_return_code(library, answers):
         for entry, (kind, code, bits) in zip(values._obj, answers, strict=True):
             asked.append((entry.fieldId, entry.scopeId))
             entry.valueType, entry.nvmlReturn, entry.value.ullVal = kind, code, bits
-            expected.append(Refusal(code) if code else getattr(entry.value, MEMBERS[kind]))
+            expected.append(NvmlFailure(code) if code else getattr(entry.value, MEMBERS[kind]))
         return 0
 
     fields = tuple((138, link) for link in range(len(answers)))
@@ -46,10 +46,10 @@ def test_each_field_is_read_by_its_own_type_and_return_code(library, answers):
     assert (repr(values), tuple(asked)) == (repr(expected), fields)
 
 
-def test_a_missing_symbol_is_a_refusal(library):
+def test_a_missing_symbol_is_a_failure(library):
     gateway = library()
-    assert gateway.ask("MarginTemperature", "0") == Refusal(13)
-    assert gateway.fields("0", ((82, 0), (83, 0))) == [Refusal(13)] * 2
+    assert gateway.ask("MarginTemperature", "0") == NvmlFailure(13)
+    assert gateway.fields("0", ((82, 0), (83, 0))) == [NvmlFailure(13)] * 2
 
 
 def test_a_name_that_is_not_utf_8_stays_text(library):

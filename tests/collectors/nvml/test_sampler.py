@@ -29,7 +29,7 @@ class Driver(ReplayGateway):
         super().__init__(Recording([RecordedRead({"0": {"Handle": None, "UUID": "GPU-a"} | answers})]))
         self.begin_read()
         self.devices, self.answers = self._answers, self._answers["0"]
-        self.slot = NvmlDevice(self, 0, "590.48.01")
+        self.device = NvmlDevice(self, 0, "590.48.01")
         self.asked = []
 
     def ask(self, call, device, *arguments):
@@ -38,7 +38,7 @@ class Driver(ReplayGateway):
 
     def report(self, now=0):
         self.asked.clear()
-        return self.slot.sample(now, register=False)
+        return self.device.sample(now, register=False)
 
     def sample(self, now=0):
         return self.report(now).sample
@@ -303,7 +303,7 @@ def test_a_sample_and_the_watch_agree_on_whether_a_gpu_is_there(answers, state):
     driver.answers |= answers
     report = driver.report()
     assert (report.state, report.identity.uuid) == (state, "GPU-a")
-    assert not driver.slot.visit()
+    assert not driver.device.poll()
 
 
 def test_a_gpu_that_answers_only_reset_required_asks_for_a_reset():

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from railwatch.collectors.child import running_time
 from railwatch.collectors.child.device_thread import DeviceThread
 from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.nvml import watchdog
 from railwatch.collectors.nvml.device import NvmlDevice
-from railwatch.collectors.nvml.gateway import Refusal
+from railwatch.collectors.nvml.gateway import NvmlFailure
 from railwatch.collectors.nvml.protocol import NvmlRequest
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.recording import RecordedRead, Recording
@@ -67,8 +67,8 @@ class Driver(ReplayGateway):
 
 @pytest.fixture
 def driver(monkeypatch):
-    monkeypatch.setattr(running_time, "time", clock := ManualClock())
-    monkeypatch.setattr(running_time, "start_thread", lambda target: None)
+    monkeypatch.setattr(watchdog, "time", clock := ManualClock())
+    monkeypatch.setattr(watchdog, "start_thread", lambda target: None)
     yield (driver := Driver(clock))
     for gpu in list(driver._blocked):
         driver.unblock(gpu)
@@ -112,12 +112,12 @@ def test_a_queue_that_moves_is_no_hang_however_long(driver):
         assert driver.hung() == []
 
 
-def test_refusals_and_cached_answers_do_not_show_that_the_driver_works(driver):
+def test_failures_and_cached_answers_do_not_show_that_the_driver_works(driver):
     driver.block("1")
     for _ in range(HANG + 1):
         driver.pass_time(1)
         driver.watchdog.ask("UUID", "0")
-        assert isinstance(driver.watchdog.ask("FanSpeed", "0"), Refusal)
+        assert isinstance(driver.watchdog.ask("FanSpeed", "0"), NvmlFailure)
     assert (driver.hung(), driver.watchdog.silent()) == ([], True)
 
 

@@ -177,7 +177,7 @@ async def test_an_hour_reads_no_file_that_takes_a_jobs_mmap_lock_and_remembers_f
     assert asked == [1000, 1000]
 
 
-async def test_memory_is_looked_at_again_when_a_process_is_moved():
+async def test_memory_is_read_again_when_a_process_is_moved():
     async with bench(kubelet=False) as node:
         node.run(10, 0, cpus="8-11", on_node=1)
         await node.read()

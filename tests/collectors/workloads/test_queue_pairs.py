@@ -112,7 +112,7 @@ async def test_queue_pairs_go_to_the_process_whose_thread_made_them():
 
 
 @pytest.mark.parametrize(("error", "state"), [(errno.EPERM, "failed"), (errno.EOPNOTSUPP, "absent")])
-async def test_a_refusal_costs_only_the_queue_pairs(error, state):
+async def test_an_error_costs_only_the_queue_pairs(error, state):
     kernel = Kernel(mlx5_0=[10])
     async with bench(kubelet=False) as node:
         wire(node, kernel)

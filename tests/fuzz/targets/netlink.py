@@ -26,7 +26,7 @@ QUEUE_PAIRS = attribute(19, attribute(20, attribute(21, bytes(4)) + attribute(28
 
 
 def as_dump_then_as_events(data):
-    seen = [each for each in map(messages.glance, split(data)) if each]
+    seen = [each for each in map(messages.peek_link, split(data)) if each]
     table = LinkTable(lambda name, up: None)
     table.want(frozenset(["eth0"]))
     table.load({each.index: each for each in seen if not each.deleted})

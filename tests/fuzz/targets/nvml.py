@@ -9,13 +9,12 @@ import msgspec
 
 from fuzz.readings import is_sound
 from fuzz.target import Target, as_file, text
-from railwatch.collectors.child import running_time
 from railwatch.collectors.child.parent import WorkerMessage
 from railwatch.collectors.child.supervisor import Supervisor
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.gpu.report import DriverReport
-from railwatch.collectors.nvml import gpm, recording, session, watcher
+from railwatch.collectors.nvml import gpm, recording, session, watchdog, watcher
 from railwatch.collectors.nvml.protocol import NvmlRequest, NvmlUpdate
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.sampler import throttle_fields
@@ -61,7 +60,7 @@ def recorded(devices, events=()):
     return json.dumps({"schema": 1, "reads": reads}, indent=0).encode()
 
 
-class LaneWithoutThread:
+class InlineDeviceThread:
     busy = overdue = returned_late = False
 
     def __init__(self, on_late_return):
@@ -80,8 +79,8 @@ def never_start(target):
 
 
 @mock.patch.object(gpm, "_SPACING", 0)
-@mock.patch.object(session, "Lane", LaneWithoutThread)
-@mock.patch.object(running_time, "start_thread", never_start)
+@mock.patch.object(session, "DeviceThread", InlineDeviceThread)
+@mock.patch.object(watchdog, "start_thread", never_start)
 @mock.patch.object(watcher, "start_thread", never_start)
 def replayed(data):
     """What reaches the agent. A value of the wrong type stops at the pipe, where it is named."""
