@@ -94,7 +94,7 @@ async def test_a_worker_that_owes_a_reply_is_not_asked_again_and_its_late_reply_
     assert await rig.pid() == pid
 
 
-async def test_a_crash_is_reported_with_its_last_words(rig):
+async def test_a_crash_is_reported_with_its_last_line_of_stderr(rig):
     with pytest.raises(WorkerDownError, match="exited with status 1: ZeroDivisionError: division by zero"):
         await rig.ask("1 / 0")
     assert rig.changed.is_set()

@@ -10,7 +10,7 @@ from railwatch.collectors.dcgm.address import parse_address
 from railwatch.collectors.dcgm.fields import ValueType, by_id
 from railwatch.collectors.gpu.values import release_of
 
-FIELDS = (*conversions.STEADY_FIELDS, *conversions.SAMPLE_FIELDS, *conversions.PROFILING_FIELDS)
+FIELDS = (*conversions.STATIC_FIELDS, *conversions.SAMPLE_FIELDS, *conversions.PROFILING_FIELDS)
 TYPES = {ValueType.INTEGER: b"i", ValueType.FLOAT: b"d", ValueType.TEXT: b"s", ValueType.BINARY: b"b"}
 SAMPLE = struct.Struct("=HB37s")  # a place in FIELDS, a status, and the start of the payload
 ENGINE_VALUE = struct.Struct("=4xIIHHi4xq4096s")

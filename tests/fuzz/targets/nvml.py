@@ -103,7 +103,7 @@ def received(line):
             [], WorkerMessage[DriverReport, NvmlUpdate], heard.append, list, ManualClock()
         )
         supervisor._process = mock.NonCallableMock(["stop"], stop=lambda: asyncio.sleep(0))
-        supervisor._received(line)
+        supervisor._on_line(line)
         return heard
 
     return asyncio.run(receive())
