@@ -99,9 +99,8 @@ def _expanded(item: str) -> Iterable[str]:
 
 def _quoted(address: str) -> str:
     """Without a password, or a query that may hold a token."""
-    _, at, rest = address.rpartition("@")
-    place = rest.partition("?")[0]
-    return repr((f"…@{place}" if at else place)[:80])
+    place = address.rpartition("@")[2].partition("?")[0]
+    return repr((f"…@{place}" if "@" in address else place)[:80])
 
 
 def _document(data: bytes, name: str) -> object:

@@ -65,12 +65,7 @@ class ClusterService(Calling, Access):
         "Change a threshold of the cluster's checks, such as quiet=5m.",
         repeatable=True,
     )
-    log_level: str = setting(
-        values.one_of("debug", "info", "warning", "error"),
-        "LEVEL",
-        "debug, info, warning or error.",
-        default="info",
-    )
+    log_level: str = setting(values.log_level, "LEVEL", "debug, info, warning or error.", default="info")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -68,13 +68,18 @@ def nearest(name: str, valid: Iterable[str]) -> str:
 
 
 def load(
-    kind: type[SettingsT], flags: Mapping[str, object], environ: Mapping[str, str], config: Path | None = None
+    kind: type[SettingsT],
+    flags: Mapping[str, object],
+    environ: Mapping[str, str],
+    config: Path | None = None,
+    defaults: Mapping[str, str] | None = None,
 ) -> SettingsT:
-    """`flags` holds only those that were given."""
+    """`flags` holds only those that were given. `defaults` replace the declared ones."""
     settings = declared(kind)
     if config is None and environ.get(CONFIG_VARIABLE):
         config = Path(environ[CONFIG_VARIABLE])
     in_rising_precedence = [
+        *(Given(name, text, name) for name, text in (defaults or {}).items()),
         *(_from_file(config, settings) if config else ()),
         *_from_environment(environ, settings),
         *(Given(name, value, flag_of(name)) for name, value in flags.items()),

@@ -103,12 +103,7 @@ class MachineSource:
         "FILE",
         "A cloud vendor's NCCL topology file, which says where a VM's devices really are.",
     )
-    log_level: str = setting(
-        values.one_of("debug", "info", "warning", "error"),
-        "LEVEL",
-        "debug, info, warning or error.",
-        default="info",
-    )
+    log_level: str = setting(values.log_level, "LEVEL", "debug, info, warning or error.", default="info")
 
     def __post_init__(self) -> None:
         if self.simulate and self.replay:

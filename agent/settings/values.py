@@ -68,6 +68,9 @@ def one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
+log_level = one_of("debug", "info", "warning", "error")
+
+
 def pair(parse: Callable[[str], str]) -> Callable[[str], tuple[str, str]]:
     def parse_pair(text: str) -> tuple[str, str]:
         name, _, value = text.rpartition("=")

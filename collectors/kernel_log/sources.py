@@ -19,16 +19,8 @@ _REPLACEMENTS = {
     "\xa0": " ",  # a log copied from a ticket has no-break spaces
     "\ufffd": " ",  # an invalid byte, which may be one of those, must not hide an Xid
 }
-_NOT_TEXT = {
-    (
-        b"\x1f\x8b",
-        b"\xfd7zXZ",
-        b"\x28\xb5\x2f\xfd",
-        b"BZh91AY",
-        b"PK\x03\x04",
-    ): "is compressed: unpack it first",
-    (b"LPKSHHRH", b"__CURSOR=", b'{"'): "is not plain text: save the output of journalctl -k instead",
-}
+_COMPRESSED = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh91AY", b"PK\x03\x04")
+_JOURNAL = (b"LPKSHHRH", b"__CURSOR=", b'{"')  # its own files, and its export and JSON formats
 
 
 class LogSource(Protocol):
@@ -160,6 +152,8 @@ class _File:
         return text[:end]
 
     def _check_is_text(self, start: bytes) -> None:
-        for signatures, complaint in _NOT_TEXT.items():
-            if start.startswith(signatures):
-                raise CollectorError(f"the kernel log {self._path} {complaint}")
+        log = f"the kernel log {self._path}"
+        if start.startswith(_COMPRESSED):
+            raise CollectorError(f"{log} is compressed: unpack it first")
+        if start.startswith(_JOURNAL):
+            raise CollectorError(f"{log} is not plain text: save the output of journalctl -k instead")

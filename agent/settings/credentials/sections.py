@@ -1,12 +1,12 @@
 """A YAML file that holds secrets. An error names the line and the key, and never shows a value."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from ....collectors.common.errors import InputError
-from ...common.files import FormatError, errors_in
+from ...common.files import errors_in
 from ...common.yaml_nodes import NULL, Node, read_yaml, unique
 from .. import values
 from ..loading import nearest
@@ -62,19 +62,24 @@ class Section:
         return Section(self._path, self._files, self._dotted(key), self._nodes.get(key, NULL), keys)
 
     def text(self, key: str) -> str:
-        return self._text(key, self._nodes.get(key, NULL))
+        with errors_in(self._path):
+            return self._nodes.get(key, NULL).verbatim()
 
     def texts(self, key: str) -> list[str]:
         node = self._nodes.get(key, NULL)
         if key in self and not node.is_list:
             raise self.error(key, "expected a list")
-        return [self._text(key, item) for item in node.items()]
+        with errors_in(self._path):
+            return [item.verbatim() for item in node.items()]
 
-    def switch(self, key: str, *, default: bool = False) -> bool:
+    def parsed(self, key: str, parse: Callable[[str], _T], default: str) -> _T:
         try:
-            return values.boolean(self.text(key)) if key in self else default
+            return parse(self.text(key) or default)
         except ValueError as error:
             raise self.error(key, str(error)) from None
+
+    def switch(self, key: str, *, default: bool = False) -> bool:
+        return self.parsed(key, values.boolean, "") if key in self else default
 
     def choice(self, key: str, choices: Mapping[str, _T], default: str) -> _T:
         return self._chosen(key, self.text(key) or default, choices)
@@ -108,9 +113,3 @@ class Section:
 
     def _label(self, key: str) -> str:
         return self._dotted(key) if key in self._known else f"this key of {self._name}"
-
-    def _text(self, key: str, node: Node) -> str:
-        try:
-            return node.verbatim()
-        except FormatError as error:
-            raise self.error(key, error.cause) from None

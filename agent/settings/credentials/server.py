@@ -159,13 +159,8 @@ def _headers(server: Section) -> dict[str, str]:
 
 
 def _rate_limit(section: Section) -> RateLimit | None:
-    key = "interval"
-    try:
-        interval = 0 if section.text(key) in ("", "0") else values.duration(section.text(key))
-        key = "burst"
-        burst = values.count(section.text(key) or "0")
-    except ValueError as error:
-        raise section.error(key, str(error)) from None
+    interval = section.parsed("interval", lambda text: 0 if text == "0" else values.duration(text), "0")
+    burst = section.parsed("burst", values.count, "0")
     if interval and not burst:
         raise section.error("burst", "must be at least 1, or nothing would be answered")
     return RateLimit(interval, burst) if interval else None

@@ -6,14 +6,13 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from ....collectors.common.errors import InputError
 from ....collectors.dcgm.abi import MAJORS
 from ....collectors.dcgm.address import EMBEDDED
 from .. import values
 from ..compat import DCGM_EXPORTER, DCGM_EXPORTER_4_9
-from ..loading import declared, load, setting
+from ..loading import declared, load
 from ..node import Settings
 from .command_line import GivenFlag, is_on
 from .flags import DEFAULT_COUNTERS
@@ -83,7 +82,7 @@ def settings_from(given: Mapping[str, GivenFlag], environ: Mapping[str, str]) ->
     if not kubernetes and (host := _remote_host(flags.get("dcgm", ""))):
         flags["node_name"] = host
 
-    settings = load(_with_exporter_defaults(), flags, environ)
+    settings = load(Settings, flags, environ, defaults=_DEFAULTS)
     if not settings.counters and os.path.lexists(DEFAULT_COUNTERS):
         settings = dataclasses.replace(settings, counters=values.path(DEFAULT_COUNTERS))
     if not settings.counters and {DCGM_EXPORTER, DCGM_EXPORTER_4_9}.isdisjoint(settings.compat):
@@ -123,12 +122,3 @@ def _remote_host(engine: str) -> str | None:
         return None if ipaddress.ip_address(host).is_loopback else host
     except ValueError:
         return None if host.lower() in ("", "localhost") else host
-
-
-def _with_exporter_defaults() -> type[Settings]:
-    known = declared(Settings)
-    fields = [
-        (name, Any, setting(known[name].parse, known[name].metavar, known[name].help, default=default))
-        for name, default in _DEFAULTS.items()
-    ]
-    return dataclasses.make_dataclass("Settings", fields, bases=(Settings,), frozen=True, kw_only=True)
