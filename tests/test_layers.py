@@ -71,3 +71,10 @@ def test_logic_does_no_input_or_output(package):
     assert [
         (module, name) for module, name in imports(f"agent/{package}") if name[0] in INPUT_AND_OUTPUT
     ] == []
+
+
+def test_node_and_cluster_placement_share_only_the_model():
+    halves = ("node", "cluster")
+    used = {(module[3], name[3]) for module, name in imports("agent/placement") if name[2:3] == ["placement"]}
+    assert ("cluster", "model") in used
+    assert [(user, half) for user, half in used if half in halves and user != half] == []
