@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from ..common.files import FormatError
 from ..common.http import InvalidResponseError, decode_json
 from ..health.finding import Report
 from ..protocol import SCHEMA, WATCHED, Allocations, Changes, LiveStats, Loads
 from ..topology.graph import AdapterVertex, Graph, Load, PortVertex, State
 from ..topology.node.readers import document
-from ..topology.node.readers.common import FormatError
 from .newer_agents import LenientReader
 
 _LONGEST_NAME = 253
