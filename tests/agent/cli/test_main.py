@@ -62,7 +62,7 @@ def test_json_output_is_all_of_standard_output(command):
     assert "simulated" in result.stdout
 
 
-def test_status_shows_the_fault_whom_it_hurts_and_names_as_text():
+def test_status_shows_the_fault_and_names_as_text():
     result = railwatch("status", "--simulate=dgx-h100", "--fault=gpu-lost:gpu3", "--node-name=[red]a\x1b[2J")
     rows = [line.split() for line in result.stdout.splitlines() if line]
     assert rows[0][:2] == ["[red]a\\x1b[2J", "(simulated):"]
@@ -70,7 +70,11 @@ def test_status_shows_the_fault_whom_it_hurts_and_names_as_text():
         ["ok"] * 3 + ["lost"] + ["ok"] * 4
     )
     assert "critical" in result.stdout
-    assert "slurm:" in result.stdout
+
+
+def test_status_says_whom_a_fault_hurts():
+    """A lost GPU would have ended its job."""
+    assert "It affects slurm:" in railwatch("status", "--simulate=dgx-h100", "--fault=ib-down:mlx5_0").stdout
 
 
 def test_a_saved_topology_is_read_from_a_pipe():
