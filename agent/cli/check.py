@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from ...collectors.common.errors import CollectorError, InputError
 from ..health.engine.check import Check
-from ..health.finding import Report, Status
+from ..health.finding import Report, Status, worst_status
 from ..health.node.checks import CHECKS
 from ..health.overrides import overridden
 from ..settings.node import HealthSettings, MachineSource, Settings
+from ..topology.words import plural
 from .findings_text import report_lines
 from .options import text_or_json, with_settings
 from .snapshots import agents_snapshot, fresh_snapshot
@@ -98,7 +99,10 @@ def _with_saved_log(settings: Settings, checks: Mapping[str, Check]) -> Report:
     without_log = dataclasses.replace(settings, disable_collector=(*settings.disable_collector, "kernel_log"))
     snapshot = fresh_snapshot(without_log, remember=True)
     host = snapshot.readings.host
-    events = saved_events(settings.kernel_log, host.boot_time if host else None)
-    return post_mortem(
-        snapshot.report, snapshot.graph, events, thresholds_of(settings), checks, snapshot.time
-    )
+    events, ignored = saved_events(settings.kernel_log, host.boot_time if host else None)
+    report = snapshot.report
+    if ignored:
+        spot = f"the log has {plural(ignored, 'Xid')} in lines that are a program's or are damaged"
+        status = worst_status((report.status, Status.UNKNOWN))
+        report = replace(report, status=status, blind_spots=(spot, *report.blind_spots))
+    return post_mortem(report, snapshot.graph, events, thresholds_of(settings), checks, snapshot.time)

@@ -52,6 +52,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     unit: str | None = None  # of both
     fingerprint: str | None = None  # the same for as long as the fault is, however it is worded
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.check, self.component
+
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA

@@ -30,8 +30,8 @@ def overridden(table: Mapping[str, Check], overrides: Iterable[tuple[str, str]])
         checks[name] = replace(
             check,
             severity=severity,
-            explains=tuple(each for each in check.explains if each not in kept),
-            echoes=tuple(each for each in check.echoes if each not in kept),
+            inhibits=tuple(each for each in check.inhibits if each not in kept),
+            inhibits_elsewhere=tuple(each for each in check.inhibits_elsewhere if each not in kept),
         )
     return checks
 

@@ -44,7 +44,8 @@ class KernelLogCollector:
         self._clock = clock
         self._source: LogSource | None = None
         self._parser = MessageParser()
-        self._events = self._ignored = 0
+        self.ignored = 0  # lines with an Xid that are not the kernel's
+        self._events = 0
         self._caught_up_at: float | None = None  # monotonic
 
     def read(self) -> int:
@@ -96,12 +97,12 @@ class KernelLogCollector:
         return None if from_another_boot else when
 
     def _complain(self, raw: bytes) -> None:
-        self._ignored += 1
-        if self._ignored <= _MOST_COMPLAINTS:
+        self.ignored += 1
+        if self.ignored <= _MOST_COMPLAINTS:
             _log.warning(
                 "%s: this Xid is not counted, since the line is a program's or is damaged%s: %r",
                 self._path,
-                " (later ones will not be listed)" if self._ignored == _MOST_COMPLAINTS else "",
+                " (later ones will not be listed)" if self.ignored == _MOST_COMPLAINTS else "",
                 raw[:200].decode(errors="replace"),
             )
 
@@ -114,15 +115,15 @@ class KernelLogCollector:
         return now if when is None else min(max(when, earliest), now)
 
 
-def saved_events(path: Path, boot_time: float | None) -> Events:
-    """Reads to the end, also of a pipe whose writer is slow."""
+def saved_events(path: Path, boot_time: float | None) -> tuple[Events, int]:
+    """The events, and how many Xids were ignored. Reads to the end, also of a pipe whose writer is slow."""
     ledger = EventLedger()
     with closing(KernelLogCollector(path, ledger, lambda: boot_time, Clock(), blocking=True)) as collector:
         collector.read()
         while collector.behind:
             collector.read()
         collector.read()  # a pipe's last line, if it has no newline
-    return ledger.reading()
+    return ledger.reading(), collector.ignored
 
 
 def relevant_lines(path: Path) -> list[str]:

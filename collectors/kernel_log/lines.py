@@ -24,7 +24,8 @@ _TEXT = re.compile(
           | \[ \ * (?P<uptime>{_UPTIME}) \]               # dmesg
           | \[ [^\]]{{1,48}} \]                           # dmesg -H, or -T in another language
         ) {_CALLER} \ )?
-    (?: (?:(?P<host>[^\s:]+)\ )? (?:kern\.\w+\ )? (?P<tag>kernel:)\ (?: \[ \ * {_UPTIME} \] {_CALLER} \ )? )?
+    (?: (?:(?P<host>[^\s:]+)\ )? (?:kern\.\w+\ )? (?P<tag>[Kk]ernel:|vmunix:)[ ]
+        (?: \[ \ * {_UPTIME} \] {_CALLER} \ )? )?
     """,
     re.ASCII | re.VERBOSE,
 )
@@ -37,12 +38,14 @@ _MESSAGE = re.compile(
 _OF_A_PROGRAM = re.compile(
     rf"""
     (?<!kernel)\[\d+\]:\                                            # sshd[812]:
-    | (?:{_CLOCK}\S*|\d{{10}}\.\d+)\ [\w.-]+\ (?!kernel\b)[\w./-]+:\    # a time, a host and another tag
+    | (?:{_CLOCK}\S*|\d{{10}}\.\d+)\ [\w.-]+\ (?![Kk]ernel\b|vmunix)[\w./-]+:\  # a time, host and tag
     | \b(?:user|daemon)\ *:\w+\ *:\                                 # dmesg --decode
     """,
     re.ASCII | re.VERBOSE,
 )
 _IN_A_MESSAGE = re.compile(rf"(?:kernel:|\[ *{_UPTIME}]|{_CLOCK} \d{{4}}]) +\S", re.ASCII)
+# What syslog daemons and drivers put between the kernel's prefix and its message.
+_INFIX = re.compile(r"(?:message repeated \d+ times: \[|kern\.\w+:|\[drm]|nvidia [0-9a-f:.]+:(?= NVRM))? *")
 _LONGEST_PREFIX = 512
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _KERNEL_PRIORITIES = 8  # facility 0. The kernel gives another to whatever is written to /dev/kmsg
@@ -64,14 +67,16 @@ def parse_line(line: str, now: float) -> Line | None:
     match = _TEXT.match(line)
     if not match or int(match["priority"] or 0) >= _KERNEL_PRIORITIES:
         return None
-    message = _MESSAGE.search(line, match.end(), match.end() + _LONGEST_PREFIX)
+    # dmesg indents the later lines of a message, as a user's text can make it do, so that indent stays.
+    infix = _INFIX.match(line, match.end()) if match[0] else None
+    start = infix.end() if infix else 0
+    message = _MESSAGE.search(line, start, start + _LONGEST_PREFIX)
     if not message:
         # A dated line names its program, unless it is from dmesg, whose ISO dates have a comma.
         untagged = not match["tag"] and (match["day"] or match["unix"] or "," not in (match["date"] or ","))
         return None if untagged else _from_text(match, line[match.end() :], now)
-    if not line[match.end() : message.start()].strip():
-        # dmesg indents the later lines of a message, and a user's text can make those.
-        return _from_text(match, line[message.start() if match[0] else 0 :], now)
+    if not line[start : message.start()].strip():
+        return _from_text(match, line[start:], now)
     if record := _KMSG.search(line, 0, message.start()):
         return _from_record(record)
     last = _LAST_TEXT.search(line, 0, message.start())

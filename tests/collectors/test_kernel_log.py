@@ -147,6 +147,10 @@ def test_real_logs_and_their_relevant_lines(open_log, log, name):
         ("gpu-017: [Wed Dec  3 18:24:18 2025] ", THEN),
         ("gpu-017: 4,812,17500000,-;", BOOT + 17.5),
         ("gpu-017: ", None),
+        ("Dec  3 18:24:18 gpu-017 kernel: message repeated 3 times: [ ", THEN),
+        ("Dec  3 18:24:18 gpu-017 kernel: kern.err: ", THEN),
+        ("Dec  3 18:24:18 gpu-017 vmunix: ", THEN),
+        ("[   17.500000] nvidia 0000:9b:00.0: ", BOOT + 17.5),
         (" 3: [   17.500000] ", BOOT + 17.5),  # srun --label
         ("    [   17.500000] ", BOOT + 17.5),  # from a ticket
         ("> [   17.500000] ", BOOT + 17.5),

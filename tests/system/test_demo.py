@@ -39,9 +39,8 @@ def leaves_nothing(demo, stop):
             return process.status() != psutil.STATUS_ZOMBIE
 
     children = psutil.Process(demo.process.pid).children(recursive=True)
-    folders = {
-        Path(each.cmdline()[-1]).parent.parent for each in children if "nvml_worker" in str(each.cmdline())
-    }
+    commands = (each.cmdline() for each in children)
+    folders = {Path(words[3]).parent.parent for words in commands if "nvml_worker" in str(words[:3])}
     assert (len(children) > 32, [folder.exists() for folder in folders]) == (True, [True])
     stop()
     demo.process.wait(60)

@@ -48,7 +48,10 @@ def routes_of(name, secrets):
     if name == "cluster":
         return ClusterApi(Cluster(ClusterSettings())).routes
     settings = Settings(drill_token_file=secrets / "drill-token")
-    return [*NodeApi(Mock(), settings).routes, *DrillApi(Mock(), settings).routes]
+    return [
+        *NodeApi(Mock(), settings).routes,
+        *DrillApi(Mock(hardware=Mock(settings=settings)), settings).routes,
+    ]
 
 
 def filled(path):

@@ -51,12 +51,12 @@ def _of_check(check: Check) -> Iterator[dict[str, list[str]]]:
     """An agent leaves out consequences by itself. These catch one that was scraped before its cause."""
     source = f'alertname="{alert_name(check.name)}"'
     never_a_page = [_WARNING] if check.severity is Severity.WARNING else []
-    if check.explains:
-        consequences = [_named(check.explains), *never_a_page]
+    if check.inhibits:
+        consequences = [_named(check.inhibits), *never_a_page]
         yield _inhibition([source], consequences, [*_HOST, "device"])
         yield _inhibition([source, 'device="node"'], consequences, _HOST)
-    if check.echoes:
-        yield _inhibition([source], [_named(check.echoes), *never_a_page], _HOST)
+    if check.inhibits_elsewhere:
+        yield _inhibition([source], [_named(check.inhibits_elsewhere), *never_a_page], _HOST)
 
 
 _UNREACHABLE = _named([silence.UNREACHABLE.name])

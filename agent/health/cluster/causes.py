@@ -1,20 +1,25 @@
-"""One cause, one finding: hide consequences, and fold a flood into one."""
+"""One cause, one finding: inhibit consequences, and aggregate a flood into one."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
+from ...common.sorting import natural
 from ...topology.cluster.model import Cable, Fabric, FabricHost, host_id, host_of
-from ...topology.cluster.names import natural
 from ...topology.graph import NODE, Mark, State
+from ...topology.words import printable
 from ..engine.check import Check
+from ..engine.observation import Key
+from ..engine.records import ActiveFinding
+from ..engine.tracker import FindingTracker
 from ..finding import Finding, Severity
 from .cabling import Cabling
 from .jobs import AffectedJobs
-from .signs import FABRIC, Key
-from .tracker import Standing
 
-_FOLD_ABOVE = 12  # findings of one check; they unfold at half as many
+FABRIC = "fabric"  # the component of a finding that stands for many
+_AGGREGATE_ABOVE = 12  # findings of one check; they part again at half as many
 _MOST_WORKLOADS = 20
 
 
@@ -26,58 +31,58 @@ class Stranded(NamedTuple):
 
     switch: str  # an id
     host: str
-    device: str  # an adapter's id; also `node`, if the agent folds its ports' findings into one
+    device: str  # an adapter's id; also `node`, if the agent aggregates its ports' findings into one
 
 
-class Conclusion(NamedTuple):
+class ClusterFindings(NamedTuple):
     findings: tuple[Finding, ...] = ()
     marks: tuple[Mark, ...] = ()
     stranded: tuple[Stranded, ...] = ()
 
 
 class Causes:
-    def __init__(self, cabling: Cabling, jobs: AffectedJobs, checks: Mapping[str, Check]) -> None:
-        self._checks = checks
+    def __init__(self, cabling: Cabling, jobs: AffectedJobs, tracker: FindingTracker) -> None:
+        self._tracker = tracker
         self._cabling = cabling
         self._jobs = jobs
-        self._folded: set[str] = set()
-        self._last = Conclusion()
-        self._standing: Mapping[Key, Standing] = {}
-        self._revisions = 0, 0
+        self._aggregated: set[str] = set()
+        self._last = ClusterFindings()
+        self._built_from: object = None
 
-    def conclude(self, standing: Mapping[Key, Standing], fabric: Fabric) -> Conclusion:
-        revisions = self._cabling.moves, self._jobs.revision
-        if standing is self._standing and revisions == self._revisions:
+    def build_findings(self, fabric: Fabric) -> ClusterFindings:
+        active = self._tracker.active
+        inputs = tuple(active.values()), self._tracker.recovering, self._cabling.moves, self._jobs.revision
+        if inputs == self._built_from:
             return self._last
-        self._standing, self._revisions = standing, revisions
-        by_check: dict[str, list[Standing]] = defaultdict(list)
-        for each in sorted(standing.values(), key=lambda each: natural(each.sign.component)):
-            if not _is_explained(each, standing, fabric, self._checks):
-                by_check[each.sign.check].append(each)
-        self._folded = {
+        self._built_from = inputs
+        by_check: dict[str, list[ActiveFinding]] = defaultdict(list)
+        for each in sorted(active.values(), key=lambda each: natural(each.component)):
+            if not _is_inhibited(each, active, fabric, self._tracker.checks):
+                by_check[each.check].append(each)
+        self._aggregated = {
             check
             for check, members in by_check.items()
-            if len(members) > (_FOLD_ABOVE // 2 if check in self._folded else _FOLD_ABOVE)
+            if len(members) > (_AGGREGATE_ABOVE // 2 if check in self._aggregated else _AGGREGATE_ABOVE)
         }
         findings = [
             self._finding(group, fabric)
             for check, members in sorted(by_check.items())
-            for group in ([members] if check in self._folded else ([each] for each in members))
+            for group in ([members] if check in self._aggregated else ([each] for each in members))
         ]
         findings.sort(key=lambda finding: finding.severity is not Severity.CRITICAL)
         marks = tuple(mark for members in by_check.values() for each in members for mark in self._marks(each))
-        dead = [each.sign.component for each in by_check.get("switch_down", ())]
-        self._last = Conclusion(
+        dead = [each.component for each in by_check.get("switch_down", ())]
+        self._last = ClusterFindings(
             _kept(self._last.findings, tuple(findings)),
             _kept(self._last.marks, marks),
             _kept(self._last.stranded, tuple(self._stranded(dead, fabric))),
         )
         return self._last
 
-    def _finding(self, members: list[Standing], fabric: Fabric) -> Finding:
-        first = members[0].sign
-        check = self._checks[first.check]
-        parts = (part for each in members for part in each.sign.parts or (each.sign.component,))
+    def _finding(self, members: list[ActiveFinding], fabric: Fabric) -> Finding:
+        first = members[0]
+        check = self._tracker.checks[first.check]
+        parts = (part for each in members for part in each.parts or (each.component,))
         jobs = sorted(self._jobs.hurt_by(fabric, parts), key=natural)
         if len(jobs) > _MOST_WORKLOADS:
             jobs[_MOST_WORKLOADS:] = [f"and {len(jobs) - _MOST_WORKLOADS} more"]
@@ -86,23 +91,23 @@ class Causes:
         named = (
             f.workloads for f in self._last.findings if (f.check, f.component) == (check.name, component)
         )
-        return Finding(
-            check=check.name,
-            severity=check.severity,
+        summary = printable(first.evidence.describe())
+        if members[1:]:
+            summary += f"; likewise {len(members) - 1} more"
+        return replace(
+            first.finding(check, summary),
             component=component,
             device=_device(component, fabric),
-            summary=f"{first.summary}; likewise {len(members) - 1} more" if members[1:] else first.summary,
-            action=check.action,
             since=min(each.since for each in members),
             workloads=tuple(jobs) or next(named, ()),
         )
 
-    def _marks(self, each: Standing) -> Iterator[Mark]:
-        state = self._checks[each.sign.check].effect.state
-        if state is State.FAILED and each.clears_at is not None:
+    def _marks(self, each: ActiveFinding) -> Iterator[Mark]:
+        state = self._tracker.checks[each.check].effect.state
+        if state is State.FAILED and each.key in self._tracker.recovering:
             state = State.DEGRADED  # it works again, and is on probation
-        for part in (each.sign.component, *each.sign.parts):
-            yield Mark(part, each.sign.check, state)
+        for part in (each.component, *each.parts):
+            yield Mark(part, each.check, state)
 
     def _stranded(self, dead: list[str], fabric: Fabric) -> Iterator[Stranded]:
         by_host: dict[str, dict[str, str]] = defaultdict(dict)
@@ -127,19 +132,19 @@ def _device(component: str, fabric: Fabric) -> str:
     return fabric.links[component].source if component in fabric.links else component
 
 
-def _is_explained(
-    effect: Standing, standing: Mapping[Key, Standing], fabric: Fabric, checks: Mapping[str, Check]
+def _is_inhibited(
+    effect: ActiveFinding, active: Mapping[Key, ActiveFinding], fabric: Fabric, checks: Mapping[str, Check]
 ) -> bool:
-    check, component = effect.sign.key
-    causes = [cause.name for cause in checks.values() if check in cause.explains]
+    check, component = effect.key
+    causes = [cause.name for cause in checks.values() if check in cause.inhibits]
 
-    def explained_at(*places: str | None) -> bool:
-        return any((cause, place) in standing for cause in causes for place in places)
+    def inhibited_at(*places: str | None) -> bool:
+        return any((cause, place) in active for cause in causes for place in places)
 
     part = fabric.part(component) if causes else None
     if isinstance(part, Cable):
-        return explained_at(component, part.source, part.target)
-    if isinstance(part, FabricHost) and not explained_at(component):
+        return inhibited_at(component, part.source, part.target)
+    if isinstance(part, FabricHost) and not inhibited_at(component):
         leaves = [cable.target for cable in part.compute_cables if cable.target]
-        return bool(leaves) and all(map(explained_at, leaves))
-    return explained_at(component)
+        return bool(leaves) and all(map(inhibited_at, leaves))
+    return inhibited_at(component)

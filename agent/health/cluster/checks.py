@@ -25,10 +25,10 @@ _TABLE = (
           _LINKS, "Check the switch's power and console. If it runs, check its uplinks.",
           "After one and a half times `port_recovery` up, so that its ports' own findings clear first. "
           "For a switch that is gone for good, when a fabric file retires it.",
-          explains=(*_OF_UPLINK, *_OF_CABLE, "host_unplugged", "switch_congested")),
+          inhibits=(*_OF_UPLINK, *_OF_CABLE, "host_unplugged", "switch_congested")),
     Check("uplink_down", Area.NETWORK, _WARNING, _FAILS, "A link between switches is down",
           "Traffic is routed round it, so the links beside it carry more.",
-          _LINKS, RECABLE, _WHEN_UP, explains=("uplink_slow", "uplink_errors")),
+          _LINKS, RECABLE, _WHEN_UP, inhibits=("uplink_slow", "uplink_errors")),
     Check("uplink_slow", Area.NETWORK, _CRITICAL, _DEGRADES, "A link between switches is slow",
           "It trained with fewer lanes or at a lower speed. Routing still gives it a full share, so it "
           "caps every job that crosses it.",
@@ -39,7 +39,7 @@ _TABLE = (
     Check("uplink_flapping", Area.NETWORK, _WARNING, _DEGRADES, "A link between switches keeps going down",
           "It has dropped several times within `flap_window`, and each drop reroutes the subnet.",
           _ERRORS, f"Disable the port with `ibportstate`. {RECABLE}", _WHEN_QUIET,
-          explains=("uplink_down", "uplink_errors")),
+          inhibits=("uplink_down", "uplink_errors")),
     Check("switch_congested", Area.NETWORK, _WARNING, _NONE, "A switch's links stay congested",
           "For `sustained`, the switch has waited to send on links to other switches.",
           _ERRORS, "Look for a failed link beside them, a slow receiver, or jobs that share them.",
@@ -47,7 +47,7 @@ _TABLE = (
 
     Check("cable_down", Area.NETWORK, _WARNING, _FAILS, "A host's cable is down",
           "The scan no longer finds the port, and no agent reports that.",
-          _LINKS, RECABLE, AT_ONCE, explains=("cable_slow", "cable_errors")),
+          _LINKS, RECABLE, AT_ONCE, inhibits=("cable_slow", "cable_errors")),
     Check("cable_slow", Area.NETWORK, _WARNING, _DEGRADES, "A host's cable is slow",
           "The link is slower than it was, or than the host's others, and no agent reports that.",
           _LINKS, RECABLE, AT_ONCE),
@@ -64,7 +64,7 @@ _TABLE = (
     Check("host_unplugged", Area.NETWORK, _WARNING, _NONE, "A host has left the fabric",
           "None of its cables has a link, and no agent answers for it. It is probably off or rebooting.",
           "ping -c 1 HOST", "Check the host's power and console.", AT_ONCE,
-          explains=("agent_silent", "cable_down"), fleet_wide=True),
+          inhibits=("agent_silent", "cable_down"), fleet_wide=True),
     Check("host_unlike_peers", Area.NETWORK, _WARNING, _DEGRADES, "A host's hardware is unlike its peers'",
           "It has fewer devices or slower links than nearly all hosts with its GPU and CPU models. Its "
           "agent cannot tell, having never seen it better.",

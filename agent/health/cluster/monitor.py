@@ -4,13 +4,17 @@ Hand in each change as it comes, then call `assess`: also at `due`, if nothing h
 in proportion to what has changed.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....collectors.readings.fabric import SwitchCounters
 from ...topology.cluster.model import Fabric
 from ...topology.graph import Graph, Load
 from ..engine.check import Check
+from ..engine.observation import RuleResult
+from ..engine.records import ActiveFinding
+from ..engine.tracker import Context, FindingTracker, Presence
 from ..finding import Report, status_of
 from ..thresholds import Thresholds
 from .cabling import Cabling
@@ -19,9 +23,7 @@ from .checks import FABRIC_CHECKS
 from .jobs import AdapterUser, AffectedJobs
 from .marking import Marker
 from .peers import Peers
-from .signs import Sign
 from .sources import SourceHealth
-from .tracker import Board
 from .traffic import SwitchTraffic
 
 
@@ -34,18 +36,27 @@ class Assessment(NamedTuple):
     wants_scan: bool  # an agent has just seen a link come or go, and a scan would tell more
 
 
+@dataclass
+class _FabricContext(Context):
+    fabric: Fabric
+    wall: float
+    now: float
+
+    def presence(self, finding: ActiveFinding) -> Presence:
+        return Presence.PRESENT if self.fabric.part(finding.component) else Presence.GONE
+
+
 class ClusterMonitor:
     """The thresholds are the node's, and mean the same here."""
 
     def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check] = FABRIC_CHECKS) -> None:
-        self._checks = checks
         self._cabling = Cabling(thresholds)
         self._peers = Peers(thresholds)
         self._traffic = SwitchTraffic(thresholds)
         self._sources = SourceHealth(thresholds)
         self._jobs = AffectedJobs(self._cabling)
-        self._board = Board()
-        self._causes = Causes(self._cabling, self._jobs, checks)
+        self._tracker = FindingTracker(checks)
+        self._causes = Causes(self._cabling, self._jobs, self._tracker)
         self._marker = Marker()
         self._report = Report()
         self._now = 0.0
@@ -53,7 +64,7 @@ class ClusterMonitor:
     @property
     def due(self) -> float | None:
         """The monotonic time at which `assess` may answer otherwise, though nothing is handed in."""
-        times = (*self._board.deadlines(), *self._sources.deadlines())
+        times = (*self._tracker.firing_times(), *self._tracker.clearing_times(), *self._sources.deadlines())
         return min((time for time in times if time > self._now), default=None)
 
     @property
@@ -100,10 +111,10 @@ class ClusterMonitor:
         """`fabric` is the tracker's own, without marks."""
         self._now = monotonic
         wants_scan = self._cabling.look(fabric)
-        self._traffic.look(fabric)
-        signs = {sign.key: sign for sign in self._signs(monotonic) if sign.check in self._checks}
-        self._board.update(signs, fabric, wall, monotonic)
-        findings, marks, stranded = self._causes.conclude(self._board.standing, fabric)
+        self._traffic.evaluate(fabric)
+        self._tracker.extend(monotonic)
+        self._tracker.update(self._result(monotonic), _FabricContext(fabric, wall, monotonic))
+        findings, marks, stranded = self._causes.build_findings(fabric)
         spots = self._sources.blind_spots(monotonic)
         status = status_of(findings, blind=any(finding.check == "scan_failing" for finding in findings))
         report = Report(simulated=fabric.simulated, status=status, findings=findings, blind_spots=spots)
@@ -111,8 +122,13 @@ class ClusterMonitor:
             self._report = report
         return Assessment(self._report, self._marker.mark(fabric, marks), stranded, wants_scan)
 
-    def _signs(self, now: float) -> Iterator[Sign]:
-        yield from self._cabling.signs()
-        yield from self._peers.signs()
-        yield from (sign for sign in self._traffic.signs() if not self._cabling.agent_reports(sign))
-        yield from self._sources.signs(now)
+    def _result(self, now: float) -> RuleResult:
+        whole = RuleResult(
+            [*self._cabling.observations(), *self._peers.observations(), *self._sources.observations(now)]
+        )
+        for result in self._traffic.results():
+            whole.observations += (
+                each for each in result.observations if not self._cabling.agent_reports(each)
+            )
+            whole.unknown |= result.unknown
+        return whole

@@ -12,9 +12,8 @@ from typing import Any
 from ...topology.cluster.model import host_id
 from ...topology.graph import NODE, Edge, EdgeKind, Graph, NodeVertex, PortVertex, Role
 from ...topology.rates import gigabits
-from ...topology.words import printable
+from ..engine.observation import BANDWIDTH, Evidence, Observation, Value
 from ..thresholds import Thresholds
-from .signs import Sign
 
 _FEWEST_PEERS = 3
 _RARE = 0.1  # a larger share of the hosts is a second kind, or an upgrade under way
@@ -43,7 +42,7 @@ class Peers:
         # Who has each value of each trait, so that a change costs as much as there are values.
         self._having: dict[Kind, dict[str, dict[Any, set[str]]]] = defaultdict(dict)
         self._changed: set[Kind] = set()
-        self._signs: dict[Kind, list[Sign]] = {}
+        self._observations: dict[Kind, list[Observation]] = {}
 
     def update_host(self, name: str, graph: Graph | None) -> None:
         """A host that is silent, or whose GPUs cannot be read, is taken to be as it was."""
@@ -67,28 +66,39 @@ class Peers:
             if not values[value]:
                 del values[value]
 
-    def signs(self) -> Iterable[Sign]:
+    def observations(self) -> Iterable[Observation]:
         while self._changed:
             kind = self._changed.pop()
-            self._signs[kind] = list(self._judge(kind))
-        return chain(*self._signs.values())
+            self._observations[kind] = list(self._judge(kind))
+        return chain(*self._observations.values())
 
-    def _judge(self, kind: Kind) -> Iterator[Sign]:
-        differences: dict[tuple[str, bool], list[str]] = defaultdict(list)
+    def _judge(self, kind: Kind) -> Iterator[Observation]:
+        differences: dict[tuple[str, bool], list[tuple[str, Any, Any]]] = defaultdict(list)
         for trait, values in self._having[kind].items():
-            for host, value, usual in _odd_ones(values):
-                say = _WORDS.get(trait, str)
-                words = f"{trait} {say(value)}, where its peers have {say(usual)}"
-                differences[host, isinstance(value, str)].append(words)
-        for (host, of_version), all_words in differences.items():
-            summary = printable(f"{host}: {'; '.join(all_words)}")
+            for host, value, usual in _outliers(values):
+                differences[host, isinstance(value, str)].append((trait, value, usual))
+        for (host, of_version), traits in differences.items():
+            component, evidence = host_id(host), _evidence(host, traits)
             if of_version:
-                yield Sign("host_version_differs", host_id(host), summary, self._thresholds.sustained)
+                check, seconds = "host_version_differs", self._thresholds.sustained
             else:
-                yield Sign("host_unlike_peers", host_id(host), summary, self._thresholds.training)
+                check, seconds = "host_unlike_peers", self._thresholds.training
+            yield Observation(check, component, component, evidence, pending_for=seconds)
 
 
-def _odd_ones(values: dict[Any, set[str]]) -> Iterator[tuple[str, Any, Any]]:
+def _evidence(host: str, traits: list[tuple[str, Any, Any]]) -> Evidence:
+    """The values are those of the first trait that differs."""
+    clauses = []
+    for trait, value, usual in traits:
+        say = _WORDS.get(trait, str)
+        clauses.append(f"{trait} {say(value)}, where its peers have {say(usual)}")
+    trait, value, usual = traits[0]
+    details: dict[str, Value] = {"host": host, "differences": "; ".join(clauses)}
+    unit = BANDWIDTH if trait in _WORDS else None
+    return Evidence("unlike_peers", "$host: $differences", value, usual, unit, details)
+
+
+def _outliers(values: dict[Any, set[str]]) -> Iterator[tuple[str, Any, Any]]:
     """Each host, its value, and the usual one."""
     if len(values) < 2:
         return

@@ -6,8 +6,8 @@ from urllib.parse import quote, urlsplit
 
 from ...topology.cluster.model import host_id
 from ...topology.words import printable
+from ..engine.observation import Evidence, Observation
 from ..thresholds import Thresholds
-from .signs import Sign
 
 _STALE_AFTER = 3  # intervals
 _LONGEST_PROBLEM = 240
@@ -22,7 +22,7 @@ class _Attempt(NamedTuple):
 class SourceHealth:
     def __init__(self, thresholds: Thresholds) -> None:
         self._grace = thresholds.collector_grace
-        self._agents: dict[str, Sign] = {}
+        self._agents: dict[str, Observation] = {}
         self._scans: dict[str, _Attempt] = {}
 
     def update_agent(self, url: str, host: str | None, problem: str, invalid: bool) -> None:
@@ -31,10 +31,16 @@ class SourceHealth:
             return
         address = urlsplit(url).netloc.rpartition("@")[2] or url  # never a password
         component = host_id(host) if host else _id("agent", address)
-        who = f"the agent of {host}" if host else f"the agent at {address}"
+        who = "the agent of $agent" if host else "the agent at $agent"
         check, verb = ("agent_invalid", "cannot be used") if invalid else ("agent_silent", "does not answer")
-        summary = printable(f"{who} {verb}: {problem[:_LONGEST_PROBLEM]}")
-        self._agents[url] = Sign(check, component, summary, hold=self._grace)
+        evidence = Evidence(
+            check,
+            f"{who} {verb}: $observed",
+            problem[:_LONGEST_PROBLEM],
+            details={"agent": host or address},
+            measured=True,
+        )
+        self._agents[url] = Observation(check, component, component, evidence, pending_for=self._grace)
 
     def update_scan(self, source: str, problem: str, now: float, interval: float | None) -> None:
         stale_at = now + _STALE_AFTER * interval + self._grace if interval else None
@@ -43,23 +49,27 @@ class SourceHealth:
     def deadlines(self) -> Iterator[float]:
         return (each.stale_at for each in self._scans.values() if each.stale_at is not None)
 
-    def signs(self, now: float) -> Iterator[Sign]:
+    def observations(self, now: float) -> Iterator[Observation]:
         yield from self._agents.values()
-        yield from self._scan_signs(now)
+        yield from self._scan_observations(now)
 
     def blind_spots(self, now: float) -> tuple[str, ...]:
-        return tuple(sign.summary for sign in self._scan_signs(now))
+        return tuple(printable(each.evidence.describe()) for each in self._scan_observations(now))
 
-    def _scan_signs(self, now: float) -> Iterator[Sign]:
+    def _scan_observations(self, now: float) -> Iterator[Observation]:
         for source, last in self._scans.items():
+            component = _id("scan", source)
             if last.stale_at is not None and now >= last.stale_at:
-                words, hold = f"nothing has come for {_STALE_AFTER} intervals of {last.interval:g} s", 0.0
+                template = f"$source: nothing has come for {_STALE_AFTER} intervals of $expected s"
+                evidence = Evidence("stale", template, expected=last.interval, details={"source": source})
+                yield Observation("scan_failing", component, component, evidence)
             elif last.problem:
+                evidence = Evidence(
+                    "failed", "$source: $observed", last.problem, details={"source": source}, measured=True
+                )
                 # One lost packet spoils one scan, so the next has its chance.
-                words, hold = last.problem, self._grace + 1.5 * last.interval
-            else:
-                continue
-            yield Sign("scan_failing", _id("scan", source), printable(f"{source}: {words}"), hold)
+                seconds = self._grace + 1.5 * last.interval
+                yield Observation("scan_failing", component, component, evidence, pending_for=seconds)
 
 
 def _id(kind: str, name: str) -> str:

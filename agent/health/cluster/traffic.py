@@ -1,39 +1,25 @@
 """Load, errors and congestion, from the counters of switches' ports."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from ....collectors.readings.fabric import SwitchCounters, SwitchPort
+from ....collectors.readings.rdma import COUNTER_CEILINGS
 from ...topology.cluster.model import Cable, Fabric
 from ...topology.graph import Load, State
 from ...topology.words import plural
+from ..engine.counter_windows import CounterWindows
+from ..engine.observation import Evidence, Observation, RuleResult, Value
+from ..engine.port_counters import LINK_DOWNED, TRANSMIT_WAIT, port_counters
 from ..thresholds import Thresholds
-from .signs import Sign, cable_name, switch_name
+from .names import cable_name, switch_name
 
 End = tuple[str, str]  # a switch's key, and a port's number
 
-_WAITS, _DROPS = "port_xmit_wait", "link_downed"
 _BUSY = 0.9  # of a link's bandwidth
-_FULL_32_BITS = 4 * (2**32 - 1)  # bytes, in a data counter of a switch that has no extended ones
-
-
-class _Limit(NamedTuple):
-    threshold: str
-    seconds: float
-    ceiling: int  # where the counter stops, unless the switch has extended ones
-
-
-# Discards and errors that a packet came with are left out: their cause is on another link.
-_ERRORS = {
-    "symbol_error": _Limit("symbol_errors_per_hour", 3600, 2**16 - 1),
-    "link_error_recovery": _Limit("link_recoveries_per_minute", 60, 2**8 - 1),
-    "port_rcv_errors": _Limit("receive_errors_per_second", 1, 2**16 - 1),
-    "local_link_integrity_errors": _Limit("integrity_errors_per_hour", 3600, 2**4 - 1),
-    "excessive_buffer_overrun_errors": _Limit("integrity_errors_per_hour", 3600, 2**4 - 1),
-}
-_FULL = {name: limit.ceiling for name, limit in _ERRORS.items()} | {_WAITS: 2**32 - 1, _DROPS: 2**8 - 1}
+_FULL_32_BITS = 4 * COUNTER_CEILINGS["port_xmit_data"]  # bytes, on a switch that has no extended counters
 
 
 class _Source:
@@ -42,130 +28,134 @@ class _Source:
     def __init__(self) -> None:
         self.reading = self.previous = SwitchCounters()
         self.time = self.seconds = 0.0
-        self.known: dict[End, dict[str, int]] = {}  # the last value above zero
+        self.windows: dict[End, CounterWindows] = {}  # of the ports that have counted anything
         self.loads: dict[str, Load] = {}
-        self.signs: list[Sign] = []
-
-    def rises(self, end: End) -> dict[str, int]:
-        now, known = self.reading.ports[end].counters, self.known.setdefault(end, {})
-        # A counter that was not listed was zero only if every query was answered.
-        was_read = end in self.previous.ports and not self.previous.problem
-        rises = {}
-        for name in now.keys() & _FULL.keys():
-            before = known.get(name, 0 if was_read else now[name])
-            rises[name] = now[name] - before if now[name] >= before else now[name]  # cleared meanwhile
-            known[name] = now[name]
-        return rises
+        self.result = RuleResult()
 
 
 class SwitchTraffic:
     def __init__(self, thresholds: Thresholds) -> None:
         self.loads: dict[str, Load] = {}
         self._thresholds = thresholds
+        table = port_counters(thresholds)
+        self._errors = {name: counter.limit for name, counter in table.items() if counter.on_switch}
+        self._most_waits = table[TRANSMIT_WAIT].limit
+        self._zeros = dict.fromkeys((*self._errors, TRANSMIT_WAIT, LINK_DOWNED), 0)
         self._sources: dict[str, _Source] = defaultdict(_Source)
-        self._unjudged: dict[str, tuple[SwitchCounters | None, float]] = {}
-        self._recent: dict[tuple[End, str], deque[tuple[float, int]]] = {}  # rises, and when
+        self._unevaluated: dict[str, tuple[SwitchCounters | None, float]] = {}
 
     def update(self, source: str, counters: SwitchCounters | None, now: float) -> None:
-        self._unjudged[source] = counters, now
+        self._unevaluated[source] = counters, now
 
-    def signs(self) -> Iterable[Sign]:
-        return chain(*(source.signs for source in self._sources.values()))
+    def results(self) -> Iterable[RuleResult]:
+        return (source.result for source in self._sources.values())
 
-    def look(self, fabric: Fabric) -> None:
-        if not self._unjudged:
+    def evaluate(self, fabric: Fabric) -> None:
+        if not self._unevaluated:
             return
-        for name, (counters, now) in self._unjudged.items():
+        for name, (counters, now) in self._unevaluated.items():
             source = self._sources[name]
-            if counters is None:  # time in the dark is not quiet time
-                source.loads, source.signs = {}, [sign._replace(raises=False) for sign in source.signs]
+            if counters is None:
+                unknown = source.result.unknown | {each.key for each in source.result.observations}
+                source.loads, source.result = {}, RuleResult(unknown=unknown)
             elif now > source.time or not source.reading.ports:
                 source.previous, source.reading = source.reading, counters
                 source.seconds, source.time = now - source.time, now
                 self._judge(source, fabric)
                 source.previous = SwitchCounters()  # a large fabric's reading takes tens of megabytes
-        self._unjudged.clear()
+        self._unevaluated.clear()
         self.loads = {name: load for source in self._sources.values() for name, load in source.loads.items()}
 
     def _judge(self, source: _Source, fabric: Fabric) -> None:
         keys = {name: switch.key for name, switch in fabric.switches.items()}
         ports, before = source.reading.ports, source.previous.ports
-        loads: dict[str, Load] = {}
-        signs: list[Sign] = []
+        source.loads, source.result = {}, RuleResult()
         waiting: dict[str, list[Cable]] = defaultdict(list)
         for cable in fabric.cables():
             far = keys.get(cable.target or "", ""), cable.target_port
             near = keys.get(cable.source, ""), cable.source_port
             if traffic := _flow(before.get(far), ports.get(far), source.seconds):
-                loads[cable.id] = Load(traffic[1], traffic[0])
+                source.loads[cable.id] = Load(traffic[1], traffic[0])
             elif traffic := _flow(before.get(near), ports.get(near), source.seconds):
-                loads[cable.id] = Load(*traffic)
+                source.loads[cable.id] = Load(*traffic)
             for switch, end in ((cable.source, near), (cable.target or "", far)):
-                if end not in ports or not ports[end].counters or cable.id in fabric.strays:
+                if (
+                    end not in ports
+                    or cable.id in fabric.strays
+                    or not (ports[end].counters or end in source.windows)
+                ):
                     continue
-                rises = source.rises(end)
-                if len(rises) > (_WAITS in rises):
-                    signs += self._errors(source, end, rises, cable, fabric)
-                if cable.id in fabric.links and self._waits(source, end, rises, cable):
+                increases = self._read(source, end)
+                if ports[end].counters.keys() - {TRANSMIT_WAIT}:
+                    self._judge_errors(source, end, increases, cable, fabric)
+                if cable.id in fabric.links and self._waits(source, end, cable):
                     waiting[switch].append(cable)
-        signs += (self._congestion(switch, links, fabric) for switch, links in waiting.items())
-        # Of the two ends of a link, one that can tell comes last, and so counts.
-        source.loads, source.signs = loads, sorted(signs, key=lambda sign: sign.raises)
+        for switch, links in waiting.items():
+            source.result.add(self._congestion(switch, links, fabric))
 
-    def _errors(
-        self, source: _Source, end: End, rises: dict[str, int], cable: Cable, fabric: Fabric
-    ) -> Iterator[Sign]:
-        limits, counters, between_switches = (
-            self._thresholds,
-            source.reading.ports[end].counters,
-            cable.id in fabric.links,
-        )
-        check = "uplink_errors" if between_switches else "cable_errors"
+    def _read(self, source: _Source, end: End) -> Mapping[str, float]:
+        """Only counters above zero are listed. The rest are known to be zero if every query was answered."""
+        if end not in source.windows:
+            source.windows[end] = CounterWindows()
+            if end in source.previous.ports and not source.previous.problem:
+                source.windows[end].read(self._zeros, source.time - source.seconds)
+        windows, listed = source.windows[end], source.reading.ports[end].counters
+        unlisted = windows.values if source.reading.problem else self._zeros
+        return windows.read({**unlisted, **listed}, source.time)
+
+    def _judge_errors(
+        self, source: _Source, end: End, increases: Mapping[str, float], cable: Cable, fabric: Fabric
+    ) -> None:
+        thresholds, windows, is_uplink = self._thresholds, source.windows[end], cable.id in fabric.links
+
+        def judge(check: str, name: str, evidence: Evidence | None) -> None:
+            if evidence:
+                evidence = replace(evidence, details=evidence.details | {"cable": cable_name(fabric, cable)})
+                source.result.add(
+                    Observation(check, cable.id, cable.id, evidence, keep_firing_for=thresholds.quiet)
+                )
+            elif windows.values.get(name) == COUNTER_CEILINGS[name]:
+                source.result.add_unknown((check,), cable.id)
+
         # A link that goes down or comes up makes a burst of errors, which says nothing of it afterwards.
-        retrained = rises.get(_DROPS) or cable.state is State.DOWN
-        for name, limit in _ERRORS.items():
-            if name not in rises:
-                continue
-            window, rise = max(limit.seconds, source.seconds), 0 if retrained else rises[name]
-            total = self._within((end, name), rise, source.time, window)
-            if rise and total >= getattr(limits, limit.threshold) * window / limit.seconds:
-                summary = f"{cable_name(fabric, cable)}: {name} is rising fast"
-                yield Sign(check, cable.id, summary, linger=limits.quiet)
-            elif counters[name] == limit.ceiling:
-                yield Sign(check, cable.id, "", raises=False)
-        if between_switches and _DROPS in rises:
-            drops = self._within((end, _DROPS), rises[_DROPS], source.time, limits.flap_window)
-            if rises[_DROPS] and drops >= limits.flap_drops:
-                summary = f"{cable_name(fabric, cable)} keeps going down"
-                yield Sign("uplink_flapping", cable.id, summary, linger=limits.quiet)
-            elif counters[_DROPS] == _FULL[_DROPS]:
-                yield Sign("uplink_flapping", cable.id, "", raises=False)
+        retrained = LINK_DOWNED in increases or cable.state is State.DOWN
+        for name, limit in self._errors.items():
+            counts = name in increases and not retrained
+            high = windows.exceeds(name, limit, "$cable counts $counter") if counts else None
+            judge("uplink_errors" if is_uplink else "cable_errors", name, high)
+        if is_uplink:
+            drops = (
+                round(windows.total(LINK_DOWNED, thresholds.flap_window)) if LINK_DOWNED in increases else 0
+            )
+            flapping = Evidence(
+                "flapping", "$cable keeps going down", drops, thresholds.flap_drops, measured=True
+            )
+            judge("uplink_flapping", LINK_DOWNED, flapping if drops >= thresholds.flap_drops else None)
 
-    def _within(self, counter: tuple[End, str], rise: int, now: float, window: float) -> int:
-        """A counter's rises within the window, this one included."""
-        recent = self._recent.pop(counter, None) or deque()
-        if rise:
-            recent.append((now, rise))
-        while recent and recent[0][0] <= now - window:
-            recent.popleft()
-        if recent:
-            self._recent[counter] = recent
-        return sum(each for _, each in recent)
-
-    def _waits(self, source: _Source, end: End, rises: dict[str, int], link: Cable) -> bool:
+    def _waits(self, source: _Source, end: End, link: Cable) -> bool:
+        """A full counter says nothing, here or on an adapter. Jobs share an uplink, so its load tells."""
         port = source.reading.ports[end]
-        if port.counters.get(_WAITS) == _FULL[_WAITS]:  # as it soon is on a busy link, whose load then tells
+        if port.counters.get(TRANSMIT_WAIT) == COUNTER_CEILINGS[TRANSMIT_WAIT]:
             flow = _flow(source.previous.ports.get(end), port, source.seconds)
             return bool(flow and link.bandwidth and flow[0] >= _BUSY * link.bandwidth)
-        return rises.get(_WAITS, 0) > self._thresholds.transmit_waits_per_second * source.seconds
+        return source.windows[end].rate(TRANSMIT_WAIT) > self._most_waits.per_second
 
-    def _congestion(self, switch: str, links: list[Cable], fabric: Fabric) -> Sign:
-        summary = (
-            f"{switch_name(fabric, switch)} waits to send on {plural(len(links), 'link')}, "
-            f"such as {cable_name(fabric, links[0])}"
+    def _congestion(self, switch: str, links: list[Cable], fabric: Fabric) -> Observation:
+        details: dict[str, Value] = {
+            "switch": switch_name(fabric, switch),
+            "links": plural(len(links), "link"),
+            "cable": cable_name(fabric, links[0]),
+        }
+        template = "$switch waits to send on $links, such as $cable"
+        return Observation(
+            "switch_congested",
+            switch,
+            switch,
+            Evidence("waits_to_send", template, len(links), details=details, measured=True),
+            parts=tuple(link.id for link in links),
+            pending_for=self._thresholds.sustained,
+            keep_firing_for=self._thresholds.quiet,
         )
-        limits, parts = self._thresholds, tuple(link.id for link in links)
-        return Sign("switch_congested", switch, summary, limits.sustained, limits.quiet, parts)
 
 
 def _flow(old: SwitchPort | None, new: SwitchPort | None, seconds: float) -> tuple[float, float] | None:

@@ -1,0 +1,1 @@
+"""What the node's and the cluster's checks share: evidence, the finding tracker and counter windows."""

@@ -39,9 +39,9 @@ class Check(Struct, frozen=True):
     confirm: str  # a shell command; words in capitals stand for the device's index, name or address
     action: str
     clears: str
-    explains: tuple[str, ...] = ()  # its consequences on its device; for the node, on any device
-    echoes: tuple[str, ...] = ()  # what other devices report at the same moment because of it
-    folds: bool = False  # on most of a node's GPUs or adapters, it becomes one finding on the node
+    inhibits: tuple[str, ...] = ()  # its consequences on its device; for the node, on any device
+    inhibits_elsewhere: tuple[str, ...] = ()  # what other devices report at the same moment because of it
+    aggregates: bool = False  # on most of a node's GPUs or adapters, it becomes one finding on the node
     acceptable: bool = False  # `railwatch accept` silences it for as long as it stays the same
     fleet_wide: bool = False  # one cause tends to raise it on many nodes at once
     over_time: bool = False  # it is a rate, a trend or an outlier, which one reading cannot show

@@ -1,17 +1,19 @@
-"""How counters have risen lately, in bounded memory. A counter that stands still costs one comparison."""
+"""How counters have increased lately, in bounded memory. One that stands still costs one comparison."""
 
 from collections import deque
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from ..thresholds import Thresholds
+from .observation import Evidence, Value
 
 MINUTE, HOUR = 60.0, 3600.0
 _SPANS = 24  # in a window
+_SHORTEST = 1.0  # seconds over which a rate is told
 
 
 class CounterWindow:
-    """One counter's rises over a window. Each is spread evenly over the time between its two readings."""
+    """One counter's increases over a window. Each is spread evenly over the time between its two readings."""
 
     __slots__ = ("_spans", "_window")
 
@@ -37,6 +39,10 @@ class CounterWindow:
                 total += amount * (min(end, until) - max(start, since)) / (end - start)
         return total
 
+    def start_within(self, since: float) -> float:
+        """When the increases began that count from this time on."""
+        return max(since, min(start for start, end, _ in self._spans if end > since))
+
     def slices(self, now: float, length: float, count: int) -> list[float]:
         """The last `length` seconds in equal parts, oldest first."""
         step = length / count
@@ -44,82 +50,123 @@ class CounterWindow:
 
 
 class CounterLimit(NamedTuple):
-    amount: float
-    window: float
-    words: str  # "120 an hour"
+    rate: float
+    unit: str
+    period: float  # the seconds in that unit
+    window: float  # over which it is averaged
+
+    @property
+    def per_second(self) -> float:
+        return self.rate / self.period
+
+    def evidence(self, reason: str, template: str, per_second: float, details: dict[str, Value]) -> Evidence:
+        observed = float(f"{per_second * self.period:.6g}")
+        return Evidence(reason, template, observed, self.rate, self.unit, details, measured=True)
 
 
 def per_second(rate: float) -> CounterLimit:
-    return CounterLimit(rate * MINUTE, MINUTE, f"{rate:g} a second")
+    return CounterLimit(rate, "per_second", 1, MINUTE)
 
 
 def per_minute(rate: float) -> CounterLimit:
-    return CounterLimit(rate, MINUTE, f"{rate:g} a minute")
+    return CounterLimit(rate, "per_minute", MINUTE, MINUTE)
 
 
 def per_hour(rate: float) -> CounterLimit:
-    return CounterLimit(rate, HOUR, f"{rate:g} an hour")
+    return CounterLimit(rate, "per_hour", HOUR, HOUR)
 
 
 class CounterWindows:
     """The counters of one link or device."""
 
-    __slots__ = ("_histories", "_read_at", "_rises", "_start", "_values", "_watched_from")
+    __slots__ = ("_increases", "_read_at", "_start", "_values", "_watched_from", "_windows")
 
     def __init__(self) -> None:
         self._values: Mapping[str, float] | None = None
         self._read_at = self._start = self._watched_from = 0.0
-        self._rises: dict[str, float] = {}
-        self._histories: dict[tuple[str, str], CounterWindow] = {}
+        self._increases: dict[str, float] = {}
+        self._windows: dict[tuple[str, str], CounterWindow] = {}
 
     def read(self, values: Mapping[str, float], now: float) -> Mapping[str, float]:
-        """Take a reading, and return what has risen by how much. A counter that fell was reset."""
+        """Take a reading, and return each increase."""
         before, self._values = self._values, values
         self._start, self._read_at = self._read_at, now
         if before is None:
             self._watched_from = now
-        if before is None or values == before:
-            self._rises = {}
-        else:
-            self._rises = {
-                name: rise for name, value in values.items() if (rise := value - before.get(name, value)) > 0
-            }
-        return self._rises
+        self._increases = {}
+        if before is not None and values != before:
+            increases = {name: _increase(before.get(name, value), value) for name, value in values.items()}
+            self._increases = {name: amount for name, amount in increases.items() if amount > 0}
+        return self._increases
+
+    @property
+    def values(self) -> Mapping[str, float]:
+        return self._values or {}
 
     def interrupt(self) -> None:
         """What is counted from the last reading to the next is not the link's fault: it was down."""
         self._values = {}
 
-    # Each of these judges one counter's latest rise, and is called once for it.
+    def rate(self, name: str) -> float:
+        """A second, between the last two readings."""
+        return self._increases.get(name, 0) / max(self._read_at - self._start, _SHORTEST)
 
-    def exceeds(self, name: str, limit: CounterLimit) -> bool:
-        history = self._record(name, "limit", limit.window)
-        return history.between(self._read_at - limit.window, self._read_at) >= limit.amount
+    # Each of these judges one counter's latest increase, and is called once for it. `subject` begins the
+    # template of the evidence, which goes on "at 300 an hour".
 
-    def stays_above(self, name: str, rate: float, length: float) -> bool:
+    def total(self, name: str, window: float) -> float:
+        return self._record(name, "limit", window).between(self._read_at - window, self._read_at)
+
+    def exceeds(self, name: str, limit: CounterLimit, subject: str, **details: Value) -> Evidence | None:
+        allowed, count = limit.rate * limit.window / limit.period, self.total(name, limit.window)
+        if count < allowed:
+            return None
+        start = self._windows[name, "limit"].start_within(self._read_at - limit.window)
+        if self._increases[name] >= allowed:  # a burst, which older and rarer errors must not dilute
+            count, start = self._increases[name], self._start
+        seconds = max(self._read_at - start, _SHORTEST)
+        template = f"{subject} at $observed ($count in $seconds s), against a limit of $expected"
+        details |= {"counter": name, "count": round(count), "seconds": round(seconds)}
+        return limit.evidence("high_rate", template, count / seconds, details)
+
+    def stays_above(self, name: str, limit: CounterLimit, length: float, subject: str) -> Evidence | None:
         slices = self._record(name, "sustained", length).slices(self._read_at, length, 5)
-        return min(slices) >= rate * length / len(slices)
+        if min(slices) < limit.per_second * length / len(slices):
+            return None
+        template = f"{subject} steadily at $observed, against a limit of $expected"
+        return limit.evidence("sustained_rate", template, sum(slices) / length, {"counter": name})
 
-    def grows(self, name: str, thresholds: Thresholds, already: bool) -> bool:
-        """Whether errors keep coming, and faster than before. One burst is no trend."""
-        history = self._record(name, "trend", 2 * thresholds.trend_window)
+    def grows(
+        self, name: str, thresholds: Thresholds, already: bool, subject: str, **details: Value
+    ) -> Evidence | None:
+        """Errors that keep coming, and faster than before. One burst is no trend."""
+        window = self._record(name, "trend", 2 * thresholds.trend_window)
         length = min(self._read_at - self._watched_from, 2 * thresholds.trend_window)
         if length < thresholds.trend_window:
-            return False
-        if (later := history.between(self._read_at - length / 2, self._read_at)) < thresholds.trend_errors:
-            return False
-        earlier = history.between(self._read_at - length, self._read_at - length / 2)
+            return None
+        if (later := window.between(self._read_at - length / 2, self._read_at)) < thresholds.trend_errors:
+            return None
+        earlier = window.between(self._read_at - length, self._read_at - length / 2)
         # Steady growth is an ever smaller factor, so a trend that was found stands while there is any.
         if later <= earlier * (1.05 if already else thresholds.trend_growth):
-            return False
-        quarters = history.slices(self._read_at, length / 2, 4)
-        return min(quarters) > earlier / len(quarters)
+            return None
+        quarters = window.slices(self._read_at, length / 2, 4)
+        if min(quarters) <= earlier / len(quarters):
+            return None
+        before = per_hour(round(earlier * HOUR / (length / 2), 3))
+        template = f"{subject} at a growing rate: $observed, up from $expected"
+        return before.evidence("growing_rate", template, later / (length / 2), details | {"counter": name})
 
     def _record(self, name: str, use: str, window: float) -> CounterWindow:
-        if (history := self._histories.get((name, use))) is None:
-            history = self._histories[name, use] = CounterWindow(window)
-        history.add(self._start, self._read_at, self._rises[name])
-        return history
+        if (counted := self._windows.get((name, use))) is None:
+            counted = self._windows[name, use] = CounterWindow(window)
+        counted.add(self._start, self._read_at, self._increases[name])
+        return counted
+
+
+def _increase(before: float, now: float) -> float:
+    """After a reset, all that a counter holds is new. A small fall is more likely a stale reading."""
+    return now if now < before / 2 else now - before
 
 
 class WindowsByDevice(dict[Hashable, CounterWindows]):

@@ -1,17 +1,17 @@
-"""One cause, one finding: hide consequences, fold what most devices share, and keep a page's name steady."""
+"""One cause, one finding: inhibit consequences, aggregate what most devices share, keep a page's name."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from ...topology.graph import NODE, GpuVertex, Graph, Mark, State
-from ...topology.ids import natural
+from ...common.sorting import natural
+from ...topology.graph import NODE, GpuVertex, Graph, Mark, PciVertex, State
 from ...topology.node.paths import paths_of
 from ..engine.check import Check
+from ..engine.records import ActiveFinding
+from ..engine.tracker import FindingTracker
 from ..finding import Finding, Severity
-from .stored import ActiveFinding
-from .tracker import FindingTracker
 
 _SAME_INCIDENT = 120.0
 _SWITCH_ACTION = "Drain the node and power-cycle it. If it happens again, have the switch's board inspected."
@@ -20,93 +20,99 @@ _SWITCH_ACTION = "Drain the node and power-cycle it. If it happens again, have t
 _Name = tuple[str, str, str]  # check, component, device
 
 
-def _explains(cause: ActiveFinding, effect: ActiveFinding, check: Check) -> bool:
+def _inhibits_on_device(cause: ActiveFinding, effect: ActiveFinding, check: Check) -> bool:
     if cause.device in (effect.device, NODE) or effect.device in cause.parts:
-        return effect.check in check.explains and (cause.component != NODE or bool(cause.parts))
-    return effect.echo and effect.check in check.echoes and abs(cause.since - effect.since) <= _SAME_INCIDENT
+        return effect.check in check.inhibits and (cause.component != NODE or bool(cause.parts))
+    return (
+        effect.secondary
+        and effect.check in check.inhibits_elsewhere
+        and abs(cause.since - effect.since) <= _SAME_INCIDENT
+    )
 
 
-def _shown(board: FindingTracker, graph: Graph) -> list[ActiveFinding]:
-    every = list(board.standing.values())
-    explained = {
-        id(each) for each in every if any(_hides(cause, each, graph, board.checks) for cause in every)
+def _uninhibited(tracker: FindingTracker, graph: Graph) -> list[ActiveFinding]:
+    every = list(tracker.active.values())
+    inhibited = {
+        id(each) for each in every if any(_inhibits(cause, each, graph, tracker.checks) for cause in every)
     }
-    return [each for each in every if id(each) not in explained]
+    return [each for each in every if id(each) not in inhibited]
 
 
-def _hides(cause: ActiveFinding, effect: ActiveFinding, graph: Graph, checks: Mapping[str, Check]) -> bool:
+def _inhibits(cause: ActiveFinding, effect: ActiveFinding, graph: Graph, checks: Mapping[str, Check]) -> bool:
     if cause.component in graph.edge and effect.component in graph.edge:
         # Two ports of one adapter, or two links of one GPU, fail apart.
-        return cause.component == effect.component and effect.check in checks[cause.check].explains
+        return cause.component == effect.component and effect.check in checks[cause.check].inhibits
     if cause.check == effect.check == "nvlink_down":  # the far end of a bridge logs the same Xid
         bridge = paths_of(graph).direct_link(cause.device, effect.device)
-        if bridge is None or effect.parts or not effect.echo:
+        if bridge is None or effect.parts or not effect.secondary:
             return False
         first = (cause.since, cause.device) < (effect.since, effect.device)
         return bridge.id in cause.parts if cause.parts else first
-    return _explains(cause, effect, checks[cause.check])
+    return _inhibits_on_device(cause, effect, checks[cause.check])
 
 
 def _name(each: ActiveFinding) -> _Name:
     return each.shown_as or (each.check, each.component, each.device)
 
 
-def _is_critical(each: ActiveFinding, board: FindingTracker) -> bool:
-    return board.checks[each.check].severity is Severity.CRITICAL
+def _is_critical(each: ActiveFinding, tracker: FindingTracker) -> bool:
+    return tracker.checks[each.check].severity is Severity.CRITICAL
 
 
-def conclude(
-    board: FindingTracker, graph: Graph, paged: Sequence[Finding], now: float
+def build_findings(
+    tracker: FindingTracker, graph: Graph, paged: Sequence[Finding], now: float
 ) -> tuple[tuple[Finding, ...], list[Mark]]:
     """The findings to show, and their marks. `paged` is what was shown last."""
-    _keep_names(board, graph, paged, now)
-    _fold(board, graph)
+    _keep_names(tracker, graph, paged, now)
+    _aggregate(tracker, graph)
     groups: dict[_Name, list[ActiveFinding]] = defaultdict(list)
-    shown = _shown(board, graph)
+    shown = _uninhibited(tracker, graph)
     switches = _dead_switches(shown, graph)
     shared = {id(each): _name(members[0]) for members in switches.values() for each in members}
     for each in sorted(shown, key=lambda each: natural(each.device)):
         groups[shared.get(id(each)) or _name(each)].append(each)
-    findings = {name[:2]: _finding(name, members, graph, board.checks) for name, members in groups.items()}
+    findings = {name[:2]: _finding(name, members, graph, tracker.checks) for name, members in groups.items()}
     for switch, members in switches.items():
         key, names = _name(members[0])[:2], sorted({each.device for each in members}, key=natural)
         summary = f"{', '.join(names)} have gone together: all that was behind the PCIe {switch}"
-        findings[key] = replace(findings[key], summary=summary, action=_SWITCH_ACTION)
-    marks = [mark for name, members in groups.items() for mark in _marks(name, members, board.checks)]
+        findings[key] = replace(
+            findings[key], reason="pcie_switch_gone", summary=summary, action=_SWITCH_ACTION
+        )
+    marks = [mark for name, members in groups.items() for mark in _marks(name, members, tracker.checks)]
     order = sorted(
         findings.values(), key=lambda f: (f.severity is not Severity.CRITICAL, natural(f.component), f.check)
     )
     return tuple(order), marks
 
 
-def _keep_names(board: FindingTracker, graph: Graph, paged: Sequence[Finding], now: float) -> None:
+def _keep_names(tracker: FindingTracker, graph: Graph, paged: Sequence[Finding], now: float) -> None:
     """A cause that shows just after its consequence was paged takes over that finding, not a new one."""
-    on_show = {(finding.check, finding.component) for finding in paged}
+    on_show = {finding.key for finding in paged}
     young = [
-        board.standing[key]
-        for key, raised in board.raised_at.items()
-        if now - raised < _SAME_INCIDENT and _name(board.standing[key])[:2] in on_show
+        tracker.active[key]
+        for key, raised in tracker.raised_at.items()
+        if now - raised < _SAME_INCIDENT and _name(tracker.active[key])[:2] in on_show
     ]
-    for cause in _shown(board, graph) if young else ():
-        if _name(cause)[:2] in on_show or not _is_critical(cause, board):
+    for cause in _uninhibited(tracker, graph) if young else ():
+        if _name(cause)[:2] in on_show or not _is_critical(cause, tracker):
             continue
         for first in young:
             if (
-                _is_critical(first, board)
+                _is_critical(first, tracker)
                 and first.device == cause.device
-                and _hides(cause, first, graph, board.checks)
+                and _inhibits(cause, first, graph, tracker.checks)
             ):
-                board.standing[cause.check, cause.component] = replace(
+                tracker.active[cause.check, cause.component] = replace(
                     cause, shown_as=_name(first), since=first.since
                 )
                 break
 
 
-def _fold(board: FindingTracker, graph: Graph) -> None:
-    """Most devices do not fail alike by chance. Once folded, a check stays so until it has cleared on all."""
+def _aggregate(tracker: FindingTracker, graph: Graph) -> None:
+    """Most devices do not fail alike by chance. Once aggregated, a check stays so until all have cleared."""
     by_check: dict[str, list[ActiveFinding]] = defaultdict(list)
-    for each in _shown(board, graph):
-        if board.checks[each.check].folds:
+    for each in _uninhibited(tracker, graph):
+        if tracker.checks[each.check].aggregates:
             by_check[each.check].append(each)
     for check, members in by_check.items():
         name = (check, NODE, NODE)
@@ -115,12 +121,12 @@ def _fold(board: FindingTracker, graph: Graph) -> None:
             siblings = len(graph.gpus)
         else:
             siblings = sum(not a.virtual_function and paths_of(graph).cabled(a.id) for a in graph.adapters)
-        folded = [each.since for each in members if _name(each) == name]
-        if folded or len(devices) > max(siblings / 2, 1):
-            since = min(folded or [each.since for each in members])
+        aggregated = [each.since for each in members if _name(each) == name]
+        if aggregated or len(devices) > max(siblings / 2, 1):
+            since = min(aggregated or [each.since for each in members])
             for each in members:
                 if _name(each) != name:
-                    board.standing[check, each.component] = replace(each, shown_as=name, since=since)
+                    tracker.active[check, each.component] = replace(each, shown_as=name, since=since)
 
 
 def _dead_switches(shown: list[ActiveFinding], graph: Graph) -> dict[str, list[ActiveFinding]]:
@@ -154,16 +160,26 @@ def _has_gone(each: ActiveFinding, graph: Graph) -> bool:
 def _finding(name: _Name, members: list[ActiveFinding], graph: Graph, checks: Mapping[str, Check]) -> Finding:
     check, component, device = name
     first = members[0]
-    others = ", ".join(dict.fromkeys(each.device for each in members if each.device != first.device))
-    known = component in graph.vertex or component in graph.edge
-    return Finding(
+    summary = _summary(first, graph)
+    if others := dict.fromkeys(each.device for each in members if each.device != first.device):
+        summary += f"; likewise {', '.join(others)}"
+    return replace(
+        first.finding(checks[first.check], summary),
         check=check,
         severity=checks[check].severity,
-        component=component if known else NODE,
+        component=component if component in graph.vertex or component in graph.edge else NODE,
         device=device,
-        summary=f"{first.summary}; likewise {others}" if others else first.summary,
-        action=first.action or checks[first.check].action,
         since=min(each.since for each in members),
+    )
+
+
+def _summary(finding: ActiveFinding, graph: Graph) -> str:
+    """`$device` is the device as a technician needs it, `$id` its id alone, and `$port` a cable's port."""
+    device, vertex = finding.device, graph.vertex.get(finding.device)
+    if isinstance(vertex, PciVertex) and vertex.pci_address and vertex.pci_address not in device:
+        device += f" ({vertex.pci_address})"
+    return finding.evidence.describe(
+        device=device, id=finding.device, port=finding.component.removeprefix("cable:")
     )
 
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from ....collectors.pci_address import slot
 from ....collectors.readings.events import Event, EventKind
 from ...topology.graph import NODE, AdapterVertex, GpuVertex, NvSwitchVertex, PciVertex
+from ..engine.observation import Evidence, Observation
 from ..thresholds import Thresholds
-from .context import EvaluationContext, Observation, named
-from .recovery import recovery_sign
+from .context import EvaluationContext
+from .recovery import observe_recovery
 from .repeated_xids import SUSPECT_XIDS
 from .rules.gpu_presence import lost
-from .rules.pcie import link_of
+from .rules.pcie import FATAL_ERROR, link_of
 from .rules.ports import is_needed
 from .stored import Latch
 from .xids import (
@@ -101,82 +104,106 @@ def check_of(latch: Latch) -> str:
     return "pcie_fatal_error" if latch.kind == EventKind.AER else "adapter_error"
 
 
-def signs_of(
-    latches: Iterable[Latch], moment: EvaluationContext, thresholds: Thresholds
+def observations_of(
+    latches: Iterable[Latch], context: EvaluationContext, thresholds: Thresholds
 ) -> Iterator[tuple[Latch, Observation]]:
     # An Xid says more than a counter does, so it goes first.
     for latch in sorted(latches, key=lambda latch: (latch.kind == ECC, latch.since)):
-        if sign := _sign(latch, moment, thresholds):
-            yield latch, sign._replace(since=latch.since)
+        if observation := _observe(latch, context, thresholds):
+            yield latch, observation._replace(since=latch.since)
 
 
-def _sign(latch: Latch, moment: EvaluationContext, thresholds: Thresholds) -> Observation | None:
-    check, vertex = check_of(latch), moment.index.at.get(latch.address)
+def _observe(latch: Latch, context: EvaluationContext, thresholds: Thresholds) -> Observation | None:
+    check, vertex = check_of(latch), context.index.at.get(latch.address)
     if latch.kind in (EventKind.XID, EventKind.SXID):
-        is_xid = latch.kind == EventKind.XID
-        if not isinstance(vertex, GpuVertex if is_xid else NvSwitchVertex):
-            vertex = None
-        if vertex and check == "gpu_lost":
-            return lost(vertex)
-        who = _who(vertex, "GPU" if is_xid else "NVSwitch", latch.address)
-        known = _known(latch.kind, latch.code)
-        summary = f"{who} logged {'Xid' if is_xid else 'SXid'} {latch.code}: {known.meaning}"
-        device = vertex.id if vertex else NODE
-        if is_xid:
-            if latch.code in SUSPECT_XIDS and not override(latch.kind, latch.code, thresholds):
-                summary = f"{who} logged Xid {latch.code} under several owners' jobs, which points at the GPU"
-            return Observation(check, device, device, summary, echo=known.check == "nvlink_down")
-        echo = latch.code == _LINK_FELL or not latch.critical
-        return Observation(check, device, device, summary, echo=echo, hold=thresholds.settle * echo)
+        return _observe_xid(latch, vertex, thresholds)
     if latch.kind == RECOVERY:
-        return _recovery_sign(latch, vertex if isinstance(vertex, GpuVertex) else None, moment, thresholds)
+        return _logged_recovery(latch, vertex if isinstance(vertex, GpuVertex) else None, context, thresholds)
     if latch.kind == EventKind.NVLINK:
-        summary = "the driver failed to detect the NVLinks of a GPU, which it does not name"
-        return Observation(check, NODE, NODE, summary, _NO_DETECTION, hold=thresholds.settle)
+        evidence = Evidence(
+            "detection_failed", "the driver failed to detect the NVLinks of a GPU, which it does not name"
+        )
+        return Observation(check, NODE, NODE, evidence, _NO_DETECTION, pending_for=thresholds.settle)
     if vertex is None:
         return None  # a disk, or an adapter that is excluded
     if latch.kind == ECC:
         # An Xid or a flag that says more may be a moment behind the counter.
-        summary = f"{named(vertex)} has counted uncorrectable memory errors"
-        return Observation(check, vertex.id, vertex.id, summary, hold=thresholds.settle)
+        evidence = Evidence("uncorrectable_count", "$device has counted uncorrectable memory errors")
+        return Observation(check, vertex.id, vertex.id, evidence, pending_for=thresholds.settle)
     if latch.kind == EventKind.AER:
-        summary = f"the PCIe link of {named(vertex)} had a fatal error"
-        return Observation(check, link_of(moment.graph, vertex), vertex.id, summary)
-    summary = f"{named(vertex)} reported {_ADAPTER_ERRORS.get(latch.code, latch.code)}"
+        return Observation(check, link_of(context.graph, vertex), vertex.id, FATAL_ERROR)
+    evidence = _adapter_error(latch, "$device")
     # The functions of a card share its firmware.
-    functions = functions_of_card(latch.address, moment) if latch.critical else []
-    if needed := next((each for each in functions if is_needed(moment, each)), None):
+    functions = functions_of_card(latch.address, context) if latch.critical else []
+    if needed := next((each for each in functions if is_needed(context, each)), None):
         parts = tuple(each.id for each in functions)
-        return Observation("adapter_failed", needed.id, needed.id, summary, parts=parts, normal_at_boot=True)
-    return Observation(check, vertex.id, vertex.id, summary)
+        return Observation("adapter_failed", needed.id, needed.id, evidence, parts=parts, normal_at_boot=True)
+    return Observation(check, vertex.id, vertex.id, evidence)
 
 
-def functions_of_card(address: str, moment: EvaluationContext) -> list[AdapterVertex]:
+def observe_foreign(latch: Latch) -> Observation | None:
+    """For a saved log: an adapter's or a PCIe link's error, where this machine has no such device."""
+    if latch.kind == EventKind.AER:
+        evidence = replace(FATAL_ERROR, template=f"the PCIe link of {_at('device', latch)} had a fatal error")
+        return Observation(check_of(latch), NODE, NODE, evidence, since=latch.since)
+    if latch.kind == EventKind.MLX5:
+        check = "adapter_failed" if latch.critical else check_of(latch)
+        return Observation(check, NODE, NODE, _adapter_error(latch, _at("adapter", latch)), since=latch.since)
+    return None
+
+
+def _adapter_error(latch: Latch, who: str) -> Evidence:
+    return Evidence(
+        "logged_error", f"{who} reported {_ADAPTER_ERRORS.get(latch.code, '$observed')}", latch.code
+    )
+
+
+def _observe_xid(latch: Latch, vertex: PciVertex | None, thresholds: Thresholds) -> Observation:
+    check, known, is_xid = check_of(latch), _known(latch.kind, latch.code), latch.kind == EventKind.XID
+    if isinstance(vertex, GpuVertex if is_xid else NvSwitchVertex):
+        if check == "gpu_lost":
+            return lost(vertex)
+        device, who = vertex.id, "$device"
+    else:
+        device, who = NODE, _at("GPU" if is_xid else "NVSwitch", latch)
+    if not is_xid:
+        evidence = Evidence("sxid", f"{who} logged SXid $observed: {known.meaning}", latch.code)
+        if latch.critical and latch.code != _LINK_FELL:
+            return Observation(check, device, device, evidence)
+        return Observation(check, device, device, evidence, secondary=True, pending_for=thresholds.settle)
+    evidence = Evidence("xid", f"{who} logged Xid $observed: {known.meaning}", latch.code)
+    if latch.code in SUSPECT_XIDS and not override(latch.kind, latch.code, thresholds):
+        template = f"{who} logged Xid $observed under several owners' jobs, which points at the GPU"
+        evidence = Evidence("repeated_xid", template, latch.code)
+    return Observation(check, device, device, evidence, secondary=known.check == "nvlink_down")
+
+
+def functions_of_card(address: str, context: EvaluationContext) -> list[AdapterVertex]:
     """A virtual function fails alone, and is no part of its card."""
-    adapter = moment.index.at.get(address)
+    adapter = context.index.at.get(address)
     if not isinstance(adapter, AdapterVertex):
         return []
     if adapter.virtual_function:
         return [adapter]
     return [
         each
-        for each in moment.graph.adapters
+        for each in context.graph.adapters
         if each.pci_address and slot(each.pci_address) == slot(address) and not each.virtual_function
     ]
 
 
-def _who(vertex: PciVertex | None, what: str, address: str) -> str:
-    if vertex:
-        return named(vertex)
-    return f"the {what} at {address}" if address else f"an unnamed {what}"
+def _at(what: str, latch: Latch) -> str:
+    return f"the {what} at {latch.address}" if latch.address else f"an unnamed {what}"
 
 
-def _recovery_sign(
-    latch: Latch, gpu: GpuVertex | None, moment: EvaluationContext, thresholds: Thresholds
+def _logged_recovery(
+    latch: Latch, gpu: GpuVertex | None, context: EvaluationContext, thresholds: Thresholds
 ) -> Observation | None:
     """NVML's word goes before the log's, since a reset ends the request without a line."""
-    gpus = moment.readings.gpus
-    if (gpus and gpus.overdue) or any(each is gpu and s.recovery_action for each, s in moment.samples):
+    if any(each is gpu and sample.recovery_action for each, sample in context.samples):
         return None
-    who = _who(gpu, "GPU", latch.address)
-    return recovery_sign(check_of(latch), latch.code, gpu.id if gpu else NODE, who, thresholds.settle)
+    gpus, unread = context.readings.gpus, all(each is not gpu for each, _ in context.samples)
+    device, who = (gpu.id, "$device") if gpu else (NODE, _at("GPU", latch))
+    # A driver that is late for this GPU may yet say that the request is over.
+    seconds = thresholds.collector_grace if gpus and gpus.overdue and unread else thresholds.settle
+    return observe_recovery(check_of(latch), latch.code, device, seconds, who)

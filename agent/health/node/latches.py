@@ -8,7 +8,7 @@ from ....collectors.readings.events import EventKind, Events, EventTally, Subcod
 from ....collectors.readings.gpu import Gpu, GpuSample, GpuState, NvLinkState
 from ....collectors.readings.node import CollectorState
 from ..thresholds import Thresholds
-from .context import EvaluationContext, serial_of
+from .context import EvaluationContext
 from .events import (
     ADAPTER_FAILURES,
     ECC,
@@ -46,8 +46,8 @@ class Latches:
             if kind is not XidClass.IGNORE:
                 critical = latch.critical if kind is None else kind is XidClass.CRITICAL
                 self._latches[latch.kind, latch.code, latch.address] = replace(latch, critical=critical)
-        self.dealt_with = stored.dealt_with
-        self._dealt_with_earlier = stored.dealt_with  # by an earlier run, whose log this one reads again
+        self.resolved_until = stored.resolved_until
+        self._resolved_earlier = stored.resolved_until  # by an earlier run, whose log this one reads again
         self._events: Events | None = None
         self._tallies: dict[_Key, EventTally] = {}
         self._counted: dict[tuple[_Key, _Part], tuple[int, int]] = {}
@@ -63,7 +63,7 @@ class Latches:
         return tuple(self._latches.values())
 
     def reboot(self) -> None:
-        self.dealt_with = self._dealt_with_earlier = {}
+        self.resolved_until = self._resolved_earlier = {}
         for latch in self.all:
             self._drop(latch)
         self._samples.clear()
@@ -80,23 +80,23 @@ class Latches:
     def dismiss(self, latch: Latch, uptime: float | None) -> None:
         self._drop(latch)
         self._repeats.forget(latch.serial)
-        self.dealt_with = self.dealt_with | {latch.address: uptime or 0.0}
+        self.resolved_until = self.resolved_until | {latch.address: uptime or 0.0}
 
-    def update(self, moment: EvaluationContext) -> None:
-        gpus = {gpu.identity.pci_address: gpu for _, gpu in moment.gpus}
-        # Evidence first: what it clears came before it, and an event in this moment may have come after.
+    def update(self, context: EvaluationContext) -> None:
+        gpus = {gpu.identity.pci_address: gpu for _, gpu in context.gpus}
+        # Evidence first: what it clears came before it, and an event in this evaluation may have come after.
         for latch in self.all:
-            self._review(latch, gpus.get(latch.address), moment)
-        if moment.readings.events is not self._events:
-            self._read_events(moment, gpus)
+            self._review(latch, gpus.get(latch.address), context)
+        if context.readings.events is not self._events:
+            self._read_events(context, gpus)
         for latch in self.all:
-            self._review_log(latch, moment)
-        if "gpus" in moment.fresh:
-            self._read_memory_errors(moment, gpus)
+            self._review_log(latch, context)
+        if "gpus" in context.fresh:
+            self._read_memory_errors(context, gpus)
             self._samples = {address: gpu.sample for address, gpu in gpus.items() if gpu.sample}
 
-    def _read_events(self, moment: EvaluationContext, gpus: dict[str, Gpu]) -> None:
-        self._events = events = moment.readings.events
+    def _read_events(self, context: EvaluationContext, gpus: dict[str, Gpu]) -> None:
+        self._events = events = context.readings.events
         self._tallies = {(t.last.kind.value, t.last.code, t.last.device): t for t in events.tallies}
         before, self._counted = self._counted, {}
         for key, whole in self._tallies.items():
@@ -107,24 +107,24 @@ class Latches:
                 counts = (tally.count, tally.fatal_count)
                 count, fatal_count = before.get((key, part), (0, 0))
                 if counts != (count, fatal_count) and (part or not whole.last.subcode):
-                    if self._awaits_kernel(tally, moment):
+                    if self._awaits_kernel(tally, context):
                         self._events, counts = None, (count, fatal_count)
                     else:
-                        self._take(key, tally, tally.fatal_count > fatal_count, gpus.get(key[2]), moment)
+                        self._take(key, tally, tally.fatal_count > fatal_count, gpus.get(key[2]), context)
                 self._counted[key, part] = counts
 
-    def _awaits_kernel(self, tally: EventTally, moment: EvaluationContext) -> bool:
-        event, log = tally.last, moment.statuses.get("kernel_log")
+    def _awaits_kernel(self, tally: EventTally, context: EvaluationContext) -> bool:
+        event, log = tally.last, context.statuses.get("kernel_log")
         return (
             needs_its_line(event)
             and event.source != "kernel"
             and log is not None
             and log.state is CollectorState.OK
-            and 0 <= moment.wall - (event.time or 0) < self._thresholds.settle
+            and 0 <= context.wall - (event.time or 0) < self._thresholds.settle
         )
 
     def _take(
-        self, key: _Key, tally: EventTally, fatal: bool, gpu: Gpu | None, moment: EvaluationContext
+        self, key: _Key, tally: EventTally, fatal: bool, gpu: Gpu | None, context: EvaluationContext
     ) -> None:
         event = tally.last
         kind = classify(event, fatal, self._thresholds)
@@ -132,86 +132,88 @@ class Latches:
         if by_default and event.recovery and (action := event.recovery.after) != "none":
             key = (RECOVERY, action, event.device)
             kind = XidClass.CRITICAL if needs_reset(action) else XidClass.WARNING
-        elif by_default and gpu and self._repeats.blames_gpu(event, gpu.identity.uuid, moment):
+        elif by_default and gpu and self._repeats.blames_gpu(event, gpu.identity.uuid, context):
             kind = XidClass.WARNING
         time = (tally.last_fatal_time if fatal else None) or event.time
-        age = max(moment.wall - time, 0) if time else 0
-        uptime = moment.uptime - age if time and moment.uptime is not None else None
-        if kind is XidClass.IGNORE or self._is_over(event.device, uptime, event.source, moment):
+        age = max(context.wall - time, 0) if time else 0
+        uptime = context.uptime - age if time and context.uptime is not None else None
+        if kind is XidClass.IGNORE or self._is_over(event.device, uptime, event.source, context):
             return
         critical = kind is XidClass.CRITICAL
         if not critical and age >= self._thresholds.event_quiet:
             return
         # A tally that was never dealt with has stood since its first event.
-        whole = event.device not in self.dealt_with and critical and not fatal and not event.recovery
+        whole = event.device not in self.resolved_until and critical and not fatal and not event.recovery
         whole = whole and event.kind is not EventKind.MLX5  # an adapter may have recovered in between
         first = tally.first_time if whole and tally.first_time else time
-        since = first if first and (moment.uptime is None or moment.wall - first <= moment.uptime) else time
-        self._raise(key, critical, since or moment.wall, uptime, gpu, moment)
-        self._last[key] = moment.now - age
-        if age > self._thresholds.quiet and self._recovery_was_logged(event.device, time, moment):
+        since = (
+            first if first and (context.uptime is None or context.wall - first <= context.uptime) else time
+        )
+        self._raise(key, critical, since or context.wall, uptime, gpu, context)
+        self._last[key] = context.now - age
+        if age > self._thresholds.quiet and self._recovery_was_logged(event.device, time, context):
             self._note(key, _RECOVERY)
             if latch := self._latches.get(key):
-                self._review(latch, gpu, moment)
+                self._review(latch, gpu, context)
 
-    def _is_over(self, address: str, uptime: float | None, source: str, moment: EvaluationContext) -> bool:
+    def _is_over(self, address: str, uptime: float | None, source: str, context: EvaluationContext) -> bool:
         if source != "kernel":
             return False  # only the log has a past
         if uptime is None:
-            return address in self._dealt_with_earlier
-        slack = _LOG_SLACK + _LOG_DRIFT * (moment.uptime or 0)
-        earlier = self._dealt_with_earlier.get(address)
-        return uptime < self.dealt_with.get(address, 0) - slack or (
+            return address in self._resolved_earlier
+        slack = _LOG_SLACK + _LOG_DRIFT * (context.uptime or 0)
+        earlier = self._resolved_earlier.get(address)
+        return uptime < self.resolved_until.get(address, 0) - slack or (
             earlier is not None and uptime <= earlier + slack
         )
 
-    def _recovery_was_logged(self, address: str, time: float | None, moment: EvaluationContext) -> bool:
+    def _recovery_was_logged(self, address: str, time: float | None, context: EvaluationContext) -> bool:
         tally = self._tallies.get((EventKind.XID, str(RECOVERY_XID), address))
         if tally is None or (tally.last.time or 0) < (time or 0) - _SAME_INCIDENT:
             return False
         change = tally.last.recovery
         return change is None or needs_reset(change.before) or needs_reset(change.after)
 
-    def _review_log(self, latch: Latch, moment: EvaluationContext) -> None:
+    def _review_log(self, latch: Latch, context: EvaluationContext) -> None:
         """End what a later line has ended."""
         key = (latch.kind, latch.code, latch.address)
         if latch.kind == EventKind.NVLINK:
             # The line names no GPU. Beside a GPU's fatal error, it is that error's consequence.
             if any(each.critical and each.kind in (EventKind.XID, RECOVERY) for each in self.all):
-                self.dismiss(latch, moment.uptime)
+                self.dismiss(latch, context.uptime)
         elif latch.kind == EventKind.MLX5 and latch.code in _FIRMWARE_TROUBLE:
             words = (self._tallies.get((latch.kind, code, latch.address)) for code in _ADAPTER_RECOVERIES)
-            if not any(word and self._came_after(word, latch) for word in words):
+            if not any(later and self._came_after(later, latch) for later in words):
                 self._recovered_at.pop(key, None)
-            elif not self._awaits_ports(latch, moment):
+            elif not self._awaits_ports(latch, context):
                 self._drop(latch)
         elif latch.kind in (EventKind.XID, RECOVERY):
-            word = self._tallies.get((EventKind.XID, str(RECOVERY_XID), latch.address))
-            if word is None or (change := word.last.recovery) is None:
+            later = self._tallies.get((EventKind.XID, str(RECOVERY_XID), latch.address))
+            if later is None or (change := later.last.recovery) is None:
                 return
             if latch.kind == RECOVERY:
                 if change.after != latch.code:
                     self._drop(latch)
-            elif needs_reset(change.before) and change.after == "none" and self._came_after(word, latch):
+            elif needs_reset(change.before) and change.after == "none" and self._came_after(later, latch):
                 self._drop(latch)
 
-    def _came_after(self, word: EventTally, latch: Latch) -> bool:
+    def _came_after(self, later: EventTally, latch: Latch) -> bool:
         if own := self._tallies.get((latch.kind, latch.code, latch.address)):
-            return word.sequence > own.sequence
-        return (word.last.time or 0) >= latch.since  # it is from an earlier run
+            return later.sequence > own.sequence
+        return (later.last.time or 0) >= latch.since  # it is from an earlier run
 
-    def _awaits_ports(self, latch: Latch, moment: EvaluationContext) -> bool:
+    def _awaits_ports(self, latch: Latch, context: EvaluationContext) -> bool:
         """A port comes back after its firmware, and must not be a page of its own meanwhile."""
-        since = self._recovered_at.setdefault((latch.kind, latch.code, latch.address), moment.now)
-        if moment.now - since >= self._thresholds.training + self._thresholds.port_recovery:
+        since = self._recovered_at.setdefault((latch.kind, latch.code, latch.address), context.now)
+        if context.now - since >= self._thresholds.training + self._thresholds.port_recovery:
             return False
-        functions = {each.id for each in functions_of_card(latch.address, moment)}
-        checks = {each.check for each in moment.standing.values() if each.device in functions}
+        functions = {each.id for each in functions_of_card(latch.address, context)}
+        checks = {each.check for each in context.active.values() if each.device in functions}
         return (
             latch.critical and "adapter_failed" in checks and bool(checks & {"port_down", "adapter_missing"})
         )
 
-    def _read_memory_errors(self, moment: EvaluationContext, gpus: dict[str, Gpu]) -> None:
+    def _read_memory_errors(self, context: EvaluationContext, gpus: dict[str, Gpu]) -> None:
         for address, gpu in gpus.items():
             if not gpu.sample or (count := gpu.sample.ecc.volatile.get("uncorrectable")) is None:
                 continue
@@ -220,10 +222,10 @@ class Latches:
             if uuid == gpu.identity.uuid:
                 new = count > before
             else:  # counted before we looked: a fault, unless the driver or the operator says otherwise
-                content = needs_no_reset(gpu.sample.recovery_action)
-                new = count > 0 and not content and address not in self.dealt_with
+                no_reset = needs_no_reset(gpu.sample.recovery_action)
+                new = count > 0 and not no_reset and address not in self.resolved_until
             if new:
-                self._raise((ECC, "", address), True, moment.wall, moment.uptime, gpu, moment)
+                self._raise((ECC, "", address), True, context.wall, context.uptime, gpu, context)
 
     def _raise(
         self,
@@ -232,7 +234,7 @@ class Latches:
         since: float,
         uptime: float | None,
         gpu: Gpu | None,
-        moment: EvaluationContext,
+        context: EvaluationContext,
     ) -> None:
         kind, code, address = key
         latch = self._latches.get(key)
@@ -244,7 +246,7 @@ class Latches:
         if len(self._latches) >= _MOST_LATCHES:
             self._drop(min(self.all, key=lambda each: (each.critical, each.since)))
         sample = (gpu and gpu.sample) or self._samples.get(address)
-        vertex = moment.index.at.get(address)
+        vertex = context.index.at.get(address)
         self._latches[key] = Latch(
             kind=kind,
             code=code,
@@ -252,53 +254,53 @@ class Latches:
             critical=critical,
             since=since,
             uptime=uptime,
-            serial=serial_of(moment.graph, vertex.id) if vertex else None,
+            serial=context.serial_of(vertex.id) if vertex else None,
             counters=_volatile(sample) if sample else {},
         )
         for state in _states(gpu):
             self._note(key, state)
 
-    def _review(self, latch: Latch, gpu: Gpu | None, moment: EvaluationContext) -> None:
+    def _review(self, latch: Latch, gpu: Gpu | None, context: EvaluationContext) -> None:
         key = (latch.kind, latch.code, latch.address)
         if key not in self._last:
-            age = 0 if latch.uptime is None or moment.uptime is None else moment.uptime - latch.uptime
-            self._last[key] = moment.now - age
-        vertex = moment.index.at.get(latch.address)
-        serial = serial_of(moment.graph, vertex.id) if vertex else None
+            age = 0 if latch.uptime is None or context.uptime is None else context.uptime - latch.uptime
+            self._last[key] = context.now - age
+        vertex = context.index.at.get(latch.address)
+        serial = context.serial_of(vertex.id) if vertex else None
         replaced = latch.serial and serial and serial != latch.serial
-        if replaced or (gpu and gpu.sample and self._has_recovered(latch, gpu.sample, moment)):
-            self.dismiss(latch, moment.uptime)
-        elif not latch.critical and moment.now - self._last[key] >= self._thresholds.event_quiet:
+        if replaced or (gpu and gpu.sample and self._has_recovered(latch, gpu.sample, context)):
+            self.dismiss(latch, context.uptime)
+        elif not latch.critical and context.now - self._last[key] >= self._thresholds.event_quiet:
             self._drop(latch)
         else:
             if gpu and gpu.sample and not latch.counters and (counters := _volatile(gpu.sample)):
                 self._latches[key] = replace(latch, counters=counters)
-            if vertex and not gpu and moment.samples:  # the driver answers, and does not know it
+            if vertex and not gpu and context.samples:  # the driver answers, and does not know it
                 self._note(key, _SILENT)
             for state in _states(gpu):
                 self._note(key, state)
 
-    def _has_recovered(self, latch: Latch, sample: GpuSample, moment: EvaluationContext) -> bool:
+    def _has_recovered(self, latch: Latch, sample: GpuSample, context: EvaluationContext) -> bool:
         key = (latch.kind, latch.code, latch.address)
         counters, highest = _volatile(sample), self._highest.get(key, latch.counters)
         self._highest[key] = highest | counters
         if any(value < highest.get(name, 0) for name, value in counters.items()):
             return True
-        if "gpus" not in moment.fresh or needs_reset(sample.recovery_action):
+        if "gpus" not in context.fresh or needs_reset(sample.recovery_action):
             return False
-        content = needs_no_reset(sample.recovery_action)
+        no_reset = needs_no_reset(sample.recovery_action)
         if latch.kind == RECOVERY:  # a sample that began before the line was logged proves nothing
-            settled = moment.now - self._last[key] >= self._thresholds.settle
-            return content and settled and sample.recovery_action != latch.code
+            settled = context.now - self._last[key] >= self._thresholds.settle
+            return no_reset and settled and sample.recovery_action != latch.code
         if _RECOVERY in latch.seen:
-            return content
+            return no_reset
         check, ended = check_of(latch), set(latch.seen).difference(_states_of(sample))
         if latch.kind == EventKind.XID and latch.code in _REMAP_XIDS:
             return _REMAP in ended and sample.bad_memory.remap_pending is not None
         if check == "nvlink_down":  # a link that has failed trains again only in a reset
             return _UNLINKED in ended and bool(sample.nvlinks)
         # Firmware that timed out may answer again without being well, so that needs the driver's word.
-        return _SILENT in ended and (check == "gpu_lost" or (check == "gpu_hung" and content))
+        return _SILENT in ended and (check == "gpu_lost" or (check == "gpu_hung" and no_reset))
 
     def _note(self, key: _Key, state: str) -> None:
         if (latch := self._latches.get(key)) and state not in latch.seen:

@@ -9,14 +9,15 @@ from ....collectors.readings.events import Events
 from ....collectors.readings.node import Readings
 from ...topology.graph import Graph
 from ..engine.check import Check
+from ..engine.observation import RuleResult
+from ..engine.tracker import FindingTracker
 from ..finding import Finding, LoggedEvents, PostMortem, Report, Severity, status_of, worst_status
 from ..thresholds import Thresholds
-from .causes import conclude
-from .context import EvaluationContext, RuleResult
-from .events import signs_of
+from .causes import build_findings
+from .context import EvaluationContext
+from .events import observations_of, observe_foreign
 from .latches import Latches
 from .stored import Stored
-from .tracker import FindingTracker
 
 
 def post_mortem(
@@ -28,9 +29,9 @@ def post_mortem(
     wall: float,
 ) -> PostMortem:
     """The node's report, with the log's findings and events added. The graph only names their devices."""
-    known = {(finding.check, finding.component) for finding in report.findings}
+    known = {finding.key for finding in report.findings}
     logged = _findings(graph, events, thresholds, checks, wall)
-    findings = [*report.findings, *(each for each in logged if (each.check, each.component) not in known)]
+    findings = [*report.findings, *(each for each in logged if each.key not in known)]
     findings.sort(key=lambda finding: finding.severity is not Severity.CRITICAL)
     listed = (
         LoggedEvents(
@@ -58,9 +59,14 @@ def _findings(
     graph: Graph, events: Events, thresholds: Thresholds, checks: Mapping[str, Check], wall: float
 ) -> tuple[Finding, ...]:
     thresholds = dataclasses.replace(thresholds, event_quiet=math.inf, settle=0)
-    latches, board = Latches(thresholds, Stored()), FindingTracker(Stored(), checks)
-    moment = EvaluationContext(Readings(events=events), graph, wall, 0, board.standing)
-    latches.update(moment)
-    signs = [sign._replace(hold=0) for _, sign in signs_of(latches.all, moment, thresholds)]
-    board.update(RuleResult(signs), moment, booting=False)
-    return conclude(board, graph, (), 0)[0]
+    latches, tracker = Latches(thresholds, Stored()), FindingTracker(checks)
+    context = EvaluationContext(Readings(events=events), graph, wall, 0, tracker.active)
+    latches.update(context)
+    observations = [
+        observation._replace(pending_for=0)
+        for _, observation in observations_of(latches.all, context, thresholds)
+    ]
+    foreign = (observe_foreign(each) for each in latches.all if each.address not in context.index.at)
+    observations += filter(None, foreign)
+    tracker.update(RuleResult(observations), context)
+    return build_findings(tracker, graph, (), 0)[0]

@@ -1,6 +1,6 @@
 """The driver's recovery action for a GPU, whether NVML gives it or the line of an Xid 154."""
 
-from .context import Observation
+from ..engine.observation import Evidence, Observation
 
 _REBOOT = "Drain the node and reboot it."
 # What the driver asks for, and the action where that is not a reset.
@@ -29,9 +29,10 @@ def needs_no_reset(action: str | None) -> bool:
     return action is not None and not needs_reset(action)
 
 
-def recovery_sign(check: str, action: str, device: str, who: str, settle: float) -> Observation:
+def observe_recovery(
+    check: str, action: str, device: str, settle: float, who: str = "$device"
+) -> Observation:
     """It waits for the fault that led the driver to ask."""
-    wanted, how = _RECOVERIES.get(action, (action, ""))
-    return Observation(
-        check, device, device, f"the driver asks for {wanted} for {who}", how, hold=settle, echo=True
-    )
+    wanted, how = _RECOVERIES.get(action, ("$observed", ""))
+    evidence = Evidence("recovery_action", f"the driver asks for {wanted} for {who}", action, "none")
+    return Observation(check, device, device, evidence, how, pending_for=settle, secondary=True)

@@ -17,15 +17,15 @@ class RepeatedXids:
         self._thresholds = thresholds
         self._hit: dict[str, dict[str, float]] = defaultdict(dict)  # by GPU and owner, when last
 
-    def blames_gpu(self, event: Event, uuid: str, moment: EvaluationContext) -> bool:
+    def blames_gpu(self, event: Event, uuid: str, context: EvaluationContext) -> bool:
         """Note a new event, and return whether too many owners have now met such on this GPU alone."""
         if event.kind is not EventKind.XID or event.code not in SUSPECT_XIDS:
             return False
-        owners = _owners(uuid, event.gpu_instance, moment)
-        if len(owners) != 1 or moment.wall - (event.time or 0) > _FRESH:
+        owners = _owners(uuid, event.gpu_instance, context)
+        if len(owners) != 1 or context.wall - (event.time or 0) > _FRESH:
             return False
-        self._hit[uuid][owners.pop()] = moment.now
-        oldest = moment.now - self._thresholds.event_quiet
+        self._hit[uuid][owners.pop()] = context.now
+        oldest = context.now - self._thresholds.event_quiet
         for gpu, times in self._hit.items():
             self._hit[gpu] = {owner: time for owner, time in times.items() if time > oldest}
         elsewhere = {owner for gpu, times in self._hit.items() if gpu != uuid for owner in times}
@@ -35,8 +35,8 @@ class RepeatedXids:
         self._hit.pop(uuid or "", None)
 
 
-def _owners(uuid: str, instance: int | None, moment: EvaluationContext) -> set[str]:
-    workloads = moment.readings.workloads
+def _owners(uuid: str, instance: int | None, context: EvaluationContext) -> set[str]:
+    workloads = context.readings.workloads
     return {
         owner
         for workload in (workloads.workloads if workloads else ())

@@ -3,18 +3,18 @@
 A field may be added within a version if it has a default. Anything else needs a new version.
 """
 
-from typing import Annotated
+from typing import Any
 
 import msgspec
 
 from ....collectors.common.errors import InputError
+from ....collectors.common.text import decode_text
 from ...topology.graph import Graph
 from ...topology.node.expected import Expected
 from ...topology.node.validity import flaw_in
+from ..engine.records import MIGRATED, Accepted, ActiveFinding, Pending, UnixTime
 
-VERSION = 1
-
-_Time = Annotated[float, msgspec.Meta(ge=-1e10, le=1e11)]  # Unix time that a calendar can show
+VERSION = 2
 
 
 class NewerVersionError(InputError):
@@ -32,46 +32,11 @@ class Latch(_Record, frozen=True, kw_only=True):
     code: str
     address: str
     critical: bool
-    since: _Time
+    since: UnixTime
     uptime: float | None = None  # seconds from the boot to the event
     serial: str | None = None  # of the card that was in the slot
     counters: dict[str, float] = {}  # those that restart with the GPU, as they then stood
     seen: tuple[str, ...] = ()  # states that the GPU has been in since, whose end is evidence
-
-
-class ActiveFinding(_Record, frozen=True, kw_only=True):
-    """A check that is raised, whether it is shown or another one explains it."""
-
-    check: str
-    component: str
-    device: str
-    summary: str
-    since: _Time
-    action: str = ""  # where it differs from the check's
-    parts: tuple[str, ...] = ()  # what it lowers, where that is not its component
-    serial: str | None = None
-    echo: bool = False
-    linger: float = 0  # how long it outlasts its last sign
-    last_seen: float = 0  # Unix time, kept coarse so that the file is rarely written
-    shown_as: tuple[str, str, str] | None = None  # the check, component and device that were paged first
-
-
-class Pending(_Record, frozen=True, kw_only=True):
-    """A fault that has yet to last for its hold. The next run goes on from it."""
-
-    check: str
-    component: str
-    device: str
-    since: _Time
-
-
-class Accepted(_Record, frozen=True, kw_only=True):
-    """A finding that the operator can live with."""
-
-    check: str
-    component: str
-    device: str
-    summary: str
 
 
 class Stored(_Record, frozen=True, kw_only=True):
@@ -80,10 +45,10 @@ class Stored(_Record, frozen=True, kw_only=True):
     accepted_gpus: int | None = None  # how many the operator has said are enough
     # The rest holds for one boot.
     boot_id: str | None = None
-    standing: tuple[ActiveFinding, ...] = ()
+    active: tuple[ActiveFinding, ...] = ()
     pending: tuple[Pending, ...] = ()
     latches: tuple[Latch, ...] = ()
-    dealt_with: dict[str, float] = {}  # by PCI address, the uptime up to which its events are over
+    resolved_until: dict[str, float] = {}  # by PCI address, the uptime up to which its events are over
 
 
 class _Version(msgspec.Struct):
@@ -91,25 +56,54 @@ class _Version(msgspec.Struct):
 
 
 class _File(_Version):
-    state: Stored
+    state: dict[str, Any]
 
 
 def encode(stored: Stored) -> bytes:
-    return msgspec.json.encode(_File(VERSION, stored)) + b"\n"
+    return msgspec.json.encode({"version": VERSION, "state": stored}) + b"\n"
 
 
 def decode(data: bytes) -> Stored:
     """Raise `NewerVersionError` for a later release's file, and `InputError` for a damaged one."""
-    data = data.removeprefix(b"\xef\xbb\xbf")
     try:
-        version = msgspec.json.decode(data, type=_Version).version
+        text = decode_text(data, errors="strict")
+        version = msgspec.json.decode(text, type=_Version).version
         if version > VERSION:
             raise NewerVersionError(f"the state file has version {version}, and this release reads {VERSION}")
         if version < 1:
             raise ValueError(f"there is no version {version}")
-        stored = msgspec.json.decode(data, type=_File).state
+        state = msgspec.json.decode(text, type=_File).state
+        stored = msgspec.convert(_from_version_1(state) if version == 1 else state, Stored)
         if flaw := flaw_in(Graph(nodes=stored.expected.nodes, edges=stored.expected.edges)):
             raise ValueError(flaw.cause)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the state file is damaged: {error}") from None
     return stored
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """It kept a sentence for each finding, which is shown until the fault is next observed."""
+    names = {
+        "standing": "active",
+        "dealt_with": "resolved_until",
+        "linger": "keep_firing_for",
+        "echo": "secondary",
+    }
+
+    def renamed(record: dict[str, Any]) -> dict[str, Any]:
+        return {names.get(name, name): value for name, value in record.items()}
+
+    state = renamed(state)
+    for name in ("active", "accepted"):
+        state[name] = [
+            renamed(each)
+            | {
+                "evidence": {
+                    "reason": MIGRATED,
+                    "template": "$text",
+                    "details": {"text": each.get("summary")},
+                }
+            }
+            for each in msgspec.convert(state.get(name, []), list[dict[str, Any]])
+        ]
+    return state

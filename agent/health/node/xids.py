@@ -121,7 +121,7 @@ _SECONDARY_BITS = 1 << 1 | 1 << 20
 
 
 def class_of_xid_74(subcode: Subcode | None) -> XidClass:
-    """Its seven registers tell a link's own fault from a harmless one, and from another fault's echo."""
+    """Its seven registers tell a link's own fault from a harmless one, and from a secondary one."""
     if subcode is None:
         return _CRITICAL
     first, *others = subcode.registers

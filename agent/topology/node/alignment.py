@@ -26,7 +26,8 @@ class Misalignment(msgspec.Struct, frozen=True, gc=False):
     workload: str
     kind: MisalignmentKind
     gpu: str  # the id of its vertex
-    summary: str
+    far: tuple[str, ...]  # the NUMA nodes, or the adapters, that it uses
+    near: tuple[str, ...]  # and those that it should
     action: str  # the binding that would mend it
 
 
@@ -95,11 +96,11 @@ class _Sides(DeviceIndex):
 
     def _far_cpus(self, workload: Workload, side: _Side, cpus: tuple[int, ...]) -> Iterator[Misalignment]:
         if side.cpus.isdisjoint(cpus) and (nodes := self._nodes_of(cpus)):
-            yield from _misbound(workload, side, MisalignmentKind.CPU, f"runs on the CPUs of {_numa(nodes)}")
+            yield from _misbound(workload, side, MisalignmentKind.CPU, nodes)
 
     def _far_memory(self, workload: Workload, side: _Side, nodes: list[int]) -> Iterator[Misalignment]:
         if nodes:
-            yield from _misbound(workload, side, MisalignmentKind.MEMORY, f"has its memory on {_numa(nodes)}")
+            yield from _misbound(workload, side, MisalignmentKind.MEMORY, nodes)
 
     def _misplaced_memory(self, side: _Side, binding: Binding) -> list[int]:
         """The far nodes, if the process can be shown to have its memory there."""
@@ -138,14 +139,9 @@ class _Sides(DeviceIndex):
             rail = [name for name in self._paths.rail(gpu.id) if name in working]
             if near := rail or self._paths.nearest(gpu.id, working):
                 names = [adapter.name or adapter.id for adapter in self._all_adapters if adapter.id in near]
-                far = ", ".join(adapter.name or adapter.id for adapter in compute)
-                summary = (
-                    f"{workload.id} sends {gpu.id}'s traffic through {far} on the other side of the machine, "
-                    f"while {', '.join(names)} is near and working"
-                )
-                yield Misalignment(
-                    workload.id, MisalignmentKind.ADAPTER, gpu.id, summary, _rewire(workload, names)
-                )
+                far = tuple(adapter.name or adapter.id for adapter in compute)
+                action = _rewire(workload, names)
+                yield Misalignment(workload.id, MisalignmentKind.ADAPTER, gpu.id, far, tuple(names), action)
 
     def _is_far(self, side: _Side, adapter: AdapterVertex) -> bool:
         node = self._paths.numa(adapter.id)
@@ -166,12 +162,9 @@ class _Sides(DeviceIndex):
         )
 
 
-def _numa(nodes: Iterable[int]) -> str:
-    listed = [str(node) for node in nodes]
-    return f"NUMA node{'s' * (len(listed) > 1)} {', '.join(listed)}"
-
-
-def _misbound(workload: Workload, side: _Side, kind: MisalignmentKind, what: str) -> Iterator[Misalignment]:
+def _misbound(
+    workload: Workload, side: _Side, kind: MisalignmentKind, far: Iterable[int]
+) -> Iterator[Misalignment]:
     home = ",".join(map(str, side.home))
     numactl = f"numactl --cpunodebind={home} --membind={home}"
     manager = (
@@ -184,9 +177,9 @@ def _misbound(workload: Workload, side: _Side, kind: MisalignmentKind, what: str
         Scheduler.CONTAINER: f"Run it with --cpuset-mems={home} and that node's CPUs in --cpuset-cpus",
         Scheduler.PROCESS: f"Start it under `{numactl}`",
     }
+    used, near = tuple(map(str, far)), tuple(map(str, side.home))
     for gpu in side.gpus:
-        summary = f"{workload.id} {what}, but {gpu.id} is on {_numa(side.home)}"
-        yield Misalignment(workload.id, kind, gpu.id, summary, actions[workload.scheduler])
+        yield Misalignment(workload.id, kind, gpu.id, used, near, actions[workload.scheduler])
 
 
 def _rewire(workload: Workload, near: list[str]) -> str:

@@ -172,6 +172,32 @@ def test_a_log_that_the_configuration_names_is_the_nodes_own_whose_earlier_boots
     assert result.stdout.startswith("OK: no findings")
 
 
+@pytest.mark.parametrize(
+    ("line", "headline"),
+    [
+        (
+            "mlx5_core 0000:77:00.0: poll_health:819:(pid 0): Fatal error 1 detected",
+            "CRITICAL: adapter_failed",
+        ),
+        ("nvidia 0000:77:00.0: PCIe Bus Error: severity=Uncorrectable (Fatal), type=", "WARNING: pcie_fatal"),
+        (
+            "Dec  3 18:24:18 gpu-017 job[7]: NVRM: Xid (PCI:0000:77:00): 79, fell",
+            "UNKNOWN: the log has 1 Xid",
+        ),
+    ],
+)
+def test_a_log_from_another_machine_is_never_ok_for_lack_of_its_devices(tmp_path, line, headline):
+    (log := tmp_path / "kern.log").write_text(line)
+    assert railwatch("check", *SMALL, "--kernel-log", log).stdout.startswith(headline)
+
+
+@pytest.mark.parametrize(("machine", "found"), [("hgx-b200", 7), ("gb300", 3)])
+def test_a_board_that_is_short_of_a_gpu_at_the_first_start(machine, found):
+    result = railwatch("check", "--simulate", machine, "--fault=gpu-missing:gpu2", "--format=json")
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert (finding["check"], finding["observed"], finding["expected"]) == ("gpu_missing", found, found + 1)
+
+
 def test_a_saved_log_that_cannot_be_read_is_no_verdict(tmp_path):
     result = railwatch("check", *SMALL, "--kernel-log", tmp_path / "absent.log")
     assert (result.returncode, result.stdout, "absent.log" in result.stderr) == (3, "", True)

@@ -2,38 +2,46 @@
 
 from .....collectors.readings.gpu import DriverState, Gpus, GpuState
 from .....collectors.readings.pci import PciKind
-from ....topology.graph import NODE, GpuVertex, NvSwitchVertex, PciVertex, State
-from ..context import EvaluationContext, Observation, RuleResult, named
+from ....topology.graph import NODE, GpuVertex, Graph, NvSwitchVertex, PciVertex, State
+from ....topology.node.models import board_gpus
+from ...engine.observation import Evidence, Observation, RuleResult
+from ..context import EvaluationContext
 from .rule import Rule
 
 _DRIVER = ("driver_not_loaded", "driver_mismatch", "driver_hung")
 _GPU = ("gpu_lost", "gpu_hung", "gpu_missing")
-_FOR_GUESTS = ("vfio-pci", "pci-stub", "nvgrace_gpu_vfio_pci")
+_PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "nvgrace_gpu_vfio_pci")
 _BASEBOARD_GPUS, _BASEBOARD_SWITCHES = 8, 4  # an HGX board has 8 GPUs, and 4 or 6 NVSwitches on the bus
 
 
 def lost(gpu: PciVertex) -> Observation:
-    """The same words whichever comes first, the kernel's Xid or the driver's error."""
-    return Observation("gpu_lost", gpu.id, gpu.id, f"{named(gpu)} has fallen off the bus")
+    """The same evidence whichever comes first, the kernel's Xid or the driver's error."""
+    return Observation("gpu_lost", gpu.id, gpu.id, Evidence("off_the_bus", "$device has fallen off the bus"))
 
 
-def given_to_guests(moment: EvaluationContext) -> set[str]:
+def passed_through(context: EvaluationContext) -> set[str]:
     """The addresses of devices that virtual machines own. The host's driver rightly omits them."""
-    pci = moment.readings.pci
-    return {device.address for device in pci.devices if device.driver in _FOR_GUESTS} if pci else set()
+    pci = context.readings.pci
+    return (
+        {device.address for device in pci.devices if device.driver in _PASSTHROUGH_DRIVERS} if pci else set()
+    )
 
 
-def driver_fault(moment: EvaluationContext) -> tuple[str, str] | None:
-    """The check and summary for a driver that is at fault itself. Otherwise it is the agent's access."""
-    gpus, pci, host = moment.readings.gpus, moment.readings.pci, moment.readings.host
+def driver_fault(context: EvaluationContext) -> tuple[str, Evidence] | None:
+    """The check and evidence for a driver that is at fault itself. Otherwise it is the agent's access."""
+    gpus, pci, host = context.readings.gpus, context.readings.pci, context.readings.host
     if gpus is None or gpus.driver in (DriverState.OK, DriverState.UNKNOWN):
         return None
     if gpus.driver is DriverState.MISMATCH:
-        return "driver_mismatch", "the NVIDIA library's version differs from the kernel module's"
+        return "driver_mismatch", Evidence(
+            "version_mismatch", "the NVIDIA library's version differs from the kernel module's"
+        )
     if gpus.driver is DriverState.HUNG:
-        return "driver_hung", "the NVIDIA driver does not answer for any GPU"
-    guests = given_to_guests(moment)
-    if not any(gpu.pci_address not in guests and gpu.state is not State.DOWN for gpu in moment.graph.gpus):
+        return "driver_hung", Evidence("no_answer", "the NVIDIA driver does not answer for any GPU")
+    passthrough = passed_through(context)
+    if not any(
+        gpu.pci_address not in passthrough and gpu.state is not State.DOWN for gpu in context.graph.gpus
+    ):
         return None
     bound = pci is None or any(d.kind is PciKind.GPU and d.driver == "nvidia" for d in pci.devices)
     # A container without the device files or the library gets these same answers from a driver that is well.
@@ -41,89 +49,112 @@ def driver_fault(moment: EvaluationContext) -> tuple[str, str] | None:
         unloaded = not host.nvidia_module if host else not (pci and bound)
     else:
         unloaded = gpus.driver is DriverState.NO_LIBRARY and not bound
-    return (
-        ("driver_not_loaded", "the node has GPUs, but the NVIDIA driver is not loaded") if unloaded else None
+    if not unloaded:
+        return None
+    return "driver_not_loaded", Evidence(
+        "not_loaded", "the node has GPUs, but the NVIDIA driver is not loaded"
     )
 
 
 class GpuPresence(Rule):
     parts = ("gpus", "pci", "host")
 
-    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
-        gpus = moment.readings.gpus
+    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+        gpus = context.readings.gpus
         if gpus is None or gpus.driver is not DriverState.OK:
-            self._driver(moment, verdict)
+            self._driver(context, result)
         # A reset takes GPUs off the bus for a while.
         if gpus and gpus.driver is DriverState.RELEASED:
             return
         if gpus and gpus.driver in (DriverState.OK, DriverState.UNKNOWN, DriverState.HUNG):
-            self._silent(moment, gpus, verdict)
-        if len(moment.samples) < len(moment.graph.gpus):
-            self._unlisted(moment, gpus, verdict)
-        self._count(moment, verdict)
+            self._silent(context, gpus, result)
+        if len(context.samples) < len(context.graph.gpus):
+            self._unlisted(context, gpus, result)
+        self._count(context, result)
 
-    def _driver(self, moment: EvaluationContext, verdict: RuleResult) -> None:
-        if moment.has_none("gpus"):
+    def _driver(self, context: EvaluationContext, result: RuleResult) -> None:
+        if context.has_none("gpus"):
             return
-        verdict.cannot_tell(_GPU)
-        if not (fault := driver_fault(moment)):
-            loaded = moment.readings.host and moment.readings.host.nvidia_module
-            verdict.cannot_tell(_DRIVER[1:] if loaded else _DRIVER)
+        result.add_unknown(_GPU)
+        if not (fault := driver_fault(context)):
+            loaded = context.readings.host and context.readings.host.nvidia_module
+            result.add_unknown(_DRIVER[1:] if loaded else _DRIVER)
             return
-        check, summary = fault
-        parts = tuple(gpu.id for gpu in moment.graph.gpus)
-        hold = self.thresholds.settle if check == "driver_not_loaded" else 0
-        verdict.add(
-            Observation(check, NODE, NODE, summary, parts=parts, hold=hold, normal_at_boot=True, echo=True)
+        check, evidence = fault
+        parts = tuple(gpu.id for gpu in context.graph.gpus)
+        pending_for = self.thresholds.settle if check == "driver_not_loaded" else 0
+        result.add(
+            Observation(
+                check,
+                NODE,
+                NODE,
+                evidence,
+                parts=parts,
+                pending_for=pending_for,
+                normal_at_boot=True,
+                secondary=True,
+            )
         )
 
-    def _silent(self, moment: EvaluationContext, gpus: Gpus, verdict: RuleResult) -> None:
-        for vertex, gpu in moment.gpus:
+    def _silent(self, context: EvaluationContext, gpus: Gpus, result: RuleResult) -> None:
+        for vertex, gpu in context.gpus:
             if gpu.state is GpuState.LOST:
-                if vertex.pci_address not in given_to_guests(moment):
-                    verdict.add(lost(vertex))
+                if vertex.pci_address not in passed_through(context):
+                    result.add(lost(vertex))
             elif gpu.state is GpuState.HUNG and gpus.driver is not DriverState.HUNG:
-                summary = f"{named(vertex)} does not answer the driver's calls"
-                verdict.add(
-                    Observation("gpu_hung", vertex.id, vertex.id, summary, normal_at_boot=True, echo=True)
+                evidence = Evidence("no_answer", "$device does not answer the driver's calls")
+                result.add(
+                    Observation(
+                        "gpu_hung", vertex.id, vertex.id, evidence, normal_at_boot=True, secondary=True
+                    )
                 )
             elif gpu.state is not GpuState.OK:
-                verdict.cannot_tell(_GPU, vertex.id)
+                result.add_unknown(_GPU, vertex.id)
 
-    def _unlisted(self, moment: EvaluationContext, gpus: Gpus | None, verdict: RuleResult) -> None:
-        listed, guests = {vertex.id for vertex, _ in moment.gpus}, given_to_guests(moment)
+    def _unlisted(self, context: EvaluationContext, gpus: Gpus | None, result: RuleResult) -> None:
+        listed, passthrough = {vertex.id for vertex, _ in context.gpus}, passed_through(context)
         answers = gpus is not None and gpus.driver is DriverState.OK
         excused = gpus is not None and (gpus.withheld > 0 or (gpus.overdue and bool(gpus.unidentified)))
-        for gpu in moment.graph.gpus:
-            if gpu.id in listed or gpu.pci_address in guests:
+        for gpu in context.graph.gpus:
+            if gpu.id in listed or gpu.pci_address in passthrough:
                 continue
-            if ("gpu_lost", gpu.id) in moment.standing:  # before the agent restarted
-                verdict.add(lost(gpu))
+            if ("gpu_lost", gpu.id) in context.active:  # before the agent restarted
+                result.add(lost(gpu))
             elif gpu.state is State.DOWN:
-                self._missing(gpu, "was here before, and is gone", verdict)
+                self._missing(gpu, Evidence("gone", "$device was here before, and is gone"), result)
             elif excused:
-                verdict.cannot_tell(_GPU, gpu.id)
+                result.add_unknown(_GPU, gpu.id)
             elif answers:
-                self._missing(gpu, "is on the PCI bus, but the driver does not offer it", verdict)
+                self._missing(
+                    gpu,
+                    Evidence("not_listed", "$device is on the PCI bus, but the driver does not offer it"),
+                    result,
+                )
 
-    def _missing(self, gpu: GpuVertex, how: str, verdict: RuleResult) -> None:
-        summary, hold = f"{named(gpu)} {how}", self.thresholds.settle
-        late = gpu.state is not State.DOWN
-        verdict.add(Observation("gpu_missing", gpu.id, gpu.id, summary, hold=hold, normal_at_boot=late))
+    def _missing(self, gpu: GpuVertex, evidence: Evidence, result: RuleResult) -> None:
+        settle, late = self.thresholds.settle, gpu.state is not State.DOWN
+        result.add(
+            Observation("gpu_missing", gpu.id, gpu.id, evidence, pending_for=settle, normal_at_boot=late)
+        )
 
-    def _count(self, moment: EvaluationContext, verdict: RuleResult) -> None:
+    def _count(self, context: EvaluationContext, result: RuleResult) -> None:
         """GPUs that this machine has never shown have no vertex to blame."""
-        if not (moment.readings.pci or moment.samples):
-            verdict.cannot_tell(("gpu_missing",), NODE)
+        if not (context.readings.pci or context.samples):
+            result.add_unknown(("gpu_missing",), NODE)
             return
-        graph, wanted = moment.graph, self.thresholds.configured.gpus
-        found = len(graph.gpus)
-        if wanted is not None:
-            why = "are configured"
-        elif _BASEBOARD_GPUS // 2 < found < (moment.accepted_gpus or _BASEBOARD_GPUS):
-            switches = sum(bool(switch.pci_address) for switch in graph.all(NvSwitchVertex))
-            wanted, why = _BASEBOARD_GPUS * (switches >= _BASEBOARD_SWITCHES), "belong on its baseboard"
-        if wanted is not None and found < wanted:
-            verdict.add(
-                Observation("gpu_missing", NODE, NODE, f"the node has {found} GPUs, but {wanted} {why}")
-            )
+        found, wanted = len(context.graph.gpus), self.thresholds.configured.gpus
+        reason, why = "fewer_than_configured", "are configured"
+        if wanted is None:
+            reason, why, wanted = "fewer_than_on_board", "belong on its baseboard", _board_size(context.graph)
+            # A VM may be given half of a board, or less.
+            if not wanted // 2 < found < (context.accepted_gpus or wanted):
+                return
+        if found < wanted:
+            evidence = Evidence(reason, f"the node has $observed GPUs, but $expected {why}", found, wanted)
+            result.add(Observation("gpu_missing", NODE, NODE, evidence))
+
+
+def _board_size(graph: Graph) -> int:
+    if sum(bool(switch.pci_address) for switch in graph.all(NvSwitchVertex)) >= _BASEBOARD_SWITCHES:
+        return _BASEBOARD_GPUS
+    return max((board_gpus(gpu.model) or 0 for gpu in graph.gpus), default=0)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from .....collectors.readings.gpu import CLOCK_EVENTS, GpuSample
 from ....topology.graph import GpuVertex
-from ...engine.counter_windows import CounterLimit
-from ..context import EvaluationContext, Observation, RuleResult, named
+from ...engine.observation import Evidence, Observation, RuleResult, Value
+from ..context import EvaluationContext
 from .rule import Rule
 
 # By clock event. A power cap is not among them: it is usual under load.
@@ -36,41 +36,43 @@ class _Busy(NamedTuple):
 class GpuThrottling(Rule):
     parts = ("gpus",)
 
-    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
-        moment.hold_silent_gpus(verdict, (*_SLOWDOWN_CHECKS, "gpu_hot", "gpu_slow"))
+    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+        context.skip_unread_gpus(result, (*_SLOWDOWN_CHECKS, "gpu_hot", "gpu_slow"))
         busy = []
-        for gpu, sample in moment.samples:
-            self._slowdowns(moment, gpu, sample, verdict)
+        for gpu, sample in context.samples:
+            self._slowdowns(context, gpu, sample, result)
             if (load := _load(sample)) >= _BUSY:
                 clock, events = sample.clocks.get("sm"), sample.clock_events or 0
                 busy.append(_Busy(gpu, load, events, sample.power, sample.temperature, clock))
             else:
-                verdict.cannot_tell(("gpu_hot", "gpu_slow"), gpu.id)
+                result.add_unknown(("gpu_hot", "gpu_slow"), gpu.id)
         for each in busy:
             siblings = [other for other in busy if other is not each and other.gpu.model == each.gpu.model]
-            self._heat(each, siblings, verdict)
-            self._clock(each, siblings, verdict)
+            self._heat(each, siblings, result)
+            self._clock(each, siblings, result)
 
     def _slowdowns(
-        self, moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, verdict: RuleResult
+        self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, result: RuleResult
     ) -> None:
-        thresholds, counters, events = self.thresholds, self.meters[gpu.uuid], sample.clock_events or 0
-        rises = counters.read(sample.throttled_seconds, moment.now) if "gpus" in moment.fresh else {}
-        if not events & _ANY_SLOWDOWN and rises.keys().isdisjoint(_SLOWDOWNS):
+        thresholds, counters, events = self.thresholds, self.windows[gpu.uuid], sample.clock_events or 0
+        increases = counters.read(sample.throttled_seconds, context.now) if "gpus" in context.fresh else {}
+        if not events & _ANY_SLOWDOWN and increases.keys().isdisjoint(_SLOWDOWNS):
             return
         if events & _HARDWARE_REASONS:  # each of which sets the general bit too
             events &= ~CLOCK_EVENTS["hw_slowdown"]
         for name, (check, words) in _SLOWDOWNS.items():
             by_driver = name == "sw_thermal"
             seconds = thresholds.sustained / 2 if by_driver else thresholds.slowdown
-            sign = Observation(check, gpu.id, gpu.id, f"{named(gpu)} {words}", linger=thresholds.quiet)
+            observation = Observation(
+                check, gpu.id, gpu.id, Evidence(name, f"$device {words}"), keep_firing_for=thresholds.quiet
+            )
             # The mask is one instant; the time counter also adds up episodes between samples.
-            if name in rises and counters.exceeds(name, CounterLimit(seconds, thresholds.sustained, "")):
-                verdict.add(sign)
+            if name in increases and counters.total(name, thresholds.sustained) >= seconds:
+                result.add(observation)
             elif events & CLOCK_EVENTS[name]:
-                verdict.add(sign._replace(hold=seconds, noisy=by_driver))
+                result.add(observation._replace(pending_for=seconds, noisy=by_driver))
 
-    def _heat(self, one: _Busy, siblings: list[_Busy], verdict: RuleResult) -> None:
+    def _heat(self, one: _Busy, siblings: list[_Busy], result: RuleResult) -> None:
         power = one.power or 0
         peers = sorted(
             other.temperature
@@ -78,17 +80,19 @@ class GpuThrottling(Rule):
             if other.temperature and other.power and abs(other.power - power) <= _SAME_LOAD * power
         )
         if one.temperature is None or len(peers) < _FEWEST_PEERS:
-            verdict.cannot_tell(("gpu_hot",), one.gpu.id)
+            result.add_unknown(("gpu_hot",), one.gpu.id)
             return
         # In an air-cooled chassis the whole rear row is warmer, so the median would not do. Passing over
         # the hottest keeps two bad GPUs from hiding each other.
-        if one.temperature - peers[-2 if len(peers) > 3 else -1] >= (
-            margin := self.thresholds.hotter_celsius
-        ):
-            words = f"is at least {margin:g} °C hotter than siblings that draw the same power"
-            self._outlier("gpu_hot", one.gpu, words, verdict)
+        usual = peers[-2 if len(peers) > 3 else -1]
+        if one.temperature - usual >= self.thresholds.hotter_celsius:
+            template = "$device is at $observed °C, and siblings that draw the same power at $expected °C"
+            evidence = Evidence(
+                "hotter_than_siblings", template, one.temperature, usual, "celsius", measured=True
+            )
+            self._outlier("gpu_hot", one.gpu, evidence, result)
 
-    def _clock(self, one: _Busy, siblings: list[_Busy], verdict: RuleResult) -> None:
+    def _clock(self, one: _Busy, siblings: list[_Busy], result: RuleResult) -> None:
         # Heavier work meets the power cap at a lower clock, so capped GPUs are compared with each other.
         capped = CLOCK_EVENTS["power_cap"]
         peers = [
@@ -99,15 +103,27 @@ class GpuThrottling(Rule):
             and (other.events & capped or not one.events & capped)
         ]
         if one.clock is None or len(peers) < _FEWEST_PEERS:
-            verdict.cannot_tell(("gpu_slow",), one.gpu.id)
-        elif one.clock <= median(peers) * (1 - (share := self.thresholds.slower_share)):
-            words = f"has a clock at least {share:.0%} below that of equally busy siblings"
-            self._outlier("gpu_slow", one.gpu, words, verdict)
+            result.add_unknown(("gpu_slow",), one.gpu.id)
+        elif one.clock <= (usual := median(peers)) * (1 - self.thresholds.slower_share):
+            template = "$device has a clock $percent% below that of equally busy siblings"
+            details: dict[str, Value] = {"percent": round(100 * (1 - one.clock / usual))}
+            evidence = Evidence(
+                "slower_than_siblings", template, one.clock, usual, "hertz", details, measured=True
+            )
+            self._outlier("gpu_slow", one.gpu, evidence, result)
 
-    def _outlier(self, check: str, gpu: GpuVertex, words: str, verdict: RuleResult) -> None:
-        hold, linger = self.thresholds.sustained, self.thresholds.quiet
-        verdict.add(
-            Observation(check, gpu.id, gpu.id, f"{named(gpu)} {words}", hold=hold, noisy=True, linger=linger)
+    def _outlier(self, check: str, gpu: GpuVertex, evidence: Evidence, result: RuleResult) -> None:
+        pending_for, keep_firing_for = self.thresholds.sustained, self.thresholds.quiet
+        result.add(
+            Observation(
+                check,
+                gpu.id,
+                gpu.id,
+                evidence,
+                pending_for=pending_for,
+                noisy=True,
+                keep_firing_for=keep_firing_for,
+            )
         )
 
 

@@ -2,66 +2,77 @@
 
 from collections.abc import Iterator
 
-from .....collectors.readings.gpu import GpuSample, NvLinkFabric, NvLinkState
+from .....collectors.readings.gpu import GpuSample, NvLinkState
 from ....topology.graph import GpuVertex
+from ...engine.observation import Evidence, Observation
 from ...thresholds import Thresholds
-from ..context import EvaluationContext, Observation, named
-from ..recovery import FABRIC_ACTIONS, recovery_sign
+from ..context import EvaluationContext
+from ..recovery import FABRIC_ACTIONS, observe_recovery
+
+_NOT_READY, _UNHEALTHY, _DEGRADED = "fabric_not_ready", "fabric_unhealthy", "fabric_degraded"
+_REGISTRATION = "the registration of $device with the fabric"
 
 
-def is_unassigned(moment: EvaluationContext, sample: GpuSample) -> bool:
+def is_unassigned(context: EvaluationContext, sample: GpuSample) -> bool:
     """Where Fabric Manager activates partitions on demand, a GPU that is in none stays unregistered, and
     one that is a partition by itself has its links off."""
-    if not _on_demand(moment):
+    if not _on_demand(context):
         return False
     if sample.fabric and sample.fabric.state != "completed":
         return True
     return all(link.state is NvLinkState.DOWN for link in sample.nvlinks)
 
 
-def fabric_signs(
-    moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, thresholds: Thresholds
+def observe_fabric(
+    context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, thresholds: Thresholds
 ) -> Iterator[Observation]:
-    def sign(check: str, summary: str, hold: float = thresholds.settle, noisy: bool = False) -> Observation:
+    def observe(check: str, evidence: Evidence, seconds: float = thresholds.settle) -> Observation:
         return Observation(
-            check, gpu.id, gpu.id, summary, hold=hold, noisy=noisy, normal_at_boot=True, echo=True
+            check, gpu.id, gpu.id, evidence, pending_for=seconds, normal_at_boot=True, secondary=True
         )
 
-    fabric, who = sample.fabric, named(gpu)
     if (action := sample.recovery_action) and action in FABRIC_ACTIONS:
-        yield recovery_sign("fabric_degraded", action, gpu.id, who, thresholds.settle)
-    if fabric is None:
+        yield observe_recovery(_DEGRADED, action, gpu.id, thresholds.settle)
+    if (fabric := sample.fabric) is None:
         return
-    registration = f"the registration of {who} with the fabric"
     if fabric.state != "completed":
-        if not is_unassigned(moment, sample):
-            yield sign("fabric_not_ready", f"{registration} has not completed", thresholds.training)
-        return
-    misconfiguration = _misconfiguration(fabric)
-    if fabric.status:
-        why = f" ({misconfiguration})" if misconfiguration else ""
-        yield sign("fabric_not_ready", f"{registration} failed with NVML error {fabric.status}{why}")
-        return
-    if misconfiguration and not (fabric.misconfiguration == "no_partition" and _on_demand(moment)):
-        yield sign("fabric_unhealthy", f"the fabric is wrongly configured for {who}: {misconfiguration}")
-    if fabric.route_unhealthy:
-        yield sign("fabric_unhealthy", f"the fabric reports an unhealthy route for {who}")
-    if fabric.degraded:
-        yield sign("fabric_degraded", f"the fabric reports reduced bandwidth for {who}")
-    # These two say that a recovery is under way, and end by themselves if it succeeds.
-    for recovering, what in ((fabric.route_recovery, "a route"), (fabric.access_timeout, "from a timeout")):
-        if recovering:
-            summary = f"the fabric is recovering {what} for {who}"
-            yield sign("fabric_degraded", summary)
-            yield sign(
-                "fabric_unhealthy", f"{summary}, and does not finish", thresholds.sustained, noisy=True
+        if not is_unassigned(context, sample):
+            evidence = Evidence(
+                "not_registered", f"{_REGISTRATION} has not completed", fabric.state, "completed"
             )
+            yield observe(_NOT_READY, evidence, thresholds.training)
+        return
+    wrong = "" if fabric.misconfiguration in (None, "none") else fabric.misconfiguration or ""
+    if fabric.status:
+        template = f"{_REGISTRATION} failed with NVML error $observed" + (" ($why)" if wrong else "")
+        yield observe(
+            _NOT_READY, Evidence("registration_failed", template, fabric.status, 0, details={"why": wrong})
+        )
+        return
+    if wrong and not (wrong == "no_partition" and _on_demand(context)):
+        template = "the fabric is wrongly configured for $device: $observed"
+        yield observe(_UNHEALTHY, Evidence("misconfigured", template, wrong, "none"))
+    if fabric.route_unhealthy:
+        yield observe(
+            _UNHEALTHY, Evidence("route_unhealthy", "the fabric reports an unhealthy route for $device")
+        )
+    if fabric.degraded:
+        yield observe(
+            _DEGRADED, Evidence("reduced_bandwidth", "the fabric reports reduced bandwidth for $device")
+        )
+    # These two say that a recovery is under way, and end by themselves if it succeeds.
+    for reason, recovering, template in (
+        ("route_recovery", fabric.route_recovery, "the fabric is recovering a route for $device"),
+        ("access_timeout", fabric.access_timeout, "the fabric is recovering from a timeout for $device"),
+    ):
+        if recovering:
+            yield observe(_DEGRADED, Evidence(reason, template))
+            stuck = observe(
+                _UNHEALTHY, Evidence(reason, f"{template}, and does not finish"), thresholds.sustained
+            )
+            yield stuck._replace(noisy=True)
 
 
-def _on_demand(moment: EvaluationContext) -> bool:
-    host = moment.readings.host
+def _on_demand(context: EvaluationContext) -> bool:
+    host = context.readings.host
     return bool(host and host.fabric_mode)
-
-
-def _misconfiguration(fabric: NvLinkFabric) -> str | None:
-    return None if fabric.misconfiguration in (None, "none") else fabric.misconfiguration

@@ -8,11 +8,12 @@ from .....collectors.readings.gpu import NvLinkState
 from ....topology.graph import NODE, NVSWITCHES, GpuVertex, NvSwitchVertex
 from ....topology.node.paths import paths_of
 from ...engine.counter_windows import per_hour, per_minute, per_second
+from ...engine.observation import Evidence, Observation, RuleResult
 from ...thresholds import Thresholds
-from ..context import EvaluationContext, Observation, RuleResult, named
+from ..context import EvaluationContext
 from ..events import classify
 from ..xids import XidClass
-from .dcgm import hold_findings
+from .dcgm import keep_findings
 from .rule import Rule
 
 _FATAL_ERROR, _NON_FATAL_ERROR = 15, 16  # of dcgmError_t
@@ -35,46 +36,63 @@ class NvSwitchHealth(Rule):
         self._links_up: dict[str, int] | None = None
         self._training_until = -inf
 
-    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
-        dcgm, training = moment.readings.dcgm, self._training(moment)
+    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+        dcgm, training = context.readings.dcgm, self._training(context)
         if dcgm is None or any(each.temperature is None for each in dcgm.switches):
-            hold_findings(moment, verdict, _CHECKS)
+            keep_findings(context, result, _CHECKS)
         if dcgm is None:
             return
         for switch in dcgm.switches:
-            self._heat(moment, switch, verdict)
-            self._faults(moment, dcgm, switch, verdict)
+            self._heat(context, switch, result)
+            self._faults(context, dcgm, switch, result)
             if dcgm is not self._counted:
                 for link in switch.links:
-                    self._link_errors(moment, dcgm, switch, link, training, verdict)
+                    self._link_errors(context, dcgm, switch, link, training, result)
         self._counted = dcgm
 
-    def _training(self, moment: EvaluationContext) -> bool:
+    def _training(self, context: EvaluationContext) -> bool:
         """A switch counts errors when a GPU is reset, lost or put in MIG mode, and its links fall or rise."""
         links_up = {
             gpu.id: sum(link.state is not NvLinkState.DOWN for link in sample.nvlinks)
-            for gpu, sample in moment.samples
+            for gpu, sample in context.samples
         }
         if self._links_up not in (None, links_up) or not links_up:
-            self._training_until = moment.now + self.thresholds.training
+            self._training_until = context.now + self.thresholds.training
         self._links_up = links_up
-        return moment.now < self._training_until
+        return context.now < self._training_until
 
-    def _heat(self, moment: EvaluationContext, switch: Switch, verdict: RuleResult) -> None:
+    def _heat(self, context: EvaluationContext, switch: Switch, result: RuleResult) -> None:
         thresholds = self.thresholds
         limit = switch.temperature_limits.get("slowdown", thresholds.nvswitch_celsius)
         if switch.temperature is not None and switch.temperature >= limit:
-            part, name = _locate(moment, switch)
-            summary = f"{name} is at {limit:g} °C or more"
-            hold, linger = thresholds.slowdown, thresholds.quiet
-            verdict.add(Observation("nvswitch_hot", part, part, summary, hold=hold, linger=linger))
+            part, name = _locate(context, switch)
+            template = f"{name} is at $observed °C, against a limit of $expected °C"
+            evidence = Evidence("too_hot", template, switch.temperature, limit, "celsius", measured=True)
+            pending_for, keep_firing_for = thresholds.slowdown, thresholds.quiet
+            result.add(
+                Observation(
+                    "nvswitch_hot",
+                    part,
+                    part,
+                    evidence,
+                    pending_for=pending_for,
+                    keep_firing_for=keep_firing_for,
+                )
+            )
 
-    def _faults(self, moment: EvaluationContext, dcgm: Dcgm, switch: Switch, verdict: RuleResult) -> None:
-        thresholds, (part, name) = self.thresholds, _locate(moment, switch)
-        # Each waits for the kernel log, and for a lost GPU of which it may be the echo.
-        sign = Observation("nvswitch_sxid_critical", part, part, "", hold=thresholds.settle, echo=True)
+    def _faults(self, context: EvaluationContext, dcgm: Dcgm, switch: Switch, result: RuleResult) -> None:
+        thresholds, (part, name) = self.thresholds, _locate(context, switch)
+        # Each waits for the kernel log, and for a lost GPU of which it may be a consequence.
+        observation = Observation(
+            "nvswitch_sxid_critical",
+            part,
+            part,
+            Evidence("needs_reset", f"{name} needs a reset"),
+            pending_for=thresholds.settle,
+            secondary=True,
+        )
         if switch.reset_required:
-            verdict.add(sign._replace(summary=f"{name} needs a reset"))
+            result.add(observation)
         for incident in dcgm.incidents or ():
             entity, fatal = incident.entity, incident.code == _FATAL_ERROR
             if (entity.kind, entity.number) != (EntityKind.SWITCH, switch.number):
@@ -82,63 +100,69 @@ class NvSwitchHealth(Rule):
             if incident.code not in (_FATAL_ERROR, _NON_FATAL_ERROR):
                 continue
             code = str(switch.sxids.get("fatal" if fatal else "non_fatal", ""))
-            if _was_logged(moment, switch, code):
+            if _was_logged(context, switch, code):
                 continue
             event = Event(EventKind.SXID, code, switch.pci_address or "", None, "dcgm", fatal=fatal)
             if check := _SXID_CHECKS.get(classify(event, fatal, thresholds)):
-                what = f"SXid {code}" if code else "an error"
+                template = f"{name} reported {'SXid $observed' if code else 'an error'} to DCGM"
+                evidence = Evidence("dcgm_sxid", template, code or None)
                 # DCGM forgets it after a minute.
-                summary, linger = f"{name} reported {what} to DCGM", thresholds.event_quiet
-                verdict.add(sign._replace(check=check, summary=summary, linger=linger))
+                result.add(
+                    observation._replace(
+                        check=check, evidence=evidence, keep_firing_for=thresholds.event_quiet
+                    )
+                )
 
     def _link_errors(
         self,
-        moment: EvaluationContext,
+        context: EvaluationContext,
         dcgm: Dcgm,
         switch: Switch,
         link: SwitchLink,
         training: bool,
-        verdict: RuleResult,
+        result: RuleResult,
     ) -> None:
-        counters = self.meters[switch.number, link.link]
+        counters = self.windows[switch.number, link.link]
         if training or link.state is NvLinkState.DOWN:
             counters.interrupt()
             return
-        for kind in sorted(counters.read(link.errors, moment.now).keys() & self._limits.keys()):
+        for kind in sorted(counters.read(link.errors, context.now).keys() & self._limits.keys()):
             # NVSDM's replays are the physical layer's retransmissions, with which it corrects errors.
             if kind == "replay" and dcgm.switch_backend is not SwitchBackend.NSCQ:
                 continue
-            if counters.exceeds(kind, limit := self._limits[kind]):
-                part, name = _locate(moment, switch)
-                summary = f"link {link.link} of {name} counts {kind} errors at {limit.words} or more"
-                component, device = _gpu_end(moment, link) or (part, part)
-                verdict.add(
-                    Observation("nvlink_errors", component, device, summary, linger=self.thresholds.quiet)
+            part, name = _locate(context, switch)
+            subject = f"link $link of {name} counts $counter errors"
+            if evidence := counters.exceeds(kind, self._limits[kind], subject, link=link.link):
+                component, device = _gpu_end(context, link) or (part, part)
+                result.add(
+                    Observation(
+                        "nvlink_errors", component, device, evidence, keep_firing_for=self.thresholds.quiet
+                    )
                 )
 
 
-def _locate(moment: EvaluationContext, switch: Switch) -> tuple[str, str]:
+def _locate(context: EvaluationContext, switch: Switch) -> tuple[str, str]:
     """Its component and its name. Switches that are not on the PCI bus share one vertex, or have none."""
-    vertex = moment.index.at.get(switch.pci_address or "")
+    vertex = context.index.at.get(switch.pci_address or "")
     if isinstance(vertex, NvSwitchVertex):
-        return vertex.id, named(vertex)
-    return NVSWITCHES if NVSWITCHES in moment.graph.vertex else NODE, f"DCGM's NVSwitch {switch.number}"
+        return vertex.id, f"{vertex.id} ({vertex.pci_address})"
+    return NVSWITCHES if NVSWITCHES in context.graph.vertex else NODE, f"DCGM's NVSwitch {switch.number}"
 
 
-def _was_logged(moment: EvaluationContext, switch: Switch, code: str) -> bool:
+def _was_logged(context: EvaluationContext, switch: Switch, code: str) -> bool:
     """The kernel's line says more, and is judged already. With no code to go by, any SXid will do."""
     return any(
         (event := tally.last).kind is EventKind.SXID
         and switch.pci_address in (None, event.device)
         and code in ("", event.code)
-        for tally in moment.readings.events.tallies
+        for tally in context.readings.events.tallies
     )
 
 
-def _gpu_end(moment: EvaluationContext, link: SwitchLink) -> tuple[str, str] | None:
+def _gpu_end(context: EvaluationContext, link: SwitchLink) -> tuple[str, str] | None:
     """The edge and GPU that the GPU's own counters would blame, so that both ends give one finding."""
-    gpu = moment.index.at.get(link.remote_pci_address or "")
+    gpu = context.index.at.get(link.remote_pci_address or "")
     if not isinstance(gpu, GpuVertex):
         return None
-    edges = paths_of(moment.graph).nvlinks(gpu.id)
+    edges = paths_of(context.graph).nvlinks(gpu.id)
     return next((edge.id for edge in edges if link.remote_link in edge.links), gpu.id), gpu.id

@@ -9,11 +9,15 @@ from ....topology import rates
 from ....topology.graph import NODE, AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PciVertex, Role, State
 from ....topology.node.paths import PathClass, paths_of
 from ...engine.counter_windows import per_minute
-from ..context import EvaluationContext, Observation, RuleResult, named
+from ...engine.observation import BANDWIDTH, Evidence, Observation, RuleResult
+from ...engine.records import MIGRATED
+from ..context import EvaluationContext
 from .rule import Rule
 
 _GIGATRANSFERS = {generation: rate / 1e9 for rate, generation in rates.PCIE_GENERATIONS.items()}
 _WHEN_UNKNOWN = (5, 16)  # Gen5 x16
+_LOW_SPEED = "low_speed"
+FATAL_ERROR = Evidence("fatal_error", "the PCIe link of $device had a fatal error")
 
 
 def link_of(graph: Graph, device: PciVertex) -> str:
@@ -23,7 +27,7 @@ def link_of(graph: Graph, device: PciVertex) -> str:
 
 
 def _judged(graph: Graph) -> tuple[list[Observation], list[str]]:
-    """The signs that the graph alone gives, and the devices whose links it cannot see."""
+    """The observations that the graph alone gives, and the devices whose links it cannot see."""
     cards: dict[str, list[Edge]] = defaultdict(list)  # the functions of one card share a link
     unseen = []
     for edge in graph.edges:
@@ -35,13 +39,18 @@ def _judged(graph: Graph) -> tuple[list[Observation], list[str]]:
             unseen.append(edge.source)
         elif edge.state is State.DEGRADED:
             cards[edge.slot or edge.id].append(edge)
-    signs = [_degraded(graph, edges) for edges in cards.values()]
+    observations = [_degraded(graph, edges) for edges in cards.values()]
     if redirected := _redirected(graph):
-        summary = f"ACS redirects the peer traffic of {', '.join(e.source for e in redirected)} to the CPU"
+        devices = tuple(edge.source for edge in redirected)
+        evidence = Evidence(
+            "acs_redirect", "ACS redirects the peer traffic of $related to the CPU", related=devices
+        )
         parts = tuple(edge.id for edge in redirected)
         # Many sites turn ACS off with a script, late in the boot.
-        signs.append(Observation("pcie_acs_redirect", NODE, NODE, summary, parts=parts, normal_at_boot=True))
-    return signs, unseen
+        observations.append(
+            Observation("pcie_acs_redirect", NODE, NODE, evidence, parts=parts, normal_at_boot=True)
+        )
+    return observations, unseen
 
 
 def _redirected(graph: Graph) -> list[Edge]:
@@ -57,14 +66,19 @@ def _redirected(graph: Graph) -> list[Edge]:
 
 def _degraded(graph: Graph, edges: list[Edge]) -> Observation:
     edge = edges[0]
-    vertex = graph.vertex[edge.source]
-    behind = [device.id for device in (*graph.gpus, *graph.adapters) if _is_behind(graph, device.id, edge)]
-    device = named(vertex) if isinstance(vertex, PciVertex) else vertex.id
-    summary = f"the PCIe link of {device} runs at {edge.detail}"
+    behind = tuple(
+        device.id for device in (*graph.gpus, *graph.adapters) if _is_behind(graph, device.id, edge)
+    )
+    template = "the PCIe link of $device runs at $state"
     if behind:
-        summary += f"; {', '.join(behind)} {'share' if behind[1:] else 'depends on'} it"
+        template += "; $related share it" if behind[1:] else "; $related depends on it"
+    slow = edge.generation is not None and edge.generation < (edge.expected_generation or 0)
+    reason = _LOW_SPEED if slow else "few_lanes"
+    evidence = Evidence(
+        reason, template, edge.bandwidth, edge.expected_bandwidth, BANDWIDTH, {"state": edge.detail}, behind
+    )
     return Observation(
-        "pcie_link_degraded", edge.id, edge.source, summary, parts=tuple(each.id for each in edges)
+        "pcie_link_degraded", edge.id, edge.source, evidence, parts=tuple(each.id for each in edges)
     )
 
 
@@ -75,71 +89,82 @@ def _is_behind(graph: Graph, device: str, edge: Edge) -> bool:
 class PcieHealth(Rule):
     parts = ("pci", "gpus")
 
-    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
-        pci, gpus = moment.readings.pci, moment.readings.gpus
+    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+        pci, gpus = context.readings.pci, context.readings.gpus
         # While GPUs are being reset, links retrain and report errors.
-        if moment.lacks("pci") or (gpus and gpus.driver is DriverState.RELEASED):
-            verdict.cannot_tell(("pcie_link_degraded", "pcie_acs_redirect"))
-            for counters in self.meters.values():
+        if context.lacks("pci") or (gpus and gpus.driver is DriverState.RELEASED):
+            result.add_unknown(("pcie_link_degraded", "pcie_acs_redirect"))
+            for counters in self.windows.values():
                 counters.interrupt()
             return
-        signs, unseen = moment.graph.derived(_judged)
-        verdict.signs += signs
+        observations, unseen = context.graph.derived(_judged)
+        result.observations += observations
         for device in unseen:
-            verdict.cannot_tell(("pcie_link_degraded",), device)
-        if pci and "pci" in moment.fresh:
-            self._reported_errors(moment, pci, verdict)
-        for gpu, sample in moment.samples:
-            self._hold_idle(moment, gpu, sample, verdict)
-            if "gpus" in moment.fresh:
-                self._replays(moment, gpu, sample, verdict)
+            result.add_unknown(("pcie_link_degraded",), device)
+        if pci and "pci" in context.fresh:
+            self._reported_errors(context, pci, result)
+        for gpu, sample in context.samples:
+            self._keep_while_idle(context, gpu, sample, result)
+            if "gpus" in context.fresh:
+                self._replays(context, gpu, sample, result)
 
-    def _hold_idle(
-        self, moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, verdict: RuleResult
+    def _keep_while_idle(
+        self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, result: RuleResult
     ) -> None:
         """After a restart, a GPU's speed is not known until it is busy, or has been seen at full speed."""
-        link = link_of(moment.graph, gpu)
-        standing, edge = moment.standing.get(("pcie_link_degraded", link)), moment.graph.edge.get(link)
-        was_slow = standing is not None and "expected Gen" in standing.summary
+        link = link_of(context.graph, gpu)
+        active, edge = context.active.get(("pcie_link_degraded", link)), context.graph.edge.get(link)
+        # A migrated finding does not say which it was, and may have been this.
+        was_slow = active is not None and active.evidence.reason in (_LOW_SPEED, MIGRATED)
         if was_slow and edge and (sample.pcie.generation or 0) < (edge.expected_generation or 0):
-            verdict.cannot_tell(("pcie_link_degraded",), gpu.id)
+            result.add_unknown(("pcie_link_degraded",), gpu.id)
 
-    def _reported_errors(self, moment: EvaluationContext, pci: Pci, verdict: RuleResult) -> None:
+    def _reported_errors(self, context: EvaluationContext, pci: Pci, result: RuleResult) -> None:
         limit = per_minute(self.thresholds.pcie_errors_per_minute)
         for device in pci.devices:
             if device.virtual_function:
                 continue
-            counters = self.meters[device.address]
-            for kind in counters.read(device.aer_errors, moment.now):
-                if not (vertex := _owner(moment, pci, device)):
+            counters = self.windows[device.address]
+            for kind in counters.read(device.aer_errors, context.now):
+                if not (vertex := _owner(context, pci, device)):
                     continue
-                link, start = link_of(moment.graph, vertex), f"the PCIe link of {named(vertex)}"
+                link = link_of(context.graph, vertex)
                 if kind == "fatal":
-                    if not any(sign.check == "pcie_fatal_error" for sign in moment.logged):
-                        summary, linger = f"{start} had a fatal error", self.thresholds.event_quiet
-                        verdict.add(Observation("pcie_fatal_error", link, vertex.id, summary, linger=linger))
-                elif counters.exceeds(kind, limit):
-                    summary = f"{start} reports {kind} errors at {limit.words} or more"
-                    verdict.add(
-                        Observation("pcie_errors", link, vertex.id, summary, linger=self.thresholds.quiet)
+                    if not any(each.check == "pcie_fatal_error" for each in context.logged):
+                        keep = self.thresholds.event_quiet
+                        result.add(
+                            Observation(
+                                "pcie_fatal_error", link, vertex.id, FATAL_ERROR, keep_firing_for=keep
+                            )
+                        )
+                elif evidence := counters.exceeds(
+                    kind, limit, "the PCIe link of $device reports $counter errors"
+                ):
+                    result.add(
+                        Observation(
+                            "pcie_errors", link, vertex.id, evidence, keep_firing_for=self.thresholds.quiet
+                        )
                     )
 
     def _replays(
-        self, moment: EvaluationContext, gpu: GpuVertex, sample: GpuSample, verdict: RuleResult
+        self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, result: RuleResult
     ) -> None:
-        pcie, counters = sample.pcie, self.meters[gpu.uuid]
-        if pcie.replays is None or not counters.read({"replays": pcie.replays}, moment.now):
+        pcie, counters = sample.pcie, self.windows[gpu.uuid]
+        if pcie.replays is None or not counters.read({"replays": pcie.replays}, context.now):
             return
         generation, width = pcie.max_generation or _WHEN_UNKNOWN[0], pcie.width or _WHEN_UNKNOWN[1]
         gigatransfers = _GIGATRANSFERS.get(generation, max(_GIGATRANSFERS.values())) * width
         allowed = math.ceil(gigatransfers * self.thresholds.pcie_replays_per_gigatransfer)
-        if counters.exceeds("replays", per_minute(allowed + 1)):
-            summary = f"the PCIe link of {named(gpu)} replays more than {allowed} packets a minute"
-            link = link_of(moment.graph, gpu)
-            verdict.add(Observation("pcie_errors", link, gpu.id, summary, linger=self.thresholds.quiet))
+        if evidence := counters.exceeds(
+            "replays", per_minute(allowed + 1), "the PCIe link of $device replays packets"
+        ):
+            link = link_of(context.graph, gpu)
+            result.add(
+                Observation("pcie_errors", link, gpu.id, evidence, keep_firing_for=self.thresholds.quiet)
+            )
 
 
-def _owner(moment: EvaluationContext, pci: Pci, device: PciDevice) -> PciVertex | None:
+def _owner(context: EvaluationContext, pci: Pci, device: PciDevice) -> PciVertex | None:
     """The device below the link whose errors this end counts. A port counts those of the link below it."""
     below = (each.address for each in pci.devices if each.parent == device.address)
-    return next((moment.index.at[a] for a in (device.address, *below) if a in moment.index.at), None)
+    return next((context.index.at[a] for a in (device.address, *below) if a in context.index.at), None)

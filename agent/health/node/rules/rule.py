@@ -3,19 +3,20 @@
 from abc import ABC, abstractmethod
 
 from ...engine.counter_windows import WindowsByDevice
+from ...engine.observation import RuleResult
 from ...thresholds import Thresholds
-from ..context import EvaluationContext, RuleResult
+from ..context import EvaluationContext
 
 
 class Rule(ABC):
     """Judges some of the checks. It is made anew at each boot."""
 
-    # Its last verdict is reused until one of these is read again, or the graph or the latches change.
+    # Its last result is reused until one of these is read again, or the graph or the latches change.
     parts: tuple[str, ...] = ()
 
     def __init__(self, thresholds: Thresholds) -> None:
         self.thresholds = thresholds
-        self.meters = WindowsByDevice()
+        self.windows = WindowsByDevice()
 
     @abstractmethod
-    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None: ...
+    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None: ...

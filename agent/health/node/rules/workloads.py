@@ -1,20 +1,43 @@
 """Workloads that run far from their GPUs."""
 
-from ....topology.node.alignment import Misalignment, misalignments
-from ..context import EvaluationContext, Observation, RuleResult
+from ....topology.node.alignment import Misalignment, MisalignmentKind, misalignments
+from ...engine.observation import Evidence, Observation, RuleResult
+from ..context import EvaluationContext
 from .rule import Rule
 
 _CHECK = "workload_misaligned"
+_TEMPLATES = {
+    MisalignmentKind.CPU: "$workload runs on the CPUs of $observed, but $id is on $expected",
+    MisalignmentKind.MEMORY: "$workload has its memory on $observed, but $id is on $expected",
+    MisalignmentKind.ADAPTER: "$workload sends $id's traffic through $observed on the other side of the "
+    "machine, while $expected is near and working",
+}
 
 
 class WorkloadAlignment(Rule):
-    def look(self, moment: EvaluationContext, verdict: RuleResult) -> None:
-        if moment.readings.workloads is None:
-            verdict.cannot_tell((_CHECK,))
+    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+        if context.readings.workloads is None:
+            result.add_unknown((_CHECK,))
         # A job's ranks are bound by one script, so its first GPU stands for them all.
         by_workload: dict[str, Misalignment] = {}
-        for each in misalignments(moment.graph, moment.readings.workloads):
+        for each in misalignments(context.graph, context.readings.workloads):
             by_workload.setdefault(each.workload, each)
-        hold = self.thresholds.binding_grace
+        pending_for = self.thresholds.binding_grace
         for gpu, each in {each.gpu: each for each in by_workload.values()}.items():
-            verdict.add(Observation(_CHECK, gpu, gpu, each.summary, each.action, hold=hold))
+            result.add(Observation(_CHECK, gpu, gpu, _evidence(each), each.action, pending_for=pending_for))
+
+
+def _evidence(found: Misalignment) -> Evidence:
+    def listed(names: tuple[str, ...]) -> str:
+        if found.kind is MisalignmentKind.ADAPTER:
+            return ", ".join(names)
+        return ("NUMA nodes " if names[1:] else "NUMA node ") + ", ".join(names)
+
+    template = _TEMPLATES[found.kind]
+    return Evidence(
+        f"far_{found.kind}",
+        template,
+        listed(found.far),
+        listed(found.near),
+        details={"workload": found.workload},
+    )

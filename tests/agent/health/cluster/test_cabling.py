@@ -17,7 +17,7 @@ from support.fleets import Fleet
 
 def test_the_table_shares_no_name_with_the_nodes_and_explains_only_its_own():
     assert FABRIC_CHECKS.keys().isdisjoint(CHECKS)
-    assert {name for check in FABRIC_CHECKS.values() for name in check.explains} <= FABRIC_CHECKS.keys()
+    assert {name for check in FABRIC_CHECKS.values() for name in check.inhibits} <= FABRIC_CHECKS.keys()
 
 
 def test_the_manual_lists_every_check_with_its_severity():

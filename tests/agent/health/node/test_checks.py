@@ -184,6 +184,6 @@ async def test_every_other_fault_is_one_finding_or_routine(tmp_path, fault):
 
 def test_consequences_are_checks_and_none_outranks_or_explains_its_cause():
     for check in CHECKS.values():
-        for name in (*check.explains, *check.echoes):
+        for name in (*check.inhibits, *check.inhibits_elsewhere):
             assert check.severity == "critical" or CHECKS[name].severity == "warning"
-            assert check.name not in (*CHECKS[name].explains, *CHECKS[name].echoes)
+            assert check.name not in (*CHECKS[name].inhibits, *CHECKS[name].inhibits_elsewhere)

@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from railwatch.agent.topology.graph import Role, State
 from railwatch.agent.topology.node.expected import Configured
 from railwatch.collectors.kernel_log.lines import Line
 from railwatch.collectors.kernel_log.messages import MessageParser
+from railwatch.collectors.readings.events import RecoveryChange
+from railwatch.collectors.readings.gpu import GpuState
 from railwatch.collectors.readings.node import CollectorState
 
 XID = "NVRM: Xid (PCI:0000:61:00): "  # gpu3
@@ -192,3 +195,17 @@ def test_dead_firmware_of_a_management_adapter_is_a_warning(make_bench):
     bench.thresholds = replace(bench.thresholds, configured=Configured(roles={"mlx5_0": Role.MANAGEMENT}))
     bench.restart()
     assert log(bench, FATAL) == [("adapter_error", "mlx5_0")]
+
+
+def test_a_gpu_that_is_late_hides_no_request_for_a_reset_of_another(bench):
+    bench.set_sample(1, recovery_action=None)
+    bench.log(154, gpu=1, recovery=RecoveryChange("none", "reset_gpu"))
+    bench.set_gpu(5, state=GpuState.UNKNOWN, sample=None)
+    bench.set(gpus=structs.replace(bench.readings.gpus, overdue=True))
+    assert (bench.look(), bench.look(after=5)) == ([], [("gpu_recovery_needed", "gpu1")])
+
+
+def test_nvlinks_that_could_not_be_read_are_not_taken_for_healthy(bench):
+    bench.set_sample(2, unavailable={"nvlink": "failed"})
+    assert (bench.look(after=10), bench.report.status) == ([], "unknown")
+    assert bench.report.blind_spots == ("no reading of the NVLinks of gpu2",)

@@ -293,8 +293,9 @@ async def test_routine_work_raises_nothing(tmp_path):
         await node.node.attach()
         await node.step(60)
         node.simulation.heal("fabric-not-ready:all")
+        await node.step()
         assert (await node.step(600)).report.status == "ok"
-        assert not any(report.findings for report in reports)
+        assert [finding for report in reports for finding in report.findings] == []
 
 
 def test_the_h100_tree_has_only_full_counters_and_they_lower_nothing(tmp_path, make_bench):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from railwatch.agent.health.node.stored import NewerVersionError, decode, encode
 from railwatch.collectors.common.errors import InputError
@@ -22,9 +23,30 @@ def test_version_1_still_loads_and_means_the_same(make_bench):
     assert bench.report.findings[0].since == 1_800_000_000
 
 
+def test_an_acceptance_from_version_1_holds_however_it_was_worded_and_ends_when_the_fault_changes(make_bench):
+    bench = make_bench(machine="roce-l40s")
+    bench.take("rdma pci", "ib-saturated:mlx5_0")
+    bench.start(decode(edited(lambda state: state["accepted"][0].update(summary="other words"))))
+    assert bench.look(after=600) == [("gpu_xid_critical", "gpu1")]
+    bench.restart()
+    assert bench.look(after=10) == [("gpu_xid_critical", "gpu1")]
+    first, *rest = bench.readings.rdma.adapters
+    port = replace(first.ports[0], saturated=("symbol_error", "port_rcv_errors"))
+    bench.set(rdma=replace(bench.readings.rdma, adapters=(replace(first, ports=(port,)), *rest)))
+    assert ("port_counter_saturated", "cable:mlx5_0/1") in bench.look(after=10)
+
+
+def test_version_2_loads_and_means_the_same(make_bench):
+    bench = make_bench(machine="roce-l40s")
+    bench.take("rdma pci", "ib-missing:mlx5_1", "ib-saturated:mlx5_0")
+    bench.start(decode(Path(__file__).with_name("state-version-2.json").read_bytes()))
+    assert bench.look(after=600) == [("gpu_xid_critical", "gpu1"), ("adapter_missing", "mlx5_1")]
+    assert bench.report.findings[0].since == 1_800_000_000
+
+
 def test_a_later_version_is_not_damage():
-    with pytest.raises(NewerVersionError, match="version 2"):
-        decode(b'{"version": 2, "state": ["anything"]}')
+    with pytest.raises(NewerVersionError, match="version 3"):
+        decode(b'{"version": 3, "state": ["anything"]}')
 
 
 def edited(change):

@@ -54,7 +54,7 @@ def test_configured_expectations_raise_what_no_evidence_would(make_bench):
     assert bench.look() == [("port_slow", "cable:mlx5_0/1")]
     bench = make_bench(nvlinks=18)
     bench.take("gpus", "nvlink-all-down:all")
-    assert bench.look() == [("nvlink_down", "node")]
+    assert (bench.look(), bench.look(after=10)) == ([], [("nvlink_down", "node")])
 
 
 def test_more_nvlinks_than_a_gpu_can_have_are_refused():

@@ -131,7 +131,7 @@ def test_each_rank_is_judged_against_its_own_gpu_and_told_its_binding():
     graph = simulated_graph("dgx-h100")
     ranks = tuple(rank(graph, gpu, cpus=NEAR, queue_pairs={"mlx5_0": 2}) for gpu in (0, 7, 7))
     cpu, adapter = misalignments(graph, Workloads((job(graph, "slurm:812", 0, 7, bindings=ranks),)))
-    assert cpu.summary == "slurm:812 runs on the CPUs of NUMA node 0, but gpu7 is on NUMA node 1"
+    assert (cpu.workload, cpu.gpu, cpu.far, cpu.near) == ("slurm:812", "gpu7", ("0",), ("1",))
     assert "--gres-flags=enforce-binding" in cpu.action
     assert "numactl --cpunodebind=1 --membind=1" in cpu.action
     assert (adapter.gpu, adapter.action.split()[1]) == ("gpu7", "NCCL_IB_HCA==mlx5_11")

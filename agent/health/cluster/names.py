@@ -1,29 +1,7 @@
-"""What the rules see, and the words that they share."""
-
-from typing import NamedTuple
+"""Switches and cables, as a technician needs them."""
 
 from ...topology.cluster.model import Cable, Fabric, host_of
 from ...topology.words import printable
-
-FABRIC = "fabric"  # the component of a finding that stands for many
-
-Key = tuple[str, str]  # check, component
-
-
-class Sign(NamedTuple):
-    """Evidence of a fault, for as long as it is there."""
-
-    check: str
-    component: str
-    summary: str
-    hold: float = 0  # how long it must last to be a finding
-    linger: float = 0  # how long the finding outlasts it
-    parts: tuple[str, ...] = ()  # the links that it is about, where its component is their switch
-    raises: bool = True  # False: it cannot be told just now, so a finding stays but none begins
-
-    @property
-    def key(self) -> Key:
-        return self.check, self.component
 
 
 def switch_name(fabric: Fabric, switch: str | None) -> str:
