@@ -30,12 +30,20 @@ from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.process import freeze_when_ready, served, tune_interpreter
 from railwatch.agent.cluster.view import Target
 from railwatch.agent.settings.cluster import ClusterSettings
-from railwatch.agent.settings.security import Access
+from railwatch.agent.settings.security import ServerSecurity
 from railwatch.agent.settings.values import Address
 from railwatch.agent.topology.graph import Mark, State, mark
-from railwatch.agent.web.server import guard_of, listen
+from railwatch.agent.web.server import authentication_of, listen
 from railwatch.collectors.readings.fabric import SwitchCounters, SwitchPort
-from support.clusters import answer, documents_of, finding, holdings_of, report_of, running_cluster, stand_ins
+from support.clusters import (
+    allocations_of,
+    answer,
+    documents_of,
+    finding,
+    report_of,
+    running_cluster,
+    stand_ins,
+)
 from support.credentials import Secrets
 from support.fleets import Fleet
 
@@ -72,7 +80,7 @@ class Bench:
         self.fleet, self.rng = Fleet(nodes), random.Random(nodes)
         self.cluster = Cluster(ClusterSettings())
         self.agents = {
-            name: self.cluster.roster.add(Target(f"http://{name}.invalid")) for name in self.fleet.names
+            name: self.cluster.registry.add(Target(f"http://{name}.invalid")) for name in self.fleet.names
         }
         self.busy = set(self.rng.sample(self.fleet.names, nodes // 3))
         for name in self.rng.sample(self.fleet.names, nodes // 50):
@@ -104,7 +112,7 @@ class Bench:
             before = time.thread_time()
             graph = self.fleet.graph(name)
             jobs = [f"slurm:{name[:-1]}"] if name in self.busy else []
-            body = answer(**documents_of(graph) | {"workloads": holdings_of(graph, *jobs)})
+            body = answer(**documents_of(graph) | {"workloads": allocations_of(graph, *jobs)})
             making += time.thread_time() - before
             await self.send(name, body)
         await freeze_when_ready(self.cluster)
@@ -116,7 +124,7 @@ class Bench:
 
     async def send(self, name, body):
         async with self.cluster.turns.take():
-            self.cluster.roster.receive(self.agents[name], body)
+            self.cluster.registry.receive(self.agents[name], body)
 
     async def call(self, path, body=None):
         async with self.client.request("POST" if body else "GET", path, data=body) as response:
@@ -130,7 +138,7 @@ class Bench:
         for _ in range(calls):
             host = self.rng.choice(self.fleet.names)
             jobs = [f"slurm:{self.rng.randrange(1000)}"] if host in self.busy else []
-            await self.send(host, answer(workloads=holdings_of(self.fleet.graph(host), *jobs)))
+            await self.send(host, answer(workloads=allocations_of(self.fleet.graph(host), *jobs)))
             began = time.perf_counter(), time.process_time()
             await self.call(path, body)
             wall.append(time.perf_counter() - began[0])
@@ -200,10 +208,10 @@ class Bench:
 
     async def rejoin(self):
         name = self.fleet.names[-1]
-        self.cluster.roster.remove(self.agents[name])
-        self.cluster.roster.forget_orphans(0)
+        self.cluster.registry.remove(self.agents[name])
+        self.cluster.registry.forget_orphans(0)
         await self.cluster.fleet.settled()
-        self.agents[name] = self.cluster.roster.add(self.agents[name].target)
+        self.agents[name] = self.cluster.registry.add(self.agents[name].target)
         await self.send(name, answer(**documents_of(self.fleet.graph(name))))
         await self.cluster.fleet.settled()
 
@@ -214,22 +222,22 @@ def fed_in_process(nodes, calls):
 
 
 def with_mutual_tls(folder):
-    """The stand-ins' guard, and the cluster service's flags."""
+    """The stand-ins' auth, and the cluster service's flags."""
     secrets = Secrets(Path(folder))
-    access = Access(web_config_file=secrets.web_config("RequireAndVerifyClientCert", users=False))
+    access = ServerSecurity(web_config_file=secrets.web_config("RequireAndVerifyClientCert", users=False))
     client = secrets.write("client.yml", {"tls_config": secrets.client_tls()})
-    guard = guard_of(access)
+    auth = authentication_of(access)
     # Each stand-in would reread the certificates in a thread of its own, and thousands starve the process.
-    guard.watched = contextlib.nullcontext
-    return guard, [f"--client-config-file={client}"]
+    auth.watched = contextlib.nullcontext
+    return auth, [f"--client-config-file={client}"]
 
 
 def followed_over_http(endpoints, idle_seconds, tls):
     fleet = Fleet(endpoints, neighbours=True)
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        guard, flags = with_mutual_tls(folder) if tls else (None, [])
-        agents = stack.enter_context(stand_ins(fleet, guard=guard))
+        auth, flags = with_mutual_tls(folder) if tls else (None, [])
+        agents = stack.enter_context(stand_ins(fleet, auth=auth))
         listed = Path(folder, "agents.json")
         listed.write_text(json.dumps([{"targets": agents.urls}]))
         began = time.perf_counter()

@@ -17,7 +17,7 @@ from itertools import combinations
 from msgspec.structs import replace
 
 from railwatch.agent.placement.model.bandwidth import estimate
-from railwatch.agent.placement.model.links import wiring_of
+from railwatch.agent.placement.model.links import links_of
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import PlacementRequest
 from railwatch.agent.topology import rates
@@ -207,7 +207,7 @@ def print_bandwidths(machines, cases):
 
 
 def rate(graph, indexes):
-    return estimate(wiring_of(graph), sum(1 << index for index in indexes)).limit.rate
+    return estimate(links_of(graph), sum(1 << index for index in indexes)).limit.rate
 
 
 def main():

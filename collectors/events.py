@@ -98,7 +98,7 @@ class _Tally:
         )
 
 
-class EventLedger:
+class EventStore:
     """Safe to call from any thread."""
 
     def __init__(self, clock: Clock | None = None) -> None:

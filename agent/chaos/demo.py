@@ -89,10 +89,8 @@ class _DemoApi:
         inject, heal = self._changing(fleet.inject), self._changing(fleet.heal)
         self.routes = [
             Route("GET", "/v1/demo", self._describe, "What can be broken in the demo, and what is.", Demo),
-            Route(
-                "POST", "/v1/demo/inject", inject, "Break it.", Demo, takes=InjectedFault, refusals=_ERRORS
-            ),
-            Route("POST", "/v1/demo/heal", heal, "Mend it.", Demo, takes=InjectedFault, refusals=_ERRORS),
+            Route("POST", "/v1/demo/inject", inject, "Break it.", Demo, takes=InjectedFault, errors=_ERRORS),
+            Route("POST", "/v1/demo/heal", heal, "Mend it.", Demo, takes=InjectedFault, errors=_ERRORS),
         ]
 
     async def _describe(self, _: web.Request) -> web.Response:

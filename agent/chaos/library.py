@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..common.files import read_file
 from ..simulator.targets import unknown
-from .fleet.host_selection import seats_for
+from .fleet.host_selection import eligible_hosts
 from .fleet.plan import DRILLS, WHOLE, rails
 from .scenario import Scenario, Seconds
 from .scenario_file import read_scenario
@@ -57,6 +57,6 @@ def mix(count: int, seed: int) -> Iterator[Scenario]:
         yield replace(
             scenario,
             name=f"{number}-{name}",
-            host=rng.choice(seats_for(scenario, DRILLS)),
+            host=rng.choice(eligible_hosts(scenario, DRILLS)),
             faults=tuple(replace(fault, at=Seconds(fault.at + delay)) for fault in scenario.faults),
         )

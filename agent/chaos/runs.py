@@ -12,7 +12,7 @@ from ..settings.credentials.client import ClientCredentials
 from .child_process import scratch_folder
 from .drill import DrillEnvironment, DrillRunner, Progress
 from .fleet.fleet import simulated_fleet
-from .fleet.host_selection import pushes_otlp, seats_for
+from .fleet.host_selection import eligible_hosts, pushes_otlp
 from .fleet.plan import Plan
 from .injections import CommandInjection, Injection, SimulatedInjection, SyntheticInjection
 from .monitoring import GROUP_INTERVAL, Setup, monitoring, programs
@@ -155,7 +155,7 @@ def _check_simulated(scenario: Scenario, plan: Plan) -> list[str]:
     if any(fault.commands for fault in scenario.faults):
         raise _cannot_run(scenario, "its commands are for a live fleet; give --cluster")
     try:
-        return seats_for(scenario, plan)
+        return eligible_hosts(scenario, plan)
     except InputError as error:
         raise _cannot_run(scenario, str(error)) from None
 

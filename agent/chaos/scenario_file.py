@@ -14,7 +14,7 @@ from ..health.node.checks import CHECKS
 from ..settings import values
 from ..simulator.targets import unknown
 from .fleet.faults import is_of_host
-from .fleet.host_selection import check_fault, seats_for
+from .fleet.host_selection import check_fault, eligible_hosts
 from .fleet.plan import DRILLS
 from .scenario import VERSION, PlacementChange, Scenario, Seconds
 
@@ -132,4 +132,4 @@ def _check_names(scenario: Scenario, document: _Document) -> None:
                     raise InputError("this fault reaches other hosts, so the scenario needs 'scope: fleet'")
     if scenario.simulated_faults:
         with document.at(".host" if scenario.host else ".faults"):
-            seats_for(scenario, DRILLS)
+            eligible_hosts(scenario, DRILLS)

@@ -63,7 +63,7 @@ def usage() -> str:
         spellings = f"{short}--{flag.name}" if flag.switch else f"{short}--{flag.name} VALUE"
         default = f"Default: {flag.default}." if flag.default and not flag.switch else ""
         variable = f"[{flag.environment_name}]" if flag.variable else ""
-        if not flag.refusal:
+        if not flag.unsupported:
             rows.append((spellings, " ".join(filter(None, (flag.help, default, variable)))))
     with page.section("Flags"):
         page.write_dl(rows, col_max=42)

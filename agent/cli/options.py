@@ -12,7 +12,7 @@ import click
 from ...collectors.common.errors import InputError
 from ..settings.loading import Setting, declared, flag_of, load, variable_of
 from ..settings.node import MachineSource, Settings
-from ..settings.security import Calling
+from ..settings.security import ClientSecurity
 from .terminal import start_logging
 
 Command = Callable[..., Any]
@@ -26,7 +26,7 @@ client_config_file = click.option(
     type=Path,
     metavar="FILE",
     envvar=variable_of("client_config_file"),
-    help=declared(Calling)["client_config_file"].help,
+    help=declared(ClientSecurity)["client_config_file"].help,
 )
 
 

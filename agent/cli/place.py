@@ -12,7 +12,7 @@ from ..placement.node.placer import place
 from ..placement.request import IDLE, NoFitError, PlacementRequest
 from ..settings import values
 from ..settings.node import MachineSource, Settings
-from ..settings.security import Calling
+from ..settings.security import ClientSecurity
 from ..topology.rates import gigabytes
 from ..topology.words import ranges
 from .options import text_or_json, with_settings
@@ -42,7 +42,7 @@ NO_FIT = 1
 @click.option("--cluster", metavar="URL", help="Place on the whole fleet, by asking the cluster service.")
 @fleet_options
 @text_or_json
-@with_settings(Calling, MachineSource)
+@with_settings(ClientSecurity, MachineSource)
 def command(
     settings: Settings,
     gpus: int,

@@ -118,18 +118,18 @@ class ClusterApi:
                 "The best hosts, GPUs and adapters for a job, or for its repair. It reserves nothing.",
                 FleetPlacement,
                 takes=FleetRequest,
-                refusals={HTTPStatus.CONFLICT: "Nothing fits now; the error says what is short."},
+                errors={HTTPStatus.CONFLICT: "Nothing fits now; the error says what is short."},
                 max_body=MAX_REQUEST_BYTES,
             ),
-            Route("GET", f"{host}/topology", self._host_graph, "A host's graph.", Graph, refusals=_NO_HOST),
-            Route("GET", f"{host}/findings", self._host_report, "Its findings.", Report, refusals=_NO_HOST),
+            Route("GET", f"{host}/topology", self._host_graph, "A host's graph.", Graph, errors=_NO_HOST),
+            Route("GET", f"{host}/findings", self._host_report, "Its findings.", Report, errors=_NO_HOST),
             Route(
                 "GET",
                 f"{host}/workloads",
                 self._allocations,
                 "Its workloads.",
                 Allocations,
-                refusals=_NO_HOST,
+                errors=_NO_HOST,
             ),
         ]
 
@@ -143,7 +143,7 @@ class ClusterApi:
                 "Declare a running job to this replica, for --job-lifetime.",
                 DeclaredJob,
                 takes=DeclaredJob,
-                refusals=_NO_JOBS | {HTTPStatus.TOO_MANY_REQUESTS: "Too many jobs are declared."},
+                errors=_NO_JOBS | {HTTPStatus.TOO_MANY_REQUESTS: "Too many jobs are declared."},
                 max_body=MAX_REQUEST_BYTES,
                 changes_state=True,
             ),
@@ -153,7 +153,7 @@ class ClusterApi:
                 self._withdraw_job,
                 "Withdraw such a job.",
                 ("text/plain",),
-                refusals=_NO_JOBS | {HTTPStatus.NOT_FOUND: "No such job was declared here."},
+                errors=_NO_JOBS | {HTTPStatus.NOT_FOUND: "No such job was declared here."},
                 changes_state=True,
             ),
         ]
@@ -169,7 +169,7 @@ class ClusterApi:
                 raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {reason}")
             return await answer(request)
 
-        return route._replace(handler=handle, refusals={**route.refusals, **_NOT_READY})
+        return route._replace(handler=handle, errors={**route.errors, **_NOT_READY})
 
     async def _current(self, document: Document, request: web.Request) -> web.Response:
         self._refresh()
@@ -235,5 +235,5 @@ class ClusterApi:
 
     async def _agents(self, _: web.Request) -> web.Response:
         cluster = self._cluster
-        agents, sources = cluster.roster.statuses(), cluster.sources.statuses()
+        agents, sources = cluster.registry.statuses(), cluster.sources.statuses()
         return json_response(Agents(ready=self._fleet.ready, agents=agents, sources=sources))

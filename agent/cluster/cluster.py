@@ -42,13 +42,13 @@ class Cluster:
         self.settings = settings
         checks = overridden(FABRIC_CHECKS, settings.check)
         self.fleet = ClusterState(parse_thresholds(settings.threshold), checks, Clock())
-        self.roster = TargetRegistry(self.fleet, Clock())
+        self.registry = TargetRegistry(self.fleet, Clock())
         self.sources = SourceReaders(Clock())
         self.turns = Turns()
         self.credentials = ClientCredentials(settings.client_config_file)
         scheme = self.credentials.config.scheme  # which no reload changes
         self.plugins = [*plugins(self.fleet, settings, scheme), *added]
-        self._watchers = AgentWatchers(self.roster, settings.forget_after)
+        self._watchers = AgentWatchers(self.registry, settings.forget_after)
         # A variable's items were split at every comma, also at those within a range.
         self._watchers.set_targets("--agents", from_host_list(",".join(settings.agents), scheme))
         read_list = functools.partial(from_file_sd, scheme=scheme)
@@ -69,7 +69,7 @@ class Cluster:
         async with open_client() as http, asyncio.TaskGroup() as group:
             context = WatchContext(
                 AgentClient(http, self.credentials),
-                self.roster,
+                self.registry,
                 self.turns,
                 fleet.update_load,
                 settings.agent_timeout,
@@ -93,13 +93,13 @@ class Cluster:
     def scores(self) -> Scores:
         """With the hosts that a source names, and whose agent has never answered."""
         fleet = self.fleet
-        named = {status.host for status in self.roster.statuses() if status.host}
+        named = {status.host for status in self.registry.statuses() if status.host}
         unreported = map(fleet.placer.score, sorted(named.difference(fleet.hosts)))
         return Scores(simulated=fleet.simulated, hosts=(*fleet.placer.scores().hosts, *unreported))
 
     def blind_spots(self) -> tuple[str, ...]:
         """Causes are left to /v1/agents, so that replicas agree and the findings seldom change."""
-        agents = self.roster.statuses()
+        agents = self.registry.statuses()
         spots = []
         for state in (AgentState.SILENT, AgentState.REFUSED):
             if urls := [agent.url for agent in agents if agent.state is state]:
@@ -115,7 +115,7 @@ class Cluster:
 
     def awaited(self) -> str | None:
         """What readiness still waits for."""
-        sources, agents = self.sources.statuses(), self.roster.statuses()
+        sources, agents = self.sources.statuses(), self.registry.statuses()
         if untried := self.sources.untried():
             return f"{untried[0]} has not answered yet"
         if pending := sum(agent.state is AgentState.PENDING for agent in agents):
@@ -128,7 +128,7 @@ class Cluster:
         while self.awaited():  # noqa: ASYNC110 - it has many causes, and lasts for seconds
             await asyncio.sleep(_READY_PERIOD)
         await self.fleet.become_ready()
-        agents, fabric = self.roster.statuses(), self.fleet.fabric
+        agents, fabric = self.registry.statuses(), self.fleet.fabric
         _log.info(
             "ready: %d of %s up, %s%s",
             sum(agent.state is AgentState.UP for agent in agents),

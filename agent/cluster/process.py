@@ -15,7 +15,7 @@ from ..version import VERSION
 from ..web.limits import CLUSTER_LIMITS
 from ..web.process import stop_event
 from ..web.routes import application
-from ..web.server import base_url, guard_of, listen, serving
+from ..web.server import authentication_of, base_url, listen, serving
 from .api import ClusterApi
 from .cluster import Cluster
 
@@ -38,7 +38,7 @@ def run(settings: ClusterSettings) -> None:
 @contextlib.asynccontextmanager
 async def served(cluster: Cluster, listener: socket.socket) -> AsyncIterator[str]:
     """Runs a cluster and its API in the caller's event loop, and gives its URL."""
-    api, auth = ClusterApi(cluster), guard_of(cluster.settings)
+    api, auth = ClusterApi(cluster), authentication_of(cluster.settings)
     app = application(api.routes, auth)
     async with cluster.running(api.run, api.page.run), serving(app, listener, CLUSTER_LIMITS):
         yield base_url(cluster.settings.listen, listener, auth)

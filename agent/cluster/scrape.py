@@ -50,7 +50,7 @@ class Scrape:
         return ClusterSnapshot(
             ready=fleet.ready,
             simulated=fleet.simulated,
-            agents=cluster.roster.statuses(),
+            agents=cluster.registry.statuses(),
             sources=cluster.sources.statuses(),
             statuses=[host.status for host in fleet.hosts.values()],
             scores=cluster.scores().hosts if fleet.ready else (),

@@ -86,11 +86,11 @@ class NodeApi:
                 "The best GPUs, adapters and CPUs for a job. It reserves nothing.",
                 Placement,
                 takes=PlacementRequest,
-                refusals={HTTPStatus.CONFLICT: "Nothing fits now; the error says what is short."},
+                errors={HTTPStatus.CONFLICT: "Nothing fits now; the error says what is short."},
             ),
             probe("/healthz", "The agent is running, whatever the driver does."),
             probe("/readyz", "The agent has taken its first sample.", self._ready)._replace(
-                refusals={HTTPStatus.SERVICE_UNAVAILABLE: "It has not yet."}
+                errors={HTTPStatus.SERVICE_UNAVAILABLE: "It has not yet."}
             ),
         ]
         self.routes.append(description_route("railwatch agent", self.routes))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ...collectors.collector import Collector
-from ...collectors.events import EventLedger
+from ...collectors.events import EventStore
 from ...collectors.host import HostCollector
 from ...collectors.infiniband.collector import InfinibandCollector
 from ...collectors.kernel_log.collector import KernelLogCollector
@@ -41,7 +41,7 @@ class Collectors:
     def __init__(self, hardware: Hardware) -> None:
         settings, clock, sysfs = hardware.settings, hardware.clock, hardware.sysfs
         self._hardware = hardware
-        self._events = EventLedger(clock)
+        self._events = EventStore(clock)
         self.runners: list[CollectorRunner[Any]] = []
 
         nvml = NvmlCollector(

@@ -56,7 +56,7 @@ class DrillApi:
                 "Raise a synthetic finding, labelled as a drill.",
                 Finding,
                 takes=DrillRequest,
-                refusals=_NO_TOKEN | {HTTPStatus.TOO_MANY_REQUESTS: "Too many drills are running."},
+                errors=_NO_TOKEN | {HTTPStatus.TOO_MANY_REQUESTS: "Too many drills are running."},
                 changes_state=True,
             ),
             Route(
@@ -65,7 +65,7 @@ class DrillApi:
                 self._withdraw,
                 "End it, if it runs.",
                 ("text/plain",),
-                refusals=_NO_TOKEN | {HTTPStatus.BAD_REQUEST: "The name is not valid."},
+                errors=_NO_TOKEN | {HTTPStatus.BAD_REQUEST: "The name is not valid."},
                 changes_state=True,
             ),
         ]

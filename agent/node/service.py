@@ -12,7 +12,7 @@ from ..snapshot import Origin
 from ..version import VERSION
 from ..web.process import UsageMeter, stop_event
 from ..web.routes import Route, application
-from ..web.server import base_url, guard_of, listen, serving
+from ..web.server import authentication_of, base_url, listen, serving
 from . import state_folder
 from .api import NodeApi
 from .control import control_routes, control_socket
@@ -32,7 +32,7 @@ def run(settings: Settings, extra_routes: Sequence[Route] = ()) -> None:
 async def serve(hardware: Hardware, listener: socket.socket, extra_routes: Sequence[Route] = ()) -> None:
     """Returns after SIGTERM or SIGINT."""
     settings = hardware.settings
-    auth = guard_of(settings)
+    auth = authentication_of(settings)
     stop = stop_event()
 
     async with contextlib.AsyncExitStack() as stack:

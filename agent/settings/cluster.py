@@ -7,11 +7,11 @@ from ...collectors.fabric.diags import Subnet
 from . import values
 from .loading import setting
 from .schedulers import SchedulerSettings
-from .security import Access, Calling
+from .security import ClientSecurity, ServerSecurity
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClusterService(Calling, Access):
+class ClusterService(ClientSecurity, ServerSecurity):
     """The cluster service."""
 
     listen: values.Address = setting(

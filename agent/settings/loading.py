@@ -31,7 +31,7 @@ class Setting(NamedTuple):
     repeatable: bool = False
 
 
-class Given(NamedTuple):
+class GivenValue(NamedTuple):
     name: str
     value: object
     where: str
@@ -79,15 +79,15 @@ def load(
     if config is None and environ.get(CONFIG_VARIABLE):
         config = Path(environ[CONFIG_VARIABLE])
     in_rising_precedence = [
-        *(Given(name, text, name) for name, text in (defaults or {}).items()),
+        *(GivenValue(name, text, name) for name, text in (defaults or {}).items()),
         *(_from_file(config, settings) if config else ()),
         *_from_environment(environ, settings),
-        *(Given(name, value, flag_of(name)) for name, value in flags.items()),
+        *(GivenValue(name, value, flag_of(name)) for name, value in flags.items()),
     ]
     return kind(**{given.name: _parse(settings[given.name], given) for given in in_rising_precedence})
 
 
-def _from_file(path: Path, settings: Mapping[str, Setting]) -> Iterator[Given]:
+def _from_file(path: Path, settings: Mapping[str, Setting]) -> Iterator[GivenValue]:
     """A mapping's entries become `key=value` items, as on a flag."""
     from ..common.yaml_nodes import read_yaml, unique  # PyYAML is slow to import
 
@@ -105,26 +105,28 @@ def _from_file(path: Path, settings: Mapping[str, Setting]) -> Iterator[Given]:
             if name not in settings:
                 raise FormatError(line, f"unknown setting {key!r}; did you mean {nearest(name, settings)!r}?")
             if node.is_list:
-                yield Given(name, [item.text() for item in node.items()], where)
+                yield GivenValue(name, [item.text() for item in node.items()], where)
             elif node.is_mapping:
-                yield Given(name, [f"{entry.key}={entry.value.text()}" for entry in node.entries()], where)
+                yield GivenValue(
+                    name, [f"{entry.key}={entry.value.text()}" for entry in node.entries()], where
+                )
             elif not node.is_null:
-                yield Given(name, node.text(), where)
+                yield GivenValue(name, node.text(), where)
 
 
-def _from_environment(environ: Mapping[str, str], settings: Mapping[str, Setting]) -> Iterator[Given]:
+def _from_environment(environ: Mapping[str, str], settings: Mapping[str, Setting]) -> Iterator[GivenValue]:
     names = {variable_of(name): name for name in settings}
     for variable, text in environ.items():
         if not variable.startswith(PREFIX) or variable == CONFIG_VARIABLE or not text:
             continue
         if name := names.get(variable):
             items = [item for item in _ITEM.findall(text) if item.strip()]
-            yield Given(name, items if settings[name].repeatable else text, variable)
+            yield GivenValue(name, items if settings[name].repeatable else text, variable)
         elif not _SERVICE_LINK.fullmatch(variable):
             raise InputError(f"unknown setting {variable}; did you mean {nearest(variable, names)}?")
 
 
-def _parse(setting: Setting, given: Given) -> object:
+def _parse(setting: Setting, given: GivenValue) -> object:
     def parse_one(value: object) -> object:
         try:
             return setting.parse(str(value).strip())

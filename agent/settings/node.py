@@ -8,7 +8,7 @@ from . import values
 from .compat import Compat
 from .drills import Drills
 from .loading import setting
-from .security import Access, Calling
+from .security import ClientSecurity, ServerSecurity
 
 COLLECTORS = (
     "host",
@@ -156,7 +156,7 @@ class HealthSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Service(Access):
+class Service(ServerSecurity):
     """The long-running agent."""
 
     listen: values.Address = setting(
@@ -181,5 +181,5 @@ class Service(Access):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(Calling, Drills, Service, Series, Compat, HealthSettings, MachineSource):
+class Settings(ClientSecurity, Drills, Service, Series, Compat, HealthSettings, MachineSource):
     pass

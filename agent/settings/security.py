@@ -8,7 +8,7 @@ from .loading import setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class Access:
+class ServerSecurity:
     """Who may call the agent or the cluster service."""
 
     web_config_file: Path | None = setting(
@@ -20,7 +20,7 @@ class Access:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calling:
+class ClientSecurity:
     """How the cluster service calls agents, and a command the cluster service."""
 
     client_config_file: Path | None = setting(

@@ -2,7 +2,6 @@
 
 import re
 
-from ..common.sorting import natural as natural
 from .graph import EdgeKind
 
 _RESERVED = re.compile(r"node|nvswitches|(numa|gpu|nvswitch)\d+|(root|switch|gpu|nic)-.*|\.*")

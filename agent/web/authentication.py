@@ -12,9 +12,9 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from ..settings.credentials.reloading import Reloading
+from ..settings.credentials.reloading import Reloader
 from ..settings.credentials.server import RateLimit, WebConfig, check_reload, load_tokens, load_web_config
-from ..settings.security import Access
+from ..settings.security import ServerSecurity
 from .connections import Connection
 from .passwords import Passwords
 from .responses import HttpError
@@ -28,10 +28,10 @@ _log = logging.getLogger(__name__)
 class AuthenticationMiddleware:
     """Raises InputError if a file is not valid."""
 
-    def __init__(self, settings: Access) -> None:
+    def __init__(self, settings: ServerSecurity) -> None:
         config, tokens = settings.web_config_file, settings.bearer_token_file
-        self._config = Reloading(config, load_web_config, check_reload) if config else None
-        self._tokens = Reloading(tokens, load_tokens) if tokens else None
+        self._config = Reloader(config, load_web_config, check_reload) if config else None
+        self._tokens = Reloader(tokens, load_tokens) if tokens else None
         self._passwords = Passwords()
         self._next_allowed = 0.0  # when the requests so far would have come, at the rate limit
 

@@ -97,7 +97,7 @@ def _operation(
 
 
 def _errors(route: Route, auth: "AuthenticationMiddleware | None") -> Iterator[tuple[HTTPStatus, str]]:
-    yield from route.refusals.items()
+    yield from route.errors.items()
     if route.long_poll:
         yield from _LONG_POLL_ERRORS.items()
     if route.takes:

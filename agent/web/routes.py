@@ -39,7 +39,7 @@ class Route(NamedTuple):
     answers: type | tuple[str, ...]  # a JSON document's type, or media types
     takes: type | None = None
     long_poll: bool = False
-    refusals: Mapping[HTTPStatus, str] = {}
+    errors: Mapping[HTTPStatus, str] = {}
     query: Mapping[str, str] = {}  # optional parameters, and what each means
     max_body: int = MAX_BODY_BYTES
     described: bool = True  # False for what only the page uses, which may change with any release

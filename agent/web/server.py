@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from ...collectors.common.errors import InputError
-from ..settings.security import Access
+from ..settings.security import ServerSecurity
 from ..settings.values import Address
 from .connections import GRACE, Connection, Connections
 from .delivery import delivering
@@ -40,7 +40,7 @@ def listen(address: Address) -> socket.socket:
         raise InputError(f"cannot listen on {address}: {reason}{hint}") from None
 
 
-def guard_of(settings: Access) -> "AuthenticationMiddleware | None":
+def authentication_of(settings: ServerSecurity) -> "AuthenticationMiddleware | None":
     """Raises InputError if a file is not valid."""
     if not (settings.web_config_file or settings.bearer_token_file):
         return None

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ..common.clock import Clock
-from ..events import EventLedger
+from ..events import EventStore
 from ..readings.events import Events
 from .lines import Line, parse_line
 from .messages import MARKERS, MessageParser, without_process_name
@@ -30,7 +30,7 @@ class KernelLogCollector:
     def __init__(
         self,
         path: Path,
-        ledger: EventLedger,
+        store: EventStore,
         boot_time: Callable[[], float | None],
         clock: Clock,
         *,
@@ -39,7 +39,7 @@ class KernelLogCollector:
         self._blocking = blocking
         self.behind = False
         self._path = path
-        self._ledger = ledger
+        self._store = store
         self._boot_time = boot_time
         self._clock = clock
         self._source: LogSource | None = None
@@ -49,9 +49,9 @@ class KernelLogCollector:
         self._caught_up_at: float | None = None  # monotonic
 
     def read(self) -> int:
-        """Move what is new into the ledger, and return how many events the log has held so far."""
+        """Move what is new into the store, and return how many events the log has held so far."""
         source = self._source = self._source or open_source(
-            self._path, self._ledger.add_overrun, blocking=self._blocking
+            self._path, self._store.add_overrun, blocking=self._blocking
         )
         started = self._clock.monotonic()
         began = rested = time.monotonic()  # real time, even under a simulated clock
@@ -85,7 +85,7 @@ class KernelLogCollector:
         for raw, line in _marked_lines(text, now):
             if line and (event := self._parser.parse(line, self._time_of(line, live, now, boot_time))):
                 self._events += 1
-                self._ledger.add(event)
+                self._store.add(event)
             elif _XID.search(raw):
                 self._complain(raw)
 
@@ -117,13 +117,13 @@ class KernelLogCollector:
 
 def saved_events(path: Path, boot_time: float | None) -> tuple[Events, int]:
     """The events, and how many Xids were ignored. Reads to the end, also of a pipe whose writer is slow."""
-    ledger = EventLedger()
-    with closing(KernelLogCollector(path, ledger, lambda: boot_time, Clock(), blocking=True)) as collector:
+    store = EventStore()
+    with closing(KernelLogCollector(path, store, lambda: boot_time, Clock(), blocking=True)) as collector:
         collector.read()
         while collector.behind:
             collector.read()
         collector.read()  # a pipe's last line, if it has no newline
-    return ledger.reading(), collector.ignored
+    return store.reading(), collector.ignored
 
 
 def relevant_lines(path: Path) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..common.clock import Clock
 from ..common.errors import CollectorError, NotPresentError
-from ..events import EventLedger
+from ..events import EventStore
 from ..readings.events import Event, EventKind
 from ..readings.network import Network
 from ..threads import Threads
@@ -38,7 +38,7 @@ class NetlinkCollector:
     def __init__(
         self,
         open_socket: Callable[[int, int], socket.socket],
-        events: EventLedger,
+        events: EventStore,
         clock: Clock,
         wanted: Callable[[], Collection[str]],
     ) -> None:

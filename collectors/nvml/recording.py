@@ -78,7 +78,7 @@ def _check_size(value: object, levels: int) -> None:
             _check_size(member, levels - 1)
 
 
-def stand_in(identifier: str) -> str:
+def pseudonym(identifier: str) -> str:
     """What `blank` puts for a `GPU-` or `MIG-` UUID: the same each time, and not reversible."""
     return identifier[:4] + str(uuid.UUID(bytes=hashlib.sha256(identifier.encode()).digest()[:16]))
 
@@ -99,7 +99,7 @@ def _blanked(call: str, answer: Any) -> Any:
     if call == "Serial" and isinstance(answer, str):
         return "0" * len(answer)
     if call == "UUID" and isinstance(answer, str):
-        return stand_in(answer)
+        return pseudonym(answer)
     if isinstance(answer, dict) and (cluster := str(answer.get("clusterUuid", ""))).strip("0"):
         return answer | {"clusterUuid": hashlib.sha256(cluster.encode()).hexdigest()[:32]}
     return answer

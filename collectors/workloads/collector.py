@@ -18,12 +18,12 @@ from ..threads import Threads
 from . import privacy
 from .attribution import AttributionInput, attribute
 from .devices import Inventory
-from .feed import Answer, Poller
 from .job_mapping import JobMapping, read_job_mapping
 from .kubelet import Kubelet
 from .lookups import Lookups
 from .memory import MemoryReader, NumaUsage
 from .pod_resources import PodResources
+from .poller import Answer, Poller
 from .processes import Process, ProcessTable, pod_name, system_user_name
 from .queue_pairs import QueuePairReader, QueuePairs
 
@@ -36,7 +36,7 @@ _NAME_LIFETIMES = (60.0, 3600.0)
 
 
 class WorkloadCollector:
-    """`cgroups` is /sys/fs/cgroup. A read waits for its sources for `patience` seconds in all."""
+    """`cgroups` is /sys/fs/cgroup. A read waits for its sources for `timeout` seconds in all."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class WorkloadCollector:
         pod_logs_dir: Path | None = None,
         hide: Collection[str] = (),
         user_name: Callable[[int], str | None] = system_user_name,
-        patience: float = 0.25,
+        timeout: float = 0.25,
     ) -> None:
         if unknown := sorted(set(hide) - set(privacy.HIDEABLE)):
             raise InputError(f"cannot hide {unknown[0]!r}: choose from {', '.join(privacy.HIDEABLE)}")
@@ -61,8 +61,8 @@ class WorkloadCollector:
         # Keyed by the boot, so that tokens outlast a restart of the agent.
         boot_id = text(procfs, BOOT_ID) if hide else None
         self._key = boot_id.encode() if boot_id else os.urandom(16)
-        self._timeout = patience
-        self._next_timeout = max(patience, _FIRST_TIMEOUT)
+        self._timeout = timeout
+        self._next_timeout = max(timeout, _FIRST_TIMEOUT)
         self._changed: Callable[[], None] = lambda: None
         self._pollers: list[Poller[Any]] = []
         self._inventory = Inventory()

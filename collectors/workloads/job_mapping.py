@@ -9,7 +9,7 @@ from ..common.errors import CollectorError, NotPresentError
 from ..common.text import decode_text
 from ..readings.workloads import SourceState
 from .device_names import DeviceName, parse_file_name
-from .feed import Answer
+from .poller import Answer
 
 MAX_BYTES, MAX_JOBS, MAX_ID_BYTES = 65536, 64, 256
 _LINE_END = re.compile(r"\r\n?|\n")

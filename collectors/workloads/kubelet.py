@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from ..common.clock import Clock
 from ..common.errors import CollectorError, NotPresentError
 from ..threads import Threads
-from .feed import Answer
 from .pod_resources import PodDecoder, PodResources
+from .poller import Answer
 
 if TYPE_CHECKING:
     from .kubelet_rpc import PodResourcesClient

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from ..common.clock import Clock
 from ..threads import Threads
-from .feed import Answer, Poller
+from .poller import Answer, Poller
 
 _T = TypeVar("_T")
 _Key = TypeVar("_Key", bound=Hashable)

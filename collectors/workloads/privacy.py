@@ -41,9 +41,9 @@ def blank(workloads: Workloads) -> Workloads:
 
     UUIDs become what they do in a blanked NVML recording, so the two can be replayed together.
     """
-    from ..nvml.recording import stand_in
+    from ..nvml.recording import pseudonym
 
-    blanked = (_blank_workload(workload, stand_in) for workload in workloads.workloads)
+    blanked = (_blank_workload(workload, pseudonym) for workload in workloads.workloads)
     return Workloads(
         workloads=tuple(sorted(blanked, key=lambda workload: workload.id)),
         sources=tuple(replace(status, detail="") for status in workloads.sources),  # paths can name a site

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..filetree import FileTree, printable
 from ..readings.workloads import SourceState
 from . import procfs
-from .feed import Answer
+from .poller import Answer
 from .procfs import ProcessOwner, parse_cgroup
 
 _MOST_ANCESTORS = 32

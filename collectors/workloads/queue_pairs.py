@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from ..common.errors import CollectorError, NotPresentError
 from ..filetree import FileTree
-from .feed import Answer
+from .poller import Answer
 from .procfs import parse_thread_group
 
 QueuePairs = dict[int, dict[str, int]]  # by pid, then by device

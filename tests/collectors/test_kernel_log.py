@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import CollectorError, NotPresentError
-from railwatch.collectors.events import RECENT_EVENTS, EventLedger
+from railwatch.collectors.events import RECENT_EVENTS, EventStore
 from railwatch.collectors.kernel_log import collector as kernel_log
 from railwatch.collectors.kernel_log.collector import KernelLogCollector, relevant_lines
 from railwatch.collectors.kernel_log.lines import parse_line
@@ -46,8 +46,8 @@ class Log:
     def __init__(self, path):
         self.path = path
         self.clock = ManualClock(NOW)
-        self.ledger = EventLedger()
-        self.collector = KernelLogCollector(path, self.ledger, lambda: BOOT, self.clock)
+        self.store = EventStore()
+        self.collector = KernelLogCollector(path, self.store, lambda: BOOT, self.clock)
 
     def append(self, content):
         with self.path.open("ab") as file:
@@ -57,7 +57,7 @@ class Log:
         if lines:
             self.append("".join(f"{line}\n" for line in lines))
         self.collector.read()
-        return self.ledger.reading().recent
+        return self.store.reading().recent
 
     def codes(self, *lines):
         return [event.code for event in self.events(*lines)]
@@ -110,7 +110,7 @@ def test_real_logs_and_their_relevant_lines(open_log, log, name):
     events = real.events()
     assert CAPTURES[name] == {
         f"{tally.last.kind} {tally.last.code} {tally.last.device}": (tally.count, tally.fatal_count)
-        for tally in real.ledger.reading().tallies
+        for tally in real.store.reading().tallies
     }
     lines = relevant_lines(real.path)
     assert len(lines) == len(events)
@@ -397,7 +397,7 @@ def test_the_device_is_read_through_overruns_and_its_drifting_clock_is_corrected
         log.events()
         log.clock.advance(1)
         assert [event.time for event in log.events()] == [BOOT + 17, NOW]
-    assert log.ledger.reading().overruns == 1
+    assert log.store.reading().overruns == 1
 
 
 def storm(lines):
@@ -413,7 +413,7 @@ def test_a_storm_is_read_in_turns_and_counted_exactly(log, monkeypatch):
     assert log.collector.read() < 800_000
     while log.collector.behind:
         log.collector.probe()
-    reading = log.ledger.reading()
+    reading = log.store.reading()
     assert ([tally.count for tally in reading.tallies], len(reading.recent)) == ([800_000], RECENT_EVENTS)
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import CollectorError, NotPresentError
-from railwatch.collectors.events import EventLedger
+from railwatch.collectors.events import EventStore
 from railwatch.collectors.netlink import collector as netlink
 from railwatch.collectors.netlink import messages as netlink_messages
 from railwatch.collectors.netlink.collector import NetlinkCollector, open_kernel_socket
@@ -113,15 +113,15 @@ class Kernel:
 
 class Rig:
     def __init__(self):
-        self.kernel, self.ledger = Kernel(), EventLedger()
+        self.kernel, self.store = Kernel(), EventStore()
         self.wanted, self.changes = ["eth0", "ib0"], []
-        self.collector = NetlinkCollector(self.kernel.open, self.ledger, ManualClock(), lambda: self.wanted)
+        self.collector = NetlinkCollector(self.kernel.open, self.store, ManualClock(), lambda: self.wanted)
 
     async def read(self):
         return {interface.name: interface for interface in (await self.collector.read()).interfaces}
 
     def events(self):
-        return [(event.device, event.code) for event in self.ledger.reading().recent]
+        return [(event.device, event.code) for event in self.store.reading().recent]
 
 
 @pytest.fixture
@@ -273,7 +273,7 @@ except NotPresentError:
 
 
 async def test_this_machines_loopback():
-    collector = NetlinkCollector(open_kernel_socket, EventLedger(), ManualClock(), lambda: ["lo"])
+    collector = NetlinkCollector(open_kernel_socket, EventStore(), ManualClock(), lambda: ["lo"])
     (loopback,) = (await collector.read()).interfaces
     await collector.close()
     assert (loopback.up, loopback.mtu) == (True, int(Path("/sys/class/net/lo/mtu").read_text()))

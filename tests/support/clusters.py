@@ -37,7 +37,7 @@ def report_of(graph, *findings):
     return Report(host=graph.host, simulated=graph.simulated, status=status, findings=findings)
 
 
-def holdings_of(graph, *jobs):
+def allocations_of(graph, *jobs):
     """Each job has the whole host."""
     gpus, adapters = tuple(gpu.uuid for gpu in graph.gpus), tuple(adapter.id for adapter in graph.adapters)
     workloads = tuple(WorkloadAllocation(id=job, gpus=gpus, adapters=adapters) for job in jobs)
@@ -47,7 +47,7 @@ def holdings_of(graph, *jobs):
 
 
 def documents_of(graph, *findings):
-    return {"topology": graph, "findings": report_of(graph, *findings), "workloads": holdings_of(graph)}
+    return {"topology": graph, "findings": report_of(graph, *findings), "workloads": allocations_of(graph)}
 
 
 def answer(**documents):
@@ -62,13 +62,13 @@ def answer(**documents):
 class StandIn:
     """Its methods may be called from any thread but the one that serves it."""
 
-    def __init__(self, graph, loop, guard=None):
+    def __init__(self, graph, loop, auth=None):
         self.graph = graph
         self.loads = {}
         self.requests = []  # the path and query of each
         self.instead = None  # a handler that answers in its place
         self._loop = loop
-        self._guard = guard
+        self._auth = auth
         self._port = 0
         self._stack = contextlib.AsyncExitStack()
         self._documents = {name: Document() for name in WATCHED}
@@ -77,7 +77,7 @@ class StandIn:
 
     @property
     def url(self):
-        return f"{'https' if self._guard else 'http'}://127.0.0.1:{self._port}"
+        return f"{'https' if self._auth else 'http'}://127.0.0.1:{self._port}"
 
     def serve(self, **documents):
         async def update():
@@ -91,14 +91,14 @@ class StandIn:
         self.serve(findings=report_of(self.graph, *findings))
 
     def run_jobs(self, *jobs):
-        self.serve(workloads=holdings_of(self.graph, *jobs))
+        self.serve(workloads=allocations_of(self.graph, *jobs))
 
     def start(self):
         """After `stop`, on the same port."""
         listener = listen(Address("127.0.0.1", self._port))
         self._port = listener.getsockname()[1]
         routes = [Route("GET", path, self._answer, "", ()) for path in ("/v1/changes", "/v1/load")]
-        self._call(self._stack.enter_async_context(serving(application(routes, self._guard), listener)))
+        self._call(self._stack.enter_async_context(serving(application(routes, self._auth), listener)))
 
     def stop(self):
         self._call(self.close())
@@ -121,10 +121,10 @@ class StandIn:
 class StandIns(dict):
     """By host."""
 
-    def __init__(self, fleet, loop, guard):
+    def __init__(self, fleet, loop, auth):
         super().__init__()
         self._fleet = fleet
-        self._guard = guard
+        self._auth = auth
         self._loop = loop
 
     @property
@@ -136,7 +136,7 @@ class StandIns(dict):
         return f"--agents={','.join(self.urls)}"
 
     def add(self, name, graph):
-        self[name] = StandIn(graph, self._loop, self._guard)
+        self[name] = StandIn(graph, self._loop, self._auth)
         return self[name]
 
     def refresh(self, hosts):
@@ -146,14 +146,14 @@ class StandIns(dict):
 
 
 @contextlib.contextmanager
-def stand_ins(fleet, hosts=None, guard=None):
+def stand_ins(fleet, hosts=None, auth=None):
     async def close_all():
         await asyncio.gather(*(agent.close() for agent in agents.values()))
 
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
-    agents = StandIns(fleet, loop, guard)
+    agents = StandIns(fleet, loop, auth)
     try:
         for host in fleet.names if hosts is None else hosts:
             agents.add(host, fleet.graph(host))

@@ -20,7 +20,7 @@ from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web.server import listen
 from support.agents import fetch
-from support.clusters import holdings_of, report_of
+from support.clusters import allocations_of, report_of
 
 
 class FedCluster:
@@ -84,7 +84,7 @@ class FedCluster:
 
     def run_job(self, job, hosts):
         update = [
-            HostUpdate(host, {}, allocations=holdings_of(self.fleet.graph(host), job)) for host in hosts
+            HostUpdate(host, {}, allocations=allocations_of(self.fleet.graph(host), job)) for host in hosts
         ]
         self.do(lambda fleet: [fleet.update_host(each) for each in update])
 
@@ -96,7 +96,7 @@ class FedCluster:
 
 
 def _update(graph, first):
-    rest = (report_of(graph), holdings_of(graph)) if first else ()
+    rest = (report_of(graph), allocations_of(graph)) if first else ()
     return HostUpdate(graph.host, {}, graph, zlib.compress(msgspec.json.encode(graph), 1), *rest)
 
 

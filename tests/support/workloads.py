@@ -105,7 +105,7 @@ class Bench:
             "job_mapping_dir": self.jobs,
             "pod_logs_dir": self.logs,
             "user_name": {0: "root", 1000: "alice", 1001: "bob"}.get,
-            "patience": 60,
+            "timeout": 60,
         } | options
         self.collector = self.new_collector()
 

@@ -17,7 +17,7 @@ import msgspec
 
 from railwatch.collectors.common.clock import Clock, ManualClock
 from railwatch.collectors.common.errors import CollectorError
-from railwatch.collectors.events import EventLedger
+from railwatch.collectors.events import EventStore
 from railwatch.collectors.filetree import DiskTree, KeptOpenTree
 from railwatch.collectors.host import HostCollector
 from railwatch.collectors.infiniband.collector import InfinibandCollector
@@ -73,7 +73,7 @@ def send_traffic():
 
 async def watch_the_network():
     # On a clock that stands still it waits for every answer, however slow the emulator is.
-    rdma, ledger, changes, opened = InfinibandCollector(sysfs, ManualClock()), EventLedger(), [], []
+    rdma, store, changes, opened = InfinibandCollector(sysfs, ManualClock()), EventStore(), [], []
 
     def open_socket(protocol, groups):
         opened.append(protocol)
@@ -84,7 +84,7 @@ async def watch_the_network():
         return [*(name for port in ports for name in port.interfaces), "eth0"]
 
     def link_events():
-        return [(event.device, event.code) for event in ledger.reading().recent]
+        return [(event.device, event.code) for event in store.reading().recent]
 
     until(lambda: set(port_states(rdma).values()) == {4})
     send_traffic()
@@ -92,7 +92,7 @@ async def watch_the_network():
     seen["rdma statistic"] = json.loads(shell("rdma -j statistic show"))
     seen["rdma dev"] = json.loads(shell("rdma -j dev show"))
 
-    netlink = NetlinkCollector(open_socket, ledger, clock, wanted)
+    netlink = NetlinkCollector(open_socket, store, clock, wanted)
     await netlink.start(lambda: changes.append(None))
     seen["network"] = await netlink.read()
     seen["ip link"] = json.loads(shell("ip -j -d -s -s link show"))
@@ -148,7 +148,7 @@ def turn_on_acs_redirect(address):
 
 def watch_the_bus():
     turn_on_acs_redirect("0000:80:00.0")
-    pcie, ledger = PcieCollector(sysfs), EventLedger()
+    pcie, store = PcieCollector(sysfs), EventStore()
     host = seen["host"] = HostCollector(DiskTree("/proc"), sysfs).read()
     seen["uname"] = os.uname().release
     seen["numa"] = NumaCollector(sysfs).read()
@@ -158,21 +158,21 @@ def watch_the_bus():
     inject_correctable_error(0x43)  # before the collector starts
     times.append(time.time())
     KMSG.write_text("<3>NVRM: Xid (PCI:0000:43:00): 79, GPU has fallen off the bus.\n")
-    log = KernelLogCollector(KMSG, ledger, lambda: host.boot_time, clock)
+    log = KernelLogCollector(KMSG, store, lambda: host.boot_time, clock)
     until(lambda: log.read() and not log.behind)
-    seen["backlog"] = {"events": ledger.reading(), "between": times}
+    seen["backlog"] = {"events": store.reading(), "between": times}
 
     with KMSG.open("wb", buffering=0) as kmsg:
         for _ in range(500):  # the kernel's buffer holds 128 KiB
             kmsg.write(b"<7>" + b"." * 900 + b"\n")
     inject_correctable_error(0x84)
     until(lambda: log.read() == 2)
-    seen["overrun"] = ledger.reading()
+    seen["overrun"] = store.reading()
     seen["pci with errors"] = pcie.read()
 
     os.seteuid(NOBODY)
     try:
-        KernelLogCollector(KMSG, ledger, lambda: None, clock).read()
+        KernelLogCollector(KMSG, store, lambda: None, clock).read()
     except CollectorError as error:
         seen["unprivileged log"] = str(error)
     seen["unprivileged pci"] = PcieCollector(sysfs).read()

@@ -79,7 +79,7 @@ async def test_the_graph_equals_the_cabling(watch):
         ("spin", 2),
     }
     assert [list(group.hosts) for group in fabric.groups_at(Level.LEAF)] == GROUPS
-    assert not fabric.strays
+    assert not fabric.unclaimed
 
 
 async def test_the_simulator_prints_what_ibnetdiscover_finds(subnet):

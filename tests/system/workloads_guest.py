@@ -108,7 +108,7 @@ async def observe():
         open_kernel_socket,
         Clock(),
         cgroups=DiskTree("/sys/fs/cgroup"),
-        patience=300,
+        timeout=300,
     )
     seen = job | {
         "reading": await collector.read(),

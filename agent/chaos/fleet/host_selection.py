@@ -23,7 +23,7 @@ def check_fault(text: str, plan: Plan) -> None:
         host_faults(WHOLE, text)
 
 
-def seats_for(scenario: Scenario, plan: Plan) -> list[str]:
+def eligible_hosts(scenario: Scenario, plan: Plan) -> list[str]:
     """Hosts with a job, since some faults show only under load. Raises InputError if there is none."""
     names = [host.name for host in plan.hosts]
     if scenario.host and scenario.host not in names:

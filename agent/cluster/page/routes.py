@@ -88,7 +88,7 @@ class ClusterPage:
             return self._snapshot
         cluster, fleet, began = self._cluster, self._cluster.fleet, time.thread_time()
         blind_spots = cluster.blind_spots()
-        stamp = fleet.revision, fleet.ready, blind_spots, len(cluster.roster.agents)
+        stamp = fleet.revision, fleet.ready, blind_spots, len(cluster.registry.agents)
         if self._snapshot and stamp == self._stamp:
             return self._snapshot
         self._stamp = stamp
@@ -136,7 +136,7 @@ class ClusterPage:
     async def _live_stats(self, request: web.Request) -> web.Response:
         """They change too often to be watched, so only the host that a page shows is asked."""
         host = request.query.get("host")
-        agent = next((a for a in self._cluster.roster.agents.values() if a.up and a.host == host), None)
+        agent = next((a for a in self._cluster.registry.agents.values() if a.up and a.host == host), None)
         return json_response(await self._ask_live_stats(agent.target.url) if agent else None)
 
     async def _ask_live_stats(self, url: str) -> LiveStats | None:

@@ -57,7 +57,7 @@ class PageSnapshot(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def jobs(self) -> AffectedJobs:
         """Who uses a part, by the rule that says whom a finding hurts."""
         cabling = Cabling(Thresholds())
-        cabling.look(self.fabric)
+        cabling.update(self.fabric)
         jobs = AffectedJobs(cabling)
         for host in self.hosts.values():
             jobs.update(host.name, host.workloads)

@@ -62,7 +62,7 @@ class Cabling:
     def observations(self) -> Iterable[Observation]:
         return chain(self._of_switch.values(), self._of_links, *self._of_host.values())
 
-    def look(self, fabric: Fabric) -> bool:
+    def update(self, fabric: Fabric) -> bool:
         """Returns whether an agent has seen a link come or go since the last call."""
         old, self._fabric = self._fabric, fabric
         hosts, self._updated = self._updated, set()

@@ -110,7 +110,7 @@ class ClusterMonitor:
     def assess(self, fabric: Fabric, wall: float, monotonic: float) -> Assessment:
         """`fabric` is the tracker's own, without marks."""
         self._now = monotonic
-        wants_scan = self._cabling.look(fabric)
+        wants_scan = self._cabling.update(fabric)
         self._traffic.evaluate(fabric)
         self._tracker.extend(monotonic)
         self._tracker.update(self._result(monotonic), _FabricContext(fabric, wall, monotonic))

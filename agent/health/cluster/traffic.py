@@ -81,7 +81,7 @@ class SwitchTraffic:
             for switch, end in ((cable.source, near), (cable.target or "", far)):
                 if (
                     end not in ports
-                    or cable.id in fabric.strays
+                    or cable.id in fabric.unclaimed
                     or not (ports[end].counters or end in source.windows)
                 ):
                     continue

@@ -11,7 +11,7 @@ from ....collectors.common.errors import InputError
 from ....collectors.common.text import decode_text
 from ...topology.graph import Graph
 from ...topology.node.expected import Expected
-from ...topology.node.validity import flaw_in
+from ...topology.node.validity import first_violation
 from ..engine.records import MIGRATED, Accepted, ActiveFinding, Pending, UnixTime
 
 VERSION = 2
@@ -74,7 +74,7 @@ def decode(data: bytes) -> Stored:
             raise ValueError(f"there is no version {version}")
         state = msgspec.json.decode(text, type=_File).state
         stored = msgspec.convert(_from_version_1(state) if version == 1 else state, Stored)
-        if flaw := flaw_in(Graph(nodes=stored.expected.nodes, edges=stored.expected.edges)):
+        if flaw := first_violation(Graph(nodes=stored.expected.nodes, edges=stored.expected.edges)):
             raise ValueError(flaw.cause)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the state file is damaged: {error}") from None

@@ -102,7 +102,7 @@ def _blanked_value(value: Any, key: object = None) -> Any:
 
 
 def _without_uuids(text: str) -> str:
-    return _GPU_UUID.sub(lambda match: recording.stand_in(match[0]), text)
+    return _GPU_UUID.sub(lambda match: recording.pseudonym(match[0]), text)
 
 
 def _without_device_serial(config: str) -> str:

@@ -28,7 +28,7 @@ from ..model.bandwidth import estimate
 from ..model.egress import egress
 from ..model.faults import describe
 from ..model.health import FAULT_FACTOR, health_of
-from ..model.links import Bottleneck, LinkModel, members, wiring_of
+from ..model.links import Bottleneck, LinkModel, links_of, members
 from ..model.search import Ideal, best_set
 
 FULL_MEMBER = 0x8000  # of a partition key. Two limited members cannot talk to each other.
@@ -66,7 +66,7 @@ class GpuSet:
 
     def __init__(self, graph: Graph, gpus: int) -> None:
         self._graph = graph
-        links, health = wiring_of(graph), health_of(graph)
+        links, health = links_of(graph), health_of(graph)
         self.gpus = gpus
         self.size = gpus.bit_count()
         self.internal = estimate(links, gpus).limit

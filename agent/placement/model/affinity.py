@@ -7,13 +7,13 @@ from ...topology.node.paths import paths_of
 from ...topology.words import ranges
 from ..document import HostPlacement
 from ..words import listing
-from .links import members, wiring_of
+from .links import links_of, members
 from .rails import rails_of
 
 
 def host_placement(graph: Graph, gpus: int) -> tuple[HostPlacement, list[str]]:
     """The host's entry in a placement, and notes on it."""
-    chosen = [wiring_of(graph).gpu[bit] for bit in members(gpus)]
+    chosen = [links_of(graph).gpu[bit] for bit in members(gpus)]
     devices, notes = _devices(graph, gpus)
     nodes = {node for gpu in chosen if (node := paths_of(graph).numa(gpu.id))}
     if unknown := [gpu.id for gpu in chosen if not paths_of(graph).numa(gpu.id)]:
@@ -38,7 +38,7 @@ def _devices(graph: Graph, gpus: int) -> tuple[tuple[str, ...], list[str]]:
     assigned = rails.assign(gpus)
     notes: dict[str, list[str]] = defaultdict(list)
     for bit, names in assigned.items():
-        gpu = wiring_of(graph).gpu[bit].id
+        gpu = links_of(graph).gpu[bit].id
         if not names:
             notes["No working adapter is known to be near"].append(gpu)
         elif not rails.gpu[bit].working:

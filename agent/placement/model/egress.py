@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ...topology.graph import Edge, Graph, State
 from ...topology.node.paths import paths_of
-from .links import Bottleneck, members, wiring_of
+from .links import Bottleneck, links_of, members
 from .rails import rails_of
 
 CABLE_EFFICIENCY = 0.95  # Azure's pass mark for a GPUDirect write on NDR is 380 of 400 Gb/s
@@ -37,7 +37,7 @@ def egress(graph: Graph, gpus: int, nominal: bool = False) -> tuple[Bottleneck, 
     for bit, names in assigned.items():
         for name in names:
             shares[name] += 1 / len(names) / len(assigned)
-        path = paths.pcie(wiring_of(graph).gpu[bit].id, names[0])
+        path = paths.pcie(links_of(graph).gpu[bit].id, names[0])
         limits += _pcie_limits(path.edges, PCIE_EFFICIENCY * len(assigned), nominal)
     for name, share in shares.items():
         in_use = [cable for cable in paths.cables(name) if (cable.wired if nominal else cable.state.works)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...topology.graph import NODE, Edge, GpuVertex, Graph, Part
 from ...topology.node.paths import paths_of
 from .faults import FaultyParts, faulty, is_unknown
-from .links import host_path, members, wiring_of
+from .links import host_path, links_of, members
 from .rails import rails_of
 
 FAULT_FACTOR = 0.9  # what each fault leaves of a score
@@ -26,7 +26,7 @@ class HealthModel:
         self._rails = rails_of(graph)
         self._node = [graph.vertex[NODE]] if NODE in graph.vertex else []
         self._node_fault = faulty(self._node)
-        links = wiring_of(graph)
+        links = links_of(graph)
         self.gpu = {bit: self._evaluate(bit, gpu) for bit, gpu in links.gpu.items()}
         self.usable = sum(bit for bit, health in self.gpu.items() if not health.blocker)
         # The usable GPUs that the driver lists, and those of them that are not in MIG mode.

@@ -152,5 +152,5 @@ class LinkModel:
                 self.socket[a, b] = self.socket[b, a] = self._limit(link)
 
 
-def wiring_of(graph: Graph) -> LinkModel:
+def links_of(graph: Graph) -> LinkModel:
     return graph.derived(LinkModel)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...topology.graph import AdapterVertex, Edge, Graph, Part, Role
 from ...topology.node.paths import PathClass, paths_of
 from .faults import FaultyParts, faulty
-from .links import members, wiring_of
+from .links import links_of, members
 
 
 class Rail(NamedTuple):
@@ -34,7 +34,7 @@ class RailModel:
         physical = [adapter for adapter in cabled if not adapter.virtual_function]
         self.adapters = {adapter.id: self._evaluate(adapter) for adapter in physical or cabled}
         self.working = tuple(name for name, adapter in self.adapters.items() if adapter.share)
-        self.gpu = {bit: self._rail(gpu.id) for bit, gpu in wiring_of(graph).gpu.items()}
+        self.gpu = {bit: self._rail(gpu.id) for bit, gpu in links_of(graph).gpu.items()}
 
     def assign(self, gpus: int) -> dict[int, tuple[str, ...]]:
         """For each GPU, its own adapters that work, else the nearest that does; none if none is near."""
@@ -42,7 +42,7 @@ class RailModel:
         for bit, own in assigned.items():
             if not own:
                 used = [name for names in assigned.values() for name in names]
-                assigned[bit] = self._nearest(wiring_of(self._graph).gpu[bit].id, used)
+                assigned[bit] = self._nearest(links_of(self._graph).gpu[bit].id, used)
         return assigned
 
     def _rail(self, gpu: str) -> Rail:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...topology.graph import Graph
 from .bandwidth import estimate
 from .health import health_of
-from .links import Bottleneck, LinkModel, RouteKind, members, wiring_of
+from .links import Bottleneck, LinkModel, RouteKind, links_of, members
 from .mesh import islands
 from .symmetry import distinct_sets
 
@@ -25,14 +25,14 @@ class SearchResult(NamedTuple):
 
 
 def best_set(graph: Graph, free: int, size: int) -> SearchResult:
-    links, health = wiring_of(graph), health_of(graph)
+    links, health = links_of(graph), health_of(graph)
     kinds = {bit: (_budget(links, bit), *health.kind(bit)) for bit in members(free)}
     return _search(links, free, size, kinds, criteria(graph, free))
 
 
 def criteria(graph: Graph, free: int) -> list[Criterion]:
     """What makes one set better than another, weightiest first. Lower indexes settle what is left."""
-    links = wiring_of(graph)
+    links = links_of(graph)
     estimated = cache(partial(estimate, links))
 
     def fewest_of(parts: Iterable[int]) -> Criterion:

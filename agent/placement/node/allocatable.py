@@ -8,7 +8,7 @@ from ....collectors.common.errors import InputError
 from ...topology.graph import Graph, MigVertex
 from ..model.faults import FaultyParts, describe
 from ..model.health import health_of
-from ..model.links import members, wiring_of
+from ..model.links import links_of, members
 from ..request import Occupancy, PlacementRequest
 from ..words import listing
 
@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 
 class Allocatable:
     def __init__(self, graph: Graph, request: PlacementRequest, occupancy: Occupancy) -> None:
-        self._gpu = wiring_of(graph).gpu
+        self._gpu = links_of(graph).gpu
         self._health = health_of(graph)
         self.mig_taken = set(occupancy.mig_devices)
         self._taken = sum(bit for bit, gpu in self._gpu.items() if gpu.uuid in occupancy.gpus)

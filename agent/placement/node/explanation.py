@@ -9,7 +9,7 @@ from ...topology.words import plural
 from ..model.bandwidth import Estimate
 from ..model.faults import FaultyParts, describe
 from ..model.health import health_of
-from ..model.links import Bottleneck, RouteKind, members, wiring_of
+from ..model.links import Bottleneck, RouteKind, links_of, members
 from ..model.mesh import islands
 from ..words import abridged, listing
 
@@ -23,7 +23,7 @@ _ROUTES = {
 
 
 def gpu_names(graph: Graph, gpus: int) -> list[str]:
-    return [wiring_of(graph).gpu[bit].id for bit in members(gpus)]
+    return [links_of(graph).gpu[bit].id for bit in members(gpus)]
 
 
 def speed_reasons(graph: Graph, gpus: int, found: Estimate, ideal: Bottleneck) -> Iterator[str]:
@@ -45,13 +45,13 @@ def speed_reasons(graph: Graph, gpus: int, found: Estimate, ideal: Bottleneck) -
     if limit.rate < ideal.rate and not ideal.assumed:
         size = plural(gpus.bit_count(), "GPU")
         yield f"Idle and healthy, this node would give {size} {gigabytes(ideal.rate)}."
-    models = sorted({model for bit in members(gpus) if (model := wiring_of(graph).gpu[bit].model)})
+    models = sorted({model for bit in members(gpus) if (model := links_of(graph).gpu[bit].model)})
     if len(models) > 1:
         yield f"The GPUs are of different models: {listing(models)}."
 
 
 def _off_nvlink(graph: Graph, gpus: int) -> Iterator[str]:
-    links = wiring_of(graph)
+    links = links_of(graph)
     switched = sum(links.budget) & gpus
     groups = islands(links, gpus)
     if not any(edge.kind is EdgeKind.NVLINK for edge in graph.edges):

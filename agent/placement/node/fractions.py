@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...topology.graph import Graph, MigVertex, State
 from ...topology.words import plural
 from ..model.faults import describe, faulty
-from ..model.links import members, wiring_of
+from ..model.links import links_of, members
 from ..model.search import Criterion, best_of, criteria
 from ..request import NoFitError, Occupancy
 from ..words import listing
@@ -22,7 +22,7 @@ class _Device(NamedTuple):
 def place_mig(graph: Graph, allocatable: Allocatable, profile: str) -> Choice:
     devices: dict[int, list[_Device]] = defaultdict(list)
     for instance in graph.all(MigVertex):
-        bit = wiring_of(graph).bit_of[instance.gpu]
+        bit = links_of(graph).bit_of[instance.gpu]
         devices[bit] += [_Device(each.uuid, each.profile, instance) for each in instance.devices]
     free = {
         bit: [each for each in own if each.uuid not in allocatable.mig_taken and each.instance.state.works]
@@ -77,7 +77,7 @@ def _no_mig_device(
 def place_share(
     graph: Graph, allocatable: Allocatable, occupancy: Occupancy, memory: int, max_sharers: int | None
 ) -> Choice:
-    links = wiring_of(graph)
+    links = links_of(graph)
     room = {
         bit: max(0, gpu.memory - occupancy.memory_used.get(gpu.uuid or "", 0))
         for bit, gpu in links.gpu.items()

@@ -8,7 +8,7 @@ from ..document import Placement, points
 from ..model.affinity import host_placement
 from ..model.bandwidth import estimate
 from ..model.health import FAULT_FACTOR, health_of
-from ..model.links import wiring_of
+from ..model.links import links_of
 from ..model.search import Ideal, best_set
 from ..request import IDLE, NoFitError, Occupancy, PlacementRequest
 from ..words import listing
@@ -35,7 +35,7 @@ def _place_whole(graph: Graph, allocatable: Allocatable, size: int) -> Choice:
     free = allocatable.whole
     if free.bit_count() < size:
         count = f"{free.bit_count()} of {len(graph.gpus)} {'is' if free.bit_count() == 1 else 'are'} free"
-        gpu = wiring_of(graph).gpu
+        gpu = links_of(graph).gpu
         others = sum(gpu) & ~free
         causes = allocatable.why_not(others, lambda bit: "in MIG mode" if gpu[bit].mig_enabled else "shared")
         raise NoFitError("; ".join([f"needs {plural(size, 'GPU')}, but {count}", *causes]))
@@ -53,7 +53,7 @@ def _place_whole(graph: Graph, allocatable: Allocatable, size: int) -> Choice:
 def _document(graph: Graph, choice: Choice, free: int) -> Placement:
     gpus, reason, mig_uuids, fault = choice
     health = health_of(graph)
-    found = estimate(wiring_of(graph), gpus)
+    found = estimate(links_of(graph), gpus)
     ideal = max(graph.derived(Ideal).limit(gpus.bit_count()), found.limit)
     score = found.limit.rate / (ideal.rate or 1) * health.factor(gpus) * (FAULT_FACTOR if fault else 1)
     host, notes = host_placement(graph, gpus)

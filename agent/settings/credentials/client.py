@@ -8,10 +8,9 @@ from pathlib import Path
 
 from ....collectors.common.errors import InputError
 from ....collectors.common.text import decode_text
-from ...common.http import ClientConfig as ClientConfig
-from ...common.http import tls_trouble as tls_trouble
+from ...common.http import ClientConfig
 from . import tls
-from .reloading import Files, Reloading
+from .reloading import Reloader, TrackedFiles
 from .sections import Section
 
 _WITHOUT_EFFECT = ("follow_redirects", "enable_http2")  # neither is ever done
@@ -25,7 +24,7 @@ class ClientCredentials:
     """The credentials that this process presents. With no file there are none."""
 
     def __init__(self, path: Path | None = None) -> None:
-        self._file = Reloading(path, load_client_config, _check_reload) if path else None
+        self._file = Reloader(path, load_client_config, _check_reload) if path else None
 
     @property
     def config(self) -> ClientConfig:
@@ -35,7 +34,7 @@ class ClientCredentials:
         return self._file.watched() if self._file else contextlib.nullcontext()
 
 
-def load_client_config(path: Path, files: Files) -> ClientConfig:
+def load_client_config(path: Path, files: TrackedFiles) -> ClientConfig:
     root = Section.of_file(path, files, _KEYS)
     for key in _WITHOUT_EFFECT:
         root.switch(key)

@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
-class Files:
+class TrackedFiles:
     """Remembers what it has read. Times and inodes would miss some ways of replacing a file."""
 
     def __init__(self) -> None:
@@ -28,22 +28,25 @@ class Files:
         content = self.contents[path] = read_file(path, MAX_BYTES)
         return content
 
-    def reread(self) -> "Files":
-        files = Files()
+    def reread(self) -> "TrackedFiles":
+        files = TrackedFiles()
         for path in self.contents:
             with contextlib.suppress(InputError):
                 files.read(path)
         return files
 
 
-class Reloading(Generic[_T]):
+class Reloader(Generic[_T]):
     """`load` and `check` raise InputError. `check` sees the value in use, and the one to replace it."""
 
     def __init__(
-        self, path: Path, load: Callable[[Path, Files], _T], check: Callable[[_T, _T], None] | None = None
+        self,
+        path: Path,
+        load: Callable[[Path, TrackedFiles], _T],
+        check: Callable[[_T, _T], None] | None = None,
     ) -> None:
         self._path, self._load, self._check = path, load, check
-        self._tried = self._seen = Files()
+        self._tried = self._seen = TrackedFiles()
         self.current = load(path, self._tried)
 
     def poll(self) -> None:
@@ -51,7 +54,7 @@ class Reloading(Generic[_T]):
         before, self._seen = self._seen, self._tried.reread()
         if self._seen.contents == self._tried.contents or self._seen.contents != before.contents:
             return
-        self._tried = Files()
+        self._tried = TrackedFiles()
         try:
             loaded = self._load(self._path, self._tried)
             if self._check:

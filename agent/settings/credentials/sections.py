@@ -10,7 +10,7 @@ from ...common.files import errors_in
 from ...common.yaml_nodes import NULL, Node, read_yaml, unique
 from .. import values
 from ..loading import nearest
-from .reloading import Files
+from .reloading import TrackedFiles
 
 _KEY = re.compile(r"[A-Za-z_-]{1,32}2?")  # anything else may be a misplaced secret
 
@@ -20,7 +20,9 @@ _T = TypeVar("_T")
 class Section:
     """A mapping. Values stay text, so that a password such as 0123 or no is what it seems."""
 
-    def __init__(self, path: Path, files: Files, name: str, node: Node, keys: Collection[str] | None) -> None:
+    def __init__(
+        self, path: Path, files: TrackedFiles, name: str, node: Node, keys: Collection[str] | None
+    ) -> None:
         """With `keys` None, any key will do."""
         self._path, self._files, self._name = path, files, name
         self._line = node.line
@@ -42,7 +44,7 @@ class Section:
                     self._nodes[key] = value
 
     @classmethod
-    def of_file(cls, path: Path, files: Files, keys: Collection[str]) -> "Section":
+    def of_file(cls, path: Path, files: TrackedFiles, keys: Collection[str]) -> "Section":
         with errors_in(path):
             return cls(path, files, "", read_yaml(files.read(path)), keys)
 

@@ -12,7 +12,7 @@ from ....collectors.common.text import decode_text
 from .. import values
 from ..drills import TOKEN, TOKEN_FORM
 from . import tls
-from .reloading import Files
+from .reloading import TrackedFiles
 from .sections import Section
 
 _TLS_KEYS = (
@@ -68,7 +68,7 @@ class WebConfig:
     rate_limit: RateLimit | None = None
 
 
-def load_web_config(path: Path, files: Files) -> WebConfig:
+def load_web_config(path: Path, files: TrackedFiles) -> WebConfig:
     keys = ("tls_server_config", "http_server_config", "basic_auth_users", "rate_limit")
     root = Section.of_file(path, files, keys)
     section = root.section("tls_server_config", _TLS_KEYS)
@@ -98,7 +98,7 @@ def check_reload(old: WebConfig, new: WebConfig) -> None:
             raise InputError(f"{change} takes a restart")
 
 
-def load_tokens(path: Path, files: Files) -> tuple[bytes, ...]:
+def load_tokens(path: Path, files: TrackedFiles) -> tuple[bytes, ...]:
     """Several, so that a fleet's token can be changed with no gap."""
     lines = map(str.strip, decode_text(files.read(path)).splitlines())
     tokens = tuple(line.encode() for line in lines if line)

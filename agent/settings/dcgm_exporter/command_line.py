@@ -29,7 +29,7 @@ def read_flags(arguments: Sequence[str], environ: Mapping[str, str]) -> dict[str
     given = {flag: _as_boolean(each) if flag.switch else each for flag, each in found.items()}
     if given.keys().isdisjoint((_BY_SPELLING["help"], _BY_SPELLING["version"])):
         _refuse_unsupported(given)
-    return {flag.name: each for flag, each in given.items() if not flag.refusal}
+    return {flag.name: each for flag, each in given.items() if not flag.unsupported}
 
 
 def is_on(given: Mapping[str, GivenFlag], name: str) -> bool:
@@ -68,14 +68,14 @@ def _as_boolean(given: GivenFlag) -> GivenFlag:
 
 def _refuse_unsupported(given: Mapping[Flag, GivenFlag]) -> None:
     """All at once, so that one attempt shows everything that has to change."""
-    refusals = [
+    errors = [
         f"{each.where}{f' (--{flag.name})' if each.where.lstrip('-') == flag.alias else ''} "
-        f"is not supported: {flag.refusal}"
+        f"is not supported: {flag.unsupported}"
         for flag, each in given.items()
-        if flag.refusal and not _is_default(flag, each.text)
+        if flag.unsupported and not _is_default(flag, each.text)
     ]
-    if refusals:
-        raise InputError(". ".join(refusals))
+    if errors:
+        raise InputError(". ".join(errors))
 
 
 def _is_default(flag: Flag, text: str) -> bool:

@@ -9,7 +9,7 @@ class Flag(NamedTuple):
     variable: str  # `*` stands for DCGM_EXPORTER_
     default: str
     help: str = ""  # of a supported flag
-    refusal: str = ""  # why any other value than the default is refused
+    unsupported: str = ""  # why any other value than the default is refused
 
     @property
     def environment_name(self) -> str:
@@ -20,8 +20,8 @@ class Flag(NamedTuple):
         return self.default in ("true", "false")
 
 
-def _refused(reason: str, *rows: tuple[str, str, str, str]) -> list[Flag]:
-    return [Flag(*row, refusal=reason) for row in rows]
+def _unsupported(reason: str, *rows: tuple[str, str, str, str]) -> list[Flag]:
+    return [Flag(*row, unsupported=reason) for row in rows]
 
 
 DEFAULT_COUNTERS = "/etc/dcgm-exporter/default-counters.csv"
@@ -55,44 +55,44 @@ FLAGS = (
     Flag("debug", "", "*DEBUG", "false", "Log in detail."),
     Flag("disable-startup-validate", "", "DISABLE_STARTUP_VALIDATE", "false",
          "Start without DCGM's library, as railwatch always does."),
-    *_refused("give the counters as a file, with --collectors",
+    *_unsupported("give the counters as a file, with --collectors",
         ("configmap-data", "m", "*CONFIGMAP_DATA", "none"),
         ("config-file", "", "*CONFIG_FILE", "")),
-    *_refused("railwatch does not ask the API server for pods; join with kube_pod_labels",
+    *_unsupported("railwatch does not ask the API server for pods; join with kube_pod_labels",
         ("kubernetes-enable-pod-labels", "", "*KUBERNETES_ENABLE_POD_LABELS", "false"),
         ("kubernetes-pod-label-allowlist-regex", "", "*KUBERNETES_POD_LABEL_ALLOWLIST_REGEX", "")),
-    *_refused("containers are named on railwatch's own workload series",
+    *_unsupported("containers are named on railwatch's own workload series",
         ("container-labels", "", "*CONTAINER_LABELS", "false"),
         ("container-runtime-socket", "", "DCGM_CONTAINER_RUNTIME_SOCKET", "")),
-    *_refused("every switch and CPU is served",
+    *_unsupported("every switch and CPU is served",
         ("switch-devices", "s", "*OTHER_DEVICES_STR", "f"),
         ("cpu-devices", "p", "*CPU_DEVICES_STR", "f")),
-    *_refused("use RAILWATCH_SIMULATE", ("fake-gpus", "", "*USE_FAKE_GPUS", "false")),
-    *_refused("railwatch opens its own socket", ("web-systemd-socket", "", "*SYSTEMD_SOCKET", "false")),
-    *_refused("a scrape is answered from memory, and has no limits to tune",
+    *_unsupported("use RAILWATCH_SIMULATE", ("fake-gpus", "", "*USE_FAKE_GPUS", "false")),
+    *_unsupported("railwatch opens its own socket", ("web-systemd-socket", "", "*SYSTEMD_SOCKET", "false")),
+    *_unsupported("a scrape is answered from memory, and has no limits to tune",
         ("web-read-timeout", "", "*WEB_READ_TIMEOUT", "10s"),
         ("web-write-timeout", "", "*WEB_WRITE_TIMEOUT", "30s"),
         ("max-concurrent-scrapes", "", "*MAX_CONCURRENT_SCRAPES", "16")),
-    *_refused("DCGM_EXP_CLOCK_EVENTS_COUNT is not served",
+    *_unsupported("DCGM_EXP_CLOCK_EVENTS_COUNT is not served",
         ("clock-events-count-window-size", "", "*CLOCK_EVENTS_COUNT_WINDOW_SIZE", "300000")),
-    *_refused("the log is plain text", ("log-format", "", "*LOG_FORMAT", "text")),
-    *_refused("railwatch manages DCGM's log and watches by itself",
+    *_unsupported("the log is plain text", ("log-format", "", "*LOG_FORMAT", "text")),
+    *_unsupported("railwatch manages DCGM's log and watches by itself",
         ("enable-dcgm-log", "", "*ENABLE_DCGM_LOG", "false"),
         ("dcgm-log-level", "", "*DCGM_LOG_LEVEL", "NONE"),
         ("dcgm-cleanup-timeout", "", "*DCGM_CLEANUP_TIMEOUT", "5m"),
         ("watch-max-keep-age", "", "*WATCH_MAX_KEEP_AGE", "10m"),
         ("watch-max-keep-samples", "", "*WATCH_MAX_KEEP_SAMPLES", "0")),
-    *_refused("run railwatch release before unbinding a GPU",
+    *_unsupported("run railwatch release before unbinding a GPU",
         ("enable-gpu-bind-unbind-watch", "", "*ENABLE_GPU_BIND_UNBIND_WATCH", "false"),
         ("gpu-bind-unbind-poll-interval", "", "*GPU_BIND_UNBIND_POLL_INTERVAL", "1s")),
-    *_refused("there is no Go runtime; the agent's own series are always served",
+    *_unsupported("there is no Go runtime; the agent's own series are always served",
         ("enable-pprof", "", "*ENABLE_PPROF", "false"),
         ("enable-exporter-metrics", "", "*ENABLE_EXPORTER_METRICS", "false")),
-    *_refused("the limits on job-mapping files are fixed",
+    *_unsupported("the limits on job-mapping files are fixed",
         ("hpc-job-mapping-max-file-bytes", "", "DCGM_HPC_JOB_MAPPING_MAX_FILE_BYTES", "65536"),
         ("hpc-job-mapping-max-job-id-bytes", "", "DCGM_HPC_JOB_MAPPING_MAX_JOB_ID_BYTES", "256"),
         ("hpc-job-mapping-max-jobs-per-file", "", "DCGM_HPC_JOB_MAPPING_MAX_JOBS_PER_FILE", "64")),
-    *_refused("use railwatch capture",
+    *_unsupported("use railwatch capture",
         ("dump-enabled", "", "*DUMP_ENABLED", "false"),
         ("dump-directory", "", "*DUMP_DIRECTORY", "/tmp/dcgm-exporter-debug"),
         ("dump-retention", "", "*DUMP_RETENTION", "24"),

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import combinations
 
-from .names import commonest
+from .names import most_common
 
 Attachments = Mapping[str, Mapping[str, int]]  # by item, the number of its cables to each thing
 
@@ -67,7 +67,7 @@ def follow(items: Iterable[str], labels: Mapping[str, str], groups: Mapping[str,
     for item, key in groups.items():
         if item in labels:
             found[labels[item]].append(key)
-    homes = {label: commonest(keys) for label, keys in found.items()}
+    homes = {label: most_common(keys) for label, keys in found.items()}
     return {item: homes.get(labels[item]) or f"\0{labels[item]}" for item in items if item in labels}
 
 

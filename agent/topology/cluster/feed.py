@@ -22,7 +22,7 @@ def feed(tracker: FabricTracker, source: str, found: Scan | Declaration | Fabric
 def _as_scan(fabric: Fabric) -> Scan:
     keys = {name: switch.key for name, switch in fabric.switches.items() if switch.state is not State.DOWN}
     described = [(c, f"{host.name} {c.adapter}") for host in fabric.hosts.values() for c in host.cables]
-    described += [(cable, cable.description) for cable in fabric.strays.values()]
+    described += [(cable, cable.description) for cable in fabric.unclaimed.values()]
     return Scan(
         switches=tuple(
             ScannedSwitch(each.key, each.name, each.ports, each.lid, fabric.networks[each.network].link_layer)

@@ -13,7 +13,7 @@ from statistics import median_high
 from ..graph import Role
 from .clustering import cluster, follow
 from .model import Fabric, FabricNetwork, Level
-from .names import commonest, safe, switch_name
+from .names import most_common, safe, switch_name
 from .tiers import Neighbours
 from .wiring import Wiring
 
@@ -76,7 +76,7 @@ class _Grouping:
 
     def _previous_above(self, level: Level, members: Mapping[str, list[str]]) -> dict[str, str]:
         known = self._previous[level]
-        names = {key: commonest(known[h] for h in hosts if h in known) for key, hosts in members.items()}
+        names = {key: most_common(known[h] for h in hosts if h in known) for key, hosts in members.items()}
         return {key: name for key, name in names.items() if name and not key.startswith(_NOWHERE)}
 
     def _fabrics(self, members: Mapping[str, list[str]], leaves: Mapping[str, list[str]]) -> dict[str, str]:
@@ -85,7 +85,7 @@ class _Grouping:
         }
         fabrics = cluster(networks, self._previous_above(Level.FABRIC, members))
         # A group that is only remembered, with no word of what was above it, is most likely with the rest.
-        usual = commonest(fabrics.values()) or Role.COMPUTE.value
+        usual = most_common(fabrics.values()) or Role.COMPUTE.value
         return {key: fabrics.get(key, _NOWHERE if key.startswith(_NOWHERE) else usual) for key in members}
 
     def _spine_groups(
@@ -185,7 +185,7 @@ class _Grouping:
         names = {key: switch_name(switch.name) for key, switch in self._wiring.switches.items()}
         uses = Counter(names.values())
         for hosts in members.values():
-            if leaf := commonest(key for host in hosts for key in self._leaves[host]):
+            if leaf := most_common(key for host in hosts for key in self._leaves[host]):
                 # A name with blanks is the factory's, which the next switch will have too.
                 own = uses[names[leaf]] == 1 and len(names[leaf].split()) == 1
                 anchors[hosts[0]] = names[leaf] if own else leaf

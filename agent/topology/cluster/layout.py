@@ -9,7 +9,7 @@ from ..graph import Role, State
 from . import declared
 from .groups import Levels, SwitchTree, group_hosts, names_at
 from .model import Declaration, FabricSwitch, Group, Level, ScannedLink, switch_id
-from .names import commonest, switch_name
+from .names import most_common, switch_name
 from .rails import check_group, number_rails
 from .reports import HostReport
 from .scan_results import ScanResults, is_part_of_switch
@@ -96,13 +96,14 @@ class FabricLayout:
                 if link.role is Role.COMPUTE and (key := link.proper_switch) and self.tiers[key] == 1:
                     hosts[key].append(host)
         leaves = {
-            key: commonest(self.levels[host][Level.LEAF] for host in own) or "" for key, own in hosts.items()
+            key: most_common(self.levels[host][Level.LEAF] for host in own) or ""
+            for key, own in hosts.items()
         }
         pods = {
             key: self.levels[self._members[Level.LEAF, name][0]][Level.SPINE] for key, name in leaves.items()
         }
         spines = {
-            key: commonest(pods[near] for near in self._tree.neighbours[key] if near in pods)
+            key: most_common(pods[near] for near in self._tree.neighbours[key] if near in pods)
             for key, tier in self.tiers.items()
             if tier == 2
         }

@@ -237,7 +237,7 @@ class Fabric(msgspec.Struct, frozen=True, kw_only=True):
     hosts: dict[str, FabricHost] = {}  # by name, in natural order
     switches: dict[str, FabricSwitch] = {}  # by id
     links: dict[str, Cable] = {}  # by id
-    strays: dict[str, Cable] = {}  # by id
+    unclaimed: dict[str, Cable] = {}  # by id
     networks: dict[str, FabricNetwork] = {}  # by name
     groups: dict[str, Group] = {}  # by name, widest level first
     complete: bool = True  # False while the latest scan of some source is incomplete
@@ -257,12 +257,12 @@ class Fabric(msgspec.Struct, frozen=True, kw_only=True):
         for host in self.hosts.values():
             yield from host.cables
         yield from self.links.values()
-        yield from self.strays.values()
+        yield from self.unclaimed.values()
 
     def part(self, component: str) -> FabricHost | FabricSwitch | Cable | None:
         if host := self.hosts.get(host_of(component) or ""):
             return host if host.id == component else next((c for c in host.cables if c.id == component), None)
-        return self.switches.get(component) or self.links.get(component) or self.strays.get(component)
+        return self.switches.get(component) or self.links.get(component) or self.unclaimed.get(component)
 
 
 _P = TypeVar("_P", bound=Part)
@@ -290,5 +290,5 @@ def mark(fabric: Fabric, marks: Iterable[Mark]) -> Fabric:
         hosts=fabric.hosts | hosts if hosts else fabric.hosts,
         switches=with_marks(fabric.switches),
         links=with_marks(fabric.links),
-        strays=with_marks(fabric.strays),
+        unclaimed=with_marks(fabric.unclaimed),
     )

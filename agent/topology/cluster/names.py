@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
-from ...common.sorting import natural as natural
-
 MAX_NAME = 63  # Kubernetes' limit for a label's value; Slurm allows a switch 64
 # Both a label's value and a word that Slurm reads as one name.
 # It takes digits at the end for a number, which must not overflow.
@@ -19,7 +17,7 @@ _MANAGED_SWITCH = re.compile(r"MF\d+;([^:]+):[^/]*/([A-Z]\d+(?:/U\d+)?)")
 _T = TypeVar("_T", str, int)
 
 
-def digested(name: str) -> str:
+def hashed_name(name: str) -> str:
     """Lower-case letters, digits and dashes only. A digest keeps apart names that lose what differs."""
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:12]
     words = re.sub("[^a-z0-9]+|(?<=[0-9]{6})[0-9]{12,}", "-", name.lower())[
@@ -30,7 +28,7 @@ def digested(name: str) -> str:
 
 
 def safe(name: str) -> str:
-    return name if is_safe(name) else digested(name)
+    return name if is_safe(name) else hashed_name(name)
 
 
 def switch_name(description: str) -> str:
@@ -40,7 +38,7 @@ def switch_name(description: str) -> str:
     return managed[1] if managed[2] == "U1" else f"{managed[1]}/{managed[2]}"
 
 
-def commonest(values: Iterable[_T]) -> _T | None:
+def most_common(values: Iterable[_T]) -> _T | None:
     """Of equally common values, the least: the answer must not depend on their order."""
     counts = Counter(values)
     return min(counts, key=lambda value: (-counts[value], value), default=None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
 from ...common.files import FormatError
-from ..node.readers.text import JSON_START, decode, from_place
+from ..node.readers.text import JSON_START, decode, from_offset
 from ..words import printable
 from .declared import declared_levels
 from .groups import Levels, levels_of
@@ -48,7 +48,7 @@ def read_fabric(data: bytes, name: str) -> Scan | Declaration | Fabric:
             raise FormatError(1, f"not a fabric; expected {_FORMATS}")
         if found := re.search(chosen.content, text[:start]):
             start = found.start()
-        return chosen.read(from_place(text, start))
+        return chosen.read(from_offset(text, start))
     except FormatError as error:
         raise InputError(f"{name}:{error.line}: {printable(error.cause)}") from None
 

@@ -6,7 +6,7 @@ import msgspec
 
 from ..graph import AdapterVertex, Graph, PeerVertex, PortVertex, Role, State
 from .model import Record
-from .names import commonest
+from .names import most_common
 
 
 class PeerSwitch(Record, frozen=True):
@@ -122,6 +122,6 @@ def _neighbour(peer: PeerVertex) -> PeerSwitch | None:
 
 def _nvlink_domain(graph: Graph) -> str | None:
     """Spelt as NVIDIA's device plugin spells `nvidia.com/gpu.clique`. A lone host's UUID is all zeros."""
-    return commonest(
+    return most_common(
         f"{gpu.cluster_uuid}.{gpu.clique or 0}" for gpu in graph.gpus if (gpu.cluster_uuid or "").strip("0-")
     )

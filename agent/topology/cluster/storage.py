@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import combinations
 
 from ..graph import Role
-from .names import commonest
+from .names import most_common
 from .wiring import HostLink, Wiring
 
 
@@ -25,7 +25,7 @@ def guess_roles(wiring: Wiring, islands: Mapping[str, str]) -> None:
                 told[link.switch].append(link.role)
     several = [links for links in hosts if len(links) > 1]
     storage = _slower(several, islands) | _shared(several)
-    roles = {key: Role(commonest(found) or Role.COMPUTE) for key, found in told.items()}
+    roles = {key: Role(most_common(found) or Role.COMPUTE) for key, found in told.items()}
     for links in hosts:
         for link in links:
             if link.role is Role.COMPUTE:
@@ -59,7 +59,7 @@ def _shared(hosts: list[list[HostLink]]) -> set[str | None]:
     for keys, count in Counter(frozenset(link.switch or "" for link in links) for links in hosts).items():
         size.update(dict.fromkeys(keys, count))
         together.update(dict.fromkeys(combinations(sorted(keys), 2), count))
-    usual_port = {key: commonest(names) for key, names in ports.items()}
+    usual_port = {key: most_common(names) for key, names in ports.items()}
     gathered: Counter[tuple[str, str | None]] = Counter()
     for pair, count in together.items():
         for wide, leaf in (pair, pair[::-1]):

@@ -7,7 +7,7 @@ from ...common.sorting import natural
 from ..graph import Role
 from .clustering import components
 from .model import FabricNetwork
-from .names import commonest
+from .names import most_common
 from .wiring import Wiring
 
 Neighbours = Mapping[str, Counter[str]]  # by switch, the number of links to each other switch
@@ -73,7 +73,7 @@ def switch_roles(wiring: Wiring) -> dict[str, Role]:
         for link in links:
             if link.proper_switch:
                 roles[link.proper_switch].append(link.role)
-    return {key: Role(commonest(found) or Role.COMPUTE) for key, found in roles.items()}
+    return {key: Role(most_common(found) or Role.COMPUTE) for key, found in roles.items()}
 
 
 def networks_of(
@@ -93,7 +93,7 @@ def networks_of(
 
     def kind(keys: list[str]) -> tuple[Role, str | None]:
         found = {roles[key] for key in keys if key in roles}
-        layer = commonest(layer for key in keys if (layer := wiring.switches[key].link_layer))
+        layer = most_common(layer for key in keys if (layer := wiring.switches[key].link_layer))
         return next((role for role in Role if role in found), Role.COMPUTE), layer
 
     said = defaultdict(list)
@@ -105,7 +105,7 @@ def networks_of(
     largest: dict[tuple[Role, str | None], dict[str | None, list[str]]] = defaultdict(dict)  # by fabric
     merged = []
     for keys in sorted(members.values(), key=lambda keys: (-len(keys), keys[0] not in scanned, keys[0])):
-        fabric, known = commonest(said[islands[keys[0]]]), largest[kind(keys)]
+        fabric, known = most_common(said[islands[keys[0]]]), largest[kind(keys)]
         if fabric and fabric not in known and None in known:
             known[fabric] = known.pop(None)
         like = next(iter(known.values())) if known and not fabric else known.setdefault(fabric, keys)

@@ -148,8 +148,8 @@ class FabricTracker:
             switches=_reusing(old.switches, switches),
             hosts=_reusing(old.hosts, {name: resolver.host(name) for name in layout.levels}),
             links=_reusing(old.links, {name: resolver.link(name) for name in sorted(layout.wiring.links)}),
-            strays=_reusing(
-                old.strays, {cable.id: cable for cable in map(resolver.unclaimed, layout.wiring.unclaimed)}
+            unclaimed=_reusing(
+                old.unclaimed, {cable.id: cable for cable in map(resolver.unclaimed, layout.wiring.unclaimed)}
             ),
             networks=_reusing(old.networks, layout.networks),
             groups=_reusing(old.groups, layout.groups),
@@ -174,7 +174,7 @@ class FabricTracker:
             switches=switches,
             hosts=_with(old.hosts, {name: resolver.host(name) for name in hosts}),
             links=_with(old.links, {name: resolver.link(name) for name in links}),
-            strays=_with(old.strays, {cable.id: cable for cable in map(resolver.unclaimed, unclaimed)}),
+            unclaimed=_with(old.unclaimed, {cable.id: cable for cable in map(resolver.unclaimed, unclaimed)}),
         )
 
 

@@ -9,7 +9,7 @@ from ..graph import Graph
 from ..words import printable
 from .expected import Device
 from .readers import document, hwloc, matrix, nccl, xml_tree
-from .readers.text import JSON_START, decode, from_place
+from .readers.text import JSON_START, decode, from_offset
 
 MAX_BYTES = 8 << 20
 
@@ -27,7 +27,7 @@ def read_topology(data: bytes, name: str) -> Graph:
         if not starts:
             raise FormatError(1, f"not a topology; expected {_FORMATS}")
         start, read = min(starts, key=lambda each: each[0])
-        return read(from_place(text, start))
+        return read(from_offset(text, start))
     except FormatError as error:
         raise InputError(f"{name}:{error.line}: {printable(error.cause)}") from None
 

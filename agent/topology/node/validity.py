@@ -60,7 +60,7 @@ class Violation(NamedTuple):
     place: str  # "edges[3]"
 
 
-def flaw_in(graph: Graph) -> Violation | None:
+def first_violation(graph: Graph) -> Violation | None:
     seen: set[str] = set()
     for group, parts in (("nodes", graph.nodes), ("edges", graph.edges)):
         for place, part in enumerate(parts):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from ..graph import Graph
-from .readers.text import keeping_traces
+from .readers.text import escape_invisible
 from .writers import dot, gres, matrix, nccl, tree
 
 
@@ -21,7 +21,7 @@ def _document(graph: Graph) -> str:
 
 
 def _json(value: object) -> str:
-    return keeping_traces(msgspec.json.format(msgspec.json.encode(value), indent=0)).decode()
+    return escape_invisible(msgspec.json.format(msgspec.json.encode(value), indent=0)).decode()
 
 
 # A writer raises InputError if the graph lacks what its format needs.

@@ -18,7 +18,7 @@ from support.agents import Agent, logged, started
 from support.waiting import until
 
 COMMAND = [sys.executable, "-m", "railwatch.agent.cli.dcgm_exporter"]
-UNSUPPORTED = [flag for flag in FLAGS if flag.refusal]
+UNSUPPORTED = [flag for flag in FLAGS if flag.unsupported]
 
 
 @pytest.fixture(autouse=True)
@@ -184,7 +184,7 @@ def run(*arguments, **environ):
 def test_help_and_version_answer_whatever_else_is_set():
     page = run("-h", DCGM_EXPORTER_ENABLE_PPROF="true")
     assert page.returncode == 0
-    assert all(f"--{flag.name}" in page.stdout for flag in FLAGS if not flag.refusal)
+    assert all(f"--{flag.name}" in page.stdout for flag in FLAGS if not flag.unsupported)
     assert run("-v").stdout.startswith("railwatch-dcgm-exporter ")
 
 

@@ -91,7 +91,7 @@ async def test_it_is_ready_only_once_its_list_and_every_agent_have_been_heard(ag
 
         lists.put_nowait(RuntimeError("a bug"))
         await eventually(lambda: cluster.sources.statuses()[0].up is False)
-        assert len(cluster.roster.statuses()) == 8
+        assert len(cluster.registry.statuses()) == 8
         assert (await call("GET", "/readyz"))[0] == 200
 
 
@@ -126,7 +126,7 @@ async def test_names_are_looked_up_and_a_dead_name_server_holds_up_no_scrape(age
         finally:
             released.set()
         await cluster.fleet.changed(-1)
-        assert {each.detail for each in cluster.roster.statuses()} == {"", "its name does not resolve"}
+        assert {each.detail for each in cluster.registry.statuses()} == {"", "its name does not resolve"}
 
 
 async def test_an_agent_that_ignores_the_wait_is_not_asked_without_pause(agents, monkeypatch):
@@ -277,10 +277,10 @@ async def test_the_time_that_an_agent_waits_for_its_turn_is_not_its_silence(monk
 
     clock, allowed = ManualClock(), []
     monkeypatch.setattr(watcher, "time", clock)
-    roster = Cluster(ClusterSettings()).roster
-    context = watcher.WatchContext(Client(), roster, Busy(), print, timeout=30, load_interval=10)
+    registry = Cluster(ClusterSettings()).registry
+    context = watcher.WatchContext(Client(), registry, Busy(), print, timeout=30, load_interval=10)
     with pytest.raises(asyncio.CancelledError):
-        await watcher.AgentWatcher(roster.add(Target("http://gpu000")), context).run()
+        await watcher.AgentWatcher(registry.add(Target("http://gpu000")), context).run()
     assert allowed[2] == pytest.approx(30)  # for the poll after the first answer and the load
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from railwatch.agent.metrics.compat.devices import NvLinkRates
-from railwatch.collectors.events import EventLedger
+from railwatch.collectors.events import EventStore
 from support.nodes import stepped_node
 from support.waiting import eventually
 
@@ -36,10 +36,10 @@ async def test_findings_and_failing_collectors_keep_their_ages(tmp_path, jump):
 
 
 async def test_an_xid_after_the_step_counts_once_and_is_new(tmp_path, monkeypatch, jump):
-    sources, add = [], EventLedger.add
+    sources, add = [], EventStore.add
 
-    def add_and_note(ledger, event):
-        new = add(ledger, event)
+    def add_and_note(store, event):
+        new = add(store, event)
         sources.append(event.source)
         return new
 
@@ -49,7 +49,7 @@ async def test_an_xid_after_the_step_counts_once_and_is_new(tmp_path, monkeypatc
         await eventually(lambda: sorted(sources) == ["kernel", "nvml"])  # before any sample has seen the step
         await node.step(10)
 
-    monkeypatch.setattr(EventLedger, "add", add_and_note)
+    monkeypatch.setattr(EventStore, "add", add_and_note)
     async with stepped_node(tmp_path, "roce-l40s", simulation={"load": "busy"}) as node:
         await log_xid()
         node.simulation.reset_gpu("gpu1")

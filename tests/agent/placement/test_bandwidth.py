@@ -7,7 +7,7 @@ from itertools import combinations, pairwise, permutations
 import pytest
 
 from railwatch.agent.placement.model.bandwidth import estimate
-from railwatch.agent.placement.model.links import wiring_of
+from railwatch.agent.placement.model.links import links_of
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import PlacementRequest
 from railwatch.agent.topology.graph import EdgeKind, GpuVertex, State
@@ -16,7 +16,7 @@ from support.topologies import shared_graph, simulated_graph
 
 
 def limit(graph, indexes):
-    return estimate(wiring_of(graph), sum(1 << index for index in indexes)).limit
+    return estimate(links_of(graph), sum(1 << index for index in indexes)).limit
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
 from railwatch.agent.common.redaction import scrubbed
 from railwatch.agent.settings.credentials.client import ClientCredentials, load_client_config
-from railwatch.agent.settings.credentials.reloading import Files, Reloading
+from railwatch.agent.settings.credentials.reloading import Reloader, TrackedFiles
 from railwatch.agent.settings.credentials.server import load_tokens, load_web_config
 from railwatch.collectors.common.errors import InputError
 from support.credentials import MARKER, Secrets, basic, hashed
@@ -38,7 +38,7 @@ def secrets(tmp_path_factory):
 
 def loaded(load, secrets, text):
     (secrets / "input.yml").write_text(text)
-    return load(secrets / "input.yml", Files())
+    return load(secrets / "input.yml", TrackedFiles())
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_any_user_and_password_are_read_as_they_were_written(secrets, user, pass
 def test_a_file_that_is_still_changing_is_not_taken_and_a_broken_one_is_logged_once(tmp_path, caplog):
     path = tmp_path / "token"
     path.write_text("a" * 32)
-    tokens = Reloading(path, load_tokens)
+    tokens = Reloader(path, load_tokens)
     for text in ("b" * 16, "b" * 24, "b" * 32):
         path.write_text(text)
         tokens.poll()

@@ -10,7 +10,7 @@ from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.simulator.simulation import Simulation
 from railwatch.agent.simulator.targets import targets
 from railwatch.collectors.common.errors import CollectorError, InputError
-from railwatch.collectors.events import EventLedger
+from railwatch.collectors.events import EventStore
 from railwatch.collectors.filetree import DiskTree
 from railwatch.collectors.host import HostCollector
 from railwatch.collectors.infiniband.collector import InfinibandCollector
@@ -65,7 +65,7 @@ async def test_every_machine_reads_through_the_collectors(simulate, clock, machi
         assert devices[device.parent].width == 16 if machine != "cloud-vm" else device.parent is None
     names = [name for port in rdma.values() for name in port.interfaces]
     async with started(
-        NetlinkCollector(simulation.open_netlink, EventLedger(), clock, lambda: names)
+        NetlinkCollector(simulation.open_netlink, EventStore(), clock, lambda: names)
     ) as netlink:
         links = {link.name: link for link in (await netlink.read()).interfaces}
     for name, adapter in plain.items():
@@ -135,13 +135,13 @@ def test_pcie_faults(simulate, fault, address, member, faulty, healed):
     ],
 )
 def test_logged_faults(simulate, clock, fault, expected):
-    simulation, ledger = simulate(), EventLedger()
+    simulation, store = simulate(), EventStore()
     simulation.inject(fault)
-    with contextlib.closing(KernelLogCollector(simulation.kernel_log, ledger, lambda: None, clock)) as log:
+    with contextlib.closing(KernelLogCollector(simulation.kernel_log, store, lambda: None, clock)) as log:
         log.read()
         while log.behind:
             log.read()
-    assert {(tally.last.kind, tally.last.code): tally.count for tally in ledger.reading().tallies} == expected
+    assert {(tally.last.kind, tally.last.code): tally.count for tally in store.reading().tallies} == expected
 
 
 def test_unreadable_files_fail_a_collector_until_healed(simulate, clock):
@@ -155,12 +155,12 @@ def test_unreadable_files_fail_a_collector_until_healed(simulate, clock):
 
 
 async def test_a_port_going_down_is_a_link_event(simulate, clock):
-    simulation, ledger = simulate("roce-l40s"), EventLedger()
+    simulation, store = simulate("roce-l40s"), EventStore()
     names = ports(simulation, clock)["mlx5_0"].interfaces
-    async with started(NetlinkCollector(simulation.open_netlink, ledger, clock, lambda: names)) as netlink:
+    async with started(NetlinkCollector(simulation.open_netlink, store, clock, lambda: names)) as netlink:
         await netlink.read()
         simulation.inject("ib-down")
-        [event] = await eventually(lambda: ledger.reading().recent)
+        [event] = await eventually(lambda: store.reading().recent)
     assert (event.code, event.device) == ("down", names[0])
 
 

@@ -9,11 +9,11 @@ import pytest
 from aiohttp import web
 
 from railwatch.agent.settings.credentials import reloading
-from railwatch.agent.settings.security import Access
+from railwatch.agent.settings.security import ServerSecurity
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web import passwords
 from railwatch.agent.web.routes import AuthRequirement, Route, application
-from railwatch.agent.web.server import guard_of, listen, serving
+from railwatch.agent.web.server import authentication_of, listen, serving
 from support.credentials import (
     CLIENT_NAME,
     MARKER,
@@ -51,11 +51,11 @@ def secrets(tmp_path, monkeypatch):
 
 
 @contextlib.asynccontextmanager
-async def guarded(web_config=None, token=None):
-    guard = guard_of(Access(web_config_file=web_config, bearer_token_file=token))
+async def authenticating(web_config=None, token=None):
+    auth = authentication_of(ServerSecurity(web_config_file=web_config, bearer_token_file=token))
     listener = listen(Address("127.0.0.1", 0))
-    async with serving(application(ROUTES, guard), listener):
-        yield f"http{'s' * bool(guard.tls)}://127.0.0.1:{listener.getsockname()[1]}"
+    async with serving(application(ROUTES, auth), listener):
+        yield f"http{'s' * bool(auth.tls)}://127.0.0.1:{listener.getsockname()[1]}"
 
 
 async def status(url, *arguments):
@@ -84,7 +84,7 @@ async def status(url, *arguments):
     ],
 )
 async def test_who_is_let_in(secrets, kind, users, tls, role, headers, expected):
-    async with guarded(secrets.web_config(kind, users=users, tls=tls)) as url:
+    async with authenticating(secrets.web_config(kind, users=users, tls=tls)) as url:
         assert [
             await status(url + route.path, secrets.context(role), headers) for route in ROUTES
         ] == expected
@@ -93,7 +93,7 @@ async def test_who_is_let_in(secrets, kind, users, tls, role, headers, expected)
 async def test_a_certificate_of_another_authority_is_refused(secrets, tmp_path):
     context, other = secrets.context(), Secrets(tmp_path / "other")
     context.load_cert_chain(other / "client.crt", other / "client.key")
-    async with guarded(secrets.web_config(REQUIRED, users=False)) as url:
+    async with authenticating(secrets.web_config(REQUIRED, users=False)) as url:
         assert await status(f"{url}/extender", context) is None
 
 
@@ -113,7 +113,7 @@ async def test_a_token_or_a_password_will_do_and_nothing_else(secrets):
         *(bearer(each) for each in ("", TOKEN[:-1], TOKEN + "x", "ä")),
         *({"Authorization": each} for each in (TOKEN, f"Digest {TOKEN}", "Basic !", "Basic eA==", "")),
     ]
-    async with guarded(secrets.web_config(), secrets / "token") as url:
+    async with authenticating(secrets.web_config(), secrets / "token") as url:
         for _ in range(2):  # the second answer comes from memory
             assert {await status(f"{url}/data", secrets.context(), each) for each in right} == {200}
             assert {await status(f"{url}/data", secrets.context(), each) for each in wrong} == {401}
@@ -135,7 +135,7 @@ async def test_wrong_passwords_queue_briefly_and_hold_up_no_scraper(secrets, mon
 
     monkeypatch.setattr(passwords, "_compare", slow_when_wrong)
     config = secrets.write("web.yml", {"basic_auth_users": {USER: hashed(PASSWORD)}})
-    async with guarded(config) as url, aiohttp.ClientSession(url) as session:
+    async with authenticating(config) as url, aiohttp.ClientSession(url) as session:
         assert await asyncio.gather(*(ask(basic()) for _ in range(100))) == [200] * 100
         assert len(checked) == 1
         guesses = [asyncio.create_task(ask(basic(USER, f"guess {n}"))) for n in range(20)]
@@ -147,7 +147,7 @@ async def test_wrong_passwords_queue_briefly_and_hold_up_no_scraper(secrets, mon
 
 async def test_the_rate_limit_spares_probes_and_is_not_spent_by_strangers(secrets):
     config = secrets.write("web.yml", {"rate_limit": {"interval": "1h", "burst": 2}})
-    async with guarded(config, secrets / "token") as url:
+    async with authenticating(config, secrets / "token") as url:
         assert [await status(f"{url}/data") for _ in range(3)] == [401] * 3
         assert [await status(f"{url}/data", None, bearer()) for _ in range(3)] == [200, 200, 429]
         assert await status(f"{url}/probe") == 200
@@ -161,9 +161,9 @@ async def test_versions_and_ciphers_are_held_to(secrets):
         return context
 
     chacha = {"cipher_suites": ["TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256"]}
-    async with guarded(secrets.web_config(tls=chacha)) as url:
+    async with authenticating(secrets.web_config(tls=chacha)) as url:
         assert [await status(f"{url}/probe", old(each)) for each in ("CHACHA20", "AESGCM")] == [200, None]
-    async with guarded(
+    async with authenticating(
         secrets.web_config(tls={"min_version": "TLS13", "curve_preferences": ["X25519"]})
     ) as url:
         assert [await status(f"{url}/probe", each) for each in (secrets.context(), old("ALL"))] == [200, None]
@@ -182,7 +182,10 @@ async def test_a_secret_that_kubernetes_swaps_takes_effect_even_on_an_open_conne
     async def admitted(headers):
         return await status(f"{url}/data", second.context("client"), headers) == 200
 
-    async with guarded(mount / "web.yml", mount / "token") as url, aiohttp.ClientSession(url) as session:
+    async with (
+        authenticating(mount / "web.yml", mount / "token") as url,
+        aiohttp.ClientSession(url) as session,
+    ):
         old = {"ssl": secrets.context("client"), "server_hostname": SERVER_NAME}
         assert (await session.get("/data", headers=basic(), **old)).status == 200
         (mount / "..data_tmp").symlink_to(second.folder)
@@ -209,7 +212,7 @@ async def test_a_secret_that_kubernetes_swaps_takes_effect_even_on_an_open_conne
 )
 async def test_a_broken_file_keeps_the_last_good_one(secrets, caplog, name, spoil, cause):
     caplog.set_level(logging.INFO)
-    async with guarded(secrets.web_config(REQUIRED), secrets / "token") as url:
+    async with authenticating(secrets.web_config(REQUIRED), secrets / "token") as url:
         whole, context = (secrets / name).read_text(), secrets.context("client")
         (secrets / name).write_text(spoil(whole))
         await eventually(lambda: cause in caplog.text)
@@ -222,6 +225,6 @@ async def test_a_broken_file_keeps_the_last_good_one(secrets, caplog, name, spoi
 
 
 async def test_plain_http_is_told_that_the_port_speaks_https(secrets):
-    async with guarded(secrets.web_config()) as url:
+    async with authenticating(secrets.web_config()) as url:
         response = await asyncio.to_thread(call, f"{url}/probe")
     assert (response.status, b"https" in response.body) == (400, True)

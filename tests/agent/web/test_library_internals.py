@@ -14,16 +14,16 @@ from aiohttp.test_utils import TestServer
 from railwatch.agent.cluster.schedulers.kubernetes.api import ApiError, KubernetesClient
 from railwatch.agent.common.http_async import open_client
 from railwatch.agent.settings.credentials.client import ClientCredentials
-from railwatch.agent.settings.security import Access
+from railwatch.agent.settings.security import ServerSecurity
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web.routes import application, probe
-from railwatch.agent.web.server import guard_of, listen, serving
+from railwatch.agent.web.server import authentication_of, listen, serving
 from support.credentials import Secrets
 
 
 async def test_a_tls_connection_does_not_take_asyncios_buffer_of_256_kib(tmp_path):
     secrets, connections = Secrets(tmp_path), 16
-    auth = guard_of(Access(web_config_file=secrets.web_config(users=False)))
+    auth = authentication_of(ServerSecurity(web_config_file=secrets.web_config(users=False)))
     config = ClientCredentials(secrets.client_config()).config
     listener = listen(Address("127.0.0.1", 0))
     url = f"https://127.0.0.1:{listener.getsockname()[1]}/healthz"

@@ -13,14 +13,14 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.agent.settings.security import Access
+from railwatch.agent.settings.security import ServerSecurity
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web.bodies import _too_deep, read_json
 from railwatch.agent.web.document import LargeDocument
 from railwatch.agent.web.limits import DEEPEST_JSON, MAX_BODY_BYTES, Limits
 from railwatch.agent.web.responses import as_json, json_response
 from railwatch.agent.web.routes import Route, application
-from railwatch.agent.web.server import guard_of, listen, serving
+from railwatch.agent.web.server import authentication_of, listen, serving
 from support.credentials import MARKER, SERVER_NAME, Secrets
 from support.waiting import eventually
 
@@ -39,7 +39,7 @@ class Server:
     def __init__(self, stack):
         self.stack, self.document = stack, LargeDocument(as_json)
 
-    async def start(self, limits=PATIENT, guard=None):
+    async def start(self, limits=PATIENT, auth=None):
         async def echo(request):
             return json_response(await read_json(request, object))
 
@@ -54,8 +54,8 @@ class Server:
         ]
         listener = listen(Address("127.0.0.1", 0))
         self.address = listener.getsockname()
-        await self.stack.enter_async_context(serving(application(routes, guard), listener, limits))
-        url = f"http{'s' * bool(guard)}://{Address(*self.address)}"
+        await self.stack.enter_async_context(serving(application(routes, auth), listener, limits))
+        url = f"http{'s' * bool(auth)}://{Address(*self.address)}"
         self.client = await self.stack.enter_async_context(aiohttp.ClientSession(url))
 
     def stall(self, sent):
@@ -102,8 +102,8 @@ async def test_stalled_clients_give_way_to_a_newcomer_and_spare_a_long_poll(serv
 
 async def test_so_do_clients_that_stall_in_the_handshake(server, tmp_path):
     secrets = Secrets(tmp_path)
-    guard = guard_of(Access(web_config_file=secrets.web_config(users=False)))
-    await server.start(PATIENT._replace(connections=16), guard)
+    auth = authentication_of(ServerSecurity(web_config_file=secrets.web_config(users=False)))
+    await server.start(PATIENT._replace(connections=16), auth)
     for sent in [b"", b"\x16\x03\x01\x02\x00\x01"] * 20:
         server.stall(sent)
     assert (

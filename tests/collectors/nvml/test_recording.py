@@ -142,7 +142,7 @@ async def test_blanking_removes_every_identifier_and_keeps_the_rest(start, path,
     secrets += [d.uuid[4:] for gpu in real for each in gpu.sample.mig_instances for d in each.devices]
     secrets += [cluster.replace("-", "") for gpu in real if (cluster := gpu.sample.fabric.cluster_uuid)]
     assert [secret for secret in secrets if secret in path.read_text()] == []
-    assert [gpu.identity.uuid for gpu in blanked] == [recording.stand_in(gpu.identity.uuid) for gpu in real]
+    assert [gpu.identity.uuid for gpu in blanked] == [recording.pseudonym(gpu.identity.uuid) for gpu in real]
     assert [gpu.sample.nvlinks for gpu in blanked] == [gpu.sample.nvlinks for gpu in real]
     (cluster,) = {gpu.sample.fabric.cluster_uuid for gpu in blanked}
     assert (cluster is not None) == (machine == "gb200")

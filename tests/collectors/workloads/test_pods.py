@@ -255,7 +255,7 @@ async def test_a_kubelet_that_comes_fails_dies_and_returns_costs_only_pod_labels
 
 
 async def test_a_hung_kubelet_delays_nothing_and_its_last_answer_expires():
-    async with bench(patience=0.05) as node:
+    async with bench(timeout=0.05) as node:
         node.kubelet.pods = [pod("a", GPU[0])]
         await eventually(lambda: node.read(0))
         node.kubelet.hung = True
@@ -330,7 +330,7 @@ from railwatch.collectors.filetree import DiskTree
 folder = pathlib.Path(sys.argv[1])
 async def main():
     collector = WorkloadCollector(
-        DiskTree(folder), lambda: None, lambda: None, None, Clock(), kubelet_socket=folder / "k", patience=60
+        DiskTree(folder), lambda: None, lambda: None, None, Clock(), kubelet_socket=folder / "k", timeout=60
     )
     for _ in range(2):
         await collector.read()

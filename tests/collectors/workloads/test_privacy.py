@@ -3,7 +3,7 @@ import pytest
 
 from railwatch.agent.simulator.kubelet_messages import DraDevice, SimulatedContainer, SimulatedPod
 from railwatch.collectors.common.errors import InputError
-from railwatch.collectors.nvml.recording import stand_in
+from railwatch.collectors.nvml.recording import pseudonym
 from railwatch.collectors.readings.workloads import Workloads
 from railwatch.collectors.workloads.privacy import blank
 from support.workloads import GPU, bench, in_job, in_pod, pod, pod_uid
@@ -62,8 +62,8 @@ async def test_a_blanked_reading_keeps_its_shape_and_no_name():
         if n in text
     ] == []
     by_gpu = {each.allocations[0].gpu: each for each in blanked.workloads}
-    assert by_gpu.keys() == {stand_in(uuid) for uuid in GPU[:4]}
-    first, job = by_gpu[stand_in(GPU[0])], by_gpu[stand_in(GPU[2])]
+    assert by_gpu.keys() == {pseudonym(uuid) for uuid in GPU[:4]}
+    first, job = by_gpu[pseudonym(GPU[0])], by_gpu[pseudonym(GPU[2])]
     assert (first.id, job.id) == (f"pod:{first.namespace}/{first.pod}", f"slurm:{job.job}")
-    assert first.bindings[0].gpus == (stand_in(GPU[0]),)
+    assert first.bindings[0].gpus == (pseudonym(GPU[0]),)
     assert f"user:{job.user}" in [each.id for each in blanked.workloads]

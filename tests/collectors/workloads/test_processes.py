@@ -196,7 +196,7 @@ async def test_processes_hidden_from_the_agent_are_reported_and_an_exit_is_not()
 
 @pytest.mark.parametrize("file", ["stat", "cgroup", "status"])
 async def test_one_stuck_process_costs_one_thread_and_no_other_job(file):
-    async with bench(kubelet=False, patience=0.02) as node:
+    async with bench(kubelet=False, timeout=0.02) as node:
         await node.read()
         node.procfs.stuck.add(f"8/{file}")
         node.run(8, 0, in_job(1))
@@ -219,7 +219,7 @@ async def test_a_stuck_directory_service_costs_only_that_name():
     async def users(*expected):
         return tuple(each.user for each in (await node.read()).values()) == expected
 
-    async with bench(kubelet=False, patience=0.02, user_name=look_up) as node:
+    async with bench(kubelet=False, timeout=0.02, user_name=look_up) as node:
         await node.read()
         node.run(10, 0, in_job(1), uid=1001)
         await eventually(lambda: users("1001"))

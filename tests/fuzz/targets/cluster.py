@@ -40,7 +40,7 @@ from railwatch.agent.web.bodies import decode_json
 from railwatch.agent.web.responses import as_json
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import InputError
-from support.clusters import answer, documents_of, finding, holdings_of
+from support.clusters import allocations_of, answer, documents_of, finding
 from support.fleets import Fleet
 
 FLEET = Fleet(4, per_leaf=2, spines=1, cables=1, neighbours=True)
@@ -133,7 +133,9 @@ def first_answer():
     documents = documents_of(
         graph, finding("port_down", f"cable:{FLEET.adapters[0]}/1", workloads=("slurm:1",))
     )
-    return answer(**documents | {"workloads": replace(holdings_of(graph, "slurm:1"), sharers={"GPU-1": 2})})
+    return answer(
+        **documents | {"workloads": replace(allocations_of(graph, "slurm:1"), sharers={"GPU-1": 2})}
+    )
 
 
 def newer_answer():
@@ -150,7 +152,7 @@ def cluster_of(hosts):
     cluster = Cluster(ClusterSettings())
     cluster.fleet.update_source("scan", FLEET.scan())
     for host in hosts:
-        cluster.roster._accept(cluster.roster.add(view.Target(f"http://{host}")), healthy_update(host))
+        cluster.registry._accept(cluster.registry.add(view.Target(f"http://{host}")), healthy_update(host))
     return cluster
 
 
@@ -178,7 +180,7 @@ def spares_the_fleet(body):
     async def check():
         cluster = cluster_of(OTHERS)
         fleet, api = cluster.fleet, ClusterApi(cluster)
-        cluster.roster.receive(cluster.roster.add(view.Target("http://10.0.0.1")), body)
+        cluster.registry.receive(cluster.registry.add(view.Target("http://10.0.0.1")), body)
         await join(fleet)
         assert all(fleet.hosts[host].fresh for host in OTHERS)
         for wanted in (

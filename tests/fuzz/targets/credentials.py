@@ -7,7 +7,7 @@ import yaml
 
 from fuzz.target import Target, as_file
 from railwatch.agent.settings.credentials.client import load_client_config
-from railwatch.agent.settings.credentials.reloading import Files
+from railwatch.agent.settings.credentials.reloading import TrackedFiles
 from railwatch.agent.settings.credentials.server import load_tokens, load_web_config
 from railwatch.collectors.common.errors import InputError
 from support.credentials import Secrets
@@ -46,7 +46,7 @@ def secrets():
 def reading(load):
     def parse(data):
         (secrets() / "input").write_bytes(data)
-        return data, load(secrets() / "input", Files())
+        return data, load(secrets() / "input", TrackedFiles())
 
     return parse
 

@@ -8,7 +8,7 @@ from railwatch.agent.health.node.events import classify
 from railwatch.agent.health.thresholds import Thresholds
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import CollectorError
-from railwatch.collectors.events import EventLedger
+from railwatch.collectors.events import EventStore
 from railwatch.collectors.kernel_log.collector import KernelLogCollector, relevant_lines
 from railwatch.collectors.kernel_log.lines import Line, parse_line
 from railwatch.collectors.kernel_log.messages import MessageParser, without_process_name
@@ -59,12 +59,12 @@ def classes_of_xids(data):
 
 
 def events_in_file(path):
-    ledger = EventLedger()
-    with closing(KernelLogCollector(path, ledger, lambda: NOW - 3600, ManualClock())) as collector:
+    store = EventStore()
+    with closing(KernelLogCollector(path, store, lambda: NOW - 3600, ManualClock())) as collector:
         collector.read()
         while collector.behind:
             collector.read()
-    return ledger.reading()
+    return store.reading()
 
 
 def with_its_extract(data):

@@ -15,7 +15,7 @@ import bcrypt
 
 from fuzz.target import Target, as_file
 from railwatch.agent.protocol import DrillRequest
-from railwatch.agent.settings.security import Access
+from railwatch.agent.settings.security import ServerSecurity
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web.authentication import _offered
 from railwatch.agent.web.bodies import decode_json, read_json
@@ -23,7 +23,7 @@ from railwatch.agent.web.document import Document
 from railwatch.agent.web.limits import Limits
 from railwatch.agent.web.responses import json_response
 from railwatch.agent.web.routes import Route, application
-from railwatch.agent.web.server import guard_of, listen, serving
+from railwatch.agent.web.server import authentication_of, listen, serving
 from railwatch.collectors.common.errors import InputError
 
 TOKEN = b"0123456789abcdef"
@@ -71,7 +71,7 @@ def no_error_logged():
 @cache
 def access():
     hashed = bcrypt.hashpw(b"secret", bcrypt.gensalt(4))
-    return Access(
+    return ServerSecurity(
         web_config_file=as_file(b"basic_auth_users: {alice: %b}" % hashed, "web/config"),
         bearer_token_file=as_file(TOKEN, "web/token"),
     )
@@ -88,7 +88,7 @@ async def exchange(sent):
         Route("PUT", "/drills/{name}", drill, "", (), changes_state=True),
     ]
     loop, listener, received = asyncio.get_running_loop(), listen(Address("127.0.0.1", 0)), b""
-    async with serving(application(routes, guard_of(access())), listener, HASTY):
+    async with serving(application(routes, authentication_of(access())), listener, HASTY):
         with socket.create_connection(listener.getsockname()) as client:
             client.setblocking(False)
             # A long poll may rightly go on for minutes.

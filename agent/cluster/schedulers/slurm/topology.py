@@ -15,7 +15,7 @@ from ...state import ClusterState
 from ..action_log import ActionLog, Intent
 from ..translator import Levels, Translator
 from .commands import Slurm, SlurmError
-from .host_selection import seat
+from .hierarchy import fabric_for_slurm
 
 _MAX_BYTES = 16 << 20
 _NO_PLACE = "is not written: no agent, --scan or --fabric-file gives the switch of any of Slurm's nodes"
@@ -102,7 +102,7 @@ class TopologyFile:
         """None if the file is to stay."""
         if self._content is None:
             return None
-        wanted = self._writer(seat(nodes, hosts, fabric, self._levels)).encode()
+        wanted = self._writer(fabric_for_slurm(nodes, hosts, fabric, self._levels)).encode()
         return None if _statements(wanted) == _statements(self._content) else wanted
 
 

@@ -74,14 +74,14 @@ def _add_hosts(
         )
     if not adapters:
         for switch in switches:
-            draft.plug(line, switch, hosts, None, role, bandwidth)
+            draft.connect(line, switch, hosts, None, role, bandwidth)
     for place, adapter in enumerate(adapters):
         switch = switches[place * len(switches) // len(adapters)]
         for host in hosts:
             if (host, adapter) in switch_of:
                 raise FormatError(line, f"{adapter[:40]} of {host} is already on {switch_of[host, adapter]}")
             switch_of[host, adapter] = switch
-        draft.plug(line, switch, hosts, adapter, role, bandwidth)
+        draft.connect(line, switch, hosts, adapter, role, bandwidth)
 
 
 def _add_uplinks(draft: DeclarationDraft, node: Node, switches: list[str]) -> None:

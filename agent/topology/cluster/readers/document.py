@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from ....common.files import FormatError
-from ...node.readers.text import bad_json, json_of
+from ...node.readers.text import json_error, json_of
 from ..model import (
     SCHEMA,
     Cable,
@@ -57,7 +57,7 @@ def read(text: str) -> Fabric:
     except (msgspec.ValidationError, RecursionError) as error:
         raise FormatError(1, f"not a railwatch fabric: {str(error)[:200]}") from None
     except msgspec.DecodeError as error:
-        raise bad_json(text, error) from None
+        raise json_error(text, error) from None
 
 
 class _Reader:
@@ -105,7 +105,7 @@ class _Reader:
                 for switch in _all(self._kinds["switch"], FabricSwitch, self._switch_error)
             },
             links=links,
-            strays={unclaimed.id: unclaimed for unclaimed in self._cables("stray", "adapter")},
+            unclaimed={unclaimed.id: unclaimed for unclaimed in self._cables("stray", "adapter")},
             networks=self._networks,
             groups=self._groups,
             complete=self._outline.complete,

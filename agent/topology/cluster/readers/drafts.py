@@ -28,7 +28,7 @@ class DeclarationDraft:
         self._switches[name] = ScannedSwitch(key or name, name, link_layer=link_layer)
         self._count(line, 1)
 
-    def plug(
+    def connect(
         self,
         line: int,
         switch: str,

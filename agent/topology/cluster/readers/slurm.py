@@ -97,7 +97,7 @@ def _add_switch(draft: DeclarationDraft, line: int, name: str, hosts: list[str],
     if hosts and children:
         raise FormatError(line, f"{name[:64]} has both nodes and switches, which Slurm refuses too")
     draft.switch(line, name)
-    draft.plug(line, name, hosts)
+    draft.connect(line, name, hosts)
     for child in children:
         draft.link(line, child, name)
 

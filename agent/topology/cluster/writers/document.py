@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from ...graph import State
-from ...node.readers.text import keeping_traces
+from ...node.readers.text import escape_invisible
 from ..model import SCHEMA, Cable, Fabric
 
 _encode = msgspec.json.Encoder().encode
@@ -34,7 +34,7 @@ def encode(fabric: Fabric) -> bytes:
             document += part
         document += b"\n]"
     document += b"}\n"
-    return keeping_traces(bytes(document))
+    return escape_invisible(bytes(document))
 
 
 def write(fabric: Fabric) -> str:
@@ -46,7 +46,7 @@ def _nodes(fabric: Fabric) -> Iterator[bytes]:
         yield _of_kind(b"host", msgspec.structs.replace(host, cables=()))
     for switch in fabric.switches.values():
         yield _of_kind(b"switch", msgspec.structs.replace(switch, links=()))
-    for unclaimed in fabric.strays.values():
+    for unclaimed in fabric.unclaimed.values():
         yield _of_kind(b"adapter", {"id": unclaimed.source, "state": unclaimed.state})
     for cable in fabric.cables():
         if not cable.target:
@@ -57,7 +57,7 @@ def _edges(fabric: Fabric) -> Iterator[bytes]:
     kinds: dict[bytes, Iterable[Cable]] = {
         b"cable": (cable for host in fabric.hosts.values() for cable in host.cables),
         b"link": fabric.links.values(),
-        b"stray": fabric.strays.values(),
+        b"stray": fabric.unclaimed.values(),
     }
     for kind, cables in kinds.items():
         for cable in cables:

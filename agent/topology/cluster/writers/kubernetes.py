@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from .....collectors.common.errors import InputError
 from ..model import Fabric, Level
-from ..names import digested
+from ..names import hashed_name
 from .common import Quoted, children_of, only_hosts, preamble, to_yaml, workers
 from .labels import DEFAULT_KEYS, HOSTNAME, OBJECT_NAME, LabelKeys, node_labels
 
@@ -73,9 +73,9 @@ def _object_names(fabric: Fabric) -> dict[str, str]:
     names = {name: name for name in fabric.groups if OBJECT_NAME.fullmatch(name)}
     taken = set(names)
     for name in [name for name in fabric.groups if name not in names]:
-        names[name] = digested(name)
+        names[name] = hashed_name(name)
         while names[name] in taken:
-            names[name] = digested(names[name])
+            names[name] = hashed_name(names[name])
         taken.add(names[name])
     return names
 

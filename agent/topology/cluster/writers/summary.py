@@ -157,11 +157,11 @@ def _notes(fabric: Fabric) -> Iterator[str]:
         if host.agent and host.state is State.UNKNOWN:
             kinds["Silent agents"].append(name)
     yield from (f"{title}: {fold(hosts)}" for title, hosts in kinds.items() if hosts)
-    if fabric.strays:
-        names = Counter(" ".join(unclaimed.description.split()) for unclaimed in fabric.strays.values())
+    if fabric.unclaimed:
+        names = Counter(" ".join(unclaimed.description.split()) for unclaimed in fabric.unclaimed.values())
         usual, count = names.most_common(1)[0]
         example = f", {count} of them described as “{usual}”" if usual and count > 1 else ""
-        yield f"No known host owns {plural(len(fabric.strays), 'adapter port')}{example}."
+        yield f"No known host owns {plural(len(fabric.unclaimed), 'adapter port')}{example}."
 
 
 def _table(rows: Sequence[_Row], right: Iterable[int] = ()) -> list[str]:

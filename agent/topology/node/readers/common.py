@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ....common.files import FormatError as FormatError
+from ....common.files import FormatError
 from ....common.sorting import natural
 from ... import rates
 from ...graph import AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, NvSwitchVertex, Role, State, Vertex
 from ...ids import adapter_id, edge_id
 from ..draft import Draft
-from ..validity import MAX_CPUS, flaw_in
+from ..validity import MAX_CPUS, first_violation
 
 # Work grows with the square of these.
 LIMITS = {"gpu": 128, "adapter": 256, "numa": 128, "nvswitch": 128, "pcie_switch": 512, "port": 1024}
@@ -34,7 +34,7 @@ def finish(draft: Draft, line: int, host: str = "") -> Graph:
     if not draft.vertices:
         raise FormatError(line, "describes no CPU and no device")
     graph = draft.finish(host)
-    if violation := flaw_in(graph):
+    if violation := first_violation(graph):
         raise FormatError(line, violation.cause)
     return graph
 

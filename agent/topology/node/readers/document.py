@@ -6,9 +6,9 @@ import msgspec
 
 from ....common.files import FormatError
 from ...graph import NODE, SCHEMA, Graph, NodeVertex, State
-from ..validity import flaw_in
+from ..validity import first_violation
 from .common import check_size
-from .text import bad_json, json_of
+from .text import json_error, json_of
 
 
 class _Outline(msgspec.Struct):
@@ -32,14 +32,14 @@ def read(text: str) -> Graph:
             raise _InvalidError("`nodes` or `edges` is missing")
         graph = msgspec.json.decode(data, type=Graph)
         check_size(graph.nodes, _line(data, outline, ""))
-        if violation := flaw_in(graph):
+        if violation := first_violation(graph):
             raise _InvalidError(f"{violation.cause} - at `$.{violation.place}`")
     except (msgspec.ValidationError, _InvalidError, RecursionError) as error:
         raise FormatError(
             _line(data, outline, str(error)), f"not a railwatch graph: {str(error)[:200]}"
         ) from None
     except msgspec.DecodeError as error:
-        raise bad_json(text, error) from None
+        raise json_error(text, error) from None
     if NODE in graph.vertex:
         return graph
     return msgspec.structs.replace(graph, nodes=(NodeVertex(id=NODE, state=State.UP), *graph.nodes))

@@ -31,7 +31,7 @@ def decode(data: bytes, max_bytes: int, formats: str) -> str:
     return text.removesuffix("\x1a")
 
 
-def from_place(text: str, start: int) -> str:
+def from_offset(text: str, start: int) -> str:
     """Without the shell prompt or title that stands above `start`. Blank lines keep the line numbers true."""
     return "\n" * text.count("\n", 0, start) + text[start:]
 
@@ -42,13 +42,13 @@ def json_of(text: str) -> bytes:
     return (text if '"' in text[end:] else text[:end]).encode()
 
 
-def bad_json(text: str, error: msgspec.DecodeError) -> FormatError:
+def json_error(text: str, error: msgspec.DecodeError) -> FormatError:
     if byte := re.search(r" \(byte (\d+)\)$", str(error)):
         return FormatError(text.encode().count(b"\n", 0, int(byte[1])) + 1, str(error)[: byte.start()])
     return FormatError(text.rstrip().count("\n") + 1, "the file is cut short")
 
 
-def keeping_traces(json: bytes) -> bytes:
+def escape_invisible(json: bytes) -> bytes:
     """Escapes the characters that `decode` would replace."""
     for character in _REPLACEMENTS:
         json = json.replace(character.encode(), rb"\u%04x" % ord(character))

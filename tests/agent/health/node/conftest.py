@@ -7,9 +7,9 @@ from railwatch.agent.health.node.stored import Stored, decode, encode
 from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.topology.graph import Graph
 from railwatch.agent.topology.node.builder import GraphBuilder
-from railwatch.agent.topology.node.validity import flaw_in
+from railwatch.agent.topology.node.validity import first_violation
 from railwatch.collectors.common.clock import ManualClock
-from railwatch.collectors.events import EventLedger
+from railwatch.collectors.events import EventStore
 from railwatch.collectors.readings.events import Event, EventKind
 from railwatch.collectors.readings.node import CollectorState, CollectorStatus
 from support.topologies import simulated_readings
@@ -35,7 +35,7 @@ class Bench:
         self.clock = ManualClock()
         self.thresholds = parse_thresholds(thresholds, **settings)
         self.checks = CHECKS
-        self.ledger = EventLedger()
+        self.store = EventStore()
         self.statuses = {
             name: CollectorStatus(name, CollectorState.OK, last_success=1) for name in COLLECTORS
         }
@@ -52,10 +52,10 @@ class Bench:
     def restart(self):
         self.start(decode(encode(self.monitor.stored)))
 
-    def look(self, after=0):
+    def evaluate(self, after=0):
         before = self.graph
         self.clock.advance(after)
-        readings = replace(self.readings, events=self.ledger.reading(), collectors=(*self.statuses.values(),))
+        readings = replace(self.readings, events=self.store.reading(), collectors=(*self.statuses.values(),))
         graph = self.builder.build(readings, self.monitor.expected)
         self.report, self.graph = self.monitor.assess(
             readings, graph, self.clock.wall(), self.clock.monotonic()
@@ -63,7 +63,11 @@ class Bench:
         # Else the cluster service would refuse the agent, or a restart would set its state aside.
         if self.graph is not before:
             expected = self.monitor.expected
-            assert flaw_in(self.graph) is flaw_in(Graph(nodes=expected.nodes, edges=expected.edges)) is None
+            assert (
+                first_violation(self.graph)
+                is first_violation(Graph(nodes=expected.nodes, edges=expected.edges))
+                is None
+            )
         critical = [(f.check, f.component) for f in self.report.findings if f.severity == "critical"]
         self.pages += [page for page in critical if page not in self.pages]
         return [(finding.check, finding.component) for finding in self.report.findings]
@@ -98,7 +102,7 @@ class Bench:
 
     def log(self, code, gpu=3, *, kind=EventKind.XID, address=None, source="kernel", ago=0, **fields):
         address = address or _read(self.machine).gpus.devices[gpu].identity.pci_address
-        self.ledger.add(Event(kind, str(code), address, self.clock.wall() - ago, source, **fields))
+        self.store.add(Event(kind, str(code), address, self.clock.wall() - ago, source, **fields))
 
 
 @pytest.fixture
@@ -110,5 +114,5 @@ def make_bench():
 def bench():
     """A healthy DGX H100 that the monitor has seen once."""
     bench = Bench()
-    assert (bench.look(), bench.report.status) == ([], "ok")
+    assert (bench.evaluate(), bench.report.status) == ([], "ok")
     return bench

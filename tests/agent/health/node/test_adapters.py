@@ -111,23 +111,23 @@ async def test_a_fault_is_one_finding_until_it_is_accepted(tmp_path, machine, fa
 @pytest.mark.parametrize(("fault", "check"), [("ib-down", "port_down"), ("ib-slow", "port_slow")])
 def test_the_planes_of_one_rail_are_one_finding(make_bench, fault, check):
     bench = make_bench(machine="gb300-roce")
-    bench.look()
+    bench.evaluate()
     bench.take("rdma", f"{fault}:rdma_rail0")
-    assert [name for name, _ in bench.look(after=10)] == [check]
+    assert [name for name, _ in bench.evaluate(after=10)] == [check]
     assert [cable.findings for cable in paths_of(bench.graph).cables("rdma_rail0")] == [(check,)] * 4
 
 
 def test_accepting_a_slow_cable_changes_no_role(bench):
     before = layout(bench.graph)
     bench.take("rdma", "ib-slow:mlx5_0")
-    assert bench.look(after=10) == [("port_slow", "cable:mlx5_0/1")]
+    assert bench.evaluate(after=10) == [("port_slow", "cable:mlx5_0/1")]
     bench.monitor.accept("cable:mlx5_0/1")
-    assert (bench.look(after=10), layout(bench.graph)) == ([], before)
+    assert (bench.evaluate(after=10), layout(bench.graph)) == ([], before)
 
 
 def test_an_adapter_in_a_pod_is_not_handed_out(bench):
     unlist(bench, "mlx5_0", exclusive=True)
-    assert bench.look(after=10) == []
+    assert bench.evaluate(after=10) == []
     assert set(place(bench.graph, PlacementRequest(gpus=8)).hosts[0].nics) == set(DGX_RAILS[1:])
 
 
@@ -136,7 +136,7 @@ def test_exclusive_mode_hides_no_dead_card(bench, function):
     [card] = (e for e in bench.readings.pci.devices if e.address == bench.graph.vertex["mlx5_0"].pci_address)
     unlist(bench, "mlx5_0", exclusive=True)
     set_functions(bench, lambda each: each.address in (card.address, card.parent), **function)
-    assert bench.look(after=10) == [("adapter_missing", "mlx5_0")]
+    assert bench.evaluate(after=10) == [("adapter_missing", "mlx5_0")]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_with_no_rdma_driver_only_cards_that_are_meant_for_rdma_are_missed(make_
     set_functions(bench, lambda each: each.kind is PciKind.NIC, has_rdma_device=False)
     bench.set(rdma=None)
     bench.set_status("infiniband", CollectorState.ABSENT)
-    assert bench.look() == findings
+    assert bench.evaluate() == findings
 
 
 @pytest.mark.parametrize("why", ["excluded", "given to a VM"])
@@ -157,7 +157,7 @@ def test_a_card_that_is_left_alone_on_purpose_is_not_missed(make_bench, why):
     unlist(bench, "mlx5_0", skipped_functions=(address,) * (why == "excluded"))
     driver = "mlx5_core" if why == "excluded" else "vfio-pci"
     set_functions(bench, lambda each: each.address == address, has_rdma_device=False, driver=driver)
-    assert (bench.look(), bench.report.status) == ([], "ok")
+    assert (bench.evaluate(), bench.report.status) == ([], "ok")
 
 
 @pytest.mark.parametrize("down", [4, 8])
@@ -165,7 +165,7 @@ def test_a_card_that_is_left_alone_on_purpose_is_not_missed(make_bench, why):
 def test_disabled_rails_at_the_first_start_need_a_sign_of_a_cable(make_bench, down, sign):
     bench = make_bench()
     set_ports(bench, DGX_RAILS[:down], **NEVER_LINKED | sign | {"physical_state": PHYSICAL_DISABLED})
-    assert {check for check, _ in bench.look()} == ({"port_down"} if sign else set())
+    assert {check for check, _ in bench.evaluate()} == ({"port_down"} if sign else set())
     assert [each.id for each in bench.graph.adapters if each.role is Role.COMPUTE] == DGX_RAILS
 
 
@@ -180,13 +180,13 @@ def test_disabled_rails_at_the_first_start_need_a_sign_of_a_cable(make_bench, do
 def test_rails_that_are_dark_since_the_boot_are_down_until_accepted(make_bench, machine, dark):
     bench = make_bench(machine=machine)
     set_ports(bench, dark, **NEVER_LINKED)
-    assert {check for check, _ in bench.look()} == {"port_down"}
+    assert {check for check, _ in bench.evaluate()} == {"port_down"}
     down = {edge.source.partition("/")[0] for edge in bench.graph.edges if edge.state is State.DOWN}
     assert down == set(dark)
     bench.monitor.accept(None)
-    assert bench.look(after=10) == []
+    assert bench.evaluate(after=10) == []
     bench.restart()
-    assert bench.look(after=10) == bench.look(after=600) == []
+    assert bench.evaluate(after=10) == bench.evaluate(after=600) == []
     assert {each.id for each in bench.graph.adapters if each.role is Role.COMPUTE} >= set(dark)
     assert not {"mlx5_8", "mlx5_17"} & {each.id for each in bench.graph.adapters if each.role is Role.COMPUTE}
 
@@ -194,14 +194,14 @@ def test_rails_that_are_dark_since_the_boot_are_down_until_accepted(make_bench, 
 def test_rails_whose_interfaces_were_never_set_up_are_unused(make_bench):
     bench = make_bench(machine="gb300-roce")
     set_ports(bench, [f"rdma_rail{number}" for number in range(4)], **NEVER_LINKED, admin_up=False)
-    assert bench.look() == []
+    assert bench.evaluate() == []
 
 
 @pytest.mark.parametrize("dark", [["mlx5_0"], ["mlx5_0", "mlx5_1"]])
 def test_idle_cards_that_are_not_plainly_rails_are_unused(make_bench, dark):
     bench = make_bench(machine="roce-l40s")
     set_ports(bench, dark, **NEVER_LINKED)
-    assert bench.look() == []
+    assert bench.evaluate() == []
 
 
 @pytest.mark.parametrize("dark", [0, 2, 4])
@@ -215,7 +215,7 @@ def test_the_second_port_of_a_rail_card_is_spare(make_bench, dark):
         for each in bench.readings.rdma.adapters
     ]
     bench.set(rdma=replace(bench.readings.rdma, adapters=tuple(adapters)))
-    bench.look()
+    bench.evaluate()
     down = [edge.id for edge in bench.graph.edges if edge.state is State.DOWN]
     assert down == [f"cable:{name}/1" for name in GB200_RAILS[:dark]]
 
@@ -224,10 +224,10 @@ def test_the_second_port_of_a_rail_card_is_spare(make_bench, dark):
 def test_a_disabled_port_outside_the_rails_is_unused_whatever_it_once_had(make_bench, sign):
     bench = make_bench()
     if sign == "seen linked":
-        bench.look()
+        bench.evaluate()
         sign = {}
     set_ports(bench, ["mlx5_1"], **NEVER_LINKED | sign | {"physical_state": PHYSICAL_DISABLED})
-    assert bench.look(after=10) == bench.look(after=600) == []
+    assert bench.evaluate(after=10) == bench.evaluate(after=600) == []
     assert bench.graph.edge["cable:mlx5_1/1"].state is State.UNUSED
 
 
@@ -238,9 +238,9 @@ def test_a_spare_port_beside_one_linked_sibling_has_no_cable(bench):
 @pytest.mark.parametrize(("name", "rates"), [("mlx5_0", []), ("mlx5_1", ["mlx5_1=400"])])
 def test_a_disabled_rail_or_port_with_a_configured_rate_is_down(make_bench, name, rates):
     bench = make_bench(port_rates=rates)
-    bench.look()
+    bench.evaluate()
     set_ports(bench, [name], **NEVER_LINKED | {"physical_state": PHYSICAL_DISABLED})
-    assert [component for _, component in bench.look(after=10)] == [f"cable:{name}/1"]
+    assert [component for _, component in bench.evaluate(after=10)] == [f"cable:{name}/1"]
 
 
 @pytest.mark.parametrize(
@@ -259,24 +259,24 @@ def test_few_lanes_at_the_first_start(make_bench, ports, layer, speed, width, sl
     bench = make_bench(machine="gb200")
     set_ports(bench, GB200_RAILS, link_layer=layer)
     set_ports(bench, GB200_RAILS[:ports], speed=speed, width=width, bandwidth=12.5e9 * width)
-    assert bench.look() == [("port_slow", f"cable:{name}/1") for name in GB200_RAILS[:ports]] * slow
+    assert bench.evaluate() == [("port_slow", f"cable:{name}/1") for name in GB200_RAILS[:ports]] * slow
 
 
 def test_a_port_that_is_set_up_again_has_time_to_train(make_bench):
     bench = make_bench(machine="roce-l40s")
-    bench.look()
+    bench.evaluate()
     set_ports(bench, ["mlx5_0"], state=PORT_DOWN, physical_state=PHYSICAL_DISABLED, admin_up=False)
-    assert bench.look(after=600) == []
+    assert bench.evaluate(after=600) == []
     set_ports(bench, ["mlx5_0"], admin_up=True)
-    assert bench.look(after=10) == bench.look(after=60) == []
-    assert bench.look(after=60) == [("port_down", "cable:mlx5_0/1")]
+    assert bench.evaluate(after=10) == bench.evaluate(after=60) == []
+    assert bench.evaluate(after=60) == [("port_down", "cable:mlx5_0/1")]
 
 
 def test_the_last_front_end_port_is_critical(make_bench):
     bench = make_bench(machine="gb200")
-    bench.look()
+    bench.evaluate()
     set_ports(bench, ["mlx5_2", "mlx5_5"], **NEVER_LINKED)
-    assert bench.look(after=10) == [("port_down", "cable:mlx5_2/1"), ("port_down", "cable:mlx5_5/1")]
+    assert bench.evaluate(after=10) == [("port_down", "cable:mlx5_2/1"), ("port_down", "cable:mlx5_5/1")]
 
 
 @pytest.mark.parametrize(
@@ -284,12 +284,12 @@ def test_the_last_front_end_port_is_critical(make_bench):
 )
 def test_a_cloud_may_remove_the_management_function_but_no_rail(make_bench, name, findings):
     bench = make_bench(machine="cloud-vm")
-    bench.look()
+    bench.evaluate()
     address = bench.graph.vertex[name].pci_address
     unlist(bench, name)
     on_bus = tuple(each for each in bench.readings.pci.devices if each.address != address)
     bench.set(pci=replace(bench.readings.pci, devices=on_bus))
-    assert bench.look(after=10) == findings
+    assert bench.evaluate(after=10) == findings
 
 
 def test_a_function_that_has_joined_a_bond_is_not_missed(bench):
@@ -298,7 +298,7 @@ def test_a_function_that_has_joined_a_bond_is_not_missed(bench):
     bond = replace(first, name="front", merged_functions=(second.pci_address,))
     bench.set(rdma=replace(bench.readings.rdma, adapters=(*bench.readings.rdma.adapters, bond)))
     set_functions(bench, lambda each: each.address == second.pci_address, has_rdma_device=False)
-    assert bench.look(after=10) == []
+    assert bench.evaluate(after=10) == []
 
 
 def test_management_devices_and_representors_that_were_once_learned_are_forgotten(make_bench):
@@ -309,11 +309,11 @@ def test_management_devices_and_representors_that_were_once_learned_are_forgotte
     rest[0] = replace(rest[0], ports=(*rest[0].ports, representor))
     bench = make_bench(machine="gb300")
     bench.set(rdma=replace(true, adapters=(first, *rest, replace(first, name="smi0", ports=planes))))
-    assert bench.look()
+    assert bench.evaluate()
     assert {"smi0/4", "mlx5_1/2"} <= {vertex.id for vertex in bench.monitor.expected.nodes}
     bench.restart()
     bench.set(rdma=true)
-    assert (bench.look(after=1), bench.report.status) == ([], "ok")
+    assert (bench.evaluate(after=1), bench.report.status) == ([], "ok")
     assert {vertex.id for vertex in bench.monitor.expected.nodes} <= bench.graph.vertex.keys()
 
 
@@ -322,13 +322,13 @@ def test_an_adapter_that_has_yet_to_answer_keeps_its_role(bench):
     first, *rest = bench.readings.rdma.adapters
     silent = Adapter(first.name, pci_address=first.pci_address, ports=(Port(1),))
     bench.set(rdma=replace(bench.readings.rdma, adapters=(silent, *rest)))
-    assert (bench.look(after=1), bench.report.status, layout(bench.graph)) == ([], "unknown", before)
+    assert (bench.evaluate(after=1), bench.report.status, layout(bench.graph)) == ([], "unknown", before)
 
 
 @pytest.mark.parametrize(("rate", "slow"), [("400", []), ("800", DGX_RAILS)])
 def test_a_rate_with_no_pattern_is_that_of_the_compute_ports(make_bench, rate, slow):
     bench = make_bench(port_rates=[rate])
-    assert bench.look() == [("port_slow", f"cable:{name}/1") for name in slow]
+    assert bench.evaluate() == [("port_slow", f"cable:{name}/1") for name in slow]
     assert bench.graph.edge["cable:mlx5_7/1"].state is State.UNUSED
 
 
@@ -344,4 +344,4 @@ def test_acs_counts_only_where_a_gpu_has_a_peer(make_bench, machine, below, find
     bench = make_bench(machine=machine)
     ports = {each.parent for each in bench.readings.pci.devices if each.kind is below}
     set_functions(bench, lambda each: each.address in ports, acs_redirect=True)
-    assert bench.look() == findings
+    assert bench.evaluate() == findings

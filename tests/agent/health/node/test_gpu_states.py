@@ -16,8 +16,8 @@ V100, H100 = "Tesla V100-SXM2-32GB", "NVIDIA H100 80GB HBM3"
 
 
 def settled(bench):
-    bench.look()
-    return bench.look(after=10)
+    bench.evaluate()
+    return bench.evaluate(after=10)
 
 
 def machine(model, gpus, links_of):
@@ -113,15 +113,15 @@ def test_the_fabrics_health_mask(make_bench, condition, at_first, if_it_lasts):
     bench = make_bench(machine="gb200")
     bench.set_sample(3, fabric=replace(bench.sample(3).fabric, **condition))
     assert settled(bench) == [(at_first, "gpu3")]
-    assert bench.look(after=300) == [(if_it_lasts, "gpu3")]
+    assert bench.evaluate(after=300) == [(if_it_lasts, "gpu3")]
 
 
 @pytest.mark.parametrize(("mode", "findings"), [(0, [("fabric_not_ready", "gpu3")]), (1, [])])
 def test_a_gpu_in_no_partition_is_sound_only_where_partitions_are_on_demand(bench, mode, findings):
     bench.set(host=replace(bench.readings.host, fabric_mode=mode))
     bench.set_sample(3, fabric=NvLinkFabric("in_progress"), nvlinks=padded([], 18))
-    bench.look()
-    assert bench.look(after=300) == findings
+    bench.evaluate()
+    assert bench.evaluate(after=300) == findings
 
 
 @pytest.mark.parametrize("action", ["drain_p2p", "recover_imex_domain"])
@@ -137,5 +137,5 @@ def test_a_hardware_slowdown_must_last_even_at_the_first_look(make_bench, mask, 
     bench = make_bench()
     for events in (mask, 0, mask):
         bench.set_sample(3, clock_events=events)
-        assert bench.look(after=20) == []
-    assert bench.look(after=30) == [(check, "gpu3")]
+        assert bench.evaluate(after=20) == []
+    assert bench.evaluate(after=30) == [(check, "gpu3")]

@@ -28,9 +28,9 @@ def log(bench, *messages):
     """Return the findings once whatever waits for a cause has had its time."""
     parser = MessageParser()
     for message in messages:
-        bench.ledger.add(parser.parse(Line("", message), bench.clock.wall()))
-    bench.look(after=1)
-    return bench.look(after=10)
+        bench.store.add(parser.parse(Line("", message), bench.clock.wall()))
+    bench.evaluate(after=1)
+    return bench.evaluate(after=10)
 
 
 def severities(bench):
@@ -96,7 +96,7 @@ def test_a_harmless_subcode_hides_no_other(bench, order):
 
 def test_a_harmless_subcode_is_harmless_even_if_nvml_is_first(bench):
     bench.log(145, source="nvml")
-    assert bench.look() == []
+    assert bench.evaluate() == []
     assert log(bench, nvlink5(145, "RLW_RXPIPE", "Nonfatal", 0x8)) == []
 
 
@@ -118,7 +118,7 @@ def test_xid_154_stands_for_nvml_until_a_later_one_withdraws_it(bench, blind):
     blind(bench)
     assert log(bench, change(NONE, RESET)) == [("gpu_recovery_needed", "gpu3")]
     bench.restart()
-    assert bench.look(after=10) == [("gpu_recovery_needed", "gpu3")]
+    assert bench.evaluate(after=10) == [("gpu_recovery_needed", "gpu3")]
     assert log(bench, change(RESET, NONE)) == []
     assert log(bench, change(NONE, DRAIN_P2P)) == [("gpu_xid_warning", "gpu3")]
     assert log(bench, change(DRAIN_P2P, NONE)) == []
@@ -127,7 +127,7 @@ def test_xid_154_stands_for_nvml_until_a_later_one_withdraws_it(bench, blind):
 def test_nvml_overrules_xid_154_for_good(bench):
     assert log(bench, change(NONE, RESET)) == []
     bench.take("gpus")
-    bench.look(after=10)
+    bench.evaluate(after=10)
     without_nvml(bench)
     bench.restart()
     assert log(bench) == []
@@ -143,7 +143,7 @@ def test_the_end_of_drain_p2p_is_no_evidence_of_a_reset(bench):
     log(bench, f"{XID}62, halt")
     for action in ("drain_p2p", "none"):
         bench.set_sample(3, recovery_action=action)
-        bench.look(after=10)
+        bench.evaluate(after=10)
     assert log(bench, change(DRAIN_P2P, NONE)) == [("gpu_xid_critical", "gpu3")]
 
 
@@ -165,7 +165,7 @@ def test_failed_link_detection_is_a_warning_unless_a_gpu_has_a_fatal_error(bench
 def test_an_adapters_firmware_is_dead_until_it_logs_a_recovery(bench, lines, findings):
     assert log(bench, *lines) == findings
     bench.restart()
-    assert bench.look(after=3 * 86400) == findings
+    assert bench.evaluate(after=3 * 86400) == findings
     assert bench.graph.vertex["mlx5_0"].state is (State.FAILED if findings else State.UP)
 
 
@@ -173,11 +173,11 @@ def test_an_adapters_firmware_is_dead_until_it_logs_a_recovery(bench, lines, fin
 def test_dead_firmware_is_one_page_from_its_failure_to_the_return_of_its_port(bench, consequence):
     log(bench, FATAL)
     bench.take("rdma", consequence)
-    assert bench.look(after=30) == FAILED
+    assert bench.evaluate(after=30) == FAILED
     log(bench, RECOVERED)
     for _ in range(5):
         bench.take("rdma")
-        findings = bench.look(after=45)
+        findings = bench.evaluate(after=45)
     assert (findings, bench.pages) == ([], FAILED)
 
 
@@ -185,9 +185,9 @@ def test_a_port_that_stays_down_after_the_recovery_is_a_finding(bench):
     log(bench, FATAL)
     bench.take("rdma", "ib-down:mlx5_0")
     log(bench, RECOVERED)
-    bench.look(after=300)
+    bench.evaluate(after=300)
     bench.take("rdma", "ib-down:mlx5_0")
-    assert bench.look(after=10) == [("port_down", "cable:mlx5_0/1")]
+    assert bench.evaluate(after=10) == [("port_down", "cable:mlx5_0/1")]
 
 
 def test_dead_firmware_of_a_management_adapter_is_a_warning(make_bench):
@@ -202,10 +202,10 @@ def test_a_gpu_that_is_late_hides_no_request_for_a_reset_of_another(bench):
     bench.log(154, gpu=1, recovery=RecoveryChange("none", "reset_gpu"))
     bench.set_gpu(5, state=GpuState.UNKNOWN, sample=None)
     bench.set(gpus=structs.replace(bench.readings.gpus, overdue=True))
-    assert (bench.look(), bench.look(after=5)) == ([], [("gpu_recovery_needed", "gpu1")])
+    assert (bench.evaluate(), bench.evaluate(after=5)) == ([], [("gpu_recovery_needed", "gpu1")])
 
 
 def test_nvlinks_that_could_not_be_read_are_not_taken_for_healthy(bench):
     bench.set_sample(2, unavailable={"nvlink": "failed"})
-    assert (bench.look(after=10), bench.report.status) == ([], "unknown")
+    assert (bench.evaluate(after=10), bench.report.status) == ([], "unknown")
     assert bench.report.blind_spots == ("no reading of the NVLinks of gpu2",)

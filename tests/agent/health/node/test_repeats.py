@@ -10,16 +10,16 @@ HOUR = 3600
 def crash(bench, user, gpus, after):
     held = tuple(Allocation(bench.readings.gpus.devices[gpu].identity.uuid) for gpu in gpus)
     bench.set(workloads=Workloads((Workload("slurm:1", Scheduler.SLURM, user=user, allocations=held),)))
-    bench.look(after=after)
+    bench.evaluate(after=after)
     for gpu in gpus:
         bench.log(31, gpu)
-    return bench.look(after=1)
+    return bench.evaluate(after=1)
 
 
 def test_four_owners_on_one_gpu_are_a_ticket_that_a_quiet_day_ends(bench):
     assert [crash(bench, user, [3], HOUR) for user in "abcd"] == [[], [], [], [("gpu_xid_warning", "gpu3")]]
     assert "Xid 31 under several owners' jobs" in bench.report.findings[0].summary
-    assert bench.look(after=24 * HOUR) == bench.pages == []
+    assert bench.evaluate(after=24 * HOUR) == bench.pages == []
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_version_1_still_loads_and_means_the_same(make_bench):
     bench = make_bench(machine="roce-l40s")
     bench.take("rdma pci", "ib-missing:mlx5_1", "ib-saturated:mlx5_0")
     bench.start(stored)
-    assert bench.look(after=600) == [("gpu_xid_critical", "gpu1"), ("adapter_missing", "mlx5_1")]
+    assert bench.evaluate(after=600) == [("gpu_xid_critical", "gpu1"), ("adapter_missing", "mlx5_1")]
     assert bench.report.findings[0].since == 1_800_000_000
 
 
@@ -27,20 +27,20 @@ def test_an_acceptance_from_version_1_holds_however_it_was_worded_and_ends_when_
     bench = make_bench(machine="roce-l40s")
     bench.take("rdma pci", "ib-saturated:mlx5_0")
     bench.start(decode(edited(lambda state: state["accepted"][0].update(summary="other words"))))
-    assert bench.look(after=600) == [("gpu_xid_critical", "gpu1")]
+    assert bench.evaluate(after=600) == [("gpu_xid_critical", "gpu1")]
     bench.restart()
-    assert bench.look(after=10) == [("gpu_xid_critical", "gpu1")]
+    assert bench.evaluate(after=10) == [("gpu_xid_critical", "gpu1")]
     first, *rest = bench.readings.rdma.adapters
     port = replace(first.ports[0], saturated=("symbol_error", "port_rcv_errors"))
     bench.set(rdma=replace(bench.readings.rdma, adapters=(replace(first, ports=(port,)), *rest)))
-    assert ("port_counter_saturated", "cable:mlx5_0/1") in bench.look(after=10)
+    assert ("port_counter_saturated", "cable:mlx5_0/1") in bench.evaluate(after=10)
 
 
 def test_version_2_loads_and_means_the_same(make_bench):
     bench = make_bench(machine="roce-l40s")
     bench.take("rdma pci", "ib-missing:mlx5_1", "ib-saturated:mlx5_0")
     bench.start(decode(Path(__file__).with_name("state-version-2.json").read_bytes()))
-    assert bench.look(after=600) == [("gpu_xid_critical", "gpu1"), ("adapter_missing", "mlx5_1")]
+    assert bench.evaluate(after=600) == [("gpu_xid_critical", "gpu1"), ("adapter_missing", "mlx5_1")]
     assert bench.report.findings[0].since == 1_800_000_000
 
 
@@ -94,4 +94,4 @@ def test_any_corruption_is_refused_or_harmless(start, length, replacement):
 def test_a_check_that_this_release_lacks_is_passed_over(make_bench):
     bench = make_bench(machine="roce-l40s")
     bench.start(decode(edited(lambda state: state["standing"][0].update(check="from_the_future"))))
-    assert bench.look(after=600) == [("gpu_xid_critical", "gpu1")]
+    assert bench.evaluate(after=600) == [("gpu_xid_critical", "gpu1")]

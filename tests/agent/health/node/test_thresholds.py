@@ -51,10 +51,10 @@ def test_any_text_is_taken_or_refused_in_one_line(name, left, right):
 
 def test_configured_expectations_raise_what_no_evidence_would(make_bench):
     bench = make_bench(port_rates=["mlx5_0=800"])
-    assert bench.look() == [("port_slow", "cable:mlx5_0/1")]
+    assert bench.evaluate() == [("port_slow", "cable:mlx5_0/1")]
     bench = make_bench(nvlinks=18)
     bench.take("gpus", "nvlink-all-down:all")
-    assert (bench.look(), bench.look(after=10)) == ([], [("nvlink_down", "node")])
+    assert (bench.evaluate(), bench.evaluate(after=10)) == ([], [("nvlink_down", "node")])
 
 
 def test_more_nvlinks_than_a_gpu_can_have_are_refused():

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from railwatch.agent.metrics.compat.dcgm_exporter import dcgm_fields
 from railwatch.agent.snapshot import AgentUsage
-from railwatch.collectors.events import EventLedger
+from railwatch.collectors.events import EventStore
 from railwatch.collectors.readings.dcgm import Dcgm, Entity, EntityKind, EntityValues, Incident
 from railwatch.collectors.readings.events import Event, EventKind
 from railwatch.collectors.readings.gpu import (
@@ -83,11 +83,11 @@ def named(name, namespace="ml", **others):
 
 
 def xids(*events):
-    ledger = EventLedger()
+    store = EventStore()
     for code, time, *instance in events:
         event = Event(EventKind.XID, str(code), IDENTITY.pci_address, time, "kernel")
-        ledger.add(replace(event, gpu_instance=instance[0]) if instance else event)
-    return ledger.reading()
+        store.add(replace(event, gpu_instance=instance[0]) if instance else event)
+    return store.reading()
 
 
 def test_a_gpu_has_dcgm_exporters_labels_and_whole_units(exporter):

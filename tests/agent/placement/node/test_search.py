@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from railwatch.agent.placement.model import search
 from railwatch.agent.placement.model.bandwidth import estimate
 from railwatch.agent.placement.model.health import health_of
-from railwatch.agent.placement.model.links import wiring_of
+from railwatch.agent.placement.model.links import links_of
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import NoFitError, PlacementRequest
 from railwatch.agent.simulator.machines import MACHINES
@@ -133,7 +133,7 @@ def brute_force(graph, busy, size):
     def sort_key(chosen):
         gpus = sum(1 << index for index in chosen)
         left = [index for index in free if index not in chosen]
-        found = estimate(wiring_of(graph), gpus)
+        found = estimate(links_of(graph), gpus)
         over_pcie = [n for n in chosen if n in numa and found.route in ("pcie", "mixed")]
         return (
             found.limit.rate,

@@ -97,7 +97,7 @@ def test_the_ndr_capture_has_119_dgx_hosts_in_8_groups():
     assert members(fabric) == list(racks.values())
     assert Counter(switch.tier for switch in fabric.switches.values()) == {1: 31, 2: 9}
     assert Counter(len(host.cables) for host in fabric.hosts.values()) == {4: 109, 3: 10}
-    assert len(fabric.strays) == 69 + 5 + 2
+    assert len(fabric.unclaimed) == 69 + 5 + 2
     # The installers named each leaf after its rail. One rack lacks its third, and one host is cross-cabled.
     for switch in fabric.switches.values():
         assert switch.rails == tuple(int(rail) - 1 for rail in re.findall(r"IBLEAF-(\d\d)", switch.name))
@@ -146,7 +146,7 @@ def test_schema_1_of_the_document_always_loads():
     assert (swapped.miswired, fabric.switches[swapped.expected_target].name) == ("rail", "leaf-su0-r2")
     assert fabric.part("cable:gpu000/mlx5_2/1").target is None
     assert [link.bandwidth for link in fabric.uplinks("switch:0002c90400000000")] == [12.5e9]
-    assert (fabric.hosts["gpu002"].state, len(fabric.strays), fabric.simulated) == ("unknown", 1, True)
+    assert (fabric.hosts["gpu002"].state, len(fabric.unclaimed), fabric.simulated) == ("unknown", 1, True)
 
 
 def test_a_saved_fabric_shows_what_a_later_scan_has_lost():
@@ -345,7 +345,7 @@ def test_a_description_that_no_host_could_have_makes_a_stray():
     fabric = fabric_of(
         scan_of({f"a mlx5_{number}": "leaf" for number in range(257)} | {f"b c{'1' * 200}": "leaf"})
     )
-    assert (len(fabric.hosts), len(fabric.strays)) == (0, 258)
+    assert (len(fabric.hosts), len(fabric.unclaimed)) == (0, 258)
 
 
 def test_only_a_component_can_be_retired():

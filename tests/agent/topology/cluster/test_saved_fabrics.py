@@ -2,7 +2,7 @@
 
 import pytest
 
-from railwatch.agent.cluster.schedulers.slurm.host_selection import seat
+from railwatch.agent.cluster.schedulers.slurm.hierarchy import fabric_for_slurm
 from railwatch.agent.topology.cluster.feed import feed
 from railwatch.agent.topology.cluster.model import Fabric, Level
 from railwatch.agent.topology.cluster.read import read_fabric, read_levels
@@ -137,7 +137,7 @@ def test_names_that_were_published_for_one_fabric_do_not_join_them():
 
 def test_rewriting_slurms_own_file_does_not_join_them():
     levels = read_levels(ISLANDS.encode(), "topology.conf")
-    assert fabrics(seat(levels, {}, Fabric(), levels)) == ["a1 a2", "b1 b2"]
+    assert fabrics(fabric_for_slurm(levels, {}, Fabric(), levels)) == ["a1 a2", "b1 b2"]
 
 
 def test_slurmctld_runs_no_job_across_the_trees_that_we_write(tmp_path):

@@ -230,14 +230,14 @@ def test_hosts_join_by_guid_whatever_their_descriptions_say():
     tracker.update_scan("ib", replace(scan, ports=(*misnamed, extra)))
     fabric = tracker.fabric()
     assert fabric.hosts == fleet.fabric().hosts
-    assert [stray.guid for stray in fabric.strays.values()] == [extra.guid]
+    assert [stray.guid for stray in fabric.unclaimed.values()] == [extra.guid]
 
 
 def test_a_description_that_two_adapters_share_names_no_host():
     scan = scan_of({"clone mlx5_0": "leaf", "a mlx5_0": "leaf"})
     twin = replace(scan.ports[0], guid=guid("twin"), switch_port="9")
     fabric = fabric_of(replace(scan, ports=(*scan.ports, twin)))
-    assert (list(fabric.hosts), len(fabric.strays)) == (["a"], 2)
+    assert (list(fabric.hosts), len(fabric.unclaimed)) == (["a"], 2)
 
 
 def test_a_silent_agent_is_unknown_and_keeps_its_place():
@@ -283,7 +283,7 @@ def test_a_replaced_switch_or_adapter_takes_the_old_ones_place():
         tracker.update_scan("ib", replace(scan, ports=ports))
     fabric = tracker.fabric()
     assert sorted(switch.name for switch in fabric.switches.values()) == ["new", "other", "spine"]
-    assert (troubles(fabric), fabric.strays) == ({}, {})
+    assert (troubles(fabric), fabric.unclaimed) == ({}, {})
 
 
 def test_hardware_that_is_gone_for_good_can_be_forgotten():
@@ -296,7 +296,7 @@ def test_hardware_that_is_gone_for_good_can_be_forgotten():
     tracker.declare(Declaration(retired=(link,)))
     tracker.forget_host("gpu003")
     fabric = tracker.fabric()
-    assert (troubles(fabric), fabric.strays, len(fabric.hosts)) == ({}, {}, 7)
+    assert (troubles(fabric), fabric.unclaimed, len(fabric.hosts)) == ({}, {}, 7)
 
 
 def test_one_hosts_fault_rebuilds_that_host_alone(monkeypatch):

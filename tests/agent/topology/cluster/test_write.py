@@ -18,7 +18,7 @@ from railwatch.agent.topology.cluster.model import (
     ScannedLink,
     ScannedSwitch,
 )
-from railwatch.agent.topology.cluster.names import digested
+from railwatch.agent.topology.cluster.names import hashed_name
 from railwatch.agent.topology.cluster.read import read_fabric
 from railwatch.agent.topology.cluster.tracker import FabricTracker
 from railwatch.agent.topology.cluster.write import WRITERS, write_fabric
@@ -211,8 +211,8 @@ ODD = [
         "compute",
         "leaf-a",
         "nvlink-a",
-        digested("a b"),
-        digested("A"),
+        hashed_name("a b"),
+        hashed_name("A"),
         "\1",
         "\0a",
         "\2a",

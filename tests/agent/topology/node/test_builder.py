@@ -12,7 +12,7 @@ from railwatch.agent.topology.node.builder import GraphBuilder
 from railwatch.agent.topology.node.expected import Configured, Expected, accept, learn
 from railwatch.agent.topology.node.paths import paths_of
 from railwatch.agent.topology.node.read import read_topology
-from railwatch.agent.topology.node.validity import flaw_in
+from railwatch.agent.topology.node.validity import first_violation
 from railwatch.agent.topology.node.write import write_topology
 from railwatch.collectors.readings.gpu import DriverState, GpuState, NvLinkState
 from railwatch.collectors.readings.node import Readings
@@ -291,4 +291,4 @@ def test_any_history_gives_a_sound_graph_and_the_cache_hides_no_change(history):
             assert {gpu.identity.uuid for gpu in readings.gpus.devices} <= {gpu.uuid for gpu in graph.gpus}
         expected = learn(expected, graph)
         for each in (expected, accept(expected, graph)):
-            assert flaw_in(Graph(nodes=each.nodes, edges=each.edges)) is None
+            assert first_violation(Graph(nodes=each.nodes, edges=each.edges)) is None

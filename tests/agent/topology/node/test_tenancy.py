@@ -188,7 +188,7 @@ async def test_from_the_driver_to_the_metric_on_a_simulated_machine(machine, tmp
             simulation.open_netlink,
             node.clock,
             cgroups=DiskTree(simulation.sysfs_root / "fs/cgroup"),
-            patience=60,
+            timeout=60,
         )
 
         async def sample():

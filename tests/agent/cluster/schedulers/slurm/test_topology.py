@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from railwatch.agent.cluster.schedulers.action_log import ActionLog
-from railwatch.agent.cluster.schedulers.slurm.host_selection import seat
+from railwatch.agent.cluster.schedulers.slurm.hierarchy import fabric_for_slurm
 from railwatch.agent.cluster.schedulers.slurm.topology import TopologyFile
 from railwatch.agent.cluster.schedulers.translator import Translator
 from railwatch.agent.settings.schedulers import SchedulerSettings
@@ -70,9 +70,9 @@ async def test_a_link_stays_a_link_and_a_failed_write_stays_due(tmp_path):
 
 def test_only_a_complete_view_moves_a_node():
     hosts, published = {name: name for name in FLEET.names}, {"gpu000": {"leaf": "elsewhere"}}
-    assert "Nodes=gpu[000-001]\n" in write_tree(seat(hosts, hosts, FABRIC, published))
+    assert "Nodes=gpu[000-001]\n" in write_tree(fabric_for_slurm(hosts, hosts, FABRIC, published))
     assert "SwitchName=elsewhere Nodes=gpu000\n" in write_tree(
-        seat(hosts, hosts, replace(FABRIC, complete=False), published)
+        fabric_for_slurm(hosts, hosts, replace(FABRIC, complete=False), published)
     )
 
 
@@ -84,7 +84,9 @@ levels = st.dictionaries(st.sampled_from(["leaf", "spine", "fabric"]), names)
 @given(st.sets(nodes, min_size=1), st.dictionaries(nodes, levels), st.booleans())
 def test_whatever_was_published_the_result_is_a_tree_of_all_nodes(listed, published, complete):
     text = write_tree(
-        seat(listed, {name: name for name in listed}, replace(FABRIC, complete=complete), published)
+        fabric_for_slurm(
+            listed, {name: name for name in listed}, replace(FABRIC, complete=complete), published
+        )
     )
     lines = re.findall(r"SwitchName=(\S+) (\w+)=(\S+)", text)
     switches = [name for name, _, _ in lines]

@@ -13,7 +13,7 @@ from ..translator import Levels
 _TREE = (Level.LEAF, Level.SPINE, Level.FABRIC)
 
 
-def seat(
+def fabric_for_slurm(
     nodes: Iterable[str], hosts: Mapping[str, str], fabric: Fabric, published: Mapping[str, Levels]
 ) -> Fabric:
     """A node keeps its `published` place unless a complete view shows another. One that has neither is
