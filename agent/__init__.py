@@ -1,0 +1,1 @@
+"""The agent, the cluster service and the commands. docs/architecture.md has the layers."""

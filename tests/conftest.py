@@ -1,10 +1,12 @@
 import os
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from railwatch.agent.node.hardware import allow_more_descriptors
 from railwatch.agent.simulator.nvml import overlaps
+from support import needs
 
 allow_more_descriptors()  # agents that run inside the tests keep files open, as in a process of their own
 
@@ -15,18 +17,29 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--no-skips", action="store_true", help="fail a test that lacks an outside program or ../shared"
-    )
+    parser.addoption("--no-skips", action="store_true", help="fail a test that lacks an outside program")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and not hasattr(report, "wasxfail") and item.config.getoption("--no-skips"):
+    lacks_program = report.skipped and not hasattr(report, "wasxfail") and not _lacks_captures(report)
+    if lacks_program and item.config.getoption("--no-skips"):
         report.outcome = "failed"
         report.longrepr = f"--no-skips: {report.longrepr[-1]}"
     return report
+
+
+def _lacks_captures(report):
+    return report.longrepr[-1].endswith(needs.NO_CAPTURES)
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = filter(_lacks_captures, terminalreporter.stats.get("skipped", ()))
+    if tests := Counter(report.nodeid.partition("[")[0] for report in skipped):
+        terminalreporter.section(f"{tests.total()} tests did not run: {needs.NO_CAPTURES}")
+        for name, count in sorted(tests.items()):
+            terminalreporter.line(f"{count:4} {name}")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -8,7 +8,7 @@ import msgspec
 
 from ...collectors.common.errors import InputError
 from ..common.files import errors_in
-from ..common.yaml_nodes import Node, read_yaml, unique
+from ..common.yaml_nodes import YamlNode, read_yaml, unique
 from ..health.cluster.checks import FABRIC_CHECKS
 from ..health.node.checks import CHECKS
 from ..settings import values
@@ -75,7 +75,7 @@ class _Document:
         except (InputError, ValueError) as error:
             raise self.error(path, str(error)) from None
 
-    def _plain(self, node: Node, path: str) -> object:
+    def _plain(self, node: YamlNode, path: str) -> object:
         self._lines.setdefault(path, node.line)
         self._values += 1
         if self._values > _MAX_VALUES:
@@ -89,7 +89,7 @@ class _Document:
                 return values.boolean(node.text())
         return node.text()
 
-    def _entries(self, node: Node, path: str) -> Iterator[tuple[str, object]]:
+    def _entries(self, node: YamlNode, path: str) -> Iterator[tuple[str, object]]:
         for key, line, value in unique(node.entries(), lambda key: f"{path}.{key}".removeprefix(".")):
             own = f"{path}.{key}"
             self._lines[own] = line

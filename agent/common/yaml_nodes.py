@@ -22,13 +22,13 @@ _UNUSABLE = re.compile("[\0\ud800-\udfff]")
 _QUOTED = re.compile(r""" ?(['"])(?!<)\S{3,}\1""")
 
 
-class Entry(NamedTuple):
+class YamlEntry(NamedTuple):
     key: str
     line: int  # of the key
-    value: "Node"
+    value: "YamlNode"
 
 
-class Node:
+class YamlNode:
     def __init__(self, node: yaml.Node) -> None:
         self._node = node
         self.line: int = node.start_mark.line + 1 if node.start_mark else 1
@@ -46,19 +46,19 @@ class Node:
     def text(self) -> str:
         return self.verbatim().strip()
 
-    def items(self) -> list["Node"]:
+    def items(self) -> list["YamlNode"]:
         """A lone value is a list of one, and null a list of none."""
         if self.is_list:
-            return [Node(item) for item in self._node.value]
+            return [YamlNode(item) for item in self._node.value]
         return [] if self.is_null else [self]
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[YamlEntry]:
         if not self.is_mapping:
             raise FormatError(self.line, "expected lines of the form 'key: value'")
-        pairs = ((Node(key), Node(value)) for key, value in self._node.value)
-        return [Entry(key.verbatim(), key.line, value) for key, value in pairs]
+        pairs = ((YamlNode(key), YamlNode(value)) for key, value in self._node.value)
+        return [YamlEntry(key.verbatim(), key.line, value) for key, value in pairs]
 
-    def fields(self, known: tuple[str, ...] = (), needed: str = "") -> dict[str, "Node"]:
+    def fields(self, known: tuple[str, ...] = (), needed: str = "") -> dict[str, "YamlNode"]:
         """Without the keys that have no value. If `known` is given, any other key is refused."""
         entries = self.entries()
         for key, line, _ in entries:
@@ -80,7 +80,7 @@ class Node:
             raise FormatError(self.line, "not valid YAML: a value does not fit its type") from None
 
 
-NULL = Node(_NULL)
+NULL = YamlNode(_NULL)
 
 
 class _Loader(yaml.SafeLoader):
@@ -91,14 +91,14 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-def read_yaml(content: bytes) -> Node:
+def read_yaml(content: bytes) -> YamlNode:
     try:
         return parse_yaml(decode_text(content, errors="strict"))
     except UnicodeDecodeError as error:
         raise FormatError(error.object.count(b"\n", 0, error.start) + 1, f"not {ENCODINGS}") from None
 
 
-def parse_yaml(text: str, invalid: str = "not valid YAML") -> Node:
+def parse_yaml(text: str, invalid: str = "not valid YAML") -> YamlNode:
     """The one document, which is null in an empty file. `invalid` starts the message of a syntax error."""
     try:
         documents = [node for node in yaml.compose_all(text, _Loader) if node.value != ""]
@@ -114,13 +114,13 @@ def parse_yaml(text: str, invalid: str = "not valid YAML") -> Node:
     if expanded > len(text) + _MAX_ALIAS_BYTES:
         raise FormatError(1, f"its aliases stand for more than {_MAX_ALIAS_BYTES >> 20} MiB")
     if len(documents) > 1:
-        raise FormatError(Node(documents[1]).line, "expected one YAML document")
-    return Node(documents[0]) if documents else NULL
+        raise FormatError(YamlNode(documents[1]).line, "expected one YAML document")
+    return YamlNode(documents[0]) if documents else NULL
 
 
 def unique(
-    entries: Iterable[Entry], label: Callable[[str], str], normalise: Callable[[str], str] = str
-) -> Iterator[Entry]:
+    entries: Iterable[YamlEntry], label: Callable[[str], str], normalise: Callable[[str], str] = str
+) -> Iterator[YamlEntry]:
     """Refuses a key that, once normalised, is a repeat. The message calls it `label(key)`."""
     lines: dict[str, int] = {}
     for entry in entries:

@@ -17,7 +17,7 @@ _UNICAST_LIDS = 0xBF00
 _SERVICED_EVERY, _PODS_EVERY = 7, 3  # rounds of jobs
 
 
-class Presence(Enum):
+class DeviceLocation(Enum):
     ABSENT = auto()
     UNBOUND = auto()  # on the PCI bus, and no more
     IN_POD = auto()  # bound too, with its device and interface in another namespace
@@ -70,14 +70,14 @@ class SimulatedPort:
             return f"{name}f{function}np{function}"
         return f"{name}f{function}" if self.adapter.manages_nvswitches else name
 
-    def presence(self, now: float) -> Presence:
+    def presence(self, now: float) -> DeviceLocation:
         unbound = Condition.UNBOUND in self.conditions
         serviced = self.adapter.removable and self._load.position(now).number % _SERVICED_EVERY == 0
         if Condition.ABSENT in self.conditions or serviced or (unbound and self.adapter.parent):
-            return Presence.ABSENT
+            return DeviceLocation.ABSENT
         if unbound:
-            return Presence.UNBOUND
-        return Presence.IN_POD if self._in_pod(now) else Presence.HOST
+            return DeviceLocation.UNBOUND
+        return DeviceLocation.IN_POD if self._in_pod(now) else DeviceLocation.HOST
 
     def _in_pod(self, now: float) -> bool:
         """On an aged machine, the jobs of some rounds take their GPUs' adapters with them."""

@@ -9,6 +9,7 @@ import pytest
 REPOSITORY = Path(__file__).resolve().parents[2]
 RIGS = REPOSITORY / ".rigs"  # what .ci/ unpacks rather than installs
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
+NO_CAPTURES = "the real captures in ../shared/data are absent"
 
 
 def program(name):
@@ -18,7 +19,7 @@ def program(name):
 
 def shared(relative):
     if not SHARED_DATA.is_dir():
-        pytest.skip("the real captures in ../shared/data are absent")
+        pytest.skip(NO_CAPTURES)
     return SHARED_DATA / relative
 
 

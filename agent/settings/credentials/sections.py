@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ....collectors.common.errors import InputError
 from ...common.files import errors_in
-from ...common.yaml_nodes import NULL, Node, read_yaml, unique
+from ...common.yaml_nodes import NULL, YamlNode, read_yaml, unique
 from .. import values
 from ..loading import nearest
 from .reloading import TrackedFiles
@@ -21,12 +21,12 @@ class Section:
     """A mapping. Values stay text, so that a password such as 0123 or no is what it seems."""
 
     def __init__(
-        self, path: Path, files: TrackedFiles, name: str, node: Node, keys: Collection[str] | None
+        self, path: Path, files: TrackedFiles, name: str, node: YamlNode, keys: Collection[str] | None
     ) -> None:
         """With `keys` None, any key will do."""
         self._path, self._files, self._name = path, files, name
         self._line = node.line
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, YamlNode] = {}
         self._lines: dict[str, int] = {}
         self._known = keys or ()
         self.given = not node.is_null

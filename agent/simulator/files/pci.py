@@ -10,7 +10,7 @@ from ..faults import Condition
 from ..layout import PciPath
 from ..node import PcieLink, SimulatedNode
 from ..parts import NVIDIA, PciCard
-from ..port import Presence, SimulatedPort
+from ..port import DeviceLocation, SimulatedPort
 from ..timeline import Timeline
 from .disk import Entries, Symlink, mask, ranges, under
 
@@ -52,7 +52,7 @@ def _endpoints(node: SimulatedNode, now: float) -> Iterator[_Endpoint]:
             gpu.model.card, gpu.slot.path, gpu.slot.numa_node, node.gpu_link(gpu, now), gpu.conditions
         )
     for port in node.ports:
-        if port.presence(now) is not Presence.ABSENT:
+        if port.presence(now) is not DeviceLocation.ABSENT:
             yield from _functions(node, port)
     for device in (*node.machine.nvswitches, *node.machine.others):
         yield _Endpoint(device.card, device.path, device.numa_node, node.pcie_link(device.card, {}), {})
@@ -156,7 +156,7 @@ def error_counters(node: SimulatedNode, now: float) -> Entries:
     """AER counts of the devices whose counts can rise."""
     devices = [(gpu.slot.path, gpu.faults) for gpu in node.gpus if Condition.ABSENT not in gpu.conditions]
     for port in node.ports:
-        if not port.adapter.virtual and port.presence(now) is not Presence.ABSENT:
+        if not port.adapter.virtual and port.presence(now) is not DeviceLocation.ABSENT:
             devices.append((port.adapter.path, port.faults))
     entries: Entries = {}
     for path, faults in devices:

@@ -5,7 +5,7 @@ from functools import partial
 
 from ..faults import Condition
 from ..node import SimulatedNode
-from ..port import Presence, SimulatedPort
+from ..port import DeviceLocation, SimulatedPort
 from . import pci
 from .disk import Entries, Symlink, under
 
@@ -57,17 +57,17 @@ def adapters(node: SimulatedNode, now: float) -> Entries:
     entries: Entries = {}
     for port in node.ports:
         adapter, presence = port.adapter, port.presence(now)
-        if presence is Presence.HOST:
+        if presence is DeviceLocation.HOST:
             if adapter.switchdev:
                 files = _switchdev_ports(node, port, now)
             else:
                 files = under("ports/1", _port(port, port.link_up(now)) | _tables(port) | _LIFESPAN)
             entries |= _device(node, port, adapter.name, files)
-        if presence is Presence.IN_POD:  # sysfs hides other namespaces' devices, but not their folders
+        if presence is DeviceLocation.IN_POD:  # sysfs hides other namespaces' devices, but not their folders
             entries[f"{pci.directory(adapter.path)}/net"] = None
             if not adapter.management_device:
                 entries[f"{pci.directory(adapter.path)}/infiniband"] = None
-        if adapter.management_device and presence in (Presence.HOST, Presence.IN_POD):
+        if adapter.management_device and presence in (DeviceLocation.HOST, DeviceLocation.IN_POD):
             entries |= _device(node, port, adapter.management_device, _plane_ports(port, now))
     if not any(path.startswith("class/") for path in entries):
         entries["class/infiniband"] = None
@@ -166,7 +166,7 @@ def counters(node: SimulatedNode, now: float) -> Entries:
     """Those that can rise. A device's traffic is shared among its cables, and its errors are the first's."""
     entries: Entries = {}
     for port in node.ports:
-        if port.presence(now) is not Presence.HOST:
+        if port.presence(now) is not DeviceLocation.HOST:
             continue
         numbers = _cabled_ports(port)
         work = port.work(now) / len(numbers)

@@ -6,7 +6,7 @@ from .. import jobs
 from ..faults import Condition
 from ..netlink.interfaces import interfaces
 from ..node import SimulatedNode
-from ..port import Presence
+from ..port import DeviceLocation
 from ..timeline import Timeline
 from . import host, net, numa, pci, rdma
 from .disk import DirectoryWriter
@@ -35,7 +35,7 @@ class Trees:
             sysfs |= {"numa": numa.layout(node.machine), "modules": host.modules(node)}
             procfs["system"] = host.system(node)
         ports = [(port.presence(now), port.admin_up(now), port.carriers(now)) for port in node.ports]
-        on_bus = [presence is not Presence.ABSENT for presence, *_ in ports]
+        on_bus = [presence is not DeviceLocation.ABSENT for presence, *_ in ports]
         if self._changed("pci", (faults, on_bus, [node.gpu_link(gpu, now) for gpu in node.gpus])):
             sysfs["pci"] = pci.devices(node, now)
         if self._changed("ports", (faults, ports)):

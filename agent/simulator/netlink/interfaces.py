@@ -7,7 +7,7 @@ from msgspec import Struct
 from ..faults import Condition
 from ..layout import PciPath
 from ..node import SimulatedNode
-from ..port import Presence, SimulatedPort
+from ..port import DeviceLocation, SimulatedPort
 
 LOOPBACK, ETHERNET, INFINIBAND = 772, 1, 32  # ARPHRD_*
 _IFF_UP, _IFF_BROADCAST, _IFF_LOOPBACK = 0x1, 0x2, 0x8
@@ -42,7 +42,7 @@ class SimulatedInterface(Struct, frozen=True):
 def interfaces(node: SimulatedNode, now: float) -> list[SimulatedInterface]:
     """Those in the host's namespace."""
     found = [SimulatedInterface(1, "lo", LOOPBACK, 65536, True, bytes(6))]
-    ports = [port for port in node.ports if port.presence(now) is Presence.HOST]
+    ports = [port for port in node.ports if port.presence(now) is DeviceLocation.HOST]
     names = sorted({adapter.bond for adapter in node.machine.adapters if adapter.bond})
     bonds = {name: index for index, name in enumerate(names, _FIRST_BOND_INDEX)}
     for name, index in bonds.items():

@@ -179,10 +179,12 @@ class PortStates(Rule):
     def _down(
         self, context: EvaluationContext, adapter: AdapterVertex, port: Port, cable: Edge, history: _Drops
     ) -> Observation:
-        check = "port_down" if is_needed(context, adapter) else _SECONDARY
         # This stays true while the finding waits to see that the link holds.
         # An Ethernet port reads Disabled, whatever took its link away.
         disabled = port.physical_state == PHYSICAL_DISABLED and port.link_layer == "InfiniBand"
+        # Outside the rails, that is as likely to be somebody's doing.
+        needed = is_needed(context, adapter) and (adapter.role is Role.COMPUTE or not disabled)
+        check = "port_down" if needed else _SECONDARY
         reason, template = (
             ("disabled", "$port was disabled") if disabled else ("no_link", "$port lost its link")
         )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from ....common.files import FormatError
-from ....common.yaml_nodes import NULL, Node, parse_yaml
+from ....common.yaml_nodes import NULL, YamlNode, parse_yaml
 from ...graph import Role
 from ..model import ETHERNET, INFINIBAND, Declaration
 from .drafts import DeclarationDraft
@@ -42,7 +42,7 @@ def read(text: str) -> Declaration:
     return draft.finish()
 
 
-def _add_switches(draft: DeclarationDraft, entry: Mapping[str, Node], keys: set[str]) -> list[str]:
+def _add_switches(draft: DeclarationDraft, entry: Mapping[str, YamlNode], keys: set[str]) -> list[str]:
     names, line = names_of(entry["name"]), entry["name"].line
     ids = [_key(node.text()) for node in entry.get("id", NULL).items()] or names
     if not names or len(ids) != len(names):
@@ -58,7 +58,7 @@ def _add_switches(draft: DeclarationDraft, entry: Mapping[str, Node], keys: set[
 
 def _add_hosts(
     draft: DeclarationDraft,
-    entry: Mapping[str, Node],
+    entry: Mapping[str, YamlNode],
     switches: list[str],
     switch_of: dict[tuple[str, str], str],
 ) -> None:
@@ -84,7 +84,7 @@ def _add_hosts(
         draft.connect(line, switch, hosts, adapter, role, bandwidth)
 
 
-def _add_uplinks(draft: DeclarationDraft, node: Node, switches: list[str]) -> None:
+def _add_uplinks(draft: DeclarationDraft, node: YamlNode, switches: list[str]) -> None:
     uplink = {"to": node} if node.is_scalar else node.fields(("to", "cables", "rate"), needed="to")
     cables = uplink["cables"].text() if "cables" in uplink else "1"
     if not re.fullmatch("[0-9]{1,3}", cables) or not 1 <= int(cables) <= _MAX_PARALLEL:
@@ -95,7 +95,7 @@ def _add_uplinks(draft: DeclarationDraft, node: Node, switches: list[str]) -> No
             draft.link(uplink["to"].line, below, above, int(cables), bandwidth)
 
 
-def _part_id(node: Node) -> str:
+def _part_id(node: YamlNode) -> str:
     if not _PART_ID.fullmatch(text := node.text()):
         raise FormatError(
             node.line, f"{text[:60]!r} is not a finding's component, such as switch:0002c90400000030"
@@ -109,14 +109,14 @@ def _key(text: str) -> str:
     return (digits[1] or digits[2]).replace(":", "").zfill(16) if digits else text.lower()
 
 
-def _choice(node: Node, choices: tuple[str, ...]) -> str:
+def _choice(node: YamlNode, choices: tuple[str, ...]) -> str:
     for choice in choices:
         if choice.lower() == node.text().lower():
             return choice
     raise FormatError(node.line, f"{node.text()[:40]!r} is not one of {', '.join(choices)}")
 
 
-def _bandwidth(node: Node | None) -> float | None:
+def _bandwidth(node: YamlNode | None) -> float | None:
     """A bare number or GB is refused: it could be bits or bytes."""
     if node is None:
         return None

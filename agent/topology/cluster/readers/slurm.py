@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ....common.files import FormatError
-from ....common.yaml_nodes import NULL, Node, parse_yaml
+from ....common.yaml_nodes import NULL, YamlNode, parse_yaml
 from ..hostlists import expand
 from ..model import Declaration, Level
 from .drafts import DeclarationDraft
@@ -58,7 +58,7 @@ def read_yaml(text: str) -> Declaration:
     return draft.finish(whole_tree=bool(trees))
 
 
-def names_of(node: Node) -> list[str]:
+def names_of(node: YamlNode) -> list[str]:
     """A host list in Slurm's syntax, or a YAML list of them."""
     return _expand(",".join(item.text() for item in node.items()), node.line)
 

@@ -124,8 +124,10 @@ class _Cables:
         return self._is_turned_off(owner, port) or self._interfaces.are_admin_down(port)
 
     def _is_turned_off(self, owner: AdapterVertex, port: Port) -> bool:
-        """An mlx5 port with no module is Disabled too, so this excuses no rail, and no configured port."""
-        wanted = self._is_rail(owner) or self._named_rate(owner, port)
+        """An mlx5 port whose module is pulled is Disabled too, so this excuses no rail, no configured port
+        and none that has been seen with a link."""
+        best = self._baseline.best.get(f"cable:{owner.id}/{port.number}")
+        wanted = self._is_rail(owner) or self._named_rate(owner, port) or (best and best.bandwidth)
         return self._with_roles and _is_disabled(port) and not wanted
 
     def _named_rate(self, owner: AdapterVertex, port: Port) -> float | None:

@@ -220,15 +220,19 @@ def test_the_second_port_of_a_rail_card_is_spare(make_bench, dark):
     assert down == [f"cable:{name}/1" for name in GB200_RAILS[:dark]]
 
 
-@pytest.mark.parametrize("sign", [{"counters": {"link_downed": 1}}, {"lid": 0x21}, "seen linked"], ids=str)
-def test_a_disabled_port_outside_the_rails_is_unused_whatever_it_once_had(make_bench, sign):
+@pytest.mark.parametrize("sign", [{"counters": {"link_downed": 1}}, {"lid": 0x21}], ids=str)
+def test_a_disabled_port_outside_the_rails_is_unused_at_the_first_start(make_bench, sign):
     bench = make_bench()
-    if sign == "seen linked":
-        bench.evaluate()
-        sign = {}
     set_ports(bench, ["mlx5_1"], **NEVER_LINKED | sign | {"physical_state": PHYSICAL_DISABLED})
     assert bench.evaluate(after=10) == bench.evaluate(after=600) == []
     assert bench.graph.edge["cable:mlx5_1/1"].state is State.UNUSED
+
+
+def test_a_storage_port_that_worked_and_is_disabled_is_a_warning_until_accepted(bench):
+    set_ports(bench, ["mlx5_1"], **NEVER_LINKED | {"physical_state": PHYSICAL_DISABLED})
+    assert bench.evaluate(after=10) == [("secondary_port_fault", "cable:mlx5_1/1")]
+    bench.monitor.accept("cable:mlx5_1/1")
+    assert bench.evaluate(after=10) == []
 
 
 def test_a_spare_port_beside_one_linked_sibling_has_no_cable(bench):
