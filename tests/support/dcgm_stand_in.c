@@ -84,7 +84,7 @@ const char *stand_in_layouts(void) {
  * either to an int is found out. */
 #define HANDLE_BASE ((Handle)1 << 40)
 static int initialized;
-static FILE *answers[1024]; /* by descriptor */
+static FILE *answers[1 << 20]; /* by descriptor, up to the kernel's usual ceiling */
 static __thread char *line, *cursor;
 static __thread size_t line_room;
 
@@ -103,6 +103,7 @@ static FILE *stream_of(Handle handle) {
 
 static int ask(Handle handle, const char *format, ...) {
     FILE *stream = stream_of(handle);
+    int fd = handle - HANDLE_BASE;
     if (!initialized) return UNINITIALIZED;
     if (!stream) return NO_CONNECTION;
     char *request;
@@ -111,12 +112,12 @@ static int ask(Handle handle, const char *format, ...) {
     int length = vasprintf(&request, format, arguments);
     va_end(arguments);
     request[length++] = '\n';
-    ssize_t sent = send(fileno(stream), request, length, MSG_NOSIGNAL);
+    ssize_t sent = send(fd, request, length, MSG_NOSIGNAL);
     free(request);
     errno = 0;
     if (sent != length || getline(&line, &line_room, stream) < 0 || !strchr(line, '\n')) {
         if (errno != EAGAIN) return NO_CONNECTION;
-        shutdown(fileno(stream), SHUT_RDWR); /* a late answer would be taken for the next call's */
+        shutdown(fd, SHUT_RDWR); /* a late answer would be taken for the next call's */
         return TIMED_OUT;
     }
     cursor = line;
@@ -141,10 +142,19 @@ static int open_socket(const char *address, int unix_socket) {
     return failed ? -1 : fd;
 }
 
+/* On a socket with a timeout the kernel restarts no read: not after a signal, nor after a stop. stdio would
+ * keep that EINTR as the stream's error, and every later call would fail too. */
+static ssize_t receive(void *fd, char *buffer, size_t size) {
+    return TEMP_FAILURE_RETRY(read((intptr_t)fd, buffer, size));
+}
+
+static int hang_up(void *fd) { return close((intptr_t)fd); }
+
 static int attach(int fd, long timeout_ms, int persist, Handle *handle) {
     struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
-    answers[fd] = fdopen(fd, "r");
+    cookie_io_functions_t functions = {.read = receive, .close = hang_up};
+    answers[fd] = fopencookie((void *)(intptr_t)fd, "r", functions);
     *handle = HANDLE_BASE + fd;
     dprintf(fd, "%d %d\n", MAJOR, persist);
     return 0;

@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import signal
+import threading
 import time
 
 import pytest
@@ -160,3 +162,25 @@ def test_only_the_newer_engine_gives_up_after_xid_119(either_engine, connect):
     raw.watch(150)
     either_engine.xid(1, 119)
     assert raw.latest(150)[1].value.integer == (61 if either_engine.release < (4,) else BLANK)
+
+
+def test_a_signal_during_a_call_does_not_end_the_connection(engine, connect):
+    raw, caller = connect(engine), threading.get_ident()
+
+    def interrupt_and_thaw():
+        while not engine.requests:
+            time.sleep(0.001)
+        for _ in range(20):  # the first may come before the call has begun to wait
+            signal.pthread_kill(caller, signal.SIGUSR1)
+            time.sleep(0.001)
+        engine.thaw()
+
+    engine.freeze()
+    before = signal.signal(signal.SIGUSR1, lambda *_: None)
+    (interrupter := threading.Thread(target=interrupt_and_thaw)).start()
+    try:
+        answers = [raw.entities(1), raw.entities(1)]
+    finally:
+        interrupter.join()
+        signal.signal(signal.SIGUSR1, before)
+    assert answers == [(0, 2), (0, 2)]
