@@ -12,13 +12,13 @@ import psutil
 from msgspec.structs import replace
 
 from railwatch.agent.chaos.ports import reserved_port
-from railwatch.agent.simulator.kubelet import SimulatedKubelet
-from railwatch.agent.simulator.kubelet_messages import SimulatedContainer, SimulatedPod
 from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.simulator.simulation import Simulation
 from support import credentials, dcgm, otlp
 from support.agents import Agent, command_for, refreshing, running_agent, simulated_agent, started
 from support.clusters import running_cluster
+from support.kubelet import SimulatedKubelet
+from support.kubelet_messages import SimulatedContainer, SimulatedPod
 from support.prometheus import listening_address
 
 from .meter import Target

@@ -10,8 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from railwatch.agent.simulator.kubelet import SimulatedKubelet
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+
 from railwatch.agent.simulator.simulation import Simulation
+from support.kubelet import SimulatedKubelet
 
 from .agent_under_test import AgentUnderTest, SoakError, running
 from .clock import SharedClock

@@ -13,9 +13,9 @@ import psutil
 
 from railwatch.agent.simulator import targets
 from railwatch.agent.simulator.faults import ANY_XID, FAULTS, FaultTarget
-from railwatch.agent.simulator.kubelet import SimulatedKubelet
-from railwatch.agent.simulator.kubelet_messages import SimulatedContainer, SimulatedPod
 from railwatch.agent.simulator.simulation import Simulation
+from support.kubelet import SimulatedKubelet
+from support.kubelet_messages import SimulatedContainer, SimulatedPod
 
 from .agent_under_test import AgentUnderTest
 

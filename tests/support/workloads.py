@@ -10,8 +10,6 @@ from types import SimpleNamespace
 
 from railwatch.agent.metrics.model import collect
 from railwatch.agent.metrics.node.workloads import METRICS
-from railwatch.agent.simulator.kubelet import SimulatedKubelet
-from railwatch.agent.simulator.kubelet_messages import SimulatedContainer, SimulatedPod
 from railwatch.agent.topology.graph import Graph
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.filetree import DiskTree
@@ -27,6 +25,8 @@ from railwatch.collectors.readings.gpu import (
 )
 from railwatch.collectors.readings.node import Readings
 from railwatch.collectors.workloads.collector import WorkloadCollector
+from support.kubelet import SimulatedKubelet
+from support.kubelet_messages import SimulatedContainer, SimulatedPod
 
 from .sysfs import write
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from railwatch.agent.simulator.kubelet import SimulatedKubelet
 from support.agents import fetch, simulated_agent
 from support.alertmanager import PAGES, RULES, TICKETS, running_alertmanager
 from support.dashboards import DASHBOARDS, filled, queries, query_of, shows_data, variables
+from support.kubelet import SimulatedKubelet
 from support.prometheus import running_prometheus
 from support.waiting import until
 from support.workloads import pod

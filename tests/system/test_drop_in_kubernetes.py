@@ -3,10 +3,10 @@
 import os
 import sys
 
-from railwatch.agent.simulator.kubelet import SimulatedKubelet
 from railwatch.agent.simulator.simulation import Simulation
 from support.agents import Agent, started
 from support.dcgm import dcgm_libraries, start_dcgm  # noqa: F401
+from support.kubelet import SimulatedKubelet
 from support.waiting import until
 from support.workloads import pod
 

@@ -10,10 +10,10 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.agent.simulator.kubelet_messages import DraDevice, list_response
 from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.readings.workloads import Claim
 from railwatch.collectors.workloads.pod_resources import PodDecoder
+from support.kubelet_messages import DraDevice, list_response
 from support.workloads import GPU, bench, pod
 
 # The field numbers of the kubelet's podresources/v1 API. `*` marks a repeated field.

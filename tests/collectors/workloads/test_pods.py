@@ -14,11 +14,11 @@ from railwatch.agent.metrics.model import collect
 from railwatch.agent.metrics.node import gpu as gpu_metrics
 from railwatch.agent.metrics.node.workloads import METRICS
 from railwatch.agent.metrics.text import Renderer
-from railwatch.agent.simulator.kubelet_messages import DraDevice, SimulatedContainer, SimulatedPod
 from railwatch.collectors.readings.gpu import GpuProcess
 from railwatch.collectors.readings.rdma import Adapter, Rdma
 from railwatch.collectors.readings.workloads import Claim
 from railwatch.collectors.workloads import pod_resources
+from support.kubelet_messages import DraDevice, SimulatedContainer, SimulatedPod
 from support.waiting import eventually
 from support.workloads import GIB, GPU, Bench, bench, in_job, in_pod, mig, mig_uuid, pod, pod_uid, series
 

@@ -1,11 +1,11 @@
 import msgspec
 import pytest
 
-from railwatch.agent.simulator.kubelet_messages import DraDevice, SimulatedContainer, SimulatedPod
 from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.nvml.recording import pseudonym
 from railwatch.collectors.readings.workloads import Workloads
 from railwatch.collectors.workloads.privacy import blank
+from support.kubelet_messages import DraDevice, SimulatedContainer, SimulatedPod
 from support.workloads import GPU, bench, in_job, in_pod, pod, pod_uid
 
 

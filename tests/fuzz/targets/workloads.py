@@ -4,12 +4,6 @@ from random import Random
 
 from fuzz.readings import TextTree, is_sound
 from fuzz.target import Target, text
-from railwatch.agent.simulator.kubelet_messages import (
-    DraDevice,
-    SimulatedContainer,
-    SimulatedPod,
-    list_response,
-)
 from railwatch.collectors.common.errors import CollectorError
 from railwatch.collectors.workloads import procfs
 from railwatch.collectors.workloads.device_names import parse_device_id, parse_dra_device, parse_file_name
@@ -18,6 +12,12 @@ from railwatch.collectors.workloads.memory import MemoryReader
 from railwatch.collectors.workloads.pod_resources import PodDecoder
 from railwatch.collectors.workloads.processes import ProcessTable
 from railwatch.collectors.workloads.procfs import parse_cgroup
+from support.kubelet_messages import (
+    DraDevice,
+    SimulatedContainer,
+    SimulatedPod,
+    list_response,
+)
 
 UUID = "5fd4f087-86f3-7a43-b711-4771313afc50"
 CGROUPS = [

@@ -15,7 +15,8 @@ from grpclib.exceptions import GRPCError
 from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
 
-from ...collectors.workloads.kubelet_rpc import LIST, RawCodec
+from railwatch.collectors.workloads.kubelet_rpc import LIST, RawCodec
+
 from .kubelet_messages import SimulatedPod, list_response
 
 _POLL = 0.02
