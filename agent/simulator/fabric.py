@@ -61,9 +61,6 @@ class SimulatedFabric:
     def narrow(self, end: End, width: int = 1) -> None:
         self._widths[end] = self._widths[self.cabling[end]] = width
 
-    def pull(self, end: End) -> None:
-        self.narrow(end, 0)
-
     def kill(self, switch: str) -> None:
         self._dead.add(switch)
 

@@ -106,8 +106,8 @@ def direct(root: int, bus: int, *, port: int = 1, function: int = 0, domain: int
     return f"{domain:04x}:{root:02x}:{port:02x}.0", f"{domain:04x}:{bus:02x}:00.{function}"
 
 
-def switched(root: int, port: int, bus: int, *, function: int = 0, domain: int = 0) -> PciPath:
-    below = direct(root + 2, bus, port=port, function=function, domain=domain)
+def switched(root: int, port: int, bus: int, *, domain: int = 0) -> PciPath:
+    below = direct(root + 2, bus, port=port, domain=domain)
     return *direct(root, root + 1, domain=domain), *below
 
 

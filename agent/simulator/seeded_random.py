@@ -1,6 +1,7 @@
 """Random values without state: the same key always gives the same answer, in every process."""
 
 import random
+from uuid import UUID
 
 
 class SeededRandom:
@@ -17,5 +18,4 @@ class SeededRandom:
         return self.generator(*key).uniform(low, high)
 
     def uuid(self, *key: object) -> str:
-        digits = f"{self.bits(128, *key):032x}"
-        return "-".join((digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:]))
+        return str(UUID(int=self.bits(128, *key)))

@@ -10,7 +10,7 @@ from ..common.errors import CollectorError
 from ..readings.fabric import Discovered, SwitchCounters, SwitchPort
 from ..readings.rdma import COUNTER_CEILINGS, TRAFFIC_COUNTERS
 
-DEADLINE = 120.0
+_DEADLINE = 120.0
 _MOST_BYTES = 128 << 20  # the counters of the 81,920 switch ports over 2,048 hosts take about 25 MiB
 # These tools go on after a query that got no answer, and exit as if all were well.
 _UNANSWERED = re.compile(r"\.c:\d+;|bad status|fail|timed? ?out|error", re.IGNORECASE)
@@ -74,20 +74,20 @@ class Subnet(NamedTuple):
         return [word for flag, value in given if value for word in (flag, str(value))]
 
 
-async def discover(subnet: Subnet, deadline: float = DEADLINE) -> Discovered:
-    result = await _run("ibnetdiscover", subnet.arguments, deadline)
+async def discover(subnet: Subnet) -> Discovered:
+    result = await _run("ibnetdiscover", subnet.arguments)
     if not _SWITCH.search(result.output):
         # Taken at its word, this would say that every switch has died.
         raise CollectorError("ibnetdiscover reaches no switch: this host's own link is down")
     return Discovered(result.output, _problem(result))
 
 
-async def read_counters(subnet: Subnet, deadline: float = DEADLINE) -> SwitchCounters:
+async def read_counters(subnet: Subnet) -> SwitchCounters:
     """Two passes, since ibqueryerrors lists either every port's traffic or the ports that have errors."""
     # Without --skip-sl it asks the subnet manager for a path to every port of the subnet, each time.
     common = [*subnet.arguments, "--switch", "--skip-sl"]
-    traffic = await _run("ibqueryerrors", [*common, "--counters"], deadline)
-    errors = await _run("ibqueryerrors", [*common, "--threshold-file", "/dev/null"], deadline, _FOUND_ERRORS)
+    traffic = await _run("ibqueryerrors", [*common, "--counters"])
+    errors = await _run("ibqueryerrors", [*common, "--threshold-file", "/dev/null"], _FOUND_ERRORS)
     ports = await asyncio.to_thread(parse_counters, traffic.output, errors.output)
     problem = _problem(traffic) or _problem(errors)
     if not ports:
@@ -95,8 +95,8 @@ async def read_counters(subnet: Subnet, deadline: float = DEADLINE) -> SwitchCou
     return SwitchCounters(ports, problem)
 
 
-async def _run(name: str, arguments: list[str], deadline: float, also_good: int = 0) -> program.ProgramResult:
-    result = await program.run(name, arguments, deadline, _MOST_BYTES)
+async def _run(name: str, arguments: list[str], also_good: int = 0) -> program.ProgramResult:
+    result = await program.run(name, arguments, _DEADLINE, _MOST_BYTES)
     if result.status not in (0, also_good):
         causes = [line for line in result.errors if _UNANSWERED.search(line) or "can't" in line]
         cause = _WARNING_PREFIX.sub("", (causes or result.errors or ["it gave no reason"])[0])

@@ -92,7 +92,7 @@ class KernelLogCollector:
     def _time_of(self, line: Line, live: bool, now: float, boot_time: float | None) -> float | None:
         when = line.time if line.uptime is None or boot_time is None else boot_time + line.uptime
         if live:
-            return self._within_this_look(when, now)
+            return self._since_last_read(when, now)
         from_another_boot = line.uptime is not None and when is not None and when > now + _CLOCK_SLACK
         return None if from_another_boot else when
 
@@ -106,9 +106,9 @@ class KernelLogCollector:
                 raw[:200].decode(errors="replace"),
             )
 
-    def _within_this_look(self, when: float | None, now: float) -> float | None:
+    def _since_last_read(self, when: float | None, now: float) -> float | None:
         """The kernel's log clock is not steered by NTP, and drifts by minutes over months. A record that
-        was not there at the last look happened since then, whatever it says."""
+        was not there at the last read happened since then, whatever it says."""
         if self._caught_up_at is None:
             return when and min(when, now)
         earliest = now - (self._clock.monotonic() - self._caught_up_at)

@@ -20,10 +20,8 @@ REPLACE_HUNG_AFTER = 120.0  # also a worker that does not answer
 _UNRESPONSIVE = DriverReport(DriverState.UNKNOWN, "the NVML worker does not answer", overdue=True)
 
 
-def worker_command(
-    library: str | None = None, *, record: Path | None = None, replay: Path | None = None
-) -> list[str]:
-    return python_command(f"{__package__}.worker", library=library, record=record, replay=replay)
+def worker_command(library: str | None = None, *, replay: Path | None = None) -> list[str]:
+    return python_command(f"{__package__}.worker", library=library, replay=replay)
 
 
 class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):

@@ -19,9 +19,8 @@ from ...topology.node.alignment import misalignments
 from ..model import Labels, Scope
 from .scopes import GPU_LABELS, NODE, gpus
 
-_Allocations = list[
-    Allocation
-]  # of one GPU or GPU instance, by one workload: several containers can share it
+# Of one GPU or GPU instance, by one workload: several containers can share it.
+_Allocations = list[Allocation]
 
 
 def _workloads(snapshot: Snapshot) -> tuple[Workload, ...]:
@@ -43,9 +42,8 @@ def _total(field: str) -> Callable[[_Allocations], float | None]:
     get = attrgetter(field)
 
     def total(allocations: _Allocations) -> float | None:
-        return (
-            sum(known) if (known := [value for value in map(get, allocations) if value is not None]) else None
-        )
+        known = [value for value in map(get, allocations) if value is not None]
+        return sum(known) if known else None
 
     return total
 

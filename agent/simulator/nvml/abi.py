@@ -75,12 +75,6 @@ def put_text(pointer: Any, size: Any, text: str) -> None:
     at(pointer, ctypes.c_char * (len(text) + 1)).value = text.encode()
 
 
-def text(argument: Any) -> str:
-    location = address(argument)
-    valid(location)
-    return ctypes.string_at(location).decode(errors="replace")
-
-
 def put_list(pointer: Any, count: Any, kind: Any, items: list[dict[str, object]]) -> None:
     """Fill an array, or say how long it needs to be."""
     length = at(count, ctypes.c_uint)

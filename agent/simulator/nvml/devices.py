@@ -1,13 +1,13 @@
 """The calls that take a device handle, by the name that follows `nvmlDeviceGet`."""
 
 from collections.abc import Callable, Iterable
-from ctypes import c_int, c_ulonglong, c_void_p
+from ctypes import c_ulonglong, c_void_p
 from typing import Any
 
 import pynvml
 
 from ..faults import Condition
-from ..parts import ADA, HOPPER, MIG_PROFILES
+from ..parts import ADA, MIG_PROFILES
 from . import fields, links, usage
 from .abi import at, fill, number, one_of, put, put_all, put_text, require, valid, versioned
 from .handles import DeviceHandle, handle
@@ -92,19 +92,6 @@ def _max_clock(device: DeviceHandle, kind: int) -> int:
     return int(one_of(kind, (model.sm_mhz, model.sm_mhz, model.memory_mhz, model.video_mhz)))
 
 
-def _violation(device: DeviceHandle, policy: Any, pointer: Any) -> None:
-    require(number(policy) <= 5)
-    violated = fields.value(device, 74 + number(policy))
-    fill(at(pointer, pynvml.c_nvmlViolationTime_t), referenceTime=device.timestamp, violationTime=violated)
-
-
-def _memory_errors(device: DeviceHandle, uncorrectable: int, lifetime: int, location: int) -> int:
-    require(location in (2, 7) and (lifetime or not device.gpu.slot.mig))  # DRAM and SRAM
-    names = {2: ("dram_correctable", "dram_uncorrectable"), 7: ("sram_correctable", "sram_parity")}
-    count = device.gpu.lifetime if lifetime else device.gpu.volatile
-    return count(one_of(uncorrectable, names[location]), device.now)
-
-
 def _sram(device: DeviceHandle, pointer: Any) -> None:
     gpu, lifetime = device.gpu, device.gpu.lifetime("sram_parity", device.now)
     fill(
@@ -142,11 +129,6 @@ def _mig(device: DeviceHandle) -> Any:
     return device.mig
 
 
-def _parent_handle(device: DeviceHandle) -> int:
-    require(device.mig)
-    return handle(device.gpu)
-
-
 def _attributes(device: DeviceHandle, pointer: Any) -> None:
     mig = _mig(device)
     profile = MIG_PROFILES[mig.instance.profile]
@@ -162,16 +144,6 @@ def _attributes(device: DeviceHandle, pointer: Any) -> None:
     )
 
 
-def _memory_node(device: DeviceHandle) -> int:
-    require(device.gpu.slot.memory_node is not None)
-    return device.gpu.slot.memory_node or 0
-
-
-def _c2c_mode(device: DeviceHandle) -> bool:
-    require(device.gpu.model.architecture >= HOPPER)
-    return device.gpu.slot.memory_node is not None
-
-
 # These also take a MIG device's handle.
 MIG_CALLS: dict[str, Call] = {
     "UUID": _text(lambda d: d.mig.uuid if d.mig else d.gpu.uuid),
@@ -181,11 +153,9 @@ MIG_CALLS: dict[str, Call] = {
     "MemoryInfo_v2": usage.memory_v2,
     "ComputeRunningProcesses_v3": usage.running_processes,
     "GraphicsRunningProcesses_v3": lambda d, count, array: put(count, 0),
-    "MPSComputeRunningProcesses_v3": lambda d, count, array: put(count, 0),
     "GpuInstanceId": _scalar(lambda d: _mig(d).instance.id),
     "ComputeInstanceId": _scalar(lambda d: _mig(d).compute_instance),
     "Attributes_v2": _attributes,
-    "DeviceHandleFromMigDeviceHandle": _scalar(_parent_handle, c_void_p),
 }
 GPU_CALLS: dict[str, Call] = {
     "Serial": _text(lambda d: d.gpu.serial),
@@ -205,13 +175,7 @@ GPU_CALLS: dict[str, Call] = {
         pointer, d.gpu.address, d.gpu.model.card.device, d.gpu.model.subsystem
     ),
     "CpuAffinity": _affinity(_cpus),
-    "CpuAffinityWithinScope": _affinity(_cpus),
     "MemoryAffinity": _affinity(lambda d: [d.gpu.slot.numa_node]),
-    "NumaNodeId": _scalar(_memory_node, c_int),
-    "C2cModeInfoV": _scalar(_c2c_mode),
-    "VirtualizationMode": _scalar(lambda d: 0),
-    "PersistenceMode": _scalar(lambda d: 1),
-    "ComputeMode": _scalar(lambda d: 0),
     "UtilizationRates": usage.utilization,
     "EncoderUtilization": _codec_utilization,
     "DecoderUtilization": _codec_utilization,
@@ -222,19 +186,16 @@ GPU_CALLS: dict[str, Call] = {
     "TemperatureThreshold": _scalar(_threshold),
     "PowerUsage": _field(186),
     "EnforcedPowerLimit": _field(190),
-    "PowerManagementLimit": _field(192),
     "TotalEnergyConsumption": _field(83, c_ulonglong),
     "PerformanceState": _scalar(lambda d: 8 if _saves_power(d) else 0),
     "ClockInfo": _scalar(_clock),
     "MaxClockInfo": _scalar(_max_clock),
     "CurrentClocksEventReasons": _scalar(lambda d: d.gpu.clock_events(d.now), c_ulonglong),
     "CurrentClocksThrottleReasons": _scalar(lambda d: d.gpu.clock_events(d.now), c_ulonglong),
-    "ViolationStatus": _violation,
     "EccMode": lambda d, *pointers: put_all(pointers, (1, 1)),
     "TotalEccErrors": _scalar(
         lambda d, kind, lifetime: fields.value(d, 3 + kind + 2 * lifetime), c_ulonglong
     ),
-    "MemoryErrorCounter": _scalar(_memory_errors, c_ulonglong),
     "SramEccErrorStatus": _sram,
     "RemappedRows": lambda d, *pointers: put_all(
         pointers, [fields.value(d, field) for field in range(142, 146)]
@@ -243,7 +204,6 @@ GPU_CALLS: dict[str, Call] = {
     "CurrPcieLinkGeneration": _scalar(lambda d: d.node.gpu_link(d.gpu, d.now).generation),
     "CurrPcieLinkWidth": _scalar(lambda d: d.node.gpu_link(d.gpu, d.now).width),
     "MaxPcieLinkGeneration": _scalar(lambda d: d.node.pcie_link(d.gpu.model.card, {}).generation),
-    "GpuMaxPcieLinkGeneration": _scalar(lambda d: d.gpu.model.card.generation),
     "MaxPcieLinkWidth": _scalar(lambda d: d.gpu.model.card.width),
     "PcieReplayCounter": _field(94),
     "NvLinkState": _scalar(lambda d, link: fields.value(d, 165, links.nvlink(d, link))),

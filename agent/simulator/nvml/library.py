@@ -10,10 +10,9 @@ from typing import Any
 
 import pynvml
 
-from ....collectors.pci_address import normalize
 from ..exchange import StateReader
 from ..faults import Condition
-from ..gpu import SimulatedGpu, SimulatedMigDevice
+from ..gpu import SimulatedGpu
 from ..node import SimulatedNode
 from ..state import XidEvent
 from . import abi
@@ -25,8 +24,6 @@ from .overlaps import OverlapDetector
 
 # The first driver series with each symbol that an older simulated driver lacks.
 _INTRODUCED = {
-    "nvmlDeviceGetC2cModeInfoV": 545,
-    "nvmlDeviceGetNumaNodeId": 550,
     "nvmlDeviceGetGpuFabricInfoV": 550,
     "nvmlDeviceGetSramEccErrorStatus": 550,
     "nvmlDeviceGetTemperatureV": 565,
@@ -78,7 +75,6 @@ class SimulatedNvml:
             "nvmlGpmMigSampleGet": gpm.mig_sample,
         }
         on_either = {f"nvmlDeviceGet{name}": call for name, call in MIG_CALLS.items()}
-        on_either["nvmlDeviceIsMigDeviceHandle"] = lambda device, out: abi.put(out, bool(device.mig))
         on_driver: dict[str, Call] = {
             "nvmlSystemGetDriverVersion": lambda out, size: abi.put_text(out, size, machine.driver),
             "nvmlSystemGetNVMLVersion": lambda out, size: abi.put_text(out, size, nvml_version),
@@ -86,11 +82,8 @@ class SimulatedNvml:
             "nvmlSystemGetCudaDriverVersion_v2": lambda out: abi.put(out, machine.cuda, c_int),
             "nvmlDeviceGetCount_v2": lambda out: abi.put(out, len(self._node.enumerated_gpus)),
             "nvmlDeviceGetHandleByIndex_v2": self._by_index,
-            "nvmlDeviceGetHandleByUUID": self._by_uuid,
-            "nvmlDeviceGetHandleByPciBusId_v2": self._by_address,
             "nvmlEventSetCreate": self._create_event_set,
             "nvmlEventSetWait_v2": self._wait,
-            "nvmlEventSetFree": self._free_event_set,
             "nvmlGpmSampleAlloc": gpm.allocate,
             "nvmlGpmSampleFree": gpm.free,
             "nvmlGpmMetricsGet": gpm.metrics,
@@ -189,22 +182,9 @@ class SimulatedNvml:
     def _by_index(self, index: Any, out: Any) -> None:
         gpus = self._node.enumerated_gpus
         valid(0 <= abi.number(index) < len(gpus))
-        self._put_handle(out, [(gpus[abi.number(index)], None)])
-
-    def _by_uuid(self, uuid: Any, out: Any) -> None:
-        wanted = abi.text(uuid)
-        devices = [(gpu, mig) for gpu in self._node.enumerated_gpus for mig in (None, *gpu.mig_devices)]
-        self._put_handle(out, [(gpu, mig) for gpu, mig in devices if (mig or gpu).uuid == wanted])
-
-    def _by_address(self, bus_id: Any, out: Any) -> None:
-        wanted = normalize(abi.text(bus_id))
-        self._put_handle(out, [(gpu, None) for gpu in self._node.enumerated_gpus if gpu.address == wanted])
-
-    def _put_handle(self, out: Any, found: list[tuple[SimulatedGpu, SimulatedMigDevice | None]]) -> None:
-        require(found, pynvml.NVML_ERROR_NOT_FOUND)
-        gpu, mig = found[0]
+        gpu = gpus[abi.number(index)]
         self._delay(self._wait_for_gpu(gpu), fields=0)
-        abi.put(out, handle(gpu, mig), c_void_p)
+        abi.put(out, handle(gpu), c_void_p)
 
     def _create_event_set(self, out: Any) -> None:
         value = next(self._event_set_handles)
@@ -214,9 +194,6 @@ class SimulatedNvml:
     def _event_set(self, events: Any) -> _EventSet:
         valid(abi.address(events) in self._event_sets)
         return self._event_sets[abi.address(events)]
-
-    def _free_event_set(self, events: Any) -> None:
-        valid(self._event_sets.pop(abi.address(events), None) is not None)
 
     def _register(self, device: DeviceHandle, types: Any, events: Any) -> None:
         require(not abi.number(types) & ~SUPPORTED_EVENTS)
