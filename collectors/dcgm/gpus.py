@@ -22,12 +22,11 @@ from .abi import DcgmCode, EntityGroup, Pair
 from .connection import MigEntity
 from .conversions import MEMORY, NAME, UTILIZATION, UUID, XID
 from .extras import Extras
-from .groups import Groups
 from .library import RefusedError
 from .profiling import Profiling, why_missing
 from .protocol import DcgmXid
 from .values import NO_ROW, Gap, Row
-from .watch import StaticWatch, Watch
+from .watch import Groups, StaticWatch, Watch
 from .xids import Place, Xids
 
 # Every GPU has one of these, and the engine asks the driver for each every time.

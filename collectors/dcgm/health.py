@@ -6,10 +6,9 @@ from ..common.backoff import Backoff
 from ..readings.dcgm import Entity, EntityKind, Incident
 from . import abi
 from .abi import Pair
-from .groups import Groups
 from .library import RefusedError
 from .values import gap_for
-from .watch import RETRY_DELAYS
+from .watch import RETRY_DELAYS, Groups
 
 # From the lowest bit up.
 _GPU_SYSTEMS = ("pcie", "nvlink", "pmu", "mcu", "memory", "sm", "inforom", "thermal", "power", "driver")

@@ -6,9 +6,8 @@ from ..common.backoff import Backoff
 from ..readings.gpu import FAILED, NO_PERMISSION, UNSUPPORTED
 from .abi import Pair
 from .conversions import BUSY, PROFILING_FIELDS
-from .groups import Groups
 from .values import Gap, Row
-from .watch import RETRY_DELAYS, Watch
+from .watch import RETRY_DELAYS, Groups, Watch
 
 _BUSY_PERCENT = 50
 _SILENCE = frozenset((Gap.BLANK, Gap.EMPTY, Gap.OLD))

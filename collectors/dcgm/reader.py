@@ -10,13 +10,12 @@ from .abi import EntityGroup, Pair
 from .connection import EngineConnection, LinkStates
 from .extras import Extras
 from .gpus import GpuReader
-from .groups import Groups
 from .health import HealthWatches
 from .library import RefusedError
 from .protocol import DcgmXid, Sample
 from .switches import LinkHistory, Switches
 from .values import gap_for
-from .watch import Watch
+from .watch import Groups, Watch
 
 # Read only for the fields that the user names.
 _LISTED = {

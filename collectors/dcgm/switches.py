@@ -16,9 +16,8 @@ from .abi import Pair
 from .connection import LinkStates
 from .conversions import Values, pick
 from .extras import Extras
-from .groups import Groups
 from .values import NO_ROW, Gap, Row
-from .watch import StaticWatch, Watch
+from .watch import Groups, StaticWatch, Watch
 
 _TEMPERATURE, _RESET_REQUIRED, _REMOTE_LINK = 858, 864, 876
 _LIMITS = {"slowdown": 859, "shutdown": 860}

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from .abi import Pair
 from .conversions import XID
-from .groups import Groups
 from .library import RefusedError
 from .protocol import DcgmXid
 from .values import Gap, Row
-from .watch import Watch
+from .watch import Groups, Watch
 
 _KEPT_SECONDS = 600.0
 MOST_PER_READ = 1000

@@ -51,8 +51,8 @@ class Kubelet:
             raise NotPresentError(f"{self._socket} does not exist") from None
         except OSError as error:
             raise CollectorError(f"cannot reach {self._socket}: {error.strerror}") from error
-        for module in (".kubelet_proto", ".kubelet_rpc"):  # too slow to import on the event loop
-            await self._threads.run(partial(importlib.import_module, module, __package__))
+        # Too slow to import on the event loop.
+        await self._threads.run(partial(importlib.import_module, ".kubelet_rpc", __package__))
         from .kubelet_rpc import PodResourcesClient
 
         return PodResourcesClient(self._socket)

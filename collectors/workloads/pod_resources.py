@@ -41,7 +41,7 @@ class PodDecoder:
     def decode(self, reply: bytes) -> frozenset[PodResources]:
         from google.protobuf.message import DecodeError
 
-        from .kubelet_proto import MESSAGES
+        from .kubelet_rpc import MESSAGES
 
         before, decoded = self._decoded, {}
         try:
