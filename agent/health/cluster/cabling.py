@@ -97,8 +97,8 @@ class Cabling:
         )
         for leaf, cable in before.keys() - after.keys():
             del self._on_leaf[leaf][cable]
-        for (leaf, cable), plugged in after.items():
-            self._on_leaf[leaf][cable] = plugged
+        for (leaf, cable), entry in after.items():
+            self._on_leaf[leaf][cable] = entry
         self.moves += before.keys() != after.keys()
         return {leaf for leaf, _ in before.keys() ^ after.keys()}
 
@@ -114,7 +114,7 @@ class Cabling:
             "down", "$switch is down, with $hosts on it" if hosts else "$switch is down", details=details
         )
         keep = _OUTLAST_PORTS * self._thresholds.port_recovery
-        return Observation("switch_down", name, name, evidence, keep_firing_for=keep)
+        return Observation("switch_down", name, evidence, keep_firing_for=keep)
 
     def _judge_link(self, link: Cable) -> Iterator[Observation]:
         if link.state is State.DOWN:
@@ -130,7 +130,7 @@ class Cabling:
         states = {cable.state for cable in cabled if cable.role is Role.COMPUTE or cable.state.works}
         if not reported and states == {State.DOWN}:
             evidence = Evidence("no_links", "$host has no link to any switch", details={"host": host.name})
-            yield Observation("host_unplugged", host.id, host.id, evidence, pending_for=settle)
+            yield Observation("host_unplugged", host.id, evidence, pending_for=settle)
             return
         for cable in cabled:
             if cable.miswired:
@@ -148,7 +148,7 @@ class Cabling:
 
     def _observe(self, check: str, cable: Cable, evidence: Evidence, pending_for: float) -> Observation:
         evidence = replace(evidence, details=evidence.details | {"cable": cable_name(self._fabric, cable)})
-        return Observation(check, cable.id, cable.id, evidence, pending_for=pending_for)
+        return Observation(check, cable.id, evidence, pending_for=pending_for)
 
 
 def _agent_ports(graph: Graph) -> _AgentPorts:
@@ -162,11 +162,5 @@ def _agent_ports(graph: Graph) -> _AgentPorts:
 
 def _low_rate(cable: Cable) -> Evidence:
     template = "$cable runs at $observed" + (" (${lanes}x)" if cable.width else "") + ", expected $expected"
-    return Evidence(
-        "low_rate",
-        template,
-        cable.bandwidth,
-        cable.expected_bandwidth,
-        BANDWIDTH,
-        {"lanes": cable.width or 0},
-    )
+    details: dict[str, Value] = {"lanes": cable.width or 0}
+    return Evidence("low_rate", template, cable.bandwidth, cable.expected_bandwidth, BANDWIDTH, details)

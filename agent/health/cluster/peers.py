@@ -78,12 +78,11 @@ class Peers:
             for host, value, usual in _outliers(values):
                 differences[host, isinstance(value, str)].append((trait, value, usual))
         for (host, of_version), traits in differences.items():
-            component, evidence = host_id(host), _evidence(host, traits)
             if of_version:
                 check, seconds = "host_version_differs", self._thresholds.sustained
             else:
                 check, seconds = "host_unlike_peers", self._thresholds.training
-            yield Observation(check, component, component, evidence, pending_for=seconds)
+            yield Observation(check, host_id(host), _evidence(host, traits), pending_for=seconds)
 
 
 def _evidence(host: str, traits: list[tuple[str, Any, Any]]) -> Evidence:

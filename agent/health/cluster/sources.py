@@ -40,7 +40,7 @@ class SourceHealth:
             details={"agent": host or address},
             measured=True,
         )
-        self._agents[url] = Observation(check, component, component, evidence, pending_for=self._grace)
+        self._agents[url] = Observation(check, component, evidence, pending_for=self._grace)
 
     def update_scan(self, source: str, problem: str, now: float, interval: float | None) -> None:
         stale_at = now + _STALE_AFTER * interval + self._grace if interval else None
@@ -62,14 +62,14 @@ class SourceHealth:
             if last.stale_at is not None and now >= last.stale_at:
                 template = f"$source: nothing has come for {_STALE_AFTER} intervals of $expected s"
                 evidence = Evidence("stale", template, expected=last.interval, details={"source": source})
-                yield Observation("scan_failing", component, component, evidence)
+                yield Observation("scan_failing", component, evidence)
             elif last.problem:
                 evidence = Evidence(
                     "failed", "$source: $observed", last.problem, details={"source": source}, measured=True
                 )
                 # One lost packet spoils one scan, so the next has its chance.
                 seconds = self._grace + 1.5 * last.interval
-                yield Observation("scan_failing", component, component, evidence, pending_for=seconds)
+                yield Observation("scan_failing", component, evidence, pending_for=seconds)
 
 
 def _id(kind: str, name: str) -> str:

@@ -11,7 +11,7 @@ from ...topology.cluster.model import Cable, Fabric
 from ...topology.graph import Load, State
 from ...topology.words import plural
 from ..engine.counter_windows import CounterWindows
-from ..engine.observation import Evidence, Observation, RuleResult, Value
+from ..engine.observation import Evidence, Observation, Outcomes, RuleResult, Unknown, Value
 from ..engine.port_counters import LINK_DOWNED, TRANSMIT_WAIT, port_counters
 from ..thresholds import Thresholds
 from .names import cable_name, switch_name
@@ -61,15 +61,15 @@ class SwitchTraffic:
             elif now > source.time or not source.reading.ports:
                 source.previous, source.reading = source.reading, counters
                 source.seconds, source.time = now - source.time, now
-                self._judge(source, fabric)
+                source.loads, source.result = {}, RuleResult()
+                source.result.add(self._judge(source, fabric))
                 source.previous = SwitchCounters()  # a large fabric's reading takes tens of megabytes
         self._unevaluated.clear()
         self.loads = {name: load for source in self._sources.values() for name, load in source.loads.items()}
 
-    def _judge(self, source: _Source, fabric: Fabric) -> None:
+    def _judge(self, source: _Source, fabric: Fabric) -> Outcomes:
         keys = {name: switch.key for name, switch in fabric.switches.items()}
         ports, before = source.reading.ports, source.previous.ports
-        source.loads, source.result = {}, RuleResult()
         waiting: dict[str, list[Cable]] = defaultdict(list)
         for cable in fabric.cables():
             far = keys.get(cable.target or "", ""), cable.target_port
@@ -87,11 +87,11 @@ class SwitchTraffic:
                     continue
                 increases = self._read(source, end)
                 if ports[end].counters.keys() - {TRANSMIT_WAIT}:
-                    self._judge_errors(source, end, increases, cable, fabric)
+                    yield from self._judge_errors(source, end, increases, cable, fabric)
                 if cable.id in fabric.links and self._waits(source, end, cable):
                     waiting[switch].append(cable)
         for switch, links in waiting.items():
-            source.result.add(self._congestion(switch, links, fabric))
+            yield self._congestion(switch, links, fabric)
 
     def _read(self, source: _Source, end: End) -> Mapping[str, float]:
         """Only counters above zero are listed. The rest are known to be zero if every query was answered."""
@@ -105,32 +105,27 @@ class SwitchTraffic:
 
     def _judge_errors(
         self, source: _Source, end: End, increases: Mapping[str, float], cable: Cable, fabric: Fabric
-    ) -> None:
+    ) -> Outcomes:
         thresholds, windows, is_uplink = self._thresholds, source.windows[end], cable.id in fabric.links
 
-        def judge(check: str, name: str, evidence: Evidence | None) -> None:
+        def judge(check: str, name: str, evidence: Evidence | None) -> Outcomes:
             if evidence:
                 evidence = replace(evidence, details=evidence.details | {"cable": cable_name(fabric, cable)})
-                source.result.add(
-                    Observation(check, cable.id, cable.id, evidence, keep_firing_for=thresholds.quiet)
-                )
+                yield Observation(check, cable.id, evidence, keep_firing_for=thresholds.quiet)
             elif windows.values.get(name) == COUNTER_CEILINGS[name]:
-                source.result.add_unknown((check,), cable.id)
+                yield Unknown((check,), cable.id)
 
         # A link that goes down or comes up makes a burst of errors, which says nothing of it afterwards.
         retrained = LINK_DOWNED in increases or cable.state is State.DOWN
         for name, limit in self._errors.items():
             counts = name in increases and not retrained
             high = windows.exceeds(name, limit, "$cable counts $counter") if counts else None
-            judge("uplink_errors" if is_uplink else "cable_errors", name, high)
+            yield from judge("uplink_errors" if is_uplink else "cable_errors", name, high)
         if is_uplink:
-            drops = (
-                round(windows.total(LINK_DOWNED, thresholds.flap_window)) if LINK_DOWNED in increases else 0
-            )
-            flapping = Evidence(
-                "flapping", "$cable keeps going down", drops, thresholds.flap_drops, measured=True
-            )
-            judge("uplink_flapping", LINK_DOWNED, flapping if drops >= thresholds.flap_drops else None)
+            window, most = thresholds.flap_window, thresholds.flap_drops
+            drops = round(windows.total(LINK_DOWNED, window)) if LINK_DOWNED in increases else 0
+            flapping = Evidence("flapping", "$cable keeps going down", drops, most, measured=True)
+            yield from judge("uplink_flapping", LINK_DOWNED, flapping if drops >= most else None)
 
     def _waits(self, source: _Source, end: End, link: Cable) -> bool:
         """A full counter says nothing, here or on an adapter. Jobs share an uplink, so its load tells."""
@@ -149,7 +144,6 @@ class SwitchTraffic:
         template = "$switch waits to send on $links, such as $cable"
         return Observation(
             "switch_congested",
-            switch,
             switch,
             Evidence("waits_to_send", template, len(links), details=details, measured=True),
             parts=tuple(link.id for link in links),

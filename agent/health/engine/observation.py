@@ -1,7 +1,7 @@
 """What a rule answers: typed evidence of each fault, and what it could not judge."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from string import Template
 from typing import NamedTuple
@@ -65,10 +65,10 @@ class Observation(NamedTuple):
     """A check's condition holds just now. The two times mean what they do in a Prometheus rule."""
 
     check: str
-    component: str
     device: str
     evidence: Evidence
     action: str = ""  # where it differs from the check's
+    link: str = ""  # the id of one of the device's links, where the fault is on that
     parts: tuple[str, ...] = ()  # what it impairs, where that is not its component
     pending_for: float = 0
     keep_firing_for: float = 0
@@ -78,8 +78,22 @@ class Observation(NamedTuple):
     since: float | None = None  # where the evidence has a time of its own
 
     @property
+    def component(self) -> str:
+        return self.link or self.device
+
+    @property
     def key(self) -> Key:
         return self.check, self.component
+
+
+class Unknown(NamedTuple):
+    """These checks cannot be judged, on one device or on all, so their findings stay as they are."""
+
+    checks: Collection[str]
+    device: str | None = None
+
+
+Outcomes = Iterator[Observation | Unknown]
 
 
 @dataclass(slots=True)
@@ -87,12 +101,12 @@ class RuleResult:
     observations: list[Observation] = field(default_factory=list)
     unknown: set[tuple[str, str | None]] = field(default_factory=set)
 
-    def add(self, observation: Observation) -> None:
-        self.observations.append(observation)
-
-    def add_unknown(self, checks: Iterable[str], device: str | None = None) -> None:
-        """These checks cannot be judged, on one device or on all, so their findings stay as they are."""
-        self.unknown.update([(check, device) for check in checks])
+    def add(self, outcomes: Iterable[Observation | Unknown]) -> None:
+        for each in outcomes:
+            if isinstance(each, Unknown):
+                self.unknown.update([(check, each.device) for check in each.checks])
+            else:
+                self.observations.append(each)
 
     def is_unknown(self, check: str, device: str) -> bool:
         if device == NODE:  # a finding on the node rests on all of its devices

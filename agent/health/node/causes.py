@@ -32,10 +32,9 @@ def _inhibits_on_device(cause: ActiveFinding, effect: ActiveFinding, check: Chec
 
 def _uninhibited(tracker: FindingTracker, graph: Graph) -> list[ActiveFinding]:
     every = list(tracker.active.values())
-    inhibited = {
-        id(each) for each in every if any(_inhibits(cause, each, graph, tracker.checks) for cause in every)
-    }
-    return [each for each in every if id(each) not in inhibited]
+    return [
+        each for each in every if not any(_inhibits(cause, each, graph, tracker.checks) for cause in every)
+    ]
 
 
 def _inhibits(cause: ActiveFinding, effect: ActiveFinding, graph: Graph, checks: Mapping[str, Check]) -> bool:
@@ -68,9 +67,9 @@ def build_findings(
     groups: dict[_Name, list[ActiveFinding]] = defaultdict(list)
     shown = _uninhibited(tracker, graph)
     switches = _dead_switches(shown, graph)
-    shared = {id(each): _name(members[0]) for members in switches.values() for each in members}
+    shared = {each.key: _name(members[0]) for members in switches.values() for each in members}
     for each in sorted(shown, key=lambda each: natural(each.device)):
-        groups[shared.get(id(each)) or _name(each)].append(each)
+        groups[shared.get(each.key) or _name(each)].append(each)
     findings = {name[:2]: _finding(name, members, graph, tracker.checks) for name, members in groups.items()}
     for switch, members in switches.items():
         key, names = _name(members[0])[:2], sorted({each.device for each in members}, key=natural)
@@ -93,7 +92,9 @@ def _keep_names(tracker: FindingTracker, graph: Graph, paged: Sequence[Finding],
         for key, raised in tracker.raised_at.items()
         if now - raised < _SAME_INCIDENT and _name(tracker.active[key])[:2] in on_show
     ]
-    for cause in _uninhibited(tracker, graph) if young else ():
+    if not young:
+        return
+    for cause in _uninhibited(tracker, graph):
         if _name(cause)[:2] in on_show or not _is_critical(cause, tracker):
             continue
         for first in young:
@@ -102,9 +103,7 @@ def _keep_names(tracker: FindingTracker, graph: Graph, paged: Sequence[Finding],
                 and first.device == cause.device
                 and _inhibits(cause, first, graph, tracker.checks)
             ):
-                tracker.active[cause.check, cause.component] = replace(
-                    cause, shown_as=_name(first), since=first.since
-                )
+                tracker.active[cause.key] = replace(cause, shown_as=_name(first), since=first.since)
                 break
 
 

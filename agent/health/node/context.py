@@ -8,7 +8,7 @@ from ....collectors.readings.gpu import Gpu, GpuSample
 from ....collectors.readings.node import CollectorState, CollectorStatus, Readings
 from ...topology.graph import AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PciVertex, State
 from ..engine.check import Area
-from ..engine.observation import Key, Observation, RuleResult
+from ..engine.observation import Key, Observation, Outcomes, Unknown
 from ..engine.records import ActiveFinding
 from ..engine.tracker import Presence
 from .checks import CHECKS
@@ -91,15 +91,19 @@ class EvaluationContext:
         )
         return Presence.UNREADABLE if finding.keep_firing_for and no_counters else Presence.PRESENT
 
+    def logged_devices(self, *checks: str) -> dict[str, float | None]:
+        """The devices that have a latched event of these checks, and since when."""
+        return {each.device: each.since for each in self.logged if each.check in checks}
+
     def awaits_sample(self, device: str) -> bool:
         is_gpu = isinstance(self.graph.vertex.get(device), GpuVertex)
         return is_gpu and bool(self.samples) and "gpus" not in self.fresh
 
-    def skip_unread_gpus(self, result: RuleResult, checks: Collection[str]) -> None:
+    def unread_gpus(self, checks: Collection[str]) -> Outcomes:
         if self.has_none("gpus"):
             return
         if not self.samples:
-            result.add_unknown(checks)
+            yield Unknown(checks)
         elif len(self.samples) < len(self.graph.gpus):
             for name in {gpu.id for gpu in self.graph.gpus} - {gpu.id for gpu, _ in self.samples}:
-                result.add_unknown(checks, name)
+                yield Unknown(checks, name)

@@ -123,32 +123,32 @@ def _observe(latch: Latch, context: EvaluationContext, thresholds: Thresholds) -
         evidence = Evidence(
             "detection_failed", "the driver failed to detect the NVLinks of a GPU, which it does not name"
         )
-        return Observation(check, NODE, NODE, evidence, _NO_DETECTION, pending_for=thresholds.settle)
+        return Observation(check, NODE, evidence, _NO_DETECTION, pending_for=thresholds.settle)
     if vertex is None:
         return None  # a disk, or an adapter that is excluded
     if latch.kind == ECC:
         # An Xid or a flag that says more may be a moment behind the counter.
         evidence = Evidence("uncorrectable_count", "$device has counted uncorrectable memory errors")
-        return Observation(check, vertex.id, vertex.id, evidence, pending_for=thresholds.settle)
+        return Observation(check, vertex.id, evidence, pending_for=thresholds.settle)
     if latch.kind == EventKind.AER:
-        return Observation(check, link_of(context.graph, vertex), vertex.id, FATAL_ERROR)
+        return Observation(check, vertex.id, FATAL_ERROR, link=link_of(context.graph, vertex))
     evidence = _adapter_error(latch, "$device")
     # The functions of a card share its firmware.
     functions = functions_of_card(latch.address, context) if latch.critical else []
     if needed := next((each for each in functions if is_needed(context, each)), None):
         parts = tuple(each.id for each in functions)
-        return Observation("adapter_failed", needed.id, needed.id, evidence, parts=parts, normal_at_boot=True)
-    return Observation(check, vertex.id, vertex.id, evidence)
+        return Observation("adapter_failed", needed.id, evidence, parts=parts, normal_at_boot=True)
+    return Observation(check, vertex.id, evidence)
 
 
 def observe_foreign(latch: Latch) -> Observation | None:
     """For a saved log: an adapter's or a PCIe link's error, where this machine has no such device."""
     if latch.kind == EventKind.AER:
         evidence = replace(FATAL_ERROR, template=f"the PCIe link of {_at('device', latch)} had a fatal error")
-        return Observation(check_of(latch), NODE, NODE, evidence, since=latch.since)
+        return Observation(check_of(latch), NODE, evidence, since=latch.since)
     if latch.kind == EventKind.MLX5:
         check = "adapter_failed" if latch.critical else check_of(latch)
-        return Observation(check, NODE, NODE, _adapter_error(latch, _at("adapter", latch)), since=latch.since)
+        return Observation(check, NODE, _adapter_error(latch, _at("adapter", latch)), since=latch.since)
     return None
 
 
@@ -169,13 +169,13 @@ def _observe_xid(latch: Latch, vertex: PciVertex | None, thresholds: Thresholds)
     if not is_xid:
         evidence = Evidence("sxid", f"{who} logged SXid $observed: {known.meaning}", latch.code)
         if latch.critical and latch.code != _LINK_FELL:
-            return Observation(check, device, device, evidence)
-        return Observation(check, device, device, evidence, secondary=True, pending_for=thresholds.settle)
+            return Observation(check, device, evidence)
+        return Observation(check, device, evidence, secondary=True, pending_for=thresholds.settle)
     evidence = Evidence("xid", f"{who} logged Xid $observed: {known.meaning}", latch.code)
     if latch.code in SUSPECT_XIDS and not override(latch.kind, latch.code, thresholds):
         template = f"{who} logged Xid $observed under several owners' jobs, which points at the GPU"
         evidence = Evidence("repeated_xid", template, latch.code)
-    return Observation(check, device, device, evidence, secondary=known.check == "nvlink_down")
+    return Observation(check, device, evidence, secondary=known.check == "nvlink_down")
 
 
 def functions_of_card(address: str, context: EvaluationContext) -> list[AdapterVertex]:

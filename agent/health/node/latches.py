@@ -45,7 +45,7 @@ class Latches:
             kind = override(latch.kind, latch.code, thresholds)
             if kind is not XidClass.IGNORE:
                 critical = latch.critical if kind is None else kind is XidClass.CRITICAL
-                self._latches[latch.kind, latch.code, latch.address] = replace(latch, critical=critical)
+                self._latches[latch.key] = replace(latch, critical=critical)
         self.resolved_until = stored.resolved_until
         self._resolved_earlier = stored.resolved_until  # by an earlier run, whose log this one reads again
         self._events: Events | None = None
@@ -176,7 +176,6 @@ class Latches:
 
     def _review_log(self, latch: Latch, context: EvaluationContext) -> None:
         """End what a later line has ended."""
-        key = (latch.kind, latch.code, latch.address)
         if latch.kind == EventKind.NVLINK:
             # The line names no GPU. Beside a GPU's fatal error, it is that error's consequence.
             if any(each.critical and each.kind in (EventKind.XID, RECOVERY) for each in self.all):
@@ -184,7 +183,7 @@ class Latches:
         elif latch.kind == EventKind.MLX5 and latch.code in _FIRMWARE_TROUBLE:
             words = (self._tallies.get((latch.kind, code, latch.address)) for code in _ADAPTER_RECOVERIES)
             if not any(later and self._came_after(later, latch) for later in words):
-                self._recovered_at.pop(key, None)
+                self._recovered_at.pop(latch.key, None)
             elif not self._awaits_ports(latch, context):
                 self._drop(latch)
         elif latch.kind in (EventKind.XID, RECOVERY):
@@ -198,13 +197,13 @@ class Latches:
                 self._drop(latch)
 
     def _came_after(self, later: EventTally, latch: Latch) -> bool:
-        if own := self._tallies.get((latch.kind, latch.code, latch.address)):
+        if own := self._tallies.get(latch.key):
             return later.sequence > own.sequence
         return (later.last.time or 0) >= latch.since  # it is from an earlier run
 
     def _awaits_ports(self, latch: Latch, context: EvaluationContext) -> bool:
         """A port comes back after its firmware, and must not be a page of its own meanwhile."""
-        since = self._recovered_at.setdefault((latch.kind, latch.code, latch.address), context.now)
+        since = self._recovered_at.setdefault(latch.key, context.now)
         if context.now - since >= self._thresholds.training + self._thresholds.port_recovery:
             return False
         functions = {each.id for each in functions_of_card(latch.address, context)}
@@ -261,7 +260,7 @@ class Latches:
             self._note(key, state)
 
     def _review(self, latch: Latch, gpu: Gpu | None, context: EvaluationContext) -> None:
-        key = (latch.kind, latch.code, latch.address)
+        key = latch.key
         if key not in self._last:
             age = 0 if latch.uptime is None or context.uptime is None else context.uptime - latch.uptime
             self._last[key] = context.now - age
@@ -281,16 +280,15 @@ class Latches:
                 self._note(key, state)
 
     def _has_recovered(self, latch: Latch, sample: GpuSample, context: EvaluationContext) -> bool:
-        key = (latch.kind, latch.code, latch.address)
-        counters, highest = _volatile(sample), self._highest.get(key, latch.counters)
-        self._highest[key] = highest | counters
+        counters, highest = _volatile(sample), self._highest.get(latch.key, latch.counters)
+        self._highest[latch.key] = highest | counters
         if any(value < highest.get(name, 0) for name, value in counters.items()):
             return True
         if "gpus" not in context.fresh or needs_reset(sample.recovery_action):
             return False
         no_reset = needs_no_reset(sample.recovery_action)
         if latch.kind == RECOVERY:  # a sample that began before the line was logged proves nothing
-            settled = context.now - self._last[key] >= self._thresholds.settle
+            settled = context.now - self._last[latch.key] >= self._thresholds.settle
             return no_reset and settled and sample.recovery_action != latch.code
         if _RECOVERY in latch.seen:
             return no_reset
@@ -308,7 +306,7 @@ class Latches:
 
     def _drop(self, latch: Latch) -> None:
         for each in (self._latches, self._last, self._highest, self._recovered_at):
-            each.pop((latch.kind, latch.code, latch.address), None)
+            each.pop(latch.key, None)
 
 
 def _states(gpu: Gpu | None) -> Iterator[str]:

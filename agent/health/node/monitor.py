@@ -143,10 +143,8 @@ class NodeMonitor:
         for latch, observation in self._logged:
             if chosen(observation):
                 self._latches.dismiss(latch, context.uptime)
-        observations = [
-            observation for result in self._results.values() for observation in result.observations
-        ]
-        self._tracker.accept(chosen, {observation.key for observation in observations})
+        present = {each.key for result in self._results.values() for each in result.observations}
+        self._tracker.accept(chosen, present)
         self.expected = expectations.accept(self.expected, _only(graph, ids))
         if component in (None, NODE) or isinstance(graph.vertex.get(component), GpuVertex):
             self._accepted_gpus = sum(isinstance(vertex, GpuVertex) for vertex in self.expected.nodes)
@@ -181,7 +179,7 @@ class NodeMonitor:
             result = self._results.get(rule)
             if result is None or not rule.parts or any(part in context.fresh for part in rule.parts):
                 result = self._results[rule] = RuleResult()
-                rule.evaluate(context, result)
+                result.add(rule.evaluate(context))
             whole.observations += result.observations
             whole.unknown |= result.unknown
         whole.observations += context.logged

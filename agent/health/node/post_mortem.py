@@ -62,10 +62,8 @@ def _findings(
     latches, tracker = Latches(thresholds, Stored()), FindingTracker(checks)
     context = EvaluationContext(Readings(events=events), graph, wall, 0, tracker.active)
     latches.update(context)
-    observations = [
-        observation._replace(pending_for=0)
-        for _, observation in observations_of(latches.all, context, thresholds)
-    ]
+    logged = observations_of(latches.all, context, thresholds)
+    observations = [observation._replace(pending_for=0) for _, observation in logged]
     foreign = (observe_foreign(each) for each in latches.all if each.address not in context.index.at)
     observations += filter(None, foreign)
     tracker.update(RuleResult(observations), context)

@@ -35,4 +35,4 @@ def observe_recovery(
     """It waits for the fault that led the driver to ask."""
     wanted, how = _RECOVERIES.get(action, ("$observed", ""))
     evidence = Evidence("recovery_action", f"the driver asks for {wanted} for {who}", action, "none")
-    return Observation(check, device, device, evidence, how, pending_for=settle, secondary=True)
+    return Observation(check, device, evidence, how, pending_for=settle, secondary=True)

@@ -38,6 +38,10 @@ class Latch(_Record, frozen=True, kw_only=True):
     counters: dict[str, float] = {}  # those that restart with the GPU, as they then stood
     seen: tuple[str, ...] = ()  # states that the GPU has been in since, whose end is evidence
 
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.kind, self.code, self.address
+
 
 class Stored(_Record, frozen=True, kw_only=True):
     expected: Expected = Expected()
@@ -74,8 +78,8 @@ def decode(data: bytes) -> Stored:
             raise ValueError(f"there is no version {version}")
         state = msgspec.json.decode(text, type=_File).state
         stored = msgspec.convert(_from_version_1(state) if version == 1 else state, Stored)
-        if flaw := first_violation(Graph(nodes=stored.expected.nodes, edges=stored.expected.edges)):
-            raise ValueError(flaw.cause)
+        if violation := first_violation(Graph(nodes=stored.expected.nodes, edges=stored.expected.edges)):
+            raise ValueError(violation.cause)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the state file is damaged: {error}") from None
     return stored
@@ -93,17 +97,11 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     def renamed(record: dict[str, Any]) -> dict[str, Any]:
         return {names.get(name, name): value for name, value in record.items()}
 
+    def with_evidence(record: dict[str, Any]) -> dict[str, Any]:
+        evidence = {"reason": MIGRATED, "template": "$text", "details": {"text": record.get("summary")}}
+        return renamed(record) | {"evidence": evidence}
+
     state = renamed(state)
     for name in ("active", "accepted"):
-        state[name] = [
-            renamed(each)
-            | {
-                "evidence": {
-                    "reason": MIGRATED,
-                    "template": "$text",
-                    "details": {"text": each.get("summary")},
-                }
-            }
-            for each in msgspec.convert(state.get(name, []), list[dict[str, Any]])
-        ]
+        state[name] = list(map(with_evidence, msgspec.convert(state.get(name, []), list[dict[str, Any]])))
     return state

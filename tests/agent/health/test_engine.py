@@ -63,6 +63,6 @@ def test_a_firing_rate_keeps_its_figure_until_that_has_doubled():
     for now, rate in enumerate((200, 150, 390, 400, 130)):
         evidence = per_hour(120).evidence("high_rate", "", rate / 3600, {})
         context = SimpleNamespace(wall=now, now=now, serial_of=lambda _: None)
-        tracker.update(RuleResult([Observation(*KEY, "link:a", evidence, keep_firing_for=600)]), context)
+        tracker.update(RuleResult([Observation(*KEY, evidence, keep_firing_for=600)]), context)
         shown.append(tracker.active[KEY].evidence.observed)
     assert shown == [200, 200, 200, 400, 400]

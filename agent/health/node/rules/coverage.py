@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .....collectors.readings.gpu import FAILED, DriverState, GpuState
 from .....collectors.readings.node import CollectorState, CollectorStatus
 from ....topology.graph import NODE, EdgeKind, Graph, State
-from ...engine.observation import Evidence, Observation, RuleResult
+from ...engine.observation import Evidence, Observation, Outcomes, Unknown
 from ..context import SOURCES, EvaluationContext
 from .gpu_presence import driver_fault, passed_through
 from .rule import Rule
@@ -75,12 +75,12 @@ def _only_passthrough(context: EvaluationContext) -> bool:
 
 
 class FailingCollectors(Rule):
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
         failing = [s for s in context.readings.collectors if s.state in _FAILING and not _never_allowed(s)]
         if failing and (driver_fault(context) or _only_passthrough(context)):
             failing = [status for status in failing if status.name not in SOURCES["gpus"]]
         if any(status.state is CollectorState.STALE and status.duration is None for status in failing):
-            result.add_unknown(("collector_failing",))  # the first reads are still under way
+            yield Unknown(("collector_failing",))  # the first reads are still under way
             return
         if names := [status.name for status in failing]:
             template = "the $observed collectors fail" if names[1:] else "the $observed collector fails"
@@ -93,9 +93,5 @@ class FailingCollectors(Rule):
             evidence = Evidence("gpus_unread", "$observed cannot be read in time", gpus)
         else:
             return
-        pending_for = self.thresholds.collector_grace
-        result.add(
-            Observation(
-                "collector_failing", NODE, NODE, evidence, pending_for=pending_for, normal_at_boot=True
-            )
-        )
+        grace = self.thresholds.collector_grace
+        yield Observation("collector_failing", NODE, evidence, pending_for=grace, normal_at_boot=True)

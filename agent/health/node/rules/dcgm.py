@@ -1,14 +1,14 @@
 """The incidents of DCGM's health watches that tell what no other reading does.
 
-The rest are left to the checks that judge the same Xids, counters and flags with holds and rates. DCGM fails
-a GPU for a single NVLink error, or for a count from months ago.
+The rest are left to the checks that judge the same Xids, counters and flags over time. DCGM fails a GPU
+for a single NVLink error, or for a count from months ago.
 """
 
 from collections.abc import Collection
 
 from .....collectors.readings.dcgm import Incident
 from ....topology.graph import NODE, GpuVertex
-from ...engine.observation import Evidence, Observation, RuleResult
+from ...engine.observation import Evidence, Observation, Outcomes, Unknown
 from ..context import EvaluationContext
 from .rule import Rule
 
@@ -28,46 +28,38 @@ _OF_GPU = {
 _CHECKS = (*(check for check, _ in _OF_GPU.values()), "imex_unhealthy")
 
 
-def keep_findings(context: EvaluationContext, result: RuleResult, checks: Collection[str]) -> None:
-    """DCGM is silent, which is no news that what it reported is over. Without `--dcgm` nothing is held."""
+def keep_findings(context: EvaluationContext, checks: Collection[str]) -> Outcomes:
+    """DCGM is silent, which does not mean that what it reported is over. Without `--dcgm` nothing is held."""
     if "dcgm" in context.statuses:
-        result.add_unknown(checks)
+        yield Unknown(checks)
 
 
 class DcgmIncidents(Rule):
     parts = ("gpus",)
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
         dcgm = context.readings.dcgm
         if dcgm is None or dcgm.incidents is None:
-            keep_findings(context, result, _CHECKS)
+            yield from keep_findings(context, _CHECKS)
             return
         for incident in dcgm.incidents:
             if incident.code == _IMEX_UNHEALTHY:
                 # A domain is short of a node whenever one reboots.
                 evidence = Evidence("imex", "DCGM finds the IMEX daemon or its domain unhealthy")
                 grace = self.thresholds.boot_grace
-                result.add(
-                    Observation(
-                        "imex_unhealthy", NODE, NODE, evidence, pending_for=grace, normal_at_boot=True
-                    )
-                )
+                yield Observation("imex_unhealthy", NODE, evidence, pending_for=grace, normal_at_boot=True)
             elif gpu := context.index.gpus.get(incident.entity.uuid or ""):
-                self._of_gpu(context, gpu, incident, result)
+                yield from self._of_gpu(context, gpu, incident)
 
-    def _of_gpu(
-        self, context: EvaluationContext, gpu: GpuVertex, incident: Incident, result: RuleResult
-    ) -> None:
+    def _of_gpu(self, context: EvaluationContext, gpu: GpuVertex, incident: Incident) -> Outcomes:
         if incident.code in _OF_GPU:
             check, evidence = _OF_GPU[incident.code]
-            result.add(Observation(check, gpu.id, gpu.id, evidence))
+            yield Observation(check, gpu.id, evidence)
         elif incident.code == _NVLINK_CRC_RATE and _lacks_link_counters(context, gpu):
             evidence = Evidence(
                 "dcgm_crc_rate", "the NVLinks of $device count CRC errors faster than DCGM's limit"
             )
-            result.add(
-                Observation("nvlink_errors", gpu.id, gpu.id, evidence, keep_firing_for=self.thresholds.quiet)
-            )
+            yield Observation("nvlink_errors", gpu.id, evidence, keep_firing_for=self.thresholds.quiet)
 
 
 def _lacks_link_counters(context: EvaluationContext, gpu: GpuVertex) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .....collectors.readings.gpu import GpuSample
 from ....topology.graph import GpuVertex
 from ...engine.counter_windows import per_hour
-from ...engine.observation import Evidence, Observation, RuleResult
+from ...engine.observation import Evidence, Observation, Outcomes, Unknown
 from ..context import EvaluationContext
 from ..recovery import needs_reset, observe_recovery
 from .rule import Rule
@@ -19,18 +19,18 @@ _FLAGS = ("gpu_remap_pending", "gpu_remap_failed", "gpu_sram_threshold", _FEW_SP
 class GpuMemory(Rule):
     parts = ("gpus",)
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
-        context.skip_unread_gpus(result, _FLAGS)
-        _keep_recovery(context, result)
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
+        yield from context.unread_gpus(_FLAGS)
+        yield from _keep_recovery(context)
         for gpu, sample in context.samples:
             for check, evidence in self._flags(sample):
-                result.add(Observation(check, gpu.id, gpu.id, evidence))
+                yield Observation(check, gpu.id, evidence)
             if (action := sample.recovery_action) and needs_reset(action):
-                result.add(observe_recovery(_RECOVERY, action, gpu.id, self.thresholds.settle))
+                yield observe_recovery(_RECOVERY, action, gpu.id, self.thresholds.settle)
             if "failed" in sample.unavailable.values():  # a flag that was not read is not a flag that is off
-                result.add_unknown(_unread(sample), gpu.id)
+                yield Unknown(_unread(sample), gpu.id)
             if "gpus" in context.fresh:
-                self._corrected(context, gpu, sample, result)
+                yield from self._corrected(context, gpu, sample)
 
     def _flags(self, sample: GpuSample) -> Iterator[tuple[str, Evidence]]:
         bad, most = sample.bad_memory, self.thresholds.retired_pages
@@ -50,9 +50,7 @@ class GpuMemory(Rule):
             template = "$device has retired $observed memory pages, against a limit of $expected"
             yield _FEW_SPARES, Evidence("retired_pages", template, retired, most, measured=True)
 
-    def _corrected(
-        self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, result: RuleResult
-    ) -> None:
+    def _corrected(self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample) -> Outcomes:
         thresholds, counters = self.thresholds, self.windows[gpu.uuid]
         if "correctable" not in counters.read(sample.ecc.volatile, context.now):
             return
@@ -60,12 +58,10 @@ class GpuMemory(Rule):
         high = counters.exceeds("correctable", per_hour(thresholds.corrected_errors_per_hour), subject)
         growing = counters.grows("correctable", thresholds, (_RISING, gpu.id) in context.active, subject)
         if evidence := high or growing:
-            result.add(
-                Observation(_RISING, gpu.id, gpu.id, evidence, keep_firing_for=thresholds.trend_window)
-            )
+            yield Observation(_RISING, gpu.id, evidence, keep_firing_for=thresholds.trend_window)
 
 
-def _unread(sample: GpuSample) -> Iterator[str]:
+def _unread(sample: GpuSample) -> list[str]:
     bad = sample.bad_memory
     answers = (
         bad.retirement_pending if bad.remap_pending is None else bad.remap_pending,
@@ -73,10 +69,10 @@ def _unread(sample: GpuSample) -> Iterator[str]:
         sample.ecc.sram_threshold_exceeded,
         bad.banks_by_spare_rows or bad.retired_pages or None,
     )
-    return (check for check, answer in zip(_FLAGS, answers, strict=True) if answer is None)
+    return [check for check, answer in zip(_FLAGS, answers, strict=True) if answer is None]
 
 
-def _keep_recovery(context: EvaluationContext, result: RuleResult) -> None:
+def _keep_recovery(context: EvaluationContext) -> Outcomes:
     """Where NVML cannot be asked, a request for a reset stands until the log withdraws it."""
     if context.has_none("gpus"):
         return
@@ -87,10 +83,10 @@ def _keep_recovery(context: EvaluationContext, result: RuleResult) -> None:
     }
     withdrawn = set(_withdrawn(context))
     if not context.samples and not withdrawn:
-        result.add_unknown((_RECOVERY,))
+        yield Unknown((_RECOVERY,))
         return
     for name in {gpu.id for gpu in context.graph.gpus} - read - withdrawn:
-        result.add_unknown((_RECOVERY,), name)
+        yield Unknown((_RECOVERY,), name)
 
 
 def _withdrawn(context: EvaluationContext) -> Iterator[str]:

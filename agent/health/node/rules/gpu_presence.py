@@ -2,9 +2,9 @@
 
 from .....collectors.readings.gpu import DriverState, Gpus, GpuState
 from .....collectors.readings.pci import PciKind
-from ....topology.graph import NODE, GpuVertex, Graph, NvSwitchVertex, PciVertex, State
+from ....topology.graph import NODE, Graph, NvSwitchVertex, PciVertex, State
 from ....topology.node.models import board_gpus
-from ...engine.observation import Evidence, Observation, RuleResult
+from ...engine.observation import Evidence, Observation, Outcomes, Unknown
 from ..context import EvaluationContext
 from .rule import Rule
 
@@ -12,11 +12,13 @@ _DRIVER = ("driver_not_loaded", "driver_mismatch", "driver_hung")
 _GPU = ("gpu_lost", "gpu_hung", "gpu_missing")
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "nvgrace_gpu_vfio_pci")
 _BASEBOARD_GPUS, _BASEBOARD_SWITCHES = 8, 4  # an HGX board has 8 GPUs, and 4 or 6 NVSwitches on the bus
+GONE = Evidence("gone", "$device was here before, and is gone")
+_NOT_LISTED = Evidence("not_listed", "$device is on the PCI bus, but the driver does not offer it")
 
 
 def lost(gpu: PciVertex) -> Observation:
     """The same evidence whichever comes first, the kernel's Xid or the driver's error."""
-    return Observation("gpu_lost", gpu.id, gpu.id, Evidence("off_the_bus", "$device has fallen off the bus"))
+    return Observation("gpu_lost", gpu.id, Evidence("off_the_bus", "$device has fallen off the bus"))
 
 
 def passed_through(context: EvaluationContext) -> set[str]:
@@ -59,88 +61,66 @@ def driver_fault(context: EvaluationContext) -> tuple[str, Evidence] | None:
 class GpuPresence(Rule):
     parts = ("gpus", "pci", "host")
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
         gpus = context.readings.gpus
         if gpus is None or gpus.driver is not DriverState.OK:
-            self._driver(context, result)
+            yield from self._driver(context)
         # A reset takes GPUs off the bus for a while.
         if gpus and gpus.driver is DriverState.RELEASED:
             return
         if gpus and gpus.driver in (DriverState.OK, DriverState.UNKNOWN, DriverState.HUNG):
-            self._silent(context, gpus, result)
+            yield from self._silent(context, gpus)
         if len(context.samples) < len(context.graph.gpus):
-            self._unlisted(context, gpus, result)
-        self._count(context, result)
+            yield from self._unlisted(context, gpus)
+        yield from self._count(context)
 
-    def _driver(self, context: EvaluationContext, result: RuleResult) -> None:
+    def _driver(self, context: EvaluationContext) -> Outcomes:
         if context.has_none("gpus"):
             return
-        result.add_unknown(_GPU)
+        yield Unknown(_GPU)
         if not (fault := driver_fault(context)):
             loaded = context.readings.host and context.readings.host.nvidia_module
-            result.add_unknown(_DRIVER[1:] if loaded else _DRIVER)
+            yield Unknown(_DRIVER[1:] if loaded else _DRIVER)
             return
         check, evidence = fault
         parts = tuple(gpu.id for gpu in context.graph.gpus)
-        pending_for = self.thresholds.settle if check == "driver_not_loaded" else 0
-        result.add(
-            Observation(
-                check,
-                NODE,
-                NODE,
-                evidence,
-                parts=parts,
-                pending_for=pending_for,
-                normal_at_boot=True,
-                secondary=True,
-            )
+        wait = self.thresholds.settle if check == "driver_not_loaded" else 0
+        yield Observation(
+            check, NODE, evidence, parts=parts, pending_for=wait, normal_at_boot=True, secondary=True
         )
 
-    def _silent(self, context: EvaluationContext, gpus: Gpus, result: RuleResult) -> None:
+    def _silent(self, context: EvaluationContext, gpus: Gpus) -> Outcomes:
         for vertex, gpu in context.gpus:
             if gpu.state is GpuState.LOST:
                 if vertex.pci_address not in passed_through(context):
-                    result.add(lost(vertex))
+                    yield lost(vertex)
             elif gpu.state is GpuState.HUNG and gpus.driver is not DriverState.HUNG:
                 evidence = Evidence("no_answer", "$device does not answer the driver's calls")
-                result.add(
-                    Observation(
-                        "gpu_hung", vertex.id, vertex.id, evidence, normal_at_boot=True, secondary=True
-                    )
-                )
+                yield Observation("gpu_hung", vertex.id, evidence, normal_at_boot=True, secondary=True)
             elif gpu.state is not GpuState.OK:
-                result.add_unknown(_GPU, vertex.id)
+                yield Unknown(_GPU, vertex.id)
 
-    def _unlisted(self, context: EvaluationContext, gpus: Gpus | None, result: RuleResult) -> None:
+    def _unlisted(self, context: EvaluationContext, gpus: Gpus | None) -> Outcomes:
         listed, passthrough = {vertex.id for vertex, _ in context.gpus}, passed_through(context)
+        settle = self.thresholds.settle
         answers = gpus is not None and gpus.driver is DriverState.OK
         excused = gpus is not None and (gpus.withheld > 0 or (gpus.overdue and bool(gpus.unidentified)))
         for gpu in context.graph.gpus:
             if gpu.id in listed or gpu.pci_address in passthrough:
                 continue
             if ("gpu_lost", gpu.id) in context.active:  # before the agent restarted
-                result.add(lost(gpu))
+                yield lost(gpu)
             elif gpu.state is State.DOWN:
-                self._missing(gpu, Evidence("gone", "$device was here before, and is gone"), result)
+                yield Observation("gpu_missing", gpu.id, GONE, pending_for=settle)
             elif excused:
-                result.add_unknown(_GPU, gpu.id)
+                yield Unknown(_GPU, gpu.id)
             elif answers:
-                self._missing(
-                    gpu,
-                    Evidence("not_listed", "$device is on the PCI bus, but the driver does not offer it"),
-                    result,
-                )
+                yield Observation("gpu_missing", gpu.id, _NOT_LISTED, pending_for=settle, normal_at_boot=True)
 
-    def _missing(self, gpu: GpuVertex, evidence: Evidence, result: RuleResult) -> None:
-        settle, late = self.thresholds.settle, gpu.state is not State.DOWN
-        result.add(
-            Observation("gpu_missing", gpu.id, gpu.id, evidence, pending_for=settle, normal_at_boot=late)
-        )
-
-    def _count(self, context: EvaluationContext, result: RuleResult) -> None:
+    def _count(self, context: EvaluationContext) -> Outcomes:
         """GPUs that this machine has never shown have no vertex to blame."""
         if not (context.readings.pci or context.samples):
-            result.add_unknown(("gpu_missing",), NODE)
+            yield Unknown(("gpu_missing",), NODE)
             return
         found, wanted = len(context.graph.gpus), self.thresholds.configured.gpus
         reason, why = "fewer_than_configured", "are configured"
@@ -151,7 +131,7 @@ class GpuPresence(Rule):
                 return
         if found < wanted:
             evidence = Evidence(reason, f"the node has $observed GPUs, but $expected {why}", found, wanted)
-            result.add(Observation("gpu_missing", NODE, NODE, evidence))
+            yield Observation("gpu_missing", NODE, evidence)
 
 
 def _board_size(graph: Graph) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .....collectors.readings.gpu import CLOCK_EVENTS, GpuSample
 from ....topology.graph import GpuVertex
-from ...engine.observation import Evidence, Observation, RuleResult, Value
+from ...engine.observation import Evidence, Observation, Outcomes, Unknown, Value
 from ..context import EvaluationContext
 from .rule import Rule
 
@@ -36,24 +36,22 @@ class _Busy(NamedTuple):
 class GpuThrottling(Rule):
     parts = ("gpus",)
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
-        context.skip_unread_gpus(result, (*_SLOWDOWN_CHECKS, "gpu_hot", "gpu_slow"))
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
+        yield from context.unread_gpus((*_SLOWDOWN_CHECKS, "gpu_hot", "gpu_slow"))
         busy = []
         for gpu, sample in context.samples:
-            self._slowdowns(context, gpu, sample, result)
+            yield from self._slowdowns(context, gpu, sample)
             if (load := _load(sample)) >= _BUSY:
                 clock, events = sample.clocks.get("sm"), sample.clock_events or 0
                 busy.append(_Busy(gpu, load, events, sample.power, sample.temperature, clock))
             else:
-                result.add_unknown(("gpu_hot", "gpu_slow"), gpu.id)
+                yield Unknown(("gpu_hot", "gpu_slow"), gpu.id)
         for each in busy:
             siblings = [other for other in busy if other is not each and other.gpu.model == each.gpu.model]
-            self._heat(each, siblings, result)
-            self._clock(each, siblings, result)
+            yield from self._heat(each, siblings)
+            yield from self._clock(each, siblings)
 
-    def _slowdowns(
-        self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, result: RuleResult
-    ) -> None:
+    def _slowdowns(self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample) -> Outcomes:
         thresholds, counters, events = self.thresholds, self.windows[gpu.uuid], sample.clock_events or 0
         increases = counters.read(sample.throttled_seconds, context.now) if "gpus" in context.fresh else {}
         if not events & _ANY_SLOWDOWN and increases.keys().isdisjoint(_SLOWDOWNS):
@@ -64,15 +62,15 @@ class GpuThrottling(Rule):
             by_driver = name == "sw_thermal"
             seconds = thresholds.sustained / 2 if by_driver else thresholds.slowdown
             observation = Observation(
-                check, gpu.id, gpu.id, Evidence(name, f"$device {words}"), keep_firing_for=thresholds.quiet
+                check, gpu.id, Evidence(name, f"$device {words}"), keep_firing_for=thresholds.quiet
             )
             # The mask is one instant; the time counter also adds up episodes between samples.
             if name in increases and counters.total(name, thresholds.sustained) >= seconds:
-                result.add(observation)
+                yield observation
             elif events & CLOCK_EVENTS[name]:
-                result.add(observation._replace(pending_for=seconds, noisy=by_driver))
+                yield observation._replace(pending_for=seconds, noisy=by_driver)
 
-    def _heat(self, one: _Busy, siblings: list[_Busy], result: RuleResult) -> None:
+    def _heat(self, one: _Busy, siblings: list[_Busy]) -> Outcomes:
         power = one.power or 0
         peers = sorted(
             other.temperature
@@ -80,7 +78,7 @@ class GpuThrottling(Rule):
             if other.temperature and other.power and abs(other.power - power) <= _SAME_LOAD * power
         )
         if one.temperature is None or len(peers) < _FEWEST_PEERS:
-            result.add_unknown(("gpu_hot",), one.gpu.id)
+            yield Unknown(("gpu_hot",), one.gpu.id)
             return
         # In an air-cooled chassis the whole rear row is warmer, so the median would not do. Passing over
         # the hottest keeps two bad GPUs from hiding each other.
@@ -90,9 +88,9 @@ class GpuThrottling(Rule):
             evidence = Evidence(
                 "hotter_than_siblings", template, one.temperature, usual, "celsius", measured=True
             )
-            self._outlier("gpu_hot", one.gpu, evidence, result)
+            yield self._outlier("gpu_hot", one.gpu, evidence)
 
-    def _clock(self, one: _Busy, siblings: list[_Busy], result: RuleResult) -> None:
+    def _clock(self, one: _Busy, siblings: list[_Busy]) -> Outcomes:
         # Heavier work meets the power cap at a lower clock, so capped GPUs are compared with each other.
         capped = CLOCK_EVENTS["power_cap"]
         peers = [
@@ -103,28 +101,18 @@ class GpuThrottling(Rule):
             and (other.events & capped or not one.events & capped)
         ]
         if one.clock is None or len(peers) < _FEWEST_PEERS:
-            result.add_unknown(("gpu_slow",), one.gpu.id)
+            yield Unknown(("gpu_slow",), one.gpu.id)
         elif one.clock <= (usual := median(peers)) * (1 - self.thresholds.slower_share):
             template = "$device has a clock $percent% below that of equally busy siblings"
             details: dict[str, Value] = {"percent": round(100 * (1 - one.clock / usual))}
             evidence = Evidence(
                 "slower_than_siblings", template, one.clock, usual, "hertz", details, measured=True
             )
-            self._outlier("gpu_slow", one.gpu, evidence, result)
+            yield self._outlier("gpu_slow", one.gpu, evidence)
 
-    def _outlier(self, check: str, gpu: GpuVertex, evidence: Evidence, result: RuleResult) -> None:
-        pending_for, keep_firing_for = self.thresholds.sustained, self.thresholds.quiet
-        result.add(
-            Observation(
-                check,
-                gpu.id,
-                gpu.id,
-                evidence,
-                pending_for=pending_for,
-                noisy=True,
-                keep_firing_for=keep_firing_for,
-            )
-        )
+    def _outlier(self, check: str, gpu: GpuVertex, evidence: Evidence) -> Observation:
+        sustained, quiet = self.thresholds.sustained, self.thresholds.quiet
+        return Observation(check, gpu.id, evidence, pending_for=sustained, noisy=True, keep_firing_for=quiet)
 
 
 def _load(sample: GpuSample) -> float:

@@ -1,7 +1,7 @@
 """NVLinks, the switches that they lead to, and the fabric that they form."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from math import inf
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from .....collectors.readings.gpu import GpuSample, NvLink, NvLinkState
 from ....topology.graph import NVSWITCHES, Edge, EdgeKind, GpuVertex, NvSwitchVertex, State
 from ....topology.node.paths import paths_of
 from ...engine.counter_windows import CounterWindows, per_hour, per_minute, per_second
-from ...engine.observation import BANDWIDTH, Evidence, Observation, RuleResult
+from ...engine.observation import BANDWIDTH, Evidence, Observation, Outcomes, Unknown
 from ...thresholds import Thresholds
 from ..context import EvaluationContext
 from .nvlink_fabric import is_unassigned, observe_fabric
@@ -40,17 +40,19 @@ class NvLinkHealth(Rule):
         self._modes: dict[str, bool | None] | None = None
         self._training_until: dict[str, float] = {}
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
-        context.skip_unread_gpus(result, _CHECKS)
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
+        yield from context.unread_gpus(_CHECKS)
         training = self._training(context)
         if not context.samples:
-            result.add_unknown(("nvswitch_down",))
+            yield Unknown(("nvswitch_down",))
         else:
-            self._links(context, self._switches(context, training, result), training, result)
+            switches = list(self._switches(context, training))
+            yield from switches
+            yield from self._links(context, {each.device for each in switches}, training)
         for gpu, sample in context.samples:
-            result.observations += observe_fabric(context, gpu, sample, self.thresholds)
+            yield from observe_fabric(context, gpu, sample, self.thresholds)
             if "gpus" in context.fresh:
-                self._errors(context, gpu, sample, gpu.id in training, result)
+                yield from self._errors(context, gpu, sample, gpu.id in training)
 
     def _training(self, context: EvaluationContext) -> set[str]:
         """GPUs whose links may still be coming up, after a reset or on leaving MIG mode."""
@@ -60,43 +62,20 @@ class NvLinkHealth(Rule):
                 self._training_until[name] = context.now + self.thresholds.training
         return {name for name, until in self._training_until.items() if context.now < until}
 
-    def _switches(self, context: EvaluationContext, training: set[str], result: RuleResult) -> set[str]:
-        """Return the switches that are themselves at fault."""
+    def _switches(self, context: EvaluationContext, training: set[str]) -> Iterator[Observation]:
         switches = context.graph.all(NvSwitchVertex)
         dead = _unreachable(context, switches)
-        faulty = {
-            observation.device
-            for observation in context.logged
-            if observation.check == "nvswitch_sxid_critical"
-        }
+        wait = self.thresholds.training if training else 0
         for switch in switches:
             if switch.state is State.DOWN or switch.id in dead:
                 evidence = _SWITCH_GONE if switch.state is State.DOWN else _SWITCH_UNLINKED
-                pending_for = self.thresholds.training if training else 0
-                result.add(
-                    Observation(
-                        "nvswitch_down",
-                        switch.id,
-                        switch.id,
-                        evidence,
-                        pending_for=pending_for,
-                        normal_at_boot=True,
-                    )
-                )
-                faulty.add(switch.id)
-        return faulty
+                yield Observation("nvswitch_down", switch.id, evidence, pending_for=wait, normal_at_boot=True)
 
-    def _links(
-        self, context: EvaluationContext, faulty: set[str], training: set[str], result: RuleResult
-    ) -> None:
+    def _links(self, context: EvaluationContext, faulty: set[str], training: set[str]) -> Outcomes:
         graph, samples = context.graph, {gpu.id: sample for gpu, sample in context.samples}
         # Links to a GPU or switch that has failed are that device's finding.
         faulty |= {gpu.id for gpu in graph.gpus if gpu.id not in samples}
-        faulty |= {
-            observation.device
-            for observation in context.logged
-            if observation.check in ("gpu_lost", "gpu_hung")
-        }
+        faulty.update(context.logged_devices("nvswitch_sxid_critical", "gpu_lost", "gpu_hung"))
         unassigned = {name for name, sample in samples.items() if is_unassigned(context, sample)}
         by_gpu: dict[str, list[Edge]] = defaultdict(list)
         for edge in (*context.index.impaired[EdgeKind.NVLINK], *context.index.impaired[EdgeKind.C2C]):
@@ -104,11 +83,7 @@ class NvLinkHealth(Rule):
             if not faulty & ends and not (edge.kind is EdgeKind.NVLINK and unassigned & ends):
                 for end in samples.keys() & ends:
                     by_gpu[end].append(edge)
-        logged = {
-            observation.device: observation.since
-            for observation in context.logged
-            if observation.check == "nvlink_down"
-        }
+        logged = context.logged_devices("nvlink_down")
 
         def blame(gpu: str) -> tuple[float, int, float, str]:
             """Both ends of a bridge see it fail. Prefer the one that was blamed, lost more, or complained."""
@@ -123,29 +98,16 @@ class NvLinkHealth(Rule):
             fabric = samples[gpu].fabric
             joining = fabric is not None and fabric.state != "completed"
             ends = {end for edge in edges for end in (edge.source, edge.target)}
-            pending_for = self.thresholds.training if joining or ends & training else self.thresholds.settle
+            wait = self.thresholds.training if joining or ends & training else self.thresholds.settle
             evidence = _links_down(context, gpu, samples[gpu], edges)
             parts = (gpu, *(edge.id for edge in edges))
-            result.add(
-                Observation(
-                    "nvlink_down",
-                    gpu,
-                    gpu,
-                    evidence,
-                    parts=parts,
-                    pending_for=pending_for,
-                    normal_at_boot=True,
-                )
+            yield Observation(
+                "nvlink_down", gpu, evidence, parts=parts, pending_for=wait, normal_at_boot=True
             )
 
     def _errors(
-        self,
-        context: EvaluationContext,
-        gpu: GpuVertex,
-        sample: GpuSample,
-        training: bool,
-        result: RuleResult,
-    ) -> None:
+        self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, training: bool
+    ) -> Outcomes:
         windows, now, uuid, down = self.windows, context.now, gpu.uuid, NvLinkState.DOWN
         worst_ratio = self.thresholds.nvlink_bit_error_ratio
         for link in sample.nvlinks:
@@ -154,11 +116,11 @@ class NvLinkHealth(Rule):
                 counters.interrupt()
                 continue
             if increases := counters.read(link.errors, now):
-                self._judge(context, gpu, link, counters, increases.keys() & self._limits.keys(), result)
+                yield from self._judge(context, gpu, link, counters, increases.keys() & self._limits.keys())
             if (ratio := link.bit_error_ratios.get("effective", 0)) > worst_ratio:
                 template = f"{_LINK} has a bit error ratio of $observed, against a limit of $expected"
                 evidence = Evidence("bit_error_ratio", template, ratio, worst_ratio, "ratio", measured=True)
-                result.add(_on_link("nvlink_errors", context, gpu, link, evidence, self.thresholds.quiet))
+                yield _on_link("nvlink_errors", context, gpu, link, evidence, self.thresholds.quiet)
 
     def _judge(
         self,
@@ -167,16 +129,15 @@ class NvLinkHealth(Rule):
         link: NvLink,
         counters: CounterWindows,
         increased: Collection[str],
-        result: RuleResult,
-    ) -> None:
+    ) -> Outcomes:
         thresholds, subject = self.thresholds, f"{_LINK} counts $counter errors"
         for kind in sorted(increased):
             if evidence := counters.exceeds(kind, self._limits[kind], subject):
-                result.add(_on_link("nvlink_errors", context, gpu, link, evidence, thresholds.quiet))
+                yield _on_link("nvlink_errors", context, gpu, link, evidence, thresholds.quiet)
             if kind in _DAMAGE:
                 already = (_RISING, _edge_of(context, gpu, link)[0]) in context.active
                 if evidence := counters.grows(kind, thresholds, already, subject):
-                    result.add(_on_link(_RISING, context, gpu, link, evidence, thresholds.trend_window))
+                    yield _on_link(_RISING, context, gpu, link, evidence, thresholds.trend_window)
 
 
 def _unreachable(context: EvaluationContext, switches: Collection[NvSwitchVertex]) -> set[str]:
@@ -214,7 +175,7 @@ def _on_link(
 ) -> Observation:
     component, far = _edge_of(context, gpu, link)
     evidence = replace(evidence, details=evidence.details | {"link": link.link}, related=(far,))
-    return Observation(check, component, gpu.id, evidence, keep_firing_for=keep)
+    return Observation(check, gpu.id, evidence, link=component, keep_firing_for=keep)
 
 
 def _links_down(context: EvaluationContext, gpu: str, sample: GpuSample, edges: list[Edge]) -> Evidence:

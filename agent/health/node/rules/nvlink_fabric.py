@@ -27,9 +27,7 @@ def observe_fabric(
     context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, thresholds: Thresholds
 ) -> Iterator[Observation]:
     def observe(check: str, evidence: Evidence, seconds: float = thresholds.settle) -> Observation:
-        return Observation(
-            check, gpu.id, gpu.id, evidence, pending_for=seconds, normal_at_boot=True, secondary=True
-        )
+        return Observation(check, gpu.id, evidence, pending_for=seconds, normal_at_boot=True, secondary=True)
 
     if (action := sample.recovery_action) and action in FABRIC_ACTIONS:
         yield observe_recovery(_DEGRADED, action, gpu.id, thresholds.settle)

@@ -8,7 +8,7 @@ from .....collectors.readings.gpu import NvLinkState
 from ....topology.graph import NODE, NVSWITCHES, GpuVertex, NvSwitchVertex
 from ....topology.node.paths import paths_of
 from ...engine.counter_windows import per_hour, per_minute, per_second
-from ...engine.observation import Evidence, Observation, RuleResult
+from ...engine.observation import Evidence, Observation, Outcomes
 from ...thresholds import Thresholds
 from ..context import EvaluationContext
 from ..events import classify
@@ -36,18 +36,18 @@ class NvSwitchHealth(Rule):
         self._links_up: dict[str, int] | None = None
         self._training_until = -inf
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
         dcgm, training = context.readings.dcgm, self._training(context)
         if dcgm is None or any(each.temperature is None for each in dcgm.switches):
-            keep_findings(context, result, _CHECKS)
+            yield from keep_findings(context, _CHECKS)
         if dcgm is None:
             return
         for switch in dcgm.switches:
-            self._heat(context, switch, result)
-            self._faults(context, dcgm, switch, result)
+            yield from self._heat(context, switch)
+            yield from self._faults(context, dcgm, switch)
             if dcgm is not self._counted:
                 for link in switch.links:
-                    self._link_errors(context, dcgm, switch, link, training, result)
+                    yield from self._link_errors(context, dcgm, switch, link, training)
         self._counted = dcgm
 
     def _training(self, context: EvaluationContext) -> bool:
@@ -61,38 +61,33 @@ class NvSwitchHealth(Rule):
         self._links_up = links_up
         return context.now < self._training_until
 
-    def _heat(self, context: EvaluationContext, switch: Switch, result: RuleResult) -> None:
+    def _heat(self, context: EvaluationContext, switch: Switch) -> Outcomes:
         thresholds = self.thresholds
         limit = switch.temperature_limits.get("slowdown", thresholds.nvswitch_celsius)
         if switch.temperature is not None and switch.temperature >= limit:
             part, name = _locate(context, switch)
             template = f"{name} is at $observed °C, against a limit of $expected °C"
             evidence = Evidence("too_hot", template, switch.temperature, limit, "celsius", measured=True)
-            pending_for, keep_firing_for = thresholds.slowdown, thresholds.quiet
-            result.add(
-                Observation(
-                    "nvswitch_hot",
-                    part,
-                    part,
-                    evidence,
-                    pending_for=pending_for,
-                    keep_firing_for=keep_firing_for,
-                )
+            yield Observation(
+                "nvswitch_hot",
+                part,
+                evidence,
+                pending_for=thresholds.slowdown,
+                keep_firing_for=thresholds.quiet,
             )
 
-    def _faults(self, context: EvaluationContext, dcgm: Dcgm, switch: Switch, result: RuleResult) -> None:
+    def _faults(self, context: EvaluationContext, dcgm: Dcgm, switch: Switch) -> Outcomes:
         thresholds, (part, name) = self.thresholds, _locate(context, switch)
         # Each waits for the kernel log, and for a lost GPU of which it may be a consequence.
         observation = Observation(
             "nvswitch_sxid_critical",
-            part,
             part,
             Evidence("needs_reset", f"{name} needs a reset"),
             pending_for=thresholds.settle,
             secondary=True,
         )
         if switch.reset_required:
-            result.add(observation)
+            yield observation
         for incident in dcgm.incidents or ():
             entity, fatal = incident.entity, incident.code == _FATAL_ERROR
             if (entity.kind, entity.number) != (EntityKind.SWITCH, switch.number):
@@ -107,21 +102,13 @@ class NvSwitchHealth(Rule):
                 template = f"{name} reported {'SXid $observed' if code else 'an error'} to DCGM"
                 evidence = Evidence("dcgm_sxid", template, code or None)
                 # DCGM forgets it after a minute.
-                result.add(
-                    observation._replace(
-                        check=check, evidence=evidence, keep_firing_for=thresholds.event_quiet
-                    )
+                yield observation._replace(
+                    check=check, evidence=evidence, keep_firing_for=thresholds.event_quiet
                 )
 
     def _link_errors(
-        self,
-        context: EvaluationContext,
-        dcgm: Dcgm,
-        switch: Switch,
-        link: SwitchLink,
-        training: bool,
-        result: RuleResult,
-    ) -> None:
+        self, context: EvaluationContext, dcgm: Dcgm, switch: Switch, link: SwitchLink, training: bool
+    ) -> Outcomes:
         counters = self.windows[switch.number, link.link]
         if training or link.state is NvLinkState.DOWN:
             counters.interrupt()
@@ -133,11 +120,9 @@ class NvSwitchHealth(Rule):
             part, name = _locate(context, switch)
             subject = f"link $link of {name} counts $counter errors"
             if evidence := counters.exceeds(kind, self._limits[kind], subject, link=link.link):
-                component, device = _gpu_end(context, link) or (part, part)
-                result.add(
-                    Observation(
-                        "nvlink_errors", component, device, evidence, keep_firing_for=self.thresholds.quiet
-                    )
+                edge, device = _gpu_end(context, link) or ("", part)
+                yield Observation(
+                    "nvlink_errors", device, evidence, link=edge, keep_firing_for=self.thresholds.quiet
                 )
 
 
@@ -165,4 +150,4 @@ def _gpu_end(context: EvaluationContext, link: SwitchLink) -> tuple[str, str] | 
     if not isinstance(gpu, GpuVertex):
         return None
     edges = paths_of(context.graph).nvlinks(gpu.id)
-    return next((edge.id for edge in edges if link.remote_link in edge.links), gpu.id), gpu.id
+    return next((edge.id for edge in edges if link.remote_link in edge.links), ""), gpu.id

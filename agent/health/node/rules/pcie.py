@@ -9,7 +9,7 @@ from ....topology import rates
 from ....topology.graph import NODE, AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PciVertex, Role, State
 from ....topology.node.paths import PathClass, paths_of
 from ...engine.counter_windows import per_minute
-from ...engine.observation import BANDWIDTH, Evidence, Observation, RuleResult
+from ...engine.observation import BANDWIDTH, Evidence, Observation, Outcomes, Unknown
 from ...engine.records import MIGRATED
 from ..context import EvaluationContext
 from .rule import Rule
@@ -17,7 +17,8 @@ from .rule import Rule
 _GIGATRANSFERS = {generation: rate / 1e9 for rate, generation in rates.PCIE_GENERATIONS.items()}
 _WHEN_UNKNOWN = (5, 16)  # Gen5 x16
 _LOW_SPEED = "low_speed"
-FATAL_ERROR = Evidence("fatal_error", "the PCIe link of $device had a fatal error")
+_LINK = "the PCIe link of $device"
+FATAL_ERROR = Evidence("fatal_error", f"{_LINK} had a fatal error")
 
 
 def link_of(graph: Graph, device: PciVertex) -> str:
@@ -48,7 +49,7 @@ def _judged(graph: Graph) -> tuple[list[Observation], list[str]]:
         parts = tuple(edge.id for edge in redirected)
         # Many sites turn ACS off with a script, late in the boot.
         observations.append(
-            Observation("pcie_acs_redirect", NODE, NODE, evidence, parts=parts, normal_at_boot=True)
+            Observation("pcie_acs_redirect", NODE, evidence, parts=parts, normal_at_boot=True)
         )
     return observations, unseen
 
@@ -69,7 +70,7 @@ def _degraded(graph: Graph, edges: list[Edge]) -> Observation:
     behind = tuple(
         device.id for device in (*graph.gpus, *graph.adapters) if _is_behind(graph, device.id, edge)
     )
-    template = "the PCIe link of $device runs at $state"
+    template = f"{_LINK} runs at $state"
     if behind:
         template += "; $related share it" if behind[1:] else "; $related depends on it"
     slow = edge.generation is not None and edge.generation < (edge.expected_generation or 0)
@@ -78,7 +79,7 @@ def _degraded(graph: Graph, edges: list[Edge]) -> Observation:
         reason, template, edge.bandwidth, edge.expected_bandwidth, BANDWIDTH, {"state": edge.detail}, behind
     )
     return Observation(
-        "pcie_link_degraded", edge.id, edge.source, evidence, parts=tuple(each.id for each in edges)
+        "pcie_link_degraded", edge.source, evidence, link=edge.id, parts=tuple(each.id for each in edges)
     )
 
 
@@ -89,38 +90,36 @@ def _is_behind(graph: Graph, device: str, edge: Edge) -> bool:
 class PcieHealth(Rule):
     parts = ("pci", "gpus")
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
         pci, gpus = context.readings.pci, context.readings.gpus
         # While GPUs are being reset, links retrain and report errors.
         if context.lacks("pci") or (gpus and gpus.driver is DriverState.RELEASED):
-            result.add_unknown(("pcie_link_degraded", "pcie_acs_redirect"))
+            yield Unknown(("pcie_link_degraded", "pcie_acs_redirect"))
             for counters in self.windows.values():
                 counters.interrupt()
             return
         observations, unseen = context.graph.derived(_judged)
-        result.observations += observations
+        yield from observations
         for device in unseen:
-            result.add_unknown(("pcie_link_degraded",), device)
+            yield Unknown(("pcie_link_degraded",), device)
         if pci and "pci" in context.fresh:
-            self._reported_errors(context, pci, result)
+            yield from self._reported_errors(context, pci)
         for gpu, sample in context.samples:
-            self._keep_while_idle(context, gpu, sample, result)
+            yield from self._keep_while_idle(context, gpu, sample)
             if "gpus" in context.fresh:
-                self._replays(context, gpu, sample, result)
+                yield from self._replays(context, gpu, sample)
 
-    def _keep_while_idle(
-        self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, result: RuleResult
-    ) -> None:
+    def _keep_while_idle(self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample) -> Outcomes:
         """After a restart, a GPU's speed is not known until it is busy, or has been seen at full speed."""
         link = link_of(context.graph, gpu)
         active, edge = context.active.get(("pcie_link_degraded", link)), context.graph.edge.get(link)
         # A migrated finding does not say which it was, and may have been this.
         was_slow = active is not None and active.evidence.reason in (_LOW_SPEED, MIGRATED)
         if was_slow and edge and (sample.pcie.generation or 0) < (edge.expected_generation or 0):
-            result.add_unknown(("pcie_link_degraded",), gpu.id)
+            yield Unknown(("pcie_link_degraded",), gpu.id)
 
-    def _reported_errors(self, context: EvaluationContext, pci: Pci, result: RuleResult) -> None:
-        limit = per_minute(self.thresholds.pcie_errors_per_minute)
+    def _reported_errors(self, context: EvaluationContext, pci: Pci) -> Outcomes:
+        limit, quiet = per_minute(self.thresholds.pcie_errors_per_minute), self.thresholds.quiet
         for device in pci.devices:
             if device.virtual_function:
                 continue
@@ -130,37 +129,25 @@ class PcieHealth(Rule):
                     continue
                 link = link_of(context.graph, vertex)
                 if kind == "fatal":
-                    if not any(each.check == "pcie_fatal_error" for each in context.logged):
+                    if not context.logged_devices("pcie_fatal_error"):
                         keep = self.thresholds.event_quiet
-                        result.add(
-                            Observation(
-                                "pcie_fatal_error", link, vertex.id, FATAL_ERROR, keep_firing_for=keep
-                            )
+                        yield Observation(
+                            "pcie_fatal_error", vertex.id, FATAL_ERROR, link=link, keep_firing_for=keep
                         )
-                elif evidence := counters.exceeds(
-                    kind, limit, "the PCIe link of $device reports $counter errors"
-                ):
-                    result.add(
-                        Observation(
-                            "pcie_errors", link, vertex.id, evidence, keep_firing_for=self.thresholds.quiet
-                        )
-                    )
+                elif evidence := counters.exceeds(kind, limit, f"{_LINK} reports $counter errors"):
+                    yield Observation("pcie_errors", vertex.id, evidence, link=link, keep_firing_for=quiet)
 
-    def _replays(
-        self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample, result: RuleResult
-    ) -> None:
+    def _replays(self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample) -> Outcomes:
         pcie, counters = sample.pcie, self.windows[gpu.uuid]
         if pcie.replays is None or not counters.read({"replays": pcie.replays}, context.now):
             return
         generation, width = pcie.max_generation or _WHEN_UNKNOWN[0], pcie.width or _WHEN_UNKNOWN[1]
         gigatransfers = _GIGATRANSFERS.get(generation, max(_GIGATRANSFERS.values())) * width
         allowed = math.ceil(gigatransfers * self.thresholds.pcie_replays_per_gigatransfer)
-        if evidence := counters.exceeds(
-            "replays", per_minute(allowed + 1), "the PCIe link of $device replays packets"
-        ):
+        if evidence := counters.exceeds("replays", per_minute(allowed + 1), f"{_LINK} replays packets"):
             link = link_of(context.graph, gpu)
-            result.add(
-                Observation("pcie_errors", link, gpu.id, evidence, keep_firing_for=self.thresholds.quiet)
+            yield Observation(
+                "pcie_errors", gpu.id, evidence, link=link, keep_firing_for=self.thresholds.quiet
             )
 
 

@@ -1,11 +1,11 @@
 """What the counters of InfiniBand and RoCE ports say: errors, wear and congestion."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from .....collectors.readings.rdma import Port
 from ....topology.graph import Edge
 from ...engine.counter_windows import CounterWindows
-from ...engine.observation import Evidence, Observation, RuleResult
+from ...engine.observation import Evidence, Observation, Outcomes, Unknown
 from ...engine.port_counters import PAUSE_FRAMES, port_counters
 from ...thresholds import Thresholds
 from ..context import EvaluationContext
@@ -23,15 +23,15 @@ class PortCounterHealth(Rule):
         self._counters = port_counters(thresholds)
         self._congestion = {name for name, each in self._counters.items() if each.congestion}
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
         if context.lacks("rdma"):
-            result.add_unknown(("port_counter_saturated",))
+            yield Unknown(("port_counter_saturated",))
         interfaces = context.readings.network.interfaces if context.readings.network else ()
         pauses = {i.name: i.pause_receive_frames for i in interfaces if i.pause_receive_frames is not None}
         for adapter, port, cable in cabled_ports(context):
             if names := ", ".join(sorted(set(port.saturated) - self._congestion)):
                 evidence = Evidence("counter_full", "$port has reached the ceiling of $observed", names)
-                result.add(Observation("port_counter_saturated", cable.id, adapter.id, evidence))
+                yield Observation("port_counter_saturated", adapter.id, evidence, link=cable.id)
             which = (adapter.guid, adapter.pci_address or adapter.id, port.number)
             own, paused = self.windows[which], self.windows[*which, PAUSE_FRAMES]
             if not cable.state.works or port.counters_outdated:  # pulling a cable makes errors
@@ -40,10 +40,10 @@ class PortCounterHealth(Rule):
                 continue
             if "rdma" in context.fresh:
                 read_at = context.now if port.counters_time is None else port.counters_time
-                self._judge(context, adapter.id, cable, own, self._values(port), read_at, result)
+                yield from self._judge(context, adapter.id, cable, own, own.read(self._values(port), read_at))
             if "network" in context.fresh and (names_read := pauses.keys() & port.interfaces):
                 values = {PAUSE_FRAMES: sum(pauses[name] for name in names_read)}
-                self._judge(context, adapter.id, cable, paused, values, context.now, result)
+                yield from self._judge(context, adapter.id, cable, paused, paused.read(values, context.now))
 
     def _values(self, port: Port) -> dict[str, int]:
         every = port.counters | port.hw_counters
@@ -55,24 +55,20 @@ class PortCounterHealth(Rule):
         adapter: str,
         cable: Edge,
         counters: CounterWindows,
-        values: Mapping[str, int],
-        read_at: float,
-        result: RuleResult,
-    ) -> None:
+        increased: Iterable[str],
+    ) -> Outcomes:
         thresholds, subject = self.thresholds, "$port counts $counter"
 
-        def add(check: str, evidence: Evidence | None, keep: float = thresholds.quiet) -> None:
-            if evidence:
-                result.add(Observation(check, cable.id, adapter, evidence, keep_firing_for=keep))
+        def observe(check: str, evidence: Evidence, keep: float = thresholds.quiet) -> Observation:
+            return Observation(check, adapter, evidence, link=cable.id, keep_firing_for=keep)
 
-        for name in counters.read(values, read_at):
+        for name in increased:
             counter = self._counters[name]
             if counter.congestion:
-                add(
-                    "port_congested", counters.stays_above(name, counter.limit, thresholds.sustained, subject)
-                )
-                continue
-            add("port_errors", counters.exceeds(name, counter.limit, subject))
-            if counter.wear:
-                already = (_RISING, cable.id) in context.active
-                add(_RISING, counters.grows(name, thresholds, already, subject), thresholds.trend_window)
+                if evidence := counters.stays_above(name, counter.limit, thresholds.sustained, subject):
+                    yield observe("port_congested", evidence)
+            elif evidence := counters.exceeds(name, counter.limit, subject):
+                yield observe("port_errors", evidence)
+            already = (_RISING, cable.id) in context.active
+            if counter.wear and (evidence := counters.grows(name, thresholds, already, subject)):
+                yield observe(_RISING, evidence, thresholds.trend_window)

@@ -12,10 +12,10 @@ from ....topology.node.live.cables import has_link
 from ....topology.node.live.interfaces import Interfaces
 from ....topology.node.paths import paths_of
 from ....topology.node.roles import card_of
-from ...engine.observation import BANDWIDTH, Evidence, Key, Observation, RuleResult
+from ...engine.observation import BANDWIDTH, Evidence, Key, Observation, Outcomes, Unknown, Value
 from ...thresholds import Thresholds
 from ..context import EvaluationContext
-from .gpu_presence import passed_through
+from .gpu_presence import GONE, passed_through
 from .rule import Rule
 
 _SECONDARY = "secondary_port_fault"
@@ -25,8 +25,8 @@ _CHECKS = (
 )
 
 
-_GONE = Evidence("gone", "$device was here before, and is gone")
 _NO_CARD = Evidence("no_card", "$device is not on the PCI bus, though the tray has a rail there")
+_NO_GID = Evidence("empty_gid", "$port is active, but its GID 0 is empty")
 _NO_DEVICE = Evidence("no_rdma_device", "$device is on the PCI bus, but has no RDMA device")
 
 
@@ -67,68 +67,48 @@ class PortStates(Rule):
         self._drops: dict[str, _Drops] = {}
         self._resuming: set[str] = set()  # cables that were set down, and have not had a link since
 
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
         if context.lacks("rdma"):
-            result.add_unknown(_CHECKS)
+            yield Unknown(_CHECKS)
             return
-        interfaces = Interfaces(context.readings)
-        self._missing_adapters(context, result)
+        yield from self._missing_adapters(context)
         self._resuming = {
             cable.id
             for cable in context.index.edges[EdgeKind.CABLE]
             if cable.admin_down or (cable.id in self._resuming and not cable.state.works)
         }
-        unmanaged, drops, self._drops = [], self._drops, {}
+        before, self._drops = self._drops, {}
+        interfaces, observations, unmanaged = Interfaces(context.readings), [], []
         for adapter, port, cable in cabled_ports(context):
             if port.state is None:
-                result.add_unknown(_CHECKS, adapter.id)
+                yield Unknown(_CHECKS, adapter.id)
                 continue
             linked = has_link(port)
             waiting = linked and port.state < PORT_ACTIVE and port.link_layer == "InfiniBand"
             counted = None if port.counters_outdated else port.counters.get("link_downed")
             # A pod may take an interface down and up as it likes, and a link trains when it is set up.
             routine = cable.id in self._resuming or interfaces.are_admin_down(port)
-            history = self._drops[cable.id] = (not routine and drops.get(cable.id)) or _Drops(linked, counted)
-            dropped = self._flaps(context, adapter, cable, history, history.update(linked, counted), result)
+            history = before[cable.id] if cable.id in before and not routine else _Drops(linked, counted)
+            self._drops[cable.id] = history
+            dropped = self._record_drops(context, history, history.update(linked, counted))
+            if dropped and (recent := self._recent_drops(context, history)) >= self.thresholds.flap_drops:
+                observations.append(self._flapping(adapter, cable, recent))
             if dropped or (cable.state is State.DOWN and not waiting):
                 down = self._down(context, adapter, port, cable, history)
-                result.add(down._replace(pending_for=self.thresholds.training) if routine else down)
+                observations.append(down._replace(pending_for=self.thresholds.training) if routine else down)
             if waiting:
                 unmanaged.append(cable)
             elif cable.state is State.DEGRADED:
-                lost_leg = (port.bandwidth or 0) >= (cable.expected_bandwidth or 0)
-                check = "port_slow" if is_needed(context, adapter) and not lost_leg else _SECONDARY
-                reason, template = (
-                    ("lost_leg", "$port runs on $state") if lost_leg else ("low_rate", "$port runs at $state")
-                )
-                evidence = Evidence(
-                    reason,
-                    template,
-                    cable.bandwidth,
-                    cable.expected_bandwidth,
-                    BANDWIDTH,
-                    {"state": cable.detail},
-                )
-                result.add(Observation(check, cable.id, adapter.id, evidence, normal_at_boot=True))
+                observations.append(_slow(context, adapter, port, cable))
             if cable.state.works and _lacks_gid(port):
-                evidence = Evidence("empty_gid", "$port is active, but its GID 0 is empty")
-                training = self.thresholds.training
-                result.add(
-                    Observation(
-                        "port_bad_gid",
-                        cable.id,
-                        adapter.id,
-                        evidence,
-                        pending_for=training,
-                        normal_at_boot=True,
-                    )
-                )
-        result.observations = _one_for_each_rail(context, result.observations)
+                bad_gid = Observation("port_bad_gid", adapter.id, _NO_GID, link=cable.id, normal_at_boot=True)
+                observations.append(bad_gid._replace(pending_for=self.thresholds.training))
+        yield from _one_for_each_rail(context, observations)
         if unmanaged:
-            self._unmanaged(unmanaged, result)
-        self._count(context, result)
+            yield self._unmanaged(unmanaged)
+        yield from self._count(context)
 
-    def _missing_adapters(self, context: EvaluationContext, result: RuleResult) -> None:
+    def _missing_adapters(self, context: EvaluationContext) -> Outcomes:
         cards: dict[str, list[AdapterVertex]] = defaultdict(list)
         for adapter in context.graph.adapters:
             if adapter.state is State.DOWN and not adapter.virtual_function:
@@ -145,33 +125,23 @@ class PortStates(Rule):
                 continue
             names = tuple(function.id for function in functions)
             on_bus = f"pcie:{first.id}" in context.graph.edge
-            evidence = _GONE if first.name else _NO_DEVICE if on_bus else _NO_CARD
+            evidence = GONE if first.name else _NO_DEVICE if on_bus else _NO_CARD
             if others := tuple(name for name in names if name != first.id):
                 evidence = replace(evidence, template=f"{evidence.template}, with $related", related=others)
             check = "adapter_missing" if needed else _SECONDARY
-            result.add(Observation(check, first.id, first.id, evidence, parts=names, normal_at_boot=True))
+            yield Observation(check, first.id, evidence, parts=names, normal_at_boot=True)
 
-    def _flaps(
-        self,
-        context: EvaluationContext,
-        adapter: AdapterVertex,
-        cable: Edge,
-        history: _Drops,
-        drops: int,
-        result: RuleResult,
-    ) -> bool:
+    def _record_drops(self, context: EvaluationContext, history: _Drops, drops: int) -> bool:
         """Return whether the link has dropped since the last evaluation, if only for an instant."""
-        thresholds = self.thresholds
-        if not drops or (context.uptime is not None and context.uptime < thresholds.boot_grace):
+        if not drops or (context.uptime is not None and context.uptime < self.thresholds.boot_grace):
             return False
         history.times.extend([context.now] * min(drops, 100))
-        if (recent := self._recent_drops(context, history)) >= thresholds.flap_drops:
-            template = "$port has lost its link $observed times in a short time"
-            evidence = Evidence("flapping", template, recent, thresholds.flap_drops, measured=True)
-            result.add(
-                Observation("port_flapping", cable.id, adapter.id, evidence, keep_firing_for=thresholds.quiet)
-            )
         return True
+
+    def _flapping(self, adapter: AdapterVertex, cable: Edge, drops: int) -> Observation:
+        template, quiet = "$port has lost its link $observed times in a short time", self.thresholds.quiet
+        evidence = Evidence("flapping", template, drops, self.thresholds.flap_drops, measured=True)
+        return Observation("port_flapping", adapter.id, evidence, link=cable.id, keep_firing_for=quiet)
 
     def _recent_drops(self, context: EvaluationContext, history: _Drops) -> int:
         return sum(context.now - time < self.thresholds.flap_window for time in history.times)
@@ -195,29 +165,26 @@ class PortStates(Rule):
             self._recent_drops(context, history) >= self.thresholds.flap_drops
             or ("port_flapping", cable.id) in context.active
         )
-        keep_firing_for = self.thresholds.quiet if flapping else self.thresholds.port_recovery
+        keep = self.thresholds.quiet if flapping else self.thresholds.port_recovery
         return Observation(
-            check, cable.id, adapter.id, evidence, keep_firing_for=keep_firing_for, normal_at_boot=True
+            check, adapter.id, evidence, link=cable.id, keep_firing_for=keep, normal_at_boot=True
         )
 
-    def _unmanaged(self, cables: list[Edge], result: RuleResult) -> None:
+    def _unmanaged(self, cables: list[Edge]) -> Observation:
         """Ports that are active stay so when the manager dies, so even one that waits is a sign of that."""
         template = "no subnet manager has activated $related, though the link is up"
         evidence = Evidence("not_activated", template, related=tuple(cable.source for cable in cables))
-        parts, pending_for = tuple(cable.id for cable in cables), self.thresholds.training
-        result.add(
-            Observation(
-                "subnet_manager_missing",
-                NODE,
-                NODE,
-                evidence,
-                parts=parts,
-                pending_for=pending_for,
-                normal_at_boot=True,
-            )
+        parts, wait = tuple(cable.id for cable in cables), self.thresholds.training
+        return Observation(
+            "subnet_manager_missing",
+            NODE,
+            evidence,
+            parts=parts,
+            pending_for=wait,
+            normal_at_boot=True,
         )
 
-    def _count(self, context: EvaluationContext, result: RuleResult) -> None:
+    def _count(self, context: EvaluationContext) -> Outcomes:
         if (wanted := self.thresholds.ports) is None:
             return
         # One that is down, or whose adapter is gone, has a finding of its own.
@@ -225,7 +192,18 @@ class PortStates(Rule):
         if found < wanted:
             template = "the node has $observed cabled ports, but $expected are configured"
             evidence = Evidence("fewer_than_configured", template, found, wanted)
-            result.add(Observation("port_count_low", NODE, NODE, evidence, normal_at_boot=True))
+            yield Observation("port_count_low", NODE, evidence, normal_at_boot=True)
+
+
+def _slow(context: EvaluationContext, adapter: AdapterVertex, port: Port, cable: Edge) -> Observation:
+    if (port.bandwidth or 0) >= (cable.expected_bandwidth or 0):
+        check, reason, template = _SECONDARY, "lost_leg", "$port runs on $state"
+    else:
+        check = "port_slow" if is_needed(context, adapter) else _SECONDARY
+        reason, template = "low_rate", "$port runs at $state"
+    details: dict[str, Value] = {"state": cable.detail}
+    evidence = Evidence(reason, template, cable.bandwidth, cable.expected_bandwidth, BANDWIDTH, details)
+    return Observation(check, adapter.id, evidence, link=cable.id, normal_at_boot=True)
 
 
 def _one_for_each_rail(context: EvaluationContext, observations: list[Observation]) -> list[Observation]:

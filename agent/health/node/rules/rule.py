@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from ...engine.counter_windows import WindowsByDevice
-from ...engine.observation import RuleResult
+from ...engine.observation import Outcomes
 from ...thresholds import Thresholds
 from ..context import EvaluationContext
 
@@ -19,4 +19,4 @@ class Rule(ABC):
         self.windows = WindowsByDevice()
 
     @abstractmethod
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None: ...
+    def evaluate(self, context: EvaluationContext) -> Outcomes: ...

@@ -1,7 +1,7 @@
 """Workloads that run far from their GPUs."""
 
 from ....topology.node.alignment import Misalignment, MisalignmentKind, misalignments
-from ...engine.observation import Evidence, Observation, RuleResult
+from ...engine.observation import Evidence, Observation, Outcomes, Unknown
 from ..context import EvaluationContext
 from .rule import Rule
 
@@ -15,16 +15,17 @@ _TEMPLATES = {
 
 
 class WorkloadAlignment(Rule):
-    def evaluate(self, context: EvaluationContext, result: RuleResult) -> None:
+    def evaluate(self, context: EvaluationContext) -> Outcomes:
         if context.readings.workloads is None:
-            result.add_unknown((_CHECK,))
+            yield Unknown((_CHECK,))
         # A job's ranks are bound by one script, so its first GPU stands for them all.
         by_workload: dict[str, Misalignment] = {}
         for each in misalignments(context.graph, context.readings.workloads):
             by_workload.setdefault(each.workload, each)
-        pending_for = self.thresholds.binding_grace
         for gpu, each in {each.gpu: each for each in by_workload.values()}.items():
-            result.add(Observation(_CHECK, gpu, gpu, _evidence(each), each.action, pending_for=pending_for))
+            yield Observation(
+                _CHECK, gpu, _evidence(each), each.action, pending_for=self.thresholds.binding_grace
+            )
 
 
 def _evidence(found: Misalignment) -> Evidence:
@@ -33,11 +34,5 @@ def _evidence(found: Misalignment) -> Evidence:
             return ", ".join(names)
         return ("NUMA nodes " if names[1:] else "NUMA node ") + ", ".join(names)
 
-    template = _TEMPLATES[found.kind]
-    return Evidence(
-        f"far_{found.kind}",
-        template,
-        listed(found.far),
-        listed(found.near),
-        details={"workload": found.workload},
-    )
+    template, far, near = _TEMPLATES[found.kind], listed(found.far), listed(found.near)
+    return Evidence(f"far_{found.kind}", template, far, near, details={"workload": found.workload})

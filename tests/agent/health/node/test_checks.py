@@ -79,7 +79,7 @@ CASES = {
     "workload_misaligned": Case("numa-misbound:gpu3", "gpu3", (60, 60)),
     "collector_failing": Case("files-unreadable:infiniband", "node", (10, 60)),
 }
-OF_DCGM = ("nvswitch_hot", "gpu_inforom_corrupt", "imex_unhealthy")  # in test_dcgm_findings.py
+TESTED_ELSEWHERE = ("nvswitch_hot", "gpu_inforom_corrupt", "imex_unhealthy")  # in test_dcgm_findings.py
 
 
 async def cure(node, case):
@@ -96,7 +96,7 @@ async def cure(node, case):
         await node.node.accept()
 
 
-@pytest.mark.parametrize("name", [name for name in CHECKS if name not in OF_DCGM])
+@pytest.mark.parametrize("name", [name for name in CHECKS if name not in TESTED_ELSEWHERE])
 async def test_a_fault_raises_the_check_and_its_cure_clears_it(tmp_path, name):
     case, check = CASES[name], CHECKS[name]
     early = [] if case.steps else [case.fault]
