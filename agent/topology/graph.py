@@ -9,6 +9,7 @@ At most one edge joins two vertices. An edge's source is the end farther from th
 whose source is the port.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
@@ -314,3 +315,18 @@ class Load(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     transmit: float | None = None
     receive: float | None = None
     estimated: bool = False  # shared out from a total, or taken from another link's counter
+
+
+_RESERVED = re.compile(r"node|nvswitches|(numa|gpu|nvswitch)\d+|(root|switch|gpu|nic)-.*|\.*")
+
+
+def adapter_id(name: str) -> str:
+    """An operator may give an adapter any name, `gpu0` and `a b` included."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]", lambda found: f"_{ord(found[0]):x}", name)
+    return f"nic-{safe}" if _RESERVED.fullmatch(safe) else safe
+
+
+def edge_id(kind: EdgeKind, source: str, target: str) -> str:
+    if kind in (EdgeKind.NVLINK, EdgeKind.SOCKET):
+        return f"{kind}:{source}-{target}"
+    return f"{'in' if kind is EdgeKind.INTERNAL else kind}:{source}"

@@ -1,9 +1,18 @@
-"""Parts of the graph in words."""
+"""Parts of the graph in words, and small pieces of sentences."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 
 from .graph import GpuVertex, Graph
+
+
+def listing(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def abridged(lines: list[str], most: int) -> list[str]:
+    more = len(lines) - most + 1
+    return lines if more <= 1 else [*lines[:-more], f"And {more} more like that."]
 
 
 def ranges(numbers: Iterable[int]) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....collectors.readings.fabric import SwitchCounters
+from ...topology.cluster.marking import Marker
 from ...topology.cluster.model import Fabric
 from ...topology.graph import Graph, Load
 from ..engine.check import Check
@@ -21,7 +22,6 @@ from .cabling import Cabling
 from .causes import Causes, Stranded
 from .checks import FABRIC_CHECKS
 from .jobs import AdapterUser, AffectedJobs
-from .marking import Marker
 from .peers import Peers
 from .sources import SourceHealth
 from .traffic import SwitchTraffic

@@ -34,7 +34,7 @@ class CounterWindow:
             if end <= since:
                 break
             if start == end:
-                total += amount * (end <= until)
+                total += amount if end <= until else 0
             elif start < until:
                 total += amount * (min(end, until) - max(start, since)) / (end - start)
         return total

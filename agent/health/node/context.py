@@ -1,6 +1,6 @@
-"""What a node's rules are given at each evaluation."""
+"""What a node's rules are given at each evaluation, and what the monitor asks of them."""
 
-from collections import defaultdict
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -8,9 +8,11 @@ from ....collectors.readings.gpu import Gpu, GpuSample
 from ....collectors.readings.node import CollectorState, CollectorStatus, Readings
 from ...topology.graph import AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PciVertex, State
 from ..engine.check import Area
+from ..engine.counter_windows import WindowsByDevice
 from ..engine.observation import Key, Observation, Outcomes, Unknown
 from ..engine.records import ActiveFinding
 from ..engine.tracker import Presence
+from ..thresholds import Thresholds
 from .checks import CHECKS
 
 # The collectors that can supply each part of the readings.
@@ -33,12 +35,13 @@ class GraphIndex:
         }
         self.gpus = {gpu.uuid: gpu for gpu in graph.gpus if gpu.uuid}
         self.adapters = {a.name: a for a in graph.adapters if a.state.works and not a.virtual_function}
-        self.edges: dict[EdgeKind, list[Edge]] = defaultdict(list)
-        self.impaired: dict[EdgeKind, list[Edge]] = defaultdict(list)
-        for edge in graph.edges:
-            self.edges[edge.kind].append(edge)
-            if edge.state in (State.DEGRADED, State.DOWN):
-                self.impaired[edge.kind].append(edge)
+        self.cables = [edge for edge in graph.edges if edge.kind is EdgeKind.CABLE]
+        self.impaired_nvlinks = [
+            edge
+            for kind in (EdgeKind.NVLINK, EdgeKind.C2C)
+            for edge in graph.edges
+            if edge.kind is kind and edge.state in (State.DEGRADED, State.DOWN)
+        ]
 
 
 @dataclass(slots=True)
@@ -50,6 +53,7 @@ class EvaluationContext:
     active: Mapping[Key, ActiveFinding]
     fresh: Collection[str] = ()  # the parts that were read since the last evaluation
     uptime: float | None = None
+    booting: bool = False  # within `boot_grace` of the boot
     accepted_gpus: int | None = None
     logged: tuple[Observation, ...] = ()  # of latched events
     index: GraphIndex = field(init=False)
@@ -107,3 +111,17 @@ class EvaluationContext:
         elif len(self.samples) < len(self.graph.gpus):
             for name in {gpu.id for gpu in self.graph.gpus} - {gpu.id for gpu, _ in self.samples}:
                 yield Unknown(checks, name)
+
+
+class Rule(ABC):
+    """Judges some of the checks. It is made anew at each boot."""
+
+    # Its last result is reused until one of these is read again, or the graph or the latches change.
+    parts: tuple[str, ...] = ()
+
+    def __init__(self, thresholds: Thresholds) -> None:
+        self.thresholds = thresholds
+        self.windows = WindowsByDevice()
+
+    @abstractmethod
+    def evaluate(self, context: EvaluationContext) -> Outcomes: ...

@@ -19,7 +19,7 @@ from ..finding import Finding, Report, Severity, status_of
 from ..thresholds import Thresholds
 from .causes import build_findings
 from .checks import CHECKS
-from .context import SOURCES, EvaluationContext
+from .context import SOURCES, EvaluationContext, Rule
 from .events import observations_of
 from .latches import Latches
 from .rules.coverage import BlindSpot, FailingCollectors, blind_spots
@@ -32,7 +32,6 @@ from .rules.nvswitch import NvSwitchHealth
 from .rules.pcie import PcieHealth
 from .rules.port_counters import PortCounterHealth
 from .rules.ports import PortStates
-from .rules.rule import Rule
 from .rules.workloads import WorkloadAlignment
 from .stored import Latch, Stored
 
@@ -101,21 +100,21 @@ class NodeMonitor:
             self._forget_replaced(context)
         context.fresh = {part for part in SOURCES if last is None or _was_read(part, last, context)}
         context.uptime, context.accepted_gpus = self._uptime(context), self._accepted_gpus
+        context.booting = context.uptime is not None and context.uptime < self._thresholds.boot_grace
 
         self._latches.update(context)
         logged = list(observations_of(self._latches.all, context, self._thresholds))
         if new_graph or logged != self._logged:
             self._results.clear()
         self._logged, context.logged = logged, tuple(observation for _, observation in logged)
-        booting = context.uptime is not None and context.uptime < self._thresholds.boot_grace
-        self._tracker.update(self._evaluate(context), context, booting)
+        self._tracker.update(self._evaluate(context), context, context.booting)
 
         if new_graph or tuple(self._tracker.active.values()) != self._built_from:
             self._findings, marks = build_findings(self._tracker, graph, self._findings, monotonic)
             self._built_from = tuple(self._tracker.active.values())
             if new_graph or marks != self._marks:
                 self._marks, self._marked = marks, mark(graph, marks)
-        self._write_report(context, booting)
+        self._write_report(context)
         self._store()
         return self._report, self._marked
 
@@ -185,7 +184,7 @@ class NodeMonitor:
         whole.observations += context.logged
         return whole
 
-    def _write_report(self, context: EvaluationContext, booting: bool) -> None:
+    def _write_report(self, context: EvaluationContext) -> None:
         spots, checks = blind_spots(context), self._tracker.checks
         causes = [checks[check] for check, _ in self._tracker.active]
         inhibited = {name for cause in causes for name in (*cause.inhibits, *cause.inhibits_elsewhere)}
@@ -194,7 +193,7 @@ class NodeMonitor:
         paging = any(finding.severity is Severity.CRITICAL for finding in self._findings)
         critical = [name for name in waiting if checks[name].severity is Severity.CRITICAL and not paging]
         if names := [name for name in waiting if name in critical or name not in inhibited]:
-            why = "the node is booting" if booting else "too early to tell"
+            why = "the node is booting" if context.booting else "too early to tell"
             spots.append(BlindSpot(f"{why}: {', '.join(names)}", serious=bool(critical)))
         report = Report(
             host=context.graph.host,

@@ -21,11 +21,7 @@ class NewerVersionError(InputError):
     """The file is sound, but a later release wrote it."""
 
 
-class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    pass
-
-
-class Latch(_Record, frozen=True, kw_only=True):
+class Latch(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An event that stands until there is evidence that it was dealt with."""
 
     kind: str  # an EventKind, or "ecc" for a rise of the uncorrectable count
@@ -43,7 +39,7 @@ class Latch(_Record, frozen=True, kw_only=True):
         return self.kind, self.code, self.address
 
 
-class Stored(_Record, frozen=True, kw_only=True):
+class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     expected: Expected = Expected()
     accepted: tuple[Accepted, ...] = ()
     accepted_gpus: int | None = None  # how many the operator has said are enough

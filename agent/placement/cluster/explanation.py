@@ -6,11 +6,10 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from ...topology.rates import gigabytes
-from ...topology.words import plural
+from ...topology.words import abridged, listing, plural
 from ..document import HostPlacement, points
 from ..model.faults import describe
 from ..model.links import members
-from ..words import abridged, listing
 from .document import FleetPlacement, Repair
 from .hosts import DOMAIN, LEAF, SPINE
 from .job import Candidate, JobCandidates

@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from ....collectors.common.errors import InputError
 from ...topology.cluster.model import Level
-from ...topology.words import plural
+from ...topology.words import listing, plural
 from ..request import NoFitError
-from ..words import listing
 from .hosts import HostTable, PlacementHost
 from .network import SwitchNetwork
 from .node_profile import FULL_MEMBER, GpuSet

@@ -4,9 +4,8 @@ from collections import defaultdict
 
 from ...topology.graph import Graph
 from ...topology.node.paths import paths_of
-from ...topology.words import ranges
+from ...topology.words import listing, ranges
 from ..document import HostPlacement
-from ..words import listing
 from .links import links_of, members
 from .rails import rails_of
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
 from ...topology.graph import Graph, MigVertex
+from ...topology.words import listing
 from ..model.faults import FaultyParts, describe
 from ..model.health import health_of
 from ..model.links import links_of, members
 from ..request import Occupancy, PlacementRequest
-from ..words import listing
 
 
 class Choice(NamedTuple):

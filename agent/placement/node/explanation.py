@@ -5,13 +5,12 @@ from collections.abc import Iterable, Iterator
 from ...topology.graph import EdgeKind, Graph
 from ...topology.node.paths import paths_of
 from ...topology.rates import gigabytes
-from ...topology.words import plural
+from ...topology.words import abridged, listing, plural
 from ..model.bandwidth import Estimate
 from ..model.faults import FaultyParts, describe
 from ..model.health import health_of
 from ..model.links import Bottleneck, RouteKind, links_of, members
 from ..model.mesh import islands
-from ..words import abridged, listing
 
 _MOST_FAULTS = 8
 _ROUTES = {

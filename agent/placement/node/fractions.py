@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ...topology.graph import Graph, MigVertex, State
-from ...topology.words import plural
+from ...topology.words import listing, plural
 from ..model.faults import describe, faulty
 from ..model.links import links_of, members
 from ..model.search import Criterion, best_of, criteria
 from ..request import NoFitError, Occupancy
-from ..words import listing
 from .allocatable import Allocatable, Choice
 
 

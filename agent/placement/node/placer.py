@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ...topology.graph import Graph
-from ...topology.words import plural
+from ...topology.words import listing, plural
 from ..document import Placement, points
 from ..model.affinity import host_placement
 from ..model.bandwidth import estimate
@@ -11,7 +11,6 @@ from ..model.health import FAULT_FACTOR, health_of
 from ..model.links import links_of
 from ..model.search import Ideal, best_set
 from ..request import IDLE, NoFitError, Occupancy, PlacementRequest
-from ..words import listing
 from .allocatable import Allocatable, Choice
 from .explanation import fault_reasons, gpu_names, speed_reasons
 from .fractions import place_mig, place_share

@@ -45,19 +45,12 @@ def cluster(attachments: Attachments, previous: Mapping[str, str]) -> dict[str, 
     former_members = {
         key: Counter(previous[i] for i in items if i in previous) for key, items in members.items()
     }
-    groups = {
-        item: min(
-            own,
-            key=lambda key: (
-                -own[key],
-                -former_members[key][previous.get(item, "")],
-                -len(members[key]),
-                key,
-            ),
-        )
-        for item, own in votes.items()
-        if own
-    }
+
+    def best_group(item: str) -> str:
+        own, was = votes[item], previous.get(item, "")
+        return min(own, key=lambda key: (-own[key], -former_members[key][was], -len(members[key]), key))
+
+    groups = {item: best_group(item) for item, own in votes.items() if own}
     return groups | follow(attachments.keys() - groups.keys(), previous, groups)
 
 

@@ -13,7 +13,7 @@ import msgspec
 from ...common.sorting import natural
 from ..graph import Role
 from .groups import UNPLACED
-from .model import Declaration, DeclaredCable, Level, ScannedLink, link_id
+from .model import Declaration, DeclaredCable, Level, link_id
 from .names import safe, switch_name
 from .wiring import HostLink, Wiring
 
@@ -31,12 +31,10 @@ def merged(declarations: Sequence[Declaration]) -> Declaration:
 def declared_levels(declaration: Declaration) -> dict[str, dict[str, str]]:
     """Group names by host and level, as far as the declaration is a plain tree."""
     names = {switch.key: safe(switch.name or switch.key) for switch in declaration.switches}
-    leaves, parents = defaultdict(set), defaultdict(set)
+    leaves, parents = defaultdict(set), _parents(declaration)
     for cable in declaration.cables:
         if cable.role is Role.COMPUTE:
             leaves[cable.host].add(cable.switch)
-    for link in declaration.links:
-        parents[link.a].add(link.b)
     levels, tops = {}, {}
     for host, above in leaves.items():
         path: list[str] = []
@@ -123,11 +121,8 @@ def _pair_with_host_links(
             continue
         own = [link for link in links if cable.adapter in (link.port, link.port.rpartition("/")[0])]
         if not own:
-            own = [
-                HostLink(
-                    host=cable.host, port=cable.adapter if "/" in cable.adapter else f"{cable.adapter}/1"
-                )
-            ]
+            port = cable.adapter if "/" in cable.adapter else f"{cable.adapter}/1"
+            own = [HostLink(host=cable.host, port=port)]
             links += own
         pairs += [(cable, link, True) for link in own]
     named = {(link.host, link.port) for _, link, _ in pairs}
@@ -161,8 +156,10 @@ def _add_links(
             name = cables.pop()
         elif a != b and declared.a in non_empty and (literal or a not in linked):
             link = msgspec.structs.replace(declared, a=a, b=b, bandwidth=None)
-            name = _add_link(wiring, link, missing=literal and (a in scanned or b in scanned))
-            wiring.absent.update({a, b} - scanned if name in wiring.absent else ())
+            name = link_id(a, link.a_port, b, link.b_port)
+            wiring.links[name] = link
+            if literal and (a in scanned or b in scanned):
+                wiring.absent |= {name, *({a, b} - scanned)}
         else:
             continue
         if declared.bandwidth:
@@ -171,9 +168,7 @@ def _add_links(
 
 def _non_empty(declaration: Declaration, headings: set[str]) -> set[str]:
     """The switches that are left with something beneath them."""
-    parents = defaultdict(set)
-    for link in declaration.links:
-        parents[link.a].add(link.b)
+    parents = _parents(declaration)
     bottom = {cable.switch for cable in declaration.cables}
     bottom |= parents.keys() - {link.b for link in declaration.links}
     non_empty, reached = set[str](), bottom - headings
@@ -183,9 +178,8 @@ def _non_empty(declaration: Declaration, headings: set[str]) -> set[str]:
     return non_empty
 
 
-def _add_link(wiring: Wiring, link: ScannedLink, *, missing: bool) -> str:
-    name = link_id(link.a, link.a_port, link.b, link.b_port)
-    wiring.links[name] = link
-    if missing:
-        wiring.absent.add(name)
-    return name
+def _parents(declaration: Declaration) -> dict[str, set[str]]:
+    parents = defaultdict(set)
+    for link in declaration.links:
+        parents[link.a].add(link.b)
+    return parents

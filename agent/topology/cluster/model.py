@@ -14,14 +14,13 @@ In a name, whatever is not a letter, a digit or one of `_.:-~` is percent-encode
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import StrEnum
-from typing import TypeVar
 from urllib.parse import quote, unquote
 
 import msgspec
 
-from ..graph import Mark, Part, Role, marked
+from ..graph import Part, Role
 from ..rates import is_slow
 
 SCHEMA = 1
@@ -263,32 +262,3 @@ class Fabric(msgspec.Struct, frozen=True, kw_only=True):
         if host := self.hosts.get(host_of(component) or ""):
             return host if host.id == component else next((c for c in host.cables if c.id == component), None)
         return self.switches.get(component) or self.links.get(component) or self.unclaimed.get(component)
-
-
-_P = TypeVar("_P", bound=Part)
-
-
-def mark(fabric: Fabric, marks: Iterable[Mark]) -> Fabric:
-    """The fabric with findings marked on it. A mark whose component is not in it is dropped."""
-    by_component: dict[str, list[Mark]] = {}
-    for each in marks:
-        by_component.setdefault(each.component, []).append(each)
-
-    def with_marks(parts: dict[str, _P]) -> dict[str, _P]:
-        changed = {name: marked(parts[name], by_component) for name in by_component if name in parts}
-        return parts | changed if changed else parts
-
-    hosts = {
-        host.name: msgspec.structs.replace(
-            marked(host, by_component), cables=tuple(marked(cable, by_component) for cable in host.cables)
-        )
-        for component in by_component
-        if (host := fabric.hosts.get(host_of(component) or ""))
-    }
-    return msgspec.structs.replace(
-        fabric,
-        hosts=fabric.hosts | hosts if hosts else fabric.hosts,
-        switches=with_marks(fabric.switches),
-        links=with_marks(fabric.links),
-        unclaimed=with_marks(fabric.unclaimed),
-    )

@@ -100,10 +100,8 @@ def extract(graph: Graph, before: HostReport) -> HostReport:
     for name, host_port in earlier.items():
         if name not in ports and host_port.guid not in guids:
             expected = before.statuses.get(name, gone).expected_bandwidth
-            ports[name], statuses[name] = (
-                host_port,
-                msgspec.structs.replace(gone, expected_bandwidth=expected),
-            )
+            ports[name] = host_port
+            statuses[name] = msgspec.structs.replace(gone, expected_bandwidth=expected)
     return HostReport(
         tuple(sorted(ports.values(), key=lambda host_port: (host_port.place, host_port.name))),
         _nvlink_domain(graph) or before.nvlink_domain,

@@ -1,6 +1,6 @@
 """Workloads whose CPUs, memory or adapters are far from their GPUs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import StrEnum
 
 import msgspec
@@ -84,23 +84,19 @@ class _Sides(DeviceIndex):
         for binding in workload.bindings:
             if side := self._side(binding.gpus):
                 yield from self._far_cpus(workload, side, binding.cpus)
-                yield from self._far_memory(workload, side, self._misplaced_memory(side, binding))
+                nodes = self._misplaced_memory(side, binding)
+                yield from _misbound(workload, side, MisalignmentKind.MEMORY, nodes)
                 yield from self._far_adapters(workload, side, binding)
         # What the kubelet pinned is known before any process starts.
         if not workload.bindings and (side := self._side(tuple({a.gpu: 0 for a in workload.allocations}))):
             yield from self._far_cpus(workload, side, workload.cpus)
             if side.nodes.isdisjoint(workload.memory_nodes):
-                yield from self._far_memory(
-                    workload, side, [n for n in workload.memory_nodes if n in self._nodes]
-                )
+                nodes = [node for node in workload.memory_nodes if node in self._nodes]
+                yield from _misbound(workload, side, MisalignmentKind.MEMORY, nodes)
 
     def _far_cpus(self, workload: Workload, side: _Side, cpus: tuple[int, ...]) -> Iterator[Misalignment]:
-        if side.cpus.isdisjoint(cpus) and (nodes := self._nodes_of(cpus)):
-            yield from _misbound(workload, side, MisalignmentKind.CPU, nodes)
-
-    def _far_memory(self, workload: Workload, side: _Side, nodes: list[int]) -> Iterator[Misalignment]:
-        if nodes:
-            yield from _misbound(workload, side, MisalignmentKind.MEMORY, nodes)
+        if side.cpus.isdisjoint(cpus):
+            yield from _misbound(workload, side, MisalignmentKind.CPU, self._nodes_of(cpus))
 
     def _misplaced_memory(self, side: _Side, binding: Binding) -> list[int]:
         """The far nodes, if the process can be shown to have its memory there."""
@@ -163,8 +159,10 @@ class _Sides(DeviceIndex):
 
 
 def _misbound(
-    workload: Workload, side: _Side, kind: MisalignmentKind, far: Iterable[int]
+    workload: Workload, side: _Side, kind: MisalignmentKind, far: list[int]
 ) -> Iterator[Misalignment]:
+    if not far:
+        return
     home = ",".join(map(str, side.home))
     numactl = f"numactl --cpunodebind={home} --membind={home}"
     manager = (

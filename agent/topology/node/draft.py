@@ -23,8 +23,8 @@ from ..graph import (
     PortVertex,
     Role,
     State,
+    edge_id,
 )
-from ..ids import edge_id
 from .roles import roles_of
 
 _KIND_ORDER = {kind: place for place, kind in enumerate(AnyVertex.__args__)}

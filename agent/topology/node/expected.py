@@ -26,8 +26,8 @@ from ..graph import (
     Role,
     State,
     Vertex,
+    edge_id,
 )
-from ..ids import edge_id
 from .paths import paths_of
 from .roles import configured_role, is_removable
 

@@ -95,7 +95,6 @@ class Paths:
         for edge in graph.edges:
             self._index(edge)
         self._pcie: dict[tuple[str, str], Path] = {}
-        self._rails: dict[str, tuple[str, ...]] | None = None
 
     def _index(self, edge: Edge) -> None:
         if edge.kind is EdgeKind.NVLINK:
@@ -180,8 +179,6 @@ class Paths:
 
     def rail(self, gpu: str) -> tuple[str, ...]:
         """A GPU's own compute adapters, whatever their state; none where its place is unknown."""
-        if self._rails is None:
-            self._rails = self._share_adapters()
         return self._rails.get(self._device(gpu), ())
 
     def nearest(self, gpu: str, adapters: Iterable[str]) -> tuple[str, ...]:
@@ -292,7 +289,8 @@ class Paths:
             return PathClass.UNKNOWN
         return PathClass.NODE if any(isinstance(v, NumaVertex) for v in crossed) else PathClass.PHB
 
-    def _share_adapters(self) -> dict[str, tuple[str, ...]]:
+    @cached_property
+    def _rails(self) -> dict[str, tuple[str, ...]]:
         """GPUs that have the same nearest adapters divide them, in PCI order."""
         compute = [adapter for adapter in self._adapters if adapter.role is Role.COMPUTE]
         compute = [adapter for adapter in compute if not adapter.virtual_function] or compute

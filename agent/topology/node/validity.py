@@ -24,8 +24,9 @@ from ..graph import (
     PeerVertex,
     PortVertex,
     Vertex,
+    adapter_id,
+    edge_id,
 )
-from ..ids import adapter_id, edge_id
 
 MAX_CPUS = 8192  # the kernel's own limit
 MAX_DEPTH = 64

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 from .....collectors.readings.gpu import FAILED, DriverState, GpuState
 from .....collectors.readings.node import CollectorState, CollectorStatus
-from ....topology.graph import NODE, EdgeKind, Graph, State
+from ....topology.graph import NODE, State
 from ...engine.observation import Evidence, Observation, Outcomes, Unknown
-from ..context import SOURCES, EvaluationContext
+from ..context import SOURCES, EvaluationContext, Rule
 from .gpu_presence import driver_fault, passed_through
-from .rule import Rule
 
 _FAILING = (CollectorState.FAILED, CollectorState.STALE)
 _LOG = "kernel_log"
@@ -43,7 +42,8 @@ def blind_spots(context: EvaluationContext) -> list[BlindSpot]:
 
 
 def _silent_ports(context: EvaluationContext) -> str:
-    return context.graph.derived(_unknown_ports) if context.readings.rdma else ""
+    cables = context.index.cables if context.readings.rdma else ()
+    return ", ".join(cable.source for cable in cables if cable.state is State.UNKNOWN)
 
 
 def _unknown_gpus(context: EvaluationContext) -> str:
@@ -52,10 +52,6 @@ def _unknown_gpus(context: EvaluationContext) -> str:
         return ""
     failed = {component for check, component in context.active if check in ("gpu_hung", "gpu_lost")}
     return ", ".join(v.id for v, gpu in context.gpus if gpu.state is GpuState.UNKNOWN and v.id not in failed)
-
-
-def _unknown_ports(graph: Graph) -> str:
-    return ", ".join(e.source for e in graph.edges if e.kind is EdgeKind.CABLE and e.state is State.UNKNOWN)
 
 
 def _why(context: EvaluationContext, part: str) -> str:

@@ -9,8 +9,7 @@ from collections.abc import Collection
 from .....collectors.readings.dcgm import Incident
 from ....topology.graph import NODE, GpuVertex
 from ...engine.observation import Evidence, Observation, Outcomes, Unknown
-from ..context import EvaluationContext
-from .rule import Rule
+from ..context import EvaluationContext, Rule
 
 # Of dcgmError_t.
 _CORRUPT_INFOROM, _FAULTY_MEMORY, _NVLINK_CRC_RATE, _IMEX_UNHEALTHY, _ROW_REMAP_LIMIT = 9, 52, 70, 122, 132

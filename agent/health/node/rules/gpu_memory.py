@@ -6,9 +6,8 @@ from .....collectors.readings.gpu import GpuSample
 from ....topology.graph import GpuVertex
 from ...engine.counter_windows import per_hour
 from ...engine.observation import Evidence, Observation, Outcomes, Unknown
-from ..context import EvaluationContext
+from ..context import EvaluationContext, Rule
 from ..recovery import needs_reset, observe_recovery
-from .rule import Rule
 
 _RISING = "gpu_memory_errors_rising"
 _RECOVERY = "gpu_recovery_needed"

@@ -5,8 +5,7 @@ from .....collectors.readings.pci import PciKind
 from ....topology.graph import NODE, Graph, NvSwitchVertex, PciVertex, State
 from ....topology.node.models import board_gpus
 from ...engine.observation import Evidence, Observation, Outcomes, Unknown
-from ..context import EvaluationContext
-from .rule import Rule
+from ..context import EvaluationContext, Rule
 
 _DRIVER = ("driver_not_loaded", "driver_mismatch", "driver_hung")
 _GPU = ("gpu_lost", "gpu_hung", "gpu_missing")

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from .....collectors.readings.gpu import CLOCK_EVENTS, GpuSample
 from ....topology.graph import GpuVertex
 from ...engine.observation import Evidence, Observation, Outcomes, Unknown, Value
-from ..context import EvaluationContext
-from .rule import Rule
+from ..context import EvaluationContext, Rule
 
 # By clock event. A power cap is not among them: it is usual under load.
 _SLOWDOWNS = {

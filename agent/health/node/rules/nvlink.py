@@ -12,9 +12,8 @@ from ....topology.node.paths import paths_of
 from ...engine.counter_windows import CounterWindows, per_hour, per_minute, per_second
 from ...engine.observation import BANDWIDTH, Evidence, Observation, Outcomes, Unknown
 from ...thresholds import Thresholds
-from ..context import EvaluationContext
+from ..context import EvaluationContext, Rule
 from .nvlink_fabric import is_unassigned, observe_fabric
-from .rule import Rule
 
 _CHECKS = ("nvlink_down", "fabric_not_ready", "fabric_unhealthy", "fabric_degraded")
 _RISING = "nvlink_errors_rising"
@@ -78,7 +77,7 @@ class NvLinkHealth(Rule):
         faulty.update(context.logged_devices("nvswitch_sxid_critical", "gpu_lost", "gpu_hung"))
         unassigned = {name for name, sample in samples.items() if is_unassigned(context, sample)}
         by_gpu: dict[str, list[Edge]] = defaultdict(list)
-        for edge in (*context.index.impaired[EdgeKind.NVLINK], *context.index.impaired[EdgeKind.C2C]):
+        for edge in context.index.impaired_nvlinks:
             ends = {edge.source, edge.target}
             if not faulty & ends and not (edge.kind is EdgeKind.NVLINK and unassigned & ends):
                 for end in samples.keys() & ends:

@@ -40,7 +40,7 @@ def observe_fabric(
             )
             yield observe(_NOT_READY, evidence, thresholds.training)
         return
-    wrong = "" if fabric.misconfiguration in (None, "none") else fabric.misconfiguration or ""
+    wrong = "" if fabric.misconfiguration == "none" else fabric.misconfiguration or ""
     if fabric.status:
         template = f"{_REGISTRATION} failed with NVML error $observed" + (" ($why)" if wrong else "")
         yield observe(

@@ -10,11 +10,10 @@ from ....topology.node.paths import paths_of
 from ...engine.counter_windows import per_hour, per_minute, per_second
 from ...engine.observation import Evidence, Observation, Outcomes
 from ...thresholds import Thresholds
-from ..context import EvaluationContext
+from ..context import EvaluationContext, Rule
 from ..events import classify
 from ..xids import XidClass
 from .dcgm import keep_findings
-from .rule import Rule
 
 _FATAL_ERROR, _NON_FATAL_ERROR = 15, 16  # of dcgmError_t
 _CHECKS = ("nvswitch_hot", "nvswitch_sxid_critical")

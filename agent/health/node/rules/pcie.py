@@ -11,8 +11,7 @@ from ....topology.node.paths import PathClass, paths_of
 from ...engine.counter_windows import per_minute
 from ...engine.observation import BANDWIDTH, Evidence, Observation, Outcomes, Unknown
 from ...engine.records import MIGRATED
-from ..context import EvaluationContext
-from .rule import Rule
+from ..context import EvaluationContext, Rule
 
 _GIGATRANSFERS = {generation: rate / 1e9 for rate, generation in rates.PCIE_GENERATIONS.items()}
 _WHEN_UNKNOWN = (5, 16)  # Gen5 x16

@@ -8,9 +8,8 @@ from ...engine.counter_windows import CounterWindows
 from ...engine.observation import Evidence, Observation, Outcomes, Unknown
 from ...engine.port_counters import PAUSE_FRAMES, port_counters
 from ...thresholds import Thresholds
-from ..context import EvaluationContext
+from ..context import EvaluationContext, Rule
 from .ports import cabled_ports
-from .rule import Rule
 
 _RISING = "port_errors_rising"
 

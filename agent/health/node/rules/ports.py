@@ -6,17 +6,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from .....collectors.readings.rdma import PHYSICAL_DISABLED, PORT_ACTIVE, Port
-from ....topology.graph import NODE, AdapterVertex, Edge, EdgeKind, PortVertex, Role, State
-from ....topology.node.live.cables import has_link
+from .....collectors.readings.rdma import PORT_ACTIVE, Port
+from ....topology.graph import NODE, AdapterVertex, Edge, PortVertex, Role, State
+from ....topology.node.live.cables import has_link, is_disabled
 from ....topology.node.live.interfaces import Interfaces
 from ....topology.node.paths import paths_of
 from ....topology.node.roles import card_of
 from ...engine.observation import BANDWIDTH, Evidence, Key, Observation, Outcomes, Unknown, Value
 from ...thresholds import Thresholds
-from ..context import EvaluationContext
+from ..context import EvaluationContext, Rule
 from .gpu_presence import GONE, passed_through
-from .rule import Rule
 
 _SECONDARY = "secondary_port_fault"
 _CHECKS = (
@@ -26,8 +25,8 @@ _CHECKS = (
 
 
 _NO_CARD = Evidence("no_card", "$device is not on the PCI bus, though the tray has a rail there")
-_NO_GID = Evidence("empty_gid", "$port is active, but its GID 0 is empty")
 _NO_DEVICE = Evidence("no_rdma_device", "$device is on the PCI bus, but has no RDMA device")
+_NO_GID = Evidence("empty_gid", "$port is active, but its GID 0 is empty")
 
 
 def cabled_ports(context: EvaluationContext) -> Iterator[tuple[AdapterVertex, Port, Edge]]:
@@ -50,13 +49,17 @@ class _Drops:
     uncounted: int = 0  # drops that were seen and that the counter has yet to show
     times: deque[float] = field(default_factory=lambda: deque(maxlen=100))
 
-    def update(self, linked: bool, counted: int | None) -> int:
+    def update(self, linked: bool, counted: int | None, context: EvaluationContext) -> bool:
+        """Return whether the link has dropped since the last evaluation, if only for an instant."""
         increase = max(counted - self.counted, 0) if counted is not None and self.counted is not None else 0
         fell = int(self.linked and not linked)
         drops = fell + max(increase - fell - self.uncounted, 0)
         self.uncounted = 0 if linked else max(self.uncounted + fell - increase, 0)
         self.linked, self.counted = linked, counted
-        return drops
+        if not drops or context.booting:
+            return False
+        self.times.extend([context.now] * min(drops, 100))
+        return True
 
 
 class PortStates(Rule):
@@ -74,7 +77,7 @@ class PortStates(Rule):
         yield from self._missing_adapters(context)
         self._resuming = {
             cable.id
-            for cable in context.index.edges[EdgeKind.CABLE]
+            for cable in context.index.cables
             if cable.admin_down or (cable.id in self._resuming and not cable.state.works)
         }
         before, self._drops = self._drops, {}
@@ -90,7 +93,7 @@ class PortStates(Rule):
             routine = cable.id in self._resuming or interfaces.are_admin_down(port)
             history = before[cable.id] if cable.id in before and not routine else _Drops(linked, counted)
             self._drops[cable.id] = history
-            dropped = self._record_drops(context, history, history.update(linked, counted))
+            dropped = history.update(linked, counted, context)
             if dropped and (recent := self._recent_drops(context, history)) >= self.thresholds.flap_drops:
                 observations.append(self._flapping(adapter, cable, recent))
             if dropped or (cable.state is State.DOWN and not waiting):
@@ -131,13 +134,6 @@ class PortStates(Rule):
             check = "adapter_missing" if needed else _SECONDARY
             yield Observation(check, first.id, evidence, parts=names, normal_at_boot=True)
 
-    def _record_drops(self, context: EvaluationContext, history: _Drops, drops: int) -> bool:
-        """Return whether the link has dropped since the last evaluation, if only for an instant."""
-        if not drops or (context.uptime is not None and context.uptime < self.thresholds.boot_grace):
-            return False
-        history.times.extend([context.now] * min(drops, 100))
-        return True
-
     def _flapping(self, adapter: AdapterVertex, cable: Edge, drops: int) -> Observation:
         template, quiet = "$port has lost its link $observed times in a short time", self.thresholds.quiet
         evidence = Evidence("flapping", template, drops, self.thresholds.flap_drops, measured=True)
@@ -149,12 +145,11 @@ class PortStates(Rule):
     def _down(
         self, context: EvaluationContext, adapter: AdapterVertex, port: Port, cable: Edge, history: _Drops
     ) -> Observation:
-        # This stays true while the finding waits to see that the link holds.
-        # An Ethernet port reads Disabled, whatever took its link away.
-        disabled = port.physical_state == PHYSICAL_DISABLED and port.link_layer == "InfiniBand"
+        disabled = is_disabled(port)
         # Outside the rails, that is as likely to be somebody's doing.
         needed = is_needed(context, adapter) and (adapter.role is Role.COMPUTE or not disabled)
         check = "port_down" if needed else _SECONDARY
+        # The wording stays true while the finding waits to see that the link holds.
         reason, template = (
             ("disabled", "$port was disabled") if disabled else ("no_link", "$port lost its link")
         )
@@ -176,19 +171,14 @@ class PortStates(Rule):
         evidence = Evidence("not_activated", template, related=tuple(cable.source for cable in cables))
         parts, wait = tuple(cable.id for cable in cables), self.thresholds.training
         return Observation(
-            "subnet_manager_missing",
-            NODE,
-            evidence,
-            parts=parts,
-            pending_for=wait,
-            normal_at_boot=True,
+            "subnet_manager_missing", NODE, evidence, parts=parts, pending_for=wait, normal_at_boot=True
         )
 
     def _count(self, context: EvaluationContext) -> Outcomes:
         if (wanted := self.thresholds.ports) is None:
             return
         # One that is down, or whose adapter is gone, has a finding of its own.
-        found = sum(cable.wired for cable in context.index.edges[EdgeKind.CABLE])
+        found = sum(cable.wired for cable in context.index.cables)
         if found < wanted:
             template = "the node has $observed cabled ports, but $expected are configured"
             evidence = Evidence("fewer_than_configured", template, found, wanted)

@@ -2,8 +2,7 @@
 
 from ....topology.node.alignment import Misalignment, MisalignmentKind, misalignments
 from ...engine.observation import Evidence, Observation, Outcomes, Unknown
-from ..context import EvaluationContext
-from .rule import Rule
+from ..context import EvaluationContext, Rule
 
 _CHECK = "workload_misaligned"
 _TEMPLATES = {

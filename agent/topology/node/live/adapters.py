@@ -10,8 +10,7 @@ from .....collectors.pci_address import slot
 from .....collectors.readings.node import CollectorState, Readings
 from .....collectors.readings.pci import PciDevice, PciKind
 from .....collectors.readings.rdma import Adapter, Rdma
-from ...graph import AdapterVertex, Role, State
-from ...ids import adapter_id
+from ...graph import AdapterVertex, Role, State, adapter_id
 from ..draft import Draft
 from ..models import MELLANOX, empty_rail_slots
 from ..roles import are_many, is_removable

@@ -64,7 +64,7 @@ class _Cables:
         ]
         # A card's second port is often spare. Those that other cards use count, or else the first.
         used = {_position(owner, port) for owner, port in ports if has_link(port)}
-        enabled = [(owner, port) for owner, port in ports if not _is_disabled(port)]
+        enabled = [(owner, port) for owner, port in ports if not is_disabled(port)]
         if enabled and not used:
             first = min(enabled, key=lambda each: (self._is_admin_down(*each), _position(*each)))
             used = {_position(*first)}
@@ -86,7 +86,7 @@ class _Cables:
                 siblings[key].append((owner, port))
         for group in siblings.values():
             # A disabled port may well have no cable, so it does count against a majority.
-            ports = [p for owner, p in group if _is_disabled(p) or not self._is_admin_down(owner, p)]
+            ports = [p for owner, p in group if is_disabled(p) or not self._is_admin_down(owner, p)]
             for owner, port in group:
                 self._add(owner, port, () if owner.virtual_function else ports)
         for owner in self._placed.adapters:
@@ -128,7 +128,7 @@ class _Cables:
         and none that has been seen with a link."""
         best = self._baseline.best.get(f"cable:{owner.id}/{port.number}")
         wanted = self._is_rail(owner) or self._named_rate(owner, port) or (best and best.bandwidth)
-        return self._with_roles and _is_disabled(port) and not wanted
+        return self._with_roles and is_disabled(port) and not wanted
 
     def _named_rate(self, owner: AdapterVertex, port: Port) -> float | None:
         rates_by_name = self._baseline.configured.port_bandwidth
@@ -174,7 +174,7 @@ class _Cables:
         cabled = cabled and not owner.virtual_function
 
         admin_down = self._is_admin_down(owner, port)
-        if admin_down and _is_disabled(port):
+        if admin_down and is_disabled(port):
             state, detail = State.UNUSED, "disabled" if cabled else "no cable"
         elif admin_down:
             state, detail = State.UNUSED, owner.detail or "its interface is set down, or in a pod"
@@ -268,7 +268,7 @@ def has_lid(port: Port) -> bool:
     return port.link_layer == "InfiniBand" and (port.lid or 0) in _UNICAST_LIDS
 
 
-def _is_disabled(port: Port) -> bool:
+def is_disabled(port: Port) -> bool:
     """An Ethernet port reads Disabled whatever took its link away."""
     return port.link_layer == "InfiniBand" and port.physical_state == PHYSICAL_DISABLED
 

@@ -50,7 +50,7 @@ def add_devices(draft: Draft, readings: Readings, expected: Expected) -> Baselin
             if vertex.id not in present and (absent := adapters.absent(vertex)):
                 present[absent.id] = absent
         elif isinstance(vertex, Device) and vertex.id not in present and vertex.id != NVSWITCHES:
-            present |= _absent(vertex, readings)
+            present[vertex.id] = _absent(vertex, readings)
         elif (
             isinstance(vertex, GpuVertex)
             and isinstance(now := present[vertex.id], GpuVertex)
@@ -119,14 +119,15 @@ def _nvswitches(readings: Readings, expected: Expected) -> dict[str, Device]:
     }
 
 
-def _absent(device: Device, readings: Readings) -> dict[str, Device]:
+def _absent(device: Device, readings: Readings) -> Device:
     """A GPU or NVSwitch that should be here, and that its collector does not list."""
     if device.pci_address in _on_bus(readings, PciKind.GPU):
         state, detail = _unlisted(device.pci_address, readings)
-        return {device.id: replace(device, state=state, detail=detail)}
-    missing = readings.pci is not None or (isinstance(device, GpuVertex) and _driver_answers(readings))
-    state, detail = (State.DOWN, "missing") if missing else (State.UNKNOWN, "cannot be read")
-    return {device.id: replace(device, state=state, detail=detail)}
+    elif readings.pci is not None or (isinstance(device, GpuVertex) and _driver_answers(readings)):
+        state, detail = State.DOWN, "missing"
+    else:
+        state, detail = State.UNKNOWN, "cannot be read"
+    return replace(device, state=state, detail=detail)
 
 
 def _unlisted_gpus(readings: Readings, present: dict[str, Device]) -> list[GpuVertex]:

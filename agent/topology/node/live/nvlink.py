@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from .....collectors.readings.gpu import GpuSample, NvLink, NvLinkState
 from .....collectors.readings.node import Readings
 from ... import rates
-from ...graph import NVSWITCHES, Edge, EdgeKind, GpuVertex, NvSwitchVertex, State
-from ...ids import edge_id
+from ...graph import NVSWITCHES, Edge, EdgeKind, GpuVertex, NvSwitchVertex, State, edge_id
 from ..draft import Draft
 from ..expected import Baseline
 from ..models import board_gpus, nvlinks_of

@@ -10,8 +10,19 @@ from msgspec.structs import replace
 from ....common.files import FormatError
 from ....common.sorting import natural
 from ... import rates
-from ...graph import AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, NvSwitchVertex, Role, State, Vertex
-from ...ids import adapter_id, edge_id
+from ...graph import (
+    AdapterVertex,
+    Edge,
+    EdgeKind,
+    GpuVertex,
+    Graph,
+    NvSwitchVertex,
+    Role,
+    State,
+    Vertex,
+    adapter_id,
+    edge_id,
+)
 from ..draft import Draft
 from ..validity import MAX_CPUS, first_violation
 

@@ -7,8 +7,7 @@ from .....collectors.pci_address import normalize, slot
 from ....common.files import FormatError
 from ....common.sorting import natural
 from ... import rates
-from ...graph import NVSWITCHES, EdgeKind, Graph, NvSwitchVertex, State
-from ...ids import adapter_id
+from ...graph import NVSWITCHES, EdgeKind, Graph, NvSwitchVertex, State, adapter_id
 from ..draft import Draft
 from ..paths import paths_of
 from .common import add_adapter, add_gpu, check_count, expect_as_peers, finish, gpu_indexes, mask_members

@@ -37,12 +37,8 @@ def write(graph: Graph) -> str:
         lines.append("\t".join([label, *cells, *affinity]))
     lines += ["", "Legend:", "", *(f"  {word:4} = {meaning}" for word, meaning in legend.items())]
     if nics:
-        lines += [
-            "",
-            "NIC Legend:",
-            "",
-            *(f"  {label}: {printable(a.name or a.id)}" for label, a in nics.items()),
-        ]
+        lines += ["", "NIC Legend:", ""]
+        lines += (f"  {label}: {printable(a.name or a.id)}" for label, a in nics.items())
     if graph.simulated:
         lines += ["", title(graph)]
     return "\n".join(lines) + "\n"

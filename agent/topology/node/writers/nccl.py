@@ -123,12 +123,7 @@ def _add_nets(pci: Element, adapter: AdapterVertex, graph: Graph) -> None:
     for cable in cables:
         port = graph.vertex[cable.source]
         speed = round(cable.expected_bandwidth * 8 / 1e6) if cable.expected_bandwidth else None
-        _add(
-            nic,
-            "net",
-            name=adapter.name,
-            port=port.number if isinstance(port, PortVertex) else None,
-            speed=speed,
-        )
+        number = port.number if isinstance(port, PortVertex) else None
+        _add(nic, "net", name=adapter.name, port=number, speed=speed)
     if not cables:
         _add(nic, "net", name=adapter.name)

@@ -5,7 +5,8 @@ import pytest
 from railwatch.agent.placement.cluster.network import Trend
 from railwatch.agent.placement.cluster.request import DeclaredJob
 from railwatch.agent.placement.request import NoFitError
-from railwatch.agent.topology.cluster.model import host_id, mark
+from railwatch.agent.topology.cluster.marking import Marker
+from railwatch.agent.topology.cluster.model import host_id
 from railwatch.agent.topology.graph import Mark, State
 from railwatch.collectors.common.errors import InputError
 from support.fleets import Fleet
@@ -56,7 +57,7 @@ def test_min_score_lets_a_job_wait_instead(fleet, placed):
 
 def test_healthy_hosts_in_two_groups_beat_one_group_with_an_erring_cable(fleet, placed):
     erring = Mark(fleet.cable("gpu001", 0), "symbol-errors", State.DEGRADED)
-    placed.placer.update_fabric(mark(placed.tracker.fabric(), [erring]))
+    placed.placer.update_fabric(Marker().mark(placed.tracker.fabric(), [erring]))
     assert "gpu001" not in placed.hosts(32, among=(*FIRST_GROUP, "gpu004"))
 
 
@@ -85,7 +86,7 @@ def test_what_only_the_fabric_knows_of_a_host_counts(fleet, placed):
         Mark(host_id("gpu000"), "unlike-peers", State.DEGRADED),
         Mark(fleet.cable("gpu004", 1), "x", State.FAILED),
     ]
-    placed.placer.update_fabric(mark(placed.tracker.fabric(), marks))
+    placed.placer.update_fabric(Marker().mark(placed.tracker.fabric(), marks))
     assert placed.groups(32) == [2]
     assert "unlike-peers" in placed.placer.score("gpu000").reasons[0]
     assert fleet.adapters[1] not in placed.place(8, among=("gpu004",)).hosts[0].nics

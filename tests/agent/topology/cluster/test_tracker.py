@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from railwatch.agent.topology.cluster.marking import Marker
 from railwatch.agent.topology.cluster.model import (
     Declaration,
     Level,
@@ -12,7 +13,6 @@ from railwatch.agent.topology.cluster.model import (
     Scan,
     ScannedPort,
     host_of,
-    mark,
 )
 from railwatch.agent.topology.cluster.tracker import FabricTracker
 from railwatch.agent.topology.graph import Mark, PeerVertex, Role, State
@@ -315,7 +315,9 @@ def test_marks_lower_their_parts_and_share_the_rest():
     fabric = fleet.fabric()
     cable, leaf = fleet.cable(fleet.names[1], 0), fleet.leaf(0, 0)
     assert host_of(cable) == fleet.names[1]
-    marked = mark(fabric, [Mark(cable, "errors", State.FAILED), Mark(leaf, "busy"), Mark("host:gone", "x")])
+    marked = Marker().mark(
+        fabric, [Mark(cable, "errors", State.FAILED), Mark(leaf, "busy"), Mark("host:gone", "x")]
+    )
     assert troubles(marked) == {cable: State.FAILED}
     assert (marked.part(cable).findings, marked.part(leaf).findings) == (("errors",), ("busy",))
     assert marked.links is fabric.links
