@@ -50,12 +50,11 @@ def fresh_snapshot(
 
     from ..node.hardware import open_hardware
     from ..node.node import Node
-    from ..node.single_sample import sample_when_open
     from ..node.state_file import BorrowedState
 
     async def sample() -> Snapshot:
         async with Node(hardware, state) as node:
-            await sample_when_open(node)
+            await node.sample_when_open()
             snapshot = await node.settle()
             return await then(node) if then else snapshot
 

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Self
 
 from ...collectors.filetree import text
+from ...collectors.readings.gpu import DriverState
 from ...collectors.readings.node import Readings
+from ..health.finding import Status
 from ..health.node.stored import Stored
 from ..snapshot import AgentUsage, Snapshot
 from ..topology.graph import Load
@@ -24,6 +26,7 @@ from .state_file import StateFile
 # How long a snapshot waits for one collector. At the start, workers have to be launched.
 _MAX_WAIT, _MAX_WAIT_AT_START = 1.0, 3.0
 _LEAST_GAP = 1.0
+_DRIVER_POLL = 0.5
 _BOOT_ID = "sys/kernel/random/boot_id"
 _NEED_TWO_READS = ("nvml", "dcgm", "workloads")  # activity is measured between two samples
 
@@ -97,7 +100,7 @@ class Node:
     async def _sleep_until(self, due: float) -> None:
         """Or until a fault that is being waited out is due to be checked again, if that is sooner."""
         while (seconds := due - time.monotonic()) > 0:
-            if (next_check := self._assembler.due) is not None:
+            if (next_check := self._assembler.monitor.due) is not None:
                 seconds = min(seconds, max(next_check - self.hardware.clock.monotonic(), _LEAST_GAP))
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
@@ -118,9 +121,26 @@ class Node:
             await self._sampler.sample(only=["kernel_log"])
         return self._publish()
 
+    async def sample_when_open(self) -> Snapshot:
+        """For a command that then exits, and so cannot count on a next sample.
+
+        A driver that is late is waited for until it answers or has hung. One that stays slow is unknown.
+        """
+        settings = self.hardware.settings
+        until = time.monotonic() + 2 * (settings.hang_timeout + settings.collector_timeout)
+        snapshot = await self.sample_once()
+        if _is_overdue(snapshot) and not self.hardware.recorded:  # a capture has no more to say
+            _log.warning("waiting for the driver, which is slow to answer")
+            while _is_overdue(snapshot) and time.monotonic() < until:
+                await asyncio.sleep(_DRIVER_POLL)
+                # An answer or a hang causes a read of its own. Ours would only add to the driver's load.
+                if not _is_overdue(await self.latest()):
+                    snapshot = await self.sample_once()
+        return snapshot
+
     async def settle(self) -> Snapshot:
         """Wait out the faults whose hold is only `settle`, for a command that then exits."""
-        if not (seconds := self._assembler.settling):
+        if not (seconds := self._assembler.monitor.settling):
             return await self.latest()
         await asyncio.to_thread(self.hardware.clock.sleep, seconds)
         return await self.sample_once()
@@ -144,7 +164,7 @@ class Node:
     async def accept(self, component: str | None = None) -> Snapshot:
         """Take the present hardware, or one component of it, as the new normal."""
         await self.latest()
-        self._assembler.accept(component)
+        self._assembler.monitor.accept(component)
         snapshot = self._publish()
         if self._state:
             await self._state.flush()
@@ -166,10 +186,18 @@ class Node:
         snapshot = self._snapshot = self._overlay(snapshot) if self._overlay else snapshot
         self._ready.set()
         if self._state:
-            self._state.save(self._assembler.stored)
+            self._state.save(self._assembler.monitor.stored)
         for subscriber in self._subscribers:
             try:
                 subscriber(snapshot)
             except Exception:
                 _log.exception("an output failed on a snapshot")
         return snapshot
+
+
+def _is_overdue(snapshot: Snapshot) -> bool:
+    """Once the driver answers and the node is known to be broken, one silent GPU is not worth the wait."""
+    gpus = snapshot.readings.gpus
+    if gpus is None or not gpus.overdue:
+        return False
+    return gpus.driver is not DriverState.OK or snapshot.report.status is not Status.CRITICAL

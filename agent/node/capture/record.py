@@ -12,7 +12,6 @@ from ....collectors.readings.node import CollectorState, Readings
 from ...snapshot import Origin, Snapshot
 from ..hardware import Hardware
 from ..node import Node
-from ..single_sample import sample_when_open
 from .document import Capture, CollectorOutcome
 from .privacy import trimmed
 from .replay import KEPT_AS_READINGS
@@ -27,7 +26,7 @@ async def record(hardware: Hardware) -> tuple[Capture, Snapshot]:
         async with Node(
             dataclasses.replace(hardware, sysfs=sysfs, procfs=procfs, nvml_command=command)
         ) as node:
-            began = (await sample_when_open(node)).time  # a replay starts then, and waits as this does
+            began = (await node.sample_when_open()).time  # a replay starts then, and waits as this does
             snapshot = await node.settle()
         nvml = (
             recording.load(answers) if answers.exists() else recording.Recording([recording.RecordedRead()])

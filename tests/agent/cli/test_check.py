@@ -7,7 +7,6 @@ from click.testing import CliRunner
 from railwatch.agent.cli import check, snapshots
 from railwatch.agent.cli.findings_text import report_lines
 from railwatch.agent.health.finding import Finding, Report, Severity, Status
-from railwatch.agent.node import single_sample
 from railwatch.agent.node.hardware import simulated
 from railwatch.agent.simulator.simulation import Simulation
 from railwatch.collectors.common.clock import Clock
@@ -223,7 +222,7 @@ def machine(tmp_path, monkeypatch):
 
 def test_a_slow_start_of_the_driver_is_waited_for(tmp_path, machine, monkeypatch):
     machine.inject("driver-hang")
-    monkeypatch.setattr(single_sample._log, "warning", lambda _: machine.heal("driver-hang"))
+    monkeypatch.setattr("railwatch.agent.node.node._log.warning", lambda _: machine.heal("driver-hang"))
     settings = settings_of(state_dir=str(tmp_path / "state"), collector_timeout="3s")
     report = snapshots.fresh_snapshot(settings).report
     assert (machine.active_faults(), report.status, report.findings) == ([], "ok", ())

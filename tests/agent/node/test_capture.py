@@ -8,11 +8,11 @@ import pytest
 from railwatch.agent.metrics.model import collect
 from railwatch.agent.metrics.node.sections import catalogue
 from railwatch.agent.metrics.text import Renderer
-from railwatch.agent.node import single_sample
 from railwatch.agent.node.capture.document import read_capture, write_capture
 from railwatch.agent.node.capture.privacy import blanked
 from railwatch.agent.node.capture.record import record
 from railwatch.agent.node.hardware import simulated
+from railwatch.agent.node.node import _log as node_log
 from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.simulator.simulation import Simulation
 from railwatch.collectors.common.clock import Clock, ManualClock
@@ -51,7 +51,7 @@ def lines(text):
 async def test_a_slow_start_of_the_driver_is_waited_for_and_not_replayed(tmp_path, monkeypatch):
     with Simulation("roce-l40s", tmp_path / "machine") as simulation:
         simulation.inject("driver-hang")
-        monkeypatch.setattr(single_sample._log, "warning", lambda _: simulation.heal("driver-hang"))
+        monkeypatch.setattr(node_log, "warning", lambda _: simulation.heal("driver-hang"))
         capture, _ = await record(simulated(simulation, settings_of(collector_timeout="3s"), Clock()))
     assert Scrape(replayed(tmp_path, capture)).by("gpu", "railwatch_gpu_up") == dict.fromkeys("0123", 1)
 
