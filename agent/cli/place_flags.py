@@ -11,6 +11,7 @@ from ...collectors.common.errors import InputError
 from ..placement.cluster.request import FleetRequest
 from ..placement.request import PlacementRequest
 from ..settings import values
+from ..settings.loading import flag_of
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _R = TypeVar("_R", PlacementRequest, FleetRequest)
@@ -56,16 +57,11 @@ _FLEET_FIELDS: dict[str, tuple[Callable[[str], object], str, str]] = {
 }
 
 
-def _flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
-
-
 def fleet_options(command: _F) -> _F:
     for field, (read, metavar, words) in reversed(_FLEET_FIELDS.items()):
         kind = int if read is int else str
-        command = click.option(_flag(field), type=kind, metavar=metavar, help=f"With --cluster: {words}")(
-            command
-        )
+        option = click.option(flag_of(field), type=kind, metavar=metavar, help=f"With --cluster: {words}")
+        command = option(command)
     return command
 
 
@@ -76,7 +72,7 @@ def fleet_fields(flags: Mapping[str, Any]) -> dict[str, object]:
             if value is not None:
                 fields[field] = _FLEET_FIELDS[field][0](values.utf8(str(value)))
         except ValueError as error:
-            raise InputError(f"{_flag(field)}: {error}") from None
+            raise InputError(f"{flag_of(field)}: {error}") from None
     # An unset shell variable must not turn a repair into a new placement.
     if fields.get("repair") == []:
         raise InputError("--repair: names no host")
@@ -97,7 +93,7 @@ def node_fields(
 def refuse(fields: Mapping[str, object], why: str) -> None:
     for field, value in fields.items():
         if value is not None:
-            raise InputError(f"{_flag(field)} {why}")
+            raise InputError(f"{flag_of(field)} {why}")
 
 
 def request_of(kind: type[_R], **fields: object) -> _R:
@@ -107,7 +103,7 @@ def request_of(kind: type[_R], **fields: object) -> _R:
     except (msgspec.ValidationError, InputError) as error:
         message = re.sub(r"(.*) - at `\$\.(\w+).*", r"\2: \1", str(error))
         names = "|".join(fields)
-        raise InputError(re.sub(rf"\b({names})\b", lambda field: _flag(field[0]), message)) from None
+        raise InputError(re.sub(rf"\b({names})\b", lambda field: flag_of(field[0]), message)) from None
 
 
 def _busy(listed: str) -> list[int | str]:

@@ -1,6 +1,7 @@
 """The cluster service's HTTP API. Every answer comes from memory; none waits for an agent."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
@@ -18,7 +19,7 @@ from ..web.bodies import read_json
 from ..web.document import Document, LargeDocument, conditional_response, tagged
 from ..web.openapi import description_route
 from ..web.responses import JSON, HttpError, as_json, json_response
-from ..web.routes import AUTH, AuthRequirement, Handler, Route, probe
+from ..web.routes import AUTH, AuthRequirement, Route, probe
 from .answers import unpack_graph
 from .cluster import Cluster
 from .documents import Agents, FleetLoads, FleetReport, Jobs, fleet_report, host_report
@@ -91,12 +92,10 @@ class ClusterApi:
         revision = await self._fleet.changed(-1)
         while True:
             self._refresh()
-            try:
+            with contextlib.suppress(TimeoutError):
                 # Python 3.11's wait_for drops a cancellation that comes together with the result.
                 async with asyncio.timeout(_REPORT_PERIOD):
                     revision = await self._fleet.changed(revision)
-            except TimeoutError:
-                continue
 
     def _refresh(self) -> None:
         fleet = self._fleet
@@ -159,15 +158,13 @@ class ClusterApi:
         ]
 
     def _once_ready(self, route: Route) -> Route:
-        answer: Handler = route.handler
-
         async def handle(request: web.Request) -> web.StreamResponse:
             if not self._fleet.ready:
                 reason = self._cluster.awaited() or "the fabric is being worked out"
                 if route.requires is AuthRequirement.ANYONE and AUTH in request.app:
                     reason = "/v1/agents says why"  # the cause may name files, addresses and accounts
                 raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {reason}")
-            return await answer(request)
+            return await route.handler(request)
 
         return route._replace(handler=handle, errors={**route.errors, **_NOT_READY})
 
@@ -203,9 +200,8 @@ class ClusterApi:
         return conditional_response(request, tagged(as_json(host_report(self._host(request)))))
 
     async def _allocations(self, request: web.Request) -> web.Response:
-        return conditional_response(
-            request, tagged(as_json(self._fleet.allocations[self._host(request).name]))
-        )
+        allocations = self._fleet.allocations[self._host(request).name]
+        return conditional_response(request, tagged(as_json(allocations)))
 
     def _host(self, request: web.Request) -> HostView:
         name = request.match_info["host"]

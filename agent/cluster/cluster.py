@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator
 
 from ...collectors.common.clock import Clock
 from ..common.http_async import open_client
@@ -21,12 +20,11 @@ from ..topology.words import plural
 from .client import AgentClient
 from .pacing import Turns, keep_running
 from .registry import TargetRegistry
-from .schedulers.action_log import ActionLog, metrics_of
 from .schedulers.kubernetes import adapter as kubernetes
 from .sources import SourceReaders, add_fabric_sources
 from .state import ClusterState
 from .targets import from_file_sd, from_host_list
-from .view import Plugin
+from .view import Plugin, Task
 from .watcher import AgentWatchers, WatchContext
 
 _MAX_TARGET_FILE_BYTES = 16 << 20
@@ -43,7 +41,7 @@ class Cluster:
         checks = overridden(FABRIC_CHECKS, settings.check)
         self.fleet = ClusterState(parse_thresholds(settings.threshold), checks, Clock())
         self.registry = TargetRegistry(self.fleet, Clock())
-        self.sources = SourceReaders(Clock())
+        self.sources = SourceReaders()
         self.turns = Turns()
         self.credentials = ClientCredentials(settings.client_config_file)
         scheme = self.credentials.config.scheme  # which no reload changes
@@ -63,7 +61,7 @@ class Cluster:
         add_fabric_sources(self.sources, self.fleet, settings)
 
     @contextlib.asynccontextmanager
-    async def running(self, *also: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    async def running(self, *also: Task) -> AsyncIterator[None]:
         """Should the fleet's own tasks ever fail, so does the caller: old answers for ever would be worse."""
         settings, fleet = self.settings, self.fleet
         async with open_client() as http, asyncio.TaskGroup() as group:
@@ -140,16 +138,12 @@ class Cluster:
 
 def plugins(view: ClusterState, settings: ClusterSettings, agent_scheme: str) -> list[Plugin]:
     """Raises InputError for settings that cannot work. No scheduler is asked until the tasks run."""
-    clock = Clock()
-    adapters: list[tuple[Plugin, ActionLog]] = [kubernetes.adapter(view, settings, agent_scheme, clock)]
+    adapters = [kubernetes.adapter(view, settings, agent_scheme)]
     if settings.slurm_topology or settings.slurm_drain or Action.DRAIN in settings.dry_run:
         from .schedulers.slurm import adapter as slurm
 
-        adapters.append(slurm.adapter(view, settings, clock))
-    return [
-        *(plugin for plugin, _ in adapters),
-        Plugin(metrics=metrics_of(action_log for _, action_log in adapters)),
-    ]
+        adapters.append(slurm.adapter(view, settings))
+    return adapters
 
 
 def _example(names: list[str]) -> str:

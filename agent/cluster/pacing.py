@@ -9,7 +9,7 @@ from ...collectors.common.backoff import Backoff, doubling
 
 _log = logging.getLogger(__name__)
 
-FIRST_RETRY = 0.5
+FIRST_RETRY, LONGEST_PAUSE = 0.5, 30.0
 
 
 class Turns:
@@ -28,15 +28,15 @@ class Turns:
             yield
 
 
-async def keep_running(name: str, run: Callable[[], Awaitable[None]], longest_pause: float = 30.0) -> None:
+async def keep_running(name: str, run: Callable[[], Awaitable[None]]) -> None:
     """Calls `run` again whenever it raises."""
-    backoff, loop = Backoff(doubling(FIRST_RETRY, longest_pause)), asyncio.get_running_loop()
+    backoff, loop = Backoff(doubling(FIRST_RETRY, LONGEST_PAUSE)), asyncio.get_running_loop()
     while True:
         began = loop.time()
         try:
             return await run()
         except Exception as error:
-            if loop.time() - began > longest_pause:
+            if loop.time() - began > LONGEST_PAUSE:
                 backoff.reset()
             _log.warning("%s failed, and starts again: %r", name, error, exc_info=not backoff.failures)
         await asyncio.sleep(backoff.next_jittered_delay())

@@ -27,7 +27,8 @@ _log = logging.getLogger(__name__)
 
 
 def run(settings: ClusterSettings) -> None:
-    if not (settings.agents or settings.agents_file or settings.kubernetes_agents or settings.has_fabric):
+    has_agents = settings.agents or settings.agents_file or settings.kubernetes_agents
+    if not (has_agents or settings.fabric_file or settings.scan):
         raise InputError("nothing to watch; give --agents, --agents-file or --kubernetes-agents")
     tune_interpreter()
     cluster = Cluster(settings)

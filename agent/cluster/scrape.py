@@ -12,6 +12,7 @@ from ..metrics.text import Renderer
 from ..topology.cluster.model import Fabric
 from ..web.process import UsageMeter
 from .cluster import Cluster
+from .schedulers.action_log import metrics_of
 
 
 class Scrape:
@@ -19,7 +20,7 @@ class Scrape:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._added = [metric for plugin in cluster.plugins for metric in plugin.metrics]
+        self._added = metrics_of(plugin.action_log for plugin in cluster.plugins if plugin.action_log)
         self._renderer = Renderer()
         self._one_at_a_time = asyncio.Lock()
         self._waiting: dict[Variant, asyncio.Task[bytes]] = {}

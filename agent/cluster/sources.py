@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
+import time
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from ...collectors.common.backoff import Backoff, doubling
-from ...collectors.common.clock import Clock
 from ...collectors.common.errors import CollectorError, InputError
 from ...collectors.fabric import diags
 from ...collectors.fabric.periodic import Periodic, PeriodicResult
@@ -21,20 +21,19 @@ from ..settings.cluster import FabricSources
 from ..topology.cluster.model import Scan
 from ..topology.cluster.read import MAX_BYTES, read_fabric, read_scan
 from ..topology.words import printable
-from .pacing import FIRST_RETRY
+from .pacing import FIRST_RETRY, LONGEST_PAUSE
 from .state import ClusterState
+from .view import Task
 
 FILE_PERIOD = 1.0
-_LONGEST_PAUSE = 30.0
 
 _Value = TypeVar("_Value")
 _log = logging.getLogger(__name__)
 
 
 class SourceReaders:
-    def __init__(self, clock: Clock) -> None:
-        self.tasks: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {}
-        self._clock = clock
+    def __init__(self) -> None:
+        self.tasks: dict[str, Task] = {}
         self._optional: set[str] = set()
         self._statuses: dict[str, SourceStatus] = {}
 
@@ -106,7 +105,7 @@ class SourceReaders:
                 self._failed(name, CollectorError(f"no answer in {timeout:g} s"))
 
         async def watch() -> None:
-            backoff = Backoff(doubling(FIRST_RETRY, _LONGEST_PAUSE))
+            backoff = Backoff(doubling(FIRST_RETRY, LONGEST_PAUSE))
             asyncio.get_running_loop().call_later(timeout, give_up)
             while True:
                 try:
@@ -121,13 +120,13 @@ class SourceReaders:
 
         self._add(name, watch)
 
-    def _add(self, name: str, task: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def _add(self, name: str, task: Task) -> None:
         self._statuses[name], self.tasks[name] = SourceStatus(name=name), task
 
     def _succeeded(self, name: str) -> None:
         if self._statuses[name].up is False:
             _log.info("%s can be read again", name)
-        self._statuses[name] = SourceStatus(name=name, up=True, last_success=self._clock.wall())
+        self._statuses[name] = SourceStatus(name=name, up=True, last_success=time.time())
 
     def _failed(self, name: str, error: Exception) -> None:
         foreseen = isinstance(error, InputError | CollectorError | OSError)

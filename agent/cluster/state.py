@@ -196,16 +196,13 @@ class ClusterState:
                 await asyncio.sleep(_GATHER)
                 self._work.clear()
                 submitted, began = self._submitted, time.monotonic()
-                await loop.run_in_executor(thread, aggregator.apply, self._take_updates())
+                updates, self._updates = self._updates, {}
+                await loop.run_in_executor(thread, aggregator.apply, updates.values())
                 # At the start, laying out a part of the fleet would cost much, and misname its groups.
                 if self.ready or self._awaited > self._shown:
                     await self._publish(await loop.run_in_executor(thread, aggregator.aggregate), submitted)
                 # The thread shares the interpreter with every request, so it gets about half of it at most.
                 await asyncio.sleep(min(time.monotonic() - began, _LONGEST_REST))
-
-    def _take_updates(self) -> list[_Update]:
-        updates, self._updates = list(self._updates.values()), {}
-        return updates
 
     async def _publish(self, aggregate: Aggregate, submitted: int) -> None:
         before, self.aggregate = self.aggregate, aggregate

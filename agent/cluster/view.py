@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..health.finding import Finding, Status
-from ..metrics.model import Metric
 from ..protocol import WorkloadAllocation
 from ..web.routes import Route
+from .schedulers.action_log import ActionLog
 
 
 class HostView(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,6 +35,8 @@ class Target(NamedTuple):
 # and its last targets stay.
 Discovery = Callable[[], AsyncIterator[Collection[Target]]]
 
+Task = Callable[[], Coroutine[Any, Any, None]]
+
 
 class Plugin(NamedTuple):
     """What an adapter adds to the service."""
@@ -42,6 +44,5 @@ class Plugin(NamedTuple):
     routes: Sequence[Route] = ()
     discoveries: Mapping[str, Discovery] = {}  # by a name for logs and metrics
     # Each runs until it is cancelled. One that raises is logged, and started again after a pause.
-    tasks: Mapping[str, Callable[[], Coroutine[Any, Any, None]]] = {}
-    # Their scopes are `ScopeOf[object, Row]`, whose rows come from the adapter itself.
-    metrics: Sequence[Metric] = ()
+    tasks: Mapping[str, Task] = {}
+    action_log: ActionLog | None = None  # which its metrics are read from

@@ -79,7 +79,7 @@ class AgentWatcher:
         else:
             wait, query, timeout = 0, {}, context.timeout * _FIRST_TIMEOUT
         began = time.monotonic()
-        body = await self._get("/v1/changes", query, timeout)
+        body = await context.client.get(agent.target.url, "/v1/changes", query, timeout)
         if body is not None:
             async with context.turns.take():
                 context.registry.receive(agent, body)
@@ -104,19 +104,16 @@ class AgentWatcher:
         return max(0, min(wait, self._load_due - time.monotonic()))
 
     async def _fetch_load_if_due(self) -> None:
-        context = self._context
+        agent, context = self._agent, self._context
         if time.monotonic() < self._load_due:
             return
         self._load_due = time.monotonic() + context.load_interval
         # Load only refines a placement, so a host is not given up for the lack of it.
         with contextlib.suppress(InvalidResponseError, UnreachableError):
-            body = await self._get("/v1/load", {}, context.timeout * _LOAD_TIMEOUT)
+            body = await context.client.get(agent.target.url, "/v1/load", {}, context.timeout * _LOAD_TIMEOUT)
             async with self._turn():
-                if body and self._agent.up and self._agent.host:
-                    context.on_load(self._agent.host, read_loads(body))
-
-    async def _get(self, path: str, query: Mapping[str, str], seconds: float) -> bytes | None:
-        return await self._context.client.get(self._agent.target.url, path, query, seconds)
+                if body and agent.up and agent.host:
+                    context.on_load(agent.host, read_loads(body))
 
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:

@@ -97,12 +97,7 @@ class FabricSources:
         values.duration_from("200ms"), "DURATION", "The time between readings of them.", default="1m"
     )
 
-    @property
-    def has_fabric(self) -> bool:
-        return bool(self.fabric_file or self.scan)
-
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSettings(SchedulerSettings, FabricSources, ClusterService):
-    def __post_init__(self) -> None:
-        self.check_schedulers()
+    pass

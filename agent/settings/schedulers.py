@@ -143,7 +143,7 @@ class SchedulerSettings:
         values.duration_from("200ms"), "DURATION", "How long sinfo or scontrol may take.", default="30s"
     )
 
-    def check_schedulers(self) -> None:
+    def __post_init__(self) -> None:
         """Refuses a setting that would do nothing without another."""
         needs = [(flag_of(name), other) for name, other in _NEEDS.items() if getattr(self, name)]
         needs += [(f"--dry-run {each}", "kubeconfig") for each in self.dry_run if each in NODE_ACTIONS]

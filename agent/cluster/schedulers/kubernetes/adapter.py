@@ -12,19 +12,18 @@ from .jobs import JobIndex
 from .nodes import Nodes
 
 
-def adapter(
-    view: ClusterState, settings: ClusterSettings, agent_scheme: str, clock: Clock
-) -> tuple[Plugin, ActionLog]:
+def adapter(view: ClusterState, settings: ClusterSettings, agent_scheme: str) -> Plugin:
     dry_run = [action for action in (Action.FILTER, *NODE_ACTIONS) if action in settings.dry_run]
     action_log = ActionLog("kubernetes", [*settings.kubernetes_publish, *dry_run], dry_run)
-    nodes, jobs, trigger = Nodes(view, settings, action_log, clock), JobIndex(clock), ReconcileTrigger(view)
+    nodes, jobs = Nodes(view, settings, action_log, Clock()), JobIndex(Clock())
+    trigger = ReconcileTrigger(view)
     extender = Extender(view, nodes, jobs, settings, action_log)
     controller = None
     if settings.kubeconfig:
         from .connection import Controller
 
         controller = Controller(
-            settings.kubeconfig, view, settings, agent_scheme, nodes, jobs, trigger, action_log, clock
+            settings.kubeconfig, view, settings, agent_scheme, nodes, jobs, trigger, action_log
         )
 
     async def reconcile() -> None:
@@ -36,4 +35,4 @@ def adapter(
                 action_log.planned(extender.dry_run_intents())
 
     discoveries, tasks = (controller.discoveries, controller.tasks) if controller else ({}, {})
-    return Plugin(extender.routes(), discoveries, {**tasks, "kubernetes": reconcile}), action_log
+    return Plugin(extender.routes(), discoveries, {**tasks, "kubernetes": reconcile}, action_log)

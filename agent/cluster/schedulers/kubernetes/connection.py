@@ -1,17 +1,14 @@
 """All that needs the API server: watching nodes, pods and agents, and publishing."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from .....collectors.common.clock import Clock
 from ....placement.cluster.request import DeclaredJob
 from ....settings.schedulers import SchedulerSettings
 from ....topology.cluster.writers.labels import label_keys
 from ...state import ClusterState
-from ...view import Discovery
+from ...view import Discovery, Task
 from ..action_log import ActionLog, Intent
 from ..trigger import ReconcileTrigger
 from .api import KubernetesClient
@@ -38,7 +35,6 @@ class Controller:
         jobs: JobIndex,
         trigger: ReconcileTrigger,
         action_log: ActionLog,
-        clock: Clock,
     ) -> None:
         self._view, self._nodes, self._jobs = view, nodes, jobs
         self._trigger, self._action_log = trigger, action_log
@@ -52,7 +48,7 @@ class Controller:
         self._pod_informer = Informer(
             api, "/api/v1/pods", Pod, of_pod, self._pods_changed, action_log, _RUNNING
         )
-        self.tasks: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
+        self.tasks: dict[str, Task] = {
             "kubernetes nodes": self._node_informer.run,
             "kubernetes pods": self._pod_informer.run,
         }
@@ -68,11 +64,10 @@ class Controller:
             settings.kubernetes_lease_duration,
             self._node_informer.list_again,
             action_log,
-            clock,
         )
         if action_log.actions - action_log.dry:
             self.tasks["kubernetes lease"] = lease.run
-        self._publisher = NodePublisher(api, self._node_informer, keys, lambda: lease.held, action_log, clock)
+        self._publisher = NodePublisher(api, self._node_informer, keys, lambda: lease.held, action_log)
         action_log.up = action_log.writer = False
 
     async def reconcile(self, dry_run: list[Intent]) -> None:

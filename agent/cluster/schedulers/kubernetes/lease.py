@@ -6,11 +6,11 @@ import logging
 import math
 import secrets
 import socket
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from .....collectors.common.clock import Clock
 from ....settings.schedulers import ObjectName
 from ..action_log import ActionLog
 from .api import ApiError, KubernetesClient, timestamp
@@ -46,11 +46,10 @@ class Lease:
         duration: float,
         gained: Callable[[], None],
         action_log: ActionLog,
-        clock: Clock,
     ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._api, self._name, self._duration = api, name.name, duration
-        self._gained, self._action_log, self._clock = gained, action_log, clock
+        self._gained, self._action_log = gained, action_log
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{name.namespace or api.namespace}/leases"
         self._path = f"{self._collection}/{name.name}"
         self._seen: _Record | None = None
@@ -58,7 +57,7 @@ class Lease:
 
     @property
     def held(self) -> bool:
-        return self._clock.monotonic() < self._held_until
+        return time.monotonic() < self._held_until
 
     async def run(self) -> None:
         try:
@@ -76,7 +75,7 @@ class Lease:
                     await self.release()
 
     async def take_turn(self) -> None:
-        began = self._clock.monotonic()
+        began = time.monotonic()
         record = await self._read()
         if record and record.spec.holder_identity not in (None, "", self.identity):
             self._held_until = -math.inf
@@ -112,7 +111,7 @@ class Lease:
 
     def _note(self, record: _Record) -> None:
         if self._seen is None or record.spec != self._seen.spec:
-            self._seen_at = self._clock.monotonic()
+            self._seen_at = time.monotonic()
         self._seen = record
 
     def _may_take(self) -> bool:
@@ -120,10 +119,10 @@ class Lease:
         if self._seen is None or self._seen.spec.holder_identity in (None, "", self.identity):
             return True
         duration = self._seen.spec.lease_duration_seconds or self._duration
-        return self._clock.monotonic() - self._seen_at > duration
+        return time.monotonic() - self._seen_at > duration
 
     async def _claim(self, record: _Record | None) -> _Record:
-        now, old = timestamp(self._clock.wall()), record.spec if record else _Spec()
+        now, old = timestamp(time.time()), record.spec if record else _Spec()
         renewal = old.holder_identity == self.identity
         spec = _Spec(
             holder_identity=self.identity,

@@ -62,12 +62,8 @@ class Nodes:
         self, view: ClusterState, settings: SchedulerSettings, action_log: ActionLog, clock: Clock
     ) -> None:
         self.translator = Translator(view)
-        self._view, self._share, self._action_log, self._clock = (
-            view,
-            settings.max_excluded,
-            action_log,
-            clock,
-        )
+        self._view, self._action_log, self._clock = view, action_log, clock
+        self._share = settings.max_excluded
         self._readmission = ReadmissionDelay(settings.readmit_after)
         self._listed: Mapping[str, NodeState] | None = None
         self._exclusions: ExclusionState | None = None

@@ -1,11 +1,11 @@
 """Writes labels, the condition, events and the taint, while this replica holds the Lease."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from itertools import islice
 
-from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action
 from ....topology.cluster.model import Fabric, FabricHost
 from ....topology.cluster.writers.labels import LabelKeys
@@ -31,15 +31,14 @@ class NodePublisher:
         label_keys: LabelKeys,
         may_write: Callable[[], bool],
         action_log: ActionLog,
-        clock: Clock,
     ) -> None:
         self._api, self._informer = api, informer
-        self._may_write, self._action_log, self._clock = may_write, action_log, clock
+        self._may_write, self._action_log = may_write, action_log
         self._labels = PerNode[tuple[FabricHost, bool]](
             lambda node, own: label_change(node, *own, label_keys)
         )
         self._conditions = PerNode[tuple[ExclusionCause | None, bool]](
-            lambda node, own: condition_change(node, *own, self._now())
+            lambda node, own: condition_change(node, *own, _now())
         )
         self._recorder = EventRecorder()
         self._retry_after: dict[tuple[Action, str], float] = {}
@@ -53,13 +52,13 @@ class NodePublisher:
         )
         planners: dict[Action, Callable[[], Iterable[NodeChange]]] = {
             Action.TAINT: lambda: taint_changes(exclusions, nodes),
-            Action.EVENTS: lambda: self._recorder.due(exclusions, nodes, self._now()),
+            Action.EVENTS: lambda: self._recorder.due(exclusions, nodes, _now()),
             Action.CONDITION: lambda: self._conditions.changes(nodes, health),
             Action.LABELS: lambda: self._labels.changes(nodes, places),
         }
         wanted = self._action_log.actions if self._may_write() else self._action_log.dry
         if Action.EVENTS in self._action_log.actions - wanted:
-            self._recorder.stand_by(exclusions.health, nodes, self._clock.monotonic())
+            self._recorder.stand_by(exclusions.health, nodes, time.monotonic())
         changes: list[NodeChange] = []
         for action, planner in planners.items():
             if action in wanted:
@@ -67,11 +66,8 @@ class NodePublisher:
                 changes += planner()
         return changes
 
-    def _now(self) -> str:
-        return timestamp(int(self._clock.wall()))
-
     async def apply(self, changes: list[NodeChange]) -> None:
-        now = self._clock.monotonic()
+        now = time.monotonic()
         self._retry_after = {key: until for key, until in self._retry_after.items() if until > now}
         due = (
             change
@@ -87,7 +83,7 @@ class NodePublisher:
                 if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     continue  # the watch is about to show why
                 self._action_log.failed(change.intent, error)
-                self._retry_after[_key(change)] = self._clock.monotonic() + _REST
+                self._retry_after[_key(change)] = time.monotonic() + _REST
                 if error.status is None:
                     self._informer.list_again()  # the write may have taken effect
                     return
@@ -115,6 +111,10 @@ class NodePublisher:
             if error.status != HTTPStatus.CONFLICT:
                 raise
         self._recorder.posted(event)
+
+
+def _now() -> str:
+    return timestamp(int(time.time()))
 
 
 def _key(change: NodeChange) -> tuple[Action, str]:

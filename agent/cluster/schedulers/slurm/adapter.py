@@ -1,8 +1,8 @@
 """The Slurm adapter: one loop that reads Slurm's nodes, then brings drains and the topology file in line."""
 
 import math
+import time
 
-from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action, SchedulerSettings
 from ...state import ClusterState
 from ...view import Plugin
@@ -14,30 +14,23 @@ from .drains import Drains, Step
 from .topology import TopologyFile
 
 
-def adapter(view: ClusterState, settings: SchedulerSettings, clock: Clock) -> tuple[Plugin, ActionLog]:
+def adapter(view: ClusterState, settings: SchedulerSettings) -> Plugin:
     wanted = {Action.TOPOLOGY: bool(settings.slurm_topology), Action.DRAIN: settings.slurm_drain}
     actions = [
         each for each, on in wanted.items() if (on and settings.slurm_write) or each in settings.dry_run
     ]
     action_log = ActionLog("slurm", actions, settings.dry_run)
     action_log.writer = settings.slurm_write
-    return Plugin(tasks={"slurm": _Adapter(view, settings, action_log, clock).run}), action_log
+    return Plugin(tasks={"slurm": _Adapter(view, settings, action_log).run}, action_log=action_log)
 
 
 class _Adapter:
     """A drain is prompt. The file is compared once in an interval, because reconfiguring is costly."""
 
-    def __init__(
-        self, view: ClusterState, settings: SchedulerSettings, action_log: ActionLog, clock: Clock
-    ) -> None:
-        self._view, self._action_log, self._clock, self._interval = (
-            view,
-            action_log,
-            clock,
-            settings.slurm_interval,
-        )
+    def __init__(self, view: ClusterState, settings: SchedulerSettings, action_log: ActionLog) -> None:
+        self._view, self._action_log, self._interval = view, action_log, settings.slurm_interval
         self._slurm, self._translator = Slurm(settings.slurm_timeout), Translator(view)
-        self._drains = Drains(self._slurm, self._translator, settings, action_log, clock)
+        self._drains = Drains(self._slurm, self._translator, settings, action_log)
         path = settings.slurm_topology
         self._file = (
             TopologyFile(path, view, self._slurm, self._translator, settings, action_log) if path else None
@@ -57,8 +50,8 @@ class _Adapter:
     async def _round(self) -> None:
         failures = self._action_log.failures
         try:
-            if self._clock.monotonic() >= self._next_routine:
-                self._next_routine, self._troubled = self._clock.monotonic() + self._interval, False
+            if time.monotonic() >= self._next_routine:
+                self._next_routine, self._troubled = time.monotonic() + self._interval, False
                 await self._routine()
             # Planning on the last list of nodes costs slurmctld nothing, but only a new list is acted on.
             elif self._due() and not self._troubled:

@@ -1,9 +1,9 @@
 """Draining nodes that have a critical finding, and lifting those drains and no others."""
 
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .....collectors.common.clock import Clock
 from ....settings.schedulers import Action, SchedulerSettings
 from ..action_log import ActionLog, Intent
 from ..policy import ReadmissionDelay, decide
@@ -19,14 +19,9 @@ class Step(NamedTuple):
 
 class Drains:
     def __init__(
-        self,
-        slurm: Slurm,
-        translator: Translator,
-        settings: SchedulerSettings,
-        action_log: ActionLog,
-        clock: Clock,
+        self, slurm: Slurm, translator: Translator, settings: SchedulerSettings, action_log: ActionLog
     ) -> None:
-        self._slurm, self._translator, self._action_log, self._clock = slurm, translator, action_log, clock
+        self._slurm, self._translator, self._action_log = slurm, translator, action_log
         self._share = settings.max_excluded
         self._readmission = ReadmissionDelay(settings.readmit_after)
 
@@ -35,7 +30,7 @@ class Drains:
         fleet = translator.gpu_nodes({name: node.has_gpus for name, node in nodes.items()}, hosts)
         self._action_log.unpaired = translator.without_agent(fleet, hosts)
         held = {name for name, node in nodes.items() if node.ours}
-        health = self._readmission.apply(translator.health(hosts), held, self._clock.monotonic())
+        health = self._readmission.apply(translator.health(hosts), held, time.monotonic())
         in_service = {name for name in fleet if nodes[name].usable}
         decision = decide(health, in_service, held, self._share, last.excluded if last else ())
         self._action_log.decided(decision)

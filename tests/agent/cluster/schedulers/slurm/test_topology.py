@@ -23,9 +23,8 @@ FABRIC = FLEET.fabric()
 async def keep(path, view, nodes, form=None):
     """One round of a service that has just started."""
     translator, action_log = Translator(view), ActionLog("slurm", ["topology"], ())
-    file = TopologyFile(
-        path, view, None, translator, SchedulerSettings(slurm_topology_format=form), action_log
-    )
+    settings = SchedulerSettings(slurm_topology=path, slurm_topology_format=form)
+    file = TopologyFile(path, view, None, translator, settings, action_log)
     await file.read_back(translator.pair(nodes))
     return await file.update(nodes, translator.pair(nodes))
 
