@@ -30,7 +30,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
     observed: Value | None = None
     expected: Value | None = None
     unit: str | None = None
-    details: dict[str, Value] = {}
+    details: dict[str, Value] = {}  # for the words only: no part of the fingerprint
     related: tuple[str, ...] = ()  # ids of other parts, which follow a renumbering
     measured: bool = False  # the values vary while the fault stays the same
 
@@ -43,9 +43,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True):
         )
 
     def fingerprint(self, key: Key) -> str:
-        values = (
-            {} if self.measured else {"observed": self.observed, "expected": self.expected, **self.details}
-        )
+        values = {} if self.measured else {"observed": self.observed, "expected": self.expected}
         # A whole number comes back from the state file as a float.
         plain = {name: float(value) if isinstance(value, int) else value for name, value in values.items()}
         identity = msgspec.json.encode((key, self.reason, self.related, plain), order="sorted")

@@ -46,7 +46,11 @@ def test_text_from_outside_stays_text():
 
 def test_a_fingerprint_follows_the_fault_and_neither_its_words_nor_a_measurement():
     evidence = Evidence("fewer", "$observed of $expected", 7, 8)
-    same = (replace(evidence, template="short of $expected"), replace(evidence, observed=7.0))
+    same = (
+        replace(evidence, template="short of $expected"),
+        replace(evidence, details={"state": "7 of 8 links"}),
+        replace(evidence, observed=7.0),
+    )
     other = (
         replace(evidence, observed=6),
         replace(evidence, reason="gone"),

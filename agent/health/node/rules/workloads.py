@@ -6,8 +6,8 @@ from ..context import EvaluationContext, Rule
 
 _CHECK = "workload_misaligned"
 _TEMPLATES = {
-    MisalignmentKind.CPU: "$workload runs on the CPUs of $observed, but $id is on $expected",
-    MisalignmentKind.MEMORY: "$workload has its memory on $observed, but $id is on $expected",
+    MisalignmentKind.CPU: "$workload runs on the CPUs of {far}, but $id is on {near}",
+    MisalignmentKind.MEMORY: "$workload has its memory on {far}, but $id is on {near}",
     MisalignmentKind.ADAPTER: "$workload sends $id's traffic through $observed on the other side of the "
     "machine, while $expected is near and working",
 }
@@ -28,10 +28,9 @@ class WorkloadAlignment(Rule):
 
 
 def _evidence(found: Misalignment) -> Evidence:
-    def listed(names: tuple[str, ...]) -> str:
-        if found.kind is MisalignmentKind.ADAPTER:
-            return ", ".join(names)
-        return ("NUMA nodes " if names[1:] else "NUMA node ") + ", ".join(names)
-
-    template, far, near = _TEMPLATES[found.kind], listed(found.far), listed(found.near)
+    template = _TEMPLATES[found.kind].format(
+        far="NUMA nodes $observed" if found.far[1:] else "NUMA node $observed",
+        near="NUMA nodes $expected" if found.near[1:] else "NUMA node $expected",
+    )
+    far, near = ", ".join(found.far), ", ".join(found.near)
     return Evidence(f"far_{found.kind}", template, far, near, details={"workload": found.workload})
