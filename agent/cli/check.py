@@ -86,7 +86,7 @@ def _one_reading(settings: Settings) -> Report:
         report = fresh_snapshot(settings, remember=True).report
     found = {finding.check for finding in report.findings}
     if names := [check.name for check in checks.values() if check.over_time and check.name not in found]:
-        spot = f"what takes a running agent, since one reading shows no rate or trend: {', '.join(names)}"
+        spot = f"rates and trends, which take a running agent: {', '.join(names)}"
         return replace(report, blind_spots=(*report.blind_spots, spot))
     return report
 
