@@ -17,7 +17,9 @@ from .waiting import until
 
 CLIENTS = ("salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue")
 # What slurmctld always says on a first start with no MPI and no saved state.
-_HARMLESS = re.compile(r"mpi/pmix|Could not open \w+ state file|Trying backup state save file")
+_HARMLESS = re.compile(
+    r"mpi/pmix|Could not open \w+ state file|Trying backup state save file|High latency for"
+)
 # Without a second address on the loopback device, getaddrinfo finds no IPv4 address at all.
 _ISOLATE = 'set -e; hostname localhost; "$1" link set lo up; "$1" addr add 127.0.0.2/8 dev lo; exec "$2" -Dci'
 _CONFIGURATION = """\

@@ -44,6 +44,7 @@ def confined(uid, folder):
         "mkdir -p /run/dev/infiniband",
         "(umask 077; cd /run; touch lldpd.socket dev/null dev/nvidiactl dev/infiniband/umad0)",
         "mount --bind /dev/null /run/dev/null",
+        "mkdir /run/dev/shm; mount --bind /dev/shm /run/dev/shm",  # where TMPDIR may be
         "mount --rbind /run/dev /dev",
         *opened_up(sorted(needed), "/run/covers"),
         'exec "$@"',
@@ -154,7 +155,7 @@ def test_root_in_a_namespace_of_its_own_is_not_the_hosts_root(machine, namespace
 async def test_what_the_driver_refuses_is_blamed_on_a_capability_only_if_that_is_missing(
     tmp_path, monkeypatch, held
 ):
-    monkeypatch.setattr(privileges, "_holds", lambda _: held)
+    monkeypatch.setattr(privileges, "_is_sys_admin", lambda: held)
     async with stepped_node(tmp_path, "h100-mig", procfs_root=tmp_path, sysfs_root=tmp_path) as node:
         lacks = privileges.own_privileges(node.settings, node.snapshot.readings).lacks
     assert ("gpu_admin" in {lack.name for lack in lacks}) != held

@@ -70,7 +70,7 @@ class FindingTracker:
         self.waiting: dict[Key, Observation] = {}  # pending, and not noisy
         self.recovering: set[Key] = set()  # no longer observed, and kept firing
         self._settle = settle
-        self._observed: Collection[Key] = ()
+        self._observed: Mapping[Key, Observation] = {}
         self._seen_at: dict[Key, float] = {}
         self._ended_at: dict[Key, float] = {}  # causes that are over, and whose consequences are not
         self._timers = {each.key: _Timer(each.device, each.since) for each in pending}
@@ -113,6 +113,7 @@ class FindingTracker:
         self.accepted = {key: each.renamed(new_id) for key, each in rekeyed(self.accepted).items()}
         self.raised_at, self._seen_at = rekeyed(self.raised_at), rekeyed(self._seen_at)
         self._timers, self.waiting = rekeyed(self._timers), rekeyed(self.waiting)
+        self._observed, self._ended_at = rekeyed(self._observed), rekeyed(self._ended_at)
         for timer in self._timers.values():
             timer.device = new_id(timer.device)
 
@@ -138,7 +139,7 @@ class FindingTracker:
         self.recovering = set()
         over = [each for each in self.active.values() if self._is_over(each, observations, result, context)]
         self._clear(over, observations, context)
-        self._observed, self.waiting = observations.keys(), {}
+        self._observed, self.waiting = observations, {}
         if not booting:
             self.accepted = _still_there(self.accepted, observations, result)
         self._timers = _still_there(self._timers, observations, result)
