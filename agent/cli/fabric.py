@@ -3,10 +3,9 @@ from pathlib import Path
 import click
 
 from ...collectors.common.errors import InputError
-from ..topology.cluster.feed import feed
 from ..topology.cluster.hostlists import expand
 from ..topology.cluster.model import Fabric
-from ..topology.cluster.read import MAX_BYTES, read_fabric, read_levels
+from ..topology.cluster.read import MAX_BYTES, feed, read_fabric, read_levels
 from ..topology.cluster.tracker import FabricTracker
 from ..topology.cluster.write import WRITERS, write_fabric
 from ..topology.cluster.writers.common import only_hosts

@@ -81,7 +81,7 @@ def summarize(snapshot: Snapshot, privileges: Privileges | None = None) -> NodeS
     readings, graph = snapshot.readings, snapshot.graph
     by_uuid = {gpu.identity.uuid: gpu for gpu in readings.gpus.devices} if readings.gpus else {}
     workloads = readings.workloads or Workloads()
-    adapters = sorted(readings.rdma.adapters if readings.rdma else (), key=lambda a: natural(a.name))
+    adapters = sorted(readings.all_adapters, key=lambda a: natural(a.name))
     return NodeSummary(
         host=snapshot.host,
         origin=snapshot.origin,

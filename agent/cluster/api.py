@@ -183,7 +183,7 @@ class ClusterApi:
         return web.Response(body=await asyncio.to_thread(encode), content_type=JSON)
 
     async def _scores(self, _: web.Request) -> web.Response:
-        return json_response(self._cluster.scores())
+        return json_response(self._cluster.fleet.placer.scores())
 
     async def _place(self, request: web.Request) -> web.Response:
         wanted = await read_json(request, FleetRequest)

@@ -12,7 +12,6 @@ from ..health.cluster.checks import FABRIC_CHECKS
 from ..health.overrides import overridden
 from ..health.thresholds import parse_thresholds
 from ..metrics.cluster.snapshot import AgentState
-from ..placement.cluster.document import Scores
 from ..settings.cluster import ClusterSettings
 from ..settings.credentials.client import ClientCredentials
 from ..settings.schedulers import Action
@@ -87,13 +86,6 @@ class Cluster:
             finally:
                 for task in tasks:
                     task.cancel()
-
-    def scores(self) -> Scores:
-        """With the hosts that a source names, and whose agent has never answered."""
-        fleet = self.fleet
-        named = {status.host for status in self.registry.statuses() if status.host}
-        unreported = map(fleet.placer.score, sorted(named.difference(fleet.hosts)))
-        return Scores(simulated=fleet.simulated, hosts=(*fleet.placer.scores().hosts, *unreported))
 
     def blind_spots(self) -> tuple[str, ...]:
         """Causes are left to /v1/agents, so that replicas agree and the findings seldom change."""

@@ -24,7 +24,7 @@ class Agent:
 
     def __init__(self, target: Target, now: float) -> None:
         self.target = target
-        self.status = AgentStatus(url=target.url, host=target.host, state=AgentState.PENDING, since=now)
+        self.status = AgentStatus(url=target.url, host=None, state=AgentState.PENDING, since=now)
         self.listed = True  # False once no source names it
         self.tags: dict[str, str] = {}  # of the documents that the fleet has from it
         self.host: str | None = None  # the host that it reports for, or did until it fell silent
@@ -35,9 +35,7 @@ class Agent:
         return self.status.state is AgentState.UP
 
     def is_named(self, host: str) -> bool:
-        """Whether its source, or its own address, says that it is this host's."""
-        if self.target.host:
-            return self.target.host == host
+        """Whether its address says that it is this host's."""
         address, name = URL(self.target.url).host or "", host.lower()
         return name in (address, address.partition(".")[0]) or address == name.partition(".")[0]
 
@@ -108,10 +106,6 @@ class TargetRegistry:
         self._set_state(agent, AgentState.UP, "")
 
     def _check_claims(self, agent: Agent, host: str, guids: frozenset[str]) -> None:
-        if agent.target.host not in (None, host):
-            raise InvalidResponseError(
-                f"it calls itself {host}, not {agent.target.host}; set its --node-name"
-            )
         owner = self._host_owners.get(host, agent)
         if owner is not agent and not _may_replace(agent, owner, host, guids):
             raise InvalidResponseError(_name_taken(host, owner))
@@ -141,12 +135,12 @@ class TargetRegistry:
         self._state.forget(host)
 
     def _set_state(self, agent: Agent, state: AgentState, detail: str) -> None:
-        last, host = agent.status, agent.host or agent.target.host
+        last = agent.status
         if state is not last.state and (last.state, state) != (AgentState.PENDING, AgentState.UP):
             level = logging.INFO if state is AgentState.UP or not agent.listed else logging.WARNING
             _log.log(level, "agent %s is %s%s", last.url, state, f": {detail}" if detail else "")
         since = last.since if state is last.state else self._clock.wall()
-        agent.status = AgentStatus(url=last.url, host=host, state=state, since=since, detail=detail)
+        agent.status = AgentStatus(url=last.url, host=agent.host, state=state, since=since, detail=detail)
         if (detail or last.detail) and agent.status != last:
             self._state.update_agent(agent.status)
 

@@ -54,7 +54,7 @@ class Scrape:
             agents=cluster.registry.statuses(),
             sources=cluster.sources.statuses(),
             statuses=[host.status for host in fleet.hosts.values()],
-            scores=cluster.scores().hosts if fleet.ready else (),
+            scores=fleet.placer.scores().hosts if fleet.ready else (),
             fabric=fleet.fabric if fleet.ready else Fabric(),
             link_loads=fleet.aggregate.loads,
             stranded=fleet.aggregate.stranded if fleet.ready else (),

@@ -22,8 +22,8 @@ from ..placement.cluster.placer import ClusterPlacer
 from ..placement.cluster.request import DeclaredJob
 from ..placement.request import Occupancy
 from ..protocol import Allocations
-from ..topology.cluster.feed import feed
 from ..topology.cluster.model import Declaration, Fabric, Scan
+from ..topology.cluster.read import feed
 from ..topology.graph import Load
 from .aggregator import Aggregate, Aggregator
 from .answers import HostUpdate

@@ -28,7 +28,6 @@ class Target(NamedTuple):
     """Where an agent listens."""
 
     url: str  # http://10.0.0.17:9450
-    host: str | None = None  # the node's name, if the source knows it; an agent that gives another is refused
 
 
 # Yields all of its targets, at first and on every change. If it raises, it is called again after a pause,

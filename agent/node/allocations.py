@@ -15,8 +15,7 @@ def occupancy(readings: Readings) -> Occupancy:
     """A GPU that runs a process is taken, even if nothing can say whose the process is."""
     whole, mig_devices = set(), set()
     sharers: Counter[str] = Counter()
-    workloads = readings.workloads.workloads if readings.workloads else ()
-    for workload in workloads:
+    for workload in readings.all_workloads:
         for allocation in workload.allocations:
             if allocation.mig_uuid:
                 mig_devices.add(allocation.mig_uuid)
@@ -49,7 +48,7 @@ def occupancy(readings: Readings) -> Occupancy:
 
 def allocations(snapshot: Snapshot) -> Allocations:
     readings, taken = snapshot.readings, occupancy(snapshot.readings)
-    workloads = readings.workloads.workloads if readings.workloads else ()
+    workloads = readings.all_workloads
     return Allocations(
         host=snapshot.host,
         simulated=snapshot.origin is Origin.SIMULATED,

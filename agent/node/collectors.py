@@ -67,7 +67,7 @@ class Collectors:
         self._links = self._add("netlink", links)
         neighbours = NeighbourCollector(lambda: self._rdma.reading, hardware.run_program, clock)
         self._neighbours = self._add("neighbours", neighbours)
-        self._add("kernel_log", Threaded(log.read, log.probe, log.close))
+        self._add("kernel_log", Threaded(log.read, log.read, log.close))
         self._kernel_log = log
         self.gpu_holders: list[GpuHolder] = [nvml]
         self._last_known_dcgm: Callable[[], Dcgm | None] = lambda: None

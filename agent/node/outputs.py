@@ -7,16 +7,21 @@ from collections.abc import Iterator
 from ..metrics.model import Metric
 from ..metrics.node.sections import catalogue
 from ..metrics.otlp.destinations import destinations
+from ..settings.compat import NODE_EXPORTER, Compat
 from ..settings.node import Settings
 from .node import Node
 
 
 def served_metrics(settings: Settings) -> list[Metric]:
-    if not settings.compat_on:
-        return catalogue(settings)
-    from ..metrics.compat.selection import compat_metrics
+    return catalogue(settings) + (compat_metrics(settings) if settings.compat_on else [])
 
-    return catalogue(settings) + compat_metrics(settings)
+
+def compat_metrics(settings: Compat) -> list[Metric]:
+    """A new list at each call. Keep it: NVLink rates come from the snapshots that one list has seen."""
+    from ..metrics.compat import dcgm_exporter, node_exporter
+
+    infiniband = node_exporter.metrics() if NODE_EXPORTER in settings.compat else []
+    return dcgm_exporter.metrics(settings) + infiniband
 
 
 @contextlib.contextmanager

@@ -75,7 +75,7 @@ class _PrivilegeChecks:
         sources = readings.workloads.sources if readings.workloads else ()
         self._sources = {each.source: each.state for each in sources}
         self._gpus = readings.gpus.devices if readings.gpus else ()
-        self._adapters = readings.rdma.adapters if readings.rdma else ()
+        self._adapters = readings.all_adapters
 
     def gpu_devices(self) -> bool:
         if not (gpus := self._readings.gpus):
@@ -208,7 +208,6 @@ _ROWS = {
         "on a shared GPU, which pod a process belongs to"),
 }
 # fmt: on
-NAMES = tuple(_ROWS)
 
 
 def own_privileges(source: MachineSource, readings: Readings) -> Privileges:

@@ -72,9 +72,6 @@ class KernelLogCollector:
         self._caught_up_at = started
         return self._events
 
-    def probe(self) -> int:
-        return self.read()
-
     def close(self) -> None:
         if self._source:
             self._source.close()

@@ -11,8 +11,8 @@ from .neighbours import Neighbours
 from .network import Network
 from .numa import Numa
 from .pci import Pci
-from .rdma import Rdma
-from .workloads import Workloads
+from .rdma import Adapter, Rdma
+from .workloads import Workload, Workloads
 
 
 class CollectorState(StrEnum):
@@ -46,3 +46,11 @@ class Readings(Reading, frozen=True):
     workloads: Workloads | None = None
     events: Events = Events()
     collectors: tuple[CollectorStatus, ...] = ()
+
+    @property
+    def all_adapters(self) -> tuple[Adapter, ...]:
+        return self.rdma.adapters if self.rdma else ()
+
+    @property
+    def all_workloads(self) -> tuple[Workload, ...]:
+        return self.workloads.workloads if self.workloads else ()

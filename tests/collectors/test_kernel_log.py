@@ -412,7 +412,7 @@ def test_a_storm_is_read_in_turns_and_counted_exactly(log, monkeypatch):
     log.append(storm(800_000))
     assert log.collector.read() < 800_000
     while log.collector.behind:
-        log.collector.probe()
+        log.collector.read()
     reading = log.store.reading()
     assert ([tally.count for tally in reading.tallies], len(reading.recent)) == ([800_000], RECENT_EVENTS)
 

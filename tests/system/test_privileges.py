@@ -169,4 +169,6 @@ def test_a_simulated_machine_has_no_privileges_to_speak_of():
 
 def test_the_manual_has_a_row_for_each():
     page = (needs.REPOSITORY / "docs/install.md").read_text()
-    assert tuple(re.findall(r"^\| `(\w+)` \|", page.partition("## Privileges")[2], re.M)) == privileges.NAMES
+    assert tuple(re.findall(r"^\| `(\w+)` \|", page.partition("## Privileges")[2], re.M)) == tuple(
+        privileges._ROWS
+    )

@@ -97,7 +97,7 @@ class ClusterPage:
             simulated=fleet.simulated,
             fabric=fleet.fabric,
             hosts=dict(fleet.hosts),
-            scores={score.host: score for score in cluster.scores().hosts},
+            scores={score.host: score for score in cluster.fleet.placer.scores().hosts},
             fabric_findings=tuple(fleet.fabric_findings),
             stranded=fleet.aggregate.stranded,
             blind_spots=blind_spots,

@@ -36,9 +36,11 @@ class AffectedJobs:
         self.revision += new != old
 
     def hurt_by(self, fabric: Fabric, components: Iterable[str]) -> set[str]:
+        if not self._on_host:
+            return set()
         jobs: set[str] = set()
         crossed: set[str] = set()  # switches whose way up is hurt
-        for component in components if self._on_host else ():
+        for component in components:
             match fabric.part(component):
                 case FabricHost(name=name):
                     jobs.update(self._on_host.get(name, ()))
@@ -70,7 +72,9 @@ def _leaves_under(fabric: Fabric, switches: set[str]) -> set[str]:
     seen, waiting = set(switches), list(switches)
     while waiting:
         switch = fabric.switches[waiting.pop()]
-        for link in switch.links if switch.tier > 1 else ():
+        if switch.tier <= 1:
+            continue
+        for link in switch.links:
             lower = fabric.links[link].source
             if lower not in seen and fabric.switches[lower].tier < switch.tier:
                 seen.add(lower)

@@ -36,10 +36,9 @@ class RepeatedXids:
 
 
 def _owners(uuid: str, instance: int | None, context: EvaluationContext) -> set[str]:
-    workloads = context.readings.workloads
     return {
         owner
-        for workload in (workloads.workloads if workloads else ())
+        for workload in context.readings.all_workloads
         if (owner := workload.namespace or workload.user)
         and any(each.gpu == uuid and instance in (None, each.gpu_instance) for each in workload.allocations)
     }

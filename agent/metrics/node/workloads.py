@@ -23,14 +23,10 @@ from .scopes import GPU_LABELS, NODE, gpus
 _Allocations = list[Allocation]
 
 
-def _workloads(snapshot: Snapshot) -> tuple[Workload, ...]:
-    return snapshot.readings.workloads.workloads if snapshot.readings.workloads else ()
-
-
 def _allocations(snapshot: Snapshot) -> list[tuple[Labels, _Allocations]]:
     labels_of = {gpu.identity.uuid: labels for labels, gpu in gpus(snapshot)}
     rows: dict[Labels, _Allocations] = {}
-    for workload in _workloads(snapshot):
+    for workload in snapshot.readings.all_workloads:
         for each in workload.allocations:
             instance = "" if each.gpu_instance is None else str(each.gpu_instance)
             gpu = labels_of.get(each.gpu, ("", each.gpu))
@@ -71,7 +67,7 @@ def _misaligned(snapshot: Snapshot) -> dict[tuple[str, str], int]:
     }
 
 
-_WORKLOAD: Scope[Workload] = Scope(("workload",), lambda s: [((each.id,), each) for each in _workloads(s)])
+_WORKLOAD: Scope[Workload] = Scope(("workload",), lambda s: [((w.id,), w) for w in s.readings.all_workloads])
 _HOLDING = Scope((*GPU_LABELS, "gpu_instance", "workload"), _allocations)
 _SOURCE = Scope(("source",), _sources)
 _READING: Scope[Workloads] = Scope((), lambda s: [((), s.readings.workloads)] if s.readings.workloads else [])

@@ -25,10 +25,10 @@ from ...topology.graph import (
 from ..document import HostPlacement
 from ..model.affinity import host_placement
 from ..model.bandwidth import estimate
-from ..model.egress import egress
 from ..model.faults import describe
 from ..model.health import FAULT_FACTOR, health_of
 from ..model.links import Bottleneck, LinkModel, links_of, members
+from ..model.rails import egress
 from ..model.search import Ideal, best_set
 
 FULL_MEMBER = 0x8000  # of a partition key. Two limited members cannot talk to each other.

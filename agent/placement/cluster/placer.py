@@ -35,7 +35,7 @@ class ClusterPlacer:
         self._hosts.occupy(name, occupancy)
 
     def mark_unknown(self, name: str) -> None:
-        """Its agent is silent, or has never answered. It stays as last seen until the next `update_host`."""
+        """Its agent is silent. It stays as last seen until the next `update_host`."""
         self._hosts.add(name).known = False
 
     def remove_host(self, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Read a fabric file, whatever its format."""
+"""Read a fabric file, whatever its format, and hand it to a tracker."""
 
 import re
 from collections.abc import Callable
@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
 from ...common.files import FormatError
+from ..graph import State
 from ..node.readers.text import JSON_START, decode, from_offset
 from ..words import printable
 from .declared import declared_levels
 from .groups import Levels, levels_of
-from .model import Declaration, Fabric, Level, Scan
+from .model import Declaration, Fabric, Level, Scan, ScannedLink, ScannedPort, ScannedSwitch
 from .readers import declaration, document, ibnetdiscover, slurm
+from .tracker import FabricTracker
 
 MAX_BYTES = 128 << 20
 
@@ -71,3 +73,43 @@ def read_levels(data: bytes, name: str) -> Levels:
     for host, domain in found.nvlink_domains.items():
         levels.setdefault(host, {})[Level.NVLINK] = f"{Level.NVLINK}-{domain}"
     return levels
+
+
+def feed(tracker: FabricTracker, source: str, found: Scan | Declaration | Fabric) -> None:
+    """A saved fabric counts as a scan, with its names."""
+    if isinstance(found, Declaration):
+        tracker.declare(found, source)
+    elif isinstance(found, Scan):
+        tracker.update_scan(source, found)
+    else:
+        tracker.update_scan(source, _as_scan(found))
+        tracker.remember(levels_of(found))
+
+
+def _as_scan(fabric: Fabric) -> Scan:
+    keys = {name: switch.key for name, switch in fabric.switches.items() if switch.state is not State.DOWN}
+    described = [(c, f"{host.name} {c.adapter}") for host in fabric.hosts.values() for c in host.cables]
+    described += [(cable, cable.description) for cable in fabric.unclaimed.values()]
+    return Scan(
+        switches=tuple(
+            ScannedSwitch(each.key, each.name, each.ports, each.lid, fabric.networks[each.network].link_layer)
+            for each in map(fabric.switches.__getitem__, keys)
+        ),
+        ports=tuple(
+            ScannedPort(
+                c.guid, keys[c.target], c.target_port, text, _number(c.source_port), c.bandwidth, c.width
+            )
+            for c, text in described
+            if c.guid and c.target in keys and c.state is not State.DOWN and not c.inferred
+        ),
+        links=tuple(
+            ScannedLink(keys[c.source], c.source_port, keys[c.target], c.target_port, c.bandwidth, c.width)
+            for c in fabric.links.values()
+            if c.source in keys and c.target in keys and c.state is not State.DOWN
+        ),
+        complete=fabric.complete,
+    )
+
+
+def _number(port: str) -> int:
+    return int(found[0]) if (found := re.search(r"[0-9]{1,3}$", port)) else 1

@@ -33,9 +33,11 @@ class Misalignment(msgspec.Struct, frozen=True, gc=False):
 
 def misalignments(graph: Graph, workloads: Workloads | None) -> tuple[Misalignment, ...]:
     """At most one for each workload, GPU and kind. Each process is judged against its own GPUs."""
+    if workloads is None:
+        return ()
     sides = graph.derived(_Sides)
     found: dict[tuple[str, str, str], Misalignment] = {}
-    for workload in workloads.workloads if workloads else ():
+    for workload in workloads.workloads:
         for each in sides.misalignments(workload):
             found.setdefault((each.workload, each.gpu, each.kind), each)
     return tuple(found.values())

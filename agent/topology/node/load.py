@@ -84,7 +84,7 @@ def _late(readings: Readings) -> set[str]:
 
 
 def _ports(readings: Readings) -> dict[tuple[str | None, str | None, int], Port]:
-    adapters = readings.rdma.adapters if readings.rdma else ()
+    adapters = readings.all_adapters
     return {(each.name, each.guid, port.number): port for each in adapters for port in each.ports}
 
 

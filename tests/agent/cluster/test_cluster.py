@@ -77,7 +77,7 @@ async def test_it_is_ready_only_once_its_list_and_every_agent_have_been_heard(ag
         assert await why_not() == "not ready: endpoints cannot be read: connection refused"
 
         agents["gpu007"].instead = hold
-        lists.put_nowait([Target(agent.url, host) for host, agent in agents.items()])
+        lists.put_nowait([Target(agent.url) for agent in agents.values()])
         await eventually(lambda: len(cluster.fleet.hosts) == 7)
         assert await why_not() == "not ready: 1 agent of 8 still to be heard"
         assert (await call("POST", "/v1/placements", gpus=8))[0] == 503
@@ -87,7 +87,7 @@ async def test_it_is_ready_only_once_its_list_and_every_agent_have_been_heard(ag
         await asyncio.to_thread(agents["gpu007"].stop)
         await cluster.fleet.changed(-1)
         _, scores = await call("GET", "/v1/scores")
-        assert [each["host"] for each in scores["hosts"] if not each["known"]] == ["gpu007"]
+        assert [each["host"] for each in scores["hosts"]] == [f"gpu00{n}" for n in range(7)]
 
         lists.put_nowait(RuntimeError("a bug"))
         await eventually(lambda: cluster.sources.statuses()[0].up is False)

@@ -29,8 +29,8 @@ class Bench:
         self.view = ClusterState(parse_thresholds(), FABRIC_CHECKS, self.clock)
         self.registry = TargetRegistry(self.view, self.clock)
 
-    def hear(self, address, graph, host=None):
-        agent = self.registry.add(Target(f"http://{address}:9450", host))
+    def hear(self, address, graph):
+        agent = self.registry.add(Target(f"http://{address}:9450"))
         self.registry.receive(agent, answer(**documents_of(graph)))
         return agent
 
@@ -135,18 +135,12 @@ def test_another_machine_cannot_make_a_silent_host_healthy_but_the_host_may_move
 
 
 def test_a_new_pod_takes_over_from_the_old_one(bench):
-    old = bench.hear("10.0.0.1", FLEET.graph("gpu000"), host="gpu000")
+    old = bench.hear("10.0.0.1", FLEET.graph("gpu000"))
     old.listed = False
-    assert bench.hear("10.0.0.2", FLEET.graph("gpu000"), host="gpu000").up
+    assert bench.hear("10.0.0.2", FLEET.graph("gpu000")).up
     bench.registry.remove(old)
     bench.registry.forget_orphans(0)
     assert bench.view.hosts["gpu000"].fresh
-
-
-def test_an_agent_must_have_the_name_that_its_source_gives(bench):
-    agent = bench.hear("10.0.0.1", FLEET.graph("gpu000"), host="node-7")
-    assert agent.status.detail == "it calls itself gpu000, not node-7; set its --node-name"
-    assert not bench.view.hosts
 
 
 def test_an_agent_that_keeps_changing_its_name_is_one_host(bench):

@@ -16,12 +16,12 @@ from requests.utils import check_header_validity
 
 from fuzz.target import Target, as_file, text
 from railwatch.agent.metrics.compat.dcgm_exporter import dcgm_fields
-from railwatch.agent.metrics.compat.selection import compat_metrics
 from railwatch.agent.metrics.exposition import Exposition, negotiate, response_headers
 from railwatch.agent.metrics.model import ScopeOf, collect
 from railwatch.agent.metrics.otlp.destinations import destinations
 from railwatch.agent.metrics.otlp.payload import encode, metrics_data
 from railwatch.agent.metrics.text import Renderer
+from railwatch.agent.node.outputs import compat_metrics
 from railwatch.agent.settings.compat import Compat
 from railwatch.agent.settings.loading import load
 from railwatch.agent.settings.node import Service

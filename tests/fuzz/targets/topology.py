@@ -16,9 +16,8 @@ from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import NoFitError, PlacementRequest
 from railwatch.agent.topology.cluster import hostlists
 from railwatch.agent.topology.cluster import write as fabric_formats
-from railwatch.agent.topology.cluster.feed import feed
 from railwatch.agent.topology.cluster.model import Declaration, Fabric
-from railwatch.agent.topology.cluster.read import read_fabric
+from railwatch.agent.topology.cluster.read import feed, read_fabric
 from railwatch.agent.topology.cluster.tracker import FabricTracker
 from railwatch.agent.topology.cluster.writers.labels import label_keys
 from railwatch.agent.topology.node import write as topology_formats

@@ -32,7 +32,7 @@ _NO_GID = Evidence("empty_gid", "$port is active, but its GID 0 is empty")
 def cabled_ports(context: EvaluationContext) -> Iterator[tuple[AdapterVertex, Port, Edge]]:
     """An unused port is no fault, and neither is anything that a virtual function does."""
     edges = context.graph.edge
-    for adapter in context.readings.rdma.adapters if context.readings.rdma else ():
+    for adapter in context.readings.all_adapters:
         if adapter.present and (vertex := context.index.adapters.get(adapter.name)):
             for port in adapter.ports:
                 cable = edges.get(f"cable:{vertex.id}/{port.number}")

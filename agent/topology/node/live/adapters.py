@@ -23,8 +23,7 @@ _IN_POD = "in another network namespace"
 
 def listed_adapters(readings: Readings) -> list[Adapter]:
     """A virtual function that has gone was removed on purpose."""
-    adapters = readings.rdma.adapters if readings.rdma else ()
-    return [adapter for adapter in adapters if adapter.present or not adapter.virtual_function]
+    return [adapter for adapter in readings.all_adapters if adapter.present or not adapter.virtual_function]
 
 
 def rdma_is_known(readings: Readings) -> bool:

@@ -11,7 +11,7 @@ class Interfaces:
     def __init__(self, readings: Readings) -> None:
         interfaces = readings.network.interfaces if readings.network else ()
         self._named = {each.name: each for each in interfaces}
-        self._adapters = readings.rdma.adapters if readings.rdma else ()
+        self._adapters = readings.all_adapters
 
     def are_admin_down(self, port: Port) -> bool:
         """A RoCE port is down whenever its interface is not running: set down, or moved into a pod."""

@@ -2,9 +2,9 @@ import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse_openmetrics
 
 from railwatch.agent.health.finding import Report
-from railwatch.agent.metrics.compat.selection import compat_metrics
 from railwatch.agent.metrics.model import collect
 from railwatch.agent.metrics.text import Renderer
+from railwatch.agent.node.outputs import compat_metrics
 from railwatch.agent.settings.compat import Compat
 from railwatch.agent.settings.loading import load
 from railwatch.agent.snapshot import Origin, Snapshot

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from railwatch.agent.metrics.compat.default_counters import RENAMED
+from railwatch.agent.metrics.compat.requested_rows import RENAMED
 from railwatch.collectors.readings.workloads import Allocation, Scheduler, Workload, Workloads, WorkloadSource
 from support import needs
 from support.exporters import declared_types, series

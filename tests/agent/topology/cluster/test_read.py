@@ -7,9 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.agent.topology.cluster.feed import feed
 from railwatch.agent.topology.cluster.model import Level, Miswiring
-from railwatch.agent.topology.cluster.read import read_fabric, read_levels, read_scan
+from railwatch.agent.topology.cluster.read import feed, read_fabric, read_levels, read_scan
 from railwatch.agent.topology.cluster.tracker import FabricTracker
 from railwatch.agent.topology.cluster.write import WRITERS, write_fabric
 from railwatch.agent.topology.graph import State

@@ -3,9 +3,8 @@
 import pytest
 
 from railwatch.agent.cluster.schedulers.slurm.hierarchy import fabric_for_slurm
-from railwatch.agent.topology.cluster.feed import feed
 from railwatch.agent.topology.cluster.model import Fabric, Level
-from railwatch.agent.topology.cluster.read import read_fabric, read_levels
+from railwatch.agent.topology.cluster.read import feed, read_fabric, read_levels
 from railwatch.agent.topology.cluster.tracker import FabricTracker
 from railwatch.agent.topology.cluster.write import write_fabric
 from railwatch.agent.topology.graph import State
