@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import queue
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, wait
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from .common.clock import Clock
 from .common.errors import CollectorError
@@ -16,48 +18,63 @@ _T = TypeVar("_T")
 _TICK = 0.02
 _MOST_THREADS = 16  # for one batch
 
+_Job = tuple[Callable[[], Any], Future[Any]]
+# The inbox of a thread that waits for work. Starting one costs more than the ports' watch each second.
+_spare: list[queue.SimpleQueue[_Job]] = []
+
 
 class StuckError(CollectorError):
     """Earlier calls have not returned, so no more are made."""
 
 
 class Threads:
-    def __init__(self, name: str, most: int = 1) -> None:
-        self._name = name
+    def __init__(self, most: int = 1) -> None:
         self._most = most
-        self._running: set[object] = set()
+        self._calls: list[Future[Any]] = []
 
     @property
     def idle(self) -> bool:
-        return not self._running
+        return all(call.done() for call in self._calls)
 
     def run(self, work: Callable[[], _T]) -> Awaitable[_T]:
         return asyncio.wrap_future(self.submit(work))
 
     def submit(self, work: Callable[[], _T]) -> Future[_T]:
         """Call it from one thread alone."""
-        if len(self._running) >= self._most:
+        running = [call for call in self._calls if not call.done()]
+        if len(running) >= self._most:
             raise StuckError("an earlier call has not returned")
-        outcome: Future[_T] = Future()
-        outcome.set_running_or_notify_cancel()
-        self._running.add(outcome)
-        try:
-            threading.Thread(target=self._work, args=(work, outcome), name=self._name, daemon=True).start()
-        except RuntimeError as error:  # at the limit on processes, which may pass
-            self._running.discard(outcome)
-            raise CollectorError(f"cannot start a thread: {error}") from error
+        outcome = _in_thread(work)
+        self._calls = [*running, outcome]
         return outcome
 
-    def _work(self, work: Callable[[], _T], outcome: Future[_T]) -> None:
+
+def _in_thread(work: Callable[[], _T]) -> Future[_T]:
+    outcome: Future[_T] = Future()
+    outcome.set_running_or_notify_cancel()
+    try:
+        inbox = _spare.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
         try:
-            try:
-                value = work()
-            finally:
-                self._running.discard(outcome)  # first, since whoever waits may ask again at once
+            threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+        except RuntimeError as error:  # at the limit on processes, which may pass
+            raise CollectorError(f"cannot start a thread: {error}") from error
+    inbox.put((work, outcome))
+    return outcome
+
+
+def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
+    stays = True
+    while stays:
+        work, outcome = inbox.get()
+        try:
+            finish = partial(outcome.set_result, work())
         except Exception as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(value)
+            finish = partial(outcome.set_exception, error)
+        if stays := not _spare:
+            _spare.append(inbox)  # first, since whoever waits may ask again at once
+        finish()
 
 
 def run_batch(jobs: Iterable[Callable[[], None]], clock: Clock, timeout: float) -> None:
@@ -77,12 +94,11 @@ def run_batch(jobs: Iterable[Callable[[], None]], clock: Clock, timeout: float) 
             return waiting.popleft()
         return None
 
-    threads = Threads("batch", _MOST_THREADS)
     workers: list[Future[None]] = []
     try:
-        while timeout > 0 and (waiting or not threads.idle):
+        while timeout > 0 and (waiting or not all(worker.done() for worker in workers)):
             more = min(len(workers) or 1, len(waiting), _MOST_THREADS - len(workers))
-            workers += [threads.submit(work) for _ in range(more)]
+            workers += [_in_thread(work) for _ in range(more)]
             began = clock.monotonic()
             wait(workers, _TICK)
             timeout -= min(clock.monotonic() - began, _TICK)  # being starved or stopped is our own trouble

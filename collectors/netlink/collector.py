@@ -50,7 +50,7 @@ class NetlinkCollector:
         self._table = LinkTable(self._record_transition)
         self._links: LinkSocket | None = None
         self._pause: PauseSocket | None = None
-        self._thread = Threads("netlink")
+        self._thread = Threads()
         self._reading = asyncio.Lock()
         self._closed = False
 

@@ -69,12 +69,12 @@ class WorkloadCollector:
 
         self._kubelet = Kubelet(kubelet_socket, clock) if kubelet_socket else None
         self._pods: Poller[frozenset[PodResources]] = self._poller()
-        self._job_mapping_dir, self._job_mapping_threads = job_mapping_dir, Threads("job mapping")
+        self._job_mapping_dir, self._job_mapping_threads = job_mapping_dir, Threads()
         self._job_mapping: Poller[JobMapping] = self._poller()
-        self._table, self._table_threads = ProcessTable(procfs), Threads("processes", most=16)
+        self._table, self._table_threads = ProcessTable(procfs), Threads(most=16)
         self._processes: Poller[dict[int, Process]] = self._poller()
         self._queue_pair_reader = QueuePairReader(open_netlink, procfs)
-        self._queue_pair_threads = Threads("queue pairs")
+        self._queue_pair_threads = Threads()
         self._queue_pairs: Poller[QueuePairs] = self._poller()
         self._queue_pairs_asked: tuple[object, float] = (None, 0.0)
         memory = MemoryReader(procfs, cgroups) if cgroups else None

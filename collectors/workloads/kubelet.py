@@ -25,7 +25,7 @@ class Kubelet:
         self._clock = clock
         self._client: PodResourcesClient | None = None
         self._decoder = PodDecoder()
-        self._threads = Threads("kubelet")
+        self._threads = Threads()
         self._next_read = clock.monotonic()
 
     @property

@@ -30,7 +30,7 @@ class Lookups(Generic[_Key, _T]):
         self._find = find
         self._lifetimes = lifetimes
         self._clock = clock
-        self._threads = Threads("lookups", most=4)
+        self._threads = Threads(most=4)
         self._entries: dict[_Key, _Entry[_T]] = {}
         self._changes = 0
 

@@ -248,8 +248,8 @@ async def test_a_stuck_kernel_holds_one_thread_and_not_the_event_loop(rig, monke
                 await rig.read()
     await eventually(lambda: rig.kernel.requests == ["dump"])
     rig.kernel.unlocked.set()
-    await eventually(lambda: all(thread.name != "netlink" for thread in threading.enumerate()))
-    assert rig.kernel.channels[0].fileno() == -1  # the answer came too late, and its socket was closed
+    # The answer comes too late, and its socket is closed.
+    await eventually(lambda: rig.kernel.channels and rig.kernel.channels[0].fileno() == -1)
     assert set(await rig.read()) == {"eth0", "ib0"}
 
 

@@ -314,7 +314,7 @@ async def test_ten_thousand_pods_leave_memory_and_series_flat():
             if wave in (50, 150, 199):
                 gc.collect()
                 sizes.append((sys.getallocatedblocks(), weight(node.collector, renderer)))
-        await eventually(lambda: threading.active_count() <= threads)
+        await eventually(lambda: threading.active_count() <= threads + 1)  # the spare one
     (blocks, size), (_, size_later), (blocks_at_last, _) = sizes
     assert len(counts) == 1
     assert blocks_at_last - blocks < 1500  # one object kept for each pod would be 7,450
