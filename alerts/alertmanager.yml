@@ -67,14 +67,6 @@ inhibit_rules:
   - host
   - drill
 - source_matchers:
-  - alertname=~"RailwatchAdapterFailed|RailwatchAdapterMissing|RailwatchDriverHung|RailwatchDriverMismatch|RailwatchDriverNotLoaded|RailwatchFabricNotReady|RailwatchFabricUnhealthy|RailwatchGpuEccUncorrectable|RailwatchGpuHung|RailwatchGpuLost|RailwatchGpuMissing|RailwatchGpuRecoveryNeeded|RailwatchGpuRemapFailed|RailwatchGpuSramThreshold|RailwatchGpuXidCritical|RailwatchNvswitchDown|RailwatchNvswitchSxidCritical|RailwatchPortDown|RailwatchSubnetManagerMissing"
-  target_matchers:
-  - alertname=~"RailwatchNodeUnreachable"
-  equal:
-  - cluster
-  - host
-  - drill
-- source_matchers:
   - alertname=~"RailwatchNodeUnreachable"
   target_matchers:
   - alertname=~"Railwatch.+"

@@ -23,7 +23,7 @@ groups:
     expr: |-
       topk by (cluster, host, check, component) (1,
         max by (cluster, job, instance, host, check, severity, component, device, summary, action, workloads, drill) (
-          time() * (railwatch_finding_info{host=""} * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info) or on (cluster, job, instance, check, component) railwatch_finding_info)
+          timestamp(railwatch_finding_info{host=""}) * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info) or on (cluster, job, instance, check, component) timestamp(railwatch_finding_info)
           or component:railwatch_finding:last_seen and on (cluster, job, instance)
             (present_over_time(up[10m]) unless on (cluster, job, instance) up == 1)
           or component:railwatch_finding:last_seen{drill=""} < on (cluster, job, instance) group_left ()

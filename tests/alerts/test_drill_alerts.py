@@ -23,7 +23,7 @@ def test_a_drill_inhibits_no_real_alert(tmp_path):
     def pair(host, **drill):
         where = {"host": host, "severity": "critical"}
         return {"alertname": "RailwatchGpuLost", **where, **drill}, {
-            "alertname": "RailwatchNodeUnreachable",
+            "alertname": "RailwatchNvlinkDown",
             **where,
         }
 

@@ -97,7 +97,6 @@ def test_a_gpu_off_the_bus_is_one_page_with_one_alert(alertmanager, cluster):
         *(alert(cluster, "nvlink_down", f"gpu{number}") for number in range(8)),
         alert(cluster, "nvswitch_sxid_critical", "nvswitch0"),
         alert(cluster, "pcie_link_degraded"),
-        alert(cluster, "node_unreachable", "node"),
         lost,
     )
     assert alertmanager.unsuppressed(cluster=cluster) == [lost]
@@ -131,6 +130,13 @@ def test_an_unreachable_node_hides_its_warnings_and_is_not_hidden_by_a_lesser_fa
     checks = ("node_unreachable", "port_slow", "gpu_hot")
     alertmanager.raise_alerts(*(alert(cluster, check) for check in checks))
     assert {each["check"] for each in alertmanager.unsuppressed(cluster=cluster)} == set(checks[:2])
+
+
+def test_the_death_of_a_node_with_jobs_pages_whatever_else_was_wrong_with_it(alertmanager, cluster):
+    death = alert(cluster, "node_unreachable", "node")
+    older = [alert(cluster, check, device) for check in CHECKS for device in ("gpu3", "node")]
+    alertmanager.raise_alerts(*older, death)
+    assert death in alertmanager.unsuppressed(cluster=cluster)
 
 
 def test_an_outbreak_is_one_page_and_a_node_outside_it_still_pages(alertmanager, cluster):

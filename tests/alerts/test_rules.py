@@ -117,6 +117,14 @@ def test_an_alert_outlasts_a_restart_after_which_the_fault_takes_time_to_find(ca
     case.run(tmp_path)
 
 
+def test_an_alert_outlasts_a_quick_restart_when_rules_run_before_the_next_scrape(case, tmp_path):
+    case.between_scrapes = [11]
+    case.finding(case.agent("a", restarted=11), "gpu_lost", minutes((5, 10), (16, 17)))
+    case.firing(minutes((5, 17)), LOST)
+    case.firing([18])
+    case.run(tmp_path)
+
+
 def test_a_fault_that_a_reboot_cured_resolves_ten_minutes_after_the_start(case, tmp_path):
     case.finding(case.agent("a", down=minutes((10, 17)), restarted=18), "gpu_lost", minutes((5, 9)))
     case.firing(minutes((5, 27)), LOST)

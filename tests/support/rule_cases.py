@@ -28,6 +28,7 @@ def minutes(*spans):
 
 class Case:
     def __init__(self):
+        self.between_scrapes = ()  # minutes at which the rules run on the samples that they saw before
         self._series = {}
         self._queries = []
         self._alerts = []
@@ -91,7 +92,8 @@ class Case:
             "interval": "1m",
             "external_url": EXTERNAL_URL,
             "input_series": [
-                {"series": name, "values": _values(each)} for name, each in self._series.items()
+                {"series": name, "values": _values(each, self.between_scrapes)}
+                for name, each in self._series.items()
             ],
             "promql_expr_test": self._queries,
             "alert_rule_test": self._alerts,
@@ -103,8 +105,12 @@ class Case:
         assert result.returncode == 0, (result.stdout + result.stderr)[:6000]
 
 
-def _values(samples):
-    return " ".join(
-        str(samples[minute]) if minute in samples else "stale" if minute - 1 in samples else "_"
-        for minute in ALWAYS
-    )
+def _values(samples, between_scrapes):
+    values, served = [], False
+    for minute in ALWAYS:
+        if minute in between_scrapes:
+            values.append("_")
+        else:
+            values.append(str(samples.get(minute, "stale" if served else "_")))
+            served = minute in samples
+    return " ".join(values)

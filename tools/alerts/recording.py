@@ -29,12 +29,12 @@ _UNEXPLAINED = (
 _NEW = "host_check:railwatch_problem:new"
 
 
-def _with_host(metric: str) -> str:
+def _with_host(metric: str, function: str = "") -> str:
     """An agent names its host once. The cluster service names one on each finding that has one."""
-    return (
-        f'{metric}{{host=""}} * on ({TARGET}) group_left (host) {AGENTS} '
-        f"or on ({TARGET}, check, component) {metric}"
+    unnamed, every = (
+        f"{function}({each})" if function else each for each in (f'{metric}{{host=""}}', metric)
     )
+    return f"{unnamed} * on ({TARGET}) group_left (host) {AGENTS} or on ({TARGET}, check, component) {every}"
 
 
 RULES = (
@@ -53,13 +53,14 @@ RULES = (
     ),
     record(silence.TENANTS, silence.TENANTS_EXPR),
     # A finding stands while it is served, while its target is silent or has just left, and for a time
-    # after a restart, which ends a drill. The newest wording wins.
+    # after a restart, which ends a drill. The newest wording wins. The value is the scrape's time, since
+    # the rules may run after a restart on a sample from before it.
     record(
         FINDING,
         f"""
         topk by ({IDENTITY}) (1,
           max by ({TARGET}, host, check, severity, component, device, summary, action, workloads, drill) (
-            time() * ({_with_host("railwatch_finding_info")})
+            {_with_host("railwatch_finding_info", "timestamp")}
             or {FINDING} and on ({TARGET})
               (present_over_time(up[{HOLD_MINUTES}m]) unless on ({TARGET}) up == 1)
             or {FINDING}{{drill=""}} < on ({TARGET}) group_left ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from railwatch.agent.health.engine.check import Check, Effect
+from railwatch.agent.health.engine.check import Check
 from railwatch.agent.health.finding import Severity
 
 from . import fabric, silence
@@ -60,11 +60,6 @@ def _of_check(check: Check) -> Iterator[dict[str, list[str]]]:
 
 
 _UNREACHABLE = _named([silence.UNREACHABLE.name])
-_OUT_OF_SERVICE = _named(
-    check.name
-    for check in NODE_CHECKS
-    if check.effect is Effect.FAILS and check.severity is Severity.CRITICAL
-)
 
 CONFIGURATION = {
     "route": {"receiver": TICKETS, "routes": [_ROUTE]},
@@ -75,8 +70,6 @@ CONFIGURATION = {
             [f'alertname="{fabric.BEHIND.name}"'], [_named(fabric.OF_STRANDED_ADAPTER)], [*_HOST, "device"]
         ),
         _inhibition([_named([silence.IDLE_UNREACHABLE.name])], [_named(fabric.WAITS)], _HOST),
-        # The cure for most such faults is a reboot, which should not page again.
-        _inhibition([_OUT_OF_SERVICE], [_UNREACHABLE], _HOST),
         _inhibition([_UNREACHABLE], [_OURS, _WARNING], _HOST),
         *(rule for check in NODE_CHECKS for rule in _of_check(check)),
     ],
