@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from xml.etree import ElementTree
 
-from ..topology.words import plural, printable
+from ...collectors.common.text import printable
+from ..topology.words import plural
 from .outcome import DrillOutcome, Result, Results, TimelineEvent
 
 _TAGS = {Result.FAILED: "failure", Result.SKIPPED: "skipped"}

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from yarl import URL
 
 from ...collectors.common.clock import Clock
+from ...collectors.common.text import printable
 from ..common.http import InvalidResponseError
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
 from ..protocol import WATCHED
-from ..topology.words import printable
 from .answers import HostUpdate, port_guids, read_update
 from .state import ClusterState
 from .view import Target

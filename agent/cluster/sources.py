@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ...collectors.common.backoff import Backoff, doubling
 from ...collectors.common.errors import CollectorError, InputError
+from ...collectors.common.text import printable
 from ...collectors.fabric import diags
 from ...collectors.fabric.periodic import Periodic, PeriodicResult
 from ...collectors.readings.fabric import SwitchCounters
@@ -20,7 +21,6 @@ from ..metrics.cluster.snapshot import SourceStatus
 from ..settings.cluster import FabricSources
 from ..topology.cluster.model import Scan
 from ..topology.cluster.read import MAX_BYTES, read_fabric, read_scan
-from ..topology.words import printable
 from .pacing import FIRST_RETRY, LONGEST_PAUSE
 from .state import ClusterState
 from .view import Task

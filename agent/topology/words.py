@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 
+from ...collectors.common.text import printable
 from .graph import GpuVertex, Graph
 
 
@@ -28,11 +29,6 @@ def cpu_words(cpus: Sequence[int]) -> str:
     if len(cpus) > 4 and len(steps) == 1 and steps != {1}:
         return f"CPUs {cpus[0]},{cpus[1]},…,{cpus[-1]}"
     return f"CPUs {ranges(cpus)}" if cpus else ""
-
-
-def printable(text: str) -> str:
-    """Names come from files and firmware. None may start a new line or move the cursor."""
-    return "".join(char if char.isprintable() else "?" for char in text)
 
 
 def title(graph: Graph) -> str:

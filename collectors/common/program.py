@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .errors import CollectorError, NotPresentError
+from .text import printable
 
 # Administrators' tools are here, and a service's PATH often leaves these out.
 _SBIN = ("/usr/local/sbin", "/usr/sbin", "/sbin")
@@ -95,4 +96,4 @@ async def _kill(child: asyncio.subprocess.Process) -> None:
 
 def sanitized(line: str, longest: int = _LONGEST_LINE) -> str:
     """What a program printed, made fit to show."""
-    return "".join(char if char.isprintable() else "?" for char in line.strip()[:longest])
+    return printable(line.strip()[:longest])

@@ -1,4 +1,4 @@
-"""Where the bytes of a user's file become text.
+"""Where the bytes of a user's file become text, and outside text is made fit to show.
 
 The rule is that of the WHATWG Encoding standard: UTF-8, unless a byte order mark says UTF-16.
 """
@@ -21,3 +21,8 @@ def chunk_decoder() -> Callable[[bytes], str]:
     """`decode_text` for one file that arrives in chunks, which may split a character."""
     decode: Callable[[bytes], str] = webencodings.IncrementalDecoder(webencodings.UTF8).decode
     return decode
+
+
+def printable(text: str) -> str:
+    """Names come from files and firmware. None may start a new line or move the cursor."""
+    return "".join(char if char.isprintable() else "?" for char in text)

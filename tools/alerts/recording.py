@@ -29,11 +29,9 @@ _UNEXPLAINED = (
 _NEW = "host_check:railwatch_problem:new"
 
 
-def _with_host(metric: str, function: str = "") -> str:
+def _with_host(metric: str, value: str = "{}") -> str:
     """An agent names its host once. The cluster service names one on each finding that has one."""
-    unnamed, every = (
-        f"{function}({each})" if function else each for each in (f'{metric}{{host=""}}', metric)
-    )
+    unnamed, every = value.format(metric + '{host=""}'), value.format(metric)
     return f"{unnamed} * on ({TARGET}) group_left (host) {AGENTS} or on ({TARGET}, check, component) {every}"
 
 
@@ -60,7 +58,7 @@ RULES = (
         f"""
         topk by ({IDENTITY}) (1,
           max by ({TARGET}, host, check, severity, component, device, summary, action, workloads, drill) (
-            {_with_host("railwatch_finding_info", "timestamp")}
+            {_with_host("railwatch_finding_info", "timestamp({})")}
             or {FINDING} and on ({TARGET})
               (present_over_time(up[{HOLD_MINUTES}m]) unless on ({TARGET}) up == 1)
             or {FINDING}{{drill=""}} < on ({TARGET}) group_left ()

@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from ....collectors.common.text import printable
 from ...common.sorting import natural
 from ...topology.cluster.model import Cable, Fabric, FabricHost, host_id, host_of
 from ...topology.graph import NODE, Mark, State
-from ...topology.words import printable
 from ..engine.check import Check
 from ..engine.observation import Key
 from ..engine.records import ActiveFinding

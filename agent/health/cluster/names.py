@@ -1,7 +1,7 @@
 """Switches and cables, as a technician needs them."""
 
+from ....collectors.common.text import printable
 from ...topology.cluster.model import Cable, Fabric, host_of
-from ...topology.words import printable
 
 
 def switch_name(fabric: Fabric, switch: str | None) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
+from ....collectors.common.text import printable
 from ...topology.cluster.model import host_id
-from ...topology.words import printable
 from ..engine.observation import Evidence, Observation
 from ..thresholds import Thresholds
 

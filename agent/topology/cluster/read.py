@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
+from ....collectors.common.text import printable
 from ...common.files import FormatError
 from ..graph import State
 from ..node.readers.text import JSON_START, decode, from_offset
-from ..words import printable
 from .declared import declared_levels
 from .groups import Levels, levels_of
 from .model import Declaration, Fabric, Level, Scan, ScannedLink, ScannedPort, ScannedSwitch

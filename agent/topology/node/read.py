@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 from ....collectors.common.errors import InputError
+from ....collectors.common.text import printable
 from ...common.files import FormatError
 from ..graph import Graph
-from ..words import printable
 from .expected import Device
 from .readers import document, hwloc, matrix, nccl, xml_tree
 from .readers.text import JSON_START, decode, from_offset

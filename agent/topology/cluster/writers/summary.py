@@ -4,9 +4,10 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from .....collectors.common.text import printable
 from ...graph import Part, Role, State
 from ...rates import gigabits
-from ...words import mark_simulated, plural, printable
+from ...words import mark_simulated, plural
 from ..hostlists import fold
 from ..model import Cable, Fabric, FabricNetwork, Group, Level, host_of
 from .common import children_of

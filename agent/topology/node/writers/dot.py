@@ -1,7 +1,8 @@
 """Graphviz. A state is always said in words as well as in colour."""
 
+from .....collectors.common.text import printable
 from ...graph import AdapterVertex, EdgeKind, GpuVertex, Graph, MigVertex, NumaVertex, Part, State, Vertex
-from ...words import cpu_words, printable, short_model, title
+from ...words import cpu_words, short_model, title
 
 _FILLS = {
     "gpu": "#d9f0d3",

@@ -1,8 +1,9 @@
 """The layout and words of `nvidia-smi topo -m`."""
 
 from .....collectors.common.errors import InputError
+from .....collectors.common.text import printable
 from ...graph import GpuVertex, Graph
-from ...words import printable, ranges, title
+from ...words import ranges, title
 from ..paths import PathClass, paths_of
 
 _LEGEND = {

@@ -3,6 +3,7 @@
 from xml.etree.ElementTree import Comment, Element, SubElement, indent, tostring
 
 from .....collectors.common.errors import InputError
+from .....collectors.common.text import printable
 from ... import rates
 from ...graph import (
     NODE,
@@ -18,7 +19,6 @@ from ...graph import (
     PciVertex,
     PortVertex,
 )
-from ...words import printable
 from ..paths import paths_of
 from ..readers.nccl import ARCHITECTURES, CPU_TARGET, SWITCH_TARGET
 

@@ -3,10 +3,11 @@
 import msgspec
 
 from .....collectors.common.errors import InputError
+from .....collectors.common.text import printable
 from ....settings.loading import nearest
 from ...graph import AdapterVertex, GpuVertex, Graph, MigVertex, NumaVertex, PortVertex, State
 from ...rates import gigabytes
-from ...words import plural, printable, title
+from ...words import plural, title
 from ..paths import paths_of
 
 _GPUS, _ADAPTERS = (GpuVertex, MigVertex), (AdapterVertex, PortVertex)

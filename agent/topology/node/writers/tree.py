@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from .....collectors.common.text import printable
 from ....common.sorting import natural
 from ... import rates
 from ...graph import (
@@ -22,7 +23,7 @@ from ...graph import (
     Vertex,
     worst,
 )
-from ...words import cpu_words, plural, printable, short_model, title
+from ...words import cpu_words, plural, short_model, title
 from ..paths import paths_of
 
 _BOLD, _DIM, _RED, _YELLOW = "1", "2", "1;31", "1;33"
