@@ -1,0 +1,44 @@
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+
+from ...collectors.common.errors import InputError
+from ..common.http import decode_json
+from ..health.diagnosis import Diagnosis, Verdict, combined
+from ..settings import values
+from .diagnosis_text import diagnosis_lines
+from .options import client_config_file, text_or_json
+from .remote import Remote, RemoteError
+from .terminal import echo_result
+
+_EXIT_STATUSES = {Verdict.HEALTHY: 0, Verdict.SLOW: 1, Verdict.STALLED: 2, Verdict.UNKNOWN: 3}
+
+
+@click.command("diagnose")
+@click.argument("job", required=False, type=values.utf8)
+@click.option("--cluster", metavar="URL", help="Ask the cluster service about JOB, running or past.")
+@client_config_file
+@text_or_json
+def command(job: str | None, cluster: str | None, client_config_file: Path | None, output: str) -> int:
+    """Say why a job is stalled or slow. Exit 0 healthy, 1 slow, 2 stalled, 3 could not tell.
+
+    JOB is a Slurm job's number, or NAMESPACE/NAME of a Kubernetes job or one of its pods.
+    """
+    if bool(job) != bool(cluster):
+        raise InputError("--cluster URL and JOB go together")
+    diagnoses = []
+    if cluster and job:
+        diagnoses.append(_from_cluster(Remote(cluster, client_config_file), job))
+    if not diagnoses:
+        raise InputError("give --cluster URL JOB")
+    diagnosis = combined(diagnoses)
+    echo_result(output, diagnosis, diagnosis_lines(diagnosis))
+    return _EXIT_STATUSES[diagnosis.verdict]
+
+
+def _from_cluster(remote: Remote, job: str) -> Diagnosis:
+    try:
+        return decode_json(remote.get(f"/v1/diagnosis?job={quote(job, safe='')}"), Diagnosis)
+    except ValueError as error:
+        raise RemoteError(f"{remote.url}: not the answer of railwatch cluster: {error}") from None
