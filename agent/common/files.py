@@ -17,6 +17,10 @@ class FormatError(Exception):
         self.cause = cause
 
 
+class NewerVersionError(InputError):
+    """The file is sound, but a later release wrote it."""
+
+
 @contextlib.contextmanager
 def errors_in(file: Path | str) -> Iterator[None]:
     """Turns a FormatError into an InputError that reads `file:line: cause`."""

@@ -44,6 +44,12 @@ class ClusterService(ClientSecurity, ServerSecurity):
         "How long a host is kept, as unknown, once its agent is no longer listed.",
         default="1d",
     )
+    state_dir: Path | None = setting(
+        values.path,
+        "DIR",
+        "Holds what must outlast a restart, one folder for each replica. Unset, it is $STATE_DIRECTORY, else "
+        "/var/lib/railwatch-cluster for root and ~/.local/state/railwatch-cluster for others.",
+    )
     accept_jobs: bool = setting(
         values.boolean, None, "Let any client declare running jobs at /v1/jobs.", default="false"
     )
