@@ -23,6 +23,7 @@ COMMANDS = (
     "topology",
     "fabric",
     "place",
+    "diagnose",
     "capture",
     "release",
     "attach",
