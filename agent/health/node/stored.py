@@ -9,16 +9,13 @@ import msgspec
 
 from ....collectors.common.errors import InputError
 from ....collectors.common.text import decode_text
+from ...common.files import NewerVersionError
 from ...topology.graph import Graph
 from ...topology.node.expected import Expected
 from ...topology.node.validity import first_violation
 from ..engine.records import MIGRATED, Accepted, ActiveFinding, Pending, UnixTime
 
 VERSION = 2
-
-
-class NewerVersionError(InputError):
-    """The file is sound, but a later release wrote it."""
 
 
 class Latch(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
