@@ -5,6 +5,7 @@ import click
 
 from ...collectors.common.errors import InputError
 from ..node.allocations import occupancy
+from ..placement import launch
 from ..placement.cluster.document import FleetPlacement
 from ..placement.cluster.request import FleetRequest
 from ..placement.document import Placement
@@ -15,7 +16,7 @@ from ..settings.node import MachineSource, Settings
 from ..settings.security import ClientSecurity
 from ..topology.rates import gigabytes
 from ..topology.words import ranges
-from .options import text_or_json, with_settings
+from .options import with_settings
 from .place_flags import fleet_fields, fleet_options, node_fields, refuse, request_of
 from .snapshots import current_snapshot, saved_graph
 from .terminal import complain, echo_result
@@ -41,7 +42,14 @@ NO_FIT = 1
 )
 @click.option("--cluster", metavar="URL", help="Place on the whole fleet, by asking the cluster service.")
 @fleet_options
-@text_or_json
+@click.option(
+    "--format",
+    "output",
+    type=click.Choice(["text", "json", *launch.FORMATS]),
+    default="text",
+    show_default=True,
+    help="env is for a shell, and hostfile for srun and mpirun.",
+)
 @with_settings(ClientSecurity, MachineSource)
 def command(
     settings: Settings,
@@ -71,7 +79,7 @@ def command(
     except NoFitError as error:
         complain(str(error))
         raise click.exceptions.Exit(NO_FIT) from None
-    echo_result(output, placement, placement_lines(placement))
+    echo_result(output, placement, launch.FORMATS.get(output, placement_lines)(placement))
 
 
 def _place_here(settings: Settings, saved: Path | None, request: PlacementRequest) -> Placement:
