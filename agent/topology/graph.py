@@ -72,6 +72,7 @@ class Part(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     state: State
     detail: str = ""  # for people: "Gen5 x8, expected x16"
     findings: tuple[str, ...] = ()  # names of the checks that are marked on it
+    accepted: tuple[str, ...] = ()  # and of those whose fault an operator has accepted
 
 
 class Vertex(Part, frozen=True, kw_only=True, tag_field="kind"):
@@ -277,6 +278,7 @@ class Mark(msgspec.Struct, frozen=True, gc=False):
     component: str  # the id of a vertex or an edge
     check: str
     state: State = State.UP  # the best that the component can now be; UP lowers nothing
+    accepted: bool = False  # it raises no finding, but placement still counts it as a fault
 
 
 def mark(graph: Graph, marks: Iterable[Mark]) -> Graph:
@@ -288,7 +290,7 @@ def mark(graph: Graph, marks: Iterable[Mark]) -> Graph:
         else:
             # One unlisted device must not take the whole node out of service.
             state = State.UP if each.state is State.UP else State.DEGRADED
-            by_component.setdefault(NODE, []).append(Mark(NODE, each.check, state))
+            by_component.setdefault(NODE, []).append(Mark(NODE, each.check, state, each.accepted))
     if not by_component:
         return graph
 
@@ -305,7 +307,8 @@ def marked(part: _P, by_component: Mapping[str, Sequence[Mark]]) -> _P:
     return msgspec.structs.replace(
         part,
         state=worst([part.state, *(each.state for each in own)]),
-        findings=tuple(sorted({*part.findings, *(each.check for each in own)})),
+        findings=tuple(sorted({*part.findings, *(each.check for each in own if not each.accepted)})),
+        accepted=tuple(sorted({*part.accepted, *(each.check for each in own if each.accepted)})),
     )
 
 

@@ -1,6 +1,7 @@
 """Turn a rated choice of hosts into the placement document, with its reasons in plain words."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from statistics import fmean
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from ..document import HostPlacement, points
 from ..model.faults import describe
 from ..model.links import members
 from .document import FleetPlacement, Repair
-from .hosts import DOMAIN, LEAF, SPINE
+from .hosts import DOMAIN, LEAF, SPINE, PlacementHost
 from .job import Candidate, JobCandidates
 from .rating import Rating
 from .traffic import Uplink
@@ -49,6 +50,8 @@ def reasons(job: JobCandidates, rating: Rating) -> Iterator[str]:
         yield f"That is less than the {gigabytes(need)} that the job declares."
     notes = [f"{each.host.name}: {note}" for each in rating.candidates for note in each.gpu_set.placement[1]]
     yield from abridged(notes, _MOST_LINES)
+    if returned := [each.host.name for each in rating.candidates if each.probation]:
+        yield f"On probation, and taken for want of an equal: {_few(returned)}."
     yield from abridged(_avoided(job, rating), _MOST_LINES)
 
 
@@ -124,18 +127,32 @@ def _speed(job: JobCandidates, rating: Rating) -> Iterator[str]:
 
 
 def _avoided(job: JobCandidates, rating: Rating) -> list[str]:
-    """Hosts with room and a fault. Those in the job's own groups come first."""
+    """Hosts that are faulty or out of service. Those in the job's own groups come first."""
     first = rating.candidates[0]
     chosen = {candidate.host.name for candidate in rating.candidates}.union(job.request.repair)
     groups = {candidate.host.location.leaf for candidate in rating.candidates}
-    lines = []
-    for host in job.by_model.get(first.host.profile.model, ()):
-        if host.free.bit_count() >= first.gpu_set.size and host.name not in chosen:
-            fault_reasons = host.profile.gpu_set(host.profile.usable).fault_reasons
-            if fault_reasons or not host.known:
-                why = fault_reasons[0] if fault_reasons else "its agent is silent"
-                lines.append((host.location.leaf not in groups, f"Avoided: {host.name}: {why}."))
+    model, lines = first.host.profile.model, []
+    # A host whose driver is broken does not know its GPUs' model.
+    for host in chain(job.out_of_service, *(job.by_model.get(each, ()) for each in {model, ""})):
+        eligible = host.name not in chosen and host.profile.model in (model, "")
+        if eligible and (why := _why_avoided(job, host, first.gpu_set.size)):
+            lines.append((host.location.leaf not in groups, f"Avoided: {host.name}: {why}."))
     return [line for _, line in sorted(lines)]
+
+
+def _why_avoided(job: JobCandidates, host: PlacementHost, size: int) -> str:
+    profile = host.profile
+    if why := job.hosts.unavailable.get(host.name):
+        return why
+    if profile.blockers or profile.size < size <= job.hosts.typical(profile).size:
+        return job.hosts.shortfall(profile)
+    if host.free.bit_count() < size:
+        return ""
+    if fault_reasons := profile.gpu_set(profile.usable).fault_reasons:
+        return fault_reasons[0]
+    if not host.known:
+        return "its agent is silent"
+    return "it is on probation" if host.name in job.hosts.probation else ""
 
 
 def _entry(candidate: Candidate) -> HostPlacement:

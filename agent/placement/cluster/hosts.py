@@ -1,6 +1,7 @@
 """The little that is kept of each host: its profile, its GPUs' names, what is taken, and where it is."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...common.sorting import natural
@@ -10,6 +11,7 @@ from ...topology.words import plural
 from ..request import Occupancy
 from .node_profile import UNREPORTED, FabricIssue, NodeProfile, NodeProfiles, Rates
 
+IN_USE = ("allocated", "reserved")  # reasons that do not keep the job that is there from staying
 _LOWERED = (State.DEGRADED, State.FAILED, State.DOWN)
 
 
@@ -61,6 +63,9 @@ class PlacementHost:
 class HostTable:
     def __init__(self) -> None:
         self.by_name: dict[str, PlacementHost] = {}
+        self.unavailable: dict[str, str] = {}  # why a host is not on offer
+        self.probation: frozenset[str] = frozenset()
+        self._unavailable: dict[str, Mapping[str, str]] = {}  # by source
         self._profiles = NodeProfiles()
         self._fabric = Fabric()
         self._profile_counts: dict[str, Counter[NodeProfile]] = defaultdict(Counter)  # by GPU model
@@ -92,6 +97,15 @@ class HostTable:
     def remove(self, name: str) -> None:
         if host := self.by_name.pop(name, None):
             self._count(host, UNREPORTED)
+
+    def set_unavailable(self, source: str, reasons: Mapping[str, str]) -> None:
+        self._unavailable[source] = dict(reasons)
+        found = [each for _, own in sorted(self._unavailable.items()) for each in own.items() if each[1]]
+        # The last wins, and that a host is in use matters least.
+        self.unavailable = dict(sorted(found, key=lambda each: each[1] not in IN_USE))
+
+    def is_out_of_service(self, name: str) -> bool:
+        return name in self.unavailable and self.unavailable[name] not in IN_USE
 
     def set_fabric(self, fabric: Fabric) -> None:
         before, self._fabric = self._fabric, fabric

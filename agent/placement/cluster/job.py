@@ -10,7 +10,7 @@ from ....collectors.common.errors import InputError
 from ...topology.cluster.model import Level
 from ...topology.words import listing, plural
 from ..request import NoFitError
-from .hosts import HostTable, PlacementHost
+from .hosts import IN_USE, HostTable, PlacementHost
 from .network import SwitchNetwork
 from .node_profile import FULL_MEMBER, GpuSet
 from .proximity import Proximity
@@ -19,6 +19,7 @@ from .traffic import JobTraffic, TrafficModel
 
 SILENT_FACTOR = 0.5  # what is left of the score of a host whose agent does not answer
 UNPLACED_FACTOR = 0.7  # and of one that is nowhere on a fabric that is otherwise known
+PROBATION_FACTOR = 0.9999  # settles ties, and is no part of a placement's score
 
 
 class Candidate(Struct, gc=False):
@@ -29,7 +30,8 @@ class Candidate(Struct, gc=False):
     speed: float  # over what a healthy host of its kind gives
     health: float  # what its faults, and what is not known of it, leave of the score
     proximity: float
-    score: float  # all three together
+    score: float  # all three together, and probation
+    probation: bool
 
 
 class Demand(Struct, frozen=True):
@@ -54,6 +56,7 @@ class JobCandidates:
             self._check_fabric(request.fabric)
         self._speeds: dict[tuple[GpuSet, bool], float] = {}
         self._filtered: Counter[str] = Counter()
+        self.out_of_service: list[PlacementHost] = []  # of those that the request would take
         self.by_model = self._filter_hosts()
 
     def demand(self, model: str) -> Demand:
@@ -87,7 +90,9 @@ class JobCandidates:
         if not (single_host or host.location.leaf) and self.network.fabric.switches:
             health *= UNPLACED_FACTOR
         proximity = self.proximity.factor(host) if self.proximity else 1.0
-        return Candidate(host, gpu_set, speed, health, proximity, speed * health * proximity)
+        probation = host.name in self.hosts.probation
+        score = speed * health * proximity * (PROBATION_FACTOR if probation else 1)
+        return Candidate(host, gpu_set, speed, health, proximity, score, probation)
 
     def no_fit_error(self) -> NoFitError:
         wanted = f"needs {plural(self.request.gpus, 'GPU')}"
@@ -119,6 +124,10 @@ class JobCandidates:
                 self._filtered["another GPU model"] += 1
             elif request.fabric and host.location.fabric != request.fabric:
                 self._filtered[f"outside fabric {request.fabric!r}"] += 1
+            elif why := self.hosts.unavailable.get(name):
+                self._filtered[why] += 1
+                if why not in IN_USE:
+                    self.out_of_service.append(host)
             else:
                 admitted[host.profile.model].append(host)
         return dict(admitted)

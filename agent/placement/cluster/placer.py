@@ -41,6 +41,17 @@ class ClusterPlacer:
     def remove_host(self, name: str) -> None:
         self._hosts.remove(name)
 
+    def update_unavailable(self, source: str, reasons: Mapping[str, str]) -> None:
+        """All the hosts that one source keeps from jobs, each with a few words that follow "gpu001: ".
+
+        They are never offered. A repair leaves a job on its own hosts that are "allocated" or "reserved".
+        """
+        self._hosts.set_unavailable(source, reasons)
+
+    def update_probation(self, hosts: Iterable[str]) -> None:
+        """All the hosts that have lately come back. They rank last among equals, and keep their scores."""
+        self._hosts.probation = frozenset(hosts)
+
     def update_fabric(self, fabric: Fabric) -> None:
         """The marked fabric. Only the parts that are new objects cost anything."""
         regrouped = fabric.groups is not self._network.fabric.groups

@@ -30,6 +30,10 @@ class Rating(NamedTuple):
     uplinks: Sequence[Uplink] = ()
 
     @property
+    def on_probation(self) -> int:
+        return sum(candidate.probation for candidate in self.candidates)
+
+    @property
     def latency(self) -> float | None:
         if self.scope == DOMAIN:
             return NVLINK_LATENCY
@@ -56,7 +60,8 @@ def rate(job: JobCandidates, demand: Demand, candidates: Sequence[Candidate]) ->
     if len(candidates) == 1:
         [only] = candidates
         ideal = job.hosts.ideal(only.host.profile, demand.size).internal
-        return Rating(only.score, candidates, only.gpu_set.internal, only.host.name, ideal, DOMAIN, 0)
+        score = only.speed * only.health * only.proximity
+        return Rating(score, candidates, only.gpu_set.internal, only.host.name, ideal, DOMAIN, 0)
     candidates = _trimmed(job, demand, candidates)
     scope = scope_of(candidates)
     uplinks = [job.traffic.uplinks(each.host, each.gpu_set.adapters, scope) for each in candidates]

@@ -50,7 +50,11 @@ def repair(job: JobCandidates) -> tuple[Rating, FleetPlacement]:
 def _current(job: JobCandidates, demand: Demand, host: PlacementHost) -> Candidate | None:
     """Nobody says which GPUs are the job's: take the best of those in use, or of all if too few are."""
     profile, size = host.profile, demand.size
-    if host.name in job.request.exclude or host.held & ~profile.usable:
+    if (
+        host.name in job.request.exclude
+        or job.hosts.is_out_of_service(host.name)
+        or host.held & ~profile.usable
+    ):
         return None
     gpu_set = profile.choose(profile.whole & host.held, size) or profile.choose(profile.whole, size)
     if not gpu_set or (demand.hosts > 1 and not gpu_set.egress.rate):
@@ -103,6 +107,8 @@ def _why_lost(job: JobCandidates, name: str) -> str:
     host = job.hosts.get(name)
     if name in job.request.exclude:
         return "the request excludes it"
+    if job.hosts.is_out_of_service(name):
+        return job.hosts.unavailable[name]
     if host.profile is UNREPORTED:
         return "it is not in the fleet"
     if host.profile.whole and not host.profile.gpu_set(host.profile.whole).egress.rate:

@@ -21,6 +21,7 @@ from .traffic import TrafficModel
 MOST_PREFERRED = 10
 UPLINK_WEIGHT = 0.5  # only some jobs leave their leaf group, so its uplinks count for this much of a host
 _TIE_BREAK = 0.004  # the most that packing may cost a host: it settles ties and nothing else
+_PROBATION = 1 - 2.5 * _TIE_BREAK  # outweighs packing, and nothing else
 _DISTINCT = 4  # this many of the best values are kept apart, however close they are
 
 
@@ -122,7 +123,10 @@ def preferences(
     for host, score in zip(feasible, scores, strict=True):
         value = score * location_factors[host.location] * (proximity.factor(host) if proximity else 1)
         profile = host.profile
-        if host.known and profile.usable.bit_count() < min(gpus, hosts.typical(profile).size):
+        if host.name in hosts.probation:
+            value *= _PROBATION
+        too_few = host.known and profile.usable.bit_count() < min(gpus, hosts.typical(profile).size)
+        if too_few or hosts.is_out_of_service(host.name):
             value = 0
         elif gpus < profile.size and host.name not in own:
             value *= 1 - _TIE_BREAK * (1 + host.free.bit_count()) / (1 + profile.size)

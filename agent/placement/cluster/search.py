@@ -21,7 +21,7 @@ _ROUNDING = 1e-9
 
 def search(job: JobCandidates) -> Rating | None:
     found = [best for model in job.by_model if (best := best_for(job, job.demand(model)))]
-    return max(found, key=lambda each: (round(each.score, 6), each.limit.rate), default=None)
+    return max(found, key=lambda each: (round(each.score, 6), each.limit.rate, _sort_key(each)), default=None)
 
 
 def best_for(job: JobCandidates, demand: Demand) -> Rating | None:
@@ -34,13 +34,18 @@ def best_for(job: JobCandidates, demand: Demand) -> Rating | None:
     if len(sets := Counter(candidate.gpu_set.gpus for candidate in candidates)) > 1:
         for gpus, _ in sets.most_common(RAIL_SETS):
             found += _best_by_fabric(job, demand, job.candidates(demand, gpus))
-    if not any(all(each.speed * each.health == 1 for each in rating.candidates) for rating in found):
+    if not any(all(each.speed == 1 and _is_trusted(each) for each in rating.candidates) for rating in found):
         found += _best_by_fabric(job, demand, candidates)
     return max(found, key=_sort_key, default=None)
 
 
-def _sort_key(rating: Rating) -> tuple[float, int]:
-    return round(rating.score, 6), -sum(candidate.host.free.bit_count() for candidate in rating.candidates)
+def _sort_key(rating: Rating) -> tuple[float, int, int]:
+    free = sum(candidate.host.free.bit_count() for candidate in rating.candidates)
+    return round(rating.score, 6), -rating.on_probation, -free
+
+
+def _is_trusted(candidate: Candidate) -> bool:
+    return candidate.health == 1 and not candidate.probation
 
 
 def _best_host(candidates: Sequence[Candidate]) -> Candidate:
@@ -71,7 +76,7 @@ def _best_in(job: JobCandidates, demand: Demand, pool: list[Candidate]) -> Ratin
             if (names := frozenset(candidate.host.name for candidate in candidates)) not in tried:
                 tried.add(names)
                 rating = rate(job, demand, in_rank_order(candidates))
-                if rating.score > (best.score + _ROUNDING if best else 0):
+                if rating.score and (not best or _sort_key(rating)[:2] > _sort_key(best)[:2]):
                     best = rating
     return best
 
@@ -101,10 +106,10 @@ def _likely_choices(
             yield pack(group, count, scope)
             if job.network.meshed and scope < LEAF:
                 yield from around(job.network, group, count)
-    # If some unhealthy hosts must be taken, this takes the fewest.
-    healthy = [[each for each in group if each.health == 1] for group in above(1.0)]
+    # If some hosts that are unhealthy or on probation must be taken, this takes the fewest.
+    healthy = [[each for each in group if _is_trusted(each)] for group in above(1.0)]
     best = max(range(len(fitting)), key=lambda at: (reached[at], len(healthy[at])))
     if 0 < (missing := count - len(healthy[best])) < count:
-        added = grow(job, healthy[best], [each for each in fitting[best] if each.health < 1], missing)
+        added = grow(job, healthy[best], [each for each in fitting[best] if not _is_trusted(each)], missing)
         if len(added) == missing:
             yield [*healthy[best], *added]

@@ -7,9 +7,14 @@ from ...topology.graph import NODE, Part, State
 FaultyParts = tuple[Part, ...]  # one fault, which often shows on several parts; unknown ones last
 
 
+def is_sound(part: Part) -> bool:
+    """Accepting a fault silences it, and mends nothing."""
+    return part.state is State.UNUSED or (part.state is State.UP and not part.accepted)
+
+
 def faulty(parts: Iterable[Part]) -> FaultyParts:
     """A finding counts through the state that it marks, so one that only informs lowers nothing."""
-    found = [part for part in parts if part.state not in (State.UP, State.UNUSED)]
+    found = [part for part in parts if not is_sound(part)]
     return tuple(sorted(found, key=lambda part: part.state is State.UNKNOWN))
 
 
@@ -19,7 +24,10 @@ def is_unknown(fault: FaultyParts) -> bool:
 
 
 def describe(part: Part) -> str:
-    notes = "; ".join(filter(None, [part.detail, ", ".join(part.findings)]))
+    checks = ", ".join([*part.findings, *(f"{check}, accepted" for check in part.accepted)])
+    notes = "; ".join(filter(None, [part.detail, checks]))
     name = "the node" if part.id == NODE else part.id
     state = {State.FAILED: "has failed", State.UNKNOWN: "is in an unknown state"}.get(part.state)
+    if part.state is State.UP and part.accepted:
+        state = "has a known fault"
     return f"{name} {state or f'is {part.state}'}" + (f" ({notes})" if notes else "")

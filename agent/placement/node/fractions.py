@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from ...topology.graph import Graph, MigVertex, State
+from ...topology.graph import Graph, MigVertex
 from ...topology.words import listing, plural
-from ..model.faults import describe, faulty
+from ..model.faults import describe, faulty, is_sound
 from ..model.links import links_of, members
 from ..model.search import Criterion, best_of, criteria
 from ..request import NoFitError, Occupancy
@@ -29,7 +29,7 @@ def place_mig(graph: Graph, allocatable: Allocatable, profile: str) -> Choice:
         if bit & allocatable.shareable
     }
     matching = {
-        bit: min(fitting, key=lambda each: each.instance.state is not State.UP)
+        bit: min(fitting, key=lambda each: not is_sound(each.instance))
         for bit, own in free.items()
         if (fitting := [each for each in own if each.profile == profile])
     }
@@ -39,7 +39,7 @@ def place_mig(graph: Graph, allocatable: Allocatable, profile: str) -> Choice:
     bandwidth, health, *_ = criteria(graph, allocatable.whole)
     by: list[Criterion] = [
         lambda bit: in_use[bit] > 0,
-        lambda bit: matching[bit].instance.state is State.UP,
+        lambda bit: is_sound(matching[bit].instance),
         bandwidth,
         health,
         lambda bit: in_use[bit] / len(devices[bit]),
