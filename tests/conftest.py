@@ -1,4 +1,5 @@
 import os
+import uuid
 from collections import Counter
 
 import pytest
@@ -47,6 +48,17 @@ def _no_settings_from_the_environment():
     for name in list(os.environ):
         if name.startswith(("RAILWATCH_", "OTEL_", "DCGM_")) or name == "NODE_NAME":
             del os.environ[name]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _state_folder_of_module(tmp_path_factory):
+    """Where a cluster service keeps its state if it is given no folder. It makes the folder itself."""
+    os.environ["STATE_DIRECTORY"] = str(tmp_path_factory.getbasetemp() / f"state-{uuid.uuid4()}")
+
+
+@pytest.fixture(autouse=True)
+def _state_folder_of_test(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path_factory.getbasetemp() / f"state-{uuid.uuid4()}"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -12,11 +12,13 @@ from ...collectors.common.clock import Clock
 from ..health.cluster.causes import Stranded
 from ..health.cluster.monitor import ClusterMonitor
 from ..health.engine.check import Check
+from ..health.engine.records import ActiveFinding
 from ..health.finding import Report, Status
 from ..health.thresholds import Thresholds
 from ..topology.cluster.model import Fabric
-from ..topology.cluster.tracker import FabricTracker
+from ..topology.cluster.tracker import Baseline, FabricTracker
 from ..topology.graph import Graph, Load
+from .stored import StoredCluster
 
 _log = logging.getLogger(__name__)
 
@@ -28,15 +30,21 @@ class Aggregate(NamedTuple):
     loads: Mapping[str, Load] = {}  # from switches' counters, by the id of a cable or link
     wants_scan: bool = False
     due: float | None = None  # the monotonic time at which findings may change by themselves
+    baseline: Baseline = Baseline()
+    active: tuple[ActiveFinding, ...] = ()
     failure: str = ""  # why this is an older result
 
 
 class Aggregator:
-    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
+    def __init__(
+        self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock, stored: StoredCluster
+    ) -> None:
         self.tracker = FabricTracker()
-        self.monitor = ClusterMonitor(thresholds, checks)
+        self.tracker.restore(stored.baseline)
+        self.monitor = ClusterMonitor(thresholds, checks, stored.active)
         self._clock = clock
-        self._last = Aggregate()
+        self._unmarked: Fabric | None = None
+        self._last = Aggregate(baseline=stored.baseline, active=stored.active)
 
     def apply(self, updates: Iterable[Callable[["Aggregator"], object]]) -> None:
         for update in updates:
@@ -65,8 +73,17 @@ class Aggregator:
         self.monitor.forget_host(name)
 
     def _assess(self) -> Aggregate:
-        monitor = self.monitor
-        found = monitor.assess(self.tracker.fabric(), self._clock.wall(), self._clock.monotonic())
+        monitor, fabric = self.monitor, self.tracker.fabric()
+        found = monitor.assess(fabric, self._clock.wall(), self._clock.monotonic())
+        baseline = self._last.baseline if fabric is self._unmarked else self.tracker.baseline()
+        self._unmarked = fabric
         return Aggregate(
-            found.fabric, found.report, found.stranded, monitor.loads, found.wants_scan, monitor.due
+            found.fabric,
+            found.report,
+            found.stranded,
+            monitor.loads,
+            found.wants_scan,
+            monitor.due,
+            baseline,
+            monitor.active,
         )

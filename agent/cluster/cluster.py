@@ -22,12 +22,14 @@ from .registry import TargetRegistry
 from .schedulers.kubernetes import adapter as kubernetes
 from .sources import SourceReaders, add_fabric_sources
 from .state import ClusterState
+from .stored import NOTHING_STORED, ClusterStateFile, StoredCluster
 from .targets import from_file_sd, from_host_list
 from .view import Plugin, Task
 from .watcher import AgentWatchers, WatchContext
 
 _MAX_TARGET_FILE_BYTES = 16 << 20
 _READY_PERIOD = 0.05
+_SAVE_PERIOD = 5.0  # a large fabric's file has megabytes
 
 _log = logging.getLogger(__name__)
 
@@ -38,8 +40,10 @@ class Cluster:
     def __init__(self, settings: ClusterSettings, *added: Plugin) -> None:
         self.settings = settings
         checks = overridden(FABRIC_CHECKS, settings.check)
-        self.fleet = ClusterState(parse_thresholds(settings.threshold), checks, Clock())
-        self.registry = TargetRegistry(self.fleet, Clock())
+        self._state_file = ClusterStateFile(settings.state_dir) if settings.state_dir else None
+        stored = self._state_file.load() if self._state_file else NOTHING_STORED
+        self.fleet = ClusterState(parse_thresholds(settings.threshold), checks, Clock(), stored)
+        self.registry = TargetRegistry(self.fleet, Clock(), stored.hosts)
         self.sources = SourceReaders()
         self.turns = Turns()
         self.credentials = ClientCredentials(settings.client_config_file)
@@ -76,6 +80,7 @@ class Cluster:
                 fleet.run(),
                 self._watchers.run(context),
                 self._become_ready(),
+                self._keep_saving(),
                 *(run() for run in also),
             )
             others = [*self.sources.tasks.items(), *(task for p in self.plugins for task in p.tasks.items())]
@@ -86,6 +91,25 @@ class Cluster:
             finally:
                 for task in tasks:
                     task.cancel()
+                if self._state_file:
+                    self.save_state()
+                    await self._state_file.close()
+
+    def save_state(self) -> None:
+        """Returns at once. Half a view would lose what the file has."""
+        if self._state_file and self.fleet.ready:
+            aggregate = self.fleet.aggregate
+            self._state_file.save(
+                StoredCluster(
+                    baseline=aggregate.baseline, active=aggregate.active, hosts=self.registry.urls()
+                )
+            )
+
+    async def _keep_saving(self) -> None:
+        await self.fleet.changed(-1)
+        while self._state_file:
+            self.save_state()
+            await asyncio.sleep(_SAVE_PERIOD)
 
     def blind_spots(self) -> tuple[str, ...]:
         """Causes are left to /v1/agents, so that replicas agree and the findings seldom change."""

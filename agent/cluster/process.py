@@ -2,14 +2,18 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import gc
 import logging
+import os
 import resource
 import socket
 import sys
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from ...collectors.common.errors import InputError
+from ..common.saved_state import default_folder
 from ..settings.cluster import ClusterSettings
 from ..version import VERSION
 from ..web.limits import CLUSTER_LIMITS
@@ -31,7 +35,9 @@ def run(settings: ClusterSettings) -> None:
     if not (has_agents or settings.fabric_file or settings.scan):
         raise InputError("nothing to watch; give --agents, --agents-file or --kubernetes-agents")
     tune_interpreter()
-    cluster = Cluster(settings)
+    from_systemd = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]  # it lists all of the unit's
+    folder = settings.state_dir or from_systemd or default_folder("railwatch-cluster")
+    cluster = Cluster(dataclasses.replace(settings, state_dir=Path(folder)))
     with listen(settings.listen) as listener:
         asyncio.run(_serve_until_stopped(cluster, listener))
 

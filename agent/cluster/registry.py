@@ -1,6 +1,7 @@
 """Which agent reports for which host, and whether its answers are accepted."""
 
 import logging
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 from yarl import URL
@@ -41,17 +42,30 @@ class Agent:
 
 
 class TargetRegistry:
-    def __init__(self, state: ClusterState, clock: Clock) -> None:
+    def __init__(self, state: ClusterState, clock: Clock, hosts: Mapping[str, str] = {}) -> None:
+        """`hosts` is what `urls` gave before a restart, so that a host that is dead now keeps its name."""
         self.agents: dict[Target, Agent] = {}
         self._state = state
         self._clock = clock
         self._host_owners: dict[str, Agent] = {}  # by host
         self._guid_owners: dict[str, Agent] = {}  # by port GUID, of agents that are up
         self._orphans: dict[str, float] = {}  # hosts whose agent is no longer listed, and since when
+        self._restored = {url: Agent(Target(url), clock.wall()) for url in hosts.values()}
+        for host, url in hosts.items():
+            agent = self._host_owners[host] = self._restored[url]
+            agent.host, agent.listed, self._orphans[host] = host, False, clock.monotonic()
 
     def add(self, target: Target) -> Agent:
-        agent = self.agents[target] = Agent(target, self._clock.wall())
+        agent = self.agents[target] = self._restored.pop(target.url, None) or Agent(
+            target, self._clock.wall()
+        )
+        agent.listed = True
+        self._orphans.pop(agent.host or "", None)
         return agent
+
+    def urls(self) -> dict[str, str]:
+        """By host."""
+        return {host: agent.target.url for host, agent in self._host_owners.items()}
 
     def remove(self, agent: Agent) -> None:
         """Its host stays, as unknown: a dead node leaves Kubernetes's endpoints too."""

@@ -27,6 +27,7 @@ from ..topology.cluster.read import feed
 from ..topology.graph import Load
 from .aggregator import Aggregate, Aggregator
 from .answers import HostUpdate
+from .stored import NOTHING_STORED, StoredCluster
 from .view import HostView
 
 _GATHER = 0.02  # one fault reaches us from many agents; this long, they count as one change
@@ -38,7 +39,13 @@ _Update = Callable[[Aggregator], object]
 class ClusterState:
     """A host's update reaches the placer at once. The fabric follows, once for all that came meanwhile."""
 
-    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check], clock: Clock) -> None:
+    def __init__(
+        self,
+        thresholds: Thresholds,
+        checks: Mapping[str, Check],
+        clock: Clock,
+        stored: StoredCluster = NOTHING_STORED,
+    ) -> None:
         self.ready = False  # every source has had its chance; nothing is written to a scheduler before
         self.revision = 0  # rises with every change, but for load
         self.hosts: dict[str, HostView] = {}  # one that has not changed is the same object
@@ -50,7 +57,8 @@ class ClusterState:
         self.host_loads: dict[str, Mapping[str, Load]] = {}  # by host, then port
         self.switch_counters: dict[str, SwitchCounters | None] = {}  # by source
         self._clock = clock
-        self._aggregator = Aggregator(thresholds, checks, clock)
+        self._aggregator = Aggregator(thresholds, checks, clock, stored)
+        self._fabric_sources: set[str] = set()
         self._reports: dict[str, Report] = {}
         self._unread: dict[str, Mapping[str, list[str]]] = {}  # by host, then document
         self._jobs: dict[str, tuple[DeclaredJob, ...]] = {}  # by source
@@ -90,6 +98,8 @@ class ClusterState:
             await self._published.wait_for(lambda: self._shown >= wanted)
 
     async def become_ready(self) -> None:
+        sources = frozenset(self._fabric_sources)
+        self._queue(object(), lambda aggregator: aggregator.tracker.keep_sources(sources))
         await self.settled()
         self.ready = True
         self._touch()
@@ -157,6 +167,7 @@ class ClusterState:
 
     def update_source(self, source: str, seen: Scan | Declaration | Fabric) -> None:
         """The latest view of the fabric from a file, a subnet or a simulation."""
+        self._fabric_sources.add(source)
         self._queue(object(), lambda aggregator: feed(aggregator.tracker, source, seen))
 
     def update_counters(self, source: str, counters: SwitchCounters | None) -> None:
@@ -167,6 +178,7 @@ class ClusterState:
 
     def note_attempt(self, source: str, problem: str, interval: float) -> None:
         """How a scan or a reading of counters went, for the finding that says that they fail."""
+        self._fabric_sources.add(source)
         now = self._clock.monotonic()
         self._queue(
             ("attempt", source),

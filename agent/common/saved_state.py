@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,12 @@ _FLUSH_TIMEOUT = 2.0
 
 _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
+
+
+def default_folder(name: str) -> Path:
+    if os.geteuid() == 0:
+        return Path("/var/lib", name)
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), name)
 
 
 @dataclass(frozen=True)

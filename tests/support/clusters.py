@@ -171,7 +171,9 @@ def running_cluster(folder, *flags, env=None, ready=True, **options):
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "cluster.log"
     command = [*RAILWATCH, "cluster", "--listen=127.0.0.1:0", *flags]
-    with started(command, log, env=os.environ | (env or {}), **options) as process:
+    with started(
+        command, log, env=os.environ | {"STATE_DIRECTORY": str(folder)} | (env or {}), **options
+    ) as process:
         cluster = Agent(process, log, None)
         if ready:
             until(lambda: cluster.get("/readyz").status == 200)

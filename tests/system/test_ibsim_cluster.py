@@ -46,3 +46,17 @@ def test_the_service_finds_a_dead_leaf_and_an_erroring_uplink(tmp_path):
         errors = itertools.count(20, 20)
         assert until(with_more_errors) == [("uplink_errors", UPLINK)]
         assert "Traceback" not in cluster.log.read_text()
+
+
+def test_a_restart_does_not_resolve_a_dead_spine(tmp_path):
+    def findings(cluster):
+        return [(f["check"], f["component"], f["since"]) for f in cluster.json("/v1/findings")["findings"]]
+
+    with running_subnet(tmp_path / "subnet", reference_fabric()) as subnet:
+        with running_cluster(tmp_path, *QUICK, env={"PATH": subnet.path}) as cluster:
+            subnet.unlink("spine-1")
+            before = until(lambda: [each for each in findings(cluster) if each[0] == "switch_down"])
+        with running_cluster(tmp_path, *QUICK, env={"PATH": subnet.path}) as cluster:
+            assert findings(cluster) == before
+            subnet.relink("spine-1")
+            until(lambda: not findings(cluster))

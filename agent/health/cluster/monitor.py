@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ....collectors.readings.fabric import SwitchCounters
 from ...topology.cluster.marking import Marker
-from ...topology.cluster.model import Fabric
+from ...topology.cluster.model import Fabric, host_of
 from ...topology.graph import Graph, Load
 from ..engine.check import Check
 from ..engine.observation import RuleResult
@@ -22,7 +22,7 @@ from .cabling import Cabling
 from .causes import Causes, Stranded
 from .checks import FABRIC_CHECKS
 from .jobs import AdapterUser, AffectedJobs
-from .peers import Peers
+from .peers import PEER_CHECKS, Peers
 from .sources import SourceHealth
 from .traffic import SwitchTraffic
 
@@ -41,25 +41,39 @@ class _FabricContext(Context):
     fabric: Fabric
     wall: float
     now: float
+    peers: Peers
 
     def presence(self, finding: ActiveFinding) -> Presence:
-        return Presence.PRESENT if self.fabric.part(finding.component) else Presence.GONE
+        if not self.fabric.part(finding.component):
+            return Presence.GONE
+        unjudged = finding.check in PEER_CHECKS and not self.peers.knows(host_of(finding.component) or "")
+        return Presence.UNREADABLE if unjudged else Presence.PRESENT
 
 
 class ClusterMonitor:
     """The thresholds are the node's, and mean the same here."""
 
-    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check] = FABRIC_CHECKS) -> None:
+    def __init__(
+        self,
+        thresholds: Thresholds,
+        checks: Mapping[str, Check] = FABRIC_CHECKS,
+        active: Iterable[ActiveFinding] = (),
+    ) -> None:
         self._cabling = Cabling(thresholds)
         self._peers = Peers(thresholds)
         self._traffic = SwitchTraffic(thresholds)
         self._sources = SourceHealth(thresholds)
         self._jobs = AffectedJobs(self._cabling)
-        self._tracker = FindingTracker(checks)
+        self._tracker = FindingTracker(checks, active=active)
         self._causes = Causes(self._cabling, self._jobs, self._tracker)
         self._marker = Marker()
         self._report = Report()
         self._now = 0.0
+
+    @property
+    def active(self) -> tuple[ActiveFinding, ...]:
+        """What a later run is given, so that each finding keeps its `since`."""
+        return tuple(self._tracker.active.values())
 
     @property
     def due(self) -> float | None:
@@ -113,7 +127,7 @@ class ClusterMonitor:
         wants_scan = self._cabling.update(fabric)
         self._traffic.evaluate(fabric)
         self._tracker.extend(monotonic)
-        self._tracker.update(self._result(monotonic), _FabricContext(fabric, wall, monotonic))
+        self._tracker.update(self._result(monotonic), _FabricContext(fabric, wall, monotonic, self._peers))
         findings, marks, stranded = self._causes.build_findings(fabric)
         spots = self._sources.blind_spots(monotonic)
         status = status_of(findings, blind=any(finding.check == "scan_failing" for finding in findings))

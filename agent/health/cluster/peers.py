@@ -15,6 +15,7 @@ from ...topology.rates import gigabits
 from ..engine.observation import BANDWIDTH, Evidence, Observation, Value
 from ..thresholds import Thresholds
 
+PEER_CHECKS = ("host_unlike_peers", "host_version_differs")
 _FEWEST_PEERS = 3
 _RARE = 0.1  # a larger share of the hosts is a second kind, or an upgrade under way
 _TOLERANCE = 0.95
@@ -54,6 +55,9 @@ class Peers:
             self._changed.add(kind)
             for trait, value in new[1].items():
                 self._having[kind].setdefault(trait, {}).setdefault(value, set()).add(name)
+
+    def knows(self, name: str) -> bool:
+        return name in self._hosts
 
     def forget(self, name: str) -> None:
         if name not in self._hosts:

@@ -1,10 +1,11 @@
 """Everything that scans have shown, and whether the latest still shows it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from ..graph import State
 from .model import Scan, ScannedLink, ScannedPort, ScannedSwitch, link_id
@@ -12,7 +13,7 @@ from .model import Scan, ScannedLink, ScannedPort, ScannedSwitch, link_id
 _T = TypeVar("_T", ScannedSwitch, ScannedPort, ScannedLink)
 
 
-class ScanResult(msgspec.Struct, Generic[_T], gc=False):
+class ScanResult(msgspec.Struct, Generic[_T], frozen=True, gc=False):
     seen: _T  # as it last was
     source: str
     state: State  # up; down if a complete scan lacked it; unknown if an incomplete one did
@@ -28,12 +29,20 @@ class ScanChanges:
     hosts: set[str] = field(default_factory=set)
 
 
-class ScanResults:
-    def __init__(self) -> None:
-        self.switches: dict[str, ScanResult[ScannedSwitch]] = {}  # by key
-        self.ports: dict[str, ScanResult[ScannedPort]] = {}  # by GUID
-        self.links: dict[str, ScanResult[ScannedLink]] = {}  # by id
-        self.complete: dict[str, bool] = {}  # by source
+class ScanResults(msgspec.Struct):
+    switches: dict[str, ScanResult[ScannedSwitch]] = {}  # by key
+    ports: dict[str, ScanResult[ScannedPort]] = {}  # by GUID
+    links: dict[str, ScanResult[ScannedLink]] = {}  # by id
+    complete: dict[str, bool] = {}  # by source
+
+    def of(self, sources: Container[str]) -> "ScanResults":
+        """A copy, with what those sources have shown."""
+        return ScanResults(
+            {key: each for key, each in self.switches.items() if each.source in sources},
+            {key: each for key, each in self.ports.items() if each.source in sources},
+            {key: each for key, each in self.links.items() if each.source in sources},
+            {source: whole for source, whole in self.complete.items() if source in sources},
+        )
 
     def add(self, source: str, scan: Scan, changes: ScanChanges) -> None:
         switches = {switch.key: switch for switch in scan.switches}
@@ -50,9 +59,9 @@ class ScanResults:
     def mark_unknown(self, guid: str | None, changes: ScanChanges) -> None:
         """An agent has seen this port come up, which is more recent than the scan that lacked it."""
         if (port := self.ports.get(guid or "")) and port.state is State.DOWN:
-            port.state = State.UNKNOWN
+            self.ports[port.seen.guid] = replace(port, state=State.UNKNOWN)
             if (switch := self.switches.get(port.seen.switch or "")) and switch.state is State.DOWN:
-                switch.state = State.UNKNOWN
+                self.switches[switch.seen.key] = replace(switch, state=State.UNKNOWN)
                 changes.switches.add(switch.seen.key)
 
     def forget_switch(self, key: str) -> bool:
@@ -93,7 +102,8 @@ class ScanResults:
         for key, seen in found.items():
             old = known.get(key)
             if old and old.state is State.UP and old.seen == seen:
-                old.source = source
+                if old.source != source:
+                    known[key] = replace(old, source=source)
                 continue
             bandwidth = _bandwidth(seen)
             moved = moved or not old or bandwidth > old.best or place(old.seen) != place(seen)
@@ -102,7 +112,7 @@ class ScanResults:
         absent = State.DOWN if self.complete[source] else State.UNKNOWN
         for key in known.keys() - found.keys():
             if (old := known[key]).source == source and old.state not in (absent, State.DOWN):
-                old.state = absent
+                known[key] = replace(old, state=absent)
                 changed.add(key)
         return moved
 

@@ -1,6 +1,6 @@
 """Joins every source into one Fabric, and remembers what has been seen."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import TypeVar
 
 import msgspec
@@ -18,6 +18,13 @@ from .scan_results import ScanChanges, ScanResults
 _T = TypeVar("_T")
 
 
+class Baseline(msgspec.Struct, frozen=True):
+    """All that has been seen of the fabric. A part is known to be missing only against this."""
+
+    scans: ScanResults = msgspec.field(default_factory=ScanResults)
+    hosts: dict[str, HostReport] = {}
+
+
 class FabricTracker:
     """Updates only take note; `fabric()` does the work, once for any number of them.
 
@@ -28,12 +35,29 @@ class FabricTracker:
     def __init__(self) -> None:
         self._scans = ScanResults()
         self._reports: dict[str, HostReport] = {}
+        self._restored: set[str] = set()  # hosts that are known from before a restart alone
         self._awaited: set[str] = set()  # hosts whose agents have never answered
         self._declarations: dict[str, Declaration] = {}
         self._published: dict[str, dict[str, str]] = {}
         self._fabric = Fabric()
         self._changes = ScanChanges()
         self._layout, self._resolver = self._lay_out()
+
+    def baseline(self) -> Baseline:
+        return Baseline(self._scans.of(self._scans.complete), dict(self._reports))
+
+    def restore(self, baseline: Baseline) -> None:
+        """Before any update. Its hosts are silent until their agents answer."""
+        self._scans = baseline.scans.of(baseline.scans.complete)
+        self._reports = {name: report.silenced() for name, report in baseline.hosts.items()}
+        self._restored = set(self._reports)
+        self._changes.layout = True
+
+    def keep_sources(self, sources: Container[str]) -> None:
+        """Forgets what other sources showed before a restart: nothing would ever bring it up to date."""
+        if not all(source in sources for source in self._scans.complete):
+            self._scans = self._scans.of(sources)
+            self._changes.layout = True
 
     def update_scan(self, source: str, scan: Scan) -> None:
         """The latest scan of one source, such as one subnet. It says nothing of what others have shown."""
@@ -59,6 +83,9 @@ class FabricTracker:
         self._changes.hosts.add(name)
         if not known or known.layout != report.layout:
             self._changes.layout = True
+        if name in self._restored:  # its ports have not come up; they are only heard of again
+            self._restored.remove(name)
+            return
         for port in report.ports:
             if _works(report, port.name) and not _works(before, port.name):
                 self._scans.mark_unknown(port.guid, self._changes)
@@ -82,6 +109,7 @@ class FabricTracker:
         """Drop a host that is gone for good. What a source still reports comes back with its next report."""
         self._reports.pop(name, None)
         self._awaited.discard(name)
+        self._restored.discard(name)
         self._published.pop(name, None)
         if host := self._fabric.hosts.get(name):
             for cable in host.cables:

@@ -1,0 +1,94 @@
+"""The cluster service's state file: what its agents and scans cannot tell it again after a restart.
+
+A field may be added within a version if it has a default. Anything else needs a new version.
+"""
+
+import contextlib
+import fcntl
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from ...collectors.common.errors import InputError
+from ..common.files import NewerVersionError
+from ..common.saved_state import FileFormat, SavedState
+from ..health.engine.records import ActiveFinding
+from ..topology.cluster.tracker import Baseline
+
+VERSION = 1
+
+_log = logging.getLogger(__name__)
+
+
+class StoredCluster(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = VERSION
+    baseline: Baseline = Baseline()
+    active: tuple[ActiveFinding, ...] = ()
+    hosts: dict[str, str] = {}  # the URL of each host's agent
+
+
+NOTHING_STORED = StoredCluster()
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+def decode(data: bytes) -> StoredCluster:
+    try:
+        version = msgspec.json.decode(data, type=_Version).version
+        if version > VERSION:
+            raise NewerVersionError(f"the state file has version {version}, and this release reads {VERSION}")
+        return msgspec.json.decode(data, type=StoredCluster)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"the state file is damaged: {error}") from None
+
+
+_FORMAT = FileFormat("cluster-state.json", 256 << 20, NOTHING_STORED, msgspec.json.encode, decode)
+
+
+class ClusterStateFile(SavedState[StoredCluster]):
+    """Only the replica that holds the lock writes. Another reads the file, and waits for the lock."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, _FORMAT)
+        self._lock = contextlib.ExitStack()
+        self._locked = self._warned = False
+
+    def load(self) -> StoredCluster:
+        self.writable = self._take_lock()
+        return super().load()
+
+    def save(self, stored: StoredCluster) -> None:
+        if not self._locked and self._take_lock():
+            self.load()  # the last holder may have left a later release's file
+        super().save(stored)
+
+    async def close(self) -> None:
+        await self.flush()
+        self._lock.close()
+
+    def _take_lock(self) -> bool:
+        if not self._locked:
+            try:
+                self._lock.enter_context(_locked(self.folder))
+                self._locked = True
+            except OSError as error:
+                reason = (
+                    "another replica is using it" if isinstance(error, BlockingIOError) else error.strerror
+                )
+                if not self._warned:
+                    _log.warning("saving no state until it can be had: %s: %s", self.folder, reason)
+                self._warned = True
+        return self._locked
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """A file is locked, since an agent that shares the folder locks the folder itself."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "cluster-state.lock").open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
