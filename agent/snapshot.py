@@ -22,6 +22,7 @@ class AgentUsage(msgspec.Struct, frozen=True):
     cpu_seconds: float
     resident_bytes: int
     otlp_exports: dict[str, int] = {}  # success, failure
+    otlp_log_records: dict[str, int] = {}  # sent, dropped
 
 
 class Snapshot(msgspec.Struct, frozen=True, kw_only=True):

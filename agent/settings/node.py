@@ -92,6 +92,12 @@ class MachineSource:
     hide: tuple[str, ...] = setting(
         values.one_of("user", "pod"), "NAMES", "Keep user or pod names out of every output.", repeatable=True
     )
+    user_names: bool = setting(
+        values.boolean,
+        None,
+        "Serve user names even without authentication, and in workloads' ids.",
+        default="false",
+    )
     infiniband_include: tuple[str, ...] = setting(
         values.utf8, "PATTERN", "Read only RDMA devices that match this shell pattern.", repeatable=True
     )
