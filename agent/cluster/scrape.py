@@ -59,5 +59,6 @@ class Scrape:
             link_loads=fleet.aggregate.loads,
             stranded=fleet.aggregate.stranded if fleet.ready else (),
             findings=fleet.fabric_findings if fleet.ready else (),
+            maintenance=fleet.maintenance.current,
             usage=self._meter.read(),
         )

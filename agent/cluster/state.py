@@ -27,8 +27,9 @@ from ..topology.cluster.read import feed
 from ..topology.graph import Load
 from .aggregator import Aggregate, Aggregator
 from .answers import HostUpdate
+from .maintenance import MaintenanceRegistry
 from .stored import NOTHING_STORED, StoredCluster
-from .view import HostView
+from .view import HostView, SchedulerNode
 
 _GATHER = 0.02  # one fault reaches us from many agents; this long, they count as one change
 _LONGEST_REST = 0.25
@@ -50,6 +51,8 @@ class ClusterState:
         self.revision = 0  # rises with every change, but for load
         self.hosts: dict[str, HostView] = {}  # one that has not changed is the same object
         self.placer = ClusterPlacer()
+        self.maintenance = MaintenanceRegistry(self._show_maintenance)  # also of hosts that no agent reports
+        self.scheduler_nodes: dict[str, Mapping[str, SchedulerNode]] = {}  # by source, then host
         self.aggregate = Aggregate()
         self.scanners: list[Callable[[], None]] = []  # called when a scan would tell more
         self.packed_graphs: dict[str, bytes] = {}
@@ -114,6 +117,8 @@ class ClusterState:
             host = replace(host, fresh=True, simulated=graph.simulated)
         if report:
             self._reports[name] = report
+            self.maintenance.update_agent(name, report.maintenance)
+            host = replace(host, accepted=report.accepted, maintenance=self.maintenance.current.get(name))
         if (graph or report) and name in self._reports:
             unread = self._unread[name] = {**self._unread.get(name, {}), **update.unread}
             host = _with_report(host, self._reports[name], tuple(chain(*unread.values())))
@@ -132,6 +137,16 @@ class ClusterState:
             host = replace(host, workloads=allocations.workloads)
         self.hosts[name] = host
         self._touch()
+
+    def update_scheduler_nodes(self, source: str, nodes: Mapping[str, SchedulerNode]) -> None:
+        """All the hosts that one scheduler knows, in place of those that it gave before."""
+        if nodes != self.scheduler_nodes.get(source, {}):
+            self.scheduler_nodes[source] = dict(nodes)
+            planned = {host: node.maintenance for host, node in nodes.items() if node.maintenance}
+            self.maintenance.update_scheduler(source, planned)
+            unavailable = {host: node.unavailable for host, node in nodes.items() if node.unavailable}
+            self.placer.update_unavailable(source, unavailable)
+            self._touch()
 
     def update_load(self, name: str, loads: Mapping[str, Load]) -> None:
         self.host_loads[name] = loads
@@ -235,6 +250,13 @@ class ClusterState:
             self.revision += 1
             async with self._published:
                 self._published.notify_all()
+
+    def _show_maintenance(self, changed: list[str]) -> None:
+        current = self.maintenance.current
+        for name in self.hosts.keys() & changed:
+            self.hosts[name] = replace(self.hosts[name], maintenance=current.get(name))
+        self.placer.update_unavailable("maintenance", dict.fromkeys(current, "in maintenance"))
+        self._touch()
 
     def _queue(self, key: object, update: _Update) -> None:
         self._updates.pop(key, None)

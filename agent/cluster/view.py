@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..health.finding import Finding, Status
+from ..health.finding import AcceptedFault, Finding, Status
+from ..health.maintenance import Maintenance
 from ..protocol import WorkloadAllocation
 from ..web.routes import Route
 from .schedulers.action_log import ActionLog
@@ -22,6 +23,15 @@ class HostView(msgspec.Struct, frozen=True, kw_only=True):
     blind_spots: tuple[str, ...] = ()
     workloads: tuple[WorkloadAllocation, ...] = ()
     unread: tuple[str, ...] = ()  # values in its documents that this release does not know
+    accepted: tuple[AcceptedFault, ...] = ()
+    maintenance: Maintenance | None = None  # an operator's, else a scheduler's; it holds while not fresh
+
+
+class SchedulerNode(NamedTuple):
+    """What a scheduler says of a host. A drain or taint of railwatch's own is not maintenance."""
+
+    maintenance: Maintenance | None = None
+    unavailable: str = ""  # why it takes no job now: drained, down, reserved, allocated
 
 
 class Target(NamedTuple):

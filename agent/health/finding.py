@@ -8,6 +8,8 @@ from enum import StrEnum
 
 import msgspec
 
+from .maintenance import Maintenance
+
 SCHEMA = 1
 
 
@@ -60,6 +62,18 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         return self.check, self.component
 
 
+class AcceptedFault(msgspec.Struct, frozen=True, kw_only=True):
+    """A fault that a person has accepted. It does not page, and its part still scores lower."""
+
+    check: str
+    component: str
+    device: str
+    summary: str
+    reason: str = ""  # the person's
+    since: float | None = None  # Unix time of the acceptance, unless a version 1 state file held it
+    until: float | None = None
+
+
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     host: str = ""
@@ -67,6 +81,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     status: Status = Status.UNKNOWN
     findings: tuple[Finding, ...] = ()  # the critical ones first
     blind_spots: tuple[str, ...] = ()  # what could not be checked, and why
+    maintenance: Maintenance | None = None
+    accepted: tuple[AcceptedFault, ...] = ()
 
 
 class LoggedEvents(msgspec.Struct, frozen=True, kw_only=True):

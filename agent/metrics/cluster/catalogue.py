@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ...health.cluster.causes import Stranded
 from ...health.finding import Finding, Status
+from ...health.maintenance import Maintenance
 from ...placement.cluster.document import NodeScore
 from ...snapshot import AgentUsage, Origin
 from ...topology.cluster.model import Cable, FabricHost, FabricSwitch, Group, Level, host_of
@@ -68,6 +69,9 @@ _SCORE: ScopeOf[ClusterSnapshot, NodeScore] = ScopeOf(
 _HOST: ScopeOf[ClusterSnapshot, FabricHost] = ScopeOf(
     ("host",), lambda s: [((name,), host) for name, host in s.fabric.hosts.items() if host.placed]
 )
+_MAINTENANCE: ScopeOf[ClusterSnapshot, Maintenance] = ScopeOf(
+    ("host", "source"), lambda s: [((host, each.source), each) for host, each in s.maintenance.items()]
+)
 _GROUP: ScopeOf[ClusterSnapshot, Group] = ScopeOf(
     ("level", "group"),
     lambda s: [((g.level, g.name), g) for g in s.fabric.groups.values() if g.switches or len(g.hosts) > 1],
@@ -98,6 +102,11 @@ _NODES = (
         "The host's group at each level of the fabric.",
         lambda host: {tuple(host.levels.get(level) for level in Level): 1},
         by=tuple(level.value for level in Level),
+    ),
+    _MAINTENANCE.gauge(
+        "cluster_host_maintenance",
+        "1 for a host in maintenance, even while it is off: by operator, slurm, kubernetes or gpu-operator.",
+        lambda _: 1,
     ),
     _SERVICE.gauge(
         "cluster_hosts",

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ...health.cluster.causes import Stranded
 from ...health.finding import Finding, Status
+from ...health.maintenance import Maintenance
 from ...placement.cluster.document import NodeScore
 from ...snapshot import AgentUsage
 from ...topology.cluster.model import Fabric
@@ -49,3 +50,4 @@ class ClusterSnapshot(Struct, frozen=True, kw_only=True):
     findings: Sequence[Finding]  # the cluster's own
     stranded: Sequence[Stranded]
     usage: AgentUsage
+    maintenance: Mapping[str, Maintenance] = {}  # by host

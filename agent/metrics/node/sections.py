@@ -3,6 +3,7 @@
 from ...settings.node import Series
 from ..model import Metric
 from . import (
+    acknowledged,
     agent,
     dcgm,
     events,
@@ -30,7 +31,7 @@ def sections(series: Series) -> dict[str, tuple[Metric, ...]]:
         "DCGM": dcgm.METRICS,
         "Workloads": workloads.METRICS,
         "Link graph": topology.METRICS,
-        "Findings": findings.METRICS,
+        "Findings": (*findings.METRICS, *acknowledged.METRICS),
         "The agent": agent.METRICS,
     }
 
