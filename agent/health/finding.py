@@ -83,6 +83,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     blind_spots: tuple[str, ...] = ()  # what could not be checked, and why
     maintenance: Maintenance | None = None
     accepted: tuple[AcceptedFault, ...] = ()
+    booting: bool = False  # something that a job needs has yet to come up, and `boot_grace` has not passed
 
 
 class LoggedEvents(msgspec.Struct, frozen=True, kw_only=True):
