@@ -50,7 +50,7 @@ class Rank(Struct, frozen=True, kw_only=True):
     device: str | None = None
 
 
-class History(Records, frozen=True, kw_only=True):
+class HistoryReport(Records, frozen=True, kw_only=True):
     """Newest first. With `by`, it has the ranking in place of the records."""
 
     schema: int = 1

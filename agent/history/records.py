@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from ..health.engine.records import UnixTime
 from ..health.finding import Severity
+from ..health.verification import Verification
 
 
 class Excuse(StrEnum):
@@ -55,31 +56,6 @@ class Incident(Struct, frozen=True, kw_only=True):
     simulated: bool = False
 
 
-class Outcome(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    INCONCLUSIVE = "inconclusive"  # a tool was missing, skipped or misconfigured, or the run was cut short
-
-
-class Measurement(Struct, frozen=True, kw_only=True):
-    test: str  # the tool, or its test
-    component: str
-    value: float
-    unit: str
-    serial: str | None = None  # whatever tells the part from its replacement
-
-
-class Verification(Struct, frozen=True, kw_only=True):
-    """One run of `railwatch verify`."""
-
-    host: str
-    time: Annotated[UnixTime, Meta(description="When it began: it says nothing of a later fault.")]
-    outcome: Outcome
-    summary: str = ""
-    seconds: float = 0
-    measurements: tuple[Measurement, ...] = ()
-
-
 class Release(Struct, frozen=True, kw_only=True):
     """A person has let a repeat offender back into service."""
 
@@ -115,7 +91,7 @@ class HostHistory(Struct, frozen=True, kw_only=True):
     """What a host's return to service depends on."""
 
     outages: tuple[Outage, ...] = ()  # oldest first
-    verification: Verification | None = None  # the latest, without its measurements
+    verification: Verification | None = None  # the latest, without its steps
     release: Release | None = None  # the latest
 
 
