@@ -56,9 +56,7 @@ class TargetRegistry:
             agent.host, agent.listed, self._orphans[host] = host, False, clock.monotonic()
 
     def add(self, target: Target) -> Agent:
-        agent = self.agents[target] = self._restored.pop(target.url, None) or Agent(
-            target, self._clock.wall()
-        )
+        agent = self.agents[target] = self._restored.pop(target.url, Agent(target, self._clock.wall()))
         agent.listed = True
         self._orphans.pop(agent.host or "", None)
         return agent
