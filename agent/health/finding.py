@@ -53,6 +53,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     expected: float | str | None = None
     unit: str | None = None  # of both
     fingerprint: str | None = None  # the same for as long as the fault is, however it is worded
+    part: str | None = None  # the component in a technician's words; of a cable, its near end
     serial: str | None = None  # of the part: a GPU's serial number, or failing that its UUID; else a GUID
     peer: str | None = None  # a cable's far end, by name and port: "leaf-3 port 17"
     confirm: str | None = None  # a shell command that shows the fault
