@@ -14,6 +14,7 @@ TOP_TO_BOTTOM = [
     {"node", "cluster"},
     {"metrics", "web"},
     {"protocol", "snapshot"},
+    {"history"},
     {"health", "placement"},
     {"topology", "simulator"},
     {"settings"},
