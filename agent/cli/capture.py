@@ -10,7 +10,12 @@ from .terminal import plain
 
 @click.command("capture")
 @click.argument("file", type=Path)
-@click.option("--blank", is_flag=True, help="Replace serial numbers, UUIDs, GUIDs and names with stand-ins.")
+@click.option(
+    "--blank/--no-blank",
+    default=True,
+    show_default=True,
+    help="Replace serial numbers, UUIDs, GUIDs and names with stand-ins.",
+)
 @with_settings(MachineSource)
 def command(settings: Settings, file: Path, blank: bool) -> None:
     """Record what the hardware answers, for a bug report or a test.
@@ -30,5 +35,5 @@ def command(settings: Settings, file: Path, blank: bool) -> None:
         capture, snapshot = asyncio.run(record(hardware))
     write_capture(file, blanked(capture) if blank else capture)
     found = f"{len(snapshot.graph.gpus)} GPUs and {len(snapshot.graph.adapters)} adapters"
-    note = "" if blank else "; it holds serial numbers and names, which --blank replaces"
+    note = "; serial numbers and names are blanked" if blank else "; it holds serial numbers and names"
     click.echo(plain(f"wrote {file} with {found}{note}"), err=True)

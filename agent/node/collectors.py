@@ -21,6 +21,7 @@ from ...collectors.threaded import Threaded
 from ...collectors.workloads.collector import WorkloadCollector
 from .collector_runner import CollectorRunner, StateAndDetail
 from .hardware import Hardware
+from .privacy import hidden_names
 from .release import GpuHolder
 
 Reading = TypeVar("Reading")
@@ -143,7 +144,7 @@ class Collectors:
             kubelet_socket=hardware.kubelet_socket,
             job_mapping_dir=hardware.settings.job_mapping_dir,
             pod_logs_dir=hardware.pod_logs,
-            hide=hardware.settings.hide,
+            hide=hidden_names(hardware.settings),
         )
 
     def _gpus(self) -> Gpus | None:

@@ -22,6 +22,7 @@ from ...collectors.netlink.collector import open_kernel_socket
 from ...collectors.nvml.collector import worker_command
 from ..settings.node import COLLECTORS, Settings
 from ..snapshot import Origin
+from .privacy import hidden_names
 
 if TYPE_CHECKING:
     from ..simulator.simulation import Simulation
@@ -147,7 +148,7 @@ def replayed(path: Path, settings: Settings, scratch: Path) -> Hardware:
         processes=ReplayedTree(RecordedTree()),
         kernel_log=kernel_log,
         nvml_command=worker_command(replay=nvml),
-        recorded=recorded_collectors(capture, path),
+        recorded=recorded_collectors(capture, path, hidden_names(settings)),
     )
 
 

@@ -83,6 +83,7 @@ class Workload(Reading, frozen=True):
     container: str | None = None  # a container's short id, where all its processes are in one
     job: str | None = None
     user: str | None = None
+    user_token: str | None = None  # where the name is hidden, this still tells users apart
     allocations: tuple[Allocation, ...] = ()
     rdma_devices: tuple[str, ...] = ()  # allocated to it by the kubelet
     queue_pairs: dict[str, int] = {}  # by RDMA device

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..common.clock import Clock
-from ..common.errors import InputError
 from ..filetree import FileTree, text
 from ..host import BOOT_ID
 from ..readings.gpu import Gpus
@@ -54,8 +53,6 @@ class WorkloadCollector:
         user_name: Callable[[int], str | None] = system_user_name,
         timeout: float = 0.25,
     ) -> None:
-        if unknown := sorted(set(hide) - set(privacy.HIDEABLE)):
-            raise InputError(f"cannot hide {unknown[0]!r}: choose from {', '.join(privacy.HIDEABLE)}")
         self._gpus, self._rdma, self._clock = gpus, rdma, clock
         self._hide = frozenset(hide)
         # Keyed by the boot, so that tokens outlast a restart of the agent.
@@ -159,8 +156,7 @@ class WorkloadCollector:
             )
         )
         if self._hide:
-            hidden = (privacy.hide(workload, self._hide, self._key) for workload in workloads)
-            workloads = tuple(sorted(hidden, key=lambda workload: workload.id))
+            workloads = privacy.hide(workloads, self._hide, self._key)
         answers: Mapping[WorkloadSource, Answer[Any]] = {
             WorkloadSource.KUBELET: self._pods.answer,
             WorkloadSource.PROCESSES: self._processes.answer,

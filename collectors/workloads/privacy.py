@@ -2,13 +2,12 @@
 
 import hmac
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
 from ..readings.workloads import Allocation, Scheduler, Workload, Workloads
 
-HIDEABLE = ("user", "pod")
 _CAPTURE_KEY = os.urandom(16)  # never stored, so a capture's stand-ins cannot be tested against guesses
 
 
@@ -16,13 +15,12 @@ def _token(key: bytes, name: str) -> str:
     return hmac.digest(key, name.encode(), "sha256").hex()[:10]
 
 
-def hide(workload: Workload, what: Collection[str], key: bytes) -> Workload:
+def _hide(workload: Workload, what: Collection[str], key: bytes) -> Workload:
     """Without those names. An id that held one gets a token in its place, so that workloads stay apart."""
-    if "user" in what and workload.user:
-        bare = workload.scheduler is Scheduler.PROCESS
-        workload = replace(
-            workload, user=None, id=f"user:{_token(key, workload.id)}" if bare else workload.id
-        )
+    if workload.user and workload.scheduler is Scheduler.PROCESS and {"user", "user_id"} & {*what}:
+        workload = replace(workload, id=f"user:{_token(key, f'user:{workload.user}')}")
+    if workload.user and "user" in what:
+        workload = replace(workload, user=None, user_token=_token(key, f"user:{workload.user}"))
     if "pod" in what and workload.pod:
         token = _token(key, workload.id)
         # A claim made from a template is named after its pod, and a container often is.
@@ -34,6 +32,11 @@ def hide(workload: Workload, what: Collection[str], key: bytes) -> Workload:
             workload, id=f"pod:{workload.namespace}/{token}", pod=None, allocations=allocations
         )
     return workload
+
+
+def hide(workloads: Iterable[Workload], what: Collection[str], key: bytes) -> tuple[Workload, ...]:
+    """`what` may hold `user`, `pod`, and `user_id`, which takes a user's name out of the id alone."""
+    return tuple(sorted((_hide(each, what, key) for each in workloads), key=lambda workload: workload.id))
 
 
 def blank(workloads: Workloads) -> Workloads:
@@ -74,6 +77,7 @@ def _blank_workload(workload: Workload, uuid: Callable[[str], str]) -> Workload:
         container=_maybe("container", workload.container),
         job=_maybe("job", workload.job),
         user=_maybe("user", workload.user),
+        user_token=_maybe("user", workload.user_token),
         allocations=tuple(_blank_allocation(each, uuid) for each in workload.allocations),
         bindings=tuple(replace(each, gpus=tuple(map(uuid, each.gpus))) for each in workload.bindings),
     )

@@ -125,7 +125,8 @@ _WINDOW = (
 BOARD = Board(
     "workloads",
     "Workloads",
-    "GPU time and energy by owner, which is a pod's namespace or else the user; and what could be freed.",
+    "GPU time and energy by owner, which is a pod's namespace or else the user, where the agents serve "
+    "user names; and what could be freed.",
     {
         "Now": [
             [

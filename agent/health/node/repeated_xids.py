@@ -39,6 +39,6 @@ def _owners(uuid: str, instance: int | None, context: EvaluationContext) -> set[
     return {
         owner
         for workload in context.readings.all_workloads
-        if (owner := workload.namespace or workload.user)
+        if (owner := workload.namespace or workload.user or workload.user_token)
         and any(each.gpu == uuid and instance in (None, each.gpu_instance) for each in workload.allocations)
     }

@@ -1,4 +1,4 @@
-"""What a capture leaves out always, and what it blanks on request."""
+"""What a capture leaves out always, and what it blanks unless told not to."""
 
 import hashlib
 import re

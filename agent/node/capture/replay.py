@@ -1,6 +1,7 @@
 """Collectors that give what a capture recorded, where it kept readings in place of raw answers."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from ....collectors.readings.neighbours import Neighbours
 from ....collectors.readings.network import Network
 from ....collectors.readings.node import CollectorState
 from ....collectors.readings.workloads import Workloads
+from ....collectors.workloads import privacy
 from .document import Capture, CollectorOutcome
 
 
@@ -33,11 +35,14 @@ _ERRORS = {CollectorState.ABSENT: NotPresentError, CollectorState.STALE: Timeout
 class _Recorded:
     """A collector that comes to the recorded outcome every time."""
 
-    def __init__(self, name: str, outcome: CollectorOutcome) -> None:
+    def __init__(self, name: str, outcome: CollectorOutcome, hide: Collection[str]) -> None:
         self._outcome = outcome
         self._reading: object = None
         if name in KEPT_AS_READINGS and outcome.reading is not None:
             self._reading = msgspec.convert(outcome.reading, KEPT_AS_READINGS[name].kind, str_keys=True)
+        if isinstance(self._reading, Workloads):
+            workloads = privacy.hide(self._reading.workloads, hide, os.urandom(16))
+            self._reading = msgspec.structs.replace(self._reading, workloads=workloads)
 
     async def start(self, changed: Callable[[], None]) -> None:
         pass
@@ -51,10 +56,10 @@ class _Recorded:
         pass
 
 
-def recorded_collectors(capture: Capture, path: Path) -> dict[str, Collector[Any]]:
+def recorded_collectors(capture: Capture, path: Path, hide: Collection[str]) -> dict[str, Collector[Any]]:
     # Whatever the file says, none of these may fall through to this machine's own.
     outcomes = dict.fromkeys(KEPT_AS_READINGS, CollectorOutcome(CollectorState.ABSENT, "not in the capture"))
     try:
-        return {name: _Recorded(name, each) for name, each in (outcomes | capture.outcomes).items()}
+        return {name: _Recorded(name, each, hide) for name, each in (outcomes | capture.outcomes).items()}
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is damaged: {error}") from None

@@ -1,7 +1,6 @@
 import msgspec
 import pytest
 
-from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.nvml.recording import pseudonym
 from railwatch.collectors.readings.workloads import Workloads
 from railwatch.collectors.workloads.privacy import blank
@@ -43,10 +42,21 @@ async def test_hidden_names_appear_nowhere_and_workloads_stay_apart(hide, visibl
     assert (len(found), [each.namespace for each in found.values()].count("team")) == (5, 2)
 
 
-async def test_only_users_and_pods_can_be_hidden():
-    with pytest.raises(InputError, match="cannot hide 'users': choose from user, pod"):
-        async with bench(hide=["users"]):
-            pass
+async def test_users_can_be_told_apart_without_their_names():
+    async with bench(hide=["user"]) as node:
+        populate(node)
+        found = await node.read()
+    tokens = [each.user_token for each in found.values() if not each.pod]
+    assert all(tokens)
+    assert (len(tokens), len(set(tokens))) == (3, 2)  # alice has a job and a bare process
+
+
+async def test_a_name_can_be_kept_out_of_the_id_alone():
+    async with bench(hide=["user_id"]) as node:
+        populate(node)
+        found = await node.read()
+    assert {each.user for each in found.values()} == {None, "alice", "bob"}
+    assert [name for name in found if "alice" in name or "bob" in name] == []
 
 
 async def test_a_blanked_reading_keeps_its_shape_and_no_name():
