@@ -17,8 +17,8 @@ from .pacing import FIRST_RETRY, Turns, keep_running
 from .registry import Agent, TargetRegistry
 from .view import Target
 
-# Shares of the timeout: a poll waits for up to two thirds of it, which leaves the rest for a slow network.
-_SHORTEST_WAIT, _LONGEST_WAIT, _LOAD_TIMEOUT, _FIRST_TIMEOUT = 0.5, 0.66, 0.15, 0.34
+# Shares of the timeout: a poll waits for about half, which leaves the rest for an agent that turns slow.
+_SHORTEST_WAIT, _LONGEST_WAIT, _LOAD_TIMEOUT, _PENDING_FOR = 0.45, 0.55, 0.15, 0.34
 # An agent that never stops changing gets a burst of prompt polls, and then one in each period.
 _BURST, _PERIOD = 20, 1.0
 _LONGEST_PAUSE = 15.0
@@ -43,10 +43,23 @@ class AgentWatcher:
         self._context = context
         self._backoff = Backoff(doubling(FIRST_RETRY, min(_LONGEST_PAUSE, context.timeout / 2)))
         self._last_answer = 0.0  # its silence is counted from here
+        self._latency = 0.0  # how long it last took to answer, beyond the wait that it was given
         self._next_allowed = 0.0  # when its hasty answers so far would have come, at one in each period
         self._load_due = time.monotonic() + random.uniform(0, context.load_interval)
 
     async def run(self) -> None:
+        timer = asyncio.get_running_loop().call_later(self._context.timeout * _PENDING_FOR, self._end_pending)
+        try:
+            await self._follow()
+        finally:
+            timer.cancel()
+
+    def _end_pending(self) -> None:
+        """A dead node must not keep the service unready for a whole timeout. A slow one is still heard."""
+        if self._agent.status.state is AgentState.PENDING and not self._last_answer:
+            self._context.registry.fail(self._agent, AgentState.SILENT, "no whole answer in time")
+
+    async def _follow(self) -> None:
         agent, registry = self._agent, self._context.registry
         while True:
             try:
@@ -77,15 +90,17 @@ class AgentWatcher:
             wait = self._wait()
             query, timeout = agent.tags | {"wait": f"{round(wait * 1000)}ms"}, self._time_left()
         else:
-            wait, query, timeout = 0, {}, context.timeout * _FIRST_TIMEOUT
+            wait, query, timeout = 0, {}, context.timeout
         began = time.monotonic()
         body = await context.client.get(agent.target.url, "/v1/changes", query, timeout)
+        self._last_answer = time.monotonic()
+        if body is None or not wait:  # a change cuts the wait short, by an unknown time
+            self._latency = max(0, self._last_answer - began - wait)
         if body is not None:
-            async with context.turns.take():
+            async with self._turn():
                 context.registry.receive(agent, body)
         elif not query:
             raise InvalidResponseError("it answered 304 to a client that has nothing")
-        self._last_answer = time.monotonic()
         if body is not None or self._last_answer - began < wait / 2:
             await self._slow_down()
 
@@ -100,7 +115,7 @@ class AgentWatcher:
     def _wait(self) -> float:
         if self._backoff.failures:
             return 0
-        wait = self._time_left() * random.uniform(_SHORTEST_WAIT, _LONGEST_WAIT)
+        wait = (self._time_left() - self._latency) * random.uniform(_SHORTEST_WAIT, _LONGEST_WAIT)
         return max(0, min(wait, self._load_due - time.monotonic()))
 
     async def _fetch_load_if_due(self) -> None:
@@ -110,7 +125,9 @@ class AgentWatcher:
         self._load_due = time.monotonic() + context.load_interval
         # Load only refines a placement, so a host is not given up for the lack of it.
         with contextlib.suppress(InvalidResponseError, UnreachableError):
-            body = await context.client.get(agent.target.url, "/v1/load", {}, context.timeout * _LOAD_TIMEOUT)
+            timeout = self._latency + context.timeout * _LOAD_TIMEOUT
+            body = await context.client.get(agent.target.url, "/v1/load", {}, timeout)
+            self._last_answer = time.monotonic()
             async with self._turn():
                 if body and agent.up and agent.host:
                     context.on_load(agent.host, read_loads(body))
