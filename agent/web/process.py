@@ -12,6 +12,7 @@ from ..snapshot import AgentUsage
 class UsageMeter:
     def __init__(self) -> None:
         self.otlp_exports: dict[str, int] = {}
+        self.otlp_log_records: dict[str, int] = {}
         self._process = psutil.Process()
         self._start_time = time.time()
 
@@ -21,6 +22,7 @@ class UsageMeter:
             cpu_seconds=round(time.process_time(), 3),
             resident_bytes=self._process.memory_info().rss,
             otlp_exports=dict(self.otlp_exports),
+            otlp_log_records=dict(self.otlp_log_records),
         )
 
 

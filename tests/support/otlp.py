@@ -35,9 +35,19 @@ def points(request, name):
     return [(attributes(point), getattr(point, point.WhichOneof("value"))) for point in data.data_points]
 
 
+def answers(rejecting):
+    """To metrics and to logs. A rejecting receiver takes all but one item."""
+    of_metrics, of_logs = metrics.ExportMetricsServiceResponse(), logs.ExportLogsServiceResponse()
+    if rejecting:
+        of_metrics.partial_success.rejected_data_points = of_logs.partial_success.rejected_log_records = 1
+        of_metrics.partial_success.error_message = of_logs.partial_success.error_message = "too old"
+    return of_metrics, of_logs
+
+
 @contextlib.contextmanager
-def grpc_receiver():
+def grpc_receiver(port=0, rejecting=False):
     received = Received()
+    metrics_answer, logs_answer = answers(rejecting)
 
     class Service:
         def __init__(self, requests, response):
@@ -49,13 +59,9 @@ def grpc_receiver():
             self.Export = export
 
     server = grpc.server(ThreadPoolExecutor(2))
-    metrics_grpc.add_MetricsServiceServicer_to_server(
-        Service(received.metrics, metrics.ExportMetricsServiceResponse()), server
-    )
-    logs_grpc.add_LogsServiceServicer_to_server(
-        Service(received.logs, logs.ExportLogsServiceResponse()), server
-    )
-    received.url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    metrics_grpc.add_MetricsServiceServicer_to_server(Service(received.metrics, metrics_answer), server)
+    logs_grpc.add_LogsServiceServicer_to_server(Service(received.logs, logs_answer), server)
+    received.url = f"http://127.0.0.1:{server.add_insecure_port(f'127.0.0.1:{port}')}"
     server.start()
     try:
         yield received
@@ -64,26 +70,28 @@ def grpc_receiver():
 
 
 @contextlib.contextmanager
-def http_receiver():
+def http_receiver(port=0, rejecting=False):
     received = Received()
+    metrics_answer, logs_answer = (each.SerializeToString() for each in answers(rejecting))
     routes = {
-        "/v1/metrics": (received.metrics, metrics.ExportMetricsServiceRequest),
-        "/v1/logs": (received.logs, logs.ExportLogsServiceRequest),
+        "/v1/metrics": (received.metrics, metrics.ExportMetricsServiceRequest, metrics_answer),
+        "/v1/logs": (received.logs, logs.ExportLogsServiceRequest, logs_answer),
     }
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            requests, kind = routes[self.path]
+            requests, kind, answer = routes[self.path]
             received.headers.update({name.lower(): value for name, value in self.headers.items()})
             requests.append(kind.FromString(self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(200)
-            self.send_header("Content-Length", "0")
+            self.send_header("Content-Length", str(len(answer)))
             self.end_headers()
+            self.wfile.write(answer)
 
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
         received.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

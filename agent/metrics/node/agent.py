@@ -67,6 +67,12 @@ METRICS = (
         lambda usage: usage.otlp_exports,
         by="result",
     ),
+    _USAGE.counter(
+        "otlp_log_records_total",
+        "OTLP log records, by result: sent, or dropped by a full queue or by the receiver.",
+        lambda usage: usage.otlp_log_records,
+        by="result",
+    ),
     _PROCESS.gauge("start_time_seconds", "When the agent started.", lambda usage: usage.start_time),
     _PROCESS.counter(
         "cpu_seconds_total", "CPU time of the agent, without its workers.", lambda u: u.cpu_seconds

@@ -24,6 +24,19 @@ _GAUGE, _COUNTER, _LEVEL = Instrument.GAUGE, Instrument.COUNTER, Instrument.UP_D
 _GPU, _NETWORK = {"hw.type": "gpu"}, {"hw.type": "network"}
 _OUT, _IN = {"network.io.direction": "transmit"}, {"network.io.direction": "receive"}
 
+# The counters that the agent keeps itself, and that so begin at 0 whenever it starts.
+AGENTS_OWN = (
+    "process_cpu_seconds_total",
+    "railwatch_collector_failures_total",
+    "railwatch_dcgm_connections_total",
+    "railwatch_dcgm_profiling_restarts_total",
+    "railwatch_gpu_worker_restarts_total",
+    "railwatch_infiniband_read_failures_total",
+    "railwatch_kernel_log_overruns_total",
+    "railwatch_otlp_exports_total",
+    "railwatch_otlp_log_records_total",
+)
+
 HARDWARE = {
     "railwatch_gpu_up": Convention("hw.status", "1", _LEVEL, _GPU | {"hw.state": "ok"}),
     "railwatch_gpu_utilization_ratio": Convention(

@@ -18,6 +18,7 @@ from ...settings.node import OTLP_PROTOCOLS, Service
 
 GRPC = "grpc"
 _DEFAULT_INTERVAL = 60.0
+_DEFAULT_QUEUE_SIZE, _LARGEST_QUEUE = 2048, 1_000_000
 _Value = TypeVar("_Value")
 _log = logging.getLogger(__name__)
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -45,6 +46,10 @@ def destinations(settings: Service, environ: Mapping[str, str]) -> Destinations 
         return None
     interval = settings.otlp_interval or _variable(environ, _milliseconds, "OTEL_METRIC_EXPORT_INTERVAL")
     return Destinations(metrics, logs, interval or _DEFAULT_INTERVAL)
+
+
+def log_queue_size(environ: Mapping[str, str]) -> int:
+    return _variable(environ, _queue_size, "OTEL_BLRP_MAX_QUEUE_SIZE") or _DEFAULT_QUEUE_SIZE
 
 
 def _destination(signal: str, settings: Service, environ: Mapping[str, str]) -> Destination | None:
@@ -104,6 +109,12 @@ def _grpc_target(text: str) -> str:
         raise ValueError("gRPC takes no user or password in its address; use OTEL_EXPORTER_OTLP_HEADERS")
     urlsplit(text)  # the SDK does, and would raise at every push
     return text
+
+
+def _queue_size(text: str) -> int:
+    if not 0 < (size := values.count(text)) <= _LARGEST_QUEUE:
+        raise ValueError(f"expected 1 to {_LARGEST_QUEUE}")
+    return size
 
 
 def _milliseconds(text: str) -> float:

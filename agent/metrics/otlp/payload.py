@@ -22,7 +22,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from ...snapshot import Snapshot
 from ..model import Family
-from .conventions import HARDWARE, Convention, Instrument, convention, hardware_attributes
+from .conventions import AGENTS_OWN, HARDWARE, Convention, Instrument, convention, hardware_attributes
 
 SERVICE = "railwatch"
 _INT64_LIMIT = 2**63
@@ -48,11 +48,13 @@ def metrics_data(snapshot: Snapshot, families: Iterable[Family]) -> MetricsData:
     now = nanoseconds(snapshot.time)
     # Hardware counts from before the agent started; the boot is the nearest start that is known.
     host = snapshot.readings.host
-    start = min(now, nanoseconds(host.boot_time)) if host and host.boot_time else 0
+    boot = min(now, nanoseconds(host.boot_time)) if host and host.boot_time else 0
+    started = min(now, nanoseconds(snapshot.usage.start_time)) if snapshot.usage else now
     merged: dict[str, tuple[Convention, str, list[NumberDataPoint]]] = {}
     for family in families:
         metric, named = family.metric, convention(family.metric)
         is_hardware = metric.name in HARDWARE
+        start = started if metric.name in AGENTS_OWN else boot
         *_, points = merged.setdefault(named.name, (named, "" if is_hardware else metric.help, []))
         for labels, value in family.series():
             attributes = hardware_attributes(metric, labels) if is_hardware else labels

@@ -28,7 +28,6 @@ def test_the_standard_variables_send_metrics_events_and_findings(tmp_path, recei
             "OTEL_EXPORTER_OTLP_COMPRESSION": "none",
             "OTEL_RESOURCE_ATTRIBUTES": "cluster=a",
             "OTEL_METRIC_EXPORT_INTERVAL": "200",
-            "OTEL_BLRP_SCHEDULE_DELAY": "50",
         }
         with simulated_agent(tmp_path, "gb200", "--interval=1h", env=env, hostname="gpu-017") as agent:
             pulled = until(lambda: pulled_if_pushed(agent, received))
@@ -110,7 +109,7 @@ def test_grpc_keeps_no_thread_between_pushes(tmp_path):
 
     with grpc_receiver() as received:
         flags = [f"--otlp-endpoint={received.url}", "--otlp-protocol=grpc", "--otlp-interval=1h"]
-        with simulated_agent(tmp_path, "gb200", *flags, env={"OTEL_BLRP_SCHEDULE_DELAY": "50"}) as agent:
+        with simulated_agent(tmp_path, "gb200", *flags) as agent:
             agent.simulation.inject("xid-48:gpu1")
             until(lambda: received.metrics and received.logs)
             until(lambda: (names := thread_names(agent)) and "event_engine" not in names)
