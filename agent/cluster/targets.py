@@ -11,6 +11,7 @@ from yarl import URL
 from ...collectors.common.errors import InputError
 from ...collectors.common.text import decode_text
 from ..common.files import errors_in
+from ..common.value_count import check_value_count
 from ..common.yaml_nodes import parse_yaml
 from ..topology.cluster.hostlists import expand
 from .view import Target
@@ -22,6 +23,7 @@ _MAX_ADDRESS = 1024
 _SCHEMES = ("http", "https")
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,\s])+")
 # The scheme, a host with a range in it, and the rest. The brackets of an IPv6 address hold colons.
+_MOST_VALUES = 1_000_000
 _RANGED = re.compile(r"(\w+://)?([^:/\[]*\[[^:/]*)(?<!\[)((?::\d+)?(?:/.*)?)")
 _HOST = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,62}\.?)*+|[0-9a-f:.]*:[0-9a-f:.]*(%[\w.]+)?", re.ASCII)
 
@@ -106,8 +108,9 @@ def _quoted(address: str) -> str:
 def _document(data: bytes, name: str) -> object:
     text = decode_text(data)  # a label in another encoding does no harm
     try:
+        check_value_count(text, _MOST_VALUES)
         document = msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):  # YAML's reader refuses too many values as well
         with errors_in(name):
             document = parse_yaml(text, invalid="neither JSON nor YAML").typed()
     if document is None:  # as a file is for a moment while it is rewritten

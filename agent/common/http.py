@@ -15,8 +15,10 @@ from urllib.parse import urlsplit
 import msgspec
 
 from ...collectors.common.errors import CollectorError
+from .value_count import check_value_count
 
 MAX_BYTES = 128 << 20
+_MOST_VALUES = 4_000_000
 _LONGEST_CAUSE = 400
 _GZIP_CONTAINER = 31
 
@@ -121,6 +123,8 @@ def check_size(size: int, max_bytes: int) -> None:
 
 def decode_json(content: bytes | msgspec.Raw, kind: type[_T]) -> _T:
     """Raises ValueError, whatever is wrong with it."""
+    if isinstance(content, bytes):  # a Raw is part of a document that has been counted
+        check_value_count(content, _MOST_VALUES)
     try:
         return msgspec.json.decode(content, type=kind)
     except msgspec.DecodeError as error:

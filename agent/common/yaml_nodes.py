@@ -12,9 +12,11 @@ import yaml
 
 from ...collectors.common.text import ENCODINGS, decode_text
 from .files import FormatError
+from .value_count import check_value_count
 
 _NULL = yaml.ScalarNode("tag:yaml.org,2002:null", "")
 _MAX_ALIAS_BYTES = 1 << 20
+_MOST_VALUES = 500_000  # a node takes 700 bytes
 _NO_CHARACTER = "an escape names no character"
 # An escape can spell these, and no path, command or message can hold them.
 _UNUSABLE = re.compile("[\0\ud800-\udfff]")
@@ -100,6 +102,10 @@ def read_yaml(content: bytes) -> YamlNode:
 
 def parse_yaml(text: str, invalid: str = "not valid YAML") -> YamlNode:
     """The one document, which is null in an empty file. `invalid` starts the message of a syntax error."""
+    try:
+        check_value_count(text, _MOST_VALUES)
+    except ValueError as error:
+        raise FormatError(1, str(error)) from None
     try:
         documents = [node for node in yaml.compose_all(text, _Loader) if node.value != ""]
         expanded = sum(_expanded_size(node, {}) for node in documents)

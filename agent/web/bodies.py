@@ -12,11 +12,13 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from ...collectors.common.errors import InputError
+from ..common.value_count import check_value_count
 from .connections import Connection
 from .limits import AGENT_LIMITS, DEEPEST_JSON, MAX_BODY_BYTES
 from .responses import HttpError
 
 _GZIP_OR_ZLIB = 47
+_MOST_VALUES = 2_500_000  # 32 MiB of Node objects hold fewer
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 
@@ -28,6 +30,10 @@ async def read_json(request: web.Request, kind: type[Body]) -> Body:
 
 
 def decode_json(body: bytes, kind: type[Body]) -> Body:
+    try:
+        check_value_count(body, _MOST_VALUES)
+    except ValueError as error:
+        raise HttpError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"bad request body: {error}") from None
     if _too_deep(body):
         raise InputError(f"bad request body: nested deeper than the limit of {DEEPEST_JSON} levels")
     try:

@@ -12,11 +12,13 @@ from ....collectors.common.text import decode_text
 from ....collectors.nvml.recording import Recording
 from ....collectors.readings.node import CollectorState
 from ...common.files import read_file, write_atomically
+from ...common.value_count import check_value_count
 from .trees import RecordedTree
 
 SCHEMA = 1
 KIND: Literal["railwatch-capture"] = "railwatch-capture"
 MAX_BYTES = 64 << 20
+_MOST_VALUES = 1_000_000
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -81,4 +83,5 @@ def _text(content: bytes) -> str:
         content = inflater.decompress(content, MAX_BYTES)
         if not inflater.eof:
             raise ValueError(f"it is cut short, or unpacks to more than {MAX_BYTES >> 20} MiB")
+    check_value_count(content, _MOST_VALUES)
     return decode_text(content, errors="strict")

@@ -6,9 +6,11 @@ import msgspec
 
 from .....collectors.common.text import ENCODINGS, decode_text
 from ....common.files import FormatError
+from ....common.value_count import check_value_count
 
 JSON_START = re.compile(r'^[ \t]*\{\s*(?:["}]|\Z)', re.MULTILINE)
 
+_MOST_VALUES = 8_000_000
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*\x07)")
 _FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 _REPLACEMENTS = {"\xa0": " ", "\ufeff": ""}
@@ -18,6 +20,10 @@ def decode(data: bytes, max_bytes: int, formats: str) -> str:
     """Without what `script`, a Markdown fence or an editor adds. Firmware's invalid bytes are no error."""
     if len(data) > max_bytes:
         raise FormatError(1, f"larger than {max_bytes >> 20} MiB; expected {formats}")
+    try:
+        check_value_count(data, _MOST_VALUES)
+    except ValueError as error:
+        raise FormatError(1, f"{error}; expected {formats}") from None
     text = decode_text(data)
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
