@@ -117,6 +117,7 @@ class NvSwitchVertex(PciVertex, frozen=True, kw_only=True, tag="nvswitch"):
 class GpuVertex(PciVertex, frozen=True, kw_only=True, tag="gpu"):
     index: int | None = None
     uuid: str | None = None
+    serial: str | None = None  # as printed on the card
     minor: int | None = None  # N of /dev/nvidiaN
     model: str | None = None
     compute_capability: str | None = None  # "9.0"

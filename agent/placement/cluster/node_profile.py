@@ -35,7 +35,7 @@ FULL_MEMBER = 0x8000  # of a partition key. Two limited members cannot talk to e
 _RECENT_PROFILES = 32  # outlive their last host, so that a flapping link costs nothing after its first flap
 _MOST_CHOICES = 4096
 _IDENTITY: dict[type, dict[str, Any]] = {
-    GpuVertex: {"uuid": None, "minor": None, "cluster_uuid": None, "clique": None},
+    GpuVertex: {"uuid": None, "serial": None, "minor": None, "cluster_uuid": None, "clique": None},
     MigVertex: {"devices": ()},
     AdapterVertex: {"guid": None},
     PortVertex: {"guid": None, "subnet_prefix": None, "interfaces": ()},
