@@ -36,7 +36,7 @@ AGENT, CLUSTER = "daemonsets/railwatch-agent", "deployments/railwatch"
 SERVER_NAME, TOKEN = f"railwatch.{NAMESPACE}.svc", "a-token-for-this-test"
 OBJECTS = f"/api/v1/namespaces/{NAMESPACE}"
 READS = {
-    *((None, verb, kind) for verb in ("list", "watch") for kind in ("nodes", "pods")),
+    *((None, verb, kind) for verb in ("list", "watch") for kind in ("nodes", "pods", "resourceclaims")),
     *((NAMESPACE, verb, "endpointslices") for verb in ("list", "watch")),
 }
 LEASE = {

@@ -144,7 +144,8 @@ scheduler:
   kubeconfig: /etc/kubernetes/scheduler.conf
   # For a second scheduler: the schedulerName that pods ask for.
   name: ""
-  # Other pods never wait for railwatch. Add MIG resources, such as nvidia.com/mig-1g.10gb, by name.
-  resources: [nvidia.com/gpu]
+  # Ask railwatch only about pods with one of these limits, such as nvidia.com/gpu. That leaves out pods with claims.
+  # Empty: it is asked about every pod, and passes at once those that need no GPU.
+  resources: []
   # With security.tlsSecret: where the scheduler has ca.crt, and a tls.crt and tls.key with an allowed name.
   tlsFolder: /etc/kubernetes/railwatch

@@ -26,7 +26,7 @@ from railwatch.agent.cluster.schedulers.kubernetes.extender import Extender, Ext
 from railwatch.agent.cluster.schedulers.kubernetes.informer import Informer, _Event
 from railwatch.agent.cluster.schedulers.kubernetes.jobs import JobIndex
 from railwatch.agent.cluster.schedulers.kubernetes.nodes import Nodes, state_of
-from railwatch.agent.cluster.schedulers.kubernetes.pods import bound_pod
+from railwatch.agent.cluster.schedulers.kubernetes.pods import job_pod
 from railwatch.agent.cluster.schedulers.names import HostNames
 from railwatch.agent.cluster.schedulers.slurm.commands import SlurmError, parse_nodes
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
@@ -226,7 +226,8 @@ def answers_for_every_node(answers):
     filtered, scored = json.loads(as_json(answers))
     passed = filtered["NodeNames"] if filtered["Nodes"] is None else filtered["Nodes"]["items"]
     refused = filtered["FailedAndUnresolvableNodes"]
-    assert len(passed) == sum(each["Host"] not in refused for each in scored)
+    if scored:  # a pod that needs no GPU gets no scores
+        assert len(passed) == sum(each["Host"] not in refused for each in scored)
     assert all(0 <= each["Score"] <= 10 for each in scored)
 
 
@@ -364,7 +365,7 @@ TARGETS = [
     ),
     Target(
         "pod",
-        watched(objects.Pod, bound_pod),
+        watched(objects.Pod, job_pod),
         events(POD),
         (ApiError,),
         pods_can_be_declared,

@@ -23,7 +23,15 @@ def adapter(view: ClusterState, settings: ClusterSettings, agent_scheme: str) ->
         from .connection import Controller
 
         controller = Controller(
-            settings.kubeconfig, view, settings, agent_scheme, nodes, jobs, trigger, action_log
+            settings.kubeconfig,
+            view,
+            settings,
+            agent_scheme,
+            nodes,
+            jobs,
+            extender.claims,
+            trigger,
+            action_log,
         )
 
     async def reconcile() -> None:

@@ -6,8 +6,10 @@ Its client_adapter is not a documented interface, so pyproject.toml bounds its v
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, Iterator, Mapping
+import re
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,24 +23,56 @@ from .....collectors.common.errors import InputError
 from ....common.http import decode_json
 from ....settings.schedulers import IN_CLUSTER
 from ....version import VERSION
+from .objects import OptionalResource, Wire
 
 JSON = "application/json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 _TIMEOUT = 10.0
 _WATCH_SECONDS = 60  # a connection that has died in silence is given up soon after this
+_PAGE = "200"  # small enough to decode between two of the scheduler's calls
+_LONGEST_RETRY_AFTER = 300
 
 T = TypeVar("T")
+Kept = TypeVar("Kept")
 
 
 class ApiError(Exception):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, retry_after: int = 0) -> None:
         super().__init__(message)
         self.status = status  # None if there was no answer
+        self.retry_after = max(0, min(retry_after, _LONGEST_RETRY_AFTER))  # seconds
 
 
-class ApiStatus(msgspec.Struct, frozen=True):
+class InvalidAnswerError(ApiError):
+    pass
+
+
+class _StatusDetails(Wire, frozen=True):
+    retry_after_seconds: int = 0
+
+
+class ApiStatus(Wire, frozen=True):
     message: str = ""
     code: int | None = None
+    details: _StatusDetails = _StatusDetails()
+
+
+class _PageMetadata(Wire, frozen=True):
+    resource_version: str = ""
+    next: str = msgspec.field(name="continue", default="")
+
+
+class _Page(msgspec.Struct):
+    metadata: _PageMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class _ServedResource(Wire, frozen=True):
+    name: str
+
+
+class _GroupVersion(Wire, frozen=True):
+    resources: tuple[_ServedResource, ...] | None = None
 
 
 def timestamp(seconds: float) -> str:
@@ -64,6 +98,36 @@ class KubernetesClient:
     async def get(self, path: str, kind: type[T], query: Mapping[str, str] | None = None) -> T:
         return await self._exchange(self._client.build_request("GET", path, params=query), kind)
 
+    async def list(
+        self,
+        path: str,
+        kind: type[T],
+        keep: Callable[[T], Kept | None],
+        query: Mapping[str, str] | None = None,
+    ) -> tuple[list[Kept], str]:
+        """What `keep` makes of each object, and the version of the list."""
+        kept: list[Kept] = []
+        query = {**(query or {}), "limit": _PAGE}
+        while True:
+            page = await self.get(path, _Page, query)
+            kept += (each for raw in page.items or () if (each := keep(decode(raw, kind))) is not None)
+            if not page.metadata.next:
+                return kept, page.metadata.resource_version
+            query["continue"] = page.metadata.next
+
+    async def discover(self, resource: OptionalResource) -> str | None:
+        """The path of the collection, if the server has it."""
+        for version in resource.versions:
+            path = f"/apis/{resource.group}/{version}"
+            with _unless_absent():
+                if _ServedResource(resource.name) in ((await self.get(path, _GroupVersion)).resources or ()):
+                    return f"{path}/{resource.name}"
+        return None
+
+    async def delete(self, path: str) -> None:
+        with _unless_absent():
+            await self._exchange(self._client.build_request("DELETE", path), Wire)
+
     async def send(self, method: str, path: str, document: object, kind: type[T]) -> T:
         headers = {"Content-Type": STRATEGIC_MERGE if method == "PATCH" else JSON}
         content = msgspec.json.encode(document)
@@ -71,7 +135,9 @@ class KubernetesClient:
             self._client.build_request(method, path, content=content, headers=headers), kind
         )
 
-    async def watch(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
+    async def watch(
+        self, path: str, query: Mapping[str, str], opened: Callable[[], None]
+    ) -> AsyncGenerator[bytes, None]:
         """One event at a time, until the server ends the watch."""
         query = {
             **query,
@@ -83,6 +149,7 @@ class KubernetesClient:
         with _as_api_errors():
             async with self._client.stream("GET", path, params=query, timeout=timeout) as response:
                 await _check(response)
+                opened()
                 rest = b""
                 # Not aiter_lines, which also splits at U+0085 and U+2028 inside an annotation.
                 async for chunk in response.aiter_bytes():
@@ -110,7 +177,7 @@ def decode(content: bytes | msgspec.Raw, kind: type[T]) -> T:
     try:
         return decode_json(content, kind)
     except ValueError as error:
-        raise ApiError(f"the API server's answer makes no sense: {error}") from None
+        raise InvalidAnswerError(f"the API server's answer makes no sense: {error}") from None
 
 
 async def _check(response: httpx2.Response) -> None:
@@ -119,7 +186,18 @@ async def _check(response: httpx2.Response) -> None:
             message = decode(await response.aread(), ApiStatus).message
         except ApiError:
             message = ""
-        raise ApiError(message or f"HTTP status {response.status_code}", response.status_code)
+        seconds = response.headers.get("Retry-After", "")
+        retry_after = int(seconds) if re.fullmatch("[0-9]{1,9}", seconds) else 0
+        raise ApiError(message or f"HTTP status {response.status_code}", response.status_code, retry_after)
+
+
+@contextlib.contextmanager
+def _unless_absent() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from ....topology.cluster.model import FabricHost
 from ....topology.cluster.writers.labels import LabelKeys, node_labels
 from ..action_log import Intent
 from ..policy import ExclusionCause
-from .nodes import ExclusionState, NodeState, is_ours
+from .nodes import NO_SCHEDULE, PREFER_NO_SCHEDULE, ExclusionState, NodeState, is_ours
 from .objects import CONDITION, TAINT
 
 Inputs = TypeVar("Inputs")
@@ -22,14 +22,23 @@ class NodeChange(NamedTuple):
 
 
 def taint_changes(exclusions: ExclusionState, nodes: Mapping[str, NodeState]) -> Iterator[NodeChange]:
-    for name in sorted(exclusions.decision.released):
-        others = [taint for taint in nodes[name].taints if not is_ours(taint)]
-        yield NodeChange(Intent(Action.TAINT, f"untaint {name}"), nodes[name], {"spec": {"taints": others}})
-    for name, fault in exclusions.decision.excluded.items():
-        if not nodes[name].tainted:
-            taints = [*nodes[name].taints, {"key": TAINT, "effect": "NoSchedule"}]
-            intent = Intent(Action.TAINT, f"taint {name}: {fault.reason}")
-            yield NodeChange(intent, nodes[name], {"spec": {"taints": taints}})
+    decision = exclusions.decision
+    for name in sorted(decision.released):
+        yield _set_taint(nodes[name], "", f"untaint {name}")
+    for name in (*decision.excluded, *sorted(decision.kept)):
+        effect = PREFER_NO_SCHEDULE if name in exclusions.awaiting_driver else NO_SCHEDULE
+        if nodes[name].tainted != effect:
+            fault = decision.excluded.get(name)
+            how = f" {effect}, so that its driver can start" if effect == PREFER_NO_SCHEDULE else ""
+            why = fault.reason if fault else "not yet seen to be healthy"
+            yield _set_taint(nodes[name], effect, f"taint {name}{how}: {why}")
+
+
+def _set_taint(node: NodeState, effect: str, words: str) -> NodeChange:
+    taints = [taint for taint in node.taints if not is_ours(taint)]
+    if effect:
+        taints.append({"key": TAINT, "effect": effect})
+    return NodeChange(Intent(Action.TAINT, words), node, {"spec": {"taints": taints}})
 
 
 class PerNode(Generic[Inputs]):

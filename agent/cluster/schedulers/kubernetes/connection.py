@@ -14,12 +14,13 @@ from ...view import Discovery, Target, Task
 from ..action_log import ActionLog, Intent
 from ..trigger import ReconcileTrigger
 from .api import ApiError, KubernetesClient
+from .claims import ClaimIndex, ClaimSize, size_of
 from .informer import Informer
 from .jobs import JobIndex
 from .lease import Lease
 from .nodes import Nodes, state_of
-from .objects import EndpointSlice, NodeObject, Pod
-from .pods import bound_pod
+from .objects import RESOURCE_CLAIMS, EndpointSlice, NodeObject, Pod, ResourceClaim
+from .pods import job_pod
 from .publisher import NodePublisher
 
 _PORT_NAMES = ("railwatch", "http", "https", "metrics")  # where a Service has several ports
@@ -72,7 +73,7 @@ class AgentFinder:
             await self._changed.wait()
 
 
-_RUNNING = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class Controller:
@@ -84,6 +85,7 @@ class Controller:
         agent_scheme: str,
         nodes: Nodes,
         jobs: JobIndex,
+        claims: ClaimIndex,
         trigger: ReconcileTrigger,
         action_log: ActionLog,
     ) -> None:
@@ -92,16 +94,25 @@ class Controller:
         self._declared: list[DeclaredJob] = []
         api, keys = KubernetesClient(kubeconfig), label_keys(settings.kubernetes_label)
         of_node = partial(state_of, label_keys=keys)
-        of_pod = partial(bound_pod, own_labels=settings.kubernetes_job_label)
+        of_pod = partial(job_pod, own_labels=settings.kubernetes_job_label)
         self._node_informer = Informer(
             api, "/api/v1/nodes", NodeObject, of_node, self._nodes_changed, action_log
         )
         self._pod_informer = Informer(
-            api, "/api/v1/pods", Pod, of_pod, self._pods_changed, action_log, _RUNNING
+            api, "/api/v1/pods", Pod, of_pod, self._pods_changed, action_log, _UNFINISHED
+        )
+        claim_informer: Informer[ResourceClaim, ClaimSize] = Informer(
+            api,
+            RESOURCE_CLAIMS,
+            ResourceClaim,
+            size_of,
+            lambda: claims.update(claim_informer.items),
+            action_log,
         )
         self.tasks: dict[str, Task] = {
             "kubernetes nodes": self._node_informer.run,
             "kubernetes pods": self._pod_informer.run,
+            "kubernetes claims": claim_informer.run,
         }
         self.discoveries: dict[str, Discovery] = {}
         if settings.kubernetes_agents:
@@ -124,6 +135,7 @@ class Controller:
     async def reconcile(self, dry_run: list[Intent]) -> None:
         self._action_log.up, self._action_log.writer = self._node_informer.current, self._lease.held
         exclusions = self._nodes.exclusions()
+        self._view.update_scheduler_nodes("kubernetes", self._nodes.states(exclusions))
         if (declared := self._jobs.declared(exclusions.hosts)) != self._declared:
             self._declared = declared
             self._view.declare("kubernetes", declared)
@@ -142,5 +154,5 @@ class Controller:
         self._trigger.notify()
 
     def _pods_changed(self) -> None:
-        self._jobs.update(self._pod_informer.items)
+        self._jobs.update(self._pod_informer.items, current=self._pod_informer.current)
         self._trigger.notify()

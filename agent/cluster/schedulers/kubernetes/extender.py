@@ -1,5 +1,6 @@
 """kube-scheduler's two questions about a pod: which nodes will not do, and how good the others are."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
@@ -7,6 +8,7 @@ from aiohttp import web
 
 from .....collectors.common.errors import InputError
 from ....common.http import decode_json
+from ....health.maintenance import MaintenanceSource
 from ....placement.cluster.node_profile import FULL_MEMBER
 from ....settings.cluster import ClusterSettings
 from ....settings.schedulers import Action
@@ -16,10 +18,11 @@ from ....web.responses import JSON, json_response
 from ....web.routes import AUTHENTICATED, AuthRequirement, Route
 from ...state import ClusterState
 from ..action_log import ActionLog, Intent
+from .claims import ClaimIndex
 from .jobs import JobIndex
 from .nodes import Nodes
-from .objects import LONGEST_NAME, Object, Pod
-from .pods import PodPreferences, gpus_of, job_of, preferences_of
+from .objects import LONGEST_NAME, TAINT, Object, Pod
+from .pods import PodPreferences, gpus_of, job_of, preferences_of, uses_gpus
 
 MOST_NODES = 16_384
 MAX_BODY_BYTES = 32 << 20  # whole Node objects, when the scheduler is not nodeCacheCapable
@@ -61,7 +64,8 @@ class Extender:
     ) -> None:
         self._view, self._nodes, self._jobs, self._action_log = view, nodes, jobs, action_log
         self._job_labels = settings.kubernetes_job_label
-        self._remembers_anyone = bool(settings.kubeconfig or settings.accept_jobs)
+        self._believes_anyone = settings.accept_jobs
+        self.claims = ClaimIndex()
 
     def routes(self) -> list[Route]:
         filtering = "For kube-scheduler: the nodes that a pod must not go to, and why."
@@ -75,9 +79,10 @@ class Extender:
         self, verb: str, answer: Callable[..., object], summary: str, answers: type | tuple[str, ...]
     ) -> Route:
         async def serve(request: web.Request) -> web.Response:
-            # What is remembered of one pod sways the answer for the next, so by default no stranger's is.
-            remember = self._remembers_anyone or request.get(AUTHENTICATED, False)
-            return json_response(answer(await read_json(request, ExtenderArgs), remember=remember))
+            args = await read_json(request, ExtenderArgs)
+            # What is remembered of one pod sways the answer for the next, so a stranger cannot make one up.
+            believed = self._believes_anyone or request.get(AUTHENTICATED, False)
+            return json_response(answer(args, remember=believed or await self._is_pending(args.pod)))
 
         return Route(
             "POST",
@@ -91,32 +96,33 @@ class Extender:
             changes_state=True,
         )
 
+    async def _is_pending(self, pod: Pod) -> bool:
+        job = job_of(pod, self._job_labels) if uses_gpus(pod) else None
+        return job is not None and await self._jobs.is_pending(pod.metadata.uid, job)
+
     def filter(self, args: ExtenderArgs, *, remember: bool = True) -> ExtenderFilterResult:
         names, pod = _names(args), args.pod
+        if _needs_no_gpu(pod):
+            return _passing(args, names, {})
         hosts, refused = self._hosts(names), {}
-        if Action.FILTER not in self._action_log.dry:
-            exclusions = self._nodes.exclusions()
-            faults = {exclusions.hosts[node]: fault for node, fault in exclusions.decision.excluded.items()}
+        # Only by its key: many jobs tolerate every taint, and would not want a broken node.
+        is_test = any(each.key == TAINT for each in pod.spec.tolerations or ())
+        if Action.FILTER not in self._action_log.dry and not is_test:
+            reasons = self._closed_hosts()
             refused = {
-                node: f"{node}: {faults[hosts[node]].reason}" for node in names if hosts.get(node) in faults
+                node: f"{node}: {reasons[hosts[node]]}" for node in names if hosts.get(node) in reasons
             }
         refused = self._outside_partition(names, hosts, preferences_of(pod)) | refused
         passed = [node for node in names if node not in refused]
         # The scheduler asks for no priorities when it has no choice.
         if remember and len(passed) == 1 and (job := job_of(pod, self._job_labels)):
             self._jobs.expect(job, _identity(pod), passed[0])
-        whole = None
-        if args.nodes and args.node_names is None:
-            items = zip(names, args.nodes.items or (), strict=True)
-            whole = NodeList([item for node, item in items if node not in refused])
-        return ExtenderFilterResult(
-            nodes=whole,
-            node_names=None if whole else passed,
-            failed_and_unresolvable_nodes={node: f"railwatch: {why}" for node, why in refused.items()},
-        )
+        return _passing(args, names, refused)
 
     def prioritize(self, args: ExtenderArgs, *, remember: bool = True) -> list[HostPriority]:
         names, pod = _names(args), args.pod
+        if _needs_no_gpu(pod):
+            return []
         job, preferences = job_of(pod, self._job_labels), preferences_of(pod)
         for _, mistake in preferences.mistakes:
             whose = job or f"{pod.metadata.namespace}/{pod.metadata.name}"[:LONGEST_NAME]
@@ -127,7 +133,7 @@ class Extender:
         pods_to_come = max(1, preferences.pods - len(peers)) if preferences.pods else None
         scores = self._view.placer.preferences(
             offered,
-            gpus_of(pod),
+            self._gpus(pod, offered),
             [hosts.get(node, node) for node in peers],
             pods=pods_to_come if job else 1,
             name=job,
@@ -148,6 +154,24 @@ class Extender:
         return [
             Intent(Action.FILTER, f"filter out {node}: {fault.reason}") for node, fault in excluded.items()
         ]
+
+    def _closed_hosts(self) -> dict[str, str]:
+        """With the reasons. Maintenance is a person's decision, so the cap does not apply to it."""
+        exclusions = self._nodes.exclusions()
+        planned = {
+            host: f"in maintenance: {each.reason}"
+            for host, each in self._view.maintenance.current.items()
+            if each.source is MaintenanceSource.OPERATOR  # kube-scheduler knows of cordons by itself
+        }
+        faults = exclusions.decision.excluded.items()
+        return planned | {exclusions.hosts[node]: fault.reason for node, fault in faults}
+
+    def _gpus(self, pod: Pod, hosts: list[str]) -> int:
+        if (claimed := self.claims.gpus(pod)) < math.inf:
+            return gpus_of(pod) + int(claimed)
+        return max(
+            (self._view.placer.score(host).gpus for host in hosts if host in self._view.hosts), default=1
+        )
 
     def _hosts(self, names: Sequence[str]) -> Mapping[str, str]:
         exclusions = self._nodes.exclusions()
@@ -184,6 +208,23 @@ class Extender:
             if best > 1 and group(hosts[place]) != chosen:
                 scores[place] -= 1
         return first
+
+
+def _needs_no_gpu(pod: Pod) -> bool:
+    """kube-scheduler cannot be told to ask only about pods with claims, so it asks about all."""
+    return bool(pod.spec.containers) and not uses_gpus(pod)
+
+
+def _passing(args: ExtenderArgs, names: list[str], refused: Mapping[str, str]) -> ExtenderFilterResult:
+    whole = None
+    if args.nodes and args.node_names is None:
+        items = zip(names, args.nodes.items or (), strict=True)
+        whole = NodeList([item for node, item in items if node not in refused])
+    return ExtenderFilterResult(
+        nodes=whole,
+        node_names=None if whole else [node for node in names if node not in refused],
+        failed_and_unresolvable_nodes={node: f"railwatch: {why}" for node, why in refused.items()},
+    )
 
 
 def _identity(pod: Pod) -> str:

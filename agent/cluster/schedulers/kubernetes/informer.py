@@ -10,24 +10,16 @@ import msgspec
 
 from .....collectors.common.backoff import Backoff, doubling
 from ..action_log import ActionLog
-from .api import ApiError, ApiStatus, KubernetesClient, decode
-from .objects import Object, Wire
+from .api import ApiError, ApiStatus, InvalidAnswerError, KubernetesClient, decode
+from .objects import Object, OptionalResource
 
-_PAGE = "200"  # small enough to decode between two of the scheduler's calls
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
+_REDISCOVERY = 60.0  # seconds between looks for a resource that the server lacks
+# The version is too old; it is too new, as after a restore of etcd; the resource has moved to another path.
+_CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND)
 
 Full = TypeVar("Full", bound=Object)
 Kept = TypeVar("Kept")
-
-
-class _PageMetadata(Wire, frozen=True):
-    resource_version: str = ""
-    next: str = msgspec.field(name="continue", default="")
-
-
-class _Page(msgspec.Struct):
-    metadata: _PageMetadata
-    items: list[msgspec.Raw] | None = None
 
 
 class _Event(msgspec.Struct):
@@ -38,13 +30,14 @@ class _Event(msgspec.Struct):
 class Informer(Generic[Full, Kept]):
     """`keep` boils an object down, or returns None to drop it. `changed` is called when what is kept differs.
 
-    While the API server is away, the items stay as they were and `current` is false.
+    While the API server is away, the items stay as they were and `current` is false. The watch then resumes
+    where it ended, since listing every pod again would load a server that is already in trouble.
     """
 
     def __init__(
         self,
         api: KubernetesClient,
-        path: str,
+        source: str | OptionalResource,
         kind: type[Full],
         keep: Callable[[Full], Kept | None],
         changed: Callable[[], None],
@@ -55,30 +48,37 @@ class Informer(Generic[Full, Kept]):
         self.versions: dict[str, str] = {}
         self.listed = self.current = False
         self.failure: str | None = None
-        self._api, self._path, self._kind, self._query = api, path, kind, dict(query or {})
+        self.path: str | None = None  # None while the server lacks the resource
+        self._version: str | None = None  # where the watch resumes
+        self._must_list = False
+        self._api, self._source, self._kind, self._query = api, source, kind, dict(query or {})
         self._keep, self._changed, self._action_log = keep, changed, action_log
-        self._subject = path.rpartition("/")[2]
+        self._subject = source.rpartition("/")[2] if isinstance(source, str) else source.name
         self._interrupt: asyncio.Timeout | None = None
         self._backoff = Backoff(doubling(_FIRST_PAUSE, _LONGEST_PAUSE))
 
     async def run(self) -> None:
         while True:
+            retry_after = 0
             try:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._interrupt:
                         await self._follow()
             except ApiError as error:
+                retry_after = error.retry_after
+                if isinstance(error, InvalidAnswerError) or error.status in _CANNOT_RESUME:
+                    self._version = None
                 if error.status != HTTPStatus.GONE:
                     self.failure = str(error)
                     self._action_log.trouble(self._subject, f"cannot follow {self._subject}: {error}")
             finally:
                 self._interrupt, self.current = None, False
             self._changed()
-            await asyncio.sleep(self._backoff.next_jittered_delay())
+            await asyncio.sleep(retry_after + self._backoff.next_jittered_delay())
 
     def list_again(self) -> None:
         """For a caller that must not act on a copy that lags."""
-        self.current = False
+        self.current, self._must_list = False, True
         if self._interrupt and not self._interrupt.expired():
             self._interrupt.reschedule(0)
 
@@ -105,18 +105,24 @@ class Informer(Generic[Full, Kept]):
             self._changed()
 
     async def _follow(self) -> None:
-        version = await self._list()
-        self.listed, self.current, self.failure = True, True, None
-        self._changed()
         while True:
-            async with contextlib.aclosing(
-                self._api.watch(self._path, self._query | {"resourceVersion": version})
-            ) as lines:
+            if self._version is None or self._must_list:
+                await self._list()
+            if self.path is None or self._version is None:
+                await asyncio.sleep(_REDISCOVERY)
+                continue
+            query = self._query | {"resourceVersion": self._version}
+            async with contextlib.aclosing(self._api.watch(self.path, query, self._caught_up)) as lines:
                 async for line in lines:
-                    version = self._apply(decode(line, _Event))
+                    self._version = self._apply(decode(line, _Event))
                     self._recovered()
             self._recovered()
             await asyncio.sleep(_FIRST_PAUSE)  # a proxy may end every watch at once
+
+    def _caught_up(self) -> None:
+        if not (self.current or self._must_list):
+            self.listed, self.current, self.failure = True, True, None
+            self._changed()
 
     def _recovered(self) -> None:
         self._backoff.reset()
@@ -125,7 +131,8 @@ class Informer(Generic[Full, Kept]):
     def _apply(self, event: _Event) -> str:
         if event.type == "ERROR":
             status = decode(event.object, ApiStatus)
-            raise ApiError(status.message or "the watch ended with an error", status.code)
+            message = status.message or "the watch ended with an error"
+            raise ApiError(message, status.code, status.details.retry_after_seconds)
         item = decode(event.object, self._kind)
         if event.type == "DELETED":
             self._drop(item.metadata.uid)
@@ -133,18 +140,19 @@ class Informer(Generic[Full, Kept]):
             self._put(item)
         return item.metadata.resource_version
 
-    async def _list(self) -> str:
-        items, versions, query = {}, {}, self._query | {"limit": _PAGE}
-        while True:
-            page = await self._api.get(self._path, _Page, query)
-            for item in (decode(raw, self._kind) for raw in page.items or ()):
-                if (kept := self._keep(item)) is not None:
-                    items[item.metadata.uid] = kept
-                    versions[item.metadata.uid] = item.metadata.resource_version
-            if not page.metadata.next:
-                self.items, self.versions = items, versions
-                return page.metadata.resource_version
-            query["continue"] = page.metadata.next
+    async def _list(self) -> None:
+        def keep(item: Full) -> tuple[str, str, Kept] | None:
+            kept = self._keep(item)
+            return None if kept is None else (item.metadata.uid, item.metadata.resource_version, kept)
+
+        self._version, self._must_list = None, False
+        source = self._source
+        path = source if isinstance(source, str) else await self._api.discover(source)
+        found, version = await self._api.list(path, self._kind, keep, self._query) if path else ([], None)
+        self.items = {uid: kept for uid, _, kept in found}
+        self.versions = {uid: own for uid, own, _ in found}
+        self.path, self._version = path, version
+        self._caught_up()
 
 
 def _is_older(version: str, other: str) -> bool:

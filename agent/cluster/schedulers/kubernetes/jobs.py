@@ -1,15 +1,18 @@
 """Where each job's pods are, or are about to be."""
 
+import asyncio
+import contextlib
 from collections import OrderedDict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from .....collectors.common.clock import Clock
 from ....placement.cluster.request import MOST_JOBS, DeclaredJob
-from .pods import BoundPod
+from .pods import JobPod
 
 _GUESS_SECONDS = 60.0
 _MOST_GUESSES = 4096
+_WATCH_LAG = 0.3  # seconds; kube-scheduler gives up on the extender after one
 
 
 class _Guess(NamedTuple):
@@ -24,15 +27,29 @@ class JobIndex:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._bound: Mapping[str, BoundPod] = {}
-        self._by_job: dict[str, list[BoundPod]] | None = None
+        self._pods: Mapping[str, JobPod] = {}
+        self._watching = False
+        self._updated = asyncio.Event()
+        self._by_job: dict[str, list[JobPod]] | None = None
         self._guesses: OrderedDict[str, _Guess] = OrderedDict()
 
-    def update(self, bound: Mapping[str, BoundPod]) -> None:
-        """By the pods' uids."""
-        self._bound, self._by_job = bound, None
-        for pod in self._guesses.keys() & bound.keys():
-            del self._guesses[pod]
+    def update(self, pods: Mapping[str, JobPod], *, current: bool = True) -> None:
+        """By the pods' uids, as the API server shows them."""
+        self._pods, self._watching, self._by_job = pods, current, None
+        for uid in self._guesses.keys() & pods.keys():
+            if pods[uid].node:
+                del self._guesses[uid]
+        self._updated.set()
+
+    async def is_pending(self, uid: str, job: str) -> bool:
+        """Whether the API server shows such a pod. kube-scheduler's watch may be a little ahead of ours."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_WATCH_LAG):
+                while self._watching and uid not in self._pods:
+                    self._updated.clear()
+                    await self._updated.wait()
+        pod = self._pods.get(uid)
+        return pod is not None and pod.job == job and not pod.node
 
     def expect(self, job: str, pod: str, node: str) -> None:
         self._guesses.pop(pod, None)
@@ -62,9 +79,10 @@ class JobIndex:
         ]
         return sorted(jobs, key=lambda job: (-job.priority, job.name))[:MOST_JOBS]
 
-    def _pods_by_job(self) -> dict[str, list[BoundPod]]:
+    def _pods_by_job(self) -> dict[str, list[JobPod]]:
         if self._by_job is None:
             self._by_job = {}
-            for pod in self._bound.values():
-                self._by_job.setdefault(pod.job, []).append(pod)
+            for pod in self._pods.values():
+                if pod.node:
+                    self._by_job.setdefault(pod.job, []).append(pod)
         return self._by_job

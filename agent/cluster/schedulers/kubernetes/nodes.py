@@ -1,18 +1,25 @@
 """What is kept of each Node, and which nodes are excluded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 import msgspec
 
 from .....collectors.common.clock import Clock
+from ....health.maintenance import Maintenance
 from ....settings.schedulers import SchedulerSettings
 from ....topology.cluster.writers.labels import LabelKeys
 from ...state import ClusterState
+from ...view import SchedulerNode
 from ..action_log import ActionLog
 from ..policy import Decision, NodeHealth, ReadmissionDelay, decide
 from ..translator import Translator
-from .objects import CONDITION, TAINT, NodeCondition, NodeObject, is_gpu
+from .maintenance import RESTARTING_DRIVER, UPGRADE_STATE, PlannedWork, planned_work
+from .objects import CONDITION, GPU, TAINT, NodeCondition, NodeObject, is_gpu
+
+NO_SCHEDULE = "NoSchedule"
+# The DaemonSet controller disregards this effect, and yet the node keeps its place under the cap.
+PREFER_NO_SCHEDULE = "PreferNoSchedule"
 
 
 class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -20,28 +27,33 @@ class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     uid: str
     levels: dict[str, str] = {}  # as labelled
     taints: tuple[dict[str, Any], ...] = ()  # everybody's
-    tainted: bool = False  # by railwatch
+    tainted: str = ""  # the effect of railwatch's taint
     condition: NodeCondition | None = None
     has_gpus: bool = True
-    usable: bool = True  # ready, and not cordoned
+    unavailable: str = ""  # why it takes no pod, whatever railwatch says
+    planned: PlannedWork | None = None
+    restarting_driver: bool = False
 
 
 def is_ours(taint: Mapping[str, Any]) -> bool:
-    return taint.get("key") == TAINT and taint.get("effect") == "NoSchedule"
+    return taint.get("key") == TAINT and taint.get("effect") in (NO_SCHEDULE, PREFER_NO_SCHEDULE)
 
 
 def state_of(node: NodeObject, label_keys: LabelKeys) -> NodeState:
     labels, taints = node.metadata.labels or {}, node.spec.taints or ()
     conditions = {each.type: each for each in node.status.conditions or ()}
+    ready = "Ready" in conditions and conditions["Ready"].status == "True"
     return NodeState(
         name=node.metadata.name,
         uid=node.metadata.uid,
         levels={level: labels[key] for level, key in label_keys.items() if key in labels},
         taints=taints,
-        tainted=any(map(is_ours, taints)),
+        tainted=min((taint["effect"] for taint in taints if is_ours(taint)), default=""),
         condition=conditions.get(CONDITION),
-        has_gpus=any(map(is_gpu, node.status.capacity or ())),
-        usable=not node.spec.unschedulable and "Ready" in conditions and conditions["Ready"].status == "True",
+        has_gpus=any(map(is_gpu, node.status.capacity or ())) or labels.get(f"{GPU}.present") == "true",
+        unavailable="cordoned" if node.spec.unschedulable else "" if ready else "down",
+        planned=planned_work(node),
+        restarting_driver=labels.get(UPGRADE_STATE) == RESTARTING_DRIVER,
     )
 
 
@@ -50,6 +62,7 @@ class ExclusionState(NamedTuple):
     hosts: Mapping[str, str]  # by node
     health: NodeHealth
     decision: Decision
+    awaiting_driver: Set[str] = frozenset()  # excluded nodes that a driver's pod must be able to reach
 
 
 class Nodes:
@@ -82,6 +95,21 @@ class Nodes:
             self._action_log.decided(self._exclusions.decision)
         return self._exclusions
 
+    def states(self, exclusions: ExclusionState) -> dict[str, SchedulerNode]:
+        """By host. A GPU node whose agent has not been heard goes by its own name."""
+        before, states = self._view.scheduler_nodes.get("kubernetes", {}), {}
+        for name, node in (exclusions.nodes or {}).items():
+            unavailable = node.unavailable or ("tainted" if node.tainted else "")
+            if not (unavailable or node.planned) or not (node.has_gpus or name in exclusions.hosts):
+                continue
+            host, maintenance = exclusions.hosts.get(name, name), None
+            if node.planned:
+                earlier = before.get(host, SchedulerNode()).maintenance
+                since = earlier.since if earlier else self._clock.wall()
+                maintenance = Maintenance(node.planned.reason, since, source=node.planned.source)
+            states[host] = SchedulerNode(maintenance, unavailable)
+        return states
+
     def _decide(self) -> ExclusionState:
         nodes = None if self._listed is None else {node.name: node for node in self._listed.values()}
         held: set[str] = set()
@@ -93,9 +121,20 @@ class Nodes:
             hosts = self.translator.pair_all(nodes.keys())
             fleet = self.translator.gpu_nodes({name: node.has_gpus for name, node in nodes.items()}, hosts)
             self._action_log.unpaired = self.translator.without_agent(fleet, hosts)
-            in_service = {name for name in fleet if nodes[name].usable}
+            in_service = {name for name in fleet if not nodes[name].unavailable}
             held = {name for name, node in nodes.items() if node.tainted}
         health = self.translator.health(hosts)
         proven = self._readmission.apply(health, held, self._clock.monotonic())
         chosen = self._exclusions.decision.excluded if self._exclusions else ()
-        return ExclusionState(nodes, hosts, health, decide(proven, in_service, held, self._share, chosen))
+        decision = decide(proven, in_service, held, self._share, chosen)
+        awaiting_driver = {
+            name
+            for name in (*decision.excluded, *decision.kept)
+            if (nodes and nodes[name].restarting_driver) or self._lacks_driver(hosts.get(name, ""))
+        }
+        return ExclusionState(nodes, hosts, health, decision, awaiting_driver)
+
+    def _lacks_driver(self, name: str) -> bool:
+        """By its agent's last word: the GPU Operator removes the agent while it installs a driver."""
+        host = self._view.hosts.get(name)
+        return host is not None and any(each.check == "driver_not_loaded" for each in host.findings)

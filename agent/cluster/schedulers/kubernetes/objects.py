@@ -1,14 +1,31 @@
 """The few fields of Kubernetes' objects that are read. Decoding skips the rest, which is nearly all."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 DOMAIN = "railwatch.io"
 TAINT = f"{DOMAIN}/fault"
 CONDITION = "RailwatchFault"
+VERIFY_LABEL = f"{DOMAIN}/verify"
 GPU = "nvidia.com/gpu"
+GPU_DRIVER = "gpu.nvidia.com"  # NVIDIA's DRA driver, and its class of whole GPUs
+MANAGED_BY = "app.kubernetes.io/managed-by"
+OUR_RULES = {"labelSelector": f"{MANAGED_BY}=railwatch"}
 LONGEST_NAME = 253
+
+
+class OptionalResource(NamedTuple):
+    """A kind of object that a cluster may lack, or serve in any of several versions."""
+
+    group: str
+    name: str
+    versions: tuple[str, ...]  # the best first; they agree in the fields that are used here
+
+
+RESOURCE_CLAIMS = OptionalResource("resource.k8s.io", "resourceclaims", ("v1", "v1beta2"))
+RESOURCE_SLICES = OptionalResource("resource.k8s.io", "resourceslices", ("v1", "v1beta2"))
+DEVICE_TAINT_RULES = OptionalResource("resource.k8s.io", "devicetaintrules", ("v1", "v1beta2", "v1alpha3"))
 
 
 def is_gpu(resource: str) -> bool:
@@ -31,6 +48,7 @@ class Metadata(Wire, frozen=True):
     uid: str = ""
     resource_version: str = ""
     labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
 
 
 class Object(Wire, frozen=True):
@@ -38,7 +56,6 @@ class Object(Wire, frozen=True):
 
 
 class PodMetadata(Metadata, frozen=True):
-    annotations: dict[str, str] | None = None
     owner_references: tuple[Owner, ...] | None = None
 
 
@@ -50,15 +67,54 @@ class Container(Wire, frozen=True):
     resources: Resources = Resources()
 
 
+class Toleration(Wire, frozen=True):
+    key: str = ""
+
+
+class PodClaim(Wire, frozen=True):
+    resource_claim_name: str | None = None
+
+
 class PodSpec(Wire, frozen=True):
     node_name: str = ""
     priority: int | None = None
     containers: tuple[Container, ...] | None = None
+    init_containers: tuple[Container, ...] | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+    resource_claims: tuple[PodClaim, ...] | None = None
+
+
+class PodStatus(Wire, frozen=True):
+    resource_claim_statuses: tuple[PodClaim, ...] | None = None
 
 
 class Pod(Object, frozen=True):
     metadata: PodMetadata = PodMetadata()
     spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+
+class DeviceCount(Wire, frozen=True):
+    device_class_name: str = ""
+    allocation_mode: str = ""
+    count: int = 1
+
+
+class DeviceRequest(Wire, frozen=True):
+    exactly: DeviceCount | None = None
+    first_available: tuple[DeviceCount, ...] = ()
+
+
+class DeviceClaim(Wire, frozen=True):
+    requests: tuple[DeviceRequest, ...] = ()
+
+
+class ResourceClaimSpec(Wire, frozen=True):
+    devices: DeviceClaim = DeviceClaim()
+
+
+class ResourceClaim(Object, frozen=True):
+    spec: ResourceClaimSpec = ResourceClaimSpec()
 
 
 class NodeCondition(Wire, frozen=True):

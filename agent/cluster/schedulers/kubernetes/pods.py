@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from .objects import DOMAIN, LONGEST_NAME, Pod, is_gpu
+from .objects import DOMAIN, LONGEST_NAME, Container, Pod, is_gpu
 
 # Widest first: the pods of a JobSet also bear the names of its Jobs, and must still be kept together.
 # A LeaderWorkerSet's groups do not talk to each other, so each is a job of its own.
@@ -45,11 +45,11 @@ class PodPreferences(msgspec.Struct, frozen=True, gc=False):
     mistakes: tuple[tuple[str, str], ...] = ()  # a field, and what is wrong with its annotation
 
 
-class BoundPod(msgspec.Struct, frozen=True, gc=False):
-    """All that is kept of a bound pod."""
+class JobPod(msgspec.Struct, frozen=True, gc=False):
+    """All that is kept of a job's GPU pod."""
 
     job: str
-    node: str
+    node: str  # empty while it is pending
     bandwidth: float | None
     priority: int
     declared: bool
@@ -67,9 +67,19 @@ def job_of(pod: Pod, own_labels: Sequence[str] = ()) -> str | None:
     return next((f"{metadata.namespace}/{name}"[:LONGEST_NAME] for name in names if name), None)
 
 
+def uses_gpus(pod: Pod) -> bool:
+    """Any claim may be for a GPU, since a site can name its device classes as it likes."""
+    return bool(pod.spec.resource_claims or gpus_of(pod))
+
+
 def gpus_of(pod: Pod) -> int:
-    limits = (limit for each in pod.spec.containers or () for limit in (each.resources.limits or {}).items())
-    return sum(_whole_gpus(name, str(amount)) for name, amount in limits if is_gpu(name))
+    """By its limits. Init containers run one at a time, before the others."""
+
+    def gpus(container: Container) -> int:
+        limits = (container.resources.limits or {}).items()
+        return sum(_whole_gpus(name, str(amount)) for name, amount in limits if is_gpu(name))
+
+    return max([sum(map(gpus, pod.spec.containers or ())), *map(gpus, pod.spec.init_containers or ())])
 
 
 def _whole_gpus(resource: str, amount: str) -> int:
@@ -78,16 +88,12 @@ def _whole_gpus(resource: str, amount: str) -> int:
     return count if resource.endswith("/gpu") else min(count, 1)
 
 
-def bound_pod(pod: Pod, own_labels: Sequence[str] = ()) -> BoundPod | None:
+def job_pod(pod: Pod, own_labels: Sequence[str] = ()) -> JobPod | None:
     """A launcher that holds no GPU must not draw the workers to its node."""
-    if not (
-        0 < len(pod.spec.node_name) <= LONGEST_NAME and gpus_of(pod) and (job := job_of(pod, own_labels))
-    ):
+    if not (len(pod.spec.node_name) <= LONGEST_NAME and uses_gpus(pod) and (job := job_of(pod, own_labels))):
         return None
     preferences = preferences_of(pod)
-    return BoundPod(
-        job, pod.spec.node_name, preferences.bandwidth, preferences.priority, preferences.declared
-    )
+    return JobPod(job, pod.spec.node_name, preferences.bandwidth, preferences.priority, preferences.declared)
 
 
 def preferences_of(pod: Pod) -> PodPreferences:

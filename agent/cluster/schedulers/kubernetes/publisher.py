@@ -42,10 +42,12 @@ class NodePublisher:
         )
         self._recorder = EventRecorder()
         self._retry_after: dict[tuple[Action, str], float] = {}
+        self._paused_until = 0.0  # the server has asked for a rest from all writes
 
     async def plan(self, exclusions: ExclusionState, fabric: Fabric) -> list[NodeChange]:
         """The most urgent first."""
-        nodes, sites, (faults, healthy) = exclusions.nodes or {}, fabric.hosts, exclusions.health
+        nodes, sites = exclusions.nodes or {}, fabric.hosts
+        faults, healthy = exclusions.health.faults, exclusions.health.healthy
         health = ((name, (faults.get(name), name in healthy)) for name in (*faults, *nodes))
         places = (
             (name, (sites[host], fabric.complete)) for name, host in exclusions.hosts.items() if host in sites
@@ -75,7 +77,7 @@ class NodePublisher:
             if change.intent.action not in self._action_log.dry and _key(change) not in self._retry_after
         )
         for change in islice(due, _BATCH):
-            if not (self._may_write() and self._informer.current):
+            if not (self._may_write() and self._informer.current) or time.monotonic() < self._paused_until:
                 return
             try:
                 await self._write(change)
@@ -83,6 +85,9 @@ class NodePublisher:
                 if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     continue  # the watch is about to show why
                 self._action_log.failed(change.intent, error)
+                if error.retry_after:
+                    self._paused_until = time.monotonic() + error.retry_after
+                    return
                 self._retry_after[_key(change)] = time.monotonic() + _REST
                 if error.status is None:
                     self._informer.list_again()  # the write may have taken effect

@@ -30,6 +30,7 @@ metadata: {{- include "railwatch.metadata" (dict "root" . "name" $name "componen
 
 {{- include "railwatch.grant" (dict "root" . "name" "read" "clusterWide" true "rules" (list
   `{apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}`
+  `{apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}`
 )) }}
 {{- include "railwatch.grant" (dict "root" . "name" "agents" "rules" (list
   `{apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}`

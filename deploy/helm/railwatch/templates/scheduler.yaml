@@ -38,8 +38,10 @@ data:
         nodeCacheCapable: true
         # Pods are still scheduled while railwatch is down.
         ignorable: true
+        {{- with $scheduler.resources }}
         managedResources:
-          {{- range $scheduler.resources }}
+          {{- range . }}
           - {name: {{ quote . }}, ignoredByScheduler: false}
           {{- end }}
+        {{- end }}
 {{- end }}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 import msgspec
 import pytest
@@ -36,8 +37,9 @@ async def follow(tmp_path):
     answers, queries = asyncio.Queue(), []
 
     async def answer(request):
-        queries.append(dict(request.query))
-        return web.Response(text=await answers.get())
+        queries.append(dict(request.query) | {"at": time.monotonic()})
+        given = await answers.get()
+        return given if isinstance(given, web.Response) else web.Response(text=given)
 
     app = web.Application()
     app.router.add_get("/things", answer)
@@ -80,6 +82,30 @@ async def test_a_watch_that_is_too_old_starts_from_a_new_list(follow, caplog):
     gone = events(("ERROR", {"code": 410, "message": "too old resource version"}))
     informer, _ = await follow(page(5, item("a", 1)), gone, page(90, item("b", 80)))
     assert (informer.items, informer.current, caplog.text) == ({"b": "b"}, True, "")
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        lambda: web.Response(status=429, headers={"Retry-After": "1"}),
+        lambda: events(("ERROR", {"code": 500, "details": {"retryAfterSeconds": 1}})),
+    ],
+    ids=["header", "event"],
+)
+async def test_after_an_error_the_watch_resumes_when_the_server_allows(follow, refusal):
+    informer, queries = await follow(page(5, item("a", 1)), events(("ADDED", item("b", 6))), refusal())
+    assert not informer.current
+    assert (queries[3]["watch"], queries[3]["resourceVersion"]) == ("true", "6")
+    assert queries[3]["at"] - queries[2]["at"] >= 1
+    await follow(events(("DELETED", item("a", 7))))
+    assert (informer.items, informer.current, informer.failure) == ({"b": "b"}, True, None)
+
+
+async def test_a_list_that_is_asked_for_is_not_replaced_by_a_resumed_watch(follow):
+    informer, queries = await follow(page(5, item("a", 1)))
+    informer.list_again()
+    await eventually(lambda: len(queries) == 3)
+    assert ("watch" in queries[2], informer.current) == (False, False)
 
 
 async def test_an_invalid_answer_and_half_a_list_lose_nothing(follow):

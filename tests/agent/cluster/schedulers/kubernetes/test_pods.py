@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from railwatch.agent.cluster.schedulers.kubernetes.jobs import JobIndex
 from railwatch.agent.cluster.schedulers.kubernetes.objects import Pod
-from railwatch.agent.cluster.schedulers.kubernetes.pods import BoundPod, gpus_of, job_of, preferences_of
+from railwatch.agent.cluster.schedulers.kubernetes.pods import JobPod, gpus_of, job_of, preferences_of
 from railwatch.agent.placement.cluster.request import DeclaredJob, FleetRequest
 from railwatch.collectors.common.clock import ManualClock
 
@@ -122,7 +122,7 @@ def test_a_guess_stands_until_the_pod_is_bound_or_forgotten():
     jobs.expect("ml/j", "pod2", "b")
     jobs.expect("ml/other", "pod3", "c")
     assert (jobs.nodes("ml/j", "pod9"), jobs.nodes("ml/j", "pod2")) == (["a", "b"], ["a"])
-    jobs.update({"pod1": BoundPod("ml/j", "z", None, 0, False)})
+    jobs.update({"pod1": JobPod("ml/j", "z", None, 0, False)})
     assert jobs.nodes("ml/j", "pod9") == ["z", "b"]
     clock.advance(61)
     assert jobs.nodes("ml/j", "pod9") == ["z"]
@@ -135,7 +135,7 @@ def test_a_job_is_declared_on_all_its_hosts_if_one_pod_speaks():
         ("ml/j", "b", None, 99, False),
         ("ml/quiet", "c", None, 9, False),
     ]
-    jobs.update({str(number): BoundPod(*each) for number, each in enumerate(members)})
+    jobs.update({str(number): JobPod(*each) for number, each in enumerate(members)})
     assert jobs.declared({"a.org": "a"}) == [
         DeclaredJob(name="ml/j", hosts=("a", "b"), bandwidth=5e9, priority=7)
     ]
