@@ -44,7 +44,7 @@ async def serve(hardware: Hardware, listener: socket.socket, extra_routes: Seque
             from .drills import DrillApi
 
             api.routes += DrillApi(node, settings).routes
-        stack.enter_context(pushing_otlp(node, settings, meter.otlp_exports))
+        stack.enter_context(pushing_otlp(node, settings, meter))
         await stack.enter_async_context(node)
         await stack.enter_async_context(serving(application([*api.routes, *extra_routes], auth), listener))
         if control:
