@@ -18,6 +18,7 @@ from ..settings.schedulers import Action
 from ..topology.words import plural
 from .client import AgentClient
 from .pacing import Turns, keep_running
+from .readmission import Readmissions
 from .registry import TargetRegistry
 from .schedulers.kubernetes import adapter as kubernetes
 from .sources import SourceReaders, add_fabric_sources
@@ -42,7 +43,8 @@ class Cluster:
         checks = overridden(FABRIC_CHECKS, settings.check)
         self._state_file = ClusterStateFile(settings.state_dir) if settings.state_dir else None
         stored = self._state_file.load() if self._state_file else NOTHING_STORED
-        self.fleet = ClusterState(parse_thresholds(settings.threshold), checks, Clock(), stored)
+        thresholds = parse_thresholds(settings.threshold)
+        self.fleet = ClusterState(thresholds, checks, Clock(), stored, Readmissions(settings))
         self.registry = TargetRegistry(self.fleet, Clock(), stored.hosts)
         self.sources = SourceReaders()
         self.turns = Turns()
@@ -80,7 +82,7 @@ class Cluster:
                 fleet.run(),
                 self._watchers.run(context),
                 self._become_ready(),
-                self._keep_saving(),
+                self._keep_current(),
                 *(run() for run in also),
             )
             others = [*self.sources.tasks.items(), *(task for p in self.plugins for task in p.tasks.items())]
@@ -105,9 +107,10 @@ class Cluster:
                 )
             )
 
-    async def _keep_saving(self) -> None:
+    async def _keep_current(self) -> None:
         await self.fleet.changed(-1)
-        while self._state_file:
+        while True:
+            self.fleet.refresh_probation()
             self.save_state()
             await asyncio.sleep(_SAVE_PERIOD)
 

@@ -17,17 +17,20 @@ from ...collectors.readings.fabric import SwitchCounters
 from ..health.engine.check import Check
 from ..health.finding import Finding, Report, Status, worst_status
 from ..health.thresholds import Thresholds
+from ..history.records import HostHistory
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
 from ..placement.cluster.placer import ClusterPlacer
 from ..placement.cluster.request import DeclaredJob
 from ..placement.request import Occupancy
 from ..protocol import Allocations
+from ..settings.schedulers import SchedulerSettings
 from ..topology.cluster.model import Declaration, Fabric, Scan
 from ..topology.cluster.read import feed
 from ..topology.graph import Load
 from .aggregator import Aggregate, Aggregator
 from .answers import HostUpdate
 from .maintenance import MaintenanceRegistry
+from .readmission import Readmissions
 from .stored import NOTHING_STORED, StoredCluster
 from .view import HostView, SchedulerNode
 
@@ -46,11 +49,14 @@ class ClusterState:
         checks: Mapping[str, Check],
         clock: Clock,
         stored: StoredCluster = NOTHING_STORED,
+        readmissions: Readmissions | None = None,
     ) -> None:
         self.ready = False  # every source has had its chance; nothing is written to a scheduler before
         self.revision = 0  # rises with every change, but for load
         self.hosts: dict[str, HostView] = {}  # one that has not changed is the same object
         self.placer = ClusterPlacer()
+        self.readmissions = readmissions or Readmissions(SchedulerSettings())
+        self.on_probation: frozenset[str] = frozenset()
         self.maintenance = MaintenanceRegistry(self._show_maintenance)  # also of hosts that no agent reports
         self.scheduler_nodes: dict[str, Mapping[str, SchedulerNode]] = {}  # by source, then host
         self.aggregate = Aggregate()
@@ -117,6 +123,7 @@ class ClusterState:
             host = replace(host, fresh=True, simulated=graph.simulated)
         if report:
             self._reports[name] = report
+            self.readmissions.update_findings(name, report.findings)
             self.maintenance.update_agent(name, report.maintenance)
             host = replace(host, accepted=report.accepted, maintenance=self.maintenance.current.get(name))
         if (graph or report) and name in self._reports:
@@ -146,6 +153,19 @@ class ClusterState:
             self.maintenance.update_scheduler(source, planned)
             unavailable = {host: node.unavailable for host, node in nodes.items() if node.unavailable}
             self.placer.update_unavailable(source, unavailable)
+            self._touch()
+
+    def update_histories(self, histories: Mapping[str, HostHistory]) -> None:
+        """Of the hosts whose history has changed."""
+        for name, history in histories.items():
+            self.readmissions.update_history(name, history)
+        self.refresh_probation()
+        self._touch()
+
+    def refresh_probation(self) -> None:
+        if (hosts := self.readmissions.on_probation(self._clock.wall())) != self.on_probation:
+            self.on_probation = hosts
+            self.placer.update_probation(hosts)
             self._touch()
 
     def update_load(self, name: str, loads: Mapping[str, Load]) -> None:

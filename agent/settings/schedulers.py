@@ -52,6 +52,24 @@ def label_key(text: str) -> str:
     return text
 
 
+class OutageLimit(NamedTuple):
+    outages: int
+    seconds: float
+    window: str  # as the user spelt it
+
+
+def outage_limits(text: str) -> tuple[OutageLimit, ...]:
+    if text.lower() in ("off", "false"):  # as YAML may have been written for it
+        return ()
+    limits = []
+    for item in text.split(","):
+        count, _, window = item.strip().partition("/")
+        if not re.fullmatch(r"[1-9][0-9]{0,3}", count):
+            raise ValueError("expected off, or COUNT/DURATION such as 2/1d,3/7d")
+        limits.append(OutageLimit(int(count), values.duration(window), window))
+    return tuple(limits)
+
+
 def percentage(text: str) -> Fraction:
     """A bare number is refused: 1 could be one node, a hundredth of them or all."""
     if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?%", text) or Fraction(text[:-1]) > 100:
@@ -74,6 +92,24 @@ class SchedulerSettings:
         "DURATION",
         "How long a node must be seen without a critical finding before its taint or drain is lifted.",
         default="1m",
+    )
+    probation: float = setting(
+        values.duration,
+        "DURATION",
+        "How long a node ranks last among equal ones after an outage.",
+        default="1d",
+    )
+    repeat_offender: tuple[OutageLimit, ...] = setting(
+        outage_limits,
+        "LIMITS",
+        "So many outages within such a time keep a node excluded until railwatch readmit; or off.",
+        default="2/1d,3/7d",
+    )
+    require_verify: bool = setting(
+        values.boolean,
+        None,
+        "Lift a taint or drain only when railwatch verify has passed since the fault.",
+        default="false",
     )
     dry_run: tuple[str, ...] = setting(
         values.one_of(*Action),

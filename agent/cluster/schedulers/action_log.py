@@ -40,7 +40,7 @@ class ActionLog:
     def decided(self, decision: Decision) -> None:
         if decision.held_back and not (self.decision and self.decision.held_back):
             _log.warning(
-                "%s: %d of %d nodes may be excluded, so %d with critical findings stay in service",
+                "%s: %d of %d nodes may be excluded, so %d with faults stay in service",
                 *(self.scheduler, decision.cap, decision.fleet, len(decision.held_back)),
             )
         self.decision = decision
@@ -117,7 +117,13 @@ def metrics_of(action_logs: Iterable[ActionLog]) -> list[Metric]:
         ),
         decisions.gauge(
             "held_back_nodes",
-            "Nodes with a critical finding that stay in service because of the cap.",
+            "Nodes that would be excluded, and stay in service because of the cap.",
             lambda d: len(d.held_back),
+        ),
+        decisions.gauge(
+            "waiting_node",
+            "1 for a healthy node that stays excluded: awaiting_verify, verify_failed or repeat_offender.",
+            lambda d: {(node, cause.check): 1 for node, cause in d.waiting.items()},
+            by=("node", "reason"),
         ),
     ]

@@ -1,5 +1,6 @@
 """The fleet view, by a scheduler's node names."""
 
+import time
 from collections.abc import Collection, Iterable, Mapping, Set
 
 from ...health.engine.check import Area
@@ -74,7 +75,8 @@ class Translator:
         for finding in self._view.fabric_findings:
             if finding.severity is Severity.CRITICAL:
                 from_fabric.setdefault(host_of(finding.component), []).append(finding)
-        hosts, faults, healthy = self._view.hosts, {}, set()
+        hosts, readmissions, now = self._view.hosts, self._view.readmissions, time.time()
+        faults, healthy, holds, offenders = {}, set(), {}, set()
         for node, name in pairs.items():
             host = hosts.get(name)
             if host is None or not host.fresh:
@@ -85,7 +87,11 @@ class Translator:
                 faults[node] = fault
             elif host.status in _HEALTHY:
                 healthy.add(node)
-        return NodeHealth(faults, healthy)
+                if hold := readmissions.hold(name):
+                    holds[node] = hold
+                    if readmissions.excludes(name, now):
+                        offenders.add(node)
+        return NodeHealth(faults, healthy, holds, offenders)
 
     async def read_back(self, published: Mapping[str, Levels], pairs: Mapping[str, str]) -> None:
         """Makes the view adopt the group names that the scheduler has."""

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from railwatch.agent.cluster.schedulers.policy import (
     ExclusionCause,
+    Harm,
     NodeHealth,
     ReadmissionDelay,
     cap_of,
@@ -55,6 +56,49 @@ def test_a_place_is_free_only_once_the_scheduler_shows_the_release():
     assert list(decide(faults, NODES, {"n09"}, TENTH).excluded) == ["n01"]
 
 
+def harmed(**checks):
+    return NodeHealth({node: fault_of([finding(check)]) for node, check in checks.items()}, set())
+
+
+def test_a_node_that_cannot_run_a_job_goes_before_one_that_is_cut_off_or_slow():
+    faults = harmed(n01="port_slow", n02="port_down", n03="gpu_lost")
+    assert list(decide(faults, NODES, set(), TENTH, chosen={"n01"}).excluded) == ["n03", "n02"]
+
+
+def test_a_slow_cable_gives_its_place_to_a_lost_gpu():
+    faults, one = harmed(n01="port_slow", n02="gpu_lost"), Fraction(1, 20)
+    first = decide(faults, NODES, {"n01"}, one)
+    assert (first.released, first.excluded, set(first.held_back)) == ({"n01"}, {}, {"n01", "n02"})
+    second = decide(faults, NODES, set(), one, first.excluded)
+    assert (list(second.excluded), list(second.held_back)) == (["n02"], ["n01"])
+
+
+def test_no_place_is_given_up_while_one_is_coming_free_or_when_it_would_not_help():
+    faults = harmed(n01="port_slow", n02="gpu_lost")._replace(healthy={"n08"})
+    assert decide(faults, NODES, {"n01", "n08"}, TENTH).released == {"n08"}
+    assert decide(faults, NODES, {"n01", "n06", "n07"}, TENTH).released == set()
+
+
+@given(st.dictionaries(st.sampled_from(sorted(NODES)), st.sampled_from(Harm)), some_nodes, st.fractions(0, 1))
+def test_it_settles_within_the_cap_on_the_worst_nodes(harms, held, share):
+    faults = {node: ExclusionCause("", "", 1, harm) for node, harm in harms.items()}
+    known, most, chosen = NodeHealth(faults, NODES - faults.keys()), max(len(held), cap_of(20, share)), {}
+    for _ in range(3):
+        decision = decide(known, NODES, held, share, chosen)
+        before, held, chosen = held, held - decision.released | decision.excluded.keys(), decision.excluded
+        assert len(held | before) <= most
+    assert held == before
+    if len(held) <= decision.cap and held and decision.held_back:
+        assert min(harms[node] for node in held) >= max(harms[node] for node in decision.held_back)
+
+
+def test_a_hold_keeps_a_node_out_but_only_an_offender_is_taken_out():
+    hold = ExclusionCause("awaiting_verify", "", 1, Harm.NONE)
+    known = NodeHealth({}, NODES, dict.fromkeys(NODES, hold), offenders={"n02"})
+    decision = decide(known, NODES, {"n01"}, TENTH)
+    assert (decision.waiting, decision.released) == ({"n01": hold, "n02": hold}, set())
+
+
 def test_the_last_node_in_service_is_never_taken():
     assert decide(health(n01=1, n02=1), {"n01"}, set(), Fraction(9, 10)).excluded == {}
 
@@ -74,20 +118,20 @@ def test_whatever_is_reported_and_whichever_writes_fail(rounds, share):
         assert len(held) <= max(1, share * len(NODES))
 
 
-def test_probation_begins_anew_when_a_node_relapses_or_falls_silent():
-    probation, held, healthy = ReadmissionDelay(60), {"n01"}, health(["n01", "n02"])
-    assert probation.apply(healthy, held, 0).healthy == {"n02"}
-    probation.apply(health(), held, 50)
-    assert probation.apply(healthy, held, 70).healthy == {"n02"}
-    assert (probation.has_expired(129), probation.has_expired(130)) == (False, True)
-    assert probation.apply(healthy, held, 130).healthy == {"n01", "n02"}
+def test_the_delay_begins_anew_when_a_node_relapses_or_falls_silent():
+    delay, held, healthy = ReadmissionDelay(60), {"n01"}, health(["n01", "n02"])
+    assert delay.apply(healthy, held, 0).healthy == {"n02"}
+    delay.apply(health(), held, 50)
+    assert delay.apply(healthy, held, 70).healthy == {"n02"}
+    assert (delay.has_expired(129), delay.has_expired(130)) == (False, True)
+    assert delay.apply(healthy, held, 130).healthy == {"n01", "n02"}
 
 
 def test_only_critical_findings_are_faults():
     warning = finding("gpu_hot", severity=Severity.WARNING, since=0)
     assert fault_of([warning]) is None
     findings = [finding("port_down", since=9), warning, finding(summary="GPU 3 is gone", since=5)]
-    assert fault_of(findings) == ("gpu_lost", "gpu_lost: GPU 3 is gone (and 1 more)", 5)
+    assert fault_of(findings) == ("gpu_lost", "gpu_lost: GPU 3 is gone (and 1 more)", 5, Harm.NO_GPU)
 
 
 @given(st.text(max_size=20), st.text() | st.text(min_size=250))
