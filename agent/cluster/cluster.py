@@ -14,7 +14,6 @@ from ..health.thresholds import parse_thresholds
 from ..metrics.cluster.snapshot import AgentState
 from ..settings.cluster import ClusterSettings
 from ..settings.credentials.client import ClientCredentials
-from ..settings.schedulers import Action
 from ..topology.words import plural
 from .client import AgentClient
 from .pacing import Turns, keep_running
@@ -158,7 +157,7 @@ class Cluster:
 def plugins(view: ClusterState, settings: ClusterSettings, agent_scheme: str) -> list[Plugin]:
     """Raises InputError for settings that cannot work. No scheduler is asked until the tasks run."""
     adapters = [kubernetes.adapter(view, settings, agent_scheme)]
-    if settings.slurm_topology or settings.slurm_drain or Action.DRAIN in settings.dry_run:
+    if settings.uses_slurm:
         from .schedulers.slurm import adapter as slurm
 
         adapters.append(slurm.adapter(view, settings))

@@ -149,6 +149,12 @@ class SchedulerSettings:
         "How long a holder that has stopped renewing keeps the Lease.",
         default="15s",
     )
+    slurm: bool = setting(
+        values.boolean,
+        None,
+        "Read the states of Slurm's nodes. --slurm-topology and --slurm-drain imply it.",
+        default="false",
+    )
     slurm_write: bool = setting(
         values.boolean, None, "Make this the one replica that writes to Slurm.", default="false"
     )
@@ -158,7 +164,7 @@ class SchedulerSettings:
     slurm_topology_format: str | None = setting(
         values.one_of("tree", "block", "yaml"),
         "FORMAT",
-        "tree, block or yaml. Unset, it is yaml for a file named *.yaml, and tree for others.",
+        "tree, block or yaml. Unset, it is yaml for a file named *.yaml, and else what Slurm uses now.",
     )
     slurm_reconfigure: bool = setting(
         values.boolean, None, "Run scontrol reconfigure when the topology file has changed.", default="false"
@@ -178,6 +184,10 @@ class SchedulerSettings:
     slurm_timeout: float = setting(
         values.duration_from("200ms"), "DURATION", "How long sinfo or scontrol may take.", default="30s"
     )
+
+    @property
+    def uses_slurm(self) -> bool:
+        return self.slurm or self.slurm_drain or bool(self.slurm_topology) or Action.DRAIN in self.dry_run
 
     def __post_init__(self) -> None:
         """Refuses a setting that would do nothing without another."""
