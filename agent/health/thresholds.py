@@ -53,6 +53,10 @@ class Thresholds:
     slowdown: float = _time("30s", "How much hardware slowdown within `sustained` is a fault.")
     collector_grace: float = _time("1m", "How long a collector may fail before that is a finding.")
     binding_grace: float = _time("1m", "How long a workload may take to bind itself near its GPU.")
+    stall: float = _time("1m", "How long a job may wait when no rank is left that it could wait for.", "1s")
+    stall_patience: float = _time(
+        "5m", "How long it may wait for an idle rank. The first rank gets three times as long.", "1s"
+    )
     quiet: float = _time(
         "10m",
         "How long a rate, slowdown or flap finding outlasts its last sign.",
