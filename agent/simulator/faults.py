@@ -65,6 +65,9 @@ class Condition(StrEnum):
     GPM_LAPSED = auto()
     REPARTITIONED = auto()
     MISBOUND = auto()
+    WORK_SHARE = auto()  # of its job's work
+    BUSY_SHARE = auto()  # of the time that its job keeps a kernel on it
+    EXITED = auto()
     NVLINK_SHARE = auto()
     NVLINKS_UP = auto()  # the share of a GPU's links that have trained
     BER_EXPONENT = auto()
@@ -194,6 +197,12 @@ _TABLE = (
           {_C.REPARTITIONED: 1}),
     Fault("numa-misbound", _T.GPU, "Its processes' CPUs and memory are on the other socket",
           {_C.MISBOUND: 1}),
+    Fault("job-hang", _T.NODE, "Its jobs wait in a collective: 100% busy, with little power and no traffic",
+          {_C.WORK_SHARE: 0}, cleared_by=ClearedBy.REBOOT),
+    Fault("rank-frozen", _T.GPU, "Its process launches nothing more. With `job-hang`, the others wait for it",
+          {_C.WORK_SHARE: 0, _C.BUSY_SHARE: 0}, cleared_by=ClearedBy.REBOOT),
+    Fault("rank-dead", _T.GPU, "Its process exits, and the rest of its job stays",
+          {_C.WORK_SHARE: 0, _C.BUSY_SHARE: 0, _C.EXITED: 1}, cleared_by=ClearedBy.REBOOT),
     Fault("nvlink-down", _T.NVLINK, "One link goes down, with Xid 74 (149 on NVLink 5)",
           {_C.NVLINK_SHARE: 0}, xids=(74,), cleared_by=ClearedBy.RESET),
     Fault("nvlink-all-down", _T.NVLINK_GPU, "Every link is inactive, and nothing is logged",

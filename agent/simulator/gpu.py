@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .aging import baseline_errors
 from .faults import Condition
 from .layout import GpuInstance
-from .load import GpuLoad
+from .load import SPIN_POWER, GpuLoad
 from .machines import MACHINES, REPARTITIONED
 from .parts import MIG_PROFILES
 from .seeded_random import SeededRandom
@@ -120,12 +120,22 @@ class SimulatedGpu:
     def level(self, now: float) -> float:
         return self.load.level(self.number, now)[0]
 
+    def spinning(self, now: float) -> bool:
+        return self.load.spinning(self.number, now)
+
+    def idle(self, now: float) -> bool:
+        return not self.level(now) and not self.spinning(now)
+
     def watts(self, now: float) -> float:
         share = self.conditions.get(Condition.POWER_SHARE, 1)
-        return self.model.idle_watts + self._span_watts * self.level(now) * share
+        level = self.level(now) + SPIN_POWER * self.spinning(now)
+        return self.model.idle_watts + self._span_watts * level * share
 
     def joules(self, now: float) -> float:
-        work = self.faults.integral(Condition.POWER_SHARE, 1, self.work, self.started, now)
+        def drawn(time: float) -> float:
+            return self.work(time) + SPIN_POWER * self.load.spun(self.number, time)
+
+        work = self.faults.integral(Condition.POWER_SHARE, 1, drawn, self.started, now)
         return self.model.idle_watts * max(now - self.started, 0) + self._span_watts * work
 
     def celsius(self, now: float) -> int:
@@ -145,7 +155,7 @@ class SimulatedGpu:
 
     def sm_mhz(self, now: float) -> int:
         level, capped = self.load.level(self.number, now)
-        if not level:
+        if not level and not self.spinning(now):
             return self.model.idle_mhz
         share = self.conditions.get(Condition.CLOCK_SHARE, 1) * (_CAPPED_CLOCK if capped else 1)
         steps = round(self.model.sm_mhz * (1 - share) / 15)
@@ -156,7 +166,7 @@ class SimulatedGpu:
         reasons = {_CLOCK_EVENTS[condition] for condition in self.conditions if condition in _CLOCK_EVENTS}
         if capped and Condition.HW_SLOWDOWN not in self.conditions:  # so slow a GPU is far from its limit
             reasons.add(_CLOCK_EVENTS[Condition.POWER_CAP])
-        return reduce(or_, reasons, 0 if level else _IDLE)
+        return reduce(or_, reasons, 0 if level or self.spinning(now) else _IDLE)
 
     def capped_seconds(self, now: float) -> float:
         totals = self.load.totals

@@ -48,6 +48,7 @@ def of_run(
     """A run is one job on its whole GPUs, and one more on each of its MIG devices."""
     gpus = [gpu for gpu in node.enumerated_gpus if gpu.number in run.gpus]
     gpus = [gpu for gpu in gpus if not node.load.stopped(gpu.number, now)]
+    gpus = [gpu for gpu in gpus if Condition.EXITED not in gpu.conditions]
     groups = [[_process(node, round_number, run, gpu, device)] for gpu in gpus for device in gpu.mig_devices]
     if whole := [_process(node, round_number, run, gpu, None) for gpu in gpus if not gpu.mig_devices]:
         groups.append(whole)

@@ -11,10 +11,14 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
+from .faults import Condition
 from .seeded_random import SeededRandom
-from .state import Stop
+from .state import NODE, SimulationState, Stop
+from .timeline import Timeline
 
 LOADS = ("varying", "idle", "busy")
+# Of the span from idle to the power limit, while a kernel waits in a collective.
+SPIN_POWER = 0.09
 _ROUNDS = 41
 _SWING = 0.07
 _HEAVY = 0.93  # a run with this mean reaches the power limit, and is capped for the top half of each swing
@@ -138,20 +142,21 @@ def _schedule(load: str, hostname: str, seed: int, gpus: int) -> JobSchedule:
 
 
 class GpuLoad:
-    """The schedules that a node has followed, one after another, less what failed jobs left undone."""
+    """The schedules that a node has followed, less what failed or hung jobs left undone."""
 
-    def __init__(
-        self, history: Sequence[tuple[float, str]], hostname: str, seed: int, gpus: int, stops: Sequence[Stop]
-    ) -> None:
+    def __init__(self, state: SimulationState, gpus: int) -> None:
+        history = state.loads
+        self._ranks = [Timeline(state.episodes, {NODE, f"gpu{gpu}"}) for gpu in range(gpus)]
+        self._ever_hung = any(rank.changes(Condition.WORK_SHARE) for rank in self._ranks)
         self._starts = [start for start, _ in history]
-        self._schedules = [_schedule(load, hostname, seed, gpus) for _, load in history]
+        self._schedules = [_schedule(load, state.hostname, state.seed, gpus) for _, load in history]
         # What joins each schedule's totals to those of the one before.
         self._offsets = [[[0.0] * 3] * gpus]
         for index, start in enumerate(self._starts[1:], 1):
             self._offsets.append([self._offset(index, gpu, start) for gpu in range(gpus)])
         self._stops: list[list[tuple[Stop, Totals]]] = [[] for _ in range(gpus)]  # with the totals by then
-        for stop in stops:
-            self._stops[stop.gpu].append((stop, self.totals(stop.gpu, stop.start)))
+        for stop in state.stops:
+            self._stops[stop.gpu].append((stop, self._less_stops(stop.gpu, stop.start)))
 
     def _offset(self, index: int, gpu: int, start: float) -> list[float]:
         before, after = self._totals(index - 1, gpu, start), self._schedules[index].totals(gpu, start)
@@ -174,6 +179,35 @@ class GpuLoad:
         return Totals(work + offset[0], busy + offset[1], capped + offset[2])
 
     def totals(self, gpu: int, time: float) -> Totals:
+        if not self._ever_hung:
+            return self._less_stops(gpu, time)
+        return Totals(
+            self._share_of(gpu, "work", Condition.WORK_SHARE, time),
+            self._share_of(gpu, "busy", Condition.BUSY_SHARE, time),
+            self._share_of(gpu, "capped", Condition.WORK_SHARE, time),
+        )
+
+    def spun(self, gpu: int, time: float) -> float:
+        """Seconds for which it has waited in a collective."""
+        if not self._ever_hung:
+            return 0
+        return self._share_of(gpu, "busy", Condition.BUSY_SHARE, time) - self._share_of(
+            gpu, "busy", Condition.WORK_SHARE, time
+        )
+
+    def spinning(self, gpu: int, time: float) -> bool:
+        conditions = self._ranks[gpu].conditions
+        waits = Condition.WORK_SHARE in conditions and Condition.BUSY_SHARE not in conditions
+        return waits and self._run(gpu, time) is not None
+
+    def _share_of(self, gpu: int, total: str, share: Condition, time: float) -> float:
+        def planned(time: float) -> float:
+            return float(getattr(self._less_stops(gpu, time), total))
+
+        start = self._starts[0]
+        return planned(start) + self._ranks[gpu].integral(share, 1, planned, start, time)
+
+    def _less_stops(self, gpu: int, time: float) -> Totals:
         planned = self._totals(self._index(time), gpu, time)
         if not (last := self._last_stop(gpu, time)):
             return planned
@@ -191,9 +225,15 @@ class GpuLoad:
 
     def level(self, gpu: int, time: float) -> tuple[float, bool]:
         """From 0 when idle to 1 at the power limit, and whether the power cap is at work."""
+        if Condition.WORK_SHARE in self._ranks[gpu].conditions or not (running := self._run(gpu, time)):
+            return 0.0, False
+        run, age = running
+        return run.level(age), run.capped(age)
+
+    def _run(self, gpu: int, time: float) -> tuple[JobRun, float] | None:
         _, age, job_round = self.position(time)
         run = job_round.run_on(gpu) if age < job_round.length and not self.stopped(gpu, time) else None
-        return (run.level(age), run.capped(age)) if run else (0.0, False)
+        return (run, age) if run else None
 
     def endings(self, after: float, until: float) -> Iterator[tuple[int, JobRun]]:
         """The span must lie within the latest schedule."""

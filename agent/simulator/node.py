@@ -28,7 +28,7 @@ class SimulatedNode:
         self.state = state
         self.machine = MACHINES[state.machine]
         self.rng = SeededRandom(state.hostname, state.seed)
-        self.load = GpuLoad(state.loads, state.hostname, state.seed, len(self.machine.gpus), state.stops)
+        self.load = GpuLoad(state, len(self.machine.gpus))
         self.conditions = Timeline(state.episodes, {NODE}).conditions
         self.driver_loaded = self.conditions.get(Condition.DRIVER_ERROR) != _DRIVER_NOT_LOADED
         self.gpus = [SimulatedGpu(state, number, self.load) for number in range(len(self.machine.gpus))]
@@ -75,6 +75,6 @@ class SimulatedNode:
 
     def gpu_link(self, gpu: SimulatedGpu, now: float) -> PcieLink:
         link = self.pcie_link(gpu.model.card, gpu.conditions)
-        if gpu.model.idle_generation and not gpu.level(now):
+        if gpu.model.idle_generation and gpu.idle(now):
             return PcieLink(gpu.model.idle_generation, link.width)
         return link

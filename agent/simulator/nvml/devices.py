@@ -78,7 +78,7 @@ def _threshold(device: DeviceHandle, kind: int) -> int:
 
 
 def _saves_power(device: DeviceHandle) -> bool:
-    return bool(device.gpu.model.idle_generation) and not device.gpu.level(device.now)
+    return bool(device.gpu.model.idle_generation) and device.gpu.idle(device.now)
 
 
 def _clock(device: DeviceHandle, kind: int) -> int:

@@ -42,6 +42,8 @@ def running_processes(device: DeviceHandle, count: Any, array: Any) -> None:
 
 def _busy_percent(device: DeviceHandle) -> tuple[int, int]:
     require(not device.gpu.slot.mig)
+    if device.gpu.spinning(device.now):
+        return 100, 0
     level = device.gpu.level(device.now)
     return min(round(level * 135), 100), round(level * 55)  # a GPU that is far from its limit is "100% busy"
 
