@@ -25,9 +25,8 @@ def _headline(diagnosis: Diagnosis) -> str:
     parts = [diagnosis.job] if diagnosis.job else []
     if names := [_name(culprit) for culprit in diagnosis.culprits]:
         more = f" and {len(names) - _MOST_IN_HEADLINE} more" if names[_MOST_IN_HEADLINE:] else ""
-        parts.append(
-            f"likeliest culprit{'s' if names[1:] else ''} {'; '.join(names[:_MOST_IN_HEADLINE])}{more}"
-        )
+        noun = "culprits" if names[1:] else "culprit"
+        parts.append(f"likeliest {noun} {'; '.join(names[:_MOST_IN_HEADLINE])}{more}")
     elif diagnosis.verdict in (Verdict.STALLED, Verdict.SLOW):
         parts.append("culprit unknown")
     line = diagnosis.verdict.upper() + (f": {', '.join(parts)}" if parts else "")
@@ -35,7 +34,7 @@ def _headline(diagnosis: Diagnosis) -> str:
 
 
 def _name(culprit: Culprit) -> str:
-    place = " ".join(dict.fromkeys(filter(None, (culprit.host, culprit.gpu, culprit.component))))
+    place = culprit.place
     if culprit.rank is None:
         return place or "an unnamed process"
     return f"rank {culprit.rank}" + (f" ({place})" if place else "")

@@ -27,6 +27,10 @@ class Culprit(Struct, frozen=True, kw_only=True):
     component: Annotated[str | None, Meta(description="The faulty part, such as cable:mlx5_4/1.")] = None
     evidence: Annotated[tuple[str, ...], Meta(description="Sentences, the strongest first.")] = ()
 
+    @property
+    def place(self) -> str:
+        return " ".join(dict.fromkeys(filter(None, (self.host, self.gpu, self.component))))
+
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
