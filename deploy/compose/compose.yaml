@@ -28,6 +28,7 @@ services:
     <<: *railwatch
     command: [cluster, "--agents=agent:9450"]
     depends_on: [agent]
+    volumes: ["cluster:/var/lib/railwatch-cluster"]
     ports: ["127.0.0.1:9451:9451"]
 
   prometheus:
@@ -70,6 +71,7 @@ services:
     ports: ["127.0.0.1:3000:3000"]
 
 volumes:
+  cluster:
   prometheus:
   alertmanager:
   grafana:
