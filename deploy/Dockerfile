@@ -29,7 +29,7 @@ RUN apt-get update \
  && find /usr -xdev -type f -perm /6000 -exec chmod ug-s {} + \
  && chmod 755 /usr/sbin/lldpcli \
  && useradd --uid 65532 --user-group --no-create-home --home-dir /nonexistent --shell /usr/sbin/nologin railwatch \
- && install --directory --owner 65532 --group 0 --mode 770 /var/lib/railwatch \
+ && install --directory --owner 65532 --group 0 --mode 770 /var/lib/railwatch /var/lib/railwatch-cluster \
  && ln --symbolic /opt/railwatch/bin/railwatch /opt/railwatch/bin/railwatch-dcgm-exporter /usr/local/bin/
 COPY --from=build /opt/railwatch /opt/railwatch
 
