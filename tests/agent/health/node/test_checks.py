@@ -166,6 +166,9 @@ OTHER_FAULTS = {
     "ib-in-pod": ("roce-l40s", None),
     "ib-wait-full": ("gb200", None),
     "mig-repartition": ("h100-mig", None),
+    "job-hang": ("roce-l40s", None),
+    "rank-frozen": ("roce-l40s", None),
+    "rank-dead": ("roce-l40s", None),
 }
 
 
