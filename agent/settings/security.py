@@ -17,6 +17,11 @@ class ServerSecurity:
     bearer_token_file: Path | None = setting(
         values.path, "FILE", "Ask for a bearer token from this file, which holds one on each line."
     )
+    admin_token_file: Path | None = setting(
+        values.path,
+        "FILE",
+        "Take changes, such as accept and maintenance, from whoever has one of its tokens.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

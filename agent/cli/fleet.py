@@ -1,0 +1,47 @@
+"""What the commands that take --cluster share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from ...collectors.common.errors import InputError
+from ..settings.loading import variable_of
+from .options import Command, client_config_file
+
+admin_token_file = click.option(
+    "--admin-token-file",
+    type=Path,
+    metavar="FILE",
+    envvar=variable_of("admin_token_file"),
+    help="Holds a token of the cluster service's --admin-token-file. A change with --cluster needs it.",
+)
+
+
+def cluster_options(command: Command) -> Command:
+    """It gets `cluster`, a URL or None, and `client_config_file`."""
+    cluster = click.option("--cluster", metavar="URL", help="Ask the cluster service, and not this node.")
+    return cluster(client_config_file(command))
+
+
+def host_list(words: Iterable[str], cluster: str | None) -> list[str]:
+    """From arguments such as gpu[001-004,017] and gpu020."""
+    if not (words := list(words)):
+        return []
+    if cluster is None:
+        raise InputError(f"unexpected argument {words[0][:60]!r}; hosts are named only with --cluster URL")
+    from ..topology.cluster.hostlists import expand
+
+    try:
+        hosts = expand(",".join(words))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if not hosts:  # as from a shell variable that is not set
+        raise InputError("the list of hosts is empty")
+    return hosts
+
+
+def host_query(hosts: list[str]) -> dict[str, str]:
+    from ..topology.cluster.hostlists import fold
+
+    return {"host": fold(hosts)} if hosts else {}
