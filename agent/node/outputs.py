@@ -9,6 +9,7 @@ from ..metrics.node.sections import catalogue
 from ..metrics.otlp.destinations import destinations
 from ..settings.compat import NODE_EXPORTER, Compat
 from ..settings.node import Settings
+from ..web.process import UsageMeter
 from .node import Node
 
 
@@ -25,17 +26,19 @@ def compat_metrics(settings: Compat) -> list[Metric]:
 
 
 @contextlib.contextmanager
-def pushing_otlp(node: Node, settings: Settings, results: dict[str, int]) -> Iterator[None]:
-    """The SDK is imported only if there is somewhere to push to. `results` counts the pushes."""
+def pushing_otlp(node: Node, settings: Settings, meter: UsageMeter) -> Iterator[None]:
+    """The SDK is imported only if there is somewhere to push to. `meter` counts the pushes."""
     wanted = destinations(settings, os.environ)
     with contextlib.ExitStack() as stack:
         if wanted and wanted.metrics:
             from ..metrics.otlp.push import MetricPusher
 
-            metrics = MetricPusher(wanted.metrics, wanted.interval, catalogue(settings), results)
+            metrics = MetricPusher(wanted.metrics, wanted.interval, catalogue(settings), meter.otlp_exports)
             node.subscribe(stack.enter_context(contextlib.closing(metrics)).offer)
         if wanted and wanted.logs:
             from ..metrics.otlp.logs import LogPusher
 
-            node.subscribe(stack.enter_context(contextlib.closing(LogPusher(wanted.logs))).offer)
+            logs = stack.enter_context(contextlib.closing(LogPusher(wanted.logs)))
+            meter.otlp_log_records = logs.records
+            node.subscribe(logs.offer)
         yield
