@@ -15,6 +15,7 @@ from ...collectors.common.errors import InputError
 from ..health.engine.check import Check, Effect
 from ..health.finding import Drill, Finding, Status, worst_status
 from ..health.node.checks import CHECKS
+from ..health.node.parts import with_part
 from ..health.overrides import overridden
 from ..protocol import TOKEN_HEADER, DrillRequest
 from ..settings.drills import Drills, read_token
@@ -130,7 +131,7 @@ def _finding(wanted: DrillRequest, checks: Mapping[str, Check], graph: Graph, no
         if name not in known:
             raise InputError(f"{field}: there is no {name!r}; did you mean {nearest(name, known)!r}?")
     check = checks[wanted.check]
-    return Finding(
+    finding = Finding(
         check=check.name,
         severity=check.severity,
         component=wanted.component,
@@ -140,6 +141,7 @@ def _finding(wanted: DrillRequest, checks: Mapping[str, Check], graph: Graph, no
         since=now,
         drill=Drill.ENFORCED if wanted.enforce else Drill.ADVISORY,
     )
+    return with_part(finding, check, graph)
 
 
 def _device(graph: Graph, component: str) -> str:

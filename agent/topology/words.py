@@ -1,5 +1,6 @@
 """Parts of the graph in words, and small pieces of sentences."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 
@@ -14,6 +15,17 @@ def listing(names: Sequence[str]) -> str:
 def abridged(lines: list[str], most: int) -> list[str]:
     more = len(lines) - most + 1
     return lines if more <= 1 else [*lines[:-more], f"And {more} more like that."]
+
+
+def switch_words(name: str, key: str) -> str:
+    """Unmanaged switches all carry their maker's name, which has spaces, so their GUID is added."""
+    if not name or (name == key and re.fullmatch(r"[0-9a-f:]{16,17}", key)):
+        name = "unnamed switch"
+    return printable(f"{name} ({key})" if " " in name else name)
+
+
+def at_port(switch: str, port: str) -> str:
+    return f"{switch} port {printable(port)}" if port else switch
 
 
 def ranges(numbers: Iterable[int]) -> str:

@@ -17,6 +17,7 @@ from ..engine.tracker import FindingTracker
 from ..finding import Finding, Severity
 from .cabling import Cabling
 from .jobs import AffectedJobs
+from .names import with_part
 
 FABRIC = "fabric"  # the component of a finding that stands for many
 _AGGREGATE_ABOVE = 12  # findings of one check; they part again at half as many
@@ -94,8 +95,12 @@ class Causes:
         summary = printable(first.evidence.describe())
         if members[1:]:
             summary += f"; likewise {len(members) - 1} more"
+        values = {"AGENT_URL": str(first.evidence.details.get("url", ""))}
+        finding = with_part(first.finding(check, summary), check, fabric, values)
+        if members[1:]:
+            finding = replace(finding, part=None, serial=None, peer=None)
         return replace(
-            first.finding(check, summary),
+            finding,
             component=component,
             device=_device(component, fabric),
             since=min(each.since for each in members),

@@ -12,8 +12,9 @@ _WHEN_UP = "After `port_recovery` up. For a link that is gone for good, when a f
 _WHEN_QUIET = "After `quiet` without a recurrence. If the counter is full, not before it is cleared."
 _WHEN_ALIKE = "When the host is like its peers, or more than a tenth of them are like it."
 _MOVE = "Move the cable to the leaf that the finding names."
-_LINKS = "iblinkinfo --port-guid 0xSWITCH"
-_ERRORS = "ibqueryerrors --port-guid 0xSWITCH --report-port"
+_LINKS = "iblinkinfo --port-guid SWITCH"
+_ERRORS = "ibqueryerrors --port-guid SWITCH --report-port"
+_DISABLE = "Disable the port with `ibportstate --Guid SWITCH PORT disable`"
 _OWN_LEAF = "smpquery --Ca ADAPTER --Direct nodedesc 0,1"
 _OF_UPLINK = ("uplink_down", "uplink_slow", "uplink_errors", "uplink_flapping")
 _OF_CABLE = ("cable_down", "cable_slow", "cable_errors")
@@ -32,13 +33,13 @@ _TABLE = (
     Check("uplink_slow", Area.NETWORK, _CRITICAL, _DEGRADES, "A link between switches is slow",
           "It trained with fewer lanes or at a lower speed. Routing still gives it a full share, so it "
           "caps every job that crosses it.",
-          _LINKS, f"Disable the port with `ibportstate`, so that traffic goes round it. {RECABLE}",
+          _LINKS, f"{_DISABLE}, so that traffic goes round it. {RECABLE}",
           AT_ONCE),
     Check("uplink_errors", Area.NETWORK, _WARNING, _DEGRADES, "A link between switches has many errors",
           "The link is up, but damages packets.", _ERRORS, RECABLE, _WHEN_QUIET),
     Check("uplink_flapping", Area.NETWORK, _WARNING, _DEGRADES, "A link between switches keeps going down",
           "It has dropped several times within `flap_window`, and each drop reroutes the subnet.",
-          _ERRORS, f"Disable the port with `ibportstate`. {RECABLE}", _WHEN_QUIET,
+          _ERRORS, f"{_DISABLE}. {RECABLE}", _WHEN_QUIET,
           inhibits=("uplink_down", "uplink_errors")),
     Check("switch_congested", Area.NETWORK, _WARNING, _NONE, "A switch's links stay congested",
           "For `sustained`, the switch has waited to send on links to other switches.",
@@ -78,11 +79,11 @@ _TABLE = (
 
     Check("agent_silent", Area.AGENT, _WARNING, _NONE, "An agent does not answer the cluster service",
           "Its host's health is unknown, so the host scores lower.",
-          "curl http://HOST:9450/healthz", "Check the host, its agent, and the network between them and "
+          "curl --max-time 5 AGENT_URL/healthz", "Check the host, its agent, and the network between them and "
           "the cluster service.", AT_ONCE, fleet_wide=True),
     Check("agent_invalid", Area.AGENT, _WARNING, _NONE, "An agent's answers cannot be used",
           "They are malformed or too large, of another schema, or name a host that they should not.",
-          "curl http://HOST:9450/v1/findings",
+          "curl --max-time 5 AGENT_URL/v1/findings",
           "Check that a railwatch agent of a matching release listens there, under its own host name.",
           AT_ONCE, fleet_wide=True),
     Check("scan_failing", Area.AGENT, _WARNING, _NONE, "The fabric cannot be scanned",

@@ -37,7 +37,7 @@ class SourceHealth:
             check,
             f"{who} {verb}: $observed",
             problem[:_LONGEST_PROBLEM],
-            details={"agent": host or address},
+            details={"agent": host or address, "url": f"{urlsplit(url).scheme}://{address}"},
             measured=True,
         )
         self._agents[url] = Observation(check, component, evidence, pending_for=self._grace)

@@ -36,7 +36,7 @@ class Check(Struct, frozen=True):
     effect: Effect
     title: str
     meaning: str
-    confirm: str  # a shell command; words in capitals stand for the device's index, name or address
+    confirm: str  # a shell command; commands.py lists the words in capitals that stand for values
     action: str
     clears: str
     inhibits: tuple[str, ...] = ()  # its consequences on its device; for the node, on any device

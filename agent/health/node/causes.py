@@ -12,6 +12,7 @@ from ..engine.check import Check
 from ..engine.records import ActiveFinding
 from ..engine.tracker import FindingTracker
 from ..finding import Finding, Severity
+from .parts import with_part
 
 _SAME_INCIDENT = 120.0
 _SWITCH_ACTION = "Drain the node and power-cycle it. If it happens again, have the switch's board inspected."
@@ -162,8 +163,11 @@ def _finding(name: _Name, members: list[ActiveFinding], graph: Graph, checks: Ma
     summary = _summary(first, graph)
     if others := dict.fromkeys(each.device for each in members if each.device != first.device):
         summary += f"; likewise {', '.join(others)}"
+    finding = with_part(first.finding(checks[first.check], summary), checks[first.check], graph)
+    if device != first.device:  # it stands for several parts
+        finding = replace(finding, part=None, serial=None, peer=None)
     return replace(
-        first.finding(checks[first.check], summary),
+        finding,
         check=check,
         severity=checks[check].severity,
         component=component if component in graph.vertex or component in graph.edge else NODE,

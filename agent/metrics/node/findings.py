@@ -22,8 +22,13 @@ METRICS = (
     _FINDING.gauge("finding", "1 for each finding, for as long as it stands.", lambda _: 1),
     _FINDING.info(
         "finding_info",
-        "The device that a finding is about, what was seen, what to do, and the workloads that it hurts.",
+        "A finding's device; its part's name, serial and far end; what was seen, a command that confirms it, "
+        "what to do, and the workloads that it hurts.",
         device=lambda finding: finding.device,
+        part=lambda finding: finding.part,
+        serial=lambda finding: finding.serial,
+        peer=lambda finding: finding.peer,
+        confirm=lambda finding: finding.confirm,
         summary=lambda finding: finding.summary,
         action=lambda finding: finding.action,
         workloads=lambda finding: ", ".join(finding.workloads),

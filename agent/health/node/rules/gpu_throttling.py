@@ -32,6 +32,15 @@ class _Busy(NamedTuple):
     clock: float | None
 
 
+def _slowdown(reason: str, words: str, sample: GpuSample) -> Evidence:
+    clock, temperature = sample.clocks.get("sm"), sample.temperature
+    if clock is None or temperature is None:
+        return Evidence(reason, f"$device {words}")
+    template = f"$device {words}, and was at $megahertz MHz and $celsius °C"
+    details: dict[str, Value] = {"megahertz": clock / 1e6, "celsius": temperature}
+    return Evidence(reason, template, clock, None, "hertz", details, measured=True)
+
+
 class GpuThrottling(Rule):
     parts = ("gpus",)
 
@@ -60,9 +69,8 @@ class GpuThrottling(Rule):
         for name, (check, words) in _SLOWDOWNS.items():
             by_driver = name == "sw_thermal"
             seconds = thresholds.sustained / 2 if by_driver else thresholds.slowdown
-            observation = Observation(
-                check, gpu.id, Evidence(name, f"$device {words}"), keep_firing_for=thresholds.quiet
-            )
+            evidence = _slowdown(name, words, sample)
+            observation = Observation(check, gpu.id, evidence, keep_firing_for=thresholds.quiet)
             # The mask is one instant; the time counter also adds up episodes between samples.
             if name in increases and counters.total(name, thresholds.sustained) >= seconds:
                 yield observation

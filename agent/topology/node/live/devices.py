@@ -78,6 +78,7 @@ def _gpu(gpu: Gpu) -> GpuVertex:
         pci_address=identity.pci_address or None,
         index=identity.index,
         uuid=identity.uuid,
+        serial=identity.serial,
         minor=identity.minor,
         model=identity.name or None,
         compute_capability=identity.compute_capability,
