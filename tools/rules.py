@@ -4,9 +4,11 @@ from textwrap import dedent
 
 Rule = dict[str, object]
 
-# Other target labels, such as a pod's name, change when an agent is replaced, so rules drop them.
 TARGET = "cluster, job, instance"
 HOST = "cluster, host"
+IDENTITY = f"{HOST}, check, component"  # of a problem
+ADDRESS = "job, instance, pod"  # these say where a service is just now, so no alert has them
+TEXT = "part, serial, peer, summary, confirm, action, workloads"  # may change while a problem stands
 
 # One series for each target, whatever happens: a duplicate would fail a join for the whole fleet.
 AGENTS = f"topk by ({TARGET}) (1, railwatch_agent_info)"
@@ -14,6 +16,7 @@ AGENTS = f"topk by ({TARGET}) (1, railwatch_agent_info)"
 LAST_SEEN = "instance:railwatch_agent:last_seen"
 REACHABLE = "host:railwatch_agent:up"
 PROBLEM = "component:railwatch_problem:since"
+ALERTING = "component:railwatch_problem:alerting"  # those that are not planned
 
 
 def expression(text: str) -> str:

@@ -19,6 +19,8 @@ from .terminal import complain, echo_json, plain
 
 # Prometheus serves the folder that --web.user-assets names at /user, so the links need no other site.
 RUNBOOKS = "{{ $externalURL }}/user/runbooks.html"
+# The rules put in the address that Prometheus scrapes: the cluster service's, or else the agent's.
+WEB_PAGE = "http://{{ $labels.web }}"
 HELD_BACK = 1
 _SUFFIXES = (".yml", ".json", ".html")
 _MANIFEST = ".railwatch-export.json"
@@ -46,17 +48,23 @@ class _Manifest(msgspec.Struct):
     metavar="URL",
     help="Where you publish alerts/site/runbooks.html.  [default: /user/runbooks.html on Prometheus]",
 )
+@click.option(
+    "--web-url",
+    metavar="URL",
+    help="Where browsers reach the cluster service's page.  [default: http:// and its scraped address]",
+)
 @click.option("--force", is_flag=True, help="Overwrite files that you have edited.")
 @text_or_json
-def command(directory: Path, runbook_url: str | None, force: bool, output: str) -> None:
+def command(directory: Path, runbook_url: str | None, web_url: str | None, force: bool, output: str) -> None:
     """Write the alert rules and dashboards to a folder.
 
     Alertmanager's configuration and the runbooks go with them. A file that you have edited is kept.
     Exits 1 if that holds back a newer version.
     """
-    link = RUNBOOKS if runbook_url is None else _checked(runbook_url)
+    runbooks = RUNBOOKS if runbook_url is None else _checked("--runbook-url", runbook_url)
+    page = WEB_PAGE if web_url is None else _checked("--web-url", web_url).rstrip("/")
     contents = {
-        name: content.replace(RUNBOOKS.encode(), link.encode())
+        name: content.replace(RUNBOOKS.encode(), runbooks.encode()).replace(WEB_PAGE.encode(), page.encode())
         for package in ("alerts", "dashboards")
         for name, content in _shipped(files(f"railwatch.{package}"), package)
     }
@@ -75,9 +83,9 @@ def command(directory: Path, runbook_url: str | None, force: bool, output: str) 
         raise click.exceptions.Exit(HELD_BACK)
 
 
-def _checked(url: str) -> str:
+def _checked(flag: str, url: str) -> str:
     if not re.fullmatch(r"https?://[^/#\s][^#\s]*", url) or not url.isprintable():
-        raise InputError(f"--runbook-url: {url[:80]!r} is not an http or https URL without spaces or a #")
+        raise InputError(f"{flag}: {url[:80]!r} is not an http or https URL without spaces or a #")
     return quote(url, safe="%/:?=&@+,;[]")  # it goes into a template, inside quoted YAML
 
 

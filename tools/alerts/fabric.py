@@ -3,12 +3,11 @@
 from railwatch.agent.health.engine.check import Area
 from railwatch.agent.health.finding import Severity
 
-from ..rules import HOST, PROBLEM, TARGET, record
+from ..rules import ADDRESS, PROBLEM, TARGET, record
 from . import silence
 from .alert import Alert, own_check
 
 STRANDED = "host_device:railwatch_switch_stranded_adapter:last_known"
-OF_STRANDED_ADAPTER = ("port_down", "secondary_port_fault")  # what its own agent reports
 
 # A reboot raises these, and a drained node's reboot should raise nothing.
 WAITS = dict.fromkeys(("agent_silent", "cable_down", "host_unplugged"), f"{silence.IDLE_MINUTES}m")
@@ -19,7 +18,7 @@ STRANDED_RULE = record(
     STRANDED,
     f"""
     (
-      group by ({HOST}, device) (railwatch_switch_stranded_adapter)
+      group without ({ADDRESS}) (railwatch_switch_stranded_adapter)
       or {STRANDED} unless on (cluster) railwatch_switch_stranded_adapter
     )
     and on (cluster) {PROBLEM}{{check="switch_down"}}""",
@@ -41,7 +40,7 @@ _SERVICE = own_check(
     title="The cluster service cannot be reached",
     meaning=f"No scrape of this replica has succeeded for {_SERVICE_MINUTES} minutes. With none left, "
     "faults between switches go unseen, and schedulers place without advice.",
-    confirm="curl --max-time 5 http://HOST:9451/readyz",
+    confirm=silence.TARGETS_DOWN,
     action="Read the service's log, and restart it.",
     clears="At the next good scrape, when it is taken out of service discovery, "
     "or a week after its last answer.",
@@ -49,13 +48,13 @@ _SERVICE = own_check(
 
 BEHIND = Alert(
     _BEHIND,
-    STRANDED,
+    f"group without (switch) ({STRANDED})",
     "{{ $labels.host }} {{ $labels.device }} is behind a dead switch",
     labels={"severity": "none"},
 )
 SERVICE_DOWN = Alert(
     _SERVICE,
-    f"group by ({TARGET}) (up == 0 and on ({TARGET}) present_over_time(railwatch_cluster_info[1w]))",
+    f"group without (pod) (up == 0 and on ({TARGET}) present_over_time(railwatch_cluster_info[1w]))",
     f"{{{{ $labels.instance }}}}: {_SERVICE.title}",
     wait=f"{_SERVICE_MINUTES}m",
 )

@@ -1,32 +1,29 @@
-"""From what targets serve to problems whose identity outlasts missed scrapes and restarts.
+"""From what targets serve to problems whose identity outlasts missed scrapes, restarts and new addresses.
 
 Several rules read their own last result. That is their memory, and it costs one sample for each series.
 """
 
-from railwatch.agent.health.finding import Severity
-
-from ..rules import AGENTS, HOST, LAST_SEEN, PROBLEM, REACHABLE, TARGET, record
-from . import fabric, silence
-from .sources import CHECKS
+from ..rules import (
+    ADDRESS,
+    AGENTS,
+    ALERTING,
+    HOST,
+    IDENTITY,
+    LAST_SEEN,
+    PROBLEM,
+    REACHABLE,
+    TARGET,
+    TEXT,
+    record,
+)
+from . import fabric, maintenance, outbreak, silence
 
 FINDING = "component:railwatch_finding:last_seen"
-OUTBREAK = "host_check:railwatch_outbreak:start"
-IDENTITY = f"{HOST}, check, component"
+_WEB = "host:railwatch_web:address"
 
 HOLD_MINUTES = 10  # an agent that has just started may take `boot_grace` to find a fault again
-OUTBREAK_MINUTES = 5
-OUTBREAK_NODES = 5
-FLEET_WIDE_NODES = 2
 
-_WINDOW = OUTBREAK_MINUTES * 60
-_FLEET_WIDE = "|".join(c.name for c in CHECKS if c.fleet_wide and c.severity is Severity.CRITICAL)
-_CRITICAL = f'{PROBLEM}{{severity="critical", host!="", drill=""}}'
-# A dead switch has its own page, so the ports behind it make no outbreak.
-_UNEXPLAINED = (
-    f"({_CRITICAL} unless on ({IDENTITY}) "
-    f'({PROBLEM}{{check="port_down"}} and on ({HOST}, device) {fabric.STRANDED}))'
-)
-_NEW = "host_check:railwatch_problem:new"
+_PROBLEMS = f"group without () ({PROBLEM})"
 
 
 def _with_host(metric: str, value: str = "{}") -> str:
@@ -50,26 +47,29 @@ RULES = (
         f"max by ({HOST}) (up * on ({TARGET}) group_left (host) group by ({TARGET}, host) ({LAST_SEEN}))",
     ),
     record(silence.TENANTS, silence.TENANTS_EXPR),
+    *maintenance.HOST_RULES,
     # A finding stands while it is served, while its target is silent or has just left, and for a time
     # after a restart, which ends a drill. The newest wording wins. The value is the scrape's time, since
-    # the rules may run after a restart on a sample from before it.
+    # the rules may run after a restart on a sample from before it. What maintenance cures is not held.
     record(
         FINDING,
         f"""
         topk by ({IDENTITY}) (1,
-          max by ({TARGET}, host, check, severity, component, device, summary, action, workloads, drill) (
+          max without () (
             {_with_host("railwatch_finding_info", "timestamp({})")}
-            or {FINDING} and on ({TARGET})
-              (present_over_time(up[{HOLD_MINUTES}m]) unless on ({TARGET}) up == 1)
-            or {FINDING}{{drill=""}} < on ({TARGET}) group_left ()
-              max by ({TARGET}) (process_start_time_seconds > time() - {HOLD_MINUTES} * 60)
+            or (
+              {FINDING} and on ({TARGET})
+                (present_over_time(up[{HOLD_MINUTES}m]) unless on ({TARGET}) up == 1)
+              or {FINDING}{{drill=""}} < on ({TARGET}) group_left ()
+                max by ({TARGET}) (process_start_time_seconds > time() - {HOLD_MINUTES} * 60)
+            ) unless on ({HOST}) {maintenance.MAINTENANCE}
           )
         )""",
     ),
     record(
         PROBLEM,
         f"""
-        group without (job, instance) ({FINDING})
+        group without ({ADDRESS}) ({FINDING})
         * on ({IDENTITY}) group_left () (
           min by ({IDENTITY}) ({_with_host("railwatch_finding_since_timestamp_seconds")})
           or min by ({IDENTITY}) ({PROBLEM})
@@ -90,24 +90,30 @@ RULES = (
         for check, since in silence.SINCE
     ),
     fabric.STRANDED_RULE,
+    maintenance.PLANNED_RULE,
+    # The cluster service's page also shows a node that is dead. Only a plain address gets into a command.
     record(
-        _NEW,
+        _WEB,
         f"""
-        group by ({HOST}, check) {_UNEXPLAINED}
-        unless on ({HOST}, check) {_CRITICAL} offset {OUTBREAK_MINUTES}m
-        unless on ({HOST}, check) {OUTBREAK}""",
+        topk by ({HOST}) (1, label_replace(
+          group by ({HOST}) ({PROBLEM})
+            * on (cluster) group_left (instance) topk by (cluster) (1, railwatch_cluster_info)
+          or on ({HOST}) group by ({HOST}, instance) ({FINDING} or {LAST_SEEN} and on ({HOST}) {PROBLEM})
+          or on ({HOST}) group by ({HOST}) ({PROBLEM}),
+          "web", "$1", "instance", `([\\w.:\\[\\]-]+)`
+        ))""",
     ),
-    # A node stays in its outbreak, joins a recent one, or starts one with others. Old faults take no part,
-    # so a fleet's usual broken nodes hide nothing. The start is rounded so that Prometheus replicas agree.
+    # An alert keeps the target's labels that it began with, so that no change of one makes it fire anew.
+    # The cluster service may know a cable's far end, or that its switch is dead, where the agent does not.
     record(
-        OUTBREAK,
+        ALERTING,
         f"""
-        {OUTBREAK} and on ({HOST}, check) {_UNEXPLAINED}
-        or {_NEW} * on (cluster, check) group_left ()
-          max by (cluster, check) ({OUTBREAK} > time() - {2 * _WINDOW})
-        or {_NEW} * (time() - time() % {_WINDOW}) and on (cluster, check) (
-          count by (cluster, check) ({_NEW}) >= {OUTBREAK_NODES}
-          or count by (cluster, check) ({_NEW}{{check=~"{_FLEET_WIDE}"}}) >= {FLEET_WIDE_NODES}
-        )""",
+        topk by ({IDENTITY}) (1, {ALERTING} or on ({IDENTITY}) {_PROBLEMS})
+        * on ({IDENTITY}) group_left (severity, device, drill, {TEXT}) topk by ({IDENTITY}) (1, {_PROBLEMS})
+        * on ({IDENTITY}) group_left (peer, action)
+          topk by ({IDENTITY}) (1, railwatch_cluster_host_finding_info or on ({IDENTITY}) {_PROBLEMS})
+        * on ({HOST}) group_left (web) topk by ({HOST}) (1, {_WEB})
+        unless on ({IDENTITY}) {maintenance.PLANNED}""",
     ),
+    *outbreak.RULES,
 )

@@ -1,20 +1,28 @@
-"""Alertmanager's routes and inhibitions."""
+"""Alertmanager's routes and inhibitions.
 
-from collections.abc import Iterable, Iterator
+A service leaves out the consequences of a fault by itself, so only what spans services is inhibited here.
+"""
 
-from railwatch.agent.health.engine.check import Check
-from railwatch.agent.health.finding import Severity
+import re
+from collections.abc import Iterable
+from typing import Any
 
-from . import fabric, silence
+from railwatch.agent.health.cluster.host_findings import OF_STRANDED_ADAPTER
+
+from . import fabric, jobs, silence
 from .alert import alert_name
 from .outbreak import MEMBER
-from .sources import NODE_CHECKS
 
-PAGES, TICKETS, NOBODY = "railwatch-pages", "railwatch-tickets", "railwatch-nobody"
+PAGES, TICKETS, JOBS, NOBODY = "railwatch-pages", "railwatch-tickets", "railwatch-jobs", "railwatch-nobody"
 
 _OURS = 'alertname=~"Railwatch.+"'
 _CRITICAL, _WARNING = 'severity="critical"', 'severity="warning"'
 _HOST = ["cluster", "host"]
+
+
+def _named(*checks: str) -> str:
+    return f'alertname=~"{"|".join(sorted(map(alert_name, checks)))}"'
+
 
 _ROUTE = {
     "matchers": [_OURS],
@@ -24,7 +32,15 @@ _ROUTE = {
     "group_interval": "1h",
     "repeat_interval": "1d",
     "routes": [
-        {"matchers": [f'alertname=~"{MEMBER.name}|{fabric.BEHIND.name}"'], "receiver": NOBODY},
+        {"matchers": [_named(MEMBER.check.name, fabric.BEHIND.check.name)], "receiver": NOBODY},
+        {
+            "matchers": [f'check=~"{jobs.CHECKS}"'],
+            "receiver": JOBS,
+            "group_by": [*_HOST, "component"],
+            "group_wait": "30s",
+            "group_interval": "5m",
+            "repeat_interval": "4h",
+        },
         {
             "matchers": [_CRITICAL],
             "receiver": PAGES,
@@ -32,45 +48,66 @@ _ROUTE = {
             "group_wait": "30s",  # time for a cause, or an outbreak, to catch up with its first sign
             "group_interval": "5m",
             "repeat_interval": "12h",
-            "routes": [{"matchers": ['host=""'], "group_by": ["cluster", "check", "component", "outbreak"]}],
+            "routes": [
+                # A pager merges a group's notifications, so in the host's group an acknowledged fault
+                # would swallow the node's death.
+                {"matchers": [_named(silence.UNREACHABLE.name)], "group_by": [*_HOST, "alertname"]},
+                {"matchers": ['host=""'], "group_by": ["cluster", "check", "component", "outbreak"]},
+            ],
         },
     ],
 }
 
 
-def _named(checks: Iterable[str]) -> str:
-    return f'alertname=~"{"|".join(sorted(set(map(alert_name, checks))))}"'
-
-
-def _inhibition(source: list[str], target: list[str], equal: list[str]) -> dict[str, list[str]]:
+def _inhibition(source: str, target: list[str], equal: Iterable[str] = ()) -> dict[str, list[str]]:
     """A drill never holds back a real alert."""
-    return {"source_matchers": source, "target_matchers": target, "equal": [*equal, "drill"]}
+    return {
+        "source_matchers": [_named(source)],
+        "target_matchers": target,
+        "equal": [*_HOST, *equal, "drill"],
+    }
 
 
-def _of_check(check: Check) -> Iterator[dict[str, list[str]]]:
-    """An agent leaves out consequences by itself. These catch one that was scraped before its cause."""
-    source = f'alertname="{alert_name(check.name)}"'
-    never_a_page = [_WARNING] if check.severity is Severity.WARNING else []
-    if check.inhibits:
-        consequences = [_named(check.inhibits), *never_a_page]
-        yield _inhibition([source], consequences, [*_HOST, "device"])
-        yield _inhibition([source, 'device="node"'], consequences, _HOST)
-    if check.inhibits_elsewhere:
-        yield _inhibition([source], [_named(check.inhibits_elsewhere), *never_a_page], _HOST)
-
-
-_UNREACHABLE = _named([silence.UNREACHABLE.name])
+_INHIBITIONS = [
+    _inhibition(MEMBER.check.name, [_OURS, _CRITICAL], ["check"]),
+    _inhibition(fabric.BEHIND.check.name, [_named(*OF_STRANDED_ADAPTER)], ["device"]),
+    _inhibition(silence.IDLE_UNREACHABLE.name, [_named(*fabric.WAITS)]),
+    _inhibition(silence.UNREACHABLE.name, [_OURS, _WARNING]),
+]
 
 CONFIGURATION = {
     "route": {"receiver": TICKETS, "routes": [_ROUTE]},
-    "receivers": [{"name": name} for name in (PAGES, TICKETS, NOBODY)],
-    "inhibit_rules": [
-        _inhibition([f'alertname="{MEMBER.name}"'], [_OURS, _CRITICAL], [*_HOST, "check"]),
-        _inhibition(
-            [f'alertname="{fabric.BEHIND.name}"'], [_named(fabric.OF_STRANDED_ADAPTER)], [*_HOST, "device"]
-        ),
-        _inhibition([_named([silence.IDLE_UNREACHABLE.name])], [_named(fabric.WAITS)], _HOST),
-        _inhibition([_UNREACHABLE], [_OURS, _WARNING], _HOST),
-        *(rule for check in NODE_CHECKS for rule in _of_check(check)),
-    ],
+    "receivers": [{"name": name} for name in (PAGES, TICKETS, JOBS, NOBODY)],
+    "inhibit_rules": _INHIBITIONS,
 }
+
+_OPERATOR_KEYS = {
+    "group_by": "groupBy",
+    "group_wait": "groupWait",
+    "group_interval": "groupInterval",
+    "repeat_interval": "repeatInterval",
+    "source_matchers": "sourceMatch",
+    "target_matchers": "targetMatch",
+}
+
+
+def for_operator() -> dict[str, Any]:
+    """The spec of the Prometheus Operator's AlertmanagerConfig."""
+    return {
+        "route": _translated(_ROUTE),
+        "receivers": CONFIGURATION["receivers"],
+        "inhibitRules": list(map(_translated, _INHIBITIONS)),
+    }
+
+
+def _translated(section: dict[str, Any]) -> dict[str, Any]:
+    result = {}
+    for key, value in section.items():
+        each = _matcher if key.endswith("matchers") else _translated if key == "routes" else None
+        result[_OPERATOR_KEYS.get(key, key)] = list(map(each, value)) if each else value
+    return result
+
+
+def _matcher(text: str) -> dict[str, str]:
+    name, kind, value = re.findall(r'(\w+)(=~?)"(.*)"', text)[0]
+    return {"name": name, "matchType": kind, "value": value}

@@ -10,7 +10,7 @@ from .alert import Alert
 
 _INTRODUCTION = (
     "One entry for each alert. A critical alert pages; a warning never does. "
-    "In a command, a word in capitals stands for the index, name or address that the alert gives. "
+    "In a command, a word in capitals stands for a name or address, which the alert fills in. "
     "Names such as `quiet` are the agent's `--threshold` settings."
 )
 _STYLE = """\

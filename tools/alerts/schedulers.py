@@ -2,6 +2,7 @@
 
 from railwatch.agent.health.finding import Severity
 
+from ..rules import ADDRESS
 from .alert import Alert, own_check
 
 _UNREACHABLE = own_check(
@@ -9,7 +10,7 @@ _UNREACHABLE = own_check(
     Severity.WARNING,
     title="The cluster service cannot reach the scheduler",
     meaning="The API server or slurmctld has been silent for 10 minutes, so no node is excluded or returned.",
-    confirm="curl -s http://HOST:9451/metrics | grep railwatch_scheduler_up",
+    confirm="promtool query instant PROMETHEUS_URL railwatch_scheduler_up",
     action="Read the service's log, and check its credentials and the scheduler.",
     clears="At the scheduler's next answer.",
 )
@@ -19,7 +20,7 @@ _CAPPED = own_check(
     title="Faulty nodes stay in service because of the cap",
     meaning="More nodes have a critical finding than railwatch may exclude, "
     "so new jobs can land on some of them.",
-    confirm="curl -s http://HOST:9451/v1/findings",
+    confirm="promtool query instant PROMETHEUS_URL 'railwatch_health_status == 2'",
     action="Look for one cause behind the findings. If they are real, drain those nodes by hand.",
     clears="When the nodes with critical findings fit under the cap.",
 )
@@ -27,7 +28,7 @@ _CAPPED = own_check(
 ALERTS = tuple(
     Alert(
         check,
-        f"group by (cluster, scheduler) ({condition})",
+        f"group without ({ADDRESS}) ({condition})",
         f"{{{{ $labels.scheduler }}}}: {check.title}",
         wait="10m",
     )

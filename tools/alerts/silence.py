@@ -2,7 +2,7 @@
 
 from railwatch.agent.health.finding import Severity
 
-from ..rules import AGENTS, HOST, LAST_SEEN, TARGET
+from ..rules import ADDRESS, AGENTS, HOST, LAST_SEEN, TARGET
 from .alert import own_check
 
 TENANTS = "instance_workload:railwatch_workload:last_known"
@@ -10,7 +10,8 @@ BUSY_MINUTES = 5
 IDLE_MINUTES = 20  # a GPU server can take a quarter of an hour to boot
 STALE_MINUTES = 5
 
-CURL = "curl --max-time 5 http://HOST:9450/healthz"
+TARGETS_DOWN = "promtool query instant PROMETHEUS_URL 'up == 0'"
+_PING = "ping -c 3 HOST"
 _CLEARS = "At the next good scrape, or when the node is taken out of service discovery."
 
 UNREACHABLE = own_check(
@@ -18,7 +19,7 @@ UNREACHABLE = own_check(
     Severity.CRITICAL,
     title="A node with jobs cannot be reached",
     meaning=f"No scrape has succeeded for {BUSY_MINUTES} minutes, and the node was not known to be idle.",
-    confirm=CURL,
+    confirm=_PING,
     action="If the node answers, restart its agent. If not, read the BMC's event log and power-cycle it.",
     clears=_CLEARS,
 )
@@ -28,7 +29,7 @@ IDLE_UNREACHABLE = own_check(
     title="An idle node cannot be reached",
     meaning=f"No scrape has succeeded for {IDLE_MINUTES} minutes, which is too long for a reboot. "
     "It had no jobs.",
-    confirm=CURL,
+    confirm=_PING,
     action="Bring the node or its agent back, or take it out of service discovery.",
     clears=_CLEARS,
 )
@@ -38,14 +39,20 @@ STALE = own_check(
     title="The agent serves old values",
     meaning=f"The agent answers, but has taken no sample for {STALE_MINUTES} minutes, "
     "so new faults go unseen.",
-    confirm="curl -s http://HOST:9450/metrics | grep railwatch_snapshot_timestamp_seconds",
+    confirm="railwatch status",
     action="Save the agent's log, and restart it.",
     clears="At the next sample.",
 )
 
 
+def _by_host(series: str) -> str:
+    """The greatest of each host, with its target's labels."""
+    return f"topk by ({HOST}) (1, max without ({ADDRESS}) ({series}))"
+
+
 def _silent(minutes: int) -> str:
-    return f"max by ({HOST}) ({LAST_SEEN}) < time() - {minutes} * 60"
+    last_seen = _by_host(f"0 * up + on ({TARGET}) group_left (host) topk by ({TARGET}) (1, {LAST_SEEN})")
+    return f"{last_seen} < time() - {minutes} * 60"
 
 
 # Each expression gives the time at which the problem began.
@@ -54,14 +61,13 @@ SINCE = (
     (IDLE_UNREACHABLE, f"{_silent(IDLE_MINUTES)}\nunless on ({HOST}) {TENANTS}"),
     (
         STALE,  # compared with itself, not with the time, so a node's wrong clock does not raise it
-        f"""
-        max by ({HOST}) (
+        _by_host(f"""
           (
             last_over_time(railwatch_snapshot_timestamp_seconds[3m])
             == last_over_time(railwatch_snapshot_timestamp_seconds[3m] offset {STALE_MINUTES}m)
           )
           * on ({TARGET}) group_left (host) group by ({TARGET}, host) ({LAST_SEEN})
-        )""",
+        """),
     ),
 )
 

@@ -3,5 +3,5 @@
 from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 from railwatch.agent.health.node import checks
 
-NODE_CHECKS = (*checks.CHECKS.values(),)  # these get inhibitions too, which go by host and device
+NODE_CHECKS = (*checks.CHECKS.values(),)
 CHECKS = (*NODE_CHECKS, *FABRIC_CHECKS.values())

@@ -2,16 +2,28 @@
 
 from railwatch.agent.health.finding import Severity
 
-from ..rules import LAST_SEEN, PROBLEM, REACHABLE, TARGET
+from ..rules import LAST_SEEN, REACHABLE, TARGET
 from . import fabric, outbreak, schedulers, silence
-from .alert import ACTION, SEEN, WHERE, WITHOUT_TEXT, Alert, on_problem, own_check
+from .alert import (
+    ACTION,
+    PART_URL,
+    SEEN,
+    WHERE,
+    WITHOUT_TEXT,
+    Alert,
+    alerting,
+    confirmed_by,
+    on_problem,
+    own_check,
+)
 from .sources import CHECKS
-from .templates import listed, query
+from .templates import line, query
 
 _TENANTS = query(
-    f'group by (workload) ({silence.TENANTS}{{cluster=%q, host=%q, workload!=""}})', "cluster", "host"
+    f'group by (workload) ({silence.TENANTS}{{cluster=%q, host=%q, workload!=""}})',
+    "$labels.cluster",
+    "$labels.host",
 )
-_LAST_JOBS = f"{{{{ with {_TENANTS} }}}}\nJobs hurt: {listed('.', 'workload')}{{{{ end }}}}"
 
 _OTHER = own_check(
     "other_finding",
@@ -29,7 +41,7 @@ _NEVER_SEEN = own_check(
     title="An agent has never answered",
     meaning="A target is down, in a scrape job whose other targets are all railwatch agents, and Prometheus "
     "has no record of it answering.",
-    confirm=silence.CURL,
+    confirm=silence.TARGETS_DOWN,
     action="Start the agent, open its port to Prometheus, or correct the target's address.",
     clears="At its first good scrape, or when it is taken out of service discovery.",
 )
@@ -51,23 +63,25 @@ ALERTS = (
     fabric.BEHIND,
     outbreak.PAGE,
     *(on_problem(check, wait=fabric.WAITS.get(check.name)) for check in CHECKS),
-    on_problem(silence.UNREACHABLE, "{{ $labels.summary }}" + _LAST_JOBS),
+    on_problem(silence.UNREACHABLE, "{{ $labels.summary }}" + line("Jobs hurt", _TENANTS, "workload")),
     on_problem(silence.IDLE_UNREACHABLE),
     on_problem(silence.STALE),
     fabric.SERVICE_DOWN,
     *schedulers.ALERTS,
     Alert(
         _OTHER,
-        f'{PROBLEM}{{check!~"{_KNOWN}"}}',
+        alerting(f'check!~"{_KNOWN}"'),
         WHERE + ": {{ $labels.check }}",
         SEEN,
         ACTION,
         {"severity": "{{ $labels.severity }}", **WITHOUT_TEXT},
+        web_url=PART_URL,
+        confirm=confirmed_by(_OTHER.confirm),
     ),
     Alert(
         _NEVER_SEEN,
         f"""
-        group by ({TARGET}) (up == 0 unless on ({TARGET}) {LAST_SEEN})
+        group without (pod) (up == 0 unless on ({TARGET}) {LAST_SEEN})
         and on (cluster, job) {LAST_SEEN}
         unless on (cluster, job) (up == 1 unless on ({TARGET}) railwatch_agent_info)""",
         f"{{{{ $labels.instance }}}}: {_NEVER_SEEN.title}",

@@ -79,8 +79,9 @@ _TABLE = (
 
     Check("agent_silent", Area.AGENT, _WARNING, _NONE, "An agent does not answer the cluster service",
           "Its host's health is unknown, so the host scores lower.",
-          "curl --max-time 5 AGENT_URL/healthz", "Check the host, its agent, and the network between them and "
-          "the cluster service.", AT_ONCE, fleet_wide=True),
+          "curl --max-time 5 AGENT_URL/healthz",
+          "Check the host, its agent, and the network between them and the cluster service.", AT_ONCE,
+          fleet_wide=True),
     Check("agent_invalid", Area.AGENT, _WARNING, _NONE, "An agent's answers cannot be used",
           "They are malformed or too large, of another schema, or name a host that they should not.",
           "curl --max-time 5 AGENT_URL/v1/findings",
