@@ -21,11 +21,8 @@ def test_drills_keep_their_label_and_make_no_outbreak(tmp_path):
 
 def test_a_drill_inhibits_no_real_alert(tmp_path):
     def pair(host, **drill):
-        where = {"host": host, "severity": "critical"}
-        return {"alertname": "RailwatchGpuLost", **where, **drill}, {
-            "alertname": "RailwatchNvlinkDown",
-            **where,
-        }
+        death = {"alertname": "RailwatchNodeUnreachable", "host": host, "severity": "critical", **drill}
+        return death, {"alertname": "RailwatchGpuHot", "host": host, "severity": "warning"}
 
     with running_alertmanager(tmp_path) as manager:
         manager.raise_alerts(*pair("drilled", drill="advisory"), *pair("broken"))

@@ -2,15 +2,14 @@
 
 import graphlib
 import re
-import subprocess
 
 import pytest
 import yaml
 
 from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 from railwatch.agent.health.node.checks import CHECKS
-from support import needs
-from support.alertmanager import CONFIGURATION, PAGES, TICKETS, running_alertmanager
+from support.alertmanager import CONFIGURATION, PAGES, TICKETS, amtool, running_alertmanager
+from support.prometheus import RELEASES
 from support.rule_cases import rules_of
 from support.waiting import until
 
@@ -22,15 +21,10 @@ SEVERITIES |= {
 }
 
 
-def amtool(*arguments):
-    result = subprocess.run([needs.program("amtool"), *arguments], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout.strip()
-
-
-@pytest.fixture(scope="module")
-def alertmanager(tmp_path_factory):
-    with running_alertmanager(tmp_path_factory.mktemp("alertmanager"), group_wait="1s") as running:
+@pytest.fixture(scope="module", params=RELEASES)
+def alertmanager(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alertmanager")
+    with running_alertmanager(folder, group_wait="1s", find=RELEASES[request.param]) as running:
         yield running
 
 
@@ -46,8 +40,9 @@ def alert(cluster, check, device="gpu3", host="a", severity=None):
     return {"alertname": name, "check": check, "severity": severity or SEVERITIES[name]} | where
 
 
-def test_amtool_accepts_the_configuration():
-    assert "SUCCESS" in amtool("check-config", str(CONFIGURATION))
+@pytest.mark.parametrize("release", RELEASES)
+def test_amtool_accepts_the_configuration(release):
+    assert "SUCCESS" in amtool("check-config", str(CONFIGURATION), find=RELEASES[release])
 
 
 @pytest.mark.parametrize(
@@ -63,6 +58,8 @@ def test_amtool_accepts_the_configuration():
         ("alertname=RailwatchOutbreakMember severity=none host=a", "railwatch-nobody"),
         ("alertname=RailwatchBehindDeadSwitch severity=none host=a", "railwatch-nobody"),
         ("alertname=RailwatchSwitchDown severity=critical", "railwatch-pages"),
+        ("alertname=RailwatchJobStalled severity=critical check=job_stalled", "railwatch-jobs"),
+        ("alertname=RailwatchJobSlowHost severity=warning check=job_slow_host host=a", "railwatch-jobs"),
     ],
 )
 def test_routes(labels, receiver):
@@ -88,42 +85,30 @@ def test_no_alerts_can_inhibit_each_other_in_a_circle():
         for target in targets:
             order.add(target, *sources)
     ranked = list(order.static_order())
-    assert ranked.index("RailwatchGpuLost") < ranked.index("RailwatchNvlinkDown")
+    assert ranked.index("RailwatchBehindDeadSwitch") < ranked.index("RailwatchPortDown")
 
 
-def test_a_gpu_off_the_bus_is_one_page_with_one_alert(alertmanager, cluster):
-    lost = alert(cluster, "gpu_lost")
-    alertmanager.raise_alerts(
-        *(alert(cluster, "nvlink_down", f"gpu{number}") for number in range(8)),
-        alert(cluster, "nvswitch_sxid_critical", "nvswitch0"),
-        alert(cluster, "pcie_link_degraded"),
-        lost,
-    )
-    assert alertmanager.unsuppressed(cluster=cluster) == [lost]
-    (page,) = until(lambda: alertmanager.notifications(PAGES, cluster=cluster))
-    assert [each["labels"] for each in page.alerts] == [lost]
+def test_a_dead_switch_hides_nothing_on_another_device_host_or_cluster(alertmanager, cluster):
+    behind = alert(cluster, "behind_dead_switch", "mlx5_0")
+    shown = [alert(cluster, "port_down", "mlx5_1"), alert(cluster, "port_down", "mlx5_0", host="b")]
+    elsewhere = alert(cluster + " too", "port_down", "mlx5_0")
+    alertmanager.raise_alerts(behind, *shown, elsewhere, alert(cluster, "port_down", "mlx5_0"))
+    found = alertmanager.unsuppressed(cluster=cluster, severity="critical")
+    assert sorted(found, key=lambda labels: labels["host"]) == shown
+    assert alertmanager.unsuppressed(cluster=cluster + " too") == [elsewhere]
 
 
-def test_a_cause_hides_nothing_on_another_device_host_or_cluster(alertmanager, cluster):
-    alerts = [
-        alert(cluster, "port_down", "mlx5_0"),
-        alert(cluster, "port_slow", "mlx5_1"),
-        alert(cluster, "port_slow", "mlx5_0", host="b"),
-        alert(cluster + " too", "port_slow", "mlx5_0"),
-    ]
-    alertmanager.raise_alerts(*alerts, alert(cluster, "port_slow", "mlx5_0"))
-    shown = alertmanager.unsuppressed(cluster=cluster) + alertmanager.unsuppressed(cluster=cluster + " too")
-    assert sorted(map(str, map(sorted, map(dict.items, shown)))) == sorted(
-        str(sorted(a.items())) for a in alerts
-    )
+def test_an_old_fault_hides_no_new_one(alertmanager, cluster):
+    alertmanager.raise_alerts(alert(cluster, "gpu_lost"), alert(cluster, "nvlink_down", "gpu5"))
+    assert len(alertmanager.unsuppressed(cluster=cluster)) == 2
 
 
-def test_a_fault_of_the_whole_node_hides_its_consequences_on_any_device(alertmanager, cluster):
-    cause = alert(cluster, "driver_not_loaded", "node")
-    alertmanager.raise_alerts(
-        cause, alert(cluster, "gpu_missing", "gpu0"), alert(cluster, "gpu_hung", "gpu1")
-    )
-    assert alertmanager.unsuppressed(cluster=cluster) == [cause]
+def test_a_nodes_death_is_not_merged_into_the_page_of_its_old_fault(alertmanager, cluster):
+    alertmanager.raise_alerts(alert(cluster, "port_down", "mlx5_0"))
+    old = until(lambda: alertmanager.notifications(PAGES, cluster=cluster))[0]
+    alertmanager.raise_alerts(alert(cluster, "node_unreachable", "node"))
+    new = until(lambda: alertmanager.notifications(PAGES, cluster=cluster, check="node_unreachable"))[0]
+    assert new.group != old.group
 
 
 def test_an_unreachable_node_hides_its_warnings_and_is_not_hidden_by_a_lesser_fault(alertmanager, cluster):

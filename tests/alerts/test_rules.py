@@ -5,7 +5,7 @@ import pytest
 from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 from railwatch.agent.health.node.checks import CHECKS
 from support.alertmanager import RULES
-from support.prometheus import promtool
+from support.prometheus import RELEASES, promtool
 from support.rule_cases import ALWAYS, EXTERNAL_URL, Case, minutes, rules_of
 
 RUNBOOKS = f"{EXTERNAL_URL}/user/runbooks.html"
@@ -35,15 +35,18 @@ def case():
     return Case()
 
 
-def test_promtool_accepts_the_rules_and_finds_nothing_to_lint():
-    result = promtool("check", "rules", "--lint-fatal", *RULES.glob("*.yml"), text=True)
+@pytest.mark.parametrize("release", RELEASES)
+def test_promtool_accepts_the_rules_and_finds_nothing_to_lint(release):
+    result = promtool(
+        "check", "rules", "--lint-fatal", *RULES.glob("*.yml"), find=RELEASES[release], text=True
+    )
     assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_every_alert_has_a_severity_and_the_five_annotations():
     for rule in ALERTS:
         assert rule["labels"]["severity"]
-        assert list(rule["annotations"]) == ["summary", "description", "action", "confirm", "runbook_url"]
+        assert list(rule["annotations"])[:5] == ["summary", "description", "action", "confirm", "runbook_url"]
         assert all(rule["annotations"].values())
 
 
@@ -73,6 +76,7 @@ def test_a_page_names_host_component_evidence_action_and_jobs(case, tmp_path):
         action="Reboot.",
         confirm="nvidia-smi --list-gpus",
         runbook_url=f"{RUNBOOKS}#railwatchgpulost",
+        web_url="http://gpu-017:9450/#host=gpu-017&select=gpu3",
     )
     case.run(tmp_path)
 
@@ -91,6 +95,7 @@ def test_new_wording_reaches_the_page_without_changing_its_identity(case, tmp_pa
         action="act",
         confirm="nvidia-smi --list-gpus",
         runbook_url=f"{RUNBOOKS}#railwatchgpulost",
+        web_url="http://a:9450/#host=a&select=gpu3",
     )
     case.run(tmp_path)
 
@@ -179,12 +184,13 @@ def test_a_silent_node_with_a_job_pages_after_five_minutes_and_names_the_job(cas
     case.says(
         35,
         UNREACHABLE,
-        summary="a node: A node with jobs cannot be reached",
+        summary="a: A node with jobs cannot be reached",
         description="No scrape has succeeded for 5 minutes, and the node was not known to be idle.\n"
         "Jobs hurt: slurm:812",
         action="If the node answers, restart its agent. If not, read the BMC's event log and power-cycle it.",
-        confirm="curl --max-time 5 http://HOST:9450/healthz",
+        confirm="ping -c 3 'a'",
         runbook_url=f"{RUNBOOKS}#railwatchnodeunreachable",
+        web_url="http://a:9450/#host=a&select=node",
     )
     case.run(tmp_path)
 
@@ -272,9 +278,10 @@ def test_a_dead_subnet_manager_is_one_outbreak_from_its_second_node_to_its_last(
         15,
         expected,
         summary="subnet_manager_missing on 12 nodes",
-        description="Nodes: n00, n01, n02, n03, n04, n05, n06, n07, n08, n09 and more\nOn n00 node: seen",
+        description="Nodes: n00, n01, n02, n03, n04, n05, n06, n07, n08, n09 and more\nOn n00: seen",
         action="Look for what the nodes share. Start opensm.",
-        confirm="promtool query instant PROMETHEUS_URL host_check:railwatch_outbreak:start",
+        confirm=f"promtool query instant '{EXTERNAL_URL}' host_check:railwatch_outbreak:start",
+        web_url="http://n00:9450/",
         runbook_url=f"{RUNBOOKS}#railwatchoutbreak",
     )
     case.run(tmp_path)

@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import json
+import subprocess
 import threading
 from typing import NamedTuple
 
@@ -15,13 +16,20 @@ from support.waiting import until
 
 CONFIGURATION = needs.REPOSITORY / "alerts" / "alertmanager.yml"
 RULES = needs.REPOSITORY / "alerts" / "rules"
-PAGES, TICKETS = "railwatch-pages", "railwatch-tickets"
+PAGES, TICKETS, JOBS = "railwatch-pages", "railwatch-tickets", "railwatch-jobs"
+
+
+def amtool(*arguments, find=needs.program):
+    result = subprocess.run([find("amtool"), *arguments], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()
 
 
 class Notification(NamedTuple):
     receiver: str
     status: str  # firing or resolved
     alerts: list  # each has status, labels and annotations
+    group: str  # by which a pager merges notifications
 
 
 class Alertmanager:
@@ -60,7 +68,7 @@ def _webhook(received):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            received.append(Notification(body["receiver"], body["status"], body["alerts"]))
+            received.append(Notification(body["receiver"], body["status"], body["alerts"], body["groupKey"]))
             self.send_response(200)
             self.end_headers()
 
@@ -84,12 +92,12 @@ def _retime(route, timings):
 
 
 @contextlib.contextmanager
-def running_alertmanager(folder, *, group_wait="2s", group_interval="1s"):
+def running_alertmanager(folder, *, group_wait="2s", group_interval="1s", find=needs.program):
     """Only the waits and the receivers' address differ from what is shipped."""
     folder.mkdir(parents=True, exist_ok=True)
     received, log = [], folder / "alertmanager.log"
     command = [
-        needs.program("prometheus-alertmanager"),
+        find("prometheus-alertmanager"),
         f"--config.file={folder / 'alertmanager.yml'}",
         f"--storage.path={folder / 'data'}",
         "--web.listen-address=127.0.0.1:0",
@@ -99,7 +107,7 @@ def running_alertmanager(folder, *, group_wait="2s", group_interval="1s"):
         config = yaml.safe_load(CONFIGURATION.read_text())
         _retime(config["route"], {"group_wait": group_wait, "group_interval": group_interval})
         for receiver in config["receivers"]:
-            if receiver["name"] in (PAGES, TICKETS):
+            if receiver["name"] in (PAGES, TICKETS, JOBS):
                 receiver["webhook_configs"] = [{"url": url}]
         (folder / "alertmanager.yml").write_text(yaml.safe_dump(config))
         with started(command, log) as process:

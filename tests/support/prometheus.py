@@ -12,6 +12,14 @@ from support.agents import fetch, started
 from support.waiting import until
 
 
+def newer(name):
+    """A program of Prometheus 3 or its Alertmanager, which .ci/install-newer-debian unpacks."""
+    return needs.program(str(needs.RIGS / "sid" / "usr" / "bin" / name))
+
+
+RELEASES = {"prometheus 2": needs.program, "prometheus 3": newer}
+
+
 def listening_address(process, log):
     """Where a process that was given port 0 listens."""
 
@@ -37,7 +45,7 @@ class QueryApi:
 
 
 @contextlib.contextmanager
-def running_prometheus(folder, targets, *, job="railwatch", **config):
+def running_prometheus(folder, targets, *, job="railwatch", find=needs.program, **config):
     """Scrapes and evaluates every second. `config` adds to its file: rule_files, alerting, scrape_configs."""
     folder.mkdir(parents=True, exist_ok=True)
     whole = {
@@ -46,7 +54,7 @@ def running_prometheus(folder, targets, *, job="railwatch", **config):
     }
     (folder / "prometheus.yml").write_text(json.dumps(whole | config, default=str))
     command = [
-        needs.program("prometheus"),
+        find("prometheus"),
         f"--config.file={folder / 'prometheus.yml'}",
         f"--storage.tsdb.path={folder / 'data'}",
         "--web.listen-address=127.0.0.1:0",
@@ -57,5 +65,5 @@ def running_prometheus(folder, targets, *, job="railwatch", **config):
         yield api
 
 
-def promtool(*arguments, **options):
-    return subprocess.run([needs.program("promtool"), *map(str, arguments)], capture_output=True, **options)
+def promtool(*arguments, find=needs.program, **options):
+    return subprocess.run([find("promtool"), *map(str, arguments)], capture_output=True, **options)

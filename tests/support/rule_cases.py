@@ -5,7 +5,7 @@ import json
 import yaml
 
 from support.alertmanager import RULES
-from support.prometheus import promtool
+from support.prometheus import RELEASES, promtool
 
 MINUTES = 45
 ALWAYS = range(MINUTES + 1)
@@ -101,8 +101,9 @@ class Case:
         groups = [group["name"] for file in files for group in yaml.safe_load(file.read_text())["groups"]]
         whole = {"rule_files": list(map(str, files)), "group_eval_order": groups, "tests": [test]}
         (folder / "case.yml").write_text(json.dumps(whole))
-        result = promtool("test", "rules", folder / "case.yml", text=True)
-        assert result.returncode == 0, (result.stdout + result.stderr)[:6000]
+        for release, find in RELEASES.items():
+            result = promtool("test", "rules", folder / "case.yml", find=find, text=True)
+            assert result.returncode == 0, f"{release}: {result.stdout}{result.stderr}"[:6000]
 
 
 def _values(samples, between_scrapes):

@@ -1,4 +1,7 @@
-"""From a simulated fault to a page and a panel, through real agents, Prometheus and Alertmanager."""
+"""From a simulated fault to a page and a panel, through real agents, Prometheus 3 and Alertmanager.
+
+The drills run on Prometheus 2.
+"""
 
 import contextlib
 import json
@@ -11,7 +14,7 @@ from support.agents import fetch, simulated_agent
 from support.alertmanager import PAGES, RULES, TICKETS, running_alertmanager
 from support.dashboards import DASHBOARDS, filled, queries, query_of, shows_data, variables
 from support.kubelet import SimulatedKubelet
-from support.prometheus import running_prometheus
+from support.prometheus import newer, running_prometheus
 from support.waiting import until
 from support.workloads import pod
 
@@ -63,7 +66,7 @@ def rig(tmp_path_factory):
         pods = [pod("notebook", whole), pod("server", f"{shared}::0", resource="nvidia.com/gpu.shared")]
         doomed.enter_context(SimulatedKubelet(agents["idle"].simulation.directory / "kubelet.sock", pods))
 
-        alertmanager = stack.enter_context(running_alertmanager(folder / "alertmanager"))
+        alertmanager = stack.enter_context(running_alertmanager(folder / "alertmanager", find=newer))
         # One node has a cluster label and the others none.
         targets = [
             {"targets": [agent.address], "labels": {"cluster": "east"} if host == "roce" else {}}
@@ -76,6 +79,7 @@ def rig(tmp_path_factory):
                 scrape_configs=[{"job_name": "any name", "static_configs": targets}],
                 rule_files=sorted(RULES.iterdir()),
                 alerting=alertmanager.alerting,
+                find=newer,
             )
         )
         until(lambda: prometheus.values("count(host:railwatch_health:status)") == [len(agents)])
@@ -142,7 +146,7 @@ def test_a_downed_port_is_one_page_that_names_it_and_resolves(rig):
         alert["labels"].items()
         >= {"alertname": "RailwatchPortDown", "cluster": "east", "host": "roce"}.items()
     )
-    assert alert["annotations"]["summary"] == "roce cable:mlx5_1/1: A network port is down"
+    assert alert["annotations"]["summary"] == "roce mlx5_1/1: A network port is down"
 
 
 def test_a_warning_is_a_ticket(rig):

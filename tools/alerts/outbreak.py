@@ -112,13 +112,11 @@ MEMBER = Alert(
 PAGE = Alert(
     _OUTBREAK,
     f"""
-    (
-      0 * topk by (cluster, check, outbreak) (
-        {_MOST_LABEL_SETS}, count_values without (host, node) ("outbreak", {OUTBREAK})
-      )
-      + on (cluster, check, outbreak) group_left () count_values by (cluster, check) ("outbreak", {OUTBREAK})
+    0 * topk by (cluster, check, outbreak) (
+      {_MOST_LABEL_SETS}, count_values without (host, node) ("outbreak", {OUTBREAK})
     )
-    * on (cluster, check) group_left (web) topk by (cluster, check) (1, {ALERTING})""",
+    + on (cluster, check, outbreak) group_left ()
+      count_values by (cluster, check) ("outbreak", {OUTBREAK})""",
     "{{ $labels.check }} on {{ $value }} node{{ if gt $value 1.0 }}s{{ end }}",
     f"{_DEFINED}Nodes: {listed('query $nodes', 'host')}{line('Jobs', _JOBS, 'workload')}"
     f"{{{{ with {_SHARED} }}}}\nShared switches: {listed('.', 'switch')}"
@@ -128,6 +126,5 @@ PAGE = Alert(
     f"Check the power and console of {listed('.', 'switch')} before any cable: most of these lead there."
     f"{{{{ else }}}}Look for what the nodes share.{_WITH_EXAMPLE} "
     "{{ .Labels.action }}{{ end }}{{ end }}{{ end }}",
-    labels={"web": ""},
-    web_url=f"{WEB_PAGE}/",
+    web_url=f"{_DEFINED}{_WITH_EXAMPLE}{{{{ $labels := .Labels }}}}{WEB_PAGE}/{{{{ end }}}}{{{{ end }}}}",
 )

@@ -173,7 +173,7 @@ _TABLE = (
     Check("nvswitch_hot", Area.NVLINK, _WARNING, _DEGRADES, "An NVSwitch is too hot",
           "DCGM reads a temperature at or above the switch's slowdown limit, or above `nvswitch_celsius` "
           "where it gives none. Hotter still, the switch shuts down.",
-          "railwatch metrics | grep railwatch_nvswitch_temperature",
+          "railwatch metrics | grep railwatch_nvswitch_temperature_celsius",
           "Check fans, coolant and inlet temperature.", _WHEN_QUIET, inhibits=("nvswitch_sxid_warning",)),
     Check("imex_unhealthy", Area.NVLINK, _WARNING, _NONE, "The IMEX domain is not whole",
           "DCGM finds the IMEX daemon not ready, or its domain down or degraded. Jobs that share memory over "
