@@ -8,9 +8,10 @@ import http.client
 import socket
 import ssl
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import urlsplit, urlunsplit
 
 import msgspec
 
@@ -75,13 +76,19 @@ def request(
     seconds: float,
     config: ClientConfig,
     connected: socket.socket | None = None,
+    extra_headers: Mapping[str, str] = {},
 ) -> Response:
     """Over `connected`, if that is given. Raises UnreachableError or InvalidResponseError."""
     parts = urlsplit(url)
     host, default_port = str(parts.hostname), 443 if is_https(url) else 80
     connection = http.client.HTTPConnection(host, parts.port or default_port, timeout=seconds)
     connection.sock, connection.default_port = connected, default_port
-    headers = {"Accept": "application/json", "Accept-Encoding": "gzip"} | config.headers(url)
+    headers = {
+        "Accept": "application/json",
+        "Accept-Encoding": "gzip",
+        **config.headers(url),
+        **extra_headers,
+    }
     if body:
         headers["Content-Type"] = "application/json"
     try:
@@ -89,7 +96,7 @@ def request(
             context = config.tls or ssl.create_default_context()
             with socket.create_connection((host, connection.port), seconds) as plain:
                 connection.sock = context.wrap_socket(plain, server_hostname=config.server_name or host)
-        connection.request(method, parts.path, body, headers)
+        connection.request(method, urlunsplit(("", "", parts.path, parts.query, "")), body, headers)
         with connection.getresponse() as response:
             return Response(response.status, response.reason, _read(response))
     except TimeoutError:
