@@ -51,7 +51,7 @@ class Hardware:
 
 
 @contextlib.contextmanager
-def open_hardware(settings: Settings) -> Iterator[Hardware]:
+def open_hardware(settings: Settings, simulated_load: str = "varying") -> Iterator[Hardware]:
     allow_more_descriptors()
     if not (settings.simulate or settings.replay):
         yield live(settings)
@@ -63,7 +63,11 @@ def open_hardware(settings: Settings) -> Iterator[Hardware]:
         from ..simulator.simulation import Simulation
 
         with Simulation(
-            str(settings.simulate), Path(folder), hostname=settings.node_name, faults=settings.fault
+            str(settings.simulate),
+            Path(folder),
+            hostname=settings.node_name,
+            faults=settings.fault,
+            load=simulated_load,
         ) as simulation:
             yield _with_given_log(simulated(simulation, settings, Clock()))
 

@@ -35,14 +35,14 @@ def track_generations(known: Mapping[str, int], readings: Readings) -> dict[str,
     tracked = {}
     for gpu in readings.gpus.devices:
         before, now = known.get(gpu.identity.uuid), gpu.sample.pcie.generation if gpu.sample else None
-        if now and _is_busy(gpu):
+        if now and is_busy(gpu):
             tracked[gpu.identity.uuid] = now
         elif before:
             tracked[gpu.identity.uuid] = max(before, now or 0)
     return tracked
 
 
-def _is_busy(gpu: Gpu) -> bool:
+def is_busy(gpu: Gpu) -> bool:
     if not (sample := gpu.sample) or (sample.performance_state or 0) > _LAST_WORKING_STATE:
         return False
     # A GPU in MIG mode reports no utilisation of its own.

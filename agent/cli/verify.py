@@ -1,0 +1,94 @@
+import re
+from pathlib import Path
+
+import click
+
+from ...collectors.common.errors import InputError
+from ..health.verification import Outcome
+from ..settings import values
+from ..settings.node import HealthSettings, MachineSource, Settings
+from .check import _Plugin as PluginCommand
+from .options import text_or_json, with_settings
+from .terminal import echo_result, read_input
+from .verify_text import verification_lines
+
+_TESTS = ("dcgm", "nvbandwidth", "nccl", "perftest")
+_EXPECTATION = re.compile(r"(busbw|ib_(?:write|read|send)_bw|\w+_(?:ce|sm|copy))=([0-9]{1,9}(?:\.[0-9]+)?)")
+_EXIT_STATUSES = {Outcome.PASSED: 0, Outcome.WARNING: 1, Outcome.FAILED: 2, Outcome.INCONCLUSIVE: 3}
+
+
+def _least(text: str) -> tuple[str, float]:
+    if not (found := _EXPECTATION.fullmatch(text)):
+        raise ValueError("expected busbw, ib_write_bw or a test of nvbandwidth, and a number: busbw=228")
+    return found[1], float(found[2])
+
+
+@click.command("verify", cls=PluginCommand)
+@click.option(
+    "--test", "tests", type=click.Choice(_TESTS), multiple=True, help="A test that must run. Repeatable."
+)
+@click.option(
+    "--command", "commands", metavar="COMMAND", multiple=True, help="Run this, without a shell. Repeatable."
+)
+@click.option(
+    "--tools-dir", type=Path, metavar="DIR", multiple=True, help="Look here before PATH. Repeatable."
+)
+@click.option("--dcgm-level", type=click.IntRange(2, 4), default=2, show_default=True, help="Of dcgmi diag.")
+@click.option(
+    "--timeout",
+    type=values.duration_from("1s"),
+    metavar="DURATION",
+    default="30m",
+    show_default=True,
+    help="How long each tool may take.",
+)
+@click.option(
+    "--expect",
+    type=_least,
+    metavar="NAME=LEAST",
+    multiple=True,
+    help="The least that a speed may be, such as busbw=228, in place of the node's past. Repeatable.",
+)
+@click.option(
+    "--from",
+    "saved",
+    type=Path,
+    metavar="FILE",
+    multiple=True,
+    help="Judge a tool's saved output, and run and record nothing. Repeatable.",
+)
+@text_or_json
+@with_settings(HealthSettings, MachineSource)
+def command(
+    settings: Settings,
+    tests: tuple[str, ...],
+    commands: tuple[str, ...],
+    tools_dir: tuple[Path, ...],
+    dcgm_level: int,
+    timeout: float,
+    expect: tuple[tuple[str, float], ...],
+    saved: tuple[Path, ...],
+    output: str,
+) -> int:
+    """Test this idle node under load. Exit 0 passed, 1 passed with a warning, 2 failed, 3 could not tell.
+
+    With no --test or --command, it runs whichever of dcgmi, nvbandwidth, all_reduce_perf and ib_write_bw are
+    installed. It watches the node's findings and counters meanwhile, and records the result in the history.
+    """
+    from ..node.verify.judge import Standards
+    from ..node.verify.plan import Request
+    from ..node.verify.programs import MAX_OUTPUT_BYTES
+    from ..node.verify.saved import judge_saved
+    from .verify_node import verify_node
+
+    if settings.replay or (saved and (tests or commands)):
+        raise InputError(
+            "a capture cannot be loaded" if settings.replay else "--from runs no test or command"
+        )
+    if saved:
+        result = judge_saved([read_input(path, MAX_OUTPUT_BYTES) for path in saved], Standards(dict(expect)))
+    else:
+        request = Request(tests, commands, dcgm_level, settings.dcgm)
+        result = verify_node(settings, request, tools_dir, timeout, dict(expect))
+    echo_result(output, result, verification_lines(result))
+    return _EXIT_STATUSES[result.outcome]

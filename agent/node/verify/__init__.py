@@ -1,0 +1,1 @@
+"""Testing an idle node under load, with the tools that the site has."""
