@@ -160,7 +160,7 @@ def _has_gone(each: ActiveFinding, graph: Graph) -> bool:
 def _finding(name: _Name, members: list[ActiveFinding], graph: Graph, checks: Mapping[str, Check]) -> Finding:
     check, component, device = name
     first = members[0]
-    summary = _summary(first, graph)
+    summary = summary_of(first, graph)
     if others := dict.fromkeys(each.device for each in members if each.device != first.device):
         summary += f"; likewise {', '.join(others)}"
     finding = with_part(first.finding(checks[first.check], summary), checks[first.check], graph)
@@ -176,7 +176,7 @@ def _finding(name: _Name, members: list[ActiveFinding], graph: Graph, checks: Ma
     )
 
 
-def _summary(finding: ActiveFinding, graph: Graph) -> str:
+def summary_of(finding: ActiveFinding, graph: Graph) -> str:
     """`$device` is the device as a technician needs it, `$id` its id alone, and `$port` a cable's port."""
     device, vertex = finding.device, graph.vertex.get(finding.device)
     if isinstance(vertex, PciVertex) and vertex.pci_address and vertex.pci_address not in device:
