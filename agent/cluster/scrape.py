@@ -60,5 +60,6 @@ class Scrape:
             stranded=fleet.aggregate.stranded if fleet.ready else (),
             findings=fleet.fabric_findings if fleet.ready else (),
             maintenance=fleet.maintenance.current,
+            host_findings={name: host.findings for name, host in fleet.hosts.items() if host.findings},
             usage=self._meter.read(),
         )

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ...collectors.common.clock import Clock
 from ...collectors.readings.fabric import SwitchCounters
+from ..health.cluster.host_findings import DeadSwitches, dead_switches, with_fabric
 from ..health.engine.check import Check
 from ..health.finding import Finding, Report, Status, worst_status
 from ..health.thresholds import Thresholds
@@ -142,7 +143,7 @@ class ClusterState:
                 lambda aggregator: aggregator.monitor.update_workloads(name, allocations.workloads),
             )
             host = replace(host, workloads=allocations.workloads)
-        self.hosts[name] = host
+        self.hosts[name] = self._with_fabric(host, dead_switches(self.aggregate.stranded))
         self._touch()
 
     def update_scheduler_nodes(self, source: str, nodes: Mapping[str, SchedulerNode]) -> None:
@@ -255,6 +256,10 @@ class ClusterState:
         before, self.aggregate = self.aggregate, aggregate
         if aggregate.fabric is not before.fabric:
             self.placer.update_fabric(aggregate.fabric)
+        if aggregate.fabric is not before.fabric or aggregate.stranded is not before.stranded:
+            dead = dead_switches(aggregate.stranded)
+            for host in [host for host in self.hosts.values() if host.findings]:
+                self.hosts[host.name] = self._with_fabric(host, dead)
         if aggregate.loads is not before.loads:
             self.placer.update_loads(aggregate.loads, self._clock.monotonic())
         if aggregate.wants_scan:
@@ -270,6 +275,11 @@ class ClusterState:
             self.revision += 1
             async with self._published:
                 self._published.notify_all()
+
+    def _with_fabric(self, host: HostView, dead: DeadSwitches) -> HostView:
+        reported = self._reports[host.name].findings if host.name in self._reports else host.findings
+        findings = tuple(with_fabric(each, host.name, self.fabric, dead) for each in reported)
+        return host if findings == host.findings else replace(host, findings=findings)
 
     def _show_maintenance(self, changed: list[str]) -> None:
         current = self.maintenance.current

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ...health.cluster.causes import Stranded
+from ...health.cluster.host_findings import OF_STRANDED_ADAPTER
 from ...health.finding import Finding, Status
 from ...health.maintenance import Maintenance
 from ...placement.cluster.document import NodeScore
@@ -88,6 +89,15 @@ _FINDING: ScopeOf[ClusterSnapshot, Finding] = ScopeOf(
     ("check", "severity", "component", "host"),
     lambda s: [((f.check, f.severity, f.component, host_of(f.component) or ""), f) for f in s.findings],
 )
+_PORT_FINDING: ScopeOf[ClusterSnapshot, Finding] = ScopeOf(
+    ("host", "check", "component"),
+    lambda s: [
+        ((host, f.check, f.component), f)
+        for host, findings in s.host_findings.items()
+        for f in findings
+        if f.peer or f.check in OF_STRANDED_ADAPTER
+    ],
+)
 
 _NODES = (
     _SCORE.gauge(
@@ -142,6 +152,12 @@ _FABRIC = (
         "switch_stranded_adapter",
         "1 for each adapter behind a dead switch, with the device that its own agent's finding names.",
         lambda _: 1,
+    ),
+    _PORT_FINDING.info(
+        "cluster_host_finding_info",
+        "For an agent's finding on a cable: its far end, and what to do, as the fabric shows them.",
+        peer=lambda finding: finding.peer,
+        action=lambda finding: finding.action,
     ),
     _UPLINKS.gauge(
         "switch_uplink_bandwidth_bytes_per_second",

@@ -50,4 +50,5 @@ class ClusterSnapshot(Struct, frozen=True, kw_only=True):
     findings: Sequence[Finding]  # the cluster's own
     stranded: Sequence[Stranded]
     usage: AgentUsage
+    host_findings: Mapping[str, Sequence[Finding]] = {}  # the agents', by host
     maintenance: Mapping[str, Maintenance] = {}  # by host
