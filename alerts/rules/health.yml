@@ -19,20 +19,38 @@ groups:
         or railwatch_agent_info unless on (cluster, job, instance) railwatch_collector_up{collector="workloads"} == 1
         or instance_workload:railwatch_workload:last_known and on (cluster, job, instance) up == 0
       )
+  - record: host:railwatch_maintenance:end
+    expr: |-
+      max by (cluster, host) (
+        railwatch_maintenance_end_timestamp_seconds * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info)
+      )
+      or host:railwatch_maintenance:end > time() and on (cluster, host) host:railwatch_agent:up == 0
+  - record: host:railwatch_maintenance:active
+    expr: |-
+      group by (cluster, host, source) (
+        railwatch_maintenance * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info)
+        or host:railwatch_maintenance:end
+        or railwatch_cluster_host_maintenance
+        or host:railwatch_maintenance:active{source!~"|operator"}
+          and on (cluster) present_over_time(railwatch_cluster_ready[1h])
+          unless on (cluster) railwatch_cluster_ready == 1
+      )
   - record: component:railwatch_finding:last_seen
     expr: |-
       topk by (cluster, host, check, component) (1,
-        max by (cluster, job, instance, host, check, severity, component, device, summary, action, workloads, drill) (
+        max without () (
           timestamp(railwatch_finding_info{host=""}) * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info) or on (cluster, job, instance, check, component) timestamp(railwatch_finding_info)
-          or component:railwatch_finding:last_seen and on (cluster, job, instance)
-            (present_over_time(up[10m]) unless on (cluster, job, instance) up == 1)
-          or component:railwatch_finding:last_seen{drill=""} < on (cluster, job, instance) group_left ()
-            max by (cluster, job, instance) (process_start_time_seconds > time() - 10 * 60)
+          or (
+            component:railwatch_finding:last_seen and on (cluster, job, instance)
+              (present_over_time(up[10m]) unless on (cluster, job, instance) up == 1)
+            or component:railwatch_finding:last_seen{drill=""} < on (cluster, job, instance) group_left ()
+              max by (cluster, job, instance) (process_start_time_seconds > time() - 10 * 60)
+          ) unless on (cluster, host) host:railwatch_maintenance:active
         )
       )
   - record: component:railwatch_problem:since
     expr: |-
-      group without (job, instance) (component:railwatch_finding:last_seen)
+      group without (job, instance, pod) (component:railwatch_finding:last_seen)
       * on (cluster, host, check, component) group_left () (
         min by (cluster, host, check, component) (railwatch_finding_since_timestamp_seconds{host=""} * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info) or on (cluster, job, instance, check, component) railwatch_finding_since_timestamp_seconds)
         or min by (cluster, host, check, component) (component:railwatch_problem:since)
@@ -40,7 +58,7 @@ groups:
       )
   - record: component:railwatch_problem:since
     expr: |-
-      max by (cluster, host) (instance:railwatch_agent:last_seen) < time() - 5 * 60
+      topk by (cluster, host) (1, max without (job, instance, pod) (0 * up + on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, instance:railwatch_agent:last_seen))) < time() - 5 * 60
       and on (cluster, host) instance_workload:railwatch_workload:last_known
     labels:
       check: node_unreachable
@@ -51,7 +69,7 @@ groups:
       action: If the node answers, restart its agent. If not, read the BMC's event log and power-cycle it.
   - record: component:railwatch_problem:since
     expr: |-
-      max by (cluster, host) (instance:railwatch_agent:last_seen) < time() - 20 * 60
+      topk by (cluster, host) (1, max without (job, instance, pod) (0 * up + on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, instance:railwatch_agent:last_seen))) < time() - 20 * 60
       unless on (cluster, host) instance_workload:railwatch_workload:last_known
     labels:
       check: idle_node_unreachable
@@ -62,13 +80,13 @@ groups:
       action: Bring the node or its agent back, or take it out of service discovery.
   - record: component:railwatch_problem:since
     expr: |-
-      max by (cluster, host) (
-        (
-          last_over_time(railwatch_snapshot_timestamp_seconds[3m])
-          == last_over_time(railwatch_snapshot_timestamp_seconds[3m] offset 5m)
-        )
-        * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
-      )
+      topk by (cluster, host) (1, max without (job, instance, pod) (
+                (
+                  last_over_time(railwatch_snapshot_timestamp_seconds[3m])
+                  == last_over_time(railwatch_snapshot_timestamp_seconds[3m] offset 5m)
+                )
+                * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+              ))
     labels:
       check: snapshot_stale
       severity: warning
@@ -79,18 +97,50 @@ groups:
   - record: host_device:railwatch_switch_stranded_adapter:last_known
     expr: |-
       (
-        group by (cluster, host, device) (railwatch_switch_stranded_adapter)
+        group without (job, instance, pod) (railwatch_switch_stranded_adapter)
         or host_device:railwatch_switch_stranded_adapter:last_known unless on (cluster) railwatch_switch_stranded_adapter
       )
       and on (cluster) component:railwatch_problem:since{check="switch_down"}
+  - record: component:railwatch_problem:planned
+    expr: |-
+      time() * group by (cluster, host, check, component) (
+        component:railwatch_problem:since{check!~"job_.+"} and on (cluster, host) host:railwatch_maintenance:active
+          unless on (cluster, host, check, component) (
+            component:railwatch_problem:since{check="node_unreachable"} and on (cluster, host) instance_workload:railwatch_workload:last_known{workload!=""}
+          )
+        or component:railwatch_problem:since{check="switch_down"} and on (cluster, component)
+          label_replace((group by (cluster, switch) (host_device:railwatch_switch_stranded_adapter:last_known) unless group by (cluster, switch) (host_device:railwatch_switch_stranded_adapter:last_known unless on (cluster, host) host:railwatch_maintenance:active)), "component", "$1", "switch", "(.*)")
+        or component:railwatch_problem:since{check="switch_down", component="fabric"} and on (cluster) railwatch_switch_up == 0
+          unless on (cluster) (railwatch_switch_up == 0 unless on (cluster, switch) (group by (cluster, switch) (host_device:railwatch_switch_stranded_adapter:last_known) unless group by (cluster, switch) (host_device:railwatch_switch_stranded_adapter:last_known unless on (cluster, host) host:railwatch_maintenance:active)))
+      )
+      or component:railwatch_problem:planned and on (cluster, host, check, component) component:railwatch_problem:since unless component:railwatch_problem:planned < time() - 4 * 60
+  - record: host:railwatch_web:address
+    expr: |-
+      topk by (cluster, host) (1, label_replace(
+        group by (cluster, host) (component:railwatch_problem:since)
+          * on (cluster) group_left (instance) topk by (cluster) (1, railwatch_cluster_info)
+        or on (cluster, host) group by (cluster, host, instance) (component:railwatch_finding:last_seen or instance:railwatch_agent:last_seen and on (cluster, host) component:railwatch_problem:since)
+        or on (cluster, host) group by (cluster, host) (component:railwatch_problem:since),
+        "web", "$1", "instance", `([\w.:\[\]-]+)`
+      ))
+  - record: component:railwatch_problem:alerting
+    expr: |-
+      topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting or on (cluster, host, check, component) group without () (component:railwatch_problem:since))
+      * on (cluster, host, check, component) group_left (severity, device, drill, part, serial, peer, summary, confirm, action, workloads) topk by (cluster, host, check, component) (1, group without () (component:railwatch_problem:since))
+      * on (cluster, host, check, component) group_left (peer, action)
+        topk by (cluster, host, check, component) (1, railwatch_cluster_host_finding_info or on (cluster, host, check, component) group without () (component:railwatch_problem:since))
+      * on (cluster, host) group_left (web) topk by (cluster, host) (1, host:railwatch_web:address)
+      unless on (cluster, host, check, component) component:railwatch_problem:planned
   - record: host_check:railwatch_problem:new
     expr: |-
-      group by (cluster, host, check) (component:railwatch_problem:since{severity="critical", host!="", drill=""} unless on (cluster, host, check, component) (component:railwatch_problem:since{check="port_down"} and on (cluster, host, device) host_device:railwatch_switch_stranded_adapter:last_known))
-      unless on (cluster, host, check) component:railwatch_problem:since{severity="critical", host!="", drill=""} offset 5m
+      topk by (cluster, host, check) (1, group without (severity, component, device, web, part, serial, peer, summary, confirm, action, workloads) (component:railwatch_problem:alerting{severity="critical", host!="", drill="", check!~"job_.+"} unless (component:railwatch_problem:alerting{check="port_down"} and on (cluster, host, device) host_device:railwatch_switch_stranded_adapter:last_known)))
+      unless on (cluster, host, check) (
+        component:railwatch_problem:since{severity="critical", host!="", drill="", check!~"job_.+"} offset 5m unless on (cluster, host, check) component:railwatch_problem:planned offset 5m
+      )
       unless on (cluster, host, check) host_check:railwatch_outbreak:start
   - record: host_check:railwatch_outbreak:start
     expr: |-
-      host_check:railwatch_outbreak:start and on (cluster, host, check) (component:railwatch_problem:since{severity="critical", host!="", drill=""} unless on (cluster, host, check, component) (component:railwatch_problem:since{check="port_down"} and on (cluster, host, device) host_device:railwatch_switch_stranded_adapter:last_known))
+      host_check:railwatch_outbreak:start and on (cluster, host, check) (component:railwatch_problem:alerting{severity="critical", host!="", drill="", check!~"job_.+"} unless (component:railwatch_problem:alerting{check="port_down"} and on (cluster, host, device) host_device:railwatch_switch_stranded_adapter:last_known))
       or host_check:railwatch_problem:new * on (cluster, check) group_left ()
         max by (cluster, check) (host_check:railwatch_outbreak:start > time() - 600)
       or host_check:railwatch_problem:new * (time() - time() % 300) and on (cluster, check) (
@@ -108,7 +158,7 @@ groups:
       confirm: amtool alert query alertname=RailwatchOutbreak
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchoutbreakmember'
   - alert: RailwatchBehindDeadSwitch
-    expr: host_device:railwatch_switch_stranded_adapter:last_known
+    expr: group without (switch) (host_device:railwatch_switch_stranded_adapter:last_known)
     labels:
       severity: none
     annotations:
@@ -118,1117 +168,1636 @@ groups:
       confirm: amtool alert query alertname=RailwatchSwitchDown
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchbehinddeadswitch'
   - alert: RailwatchOutbreak
-    expr: count_values by (cluster, check) ("outbreak", host_check:railwatch_outbreak:start)
+    expr: |-
+      0 * topk by (cluster, check, outbreak) (
+        20, count_values without (host, node) ("outbreak", host_check:railwatch_outbreak:start)
+      )
+      + on (cluster, check, outbreak) group_left ()
+        count_values by (cluster, check) ("outbreak", host_check:railwatch_outbreak:start)
     labels:
       severity: critical
     annotations:
       summary: '{{ $labels.check }} on {{ $value }} node{{ if gt $value 1.0 }}s{{ end }}'
       description: |-
-        Nodes: {{ range $i, $each := query (printf `host_check:railwatch_outbreak:start{cluster=%q, check=%q} == %s` $labels.cluster $labels.check $labels.outbreak) | sortByLabel "host" }}{{ if lt $i 10 }}{{ if $i }}, {{ end }}{{ $each.Labels.host }}{{ else if eq $i 10 }} and more{{ end }}{{ end }}{{ with query (printf `component:railwatch_problem:since and on (cluster, host, check) host_check:railwatch_outbreak:start{cluster=%q, check=%q} == %s` $labels.cluster $labels.check $labels.outbreak) }}{{ with sortByLabel "host" . | first }}
-        On {{ .Labels.host }} {{ .Labels.component }}: {{ .Labels.summary }}{{ end }}{{ end }}
-      action: Look for what the nodes share.{{ with query (printf `component:railwatch_problem:since and on (cluster, host, check) host_check:railwatch_outbreak:start{cluster=%q, check=%q} == %s` $labels.cluster $labels.check $labels.outbreak) }}{{ with sortByLabel "host" . | first }} {{ .Labels.action }}{{ end }}{{ end }}
-      confirm: promtool query instant PROMETHEUS_URL host_check:railwatch_outbreak:start
+        {{ $nodes := printf `(host_check:railwatch_outbreak:start{cluster=%q, check=%q} == %s)` $labels.cluster $labels.check $labels.outbreak }}{{ $alerts := printf `(component:railwatch_problem:alerting{check=%q} and on (cluster, host) %s)` $labels.check $nodes }}Nodes: {{ range $i, $each := query $nodes | sortByLabel "host" }}{{ if lt $i 10 }}{{ if $i }}, {{ end }}{{ $each.Labels.host }}{{ else if eq $i 10 }} and more{{ end }}{{ end }}{{ with query (printf `group by (workload) ((instance_workload:railwatch_workload:last_known{workload!=""} and on (cluster, host) %s) or label_replace(%s, "workload", "$1", "workloads", "([^,]+).*")) unless vector(0)` $nodes $alerts) }}
+        Jobs: {{ range $i, $each := . | sortByLabel "workload" }}{{ if lt $i 10 }}{{ if $i }}, {{ end }}{{ $each.Labels.workload }}{{ else if eq $i 10 }} and more{{ end }}{{ end }}{{ end }}{{ with query (printf `(count by (switch) (group by (host, switch) (label_replace(%s, "switch", "$1", "peer", "(.+?)(?: port [^ ]*)?"))) unless vector(0)) > 1` $alerts) }}
+        Shared switches: {{ range $i, $each := . | sortByLabel "switch" }}{{ if lt $i 10 }}{{ if $i }}, {{ end }}{{ $each.Labels.switch }}{{ else if eq $i 10 }} and more{{ end }}{{ end }}{{ else }}{{ with query (printf `group by (name) (railwatch_switch_info and on (cluster, group) label_replace(count by (cluster, leaf) (group by (cluster, host, leaf) (railwatch_node_groups_info and on (cluster, host) %s)) == %g, "group", "$1", "leaf", "(.+)"))` $nodes $value) }}
+        Shared switches: {{ range $i, $each := . | sortByLabel "name" }}{{ if lt $i 10 }}{{ if $i }}, {{ end }}{{ $each.Labels.name }}{{ else if eq $i 10 }} and more{{ end }}{{ end }}{{ end }}{{ end }}{{ with query $alerts }}{{ with sortByLabel "host" . | first }}
+        On {{ .Labels.host }}: {{ .Labels.summary }}{{ end }}{{ end }}
+      action: '{{ $nodes := printf `(host_check:railwatch_outbreak:start{cluster=%q, check=%q} == %s)` $labels.cluster $labels.check $labels.outbreak }}{{ $alerts := printf `(component:railwatch_problem:alerting{check=%q} and on (cluster, host) %s)` $labels.check $nodes }}{{ with query (printf `(count by (switch) (group by (host, switch) (label_replace(%s, "switch", "$1", "peer", "(.+?)(?: port [^ ]*)?"))) unless vector(0)) > %g / 2 > 1` $alerts $value) }}Check the power and console of {{ range $i, $each := . | sortByLabel "switch" }}{{ if lt $i 10 }}{{ if $i }}, {{ end }}{{ $each.Labels.switch }}{{ else if eq $i 10 }} and more{{ end }}{{ end }} before any cable: most of these lead there.{{ else }}Look for what the nodes share.{{ with query $alerts }}{{ with sortByLabel "host" . | first }} {{ .Labels.action }}{{ end }}{{ end }}{{ end }}'
+      confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' host_check:railwatch_outbreak:start
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchoutbreak'
+      web_url: '{{ $nodes := printf `(host_check:railwatch_outbreak:start{cluster=%q, check=%q} == %s)` $labels.cluster $labels.check $labels.outbreak }}{{ $alerts := printf `(component:railwatch_problem:alerting{check=%q} and on (cluster, host) %s)` $labels.check $nodes }}{{ with query $alerts }}{{ with sortByLabel "host" . | first }}{{ $labels := .Labels }}http://{{ $labels.web }}/{{ end }}{{ end }}'
   - alert: RailwatchDriverNotLoaded
-    expr: component:railwatch_problem:since{check="driver_not_loaded"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="driver_not_loaded"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The NVIDIA driver is not loaded'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The NVIDIA driver is not loaded'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: cat /proc/driver/nvidia/version
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}cat /proc/driver/nvidia/version{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchdrivernotloaded'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchDriverMismatch
-    expr: component:railwatch_problem:since{check="driver_mismatch"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="driver_mismatch"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The NVIDIA library and kernel module differ'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The NVIDIA library and kernel module differ'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-smi{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchdrivermismatch'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchDriverHung
-    expr: component:railwatch_problem:since{check="driver_hung"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="driver_hung"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The NVIDIA driver does not answer'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The NVIDIA driver does not answer'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: timeout 20 nvidia-smi
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}timeout 20 nvidia-smi{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchdriverhung'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuLost
-    expr: component:railwatch_problem:since{check="gpu_lost"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_lost"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU has fallen off the bus'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU has fallen off the bus'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --list-gpus
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-smi --list-gpus{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpulost'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuHung
-    expr: component:railwatch_problem:since{check="gpu_hung"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_hung"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU does not answer'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU does not answer'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: timeout 20 nvidia-smi --id=GPU
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuhung'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuMissing
-    expr: component:railwatch_problem:since{check="gpu_missing"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_missing"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU is missing'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU is missing'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: 'lspci -d 10de: && nvidia-smi --list-gpus'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}lspci -d 10de: && nvidia-smi --list-gpus{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpumissing'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuEccUncorrectable
-    expr: component:railwatch_problem:since{check="gpu_ecc_uncorrectable"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_ecc_uncorrectable"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: Uncorrectable GPU memory error'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: Uncorrectable GPU memory error'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=ECC
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpueccuncorrectable'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuRemapFailed
-    expr: component:railwatch_problem:since{check="gpu_remap_failed"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_remap_failed"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: GPU memory can no longer be repaired'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: GPU memory can no longer be repaired'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=ROW_REMAPPER
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuremapfailed'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuSramThreshold
-    expr: component:railwatch_problem:since{check="gpu_sram_threshold"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_sram_threshold"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: Too many GPU SRAM errors'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: Too many GPU SRAM errors'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=ECC
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpusramthreshold'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuXidCritical
-    expr: component:railwatch_problem:since{check="gpu_xid_critical"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_xid_critical"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU reported a fatal error'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU reported a fatal error'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: 'dmesg --ctime | grep ''NVRM: Xid'''
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}dmesg --ctime | grep ''NVRM: Xid''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuxidcritical'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuRecoveryNeeded
-    expr: component:railwatch_problem:since{check="gpu_recovery_needed"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_recovery_needed"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The driver asks for a GPU to be recovered'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The driver asks for a GPU to be recovered'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query | grep 'Recovery Action'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpurecoveryneeded'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuRemapPending
-    expr: component:railwatch_problem:since{check="gpu_remap_pending"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_remap_pending"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU memory repair waits for a reset'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU memory repair waits for a reset'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=ROW_REMAPPER,PAGE_RETIREMENT
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuremappending'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuXidWarning
-    expr: component:railwatch_problem:since{check="gpu_xid_warning"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_xid_warning"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU reported an error and carried on'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU reported an error and carried on'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: 'dmesg --ctime | grep ''NVRM: Xid'''
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}dmesg --ctime | grep ''NVRM: Xid''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuxidwarning'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuInforomCorrupt
-    expr: component:railwatch_problem:since{check="gpu_inforom_corrupt"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_inforom_corrupt"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU''s InfoROM is corrupt'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU''s InfoROM is corrupt'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuinforomcorrupt'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuThermalSlowdown
-    expr: component:railwatch_problem:since{check="gpu_thermal_slowdown"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_thermal_slowdown"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU is slowed by heat'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU is slowed by heat'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=TEMPERATURE,PERFORMANCE
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgputhermalslowdown'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuPowerBrake
-    expr: component:railwatch_problem:since{check="gpu_power_brake"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_power_brake"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU is slowed by the power brake'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU is slowed by the power brake'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=PERFORMANCE
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpupowerbrake'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuHwSlowdown
-    expr: component:railwatch_problem:since{check="gpu_hw_slowdown"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_hw_slowdown"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU is slowed by its hardware'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU is slowed by its hardware'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=PERFORMANCE,POWER,TEMPERATURE
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuhwslowdown'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuThermalCapped
-    expr: component:railwatch_problem:since{check="gpu_thermal_capped"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_thermal_capped"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU stays at its temperature limit'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU stays at its temperature limit'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=TEMPERATURE,PERFORMANCE
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgputhermalcapped'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuHot
-    expr: component:railwatch_problem:since{check="gpu_hot"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_hot"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU runs hotter than its siblings'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU runs hotter than its siblings'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --query-gpu=index,temperature.gpu,power.draw --format=csv
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-smi --query-gpu=index,temperature.gpu,power.draw --format=csv{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuhot'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuSlow
-    expr: component:railwatch_problem:since{check="gpu_slow"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_slow"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU runs slower than its siblings'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU runs slower than its siblings'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --query-gpu=index,clocks.sm,utilization.gpu,power.limit --format=csv
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-smi --query-gpu=index,clocks.sm,utilization.gpu,power.limit --format=csv{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpuslow'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchNvswitchDown
-    expr: component:railwatch_problem:since{check="nvswitch_down"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="nvswitch_down"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An NVSwitch is down'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An NVSwitch is down'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: lspci -d 10de::0680 && nvidia-smi nvlink --status
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}lspci -d 10de::0680 && nvidia-smi nvlink --status{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvswitchdown'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchNvswitchSxidCritical
-    expr: component:railwatch_problem:since{check="nvswitch_sxid_critical"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="nvswitch_sxid_critical"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An NVSwitch reported a fatal error'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An NVSwitch reported a fatal error'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: dmesg --ctime | grep SXid
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}dmesg --ctime | grep SXid{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvswitchsxidcritical'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchNvswitchSxidWarning
-    expr: component:railwatch_problem:since{check="nvswitch_sxid_warning"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="nvswitch_sxid_warning"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An NVSwitch reported an error and carried on'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An NVSwitch reported an error and carried on'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: dmesg --ctime | grep SXid
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}dmesg --ctime | grep SXid{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvswitchsxidwarning'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchNvswitchHot
-    expr: component:railwatch_problem:since{check="nvswitch_hot"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="nvswitch_hot"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An NVSwitch is too hot'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An NVSwitch is too hot'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: dcgmi dmon --entity-id nvswitch:SWITCH --field-id 858 --count 1
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch metrics | grep railwatch_nvswitch_temperature_celsius{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvswitchhot'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchImexUnhealthy
-    expr: component:railwatch_problem:since{check="imex_unhealthy"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="imex_unhealthy"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The IMEX domain is not whole'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The IMEX domain is not whole'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-imex-ctl -N
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-imex-ctl -N{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchimexunhealthy'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchNvlinkDown
-    expr: component:railwatch_problem:since{check="nvlink_down"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="nvlink_down"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: NVLinks are down'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: NVLinks are down'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi nvlink --status --id=GPU
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvlinkdown'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchNvlinkErrors
-    expr: component:railwatch_problem:since{check="nvlink_errors"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="nvlink_errors"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An NVLink has many errors'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An NVLink has many errors'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi nvlink --errorcounters --id=GPU
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvlinkerrors'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchFabricNotReady
-    expr: component:railwatch_problem:since{check="fabric_not_ready"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="fabric_not_ready"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU has not joined the NVLink fabric'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU has not joined the NVLink fabric'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --query | grep -A 4 '^ *Fabric'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-smi --query | grep -A 4 ''^ *Fabric''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchfabricnotready'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchFabricUnhealthy
-    expr: component:railwatch_problem:since{check="fabric_unhealthy"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="fabric_unhealthy"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The NVLink fabric is unhealthy'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The NVLink fabric is unhealthy'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --query | grep -A 12 '^ *Fabric'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-smi --query | grep -A 12 ''^ *Fabric''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchfabricunhealthy'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchFabricDegraded
-    expr: component:railwatch_problem:since{check="fabric_degraded"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="fabric_degraded"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The NVLink fabric is degraded'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The NVLink fabric is degraded'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --query | grep -A 12 '^ *Fabric'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-smi --query | grep -A 12 ''^ *Fabric''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchfabricdegraded'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPcieLinkDegraded
-    expr: component:railwatch_problem:since{check="pcie_link_degraded"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="pcie_link_degraded"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A PCIe link is narrow or slow'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A PCIe link is narrow or slow'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: lspci -vv -s ADDRESS | grep -E 'LnkCap:|LnkSta:'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchpcielinkdegraded'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPcieErrors
-    expr: component:railwatch_problem:since{check="pcie_errors"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="pcie_errors"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A PCIe link has many errors'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A PCIe link has many errors'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: grep . /sys/bus/pci/devices/ADDRESS/aer_dev_*
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchpcieerrors'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPcieFatalError
-    expr: component:railwatch_problem:since{check="pcie_fatal_error"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="pcie_fatal_error"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A PCIe link had a fatal error'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A PCIe link had a fatal error'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: dmesg --ctime | grep -E 'AER|PCIe Bus Error'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}dmesg --ctime | grep -E ''AER|PCIe Bus Error''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchpciefatalerror'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPcieAcsRedirect
-    expr: component:railwatch_problem:since{check="pcie_acs_redirect"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="pcie_acs_redirect"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: ACS sends peer traffic through the CPU'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: ACS sends peer traffic through the CPU'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: lspci -vv | grep ACSCtl
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}lspci -vv | grep ACSCtl{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchpcieacsredirect'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchAdapterMissing
-    expr: component:railwatch_problem:since{check="adapter_missing"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="adapter_missing"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network adapter is missing'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network adapter is missing'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: 'ibv_devices && lspci -d 15b3:'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}ibv_devices && lspci -d 15b3:{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchadaptermissing'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchAdapterFailed
-    expr: component:railwatch_problem:since{check="adapter_failed"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="adapter_failed"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network adapter''s firmware has failed'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network adapter''s firmware has failed'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: devlink health show pci/ADDRESS reporter fw_fatal
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchadapterfailed'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchAdapterError
-    expr: component:railwatch_problem:since{check="adapter_error"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="adapter_error"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network adapter reported an error'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network adapter reported an error'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: dmesg --ctime | grep mlx5_core
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}dmesg --ctime | grep mlx5_core{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchadaptererror'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortDown
-    expr: component:railwatch_problem:since{check="port_down"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_down"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network port is down'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network port is down'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibstat ADAPTER
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchportdown'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortSlow
-    expr: component:railwatch_problem:since{check="port_slow"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_slow"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network port is slower than expected'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network port is slower than expected'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibstatus ADAPTER
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchportslow'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchSecondaryPortFault
-    expr: component:railwatch_problem:since{check="secondary_port_fault"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="secondary_port_fault"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A secondary port is down or slow'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A secondary port is down or slow'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibstatus ADAPTER
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchsecondaryportfault'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortCountLow
-    expr: component:railwatch_problem:since{check="port_count_low"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_count_low"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: Fewer ports are cabled than configured'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: Fewer ports are cabled than configured'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibstat | grep -E "^CA |State:"
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}ibstat | grep -E "^CA |State:"{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchportcountlow'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortFlapping
-    expr: component:railwatch_problem:since{check="port_flapping"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_flapping"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network port keeps going down'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network port keeps going down'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: cat /sys/class/infiniband/ADAPTER/ports/PORT/counters/link_downed
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchportflapping'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchSubnetManagerMissing
-    expr: component:railwatch_problem:since{check="subnet_manager_missing"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="subnet_manager_missing"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: No subnet manager answers'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: No subnet manager answers'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: sminfo
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}sminfo{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchsubnetmanagermissing'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortErrors
-    expr: component:railwatch_problem:since{check="port_errors"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_errors"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network port has many errors'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network port has many errors'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: grep -r . /sys/class/infiniband/ADAPTER/ports/PORT/counters
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchporterrors'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortCounterSaturated
-    expr: component:railwatch_problem:since{check="port_counter_saturated"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_counter_saturated"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A port''s counter is full'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A port''s counter is full'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: grep -r . /sys/class/infiniband/ADAPTER/ports/PORT/counters
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchportcountersaturated'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortBadGid
-    expr: component:railwatch_problem:since{check="port_bad_gid"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_bad_gid"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An active port has no address'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An active port has no address'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: cat /sys/class/infiniband/ADAPTER/ports/PORT/gids/0
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchportbadgid'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortCongested
-    expr: component:railwatch_problem:since{check="port_congested"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_congested"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network port stays congested'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network port stays congested'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: grep -r . /sys/class/infiniband/ADAPTER/ports/PORT/{counters,hw_counters} | grep -E 'wait|cnp'
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchportcongested'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuSpareRowsLow
-    expr: component:railwatch_problem:since{check="gpu_spare_rows_low"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_spare_rows_low"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A GPU is running out of spare memory'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU is running out of spare memory'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=ROW_REMAPPER,PAGE_RETIREMENT
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpusparerowslow'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchGpuMemoryErrorsRising
-    expr: component:railwatch_problem:since{check="gpu_memory_errors_rising"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="gpu_memory_errors_rising"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: Corrected GPU memory errors are rising'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: Corrected GPU memory errors are rising'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --id=GPU --query --display=ECC
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchgpumemoryerrorsrising'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchNvlinkErrorsRising
-    expr: component:railwatch_problem:since{check="nvlink_errors_rising"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="nvlink_errors_rising"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An NVLink''s errors are rising'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An NVLink''s errors are rising'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi nvlink --errorcounters --id=GPU
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnvlinkerrorsrising'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchPortErrorsRising
-    expr: component:railwatch_problem:since{check="port_errors_rising"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="port_errors_rising"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A network port''s errors are rising'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network port''s errors are rising'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: grep -r . /sys/class/infiniband/ADAPTER/ports/PORT/counters
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchporterrorsrising'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchWorkloadMisaligned
-    expr: component:railwatch_problem:since{check="workload_misaligned"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="workload_misaligned"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A workload runs far from its GPU'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A workload runs far from its GPU'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: railwatch check; railwatch topology
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check; railwatch topology{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchworkloadmisaligned'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchCollectorFailing
-    expr: component:railwatch_problem:since{check="collector_failing"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="collector_failing"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The agent cannot read part of the node'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The agent cannot read part of the node'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: railwatch status
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch status{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchcollectorfailing'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchSwitchDown
-    expr: component:railwatch_problem:since{check="switch_down"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="switch_down"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A switch is down'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A switch is down'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: iblinkinfo --port-guid 0xSWITCH
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchswitchdown'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchUplinkDown
-    expr: component:railwatch_problem:since{check="uplink_down"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="uplink_down"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A link between switches is down'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A link between switches is down'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: iblinkinfo --port-guid 0xSWITCH
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchuplinkdown'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchUplinkSlow
-    expr: component:railwatch_problem:since{check="uplink_slow"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="uplink_slow"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A link between switches is slow'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A link between switches is slow'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: iblinkinfo --port-guid 0xSWITCH
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchuplinkslow'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchUplinkErrors
-    expr: component:railwatch_problem:since{check="uplink_errors"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="uplink_errors"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A link between switches has many errors'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A link between switches has many errors'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibqueryerrors --port-guid 0xSWITCH --report-port
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchuplinkerrors'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchUplinkFlapping
-    expr: component:railwatch_problem:since{check="uplink_flapping"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="uplink_flapping"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A link between switches keeps going down'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A link between switches keeps going down'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibqueryerrors --port-guid 0xSWITCH --report-port
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchuplinkflapping'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchSwitchCongested
-    expr: component:railwatch_problem:since{check="switch_congested"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="switch_congested"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A switch''s links stay congested'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A switch''s links stay congested'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibqueryerrors --port-guid 0xSWITCH --report-port
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchswitchcongested'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchCableDown
-    expr: component:railwatch_problem:since{check="cable_down"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="cable_down"})
     for: 20m
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A host''s cable is down'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A host''s cable is down'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: iblinkinfo --port-guid 0xSWITCH
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchcabledown'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchCableSlow
-    expr: component:railwatch_problem:since{check="cable_slow"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="cable_slow"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A host''s cable is slow'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A host''s cable is slow'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: iblinkinfo --port-guid 0xSWITCH
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchcableslow'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchCableErrors
-    expr: component:railwatch_problem:since{check="cable_errors"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="cable_errors"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A leaf receives damaged packets from a host'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A leaf receives damaged packets from a host'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibqueryerrors --port-guid 0xSWITCH --report-port
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchcableerrors'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchCableWrongRail
-    expr: component:railwatch_problem:since{check="cable_wrong_rail"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="cable_wrong_rail"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A cable is on the wrong rail'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A cable is on the wrong rail'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: smpquery --Ca ADAPTER --Direct nodedesc 0,1
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchcablewrongrail'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchCableWrongLeaf
-    expr: component:railwatch_problem:since{check="cable_wrong_leaf"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="cable_wrong_leaf"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A cable is on another group''s leaf'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A cable is on another group''s leaf'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: smpquery --Ca ADAPTER --Direct nodedesc 0,1
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchcablewrongleaf'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchHostUnplugged
-    expr: component:railwatch_problem:since{check="host_unplugged"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="host_unplugged"})
     for: 20m
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A host has left the fabric'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A host has left the fabric'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ping -c 1 HOST
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}ping -c 1 ''{{ $labels.host | reReplaceAll "''" `''\''''` }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchhostunplugged'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchHostUnlikePeers
-    expr: component:railwatch_problem:since{check="host_unlike_peers"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="host_unlike_peers"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A host''s hardware is unlike its peers'''
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A host''s hardware is unlike its peers'''
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: railwatch topology
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch topology{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchhostunlikepeers'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchHostVersionDiffers
-    expr: component:railwatch_problem:since{check="host_version_differs"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="host_version_differs"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A host''s driver or firmware is unlike its peers'''
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A host''s driver or firmware is unlike its peers'''
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: nvidia-smi --query-gpu=driver_version,vbios_version --format=csv && ibstat | grep Firmware
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}nvidia-smi --query-gpu=driver_version,vbios_version --format=csv && ibstat | grep Firmware{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchhostversiondiffers'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchAgentSilent
-    expr: component:railwatch_problem:since{check="agent_silent"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="agent_silent"})
     for: 20m
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An agent does not answer the cluster service'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An agent does not answer the cluster service'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: curl http://HOST:9450/healthz
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchagentsilent'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchAgentInvalid
-    expr: component:railwatch_problem:since{check="agent_invalid"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="agent_invalid"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An agent''s answers cannot be used'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An agent''s answers cannot be used'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: curl http://HOST:9450/v1/findings
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check --cluster ''http://{{ $labels.web }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchagentinvalid'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchScanFailing
-    expr: component:railwatch_problem:since{check="scan_failing"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="scan_failing"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The fabric cannot be scanned'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The fabric cannot be scanned'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: ibnetdiscover > /dev/null
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}ibnetdiscover > /dev/null{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchscanfailing'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchNodeUnreachable
-    expr: component:railwatch_problem:since{check="node_unreachable"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="node_unreachable"})
     labels:
       severity: critical
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: A node with jobs cannot be reached'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A node with jobs cannot be reached'
       description: |-
         {{ $labels.summary }}{{ with query (printf `group by (workload) (instance_workload:railwatch_workload:last_known{cluster=%q, host=%q, workload!=""})` $labels.cluster $labels.host) }}
         Jobs hurt: {{ range $i, $each := . | sortByLabel "workload" }}{{ if lt $i 10 }}{{ if $i }}, {{ end }}{{ $each.Labels.workload }}{{ else if eq $i 10 }} and more{{ end }}{{ end }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: curl --max-time 5 http://HOST:9450/healthz
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}ping -c 3 ''{{ $labels.host | reReplaceAll "''" `''\''''` }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnodeunreachable'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchIdleNodeUnreachable
-    expr: component:railwatch_problem:since{check="idle_node_unreachable"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="idle_node_unreachable"})
     labels:
       severity: warning
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: An idle node cannot be reached'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An idle node cannot be reached'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: curl --max-time 5 http://HOST:9450/healthz
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}ping -c 3 ''{{ $labels.host | reReplaceAll "''" `''\''''` }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchidlenodeunreachable'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchSnapshotStale
-    expr: component:railwatch_problem:since{check="snapshot_stale"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="snapshot_stale"})
     labels:
       severity: warning
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: The agent serves old values'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The agent serves old values'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: curl -s http://HOST:9450/metrics | grep railwatch_snapshot_timestamp_seconds
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch status{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchsnapshotstale'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchClusterServiceDown
-    expr: group by (cluster, job, instance) (up == 0 and on (cluster, job, instance) present_over_time(railwatch_cluster_info[1w]))
+    expr: group without (pod) (up == 0 and on (cluster, job, instance) present_over_time(railwatch_cluster_info[1w]))
     for: 5m
     labels:
       severity: warning
@@ -1236,10 +1805,10 @@ groups:
       summary: '{{ $labels.instance }}: The cluster service cannot be reached'
       description: No scrape of this replica has succeeded for 5 minutes. With none left, faults between switches go unseen, and schedulers place without advice.
       action: Read the service's log, and restart it.
-      confirm: curl --max-time 5 http://HOST:9451/readyz
+      confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'up == 0'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchclusterservicedown'
   - alert: RailwatchSchedulerUnreachable
-    expr: group by (cluster, scheduler) (railwatch_scheduler_up == 0)
+    expr: group without (job, instance, pod) (railwatch_scheduler_up == 0)
     for: 10m
     labels:
       severity: warning
@@ -1247,10 +1816,10 @@ groups:
       summary: '{{ $labels.scheduler }}: The cluster service cannot reach the scheduler'
       description: The API server or slurmctld has been silent for 10 minutes, so no node is excluded or returned.
       action: Read the service's log, and check its credentials and the scheduler.
-      confirm: curl -s http://HOST:9451/metrics | grep railwatch_scheduler_up
+      confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' railwatch_scheduler_up
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchschedulerunreachable'
   - alert: RailwatchExclusionCapReached
-    expr: group by (cluster, scheduler) (railwatch_scheduler_held_back_nodes > 0)
+    expr: group without (job, instance, pod) (railwatch_scheduler_held_back_nodes > 0)
     for: 10m
     labels:
       severity: warning
@@ -1258,26 +1827,33 @@ groups:
       summary: '{{ $labels.scheduler }}: Faulty nodes stay in service because of the cap'
       description: More nodes have a critical finding than railwatch may exclude, so new jobs can land on some of them.
       action: Look for one cause behind the findings. If they are real, drain those nodes by hand.
-      confirm: curl -s http://HOST:9451/v1/findings
+      confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'railwatch_health_status == 2'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchexclusioncapreached'
   - alert: RailwatchOtherFinding
-    expr: component:railwatch_problem:since{check!~"driver_not_loaded|driver_mismatch|driver_hung|gpu_lost|gpu_hung|gpu_missing|gpu_ecc_uncorrectable|gpu_remap_failed|gpu_sram_threshold|gpu_xid_critical|gpu_recovery_needed|gpu_remap_pending|gpu_xid_warning|gpu_inforom_corrupt|gpu_thermal_slowdown|gpu_power_brake|gpu_hw_slowdown|gpu_thermal_capped|gpu_hot|gpu_slow|nvswitch_down|nvswitch_sxid_critical|nvswitch_sxid_warning|nvswitch_hot|imex_unhealthy|nvlink_down|nvlink_errors|fabric_not_ready|fabric_unhealthy|fabric_degraded|pcie_link_degraded|pcie_errors|pcie_fatal_error|pcie_acs_redirect|adapter_missing|adapter_failed|adapter_error|port_down|port_slow|secondary_port_fault|port_count_low|port_flapping|subnet_manager_missing|port_errors|port_counter_saturated|port_bad_gid|port_congested|gpu_spare_rows_low|gpu_memory_errors_rising|nvlink_errors_rising|port_errors_rising|workload_misaligned|collector_failing|switch_down|uplink_down|uplink_slow|uplink_errors|uplink_flapping|switch_congested|cable_down|cable_slow|cable_errors|cable_wrong_rail|cable_wrong_leaf|host_unplugged|host_unlike_peers|host_version_differs|agent_silent|agent_invalid|scan_failing|node_unreachable|idle_node_unreachable|snapshot_stale"}
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check!~"driver_not_loaded|driver_mismatch|driver_hung|gpu_lost|gpu_hung|gpu_missing|gpu_ecc_uncorrectable|gpu_remap_failed|gpu_sram_threshold|gpu_xid_critical|gpu_recovery_needed|gpu_remap_pending|gpu_xid_warning|gpu_inforom_corrupt|gpu_thermal_slowdown|gpu_power_brake|gpu_hw_slowdown|gpu_thermal_capped|gpu_hot|gpu_slow|nvswitch_down|nvswitch_sxid_critical|nvswitch_sxid_warning|nvswitch_hot|imex_unhealthy|nvlink_down|nvlink_errors|fabric_not_ready|fabric_unhealthy|fabric_degraded|pcie_link_degraded|pcie_errors|pcie_fatal_error|pcie_acs_redirect|adapter_missing|adapter_failed|adapter_error|port_down|port_slow|secondary_port_fault|port_count_low|port_flapping|subnet_manager_missing|port_errors|port_counter_saturated|port_bad_gid|port_congested|gpu_spare_rows_low|gpu_memory_errors_rising|nvlink_errors_rising|port_errors_rising|workload_misaligned|collector_failing|switch_down|uplink_down|uplink_slow|uplink_errors|uplink_flapping|switch_congested|cable_down|cable_slow|cable_errors|cable_wrong_rail|cable_wrong_leaf|host_unplugged|host_unlike_peers|host_version_differs|agent_silent|agent_invalid|scan_failing|node_unreachable|idle_node_unreachable|snapshot_stale"})
     labels:
       severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
       summary: ''
+      confirm: ''
       action: ''
       workloads: ''
+      web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ with $labels.host }}{{ . }} {{ end }}{{ $labels.component }}: {{ $labels.check }}'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: {{ $labels.check }}'
       description: |-
-        {{ $labels.summary }}{{ with $labels.workloads }}
+        {{ $labels.summary }}{{ with $labels.serial }}
+        Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
         Jobs hurt: {{ . }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: railwatch check
+      confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch check{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchotherfinding'
+      web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
   - alert: RailwatchAgentNeverSeen
     expr: |-
-      group by (cluster, job, instance) (up == 0 unless on (cluster, job, instance) instance:railwatch_agent:last_seen)
+      group without (pod) (up == 0 unless on (cluster, job, instance) instance:railwatch_agent:last_seen)
       and on (cluster, job) instance:railwatch_agent:last_seen
       unless on (cluster, job) (up == 1 unless on (cluster, job, instance) railwatch_agent_info)
     for: 20m
@@ -1287,7 +1863,7 @@ groups:
       summary: '{{ $labels.instance }}: An agent has never answered'
       description: A target is down, in a scrape job whose other targets are all railwatch agents, and Prometheus has no record of it answering.
       action: Start the agent, open its port to Prometheus, or correct the target's address.
-      confirm: curl --max-time 5 http://HOST:9450/healthz
+      confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'up == 0'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchagentneverseen'
   - alert: RailwatchNoAgents
     expr: absent(host:railwatch_agent:up)
@@ -1298,5 +1874,5 @@ groups:
       summary: Prometheus knows of no agent
       description: No target serves railwatch's metrics, so no other alert can fire.
       action: Check the scrape job and its service discovery on Prometheus's targets page.
-      confirm: promtool query instant PROMETHEUS_URL railwatch_agent_info
+      confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' railwatch_agent_info
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnoagents'
