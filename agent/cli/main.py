@@ -18,6 +18,7 @@ COMMANDS = (
     "cluster",
     "status",
     "check",
+    "verify",
     "accept",
     "metrics",
     "topology",
