@@ -9,6 +9,7 @@ from ..settings.loading import nearest
 from .cluster.checks import FABRIC_CHECKS
 from .engine.check import Check
 from .finding import Severity
+from .jobs.checks import JOB_CHECKS
 from .node.checks import CHECKS
 
 OFF = "off"
@@ -17,7 +18,7 @@ OFF = "off"
 def overridden(table: Mapping[str, Check], overrides: Iterable[tuple[str, str]]) -> Mapping[str, Check]:
     """The table less the checks that are off, and with the given severities."""
     given = dict(overrides)
-    if unknown := sorted(given.keys() - table.keys()):
+    if unknown := sorted(given.keys() - table.keys() - JOB_CHECKS.keys()):
         raise InputError(f"--check: {_why_unknown(unknown[0], table)}")
     paged = {name for name, level in given.items() if level == Severity.CRITICAL}
     checks = {}
@@ -36,9 +37,14 @@ def overridden(table: Mapping[str, Check], overrides: Iterable[tuple[str, str]])
     return checks
 
 
+def job_checks(overrides: Iterable[tuple[str, str]]) -> Mapping[str, Check]:
+    """Either service has these beside its own table."""
+    return overridden(JOB_CHECKS, (each for each in overrides if each[0] in JOB_CHECKS))
+
+
 def _why_unknown(name: str, table: Mapping[str, Check]) -> str:
     if name in CHECKS:
         return f"{name} is a check of the agent; set it there"
     if name in FABRIC_CHECKS:
         return f"{name} is a check of the cluster service; set it there"
-    return f"there is no check {name!r}; did you mean {nearest(name, table)!r}?"
+    return f"there is no check {name!r}; did you mean {nearest(name, [*table, *JOB_CHECKS])!r}?"

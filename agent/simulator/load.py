@@ -16,7 +16,8 @@ from .seeded_random import SeededRandom
 from .state import NODE, SimulationState, Stop
 from .timeline import Timeline
 
-LOADS = ("varying", "idle", "busy")
+BUSY_ALONE = "busy-alone"  # with a job that has no other host
+LOADS = ("varying", "idle", "busy", BUSY_ALONE)
 # Of the span from idle to the power limit, while a kernel waits in a collective.
 SPIN_POWER = 0.09
 _ROUNDS = 41
@@ -137,7 +138,7 @@ def _rounds(rng: SeededRandom, gpus: int) -> Iterator[JobRound]:
 def _schedule(load: str, hostname: str, seed: int, gpus: int) -> JobSchedule:
     if load == "varying":
         return JobSchedule(list(_rounds(SeededRandom(hostname, seed), gpus)), -180, gpus, first_number=100)
-    runs = (JobRun(range(gpus), _HEAVY, 90),) if load == "busy" else ()
+    runs = (JobRun(range(gpus), _HEAVY, 90),) if load in ("busy", BUSY_ALONE) else ()
     return JobSchedule([JobRound(_FOREVER, 0, runs)], -1e5, gpus, first_number=12)
 
 

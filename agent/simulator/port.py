@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from .aging import baseline_errors
 from .faults import FLAP_DOWN, FLAP_PERIOD, Condition
 from .layout import AdapterSlot
-from .load import GpuLoad
+from .load import BUSY_ALONE, GpuLoad
 from .seeded_random import SeededRandom
 from .state import SimulationState
 from .timeline import Timeline
@@ -119,8 +119,17 @@ class SimulatedPort:
         """Seconds at full load since boot."""
         if not self.adapter.cabled or self.adapter.manages_nvswitches:
             return 0
-        work = partial(self._load.work, self.adapter.gpu or 0)
-        return self.faults.integral(Condition.PORT_SHARE, 1, work, self._state.boot, now)
+        work, boot, loads = (
+            partial(self._load.work, self.adapter.gpu or 0),
+            self._state.boot,
+            self._state.loads,
+        )
+        ends = [*(start for start, _ in loads[1:]), now]
+        return sum(
+            self.faults.integral(Condition.PORT_SHARE, 1, work, max(start, boot), min(end, now))
+            for (start, load), end in zip(loads, ends, strict=True)
+            if load != BUSY_ALONE
+        )
 
     @property
     def full_load_rate(self) -> float:

@@ -1,0 +1,92 @@
+"""Hosts and GPUs that stay behind the like members of their job.
+
+Ranks that synchronise keep one pace, so a slow GPU sends as much as the rest and looks the busiest: only its
+clock tells. An agent does not know a pipeline's stages, so activity and traffic are compared as shares of
+each member's own best, and a GPU whose clock gives way at the full power limit merely has the most work.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median, median_high
+from typing import NamedTuple
+
+from ..diagnosis import Culprit
+from .activity import GpuActivity, Means
+from .job import Job, Member
+
+_AT_THE_LIMIT = 0.85  # of the power limit
+_LEAST_TRAFFIC = 1e6  # bytes a second
+_MEASURES = {"utilization": "utilisation", "network": "network traffic", "nvlink": "NVLink traffic"}
+
+
+class _Rank(NamedTuple):
+    member: Member
+    gpu: GpuActivity
+    recent: Means
+    best: Means
+
+
+def _ranks(job: Job) -> list[_Rank]:
+    return [
+        _Rank(member, gpu, gpu.recent, gpu.best) for member, gpu in job.ranks() if gpu.recent and gpu.best
+    ]
+
+
+def outliers(job: Job, share: float) -> list[Culprit]:
+    """Those that are behind by at least this share."""
+    by_model = defaultdict(list)
+    for rank in _ranks(job):
+        by_model[rank.member.activity.model].append(rank)
+    alike = [ranks for ranks in by_model.values() if len(ranks) > 1]
+    return [each for ranks in alike for each in _low_clocks(ranks, share)] or [
+        each for ranks in alike for each in _fallen_behind(ranks, share)
+    ]
+
+
+def pace(job: Job) -> float | None:
+    """Its traffic as a share of its best."""
+    ranks = _ranks(job)
+    shares = _shares(ranks, "network") or _shares(ranks, "nvlink")
+    return median(shares.values()) if shares else None
+
+
+def _low_clocks(ranks: Sequence[_Rank], share: float) -> Iterator[Culprit]:
+    usual = median_high(rank.recent.clock or 0 for rank in ranks)
+    limit = max(rank.member.activity.power_limit or 0 for rank in ranks)
+    behind: dict[str, list[_Rank]] = defaultdict(list)
+    for rank in ranks:
+        clock, power = rank.recent.clock, rank.recent.power
+        if clock and power and clock <= (1 - share) * usual and power < _AT_THE_LIMIT * limit:
+            behind[rank.member.host].append(rank)
+    for host, slow in behind.items():
+        clock = fmean(rank.recent.clock or 0 for rank in slow)
+        whose = f"{len(slow)} of its GPUs run" if slow[1:] else "it runs"
+        evidence = f"{whose} at {clock / 1e6:,.0f} MHz, against {usual / 1e6:,.0f} MHz for the job's others"
+        yield Culprit(host=host, gpu=None if slow[1:] else slow[0].gpu.id, evidence=(evidence,))
+
+
+def _fallen_behind(ranks: Sequence[_Rank], share: float) -> Iterator[Culprit]:
+    """Whole hosts only: one GPU's utilisation is a few instants, and too noisy."""
+    evidence = defaultdict(list)
+    for measure, words in _MEASURES.items():
+        shares = _shares(ranks, measure)
+        usual = median_high(shares.values()) if shares else 0
+        for host, own in shares.items():
+            if own <= (1 - share) * usual and usual > share:
+                evidence[host].append(
+                    f"its {words} is {own:.0%} of its best, against {usual:.0%} for the job's other hosts"
+                )
+    return (Culprit(host=host, evidence=tuple(sentences)) for host, sentences in evidence.items())
+
+
+def _shares(ranks: Sequence[_Rank], measure: str) -> dict[str, float]:
+    """By host, a measure as a share of its best."""
+    recent: dict[str, float] = defaultdict(float)
+    best: dict[str, float] = defaultdict(float)
+    least = 0 if measure == "utilization" else _LEAST_TRAFFIC
+    for rank in ranks:
+        now, most = getattr(rank.recent, measure), getattr(rank.best, measure)
+        if now is not None and most is not None and most > least:
+            recent[rank.member.host] += now
+            best[rank.member.host] += most
+    return {host: recent[host] / most for host, most in best.items()}

@@ -1,0 +1,141 @@
+"""Whether a job that has paused is stalled, and on whom.
+
+A rank that waits in a collective spins, whatever it waits for. In a healthy wait the late rank is outside
+the collective, so its GPU is idle or working. A job is therefore stalled soon if no such rank is left, or if
+a rank or a part has failed. An idle rank may be writing a checkpoint or compiling, and gets much longer.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from ...topology.words import plural
+from ..diagnosis import Culprit, Verdict
+from ..thresholds import Thresholds
+from .activity import GpuActivity, RankState
+from .job import Conclusion, Job, Member, PathFault, duration, likeliest_first
+
+_BEYOND_PAST = 1.5  # times its longest wait so far
+_FIRST_RANK = 3  # times `stall_patience`: it alone writes checkpoints and scores evaluations
+_MOST_CULPRITS = 16
+_Rank = tuple[Member, GpuActivity]
+
+
+def is_paused(job: Job) -> bool:
+    present = job.present
+    return bool(present) and all(member.activity.pause for member in present)
+
+
+class Wait:
+    """A job in which no GPU works."""
+
+    def __init__(
+        self, job: Job, faults: Sequence[PathFault], thresholds: Thresholds, wall: float, now: float
+    ) -> None:
+        self._job, self._thresholds = job, thresholds
+        pauses = [(each.activity.pause, now - each.received) for each in job.present if each.activity.pause]
+        self._seconds = min(pause.seconds + age for pause, age in pauses)
+        self._unchanged = min(pause.unchanged + age for pause, age in pauses)
+        self._since = wall - self._seconds
+        self._in: dict[RankState, list[_Rank]] = {state: [] for state in RankState}
+        for member, gpu in job.ranks():
+            self._in[gpu.state].append((member, gpu))
+        # The other ranks go on until they need the lost one's part, so a cause comes before the pause.
+        lead, onset = 2 * thresholds.stall, now - self._seconds
+        self._faults = likeliest_first([each for each in faults if each.finding.since >= self._since - lead])
+        self._older_faults = len(faults) - len(self._faults)
+        self._ended = [each for each in job.members if each.ended is not None and each.ended >= onset - lead]
+        self._silent = [each for each in job.members if each.silent_since is not None]
+        self._fell_silent = [
+            each for each in self._silent if -lead <= (each.silent_since or 0) - onset <= thresholds.stall
+        ]
+
+    def conclusion(self, already: bool) -> Conclusion:
+        """`already` is whether it was stalled when last judged: a restarted agent has forgotten its past."""
+        spinning, seconds = self._in[RankState.SPINNING], duration(self._seconds)
+        if not spinning or (len(spinning) < len(self._in[RankState.IDLE]) and not already):
+            return Conclusion(
+                Verdict.UNKNOWN, (f"No GPU of the job has worked for {seconds}, and few wait.",)
+            )
+        cause, left, why = self._allowance()
+        reasons = (self._symptoms(), why, *self._hardware())
+        culprits = tuple(self._culprits())[:_MOST_CULPRITS]
+        if not culprits:
+            reasons += ("No rank stands out. The job's flight recorder dumps may name one: see --dumps.",)
+        if left > 0 and not already:
+            when = f"It counts as stalled in {duration(left)}." if left < math.inf else ""
+            return Conclusion(Verdict.UNKNOWN, tuple(filter(None, (*reasons, when))), culprits, self._since)
+        gpus = self._job.gpus
+        burnt = f"Its {plural(gpus, 'GPU')} have lost {gpus * self._seconds / 3600:,.1f} GPU-hours so far."
+        return Conclusion(Verdict.STALLED, (reasons[0], burnt, *reasons[1:]), culprits, self._since, cause)
+
+    def _allowance(self) -> tuple[str, float, str]:
+        """The kind of wait, the seconds that it may yet last, and why."""
+        job, stall, patience = self._job, self._thresholds.stall, self._thresholds.stall_patience
+        idle, present = self._in[RankState.IDLE], job.present
+        if not any(gpu.best for _, gpu in job.ranks()):
+            return "no_past", math.inf, "It has not been seen to work, so it may still be starting."
+        if job.gpus == 1 and job.members[0].activity.local:
+            return "alone", math.inf, "A job on one GPU has no peer to wait for."
+        if any(each.stops_jobs for each in self._faults):
+            return "fault", stall - self._seconds, "A part that it relies on failed as it stopped."
+        if not any(member.activity.steady for member in present):
+            return "uneven", math.inf, "Its pace has been uneven, like a server's, so it may wait for input."
+        if self._in[RankState.EXITED] or self._ended:
+            return "rank_exited", stall - self._seconds, "The ranks that are left wait for one that is gone."
+        if not job.grouped:
+            return "partial", math.inf, "It talks to other hosts, and its fellows there are not known."
+        first = job.members[0]
+        unseen = [member for member, _ in self._in[RankState.UNKNOWN]]
+        unseen += (each for each in self._silent if each is first or each not in self._fell_silent)
+        spun = _BEYOND_PAST * min(member.activity.longest_spin for member in present)
+        if not idle and not unseen and not job.may_have_others:
+            why = "Every rank that can be seen is in a collective, so none is left to be waited for."
+            return "all_waiting", max(stall, spun) - self._unchanged, why
+        limits = [spun, *(_BEYOND_PAST * gpu.longest_idle for _, gpu in idle), patience]
+        if job.may_have_others or first in unseen or any(gpu is first.activity.gpus[0] for _, gpu in idle):
+            limits.append(_FIRST_RANK * patience)
+        why = "A rank that is idle or unseen may be writing a checkpoint, compiling or loading data."
+        return "rank_late", max(limits) - self._unchanged, why
+
+    def _symptoms(self) -> str:
+        spinning = [gpu for _, gpu in self._in[RankState.SPINNING]]
+        watts = f"{median(gpu.power or 0 for gpu in spinning):.0f} W"
+        if usual := [gpu.recent.power for gpu in spinning if gpu.recent and gpu.recent.power]:
+            watts += f" against their usual {median(usual):.0f} W"
+        return (
+            f"For {duration(self._seconds)} no GPU has worked. {len(spinning)} of {self._job.gpus} are fully "
+            f"busy at {watts}, with no tensor activity or traffic measured."
+        )
+
+    def _hardware(self) -> Iterator[str]:
+        if not self._faults and not self._fell_silent:
+            older = f", but for {plural(self._older_faults, 'older finding')}" if self._older_faults else ""
+            yield f"No hardware cause seen on its path{older}."
+
+    def _culprits(self) -> Iterator[Culprit]:
+        """From the strongest kind of evidence that there is."""
+        if fatal := [each.culprit() for each in self._faults if each.stops_jobs]:
+            yield from fatal
+            return
+        gone = [
+            *(Culprit(host=each.host, evidence=("its processes have all exited",)) for each in self._ended),
+            *self._of_ranks(self._in[RankState.EXITED], "its process has exited"),
+            *(
+                Culprit(host=each.host, evidence=("it fell silent as the job stopped",))
+                for each in self._fell_silent
+            ),
+            *self._of_ranks(self._in[RankState.UNKNOWN], "its GPU does not answer"),
+        ]
+        idle, first = self._in[RankState.IDLE], self._job.members[0].activity.gpus[0]
+        # The first rank often waits on its CPU for the others. Many idle hosts point at none.
+        idle = [rank for rank in idle if rank[1] is not first] or idle
+        if gone:
+            yield from gone
+        elif len({member.host for member, _ in idle}) <= 2:
+            yield from self._of_ranks(idle, "it is idle while the others wait in a collective")
+        yield from (each.culprit() for each in self._faults)
+
+    @staticmethod
+    def _of_ranks(ranks: Sequence[_Rank], evidence: str) -> Iterator[Culprit]:
+        return (Culprit(host=member.host, gpu=gpu.id, evidence=(evidence,)) for member, gpu in ranks)
