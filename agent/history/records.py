@@ -55,6 +55,15 @@ class Incident(Struct, frozen=True, kw_only=True):
     ] = {}
     simulated: bool = False
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.check, self.component
+
+    @property
+    def part(self) -> str:
+        """What follows a part from host to host, where it has such a name."""
+        return self.uuid or self.serial or "/".join(filter(None, (self.host, self.device)))
+
 
 class Release(Struct, frozen=True, kw_only=True):
     """A person has let a repeat offender back into service."""
@@ -76,6 +85,18 @@ class Records(Struct, frozen=True, kw_only=True):
     @property
     def all(self) -> tuple[Record, ...]:
         return *self.incidents, *self.verifications, *self.releases
+
+
+class Page(Records, frozen=True, kw_only=True):
+    """What an agent has recorded or changed after a cursor, oldest first."""
+
+    schema: int = 1
+    cursor: Annotated[str, Meta(pattern=r"^[\w-]{1,64}$(?!\n)", description="For the next request.")]
+    more: bool = False
+    open: Annotated[tuple[str, ...], Meta(description="The ids of all incidents that are open.")] = ()
+    started: Annotated[
+        UnixTime, Meta(description="When the agent started. An incident that it has lost ended by then.")
+    ] = 0
 
 
 class Outage(Struct, frozen=True, gc=False):

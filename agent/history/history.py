@@ -1,0 +1,188 @@
+"""A service's history, for its event loop. The database is used by one thread, in the order of asking."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from sqlite3 import Connection
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from ...collectors.common.clock import Clock
+from . import search, tables
+from .query import HistoryReport, Query
+from .records import HostHistory, Incident, Page, Record
+from .store import Store
+from .tables import Change, Written
+
+_RETRY_PERIOD, _PRUNE_PERIOD = 30.0, 3600.0
+_FLUSH_TIMEOUT = 2.0
+
+_T = TypeVar("_T")
+_log = logging.getLogger(__name__)
+
+
+class _Update(NamedTuple):
+    """What the event loop learns from a piece of work."""
+
+    head: str
+    problem: str
+    hosts: dict[str, HostHistory]
+    cursors: dict[str, str] | None  # only when the content was exchanged, and `hosts` is then whole
+    changes: list[Change]
+
+
+class History:
+    """Without a `path` it is kept in memory. One that is `borrowed` leaves the file alone until `commit`."""
+
+    def __init__(self, path: Path | None, clock: Clock, max_bytes: int, *, borrowed: bool = False) -> None:
+        self.hosts: dict[str, HostHistory] = {}
+        self.head = ""  # the cursor of a reader that has everything
+        self.cursors: dict[str, str] = {}  # how far each host's agent has been copied
+        self.problem = ""  # why the file is not being written
+        self._clock, self._max_bytes, self._borrowed = clock, max_bytes, borrowed
+        self._started = clock.wall()
+        self._store = Store(path)
+        self._thread = ThreadPoolExecutor(1, "history")
+        self._generation = -1
+        self._open: dict[str, Incident] = {}  # this service's own
+        self._subscribers: list[Callable[[Collection[str]], None]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def open(self, scope: str) -> list[Incident]:
+        """Returns the incidents that the recorder of this scope goes on from."""
+        await self._in_thread(self._store.load_copy if self._borrowed else self._store.save)
+        await self._write(lambda _: Written(set(), []))
+        recent = await self._in_thread(lambda: self._store.run(lambda db: search.recent(db, scope)))
+        self._open = {each.id: each for each in recent if each.closed is None}
+        return recent
+
+    async def close(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FLUSH_TIMEOUT):
+                await self.flush()
+                if not self._borrowed:
+                    await self._in_thread(self._store.save)
+                    await self._in_thread(self._store.close)
+        if self._timer:
+            self._timer.cancel()
+        self._thread.shutdown(wait=False)
+
+    def commit(self) -> bool:
+        """After `close`, adds to the file what a borrowed history has recorded. It blocks."""
+        with contextlib.closing(self._store):
+            return not self._store.has_unsaved() or self._store.save()
+
+    def subscribe(self, subscriber: Callable[[Collection[str]], None]) -> None:
+        """It is called after each write, with the hosts whose entry in `hosts` has changed."""
+        self._subscribers.append(subscriber)
+
+    def add(self, *records: Record) -> None:
+        """Returns at once: a disk can be slow."""
+        for each in records:
+            if isinstance(each, Incident):
+                self._open.pop(each.id, None)
+                if each.closed is None:
+                    self._open[each.id] = each
+        if records:
+            self._start(lambda db: tables.write(db, records))
+
+    async def flush(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def copy(self, host: str, page: Page) -> None:
+        await self._write(lambda db: tables.copy(db, host, page))
+        self.cursors[host] = page.cursor
+
+    async def query(self, query: Query) -> HistoryReport:
+        now = self._clock.wall()
+        return await self._read(lambda db: search.answer(db, query, now))
+
+    async def page(self, cursor: str) -> Page:
+        return replace(await self._read(lambda db: tables.page(db, cursor)), started=round(self._started, 3))
+
+    def _in_thread(self, work: Callable[[], _T]) -> "asyncio.Future[_T]":
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    async def _read(self, work: Callable[[Connection], _T]) -> _T:
+        result = await self._in_thread(lambda: self._store.run(work))
+        if self._store.generation != self._generation:  # it met with damage
+            self._start(lambda _: Written(set(), []))
+        return result
+
+    def _start(self, work: Callable[[Connection], Written]) -> None:
+        task = asyncio.create_task(self._finish(self._in_thread(lambda: self._written(work))))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _write(self, work: Callable[[Connection], Written]) -> None:
+        self._start(work)
+        await asyncio.wait(self._tasks)
+
+    def _written(self, work: Callable[[Connection], Written]) -> _Update:
+        """In the thread."""
+        store, now = self._store, self._clock.wall()
+
+        def write(db: Connection) -> _Update:
+            hosts, changes = work(db)
+            hosts |= tables.prune(db, now, self._max_bytes)
+            cursors = None
+            if store.generation != self._generation:
+                hosts, cursors = set(search.hosts(db)), tables.cursors(db)
+            histories = {host: search.host_history(db, host) for host in hosts if host}
+            return _Update(tables.head(db), store.problem, histories, cursors, changes)
+
+        update = store.run(write, writes=True)
+        self._generation = store.generation
+        return update
+
+    async def _finish(self, written: "asyncio.Future[_Update]") -> None:
+        try:
+            self._apply(await written)
+        except Exception:
+            _log.exception("the history could not be updated; please report it")
+
+    def _apply(self, update: _Update) -> None:
+        hosts, was_open = update.hosts, bool(self.head)
+        if update.cursors is not None:
+            hosts, self.cursors = dict.fromkeys(self.hosts, HostHistory()) | hosts, update.cursors
+            if was_open:
+                self.add(*self._open.values())
+        changed = [host for host, history in hosts.items() if history != self.hosts.get(host)]
+        self.hosts.update(hosts)
+        if self.problem != update.problem or not self._timer:
+            self._schedule(_RETRY_PERIOD if update.problem else _PRUNE_PERIOD)
+        self.head, self.problem = update.head, update.problem
+        if not self._borrowed:
+            for change in update.changes:
+                _log_change(*change, self._started)
+        for subscriber in self._subscribers:
+            subscriber(changed)
+
+    def _schedule(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._maintain)
+
+    def _maintain(self) -> None:
+        self._timer = None
+        if not self._borrowed:
+            self._thread.submit(self._store.save)
+            self._start(lambda _: Written(set(), []))
+
+
+def _log_change(before: Incident | None, after: Incident, started: float) -> None:
+    """A first copy brings a year of incidents, which are no news."""
+    if after.closed is not None and after.closed < started and before is None:
+        return
+    where = " ".join(filter(None, (after.host if after.scope == "host" else "", after.component)))
+    if before is None or (before.closed is not None and after.closed is None):
+        jobs = f"; jobs: {', '.join(after.workloads)}" if after.workloads else ""
+        _log.warning("raised %s %s on %s: %s%s", after.severity, after.check, where, after.summary, jobs)
+    if after.closed is not None and (before is None or before.closed is None):
+        _log.info("cleared %s on %s after %.0f s", after.check, where, after.closed - after.opened)
