@@ -36,14 +36,16 @@ class _Update(NamedTuple):
 
 
 class History:
-    """Without a `path` it is kept in memory. One that is `borrowed` leaves the file alone until `commit`."""
+    """Without a `path` it is kept in memory. Unless it is `writable`, it works on a copy of the file."""
 
-    def __init__(self, path: Path | None, clock: Clock, max_bytes: int, *, borrowed: bool = False) -> None:
+    def __init__(self, path: Path | None, clock: Clock, max_bytes: int, *, writable: bool = True) -> None:
+        self.writable = writable
+        self.logs = True  # a line for each incident that opens or closes
         self.hosts: dict[str, HostHistory] = {}
         self.head = ""  # the cursor of a reader that has everything
         self.cursors: dict[str, str] = {}  # how far each host's agent has been copied
         self.problem = ""  # why the file is not being written
-        self._clock, self._max_bytes, self._borrowed = clock, max_bytes, borrowed
+        self.clock, self._max_bytes = clock, max_bytes
         self._started = clock.wall()
         self._store = Store(path)
         self._thread = ThreadPoolExecutor(1, "history")
@@ -55,7 +57,7 @@ class History:
 
     async def open(self, scope: str) -> list[Incident]:
         """Returns the incidents that the recorder of this scope goes on from."""
-        await self._in_thread(self._store.load_copy if self._borrowed else self._store.save)
+        await self._in_thread(self._store.save if self.writable else self._store.load_copy)
         await self._write(lambda _: Written(set(), []))
         recent = await self._in_thread(lambda: self._store.run(lambda db: search.recent(db, scope)))
         self._open = {each.id: each for each in recent if each.closed is None}
@@ -65,7 +67,7 @@ class History:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_TIMEOUT):
                 await self.flush()
-                if not self._borrowed:
+                if self.writable:
                     await self._in_thread(self._store.save)
                     await self._in_thread(self._store.close)
         if self._timer:
@@ -73,7 +75,7 @@ class History:
         self._thread.shutdown(wait=False)
 
     def commit(self) -> bool:
-        """After `close`, adds to the file what a borrowed history has recorded. It blocks."""
+        """After `close`, adds to the file what was recorded in the copy. It blocks."""
         with contextlib.closing(self._store):
             return not self._store.has_unsaved() or self._store.save()
 
@@ -100,7 +102,7 @@ class History:
         self.cursors[host] = page.cursor
 
     async def query(self, query: Query) -> HistoryReport:
-        now = self._clock.wall()
+        now = self.clock.wall()
         return await self._read(lambda db: search.answer(db, query, now))
 
     async def page(self, cursor: str) -> Page:
@@ -115,18 +117,18 @@ class History:
             self._start(lambda _: Written(set(), []))
         return result
 
-    def _start(self, work: Callable[[Connection], Written]) -> None:
+    def _start(self, work: Callable[[Connection], Written]) -> asyncio.Task[None]:
         task = asyncio.create_task(self._finish(self._in_thread(lambda: self._written(work))))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _write(self, work: Callable[[Connection], Written]) -> None:
-        self._start(work)
-        await asyncio.wait(self._tasks)
+        await asyncio.shield(self._start(work))
 
     def _written(self, work: Callable[[Connection], Written]) -> _Update:
         """In the thread."""
-        store, now = self._store, self._clock.wall()
+        store, now = self._store, self.clock.wall()
 
         def write(db: Connection) -> _Update:
             hosts, changes = work(db)
@@ -156,9 +158,9 @@ class History:
         changed = [host for host, history in hosts.items() if history != self.hosts.get(host)]
         self.hosts.update(hosts)
         if self.problem != update.problem or not self._timer:
-            self._schedule(_RETRY_PERIOD if update.problem else _PRUNE_PERIOD)
+            self._schedule(_RETRY_PERIOD if update.problem or not self.writable else _PRUNE_PERIOD)
         self.head, self.problem = update.head, update.problem
-        if not self._borrowed:
+        if self.logs:
             for change in update.changes:
                 _log_change(*change, self._started)
         for subscriber in self._subscribers:
@@ -171,9 +173,9 @@ class History:
 
     def _maintain(self) -> None:
         self._timer = None
-        if not self._borrowed:
+        if self.writable:
             self._thread.submit(self._store.save)
-            self._start(lambda _: Written(set(), []))
+        self._start(lambda _: Written(set(), []))
 
 
 def _log_change(before: Incident | None, after: Incident, started: float) -> None:

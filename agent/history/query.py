@@ -22,6 +22,19 @@ class Order(StrEnum):
     GPU_HOURS = "gpu-hours"
 
 
+PARAMETERS = {
+    "host": "Only these hosts, such as gpu[001-016].",
+    "job": "Only incidents that this job met: 812, slurm:812 or ml/trainer-0.",
+    "serial": "Only this part, on any host. A serial number, UUID or GUID.",
+    "check": "Only this check.",
+    "since": "From this time: an age such as 7d, a date or time in ISO 8601, or Unix time.",
+    "until": "Up to this time.",
+    "by": f"Rank instead of listing: {', '.join(Grouping)}.",
+    "sort": f"What to rank by: {', '.join(Order)}. The default is {Order.COUNT}.",
+    "limit": f"At most so many, up to {MAX_LIMIT}. The default is {DEFAULT_LIMIT}.",
+}
+
+
 class Query(Struct, frozen=True, kw_only=True):
     """An incident must match every filter that is given."""
 

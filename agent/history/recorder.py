@@ -27,6 +27,7 @@ def incident_of(
         severity=finding.severity,
         component=finding.component,
         device=finding.device,
+        part=finding.part,
         serial=finding.serial,
         opened=finding.since,
         workloads=finding.workloads,
@@ -38,6 +39,10 @@ def incident_of(
         unit=finding.unit,
         peer=finding.peer,
     )
+
+
+def job_incident(finding: Finding, host: str | None, scope: Literal["host", "fabric"]) -> Incident:
+    return replace(incident_of(finding, host, scope, None), excused=Excuse.JOB)
 
 
 class Recorder:
@@ -86,7 +91,7 @@ class Recorder:
             self._uncharged[name] = self._uncharged.get(name, 0) + gpus * max(now - self._charged_at, 0)
         free, self._holding, self._charged_at = dict(held), {}, now
         for each in sorted(self.open.values(), key=lambda each: each.opened):
-            if each.severity is Severity.CRITICAL and each.excused is not Excuse.DRILL:
+            if each.severity is Severity.CRITICAL and each.excused not in (Excuse.DRILL, Excuse.JOB):
                 gpus = sum(free.pop(job, 0) for job in (*each.workloads, *each.later_workloads))
                 self._holding |= {each.id: gpus} if gpus else {}
         if self._holding and abs(now - self._written_at) < _CHARGE_PERIOD:
@@ -104,11 +109,15 @@ class Recorder:
         """The wall clock has been stepped. Incidents keep their ages, as findings do."""
         self._charged_at += seconds
         self._closed.clear()
-        self.open = {name: replace(each, opened=round(each.opened + seconds, 3)) for name, each in self.open.items()}
+        self.open = {
+            name: replace(each, opened=round(each.opened + seconds, 3)) for name, each in self.open.items()
+        }
         return list(self.open.values())
 
     def _charged(self, incident: Incident) -> Incident:
-        return replace(incident, gpu_seconds=round(incident.gpu_seconds + self._uncharged.pop(incident.id, 0), 3))
+        return replace(
+            incident, gpu_seconds=round(incident.gpu_seconds + self._uncharged.pop(incident.id, 0), 3)
+        )
 
     def _close(self, incident: Incident, now: float) -> Incident:
         closed = replace(self._charged(incident), closed=max(round(now, 3), incident.opened))
@@ -144,15 +153,15 @@ def _renumbered(candidates: Iterable[Incident], fault: Incident) -> Incident | N
 
 
 def _continued(old: Incident, now: Incident) -> Incident:
-    """The evidence stays that of the onset, unless a cause has come to light."""
+    """The evidence stays that of the onset, unless a cause, or a job's culprit, has come to light."""
     later = (job for job in (*old.later_workloads, *now.workloads) if job not in old.workloads)
     return replace(
-        old if now.reason == old.reason else now,
+        old if now.reason == old.reason and old.excused is not Excuse.JOB else now,
         id=old.id,
         severity=now.severity,
         component=now.component,
         device=now.device,
-        serial=old.serial or now.serial,
+        serial=now.serial if old.serial in (None, old.uuid) else old.serial,
         uuid=old.uuid or now.uuid,
         opened=old.opened,
         closed=None,

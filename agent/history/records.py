@@ -18,6 +18,7 @@ class Excuse(StrEnum):
     DRILL = "drill"
     PLANNED = "planned"  # it began during maintenance
     SHARED = "shared"  # it began on many hosts at once, or behind a dead switch
+    JOB = "job"  # it is about a job, such as a stall, and not about hardware
 
 
 class Incident(Struct, frozen=True, kw_only=True):
@@ -32,6 +33,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     severity: Severity
     component: str
     device: str
+    part: Annotated[str | None, Meta(description="The component, as a technician would name it.")] = None
     serial: str | None = None
     uuid: Annotated[str | None, Meta(description="A GPU's UUID, or an adapter's GUID.")] = None
     opened: UnixTime
@@ -60,7 +62,7 @@ class Incident(Struct, frozen=True, kw_only=True):
         return self.check, self.component
 
     @property
-    def part(self) -> str:
+    def part_id(self) -> str:
         """What follows a part from host to host, where it has such a name."""
         return self.uuid or self.serial or "/".join(filter(None, (self.host, self.device)))
 

@@ -48,14 +48,18 @@ def host_history(db: Connection, host: str) -> HostHistory:
 
 
 def hosts(db: Connection) -> list[str]:
-    return [host for (host,) in db.execute("SELECT host FROM incidents UNION SELECT host FROM events") if host]
+    return [
+        host for (host,) in db.execute("SELECT host FROM incidents UNION SELECT host FROM events") if host
+    ]
 
 
 def recent(db: Connection, scope: str) -> list[Incident]:
     """What a recorder goes on from: the open incidents, and the last that closed."""
     still_open = "SELECT number FROM incidents INDEXED BY by_time WHERE closed IS NULL"
     last = f"SELECT number FROM incidents ORDER BY number DESC LIMIT {_RECENT}"
-    return tables.incidents(db, f"scope = ? AND number IN ({still_open} UNION SELECT * FROM ({last}))", [scope])
+    return tables.incidents(
+        db, f"scope = ? AND number IN ({still_open} UNION SELECT * FROM ({last}))", [scope]
+    )
 
 
 def _filter(query: Query) -> tuple[str, list[object]]:
@@ -91,7 +95,8 @@ def _with_events(db: Connection, query: Query, report: HistoryReport) -> History
     since, until = _span(query, math.inf)
     if report.truncated:
         since = max(since, report.incidents[-1].opened)
-    where = f"time BETWEEN ? AND ? {f'AND {_HOSTS}' * bool(query.hosts)} ORDER BY time DESC LIMIT {query.limit + 1}"
+    of_hosts = f"AND {_HOSTS}" if query.hosts else ""
+    where = f"time BETWEEN ? AND ? {of_hosts} ORDER BY time DESC LIMIT {query.limit + 1}"
     values = [since, until, *([_json(query.hosts)] if query.hosts else [])]
     verified, released = tables.verifications(db, where, values), tables.releases(db, where, values)
     if len({each.host for each in verified}) > 1:
@@ -111,7 +116,8 @@ def _ranking(db: Connection, query: Query, by: Grouping, now: float) -> list[Ran
     since, until = _span(query, now)
     rows = db.execute(
         f"""SELECT {column}, sum(excuse IS NULL), sum(critical AND excuse IS NULL), count(excuse),
-            total(CASE WHEN out_from IS NOT NULL THEN max(min(coalesce(closed, ?), ?) - max(out_from, ?), 0) END),
+            total(CASE WHEN out_from NOTNULL THEN
+                max(min(coalesce(closed, ?), ?) - max(out_from, ?), 0) END),
             total(CASE WHEN excuse IS NULL THEN gpu_seconds END), max(opened), number
         FROM incidents {"" if narrow else f"INDEXED BY {index}"} WHERE {where} AND +{column} != ''
         GROUP BY 1 ORDER BY {_ORDERS[query.sort]}, 1 LIMIT {query.limit + 1}""",

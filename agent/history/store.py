@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeVar
@@ -13,7 +13,9 @@ import msgspec
 
 from ...collectors.common.errors import CollectorError
 from . import tables
+from .records import Record
 
+NODE_FILE, CLUSTER_FILE = "history.db", "cluster-history.db"  # the two services may share a folder
 _BUSY_TIMEOUT = 5.0
 _CACHE_KIB = 256  # the kernel's page cache does the rest
 
@@ -100,6 +102,7 @@ class Store:
                 tables.write(disk, page.all)
                 cursor, more = page.cursor, page.more
 
+        path.parent.mkdir(parents=True, exist_ok=True)
         disk = _connect(path, "rwc")
         try:
             _transaction(disk, merge, writes=True)
@@ -143,6 +146,14 @@ def read(path: Path, work: Callable[[Connection], _T]) -> _T | None:
             return _transaction(db, lambda db: work(db) if _has_tables(db) else None, writes=False)
     except _TROUBLE as error:
         raise CollectorError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def write(path: Path, records: Iterable[Record]) -> None:
+    """For a command, when no agent runs."""
+    with contextlib.closing(Store(path)) as store:
+        store.run(lambda db: tables.write(db, records), writes=True)
+        if not store.save():
+            raise CollectorError(f"cannot write {path}: {store.problem}")
 
 
 def _connect(path: Path | None, mode: str) -> Connection:

@@ -107,7 +107,9 @@ def copy(db: Connection, host: str, page: Page) -> Written:
         known = {*page.open, *(each.id for each in page.incidents)}
         still_open = incidents(db, "host = ? AND closed IS NULL AND scope = 'host'", [host])
         records += (
-            replace(each, closed=max(each.opened, page.started)) for each in still_open if each.id not in known
+            replace(each, closed=max(each.opened, page.started))
+            for each in still_open
+            if each.id not in known
         )
     db.execute("REPLACE INTO cursors VALUES (?, ?)", [host, page.cursor])
     return write(db, records)
@@ -194,7 +196,9 @@ def _size(db: Connection) -> int:
 
 def _incident(body: bytes, excuse: str | None) -> Incident:
     incident = _decode_incident(body)
-    return incident if excuse == incident.excused else replace(incident, excused=msgspec.convert(excuse, Excuse))
+    return (
+        incident if excuse == incident.excused else replace(incident, excused=msgspec.convert(excuse, Excuse))
+    )
 
 
 def _write_incident(db: Connection, new: Incident) -> Change:
@@ -211,10 +215,20 @@ def _write_incident(db: Connection, new: Incident) -> Change:
         )
         db.execute("DELETE FROM incidents WHERE host = ? AND id = ?", identity)
     critical = new.severity is Severity.CRITICAL
-    columns = (new.scope, *new.key, new.part, critical, new.opened, new.closed, new.excused, new.gpu_seconds)
+    columns = (
+        new.scope,
+        *new.key,
+        new.part_id,
+        critical,
+        new.opened,
+        new.closed,
+        new.excused,
+        new.gpu_seconds,
+    )
     number = db.execute(
         "INSERT INTO incidents (host, id, scope, check_name, component, part, critical, opened, closed,"
-        " excuse, gpu_seconds, body, sequence) SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, sequence FROM store",
+        " excuse, gpu_seconds, body, sequence)"
+        " SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, sequence FROM store",
         [*identity, *columns, msgspec.json.encode(new)],
     ).lastrowid
     names = {

@@ -76,14 +76,19 @@ class _Use(NamedTuple):
 
 
 def attribute(inputs: AttributionInput) -> tuple[tuple[Workload, ...], tuple[str, ...]]:
-    """The workloads, and the devices that a scheduler names but the driver does not have."""
+    workloads, unmatched = attribute_devices(inputs)
+    return workloads, tuple(sorted({device for _, device in unmatched}))
+
+
+def attribute_devices(inputs: AttributionInput) -> tuple[tuple[Workload, ...], list[tuple[Workload, str]]]:
+    """The workloads, and each device that a scheduler has given to one but the driver does not have."""
     attribution = _Attribution(inputs)
-    return attribution.workloads(), tuple(sorted(attribution.unmatched))
+    return attribution.workloads(), attribution.unmatched
 
 
 class _Attribution:
     def __init__(self, inputs: AttributionInput) -> None:
-        self.unmatched: set[str] = set()
+        self.unmatched: list[tuple[Workload, str]] = []
         self._inputs = inputs
         self._tenants: dict[str, _Tenant] = {}
         self._assignments: dict[str, list[_Assignment]] = defaultdict(list)  # by GPU
@@ -91,9 +96,9 @@ class _Attribution:
         for pod in inputs.pods:
             self._add_pod(pod)
         for name, jobs in inputs.job_mapping.items():
-            if device := self._find(name):
-                for job in jobs:
-                    self._assign(self._job(job), device, WorkloadSource.JOB_MAPPING)
+            for tenant in map(self._job, jobs):
+                if device := self._find(name, tenant):
+                    self._assign(tenant, device, WorkloadSource.JOB_MAPPING)
         self._add_processes()
 
     def workloads(self) -> tuple[Workload, ...]:
@@ -101,9 +106,10 @@ class _Attribution:
         made = (self._workload(tenant, shares) for _, tenant in sorted(self._tenants.items()))
         return tuple(workload for workload in made if workload.allocations or workload.rdma_devices)
 
-    def _find(self, name: DeviceName) -> GpuDevice | None:
+    def _find(self, name: DeviceName, tenant: _Tenant) -> GpuDevice | None:
         if (device := self._inputs.inventory.find(name)) is None:
-            self.unmatched.add(name.text)
+            holder = Workload(tenant.id, tenant.scheduler, tenant.namespace, tenant.pod)
+            self.unmatched.append((holder, name.text))
         return device
 
     def _tenant(self, id: str, scheduler: Scheduler, **names: str) -> _Tenant:
@@ -132,7 +138,7 @@ class _Attribution:
         tenant = self._pod(pod.namespace, pod.name)
         tenant.granted = pod
         for grant in pod.grants:
-            if device := self._find(grant.device):
+            if device := self._find(grant.device, tenant):
                 assignment = self._assign(tenant, device, WorkloadSource.KUBELET, grant.container)
                 assignment.resource, assignment.claim = grant.resource, grant.claim
                 if grant.device.replica is not None:

@@ -1,0 +1,102 @@
+"""Records the incidents that only the cluster service can see: the fabric's, and hosts that go silent."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from ...collectors.common.clock import WallSteps
+from ..health.finding import Finding, Severity
+from ..history.history import History
+from ..history.recorder import Recorder, incident_of
+from ..history.records import Incident
+from ..topology.cluster.model import host_id, host_of
+from .registry import TargetRegistry
+from .state import ClusterState
+from .view import HostView
+
+_SILENT = "agent_silent"
+_PERIOD = 0.25
+
+
+class ClusterIncidents:
+    def __init__(self, history: History, fleet: ClusterState, registry: TargetRegistry, grace: float) -> None:
+        """A host may be silent for `grace` seconds, as while its agent restarts."""
+        self._history, self._fleet, self._registry, self._grace = history, fleet, registry, grace
+        self._steps = WallSteps(history.clock)
+        self._recorder = Recorder()
+        self._silent_since: dict[str, float] = {}
+
+    async def __aenter__(self) -> None:
+        self._recorder = Recorder(await self._history.open("fabric"))
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._history.close()
+
+    async def run(self) -> None:
+        await self._fleet.changed(-1)
+        revision = -1
+        while True:
+            if self._fleet.revision != revision or self._silent_since:
+                revision = self._fleet.revision
+                self._record(self._history.clock.wall())
+            await asyncio.sleep(_PERIOD)
+
+    def _record(self, now: float) -> None:
+        changed = []
+        if step := self._steps.take():
+            self._silent_since = {host: since + step for host, since in self._silent_since.items()}
+            changed += self._recorder.shift(step)
+        faults = [*self._of_the_fabric(), *self._silences(now)]
+        changed += self._recorder.update(faults, now, self._is_undecided)
+        self._history.add(*map(self._judged, changed))
+
+    def _of_the_fabric(self) -> Iterator[Incident]:
+        fleet, behind = self._fleet, defaultdict(list)
+        for each in fleet.aggregate.stranded:
+            behind[each.switch].append(each.host)
+        for finding in fleet.fabric_findings:
+            host = host_of(finding.component)
+            if finding.check != _SILENT or finding.component.startswith("agent:"):
+                incident = incident_of(finding, host, "fabric", fleet.maintenance.current.get(host or ""))
+                hosts = tuple(dict.fromkeys(behind[finding.component]))
+                yield replace(incident, hosts=hosts, simulated=fleet.simulated)
+
+    def _silences(self, now: float) -> Iterator[Incident]:
+        """From the hosts, since their findings are inhibited, aggregated, or end with a list's entry."""
+        hosts = self._fleet.hosts.values()
+        self._silent_since = {h.name: self._silent_since.get(h.name, now) for h in hosts if not h.fresh}
+        for name, since in self._silent_since.items():
+            if now - since >= self._grace:
+                host = self._fleet.hosts[name]
+                incident = incident_of(_silence(host, since), name, "fabric", host.maintenance)
+                yield replace(incident, simulated=host.simulated)
+
+    def _is_undecided(self, incident: Incident) -> bool:
+        """After a restart, a host that was silent stays so until it answers or is forgotten."""
+        host = incident.host or ""
+        view = self._fleet.hosts.get(host)
+        return incident.check == _SILENT and not (view.fresh if view else not self._registry.knows(host))
+
+    def _judged(self, incident: Incident) -> Incident:
+        """If a job has outlived a silence, the node was up, and only its agent or the network was not."""
+        host = self._fleet.hosts.get(incident.host or "")
+        if incident.check != _SILENT or incident.closed is None or host is None:
+            return incident
+        survived = any(each.id in incident.workloads for each in host.workloads)
+        return replace(incident, severity=Severity.WARNING) if survived else incident
+
+
+def _silence(host: HostView, since: float) -> Finding:
+    """Only under jobs is it an outage: idle nodes are rebooted and switched off as a matter of course."""
+    return Finding(
+        check=_SILENT,
+        severity=Severity.CRITICAL if host.workloads else Severity.WARNING,
+        component=host_id(host.name),
+        device=host_id(host.name),
+        summary=f"{host.name} has stopped answering",
+        action="",
+        since=round(since, 3),
+        workloads=tuple(each.id for each in host.workloads),
+    )
