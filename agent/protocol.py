@@ -27,6 +27,7 @@ class Changes(Struct, frozen=True, kw_only=True):
     topology: Change | None = None
     findings: Change | None = None
     workloads: Change | None = None
+    activity: Change | None = None  # only for a client that names it: an earlier one would never catch up
 
 
 class Loads(Struct, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ import msgspec
 
 from ..collectors.readings.node import Readings
 from .health.finding import Report
+from .health.jobs.activity import Activity
 from .topology.graph import Graph
 
 
@@ -33,4 +34,5 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     readings: Readings
     graph: Graph  # with the findings marked on it
     report: Report
+    activity: Activity = Activity()
     usage: AgentUsage | None = None

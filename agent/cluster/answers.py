@@ -10,6 +10,7 @@ import msgspec
 from ..common.files import FormatError
 from ..common.http import InvalidResponseError, decode_json
 from ..health.finding import Report
+from ..health.jobs.activity import Activity
 from ..protocol import SCHEMA, WATCHED, Allocations, Changes, LiveStats, Loads
 from ..topology.graph import AdapterVertex, Graph, Load, PortVertex, State
 from ..topology.node.readers import document
@@ -32,10 +33,15 @@ class HostUpdate(NamedTuple):
     report: Report | None = None
     allocations: Allocations | None = None
     unread: Mapping[str, list[str]] = {}  # by document: the values that this release does not know
+    activity: Activity | None = None
 
 
 class _Versioned(msgspec.Struct):
     schema: int
+
+
+class _OfHost(msgspec.Struct):
+    host: str
 
 
 def read_update(body: bytes) -> HostUpdate:
@@ -53,9 +59,10 @@ def read_update(body: bytes) -> HostUpdate:
         allocations = _decode(changes.workloads.document, Allocations, "workloads")
         if len(allocations.workloads) > _MOST_WORKLOADS:
             raise InvalidResponseError(f"workloads: more than {_MOST_WORKLOADS}")
-    host = _host({each.host for each in (graph, report, allocations) if each})
-    tags = {name: change.etag for name in WATCHED if (change := getattr(changes, name))}
-    return HostUpdate(host, tags, graph, packed, report, allocations, unread)
+    activity = _read_activity(changes.activity.document) if changes.activity else None
+    host = _host({each.host for each in (activity, graph, report, allocations) if each})
+    tags = {name: change.etag for name in (*WATCHED, "activity") if (change := getattr(changes, name))}
+    return HostUpdate(host, tags, graph, packed, report, allocations, unread, activity=activity)
 
 
 def read_loads(body: bytes) -> dict[str, Load]:
@@ -103,6 +110,13 @@ def _read_report(raw: msgspec.Raw) -> tuple[Report, list[str]]:
     reader = LenientReader()
     with _refusing("findings"):
         return reader.report(_decode(raw, dict[str, Any], "findings")), reader.unread
+
+
+def _read_activity(raw: msgspec.Raw) -> Activity:
+    """What a later release says of its jobs must not cost us its host."""
+    with contextlib.suppress(InvalidResponseError):
+        return _decode(raw, Activity, "activity")
+    return Activity(host=_decode(raw, _OfHost, "activity").host)
 
 
 def _decode(raw: bytes | msgspec.Raw, kind: type[_Document], name: str) -> _Document:

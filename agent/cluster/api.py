@@ -23,6 +23,7 @@ from ..web.routes import AUTH, AuthRequirement, Route, probe
 from .answers import unpack_graph
 from .cluster import Cluster
 from .documents import Agents, FleetLoads, FleetReport, Jobs, fleet_report, host_report
+from .job_routes import JobRoutes
 from .page.routes import ClusterPage
 from .scrape import Scrape
 from .view import HostView
@@ -79,6 +80,7 @@ class ClusterApi:
             *self.page.routes,
             Route("GET", "/metrics", Scrape(cluster).respond, "Prometheus text or OpenMetrics.", metrics),
             *map(self._once_ready, self._fleet_routes()),
+            *map(self._once_ready, JobRoutes(cluster).routes),
             *(route for plugin in cluster.plugins for route in plugin.routes),
             *self._job_routes(),
             Route("GET", "/v1/agents", self._agents, "Which agents and sources answer, or why not.", Agents),

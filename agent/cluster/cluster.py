@@ -16,6 +16,7 @@ from ..settings.cluster import ClusterSettings
 from ..settings.credentials.client import ClientCredentials
 from ..topology.words import plural
 from .client import AgentClient
+from .job_tracker import job_tracker
 from .pacing import Turns, keep_running
 from .readmission import Readmissions
 from .registry import TargetRegistry
@@ -49,7 +50,7 @@ class Cluster:
         self.turns = Turns()
         self.credentials = ClientCredentials(settings.client_config_file)
         scheme = self.credentials.config.scheme  # which no reload changes
-        self.plugins = [*plugins(self.fleet, settings, scheme), *added]
+        self.plugins = [*plugins(self.fleet, settings, scheme), job_tracker(self.fleet, settings), *added]
         self._watchers = AgentWatchers(self.registry, settings.forget_after)
         # A variable's items were split at every comma, also at those within a range.
         self._watchers.set_targets("--agents", from_host_list(",".join(settings.agents), scheme))

@@ -99,7 +99,7 @@ class TargetRegistry:
         return tuple(agent.status for agent in self.agents.values() if agent.listed)
 
     def _accept(self, agent: Agent, update: HostUpdate) -> None:
-        if (not agent.up or update.host != agent.host) and len(update.tags) < len(WATCHED):
+        if (not agent.up or update.host != agent.host) and not update.tags.keys() >= set(WATCHED):
             missing = next(name for name in WATCHED if name not in update.tags)
             raise InvalidResponseError(f"its first answer as {update.host} lacks the {missing} document")
         guids = port_guids(update.graph) if update.graph else agent.guids
@@ -113,7 +113,7 @@ class TargetRegistry:
         self._host_owners[update.host], agent.host = agent, update.host
         self._orphans.pop(update.host, None)
         self._claim_guids(agent, guids)
-        agent.tags |= update.tags
+        agent.tags = {"activity": ""} | agent.tags | update.tags
         self._state.update_host(update)
         self._set_state(agent, AgentState.UP, "")
 

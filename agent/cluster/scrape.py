@@ -1,6 +1,7 @@
 """The cluster service's /metrics."""
 
 import asyncio
+import time
 
 from aiohttp import web
 
@@ -62,4 +63,6 @@ class Scrape:
             maintenance=fleet.maintenance.current,
             host_findings={name: host.findings for name, host in fleet.hosts.items() if host.findings},
             usage=self._meter.read(),
+            jobs=fleet.running_jobs,
+            time=time.time(),
         )

@@ -17,6 +17,8 @@ from ...collectors.readings.fabric import SwitchCounters
 from ..health.cluster.host_findings import DeadSwitches, dead_switches, with_fabric
 from ..health.engine.check import Check
 from ..health.finding import Finding, Report, Status, worst_status
+from ..health.jobs.activity import JobFinding
+from ..health.jobs.fleet import HostActivity, JobsView
 from ..health.thresholds import Thresholds
 from ..history.records import HostHistory
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
@@ -64,6 +66,9 @@ class ClusterState:
         self.scanners: list[Callable[[], None]] = []  # called when a scan would tell more
         self.packed_graphs: dict[str, bytes] = {}
         self.allocations: dict[str, Allocations] = {}
+        self.activity: dict[str, HostActivity] = {}
+        self.pod_jobs: Mapping[str, str] = {}  # the Kubernetes job of each pod, both as NAMESPACE/NAME
+        self.running_jobs = JobsView()
         self.host_loads: dict[str, Mapping[str, Load]] = {}  # by host, then port
         self.switch_counters: dict[str, SwitchCounters | None] = {}  # by source
         self._clock = clock
@@ -94,6 +99,15 @@ class ClusterState:
     def jobs(self) -> list[DeclaredJob]:
         return [job for jobs in self._jobs.values() for job in jobs]
 
+    @property
+    def job_findings(self) -> Sequence[JobFinding]:
+        return self.running_jobs.findings
+
+    def show_jobs(self, jobs: JobsView) -> None:
+        before, self.running_jobs = self.running_jobs, jobs
+        if jobs.findings != before.findings:
+            self._touch()
+
     async def changed(self, revision: int) -> int:
         """Waits until the view is ready and its revision is another, and returns that. Begin with -1."""
         async with self._published:
@@ -116,6 +130,10 @@ class ClusterState:
 
     def update_host(self, update: HostUpdate) -> None:
         name, graph, report, allocations = update.host, update.graph, update.report, update.allocations
+        if update.activity:
+            self.activity[name] = HostActivity(update.activity, self._clock.monotonic())
+            if update.tags.keys() == {"activity"}:  # it comes every minute, and is no change of the fleet
+                return
         host = self.hosts.get(name) or HostView(name=name, fresh=False, status=Status.UNKNOWN)
         if graph:
             self.placer.update_host(name, graph)
@@ -185,6 +203,7 @@ class ClusterState:
             self.packed_graphs,
             self.allocations,
             self.host_loads,
+            self.activity,
             self._reports,
             self._unread,
         ):

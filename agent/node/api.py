@@ -7,6 +7,7 @@ from aiohttp import web
 
 from ...collectors.common.clock import Clock
 from ..health.finding import Report
+from ..health.jobs.activity import Activity
 from ..metrics.exposition import Exposition, negotiate, response_headers
 from ..metrics.node.sections import catalogue
 from ..metrics.otlp.pull import PulledPayload
@@ -38,6 +39,7 @@ class NodeApi:
         self._topology = Document()
         self._findings = Document()
         self._workloads = Document()
+        self._activity = Document()
         self._workloads_wanted = False  # a node that nobody follows does not pay for that document
         node.subscribe(self._update)
         graph = partial(self._once_sampled, self._topology)
@@ -72,12 +74,23 @@ class NodeApi:
             ),
             Route(
                 "GET",
+                "/v1/activity",
+                partial(self._once_sampled, self._activity),
+                "What each workload's GPUs are doing, and the findings of jobs within this node.",
+                Activity,
+                long_poll=True,
+            ),
+            Route(
+                "GET",
                 "/v1/changes",
                 self._changes,
-                "Those of the three documents that differ from the client's, in one long poll.",
+                "Those of the documents that differ from the client's, in one long poll.",
                 Changes,
                 long_poll=True,
-                query={name: f"The ETag of the client's /v1/{name}, without quotes." for name in WATCHED},
+                query={
+                    name: f"The ETag of the client's /v1/{name}, without quotes."
+                    for name in (*WATCHED, "activity")
+                },
             ),
             Route(
                 "POST",
@@ -98,6 +111,7 @@ class NodeApi:
     def _update(self, snapshot: Snapshot) -> None:
         self._topology.update(snapshot.graph)
         self._findings.update(snapshot.report)
+        self._activity.update(snapshot.activity)
         if self._workloads_wanted:
             self._workloads.update(allocations(snapshot))
         self._exposition.prepare(snapshot)
@@ -124,6 +138,8 @@ class NodeApi:
     async def _changes(self, request: web.Request) -> web.Response:
         await self._want_workloads()
         documents = {"topology": self._topology, "findings": self._findings, "workloads": self._workloads}
+        if "activity" in request.query:
+            documents["activity"] = self._activity
         return await respond_with_changes(request, documents)
 
     async def _want_workloads(self) -> None:

@@ -11,10 +11,11 @@ from ...collectors.readings.node import Readings
 from ...collectors.readings.workloads import Workloads
 from ..common.files import read_file
 from ..health.finding import Finding, Report, Status
+from ..health.jobs.node import NodeJobs
 from ..health.node.checks import CHECKS
 from ..health.node.monitor import NodeMonitor
 from ..health.node.stored import Stored
-from ..health.overrides import overridden
+from ..health.overrides import job_checks, overridden
 from ..health.thresholds import Thresholds, parse_thresholds
 from ..settings.node import HealthSettings, MachineSource
 from ..snapshot import AgentUsage, Origin, Snapshot
@@ -35,6 +36,7 @@ class Assembler:
         self._hardware, settings = hardware, hardware.settings
         self._builder = GraphBuilder(host, simulated=simulated, corrections=_corrections(settings))
         self.monitor = NodeMonitor(thresholds_of(settings), stored, overridden(CHECKS, settings.check))
+        self._jobs = NodeJobs(host, thresholds_of(settings), job_checks(settings.check))
         self._graph = Graph(host=host, simulated=simulated)
         self._report = Report(host=host, simulated=simulated)
         self._hurt_jobs = _HurtJobs()
@@ -48,6 +50,7 @@ class Assembler:
         now = self._hardware.clock.wall()
         try:
             self._graph, report = self._judge(readings, now)
+            self._jobs.update(readings, self._graph, report.findings, now, self._hardware.clock.monotonic())
             self._failing = False
         except Exception as error:
             # A machine that is stranger than the checks foresaw must still have its metrics.
@@ -66,6 +69,7 @@ class Assembler:
             readings=readings,
             graph=self._graph,
             report=self._report,
+            activity=self._jobs.activity,
             usage=usage,
         )
 

@@ -20,6 +20,7 @@ from ...topology.graph import Load, State
 from ...version import VERSION
 from ..model import Labels, Metric, ScopeOf
 from ..node import findings
+from . import jobs
 from .snapshot import AgentState, AgentStatus, ClusterSnapshot, SourceStatus
 
 MOST_IMPAIRED_LINKS = 1000
@@ -235,6 +236,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         for each in findings.METRICS
         if "check" in each.scope.labels
     ),
+    "Jobs": jobs.METRICS,
     "Agents and sources": _ITSELF,
 }
 METRICS = tuple(metric for metrics in SECTIONS.values() for metric in metrics)

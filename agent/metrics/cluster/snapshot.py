@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ...health.cluster.causes import Stranded
 from ...health.finding import Finding, Status
+from ...health.jobs.fleet import JobsView
 from ...health.maintenance import Maintenance
 from ...placement.cluster.document import NodeScore
 from ...snapshot import AgentUsage
@@ -51,4 +52,6 @@ class ClusterSnapshot(Struct, frozen=True, kw_only=True):
     stranded: Sequence[Stranded]
     usage: AgentUsage
     host_findings: Mapping[str, Sequence[Finding]] = {}  # the agents', by host
+    jobs: JobsView = JobsView()
+    time: float = 0
     maintenance: Mapping[str, Maintenance] = {}  # by host

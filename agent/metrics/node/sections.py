@@ -1,6 +1,9 @@
 """Every metric of railwatch's own, declared once. Prometheus, OTLP and the reference all read this."""
 
+from operator import attrgetter
+
 from ...settings.node import Series
+from ..jobs import job_finding_metrics
 from ..model import Metric
 from . import (
     acknowledged,
@@ -18,6 +21,8 @@ from . import (
     workloads,
 )
 
+_JOBS = job_finding_metrics(attrgetter("activity.findings"), attrgetter("time"))
+
 
 def sections(series: Series) -> dict[str, tuple[Metric, ...]]:
     return {
@@ -30,6 +35,7 @@ def sections(series: Series) -> dict[str, tuple[Metric, ...]]:
         "PCIe and NUMA": pcie.METRICS,
         "DCGM": dcgm.METRICS,
         "Workloads": workloads.METRICS,
+        "Jobs within a node": _JOBS,
         "Link graph": topology.METRICS,
         "Findings": (*findings.METRICS, *acknowledged.METRICS),
         "The agent": agent.METRICS,
