@@ -1,0 +1,1 @@
+"""Fetching a job's own records for `railwatch diagnose`."""
