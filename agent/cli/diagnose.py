@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import click
@@ -8,6 +9,7 @@ from ..common.http import decode_json
 from ..health.diagnosis import Diagnosis, Verdict, combined
 from ..settings import values
 from .diagnosis_text import diagnosis_lines
+from .job_records.sources import Sources, from_records, record_options
 from .options import client_config_file, text_or_json
 from .remote import Remote, RemoteError
 from .terminal import echo_result
@@ -18,20 +20,24 @@ _EXIT_STATUSES = {Verdict.HEALTHY: 0, Verdict.SLOW: 1, Verdict.STALLED: 2, Verdi
 @click.command("diagnose")
 @click.argument("job", required=False, type=values.utf8)
 @click.option("--cluster", metavar="URL", help="Ask the cluster service about JOB, running or past.")
+@record_options
 @client_config_file
 @text_or_json
-def command(job: str | None, cluster: str | None, client_config_file: Path | None, output: str) -> int:
+def command(
+    job: str | None, cluster: str | None, client_config_file: Path | None, output: str, **records: Any
+) -> int:
     """Say why a job is stalled or slow. Exit 0 healthy, 1 slow, 2 stalled, 3 could not tell.
 
-    JOB is a Slurm job's number, or NAMESPACE/NAME of a Kubernetes job or one of its pods.
+    JOB is a Slurm job's number, or NAMESPACE/NAME of a Kubernetes job or one of its pods. With the job's
+    own records, --cluster also ties each culprit to its rail and its faults, and JOB may be left out.
     """
-    if bool(job) != bool(cluster):
-        raise InputError("--cluster URL and JOB go together")
-    diagnoses = []
-    if cluster and job:
-        diagnoses.append(_from_cluster(Remote(cluster, client_config_file), job))
+    if job and not cluster:
+        raise InputError("JOB needs --cluster URL")
+    remote = Remote(cluster, client_config_file) if cluster else None
+    diagnoses = [_from_cluster(remote, job)] if remote and job else []
+    diagnoses = [*from_records(Sources(**records), remote), *diagnoses]
     if not diagnoses:
-        raise InputError("give --cluster URL JOB")
+        raise InputError("give --cluster URL JOB, --dumps DIR, --ras FILE or --log FILE")
     diagnosis = combined(diagnoses)
     echo_result(output, diagnosis, diagnosis_lines(diagnosis))
     return _EXIT_STATUSES[diagnosis.verdict]
