@@ -1,12 +1,15 @@
 """Which tests run on this node, and why the others do not."""
 
+import os
 import shlex
+import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ....collectors.common.errors import InputError
+from ....collectors.common.text import printable
 from ...topology.graph import Graph
 from .programs import Output, Programs, ToolError
 from .report import ToolReport
@@ -56,7 +59,7 @@ def plan(request: Request, programs: Programs, graph: Graph) -> Plan:
     for line in request.commands:
         words = _words(line)
         read = partial(command.read, Path(words[0]).name)
-        result.steps.append(Step(shlex.join(words), partial(_run_and_read, programs, words, read, graph)))
+        result.steps.append(Step(_name(words), partial(_run_and_read, programs, words, read, graph)))
     # Sound adapters do not vouch for the GPUs.
     loads_gpus = any(step.name != "perftest" for step in result.steps)
     if not (request.tests or loads_gpus or (result.steps and not graph.gpus)):
@@ -95,6 +98,12 @@ async def _run_and_read(
 
 async def _cannot_run(obstacle: str, _: Progress) -> ToolReport:
     raise ToolError(obstacle)
+
+
+def _name(words: list[str]) -> str:
+    """The record is served, and arguments may hold a secret. A checksum keeps each command's past apart."""
+    checksum = f"#{zlib.crc32(os.fsencode(shlex.join(words))) & 0xFFFF:04x}" if words[1:] else ""
+    return printable(Path(words[0]).name) + checksum
 
 
 def _words(line: str) -> list[str]:

@@ -26,7 +26,7 @@ def judge_saved(files: Sequence[tuple[bytes, str]], standards: Standards) -> Ver
         measurements = judge(name, report, standards).measurements
         if measurements and not any(each.basis for each in measurements):
             first = measurements[0]
-            words = f"{first.name} is {first.value:.4g} {first.unit}, with nothing to compare it to"
+            words = f"{first.name} is {first.value:.5g} {first.unit}, with nothing to compare it to"
             hint = "" if first.unit == "us" else f"; give --expect {first.name.split()[0]}=LEAST"
             report.add(Outcome.INCONCLUSIVE, words + hint)
         results.append(judge(name, report, standards))

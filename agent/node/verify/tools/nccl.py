@@ -42,7 +42,8 @@ def read(output: Output, graph: Graph) -> ToolReport:
     elif any(map(_OUT_OF_BOUNDS.match, lines)):
         report.add(Outcome.FAILED, "nccl-tests got wrong results")
     # A run that broke off has only its small sizes, and the bus bandwidth of a single GPU is 0.
-    if rows and not output.status and len(ranks) != 1 and not _GAVE_UP.search(output.text):
+    cut_short = "# nThread" in output.text and "# Out of bounds" not in output.text
+    if rows and len(ranks) != 1 and not (output.status or cut_short or _GAVE_UP.search(output.text)):
         largest = max(rows)
         name = f"busbw at {size_words(largest.size)}" + (f" on {len(ranks)} GPUs" if ranks else "")
         measurement = Measurement(name=name, component=NODE, value=largest.bandwidth, unit="GB/s")
