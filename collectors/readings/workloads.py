@@ -96,3 +96,4 @@ class Workloads(Reading, frozen=True):
     workloads: tuple[Workload, ...] = ()  # in id order
     sources: tuple[WorkloadSourceStatus, ...] = ()
     unmatched: tuple[str, ...] = ()  # devices that a scheduler names and that the driver does not have
+    unmatched_holders: dict[str, tuple[str, ...]] = {}  # by the id of a workload, those that it was given

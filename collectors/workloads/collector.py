@@ -15,7 +15,7 @@ from ..readings.rdma import Adapter, Rdma
 from ..readings.workloads import SourceState, Workloads, WorkloadSource, WorkloadSourceStatus
 from ..threads import Threads
 from . import privacy
-from .attribution import AttributionInput, attribute
+from .attribution import AttributionInput, attribute_devices
 from .devices import Inventory
 from .job_mapping import JobMapping, read_job_mapping
 from .kubelet import Kubelet
@@ -142,7 +142,7 @@ class WorkloadCollector:
             self._queue_pairs.ask(lambda: self._queue_pair_threads.run(lambda: reader.read(*question)))
 
     def _reading(self, adapters: Collection[Adapter]) -> Workloads:
-        workloads, unmatched = attribute(
+        workloads, unmatched = attribute_devices(
             AttributionInput(
                 inventory=self._inventory,
                 adapters=adapters,
@@ -166,4 +166,8 @@ class WorkloadCollector:
         sources = tuple(
             [WorkloadSourceStatus(source, each.state, each.detail) for source, each in answers.items()]
         )
-        return Workloads(workloads, sources, unmatched)
+        holders: dict[str, tuple[str, ...]] = {}
+        for holder, device in unmatched:
+            (shown,) = privacy.hide([holder], self._hide, self._key)
+            holders[shown.id] = (*holders.get(shown.id, ()), device)
+        return Workloads(workloads, sources, tuple(sorted({device for _, device in unmatched})), holders)
