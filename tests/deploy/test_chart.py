@@ -76,8 +76,10 @@ def test_the_image_is_this_release(plain):
         ),
         ({"cluster": {"enabled": False, "publish": ["taint"]}}, "need cluster.enabled"),
         ({"security": {"tokenSecret": "token"}}, "needs security.tlsSecret"),
-        ({"security": {"clientNames": ["a"]}}, "need security.tlsSecret"),
-        ({"security": {"tlsSecret": "a", "clientSecret": "b"}}, "among security.clientNames"),
+        ({"security": {"clientSecret": "a"}}, "needs security.tlsSecret"),
+        ({"security": {"tlsSecret": "a"}}, "needs a security.clientSecret"),
+        ({"security": {"tlsSecret": "a", "clientSecret": "a"}}, "another certificate"),
+        ({"security": {"tlsSecret": "a", "clientSecret": "b", "clientNames": []}}, "among security.clientNames"),
         (
             {
                 "security": {
@@ -114,7 +116,7 @@ def test_text_stays_text(tmp_path):
     cluster = settings_of(ClusterSettings, objects["ConfigMap/railwatch-1-5-cluster"], tmp_path)
     assert (cluster.max_excluded * 100, cluster.kubernetes_agents.name) == (5, "railwatch-1-5-agent")
     assert {each["metadata"].get("namespace") for each in objects.values()} == {"123", None}
-    for name in ("DaemonSet/railwatch-1-5-agent", "Deployment/railwatch-1-5"):
+    for name in ("DaemonSet/railwatch-1-5-agent", "StatefulSet/railwatch-1-5"):
         spec = objects[name]["spec"]
         assert spec["template"]["metadata"]["annotations"]["note"] == ODD
         assert spec["template"]["metadata"]["labels"] == spec["selector"]["matchLabels"] | {"team": "007"}
@@ -127,7 +129,7 @@ def test_text_stays_text(tmp_path):
 def test_a_setting_replaces_only_the_pods_that_read_it(plain):
     changed = render({"cluster": {"publish": ["events"]}})
     assert changed["DaemonSet/railwatch-agent"] == plain["DaemonSet/railwatch-agent"]
-    assert changed["Deployment/railwatch"] != plain["Deployment/railwatch"]
+    assert changed["StatefulSet/railwatch"] != plain["StatefulSet/railwatch"]
 
 
 def test_nothing_of_nvidias_stands_between_a_node_and_its_agent(plain):
@@ -199,7 +201,7 @@ def test_a_service_and_its_monitor_select_their_own_kind_alone():
     services = {name: each for name, each in objects.items() if each["kind"] == "Service"}
     for monitor, service, workload in (
         ("ServiceMonitor/railwatch-agent", "Service/railwatch-agent", "DaemonSet/railwatch-agent"),
-        ("ServiceMonitor/railwatch-cluster", "Service/railwatch", "Deployment/railwatch"),
+        ("ServiceMonitor/railwatch-cluster", "Service/railwatch", "StatefulSet/railwatch"),
     ):
         assert selected(objects[monitor]["spec"]["selector"]["matchLabels"], services) == [service]
         assert selected(objects[service]["spec"]["selector"], pods) == [workload]

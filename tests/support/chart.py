@@ -12,7 +12,7 @@ CHART = needs.REPOSITORY / "deploy" / "helm" / "railwatch"
 NAMESPACE = "railwatch"
 WRITES = ["labels", "condition", "events", "taint"]
 CLIENTS = {"clients": [{"ipBlock": {"cidr": "10.1.0.0/24"}}]}
-SECURE = {"tlsSecret": "railwatch-tls", "tokenSecret": "railwatch-token"}
+SECURE = {"tlsSecret": "railwatch-tls", "clientSecret": "railwatch-client", "tokenSecret": "railwatch-token"}
 EVERYTHING = {
     "image": {"repository": "localhost:5000/gpu/railwatch", "tag": "7", "pullSecrets": ["pull"]},
     "agent": {"priorityQuota": True, "maxUnavailable": 50, "settings": {"expect_gpus": 8}},

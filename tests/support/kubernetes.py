@@ -11,6 +11,7 @@ import ssl
 import subprocess
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 from support import needs
 from support.agents import started
@@ -18,6 +19,9 @@ from support.chart import CLIENTS, NAMESPACE, WRITES, as_list, render, scheduler
 from support.waiting import until
 
 GPU = "nvidia.com/gpu"
+DRA = "/apis/resource.k8s.io/v1"
+DEVICE_TAINT_RULES = "/apis/resource.k8s.io/v1alpha3/devicetaintrules"
+_DEVICE_TAINTS = "--feature-gates=DRADeviceTaints=true"
 
 
 @functools.cache
@@ -53,7 +57,8 @@ def write_kubeconfig(path, server, token, authority=None):
 class Kubernetes:
     """Requests are an administrator's. `kubeconfig` is that of the chart's service account."""
 
-    def __init__(self, folder, process, port, token, account):
+    def __init__(self, folder, process, port, token, account, gates):
+        self._gates = gates
         self.url = f"https://127.0.0.1:{port}"
         self._folder, self._process, self._token = folder, process, token
         self.authority = folder / "certs" / "apiserver.crt"
@@ -102,7 +107,7 @@ class Kubernetes:
 
     def get(self, name):
         """An object of railwatch's namespace, as in "services/railwatch"."""
-        group = "apis/apps" if name.startswith(("daemonsets/", "deployments/")) else "api"
+        group = "apis/apps" if name.startswith(("daemonsets/", "statefulsets/")) else "api"
         return self.request("GET", f"/{group}/v1/namespaces/{NAMESPACE}/{name}")
 
     def add_node(self, name, gpus=8):
@@ -142,10 +147,19 @@ class Kubernetes:
         for collection in (
             "/api/v1/nodes",
             "/api/v1/namespaces/default/events",
+            "/apis/apps/v1/namespaces/default/daemonsets",
             f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases",
             f"/apis/discovery.k8s.io/v1/namespaces/{NAMESPACE}/endpointslices",
         ):
             self.request("DELETE", collection)
+        if self._gates:
+            claims = f"{DRA}/namespaces/default/resourceclaims"
+            for claim in self.request("GET", claims)["items"]:  # no controller manager lets them go
+                self.request(
+                    "PATCH", f"{claims}/{claim['metadata']['name']}", {"metadata": {"finalizers": None}}
+                )
+            for collection in (claims, f"{DRA}/resourceslices", DEVICE_TAINT_RULES):
+                self.request("DELETE", collection)
 
     @contextlib.contextmanager
     def frozen(self):
@@ -168,8 +182,21 @@ class Kubernetes:
         shipped.update({"urlPrefix": f"{service_url}/{path}", "httpTimeout": "30s"} | extender)
         file = self._folder / "scheduler.yaml"
         file.write_text(json.dumps(config))
-        command = [needs.program("kube-scheduler"), f"--config={file}", "--secure-port=0"]
+        command = [needs.program("kube-scheduler"), f"--config={file}", "--secure-port=0", *self._gates]
         with started([*command, "--bind-address=127.0.0.1"], self._folder / "scheduler.log", env={}):
+            yield
+
+    @contextlib.contextmanager
+    def controllers(self, *names):
+        """These controllers of kube-controller-manager."""
+        command = [
+            Path(needs.program("kube-apiserver")).resolve().with_name("kube-controller-manager"),
+            f"--kubeconfig={self.admin_kubeconfig}",
+            f"--controllers={','.join(names)}",
+            f"--flex-volume-plugin-dir={self._folder / 'plugins'}",
+            *("--secure-port=0", "--leader-elect=false", *self._gates),
+        ]
+        with started(command, self._folder / "controllers.log", env={}):
             yield
 
     def _ready(self):
@@ -183,8 +210,9 @@ class Kubernetes:
 
 
 @contextlib.contextmanager
-def api_server(folder, *, account=True):
+def api_server(folder, *, account=True, device_taints=False):
     """Without `account`, it is left to the test to install the chart."""
+    gates = [_DEVICE_TAINTS] * device_taints
     folder.mkdir(parents=True, exist_ok=True)
     *etcd_ports, port = free_ports(3)
     clients, peers = (f"http://127.0.0.1:{each}" for each in etcd_ports)
@@ -215,6 +243,8 @@ def api_server(folder, *, account=True):
         "--service-cluster-ip-range=10.0.0.0/24",
         "--endpoint-reconciler-type=none",
         "--allow-privileged",
+        *gates,
+        *["--runtime-config=resource.k8s.io/v1alpha3=true"] * device_taints,
         # No controller manager makes service accounts, or lifts the taint of a node that is not yet ready.
         "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
     ]
@@ -223,6 +253,6 @@ def api_server(folder, *, account=True):
         started(apiserver, folder / "apiserver.log", env={}) as process,
     ):
         try:
-            yield Kubernetes(folder, process, port, token, account)
+            yield Kubernetes(folder, process, port, token, account, gates)
         finally:
             process.kill()  # it would wait for every watch to end

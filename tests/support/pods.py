@@ -25,11 +25,16 @@ main()
 
 class Pod:
     def __init__(self, kube, workload, folder, node):
-        self.spec = kube.get(workload)["spec"]["template"]["spec"]
+        own = kube.get(workload)["spec"]
+        self.spec = own["template"]["spec"]
+        claims = [claim["metadata"]["name"] for claim in own.get("volumeClaimTemplates", ())]
         (self.container,) = self.spec["containers"]
         self.folder, self._node = folder, node
         self._server = urlsplit(kube.url)
-        volumes = {volume["name"]: volume for volume in self.spec["volumes"]}
+        volumes = {volume["name"]: volume for volume in self.spec["volumes"]} | {name: {} for name in claims}
+        self.persistent = [
+            each["mountPath"] for each in self.container["volumeMounts"] if each["name"] in claims
+        ]
         self._mounts = {
             mount["mountPath"]: _files(kube, volumes[mount["name"]])
             for mount in self.container["volumeMounts"]

@@ -4,8 +4,10 @@ import contextlib
 import json
 import ssl
 import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 from support import needs
 from support.agents import fetch
@@ -32,9 +34,14 @@ from support.scrapes import Scrape
 from support.waiting import until
 
 CLIENT_NAME = "railwatch-client"
-AGENT, CLUSTER = "daemonsets/railwatch-agent", "deployments/railwatch"
+AGENT, CLUSTER = "daemonsets/railwatch-agent", "statefulsets/railwatch"
 SERVER_NAME, TOKEN = f"railwatch.{NAMESPACE}.svc", "a-token-for-this-test"
 OBJECTS = f"/api/v1/namespaces/{NAMESPACE}"
+CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
+DEFAULT_CLASS = {
+    "metadata": {"name": "disks", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
+    "provisioner": "example.org/disks",
+}
 READS = {
     *((None, verb, kind) for verb in ("list", "watch") for kind in ("nodes", "pods", "resourceclaims")),
     *((NAMESPACE, verb, "endpointslices") for verb in ("list", "watch")),
@@ -98,6 +105,7 @@ def server(tmp_path_factory, certificate):
             running.request(
                 "POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition(kind)
             )
+        running.request("POST", CLASSES, DEFAULT_CLASS)
         files = {name: (certificate / name).read_text() for name in ("ca.crt", "tls.crt", "tls.key")}
         secrets = {
             SECURE["tlsSecret"]: files,
@@ -146,7 +154,10 @@ def permissions(kube, account="railwatch"):
 
 
 def pod_from(kube, workload, name):
-    template = kube.get(workload)["spec"]["template"]
+    spec = kube.get(workload)["spec"]
+    template = spec["template"]
+    for claim in (each["metadata"]["name"] for each in spec.get("volumeClaimTemplates", ())):
+        template["spec"]["volumes"].append({"name": claim, "persistentVolumeClaim": {"claimName": claim}})
     return {"metadata": template["metadata"] | {"name": name}, "spec": template["spec"]}
 
 
@@ -222,6 +233,18 @@ def test_the_cluster_pod_is_restricted_and_the_agent_has_no_access(kube):
     assert permissions(kube, "railwatch-agent") == set()
 
 
+def test_a_cluster_without_a_default_storage_class_is_told_so(kube):
+    kube.request("DELETE", f"{CLASSES}/disks")
+    try:
+        arguments = ("upgrade", "--install", "--dry-run=server", "--reset-values", "railwatch", CHART)
+        refusal = helm(*arguments, kubeconfig=kube.admin_kubeconfig, check=False)
+        assert "no default StorageClass: name one in cluster.persistence.storageClass" in refusal.stderr
+        for way in ({"enabled": False}, {"storageClass": "local"}):
+            helm(*arguments, values={"cluster": {"persistence": way}}, kubeconfig=kube.admin_kubeconfig)
+    finally:
+        kube.request("POST", CLASSES, DEFAULT_CLASS)
+
+
 def test_the_agent_passes_its_probes_while_the_driver_hangs(kube, tmp_path):
     settings = {
         "simulate": "dgx-h100",
@@ -275,19 +298,21 @@ def test_the_cluster_service_does_its_work_with_the_pods_own_credentials(kube, t
             lambda: "GpuLost" in [each.get("reason") for each in kube.node("gpu003")["status"]["conditions"]]
         )
         assert tainted(kube) == {"gpu003"}
+    (volume,) = cluster.persistent
+    assert any("gpu003" in file.read_text() for file in cluster.path(volume).glob("cluster-*.json"))
     assert "forbidden" not in cluster.log.read_text()
     token = cluster.path(ACCOUNT).joinpath("token").read_text()
     assert status_of(f"{kube.url}{OBJECTS}/secrets", token=token) == 403
 
 
-def scrape_config(monitor, pod, **discovered):
-    """What the Prometheus Operator makes of a ServiceMonitor, with one target."""
+def scrape_config(monitor, pod, secrets, **discovered):
+    """What the Prometheus Operator makes of a ServiceMonitor, with one target. `secrets` has the files."""
     (endpoint,) = monitor["spec"]["endpoints"]
-    tls = endpoint["tlsConfig"]
-    mounts = {SECURE["tlsSecret"]: "/etc/railwatch/tls", SECURE["tokenSecret"]: "/etc/railwatch/token"}
+    tls, token = endpoint["tlsConfig"], endpoint.get("authorization")
+    mounts = {SECURE[f"{name}Secret"]: f"/etc/railwatch/{name}" for name in ("tls", "client", "token")}
 
     def file(secret):
-        return pod.path(mounts[secret["name"]]) / secret["key"]
+        return secrets.path(mounts[secret["name"]]) / secret["key"]
 
     added = dict.fromkeys(("namespace", "service", "pod", "container", "endpoint"), "the operator's")
     labels = added | {f"__meta_kubernetes_{name}": value for name, value in discovered.items()}
@@ -302,7 +327,7 @@ def scrape_config(monitor, pod, **discovered):
             "cert_file": file(tls["cert"]["secret"]),
             "key_file": file(tls["keySecret"]),
         },
-        "authorization": {"credentials_file": file(endpoint["authorization"]["credentials"])},
+        "authorization": token and {"credentials_file": file(token["credentials"])},
         "static_configs": [{"targets": [f"127.0.0.1:{pod.port}"], "labels": labels}],
         "relabel_configs": [
             {spelling.get(k, k): v for k, v in each.items()} for each in endpoint["relabelings"]
@@ -328,31 +353,29 @@ def secured(kube, folder, values):
             yield agent, cluster
 
 
-def test_a_certificate_alone_lets_the_service_reach_its_agents(kube, certificate, tmp_path):
-    with secured(kube, tmp_path, {"security": {"tlsSecret": SECURE["tlsSecret"]}}) as (_, cluster):
-        heard = f"https://127.0.0.1:{cluster.port}/v1/hosts/gpu007/findings"
-        until(lambda: status_of(heard, certificate) == 200)
-        assert status_of(heard, certificate / "client") == 403  # from the same CA, with another name
-
-
-def test_with_a_client_secret_nothing_that_a_node_holds_gets_in(kube, certificate, tmp_path):
+@pytest.mark.parametrize("token", [None, TOKEN])
+def test_nothing_that_a_node_holds_gets_in(kube, certificate, tmp_path, token):
     values = {
-        "security": SECURE | {"clientSecret": CLIENT_NAME, "clientNames": [CLIENT_NAME]},
+        "security": SECURE if token else SECURE | {"tokenSecret": ""},
         "networkPolicy": CLIENTS,
         "serviceMonitor": {"enabled": True},
     }
     with secured(kube, tmp_path, values) as (agent, cluster):
-        for pod, path in ((cluster, "/v1/hosts/gpu007/findings"), (agent, "/v1/findings")):
-            url = f"https://127.0.0.1:{pod.port}{path}"
-            until(lambda url=url: status_of(url, certificate / "client", token=TOKEN) == 200)
-            assert status_of(url, token=TOKEN) == status_of(url, certificate, token=TOKEN) == 403
-    assert "client" not in [each["name"] for each in kube.get(AGENT)["spec"]["template"]["spec"]["volumes"]]
-    (endpoint,) = render(values)["ServiceMonitor/railwatch-agent"]["spec"]["endpoints"]
-    assert (
-        endpoint["tlsConfig"]["keySecret"]["name"]
-        == endpoint["tlsConfig"]["cert"]["secret"]["name"]
-        == CLIENT_NAME
-    )
+        heard = f"https://127.0.0.1:{cluster.port}/v1/hosts/gpu007/findings"
+        until(lambda: status_of(heard, None if token else certificate / "client", token) == 200)
+        own = f"https://127.0.0.1:{agent.port}/v1/findings"
+        assert status_of(own, certificate / "client") == 200
+        assert [status_of(url, agent.path("/etc/railwatch/tls")) for url in (heard, own)] == [403, 403]
+        settings = "--client-config-file=/etc/railwatch/settings/client.yaml"
+        command = cluster.command("fabric", f"--cluster=127.0.0.1:{cluster.port}", settings, "--format=json")
+        assert "gpu007" in subprocess.check_output(command, env=cluster.env, text=True, timeout=120)
+    mounted = [each["secret"]["secretName"] for each in agent.spec["volumes"] if "secret" in each]
+    assert mounted == [SECURE["tlsSecret"]]
+    # Nor is the token sent to a node.
+    assert SECURE["tokenSecret"] not in json.dumps(render(values)["ServiceMonitor/railwatch-agent"])
+    files = kube.get("configmaps/railwatch-cluster")["data"]
+    for_agents = Path(yaml.safe_load(files["railwatch.yaml"])["client_config_file"]).name
+    assert list(yaml.safe_load(files[for_agents])) == ["tls_config"]
 
 
 def test_prometheus_and_the_scheduler_get_in_with_what_the_chart_gives_them(kube, certificate, tmp_path):
@@ -361,17 +384,25 @@ def test_prometheus_and_the_scheduler_get_in_with_what_the_chart_gives_them(kube
         "networkPolicy": CLIENTS,
         "serviceMonitor": {"enabled": True},
         "prometheusRule": {"enabled": True},
-        "scheduler": {"enabled": True, "tlsFolder": str(certificate)},
+        "scheduler": {"enabled": True, "tlsFolder": str(certificate / "client")},
     }
     objects, rules = render(values), tmp_path / "rules.yml"
     rules.write_text(json.dumps(objects["PrometheusRule/railwatch-health"]["spec"]))
     with secured(kube, tmp_path, values) as (agent, cluster):
         jobs = [
             scrape_config(
-                objects["ServiceMonitor/railwatch-agent"], agent, pod_node_name="gpu007", pod_name="a-x"
+                objects["ServiceMonitor/railwatch-agent"],
+                agent,
+                cluster,
+                pod_node_name="gpu007",
+                pod_name="a-x",
             ),
             scrape_config(
-                objects["ServiceMonitor/railwatch-cluster"], cluster, pod_node_name="cpu0", pod_name="c-x"
+                objects["ServiceMonitor/railwatch-cluster"],
+                cluster,
+                cluster,
+                pod_node_name="cpu0",
+                pod_name="c-x",
             ),
         ]
         with (

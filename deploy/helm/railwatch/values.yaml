@@ -80,9 +80,22 @@ cluster:
   fabricConfigMap: ""
   # A fixed address for the Service.
   clusterIP: ""
+  # A volume for each replica's state: the fabric's baseline, the findings' times and the incidents.
+  # Without it a new pod takes the fabric as it finds it, dead switches included. Kubernetes lets none of this change.
+  persistence:
+    enabled: true
+    # Empty: the cluster's default.
+    storageClass: ""
+    size: 2Gi
 
   nodeSelector: {}
-  affinity: {}
+  # Off the GPU nodes where there are others: those fail most, and a kubelet can read its pods' Secrets.
+  affinity:
+    nodeAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          preference:
+            matchExpressions: [{key: nvidia.com/gpu.present, operator: DoesNotExist}]
   tolerations: []
   priorityClassName: ""
   # For 2,048 nodes. The limit leaves room for the nodes and pods that are followed, and for larger answers
@@ -97,16 +110,16 @@ cluster:
   volumeMounts: []
 
 security:
-  # A Secret with tls.crt, tls.key and ca.crt. Both services then speak TLS, and ask for a certificate from that CA
-  # with one of clientNames, or the name that this one must have: the Service's, such as railwatch.NAMESPACE.svc.
+  # A Secret with tls.crt, tls.key and ca.crt, with which both services speak TLS. The certificate must have the
+  # Service's name, such as railwatch.NAMESPACE.svc. Every node gets it, so it opens nothing.
   tlsSecret: ""
-  # A Secret whose key `token` holds one bearer token, which is then asked for instead. It needs tlsSecret.
-  tokenSecret: ""
-  # Further subject alternative names of callers, such as kube-scheduler's.
-  clientNames: []
-  # A Secret with the tls.crt and tls.key that the cluster service and the monitors call with, in place of the pair
-  # that every node has. Every caller then needs a certificate with one of clientNames, with or without a token.
+  # Needed with tlsSecret: a Secret with the tls.crt and tls.key that the cluster service and the monitors call with.
   clientSecret: ""
+  # The subject alternative names that callers' certificates may have: clientSecret's, and kube-scheduler's.
+  clientNames: [railwatch-client]
+  # A Secret whose key `token` holds one bearer token. The cluster service then asks for that, which suits a browser,
+  # and its extender takes either. No agent gets it.
+  tokenSecret: ""
 
 networkPolicy:
   enabled: true

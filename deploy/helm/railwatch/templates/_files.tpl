@@ -17,6 +17,7 @@ expand $(NAME) in an argument.
 {{- $cluster := .Values.cluster -}}
 {{- $chart := dict
   "listen" (print ":" $cluster.port)
+  "state_dir" "/var/lib/railwatch"
   "kubeconfig" "in-cluster"
   "kubernetes_agents" (include "railwatch.agentName" .)
   "kubernetes_lease" (include "railwatch.name" .)
@@ -24,15 +25,20 @@ expand $(NAME) in an argument.
   "dry_run" $cluster.dryRun
 -}}
 {{- if $cluster.fabricConfigMap }}{{ $_ := set $chart "fabric_file" "/etc/railwatch/fabric/fabric" }}{{ end -}}
+{{- if .Values.security.tokenSecret }}{{ $_ := set $chart "bearer_token_file" "/etc/railwatch/token/token" }}{{ end -}}
 {{- if .Values.security.tlsSecret -}}
-{{- $_ := set $chart "client_config_file" "/etc/railwatch/settings/client.yaml" -}}
+{{- $_ := set $chart "client_config_file" "/etc/railwatch/settings/agents.yaml" -}}
+{{- $tls := dict
+  "server_name" (include "railwatch.serverName" .)
+  "ca_file" "/etc/railwatch/tls/ca.crt"
+  "cert_file" "/etc/railwatch/client/tls.crt"
+  "key_file" "/etc/railwatch/client/tls.key"
+-}}
+{{- /* The token is never sent to an agent. client.yaml is for commands that call this service. */ -}}
+agents.yaml: |
+  tls_config: {{ toJson $tls }}
 client.yaml: |
-  tls_config:
-    server_name: {{ include "railwatch.serverName" . }}
-    ca_file: /etc/railwatch/tls/ca.crt
-    {{- $pair := ternary "client" "tls" (ne .Values.security.clientSecret "") }}
-    cert_file: /etc/railwatch/{{ $pair }}/tls.crt
-    key_file: /etc/railwatch/{{ $pair }}/tls.key
+  tls_config: {{ toJson $tls }}
   {{- if .Values.security.tokenSecret }}
   authorization:
     credentials_file: /etc/railwatch/token/token
@@ -53,13 +59,10 @@ web.yaml: |
     cert_file: /etc/railwatch/tls/tls.crt
     key_file: /etc/railwatch/tls/tls.key
     client_ca_file: /etc/railwatch/tls/ca.crt
-    {{- with $root.Values.security }}
-    {{- /* Every node has the token and this pair, so with a clientSecret neither may be enough. */}}
-    client_auth_type: {{ if and .tokenSecret (not .clientSecret) }}VerifyClientCertIfGiven{{ else }}RequireAndVerifyClientCert{{ end }}
-    client_allowed_sans: {{ if .clientSecret }}{{ toJson .clientNames }}{{ else }}{{ prepend .clientNames (include "railwatch.serverName" $root) | toJson }}{{ end }}
-    {{- end }}
+    client_auth_type: {{ if $settings.bearer_token_file }}VerifyClientCertIfGiven{{ else }}RequireAndVerifyClientCert{{ end }}
+    {{- /* Never the servers' own name: every node has that pair. */}}
+    client_allowed_sans: {{ toJson $root.Values.security.clientNames }}
 {{ end -}}
-{{- if $root.Values.security.tokenSecret }}{{ $_ := set $settings "bearer_token_file" "/etc/railwatch/token/token" }}{{ end -}}
 {{- range $name, $value := (get $root.Values $component).settings -}}
   {{- if hasKey $settings $name -}}
     {{- fail (printf "%s.settings.%s is set by the chart, from its other values" $component $name) -}}

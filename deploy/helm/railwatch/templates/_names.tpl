@@ -1,7 +1,8 @@
-{{/* The cluster service's name, and the stem of all others. A release's name need not be valid for a Service. */}}
+{{/* The cluster service's name, and the stem of all others. A release's name need not be valid for a Service,
+  and a StatefulSet's may have 52 characters. */}}
 {{- define "railwatch.name" -}}
 {{- $name := .Release.Name | replace "." "-" -}}
-{{- ternary $name (print "railwatch-" $name) (hasPrefix "railwatch" $name) | trunc 53 | trimAll "-" -}}
+{{- ternary $name (print "railwatch-" $name) (hasPrefix "railwatch" $name) | trunc 52 | trimAll "-" -}}
 {{- end }}
 
 {{- define "railwatch.agentName" -}}

@@ -60,9 +60,6 @@ readinessProbe:
 {{- if $root.Values.security.tlsSecret }}
 - {name: tls, mountPath: /etc/railwatch/tls, readOnly: true}
 {{- end }}
-{{- if $root.Values.security.tokenSecret }}
-- {name: token, mountPath: /etc/railwatch/token, readOnly: true}
-{{- end }}
 {{- with (get $root.Values (last .)).volumeMounts }}
 {{ toYaml . }}
 {{- end }}
@@ -74,9 +71,6 @@ readinessProbe:
 - {name: settings, configMap: {name: {{ include "railwatch.name" $root }}-{{ last . }}}}
 {{- with $root.Values.security.tlsSecret }}
 - {name: tls, secret: {secretName: {{ quote . }}, defaultMode: 288}} # 0440
-{{- end }}
-{{- with $root.Values.security.tokenSecret }}
-- {name: token, secret: {secretName: {{ quote . }}, defaultMode: 288}}
 {{- end }}
 {{- with (get $root.Values (last .)).volumes }}
 {{ toYaml . }}

@@ -6,17 +6,31 @@
 {{- if and .security.tokenSecret (not .security.tlsSecret) }}
   {{- fail "security.tokenSecret needs security.tlsSecret, or the token would travel in the clear" }}
 {{- end }}
-{{- if and (or .security.clientNames .security.clientSecret) (not .security.tlsSecret) }}
-  {{- fail "security.clientNames and clientSecret need security.tlsSecret" }}
+{{- if and .security.clientSecret (not .security.tlsSecret) }}
+  {{- fail "security.clientSecret needs security.tlsSecret" }}
+{{- end }}
+{{- if and .security.tlsSecret (has .security.clientSecret (list "" .security.tlsSecret)) }}
+  {{- fail "security.tlsSecret needs a security.clientSecret with another certificate, which no node gets" }}
 {{- end }}
 {{- if and .security.clientSecret (not .security.clientNames) }}
   {{- fail "security.clientSecret needs the name in its certificate among security.clientNames" }}
 {{- end }}
-{{- if and .security.clientSecret (has (include "railwatch.serverName" $) .security.clientNames) }}
+{{- if has (include "railwatch.serverName" $) .security.clientNames }}
   {{- fail "security.clientNames has the servers' own name, which would let every node's key in" }}
 {{- end }}
 {{- if and (or .scheduler.enabled .cluster.publish) (not .cluster.enabled) }}
   {{- fail "scheduler.enabled and cluster.publish need cluster.enabled" }}
+{{- end }}
+{{- /* Only an install can see the cluster: helm template finds no namespace. */}}
+{{- $persistence := .cluster.persistence }}
+{{- if and .cluster.enabled $persistence.enabled (not $persistence.storageClass) (lookup "v1" "Namespace" "" "default") }}
+  {{- $defaults := list }}
+  {{- range (lookup "storage.k8s.io/v1" "StorageClass" "" "").items }}
+    {{- $defaults = append $defaults (get (.metadata.annotations | default dict) "storageclass.kubernetes.io/is-default-class") }}
+  {{- end }}
+  {{- if not (has "true" $defaults) }}
+    {{- fail "the cluster has no default StorageClass: name one in cluster.persistence.storageClass, or set cluster.persistence.enabled to false" }}
+  {{- end }}
 {{- end }}
 {{- $guarded := and .networkPolicy.enabled (or .cluster.enabled (not .agent.privileges.hostNetwork)) }}
 {{- if and $guarded (or .serviceMonitor.enabled .scheduler.enabled) (not .networkPolicy.clients) }}

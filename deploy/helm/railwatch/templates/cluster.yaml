@@ -3,6 +3,7 @@
 {{- $name := include "railwatch.name" . }}
 {{- $self := list . "cluster" }}
 {{- $metadata := include "railwatch.metadata" (dict "root" . "name" $name "component" "cluster") }}
+{{- $credentials := dict "client" .Values.security.clientSecret "token" .Values.security.tokenSecret }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "railwatch.metadata" (dict "root" . "name" (print $name "-cluster") "component" "cluster") | nindent 2 }}
@@ -31,31 +32,41 @@ spec:
     matchLabels: {{- include "railwatch.selector" $self | nindent 6 }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata: {{- $metadata | nindent 2 }}
 spec:
   replicas: {{ $cluster.replicas }}
   selector:
     matchLabels: {{- include "railwatch.selector" $self | nindent 6 }}
-  strategy:
-    type: RollingUpdate
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  serviceName: {{ $name }}
+  # A replica whose node is down must not hold up the others.
+  podManagementPolicy: Parallel
+  {{- if $cluster.persistence.enabled }}
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: {{ quote $cluster.persistence.size }}}}
+        {{- with $cluster.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+  {{- end }}
   template:
     metadata: {{- include "railwatch.podMetadata" $self | nindent 6 }}
     spec:
       {{- include "railwatch.podSpec" $self | nindent 6 }}
       serviceAccountName: {{ $name }}
       nodeSelector: {{- mergeOverwrite (dict "kubernetes.io/os" "linux") $cluster.nodeSelector | toYaml | nindent 8 }}
-      {{- with $cluster.tolerations }}
-      tolerations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      tolerations:
+        # A volume may tie a replica to its node.
+        - {key: railwatch.io/fault, operator: Exists}
+        {{- with $cluster.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
       # Replicas share a node only where no other will take them.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: DoNotSchedule
           nodeTaintsPolicy: Honor
-          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels: {{- include "railwatch.selector" $self | nindent 14 }}
       securityContext:
@@ -75,19 +86,23 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           volumeMounts:
+            - {name: state, mountPath: /var/lib/railwatch}
             {{- if $cluster.fabricConfigMap }}
             - {name: fabric, mountPath: /etc/railwatch/fabric, readOnly: true}
             {{- end }}
-            {{- if .Values.security.clientSecret }}
-            - {name: client, mountPath: /etc/railwatch/client, readOnly: true}
-            {{- end }}
+            {{- range $volume, $secret := $credentials }}{{ if $secret }}
+            - {name: {{ $volume }}, mountPath: /etc/railwatch/{{ $volume }}, readOnly: true}
+            {{- end }}{{ end }}
             {{- include "railwatch.volumeMounts" $self | nindent 12 }}
       volumes:
+        {{- if not $cluster.persistence.enabled }}
+        - {name: state, emptyDir: {}}
+        {{- end }}
         {{- with $cluster.fabricConfigMap }}
         - {name: fabric, configMap: {name: {{ quote . }}}}
         {{- end }}
-        {{- with .Values.security.clientSecret }}
-        - {name: client, secret: {secretName: {{ quote . }}, defaultMode: 288}} # 0440
-        {{- end }}
+        {{- range $volume, $secret := $credentials }}{{ if $secret }}
+        - {name: {{ $volume }}, secret: {secretName: {{ quote $secret }}, defaultMode: 288}} # 0440
+        {{- end }}{{ end }}
         {{- include "railwatch.volumes" $self | nindent 8 }}
 {{- end }}
