@@ -140,6 +140,18 @@ prometheusRule:
   labels: {}
   # Where you publish alerts/site/runbooks.html. Empty: /user/runbooks.html on Prometheus.
   runbookUrl: ""
+  # Where browsers reach the cluster service's page. Empty: the Service's name.
+  webUrl: ""
+# The routes and inhibitions of docs/alerts.md.
+alertmanagerConfig:
+  enabled: false
+  labels: {}
+  # Each is a receiver of an AlertmanagerConfig without its name, such as {pagerdutyConfigs: [...]}.
+  receivers:
+    pages: {}
+    tickets: {}
+    # Empty: as tickets.
+    jobs: {}
 
 # A ConfigMap for each dashboard, for Grafana's sidecar.
 dashboards:
