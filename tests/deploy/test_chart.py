@@ -79,7 +79,10 @@ def test_the_image_is_this_release(plain):
         ({"security": {"clientSecret": "a"}}, "needs security.tlsSecret"),
         ({"security": {"tlsSecret": "a"}}, "needs a security.clientSecret"),
         ({"security": {"tlsSecret": "a", "clientSecret": "a"}}, "another certificate"),
-        ({"security": {"tlsSecret": "a", "clientSecret": "b", "clientNames": []}}, "among security.clientNames"),
+        (
+            {"security": {"tlsSecret": "a", "clientSecret": "b", "clientNames": []}},
+            "among security.clientNames",
+        ),
         (
             {
                 "security": {
