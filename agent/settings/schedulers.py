@@ -28,11 +28,20 @@ class Action(StrEnum):
     CONDITION = "condition"
     EVENTS = "events"
     TAINT = "taint"
+    DEVICE_TAINTS = "device-taints"
+    VERIFY = "verify"
     TOPOLOGY = "topology"
     DRAIN = "drain"
 
 
-NODE_ACTIONS = (Action.LABELS, Action.CONDITION, Action.EVENTS, Action.TAINT)
+NODE_ACTIONS = (
+    Action.LABELS,
+    Action.CONDITION,
+    Action.EVENTS,
+    Action.TAINT,
+    Action.DEVICE_TAINTS,
+    Action.VERIFY,
+)
 
 
 class ObjectName(NamedTuple):
@@ -194,6 +203,8 @@ class SchedulerSettings:
         needs = [(flag_of(name), other) for name, other in _NEEDS.items() if getattr(self, name)]
         needs += [(f"--dry-run {each}", "kubeconfig") for each in self.dry_run if each in NODE_ACTIONS]
         needs += [(f"--dry-run {each}", "slurm_topology") for each in self.dry_run if each == Action.TOPOLOGY]
+        if Action.VERIFY in self.kubernetes_publish:
+            needs.append(("--kubernetes-publish verify", "require_verify"))
         for what, other in needs:
             if not getattr(self, other):
                 raise InputError(f"{what} needs {flag_of(other)}")
