@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ...collectors.common.clock import WallSteps
 from ..health.finding import Finding, Severity
 from ..history.history import History
-from ..history.recorder import Recorder, incident_of
+from ..history.recorder import LONGEST_DOUBT, Recorder, incident_of, is_of_running_job, job_incident
 from ..history.records import Incident
 from ..topology.cluster.model import host_id, host_of
 from .registry import TargetRegistry
@@ -25,6 +25,7 @@ class ClusterIncidents:
         """A host may be silent for `grace` seconds, as while its agent restarts."""
         self._history, self._fleet, self._registry, self._grace = history, fleet, registry, grace
         self._steps = WallSteps(history.clock)
+        self._doubt_until = history.clock.monotonic() + LONGEST_DOUBT
         self._recorder = Recorder()
         self._silent_since: dict[str, float] = {}
 
@@ -38,7 +39,7 @@ class ClusterIncidents:
         await self._fleet.changed(-1)
         revision = -1
         while True:
-            if self._fleet.revision != revision or self._silent_since:
+            if self._fleet.revision != revision or self._silent_since or self._recorder.inherited:
                 revision = self._fleet.revision
                 self._record(self._history.clock.wall())
             await asyncio.sleep(_PERIOD)
@@ -48,7 +49,8 @@ class ClusterIncidents:
         if step := self._steps.take():
             self._silent_since = {host: since + step for host, since in self._silent_since.items()}
             changed += self._recorder.shift(step)
-        faults = [*self._of_the_fabric(), *self._silences(now)]
+        of_jobs = (job_incident(each, None, "fabric") for each in self._fleet.job_findings)
+        faults = [*self._of_the_fabric(), *self._silences(now), *of_jobs]
         changed += self._recorder.update(faults, now, self._is_undecided)
         self._history.add(*map(self._judged, changed))
 
@@ -75,9 +77,12 @@ class ClusterIncidents:
 
     def _is_undecided(self, incident: Incident) -> bool:
         """After a restart, a host that was silent stays so until it answers or is forgotten."""
-        host = incident.host or ""
-        view = self._fleet.hosts.get(host)
-        return incident.check == _SILENT and not (view.fresh if view else not self._registry.knows(host))
+        hosts = self._fleet.hosts
+        if incident.check == _SILENT and (name := incident.host):
+            return not hosts[name].fresh if name in hosts else self._registry.knows(name)
+        if incident.id not in self._recorder.inherited or self._history.clock.monotonic() > self._doubt_until:
+            return False
+        return is_of_running_job(incident, {job.id for host in hosts.values() for job in host.workloads})
 
     def _judged(self, incident: Incident) -> Incident:
         """If a job has outlived a silence, the node was up, and only its agent or the network was not."""

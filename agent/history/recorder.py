@@ -1,6 +1,6 @@
 """From the faults that are there now to incidents that open and close. Values and times in, values out."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from ..health.maintenance import Maintenance
 from .records import Excuse, Incident, record_id
 
 MOST_KERNEL_LINES = 20
+LONGEST_DOUBT = 300.0  # after a start, how long it may take to find the last run's faults again
 _MOST_LATER_JOBS = 200
 _MOST_CLOSED = 256  # that are remembered, in case they turn out not to be over
 _CHARGE_PERIOD = 300.0  # between two writes of an incident's GPU time
@@ -43,6 +44,10 @@ def incident_of(
 
 def job_incident(finding: Finding, host: str | None, scope: Literal["host", "fabric"]) -> Incident:
     return replace(incident_of(finding, host, scope, None), excused=Excuse.JOB)
+
+
+def is_of_running_job(incident: Incident, running: Collection[str]) -> bool:
+    return incident.excused is Excuse.JOB and any(job in running for job in incident.workloads)
 
 
 class Recorder:

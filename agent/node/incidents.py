@@ -1,19 +1,20 @@
 """Records a node's findings as incidents."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from ...collectors.common.clock import Clock, WallSteps
 from ..health.finding import Status
 from ..history.history import History
 from ..history.onset import OnsetEvidence
-from ..history.recorder import Recorder, incident_of
+from ..history.recorder import LONGEST_DOUBT, Recorder, incident_of, is_of_running_job, job_incident
 from ..history.records import Excuse, Incident
 from ..history.store import NODE_FILE
 from ..snapshot import Snapshot
 from .state_file import BorrowedState, StateFile
 
 MAX_BYTES = 16 << 20
-_LONGEST_DOUBT = 300.0  # after a start, how long an unknown status keeps the last run's incidents open
 _NEVER_THE_NODES = ("subnet_manager_missing",)
 
 
@@ -25,7 +26,7 @@ class NodeIncidents:
         self.history = History(path, clock, MAX_BYTES, writable=bool(state and state.writable and not once))
         self.history.logs = state is not None and not once
         self._clock, self._steps = clock, WallSteps(clock)
-        self._doubt_until = clock.monotonic() + _LONGEST_DOUBT * (not once)
+        self._doubt_until = clock.monotonic() + LONGEST_DOUBT * (not once)
         self._recorder = Recorder()
         self._evidence = OnsetEvidence()
         self._recorded: object = None
@@ -43,23 +44,29 @@ class NodeIncidents:
         recorder, report, now = self._recorder, snapshot.report, snapshot.time
         self._evidence.follow(snapshot.readings)
         step = self._steps.take()
-        if not (report.findings or recorder.open):
+        if not (report.findings or snapshot.activity.findings or recorder.open):
             return
         changed = recorder.shift(step) if step else []
         held = {w.id: sum(each.share for each in w.allocations) for w in snapshot.readings.all_workloads}
         changed += recorder.charge(held, now)
-        in_doubt = report.status is Status.UNKNOWN and self._clock.monotonic() < self._doubt_until
-        inputs = report.findings, snapshot.readings.events, in_doubt
+        in_doubt = self._in_doubt(snapshot, held)
+        inputs = report.findings, snapshot.activity.findings, snapshot.readings.events, in_doubt
         if inputs != self._recorded or not recorder.open:
             self._recorded = inputs
-            changed += recorder.update(
-                self._faults(snapshot), now, lambda each: in_doubt and each.id in recorder.inherited
-            )
+            changed += recorder.update(self._faults(snapshot), now, lambda each: each.id in in_doubt)
             changed += recorder.charge(held, now)
         self.history.add(*changed)
 
+    def _in_doubt(self, snapshot: Snapshot, jobs: Collection[str]) -> set[str]:
+        """The last run's incidents whose faults this one may not have had the time to find."""
+        if self._clock.monotonic() >= self._doubt_until:
+            return set()
+        inherited = (self._recorder.open[name] for name in self._recorder.inherited)
+        blind = snapshot.report.status is Status.UNKNOWN
+        return {each.id for each in inherited if blind or is_of_running_job(each, jobs)}
+
     def _faults(self, snapshot: Snapshot) -> list[Incident]:
-        faults = []
+        faults = [job_incident(each, snapshot.host, "host") for each in snapshot.activity.findings]
         for finding in snapshot.report.findings:
             fault = incident_of(finding, snapshot.host, "host", snapshot.report.maintenance)
             if finding.check in _NEVER_THE_NODES and not fault.excused:

@@ -75,11 +75,6 @@ class _Use(NamedTuple):
     assignment: _Assignment | None = None
 
 
-def attribute(inputs: AttributionInput) -> tuple[tuple[Workload, ...], tuple[str, ...]]:
-    workloads, unmatched = attribute_devices(inputs)
-    return workloads, tuple(sorted({device for _, device in unmatched}))
-
-
 def attribute_devices(inputs: AttributionInput) -> tuple[tuple[Workload, ...], list[tuple[Workload, str]]]:
     """The workloads, and each device that a scheduler has given to one but the driver does not have."""
     attribution = _Attribution(inputs)

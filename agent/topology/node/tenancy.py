@@ -41,14 +41,25 @@ class _Footprints(DeviceIndex):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self._edges = graph.edges
+        self._unlisted = [gpu for gpu in graph.gpus if not gpu.state.works]
         self._instances = graph.all(MigVertex)
         self._last: tuple[Workloads | None, dict[str, set[str]]] = (None, {})
 
     def of(self, workloads: Workloads) -> dict[str, set[str]]:
         """Worked out once for a reading, however many findings ask."""
         if (last := self._last)[0] is not workloads:
-            last = self._last = workloads, {each.id: self._footprint(each) for each in workloads.workloads}
+            parts = {each.id: self._footprint(each) for each in workloads.workloads}
+            for holder, names in workloads.unmatched_holders.items():
+                lost = (gpu for name in names for gpu in self._lost_as(name))
+                parts.setdefault(holder, {NODE}).update(*map(self._path_to_cpu, lost))
+            last = self._last = workloads, parts
         return last[1]
+
+    def _lost_as(self, name: str) -> list[str]:
+        """The GPUs that a scheduler may mean by a name that the driver does not know."""
+        if named := [gpu.id for gpu in self._unlisted if gpu.uuid and gpu.uuid in name]:
+            return named
+        return [gpu.id for gpu in self._unlisted if not (gpu.uuid and "GPU-" in name)]
 
     def _footprint(self, workload: Workload) -> set[str]:
         """Every vertex and edge that the workload relies on."""
