@@ -25,10 +25,10 @@ spec:
       tlsConfig:
         serverName: {{ include "railwatch.serverName" $ }}
         ca: {secret: {name: {{ quote . }}, key: ca.crt}}
-        cert: {secret: {name: {{ $security.clientSecret | default . | quote }}, key: tls.crt}}
-        keySecret: {name: {{ $security.clientSecret | default . | quote }}, key: tls.key}
+        cert: {secret: {name: {{ quote $security.clientSecret }}, key: tls.crt}}
+        keySecret: {name: {{ quote $security.clientSecret }}, key: tls.key}
       {{- end }}
-      {{- with $security.tokenSecret }}
+      {{- with and (eq $component "cluster") $security.tokenSecret }}
       authorization:
         credentials: {name: {{ quote . }}, key: token}
       {{- end }}
