@@ -28,6 +28,7 @@ class Changes(Struct, frozen=True, kw_only=True):
     findings: Change | None = None
     workloads: Change | None = None
     activity: Change | None = None  # only for a client that names it: an earlier one would never catch up
+    history: Change | None = None  # its tag says how far /v1/records goes
 
 
 class Loads(Struct, frozen=True, kw_only=True):

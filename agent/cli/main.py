@@ -25,6 +25,7 @@ COMMANDS = (
     "fabric",
     "place",
     "diagnose",
+    "history",
     "capture",
     "release",
     "attach",

@@ -60,8 +60,11 @@ def read_update(body: bytes) -> HostUpdate:
         if len(allocations.workloads) > _MOST_WORKLOADS:
             raise InvalidResponseError(f"workloads: more than {_MOST_WORKLOADS}")
     activity = _read_activity(changes.activity.document) if changes.activity else None
-    host = _host({each.host for each in (activity, graph, report, allocations) if each})
-    tags = {name: change.etag for name in (*WATCHED, "activity") if (change := getattr(changes, name))}
+    history = _decode(changes.history.document, _OfHost, "history") if changes.history else None
+    host = _host({each.host for each in (activity, graph, report, allocations, history) if each})
+    tags = {
+        name: change.etag for name in (*WATCHED, "activity", "history") if (change := getattr(changes, name))
+    }
     return HostUpdate(host, tags, graph, packed, report, allocations, unread, activity=activity)
 
 

@@ -17,6 +17,7 @@ from ..topology.cluster.writers import document as fabric_document
 from ..topology.graph import NODE, Graph, Mark, State, mark
 from ..web.bodies import read_json
 from ..web.document import Document, LargeDocument, conditional_response, tagged
+from ..web.history import incidents_route
 from ..web.openapi import description_route
 from ..web.responses import JSON, HttpError, as_json, json_response
 from ..web.routes import AUTH, AuthRequirement, Route, probe
@@ -110,6 +111,7 @@ class ClusterApi:
         return [
             Route("GET", "/v1/topology", fabric, "The fabric's graph.", (JSON,), long_poll=True),
             Route("GET", "/v1/findings", findings, "What is wrong anywhere.", FleetReport, long_poll=True),
+            incidents_route(self._cluster.history),
             Route("GET", "/v1/load", self._load, "The traffic on the fabric's cables.", FleetLoads),
             Route("GET", "/v1/scores", self._scores, "How good each host is for a job.", Scores),
             Route(

@@ -11,11 +11,15 @@ from ..common.http_async import open_client
 from ..health.cluster.checks import FABRIC_CHECKS
 from ..health.overrides import overridden
 from ..health.thresholds import parse_thresholds
+from ..history.history import History
+from ..history.store import CLUSTER_FILE
 from ..metrics.cluster.snapshot import AgentState
 from ..settings.cluster import ClusterSettings
 from ..settings.credentials.client import ClientCredentials
 from ..topology.words import plural
 from .client import AgentClient
+from .history_copy import HistoryCopier
+from .incidents import ClusterIncidents
 from .job_tracker import job_tracker
 from .pacing import Turns, keep_running
 from .readmission import Readmissions
@@ -29,6 +33,7 @@ from .view import Plugin, Task
 from .watcher import AgentWatchers, WatchContext
 
 _MAX_TARGET_FILE_BYTES = 16 << 20
+_MAX_HISTORY_BYTES = 256 << 20
 _READY_PERIOD = 0.05
 _SAVE_PERIOD = 5.0  # a large fabric's file has megabytes
 
@@ -46,6 +51,16 @@ class Cluster:
         thresholds = parse_thresholds(settings.threshold)
         self.fleet = ClusterState(thresholds, checks, Clock(), stored, Readmissions(settings))
         self.registry = TargetRegistry(self.fleet, Clock(), stored.hosts)
+        path = settings.state_dir / CLUSTER_FILE if settings.state_dir else None
+        writable = bool(self._state_file and self._state_file.writable)
+        self.history = History(path, Clock(), _MAX_HISTORY_BYTES, writable=writable)
+        self.history.subscribe(
+            lambda hosts: self.fleet.update_histories({host: self.history.hosts[host] for host in hosts})
+        )
+        self._incidents = ClusterIncidents(
+            self.history, self.fleet, self.registry, thresholds.collector_grace
+        )
+        self._copier = HistoryCopier(self.history, self.registry, self.fleet, settings.agent_timeout)
         self.sources = SourceReaders()
         self.turns = Turns()
         self.credentials = ClientCredentials(settings.client_config_file)
@@ -69,7 +84,7 @@ class Cluster:
     async def running(self, *also: Task) -> AsyncIterator[None]:
         """Should the fleet's own tasks ever fail, so does the caller: old answers for ever would be worse."""
         settings, fleet = self.settings, self.fleet
-        async with open_client() as http, asyncio.TaskGroup() as group:
+        async with self._incidents, open_client() as http, asyncio.TaskGroup() as group:
             context = WatchContext(
                 AgentClient(http, self.credentials),
                 self.registry,
@@ -81,6 +96,8 @@ class Cluster:
             own = (
                 fleet.run(),
                 self._watchers.run(context),
+                self._incidents.run(),
+                self._copier.run(context.client),
                 self._become_ready(),
                 self._keep_current(),
                 *(run() for run in also),
@@ -112,6 +129,7 @@ class Cluster:
         while True:
             self.fleet.refresh_probation()
             self.save_state()
+            self.history.writable = bool(self._state_file and self._state_file.writable)
             await asyncio.sleep(_SAVE_PERIOD)
 
     def blind_spots(self) -> tuple[str, ...]:
@@ -137,6 +155,8 @@ class Cluster:
             return f"{untried[0]} has not answered yet"
         if pending := sum(agent.state is AgentState.PENDING for agent in agents):
             return f"{plural(pending, 'agent')} of {len(agents)} still to be heard"
+        if untried_hosts := self._copier.untried():
+            return f"the history of {plural(untried_hosts, 'host')} is still to be copied"
         # With no list of agents, an empty fleet would be taken for the truth.
         lists = [source for source in sources if source.name in self._discoveries and not source.last_success]
         return f"{lists[0].name} cannot be read: {lists[0].detail}" if lists and not agents else None

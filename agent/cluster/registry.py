@@ -61,6 +61,9 @@ class TargetRegistry:
         self._orphans.pop(agent.host or "", None)
         return agent
 
+    def knows(self, host: str) -> bool:
+        return host in self._host_owners
+
     def urls(self) -> dict[str, str]:
         """By host."""
         return {host: agent.target.url for host, agent in self._host_owners.items()}

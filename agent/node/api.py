@@ -19,6 +19,7 @@ from ..snapshot import Snapshot
 from ..topology.graph import Graph
 from ..web.bodies import read_json
 from ..web.document import Document, respond_with_changes
+from ..web.history import HistoryHead, incidents_route, records_route
 from ..web.openapi import description_route
 from ..web.page.routes import page_routes
 from ..web.responses import JSON, HttpError, json_response
@@ -40,6 +41,7 @@ class NodeApi:
         self._findings = Document()
         self._workloads = Document()
         self._activity = Document()
+        self._history = HistoryHead(node.history, node.hardware.host)
         self._workloads_wanted = False  # a node that nobody follows does not pay for that document
         node.subscribe(self._update)
         graph = partial(self._once_sampled, self._topology)
@@ -90,8 +92,11 @@ class NodeApi:
                 query={
                     name: f"The ETag of the client's /v1/{name}, without quotes."
                     for name in (*WATCHED, "activity")
-                },
+                }
+                | {"history": "The cursor at which the client's copy of /v1/records ends."},
             ),
+            incidents_route(node.history),
+            records_route(node.history),
             Route(
                 "POST",
                 "/v1/placements",
@@ -140,6 +145,8 @@ class NodeApi:
         documents = {"topology": self._topology, "findings": self._findings, "workloads": self._workloads}
         if "activity" in request.query:
             documents["activity"] = self._activity
+        if "history" in request.query or not request.query:  # an older service would never stop asking
+            documents["history"] = self._history
         return await respond_with_changes(request, documents)
 
     async def _want_workloads(self) -> None:

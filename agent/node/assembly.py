@@ -2,15 +2,13 @@
 
 import dataclasses
 import logging
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ...collectors.common.clock import WallSteps
 from ...collectors.readings.node import Readings
-from ...collectors.readings.workloads import Workloads
 from ..common.files import read_file
-from ..health.finding import Finding, Report, Status
+from ..health.finding import Report, Status
 from ..health.jobs.node import NodeJobs
 from ..health.node.checks import CHECKS
 from ..health.node.monitor import NodeMonitor
@@ -21,12 +19,10 @@ from ..settings.node import HealthSettings, MachineSource
 from ..snapshot import AgentUsage, Origin, Snapshot
 from ..topology.graph import Graph, Role
 from ..topology.node.builder import GraphBuilder
-from ..topology.node.tenancy import affected, footprints
 from ..version import VERSION
 from .hardware import Hardware
+from .hurt_jobs import HurtJobs
 
-_KEPT_FOR = 600.0  # seconds, which is longer than a fault is waited out
-_SLACK = 15.0  # a job can be seen to end a sample before its fault is seen
 _log = logging.getLogger(__name__)
 
 
@@ -39,7 +35,7 @@ class Assembler:
         self._jobs = NodeJobs(host, thresholds_of(settings), job_checks(settings.check))
         self._graph = Graph(host=host, simulated=simulated)
         self._report = Report(host=host, simulated=simulated)
-        self._hurt_jobs = _HurtJobs()
+        self.hurt_jobs = HurtJobs()
         self._steps = WallSteps(hardware.clock)
         self._failing = False
 
@@ -47,6 +43,7 @@ class Assembler:
         if step := self._steps.take():
             _log.info("the clock was stepped by %+.0f s; findings and events keep their ages", step)
             self.monitor.shift(step)
+            self.hurt_jobs.shift(step)
         now = self._hardware.clock.wall()
         try:
             self._graph, report = self._judge(readings, now)
@@ -76,45 +73,7 @@ class Assembler:
     def _judge(self, readings: Readings, now: float) -> tuple[Graph, Report]:
         graph = self._builder.build(readings, self.monitor.expected)
         report, marked = self.monitor.assess(readings, graph, now, self._hardware.clock.monotonic())
-        return marked, self._hurt_jobs.name(report, graph, readings.workloads, now)
-
-
-class _Ended(NamedTuple):
-    time: float  # when it was first missed
-    job: str
-    parts: set[str]
-
-
-class _HurtJobs:
-    """A job that a fault killed is gone from the readings, yet is the one to name."""
-
-    def __init__(self) -> None:
-        self._graph, self._running = Graph(), Workloads()
-        self._ended: list[_Ended] = []
-        self._named: dict[tuple[str, str], tuple[str, ...]] = {}
-
-    def name(self, report: Report, graph: Graph, workloads: Workloads | None, now: float) -> Report:
-        if workloads is not None:
-            running = {each.id for each in workloads.workloads}
-            if gone := tuple(each for each in self._running.workloads if each.id not in running):
-                self._ended += (
-                    _Ended(now, *each) for each in footprints(self._graph, Workloads(gone)).items()
-                )
-            self._graph, self._running = graph, workloads
-        findings = tuple(
-            replace(each, workloads=affected(graph, workloads, each.component) or self._ended_by(each))
-            for each in report.findings
-        )
-        self._named = {(each.check, each.component): each.workloads for each in findings}
-        self._ended = [each for each in self._ended if now - each.time < _KEPT_FOR]
-        return replace(report, findings=findings)
-
-    def _ended_by(self, finding: Finding) -> tuple[str, ...]:
-        if (named := self._named.get((finding.check, finding.component))) is not None:
-            return named
-        # A fault that was waited out is raised long after its job has ended.
-        since = [each for each in self._ended if each.time >= finding.since - _SLACK]
-        return tuple(dict.fromkeys(each.job for each in since if finding.component in each.parts))
+        return marked, self.hurt_jobs.name(report, graph, readings.workloads, now)
 
 
 def thresholds_of(settings: HealthSettings) -> Thresholds:

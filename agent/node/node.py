@@ -19,6 +19,7 @@ from ..topology.node.load import loads
 from .assembly import Assembler
 from .collectors import Collectors
 from .hardware import Hardware
+from .incidents import NodeIncidents
 from .release import GpuRelease
 from .sampler import Sampler
 from .state_file import StateFile
@@ -46,10 +47,12 @@ class Node:
         self._sampler = Sampler(self._collectors.runners, self._on_change)
         self._assembler = Assembler(hardware, state.load() if state else Stored())
         self._state = state
+        self._incidents = NodeIncidents(state, hardware.clock)
+        self.history = self._incidents.history
         self._snapshot: Snapshot | None = None
         self._ready = asyncio.Event()
         self._changed = asyncio.Event()
-        self._subscribers: list[Callable[[Snapshot], None]] = []
+        self._subscribers: list[Callable[[Snapshot], None]] = [self._incidents.record]
         self._full_samples: deque[tuple[float, Readings]] = deque(maxlen=2)
         self._overlay: Callable[[Snapshot], Snapshot] | None = None
         self._release = GpuRelease(
@@ -60,12 +63,14 @@ class Node:
         )
 
     async def __aenter__(self) -> Self:
+        self._assembler.hurt_jobs.resume(await self._incidents.open())
         await self._sampler.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._release.stop_timer()
         await self._sampler.close()
+        await self._incidents.close()
         if self._state:
             await self._state.flush()
 
