@@ -15,7 +15,9 @@ WRITERS: Mapping[str, Callable[[Fabric, LabelKeys], str]] = {
     "slurm-block": lambda fabric, _: slurm.write_blocks(fabric),
     "slurm-yaml": lambda fabric, _: slurm.write_yaml(fabric),
     "kueue": kubernetes.write_kueue,
+    "kueue-v1beta2": lambda fabric, keys: kubernetes.write_kueue(fabric, keys, "v1beta2"),
     "volcano": lambda fabric, _: kubernetes.write_volcano(fabric),
+    "volcano-tier-names": lambda fabric, _: kubernetes.write_volcano(fabric, tier_names=True),
     "node-labels": kubernetes.write_labels,
 }
 

@@ -29,15 +29,21 @@ def write_labels(fabric: Fabric, keys: LabelKeys = DEFAULT_KEYS) -> str:
     )
 
 
-def write_kueue(fabric: Fabric, keys: LabelKeys = DEFAULT_KEYS) -> str:
-    """The same for every fabric, as it must be: Kueue does not let a Topology's levels change freely."""
+def write_kueue(fabric: Fabric, keys: LabelKeys = DEFAULT_KEYS, version: str = "v1beta1") -> str:
+    """The same for every fabric, as it must be: Kueue does not let a Topology's levels change freely.
+
+    Kueue serves v1beta1 from 0.14, and v1beta2 from 0.15.
+    """
     levels = [{"nodeLabel": Quoted(key)} for key in (*(keys[level] for level in Level), HOSTNAME)]
-    topology = _object("kueue.x-k8s.io/v1beta2", "Topology", "railwatch", {"levels": levels})
+    topology = _object(f"kueue.x-k8s.io/{version}", "Topology", "railwatch", {"levels": levels})
     return preamble(fabric, (), "Kubernetes") + to_yaml(topology)
 
 
-def write_volcano(fabric: Fabric) -> str:
-    """Where no NVLink domain spans hosts, that tier is left out, and the others keep their numbers."""
+def write_volcano(fabric: Fabric, *, tier_names: bool = False) -> str:
+    """Where no NVLink domain spans hosts, that tier is left out, and the others keep their numbers.
+
+    Volcano refuses a tier's name before 1.14.
+    """
     fabric, text = _listable(fabric)
     spanning = any(host.nvlink_domain for host in fabric.hosts.values())
     lowest = Level.NVLINK if spanning else Level.LEAF
@@ -48,7 +54,8 @@ def write_volcano(fabric: Fabric) -> str:
             members = [_member("Node", host) for host in group.hosts]
         elif not (members := [_member("HyperNode", names[child.name]) for child in children[group.name]]):
             continue
-        spec = {"tier": TIERS[group.level], "tierName": group.level.value, "members": members}
+        name = {"tierName": group.level.value} if tier_names else {}
+        spec = {"tier": TIERS[group.level], **name, "members": members}
         objects.append(_object("topology.volcano.sh/v1alpha1", "HyperNode", names[group.name], spec))
     return text + to_yaml(*objects)
 
