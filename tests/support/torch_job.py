@@ -53,6 +53,7 @@ def work(folder, fault, seed, rank, begun):
     import torch
     import torch.distributed as dist
 
+    signal.alarm(300)  # in case the parent is killed
     size, layers, victim, moment = plan(seed)
     recorder, failed = torch._C._distributed_c10d, threading.Event()
 
