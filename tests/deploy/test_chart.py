@@ -70,6 +70,7 @@ def test_the_image_is_this_release(plain):
         ({"agent": {"privileges": {"privileged": False}}}, "agent.driver.source=runtime"),
         ({"image": {"tag": 1.10}}, "tag"),
         ({"cluster": {"publish": ["taints"]}}, "publish"),
+        ({"cluster": {"publish": ["verify"]}}, "verify.image"),
         (
             {"cluster": {"settings": {"kubernetes_publish": ["taint"]}}},
             "kubernetes_publish is set by the chart",

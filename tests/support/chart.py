@@ -17,11 +17,12 @@ EVERYTHING = {
     "image": {"repository": "localhost:5000/gpu/railwatch", "tag": "7", "pullSecrets": ["pull"]},
     "agent": {"priorityQuota": True, "maxUnavailable": 50, "settings": {"expect_gpus": 8}},
     "cluster": {
-        "publish": WRITES,
+        "publish": [*WRITES, "device-taints", "verify"],
         "dryRun": ["filter"],
         "fabricConfigMap": "fabric",
         "clusterIP": "10.0.0.9",
     },
+    "verify": {"image": "localhost:5000/gpu/tests:7", "args": ["--test=dcgm"]},
     "security": SECURE,
     "networkPolicy": CLIENTS,
     "serviceMonitor": {"enabled": True, "relabelings": [{"targetLabel": "cluster", "replacement": "a"}]},

@@ -27,7 +27,11 @@ _DEVICE_TAINTS = "--feature-gates=DRADeviceTaints=true"
 @functools.cache
 def _shipped():
     """The chart's account with every permission that it can have, and its scheduler configuration."""
-    values = {"cluster": {"publish": WRITES}, "scheduler": {"enabled": True}, "networkPolicy": CLIENTS}
+    values = {
+        "cluster": {"publish": [*WRITES, "device-taints"]},
+        "scheduler": {"enabled": True},
+        "networkPolicy": CLIENTS,
+    }
     return render(values, "--show-only=templates/rbac.yaml", "--show-only=templates/scheduler.yaml")
 
 

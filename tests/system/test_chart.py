@@ -220,6 +220,17 @@ def test_the_account_may_do_what_was_asked_for_and_no_more(kube, write):
     until(lambda: permissions(kube) == expected)  # the authorizer reads roles from a cache
 
 
+def test_device_taints_bring_the_taint_and_events_and_a_dry_run_only_reads(kube):
+    reads = {
+        (None, verb, kind) for verb in ("list", "watch") for kind in ("resourceslices", "devicetaintrules")
+    }
+    install(kube, {"cluster": {"dryRun": ["device-taints"]}})
+    until(lambda: permissions(kube) == READS | reads)
+    writes = {(None, verb, "devicetaintrules") for verb in ("create", "delete")}
+    install(kube, {"cluster": {"publish": ["device-taints"]}})
+    until(lambda: permissions(kube) == READS | reads | writes | LEASE | {GRANTS["taint"], GRANTS["events"]})
+
+
 def test_the_cluster_pod_is_restricted_and_the_agent_has_no_access(kube):
     install(kube, {"security": SECURE, "cluster": {"fabricConfigMap": "fabric", "publish": WRITES}})
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}

@@ -72,9 +72,9 @@ cluster:
   port: 9451
   # Settings of docs/configuration.md, such as {max_excluded: 5%}.
   settings: {}
-  # What is written to nodes: labels, condition, events, taint. Each brings its own permission.
+  # What is written to nodes: labels, condition, events, taint, device-taints, verify. Each brings its own permission.
   publish: []
-  # What is only logged, and gets no permission: filter, labels, condition, events, taint.
+  # What is only logged, and gets no permission: filter, or any of those.
   dryRun: []
   # A ConfigMap whose key `fabric` holds ibnetdiscover's output or a declared fabric.
   fabricConfigMap: ""
@@ -108,6 +108,16 @@ cluster:
   env: []
   volumes: []
   volumeMounts: []
+
+# With verify in cluster.publish, a taint is lifted only when `railwatch verify` has passed on the node, in this pod.
+verify:
+  # An image with railwatch and your tests, such as deploy/Dockerfile built with NVIDIA's DCGM image as its BASE.
+  image: ""
+  # Flags of `railwatch verify`, such as [--test=dcgm].
+  args: []
+  # NVIDIA's runtime supplies CUDA's driver library. Empty: the node's default runtime.
+  runtimeClassName: nvidia
+  resources: {}
 
 security:
   # A Secret with tls.crt, tls.key and ca.crt, with which both services speak TLS. The certificate must have the

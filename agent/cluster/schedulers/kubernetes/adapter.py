@@ -11,10 +11,22 @@ from .extender import Extender
 from .jobs import JobIndex
 from .nodes import Nodes
 
+# A fault of the whole node needs the node's taint, and only an event says why a claim or a node waits.
+_IMPLIED = dict.fromkeys((Action.DEVICE_TAINTS, Action.VERIFY), (Action.TAINT, Action.EVENTS))
+
+
+def _actions(settings: ClusterSettings) -> tuple[set[str], set[str]]:
+    """All that are planned, and those of them that are dry runs."""
+    dry = {action for action in settings.dry_run if action in (Action.FILTER, *NODE_ACTIONS)}
+    real = set(settings.kubernetes_publish) - dry
+    real |= {each for action in real for each in _IMPLIED.get(Action(action), ())} - dry
+    dry |= {each for action in dry for each in _IMPLIED.get(Action(action), ())} - real
+    return real | dry, dry
+
 
 def adapter(view: ClusterState, settings: ClusterSettings, agent_scheme: str) -> Plugin:
-    dry_run = [action for action in (Action.FILTER, *NODE_ACTIONS) if action in settings.dry_run]
-    action_log = ActionLog("kubernetes", [*settings.kubernetes_publish, *dry_run], dry_run)
+    actions, dry_run = _actions(settings)
+    action_log = ActionLog("kubernetes", actions, dry_run)
     nodes, jobs = Nodes(view, settings, action_log, Clock()), JobIndex(Clock())
     trigger = ReconcileTrigger(view)
     extender = Extender(view, nodes, jobs, settings, action_log)

@@ -9,8 +9,10 @@ from ....topology.cluster.model import FabricHost
 from ....topology.cluster.writers.labels import LabelKeys, node_labels
 from ..action_log import Intent
 from ..policy import ExclusionCause
-from .nodes import NO_SCHEDULE, PREFER_NO_SCHEDULE, ExclusionState, NodeState, is_ours
-from .objects import CONDITION, TAINT
+from .nodes import ExclusionState, NodeState, is_ours
+from .objects import CONDITION, NO_SCHEDULE, PREFER_NO_SCHEDULE, TAINT, VERIFY_LABEL
+
+_DUE = "due"
 
 Inputs = TypeVar("Inputs")
 
@@ -18,20 +20,65 @@ Inputs = TypeVar("Inputs")
 class NodeChange(NamedTuple):
     intent: Intent
     node: NodeState
-    document: dict[str, Any]  # a strategic merge patch, or an Event
+    document: dict[str, Any]  # a strategic merge patch, an Event or a DeviceTaintRule
+    deletes: str = ""  # the name of a DeviceTaintRule
 
 
-def taint_changes(exclusions: ExclusionState, nodes: Mapping[str, NodeState]) -> Iterator[NodeChange]:
+def rule_changes(exclusions: ExclusionState, nodes: Mapping[str, NodeState]) -> Iterator[NodeChange]:
+    """New rules first, so that a part which has changed its name is never free."""
+    for name, plan in exclusions.devices.items():
+        reason = _why_excluded(exclusions, name)
+        for rule in sorted(plan.missing, key=lambda rule: rule.device):
+            intent = Intent(Action.DEVICE_TAINTS, f"taint the device {rule.device}: {reason}")
+            yield NodeChange(intent, nodes[name], rule.document(reason))
+    for stored in exclusions.rules:
+        own = exclusions.devices.get(stored.node)
+        if not (own and stored.rule in own.rules):
+            words = f"untaint the device {stored.rule.device}" if stored.rule else f"delete {stored.name}"
+            node = nodes.get(stored.node) or NodeState(name=stored.node, uid="")
+            yield NodeChange(Intent(Action.DEVICE_TAINTS, words), node, {}, stored.name)
+
+
+def taint_changes(
+    exclusions: ExclusionState, nodes: Mapping[str, NodeState], rules_coming: Callable[[str], bool]
+) -> Iterator[NodeChange]:
+    """`rules_coming` tells whether a node's missing DeviceTaintRules are about to be written."""
     decision = exclusions.decision
     for name in sorted(decision.released):
-        yield _set_taint(nodes[name], "", f"untaint {name}")
+        if nodes[name].tainted:
+            yield _set_taint(nodes[name], "", f"untaint {name}")
     for name in (*decision.excluded, *sorted(decision.kept)):
-        effect = PREFER_NO_SCHEDULE if name in exclusions.awaiting_driver else NO_SCHEDULE
-        if nodes[name].tainted != effect:
-            fault = decision.excluded.get(name)
-            how = f" {effect}, so that its driver can start" if effect == PREFER_NO_SCHEDULE else ""
-            why = fault.reason if fault else "not yet seen to be healthy"
-            yield _set_taint(nodes[name], effect, f"taint {name}{how}: {why}")
+        node, plan = nodes[name], exclusions.devices.get(name)
+        if plan and plan.in_force:
+            if node.tainted:
+                yield _set_taint(node, "", f"untaint {name}, whose faulty devices have taints of their own")
+        elif not (plan and not plan.whole_node and rules_coming(name)):
+            effect = PREFER_NO_SCHEDULE if name in exclusions.awaiting_driver else NO_SCHEDULE
+            if node.tainted != effect:
+                how = f" {effect}, so that its driver can start" if effect == PREFER_NO_SCHEDULE else ""
+                yield _set_taint(node, effect, f"taint {name}{how}: {_why_excluded(exclusions, name)}")
+
+
+def _why_excluded(exclusions: ExclusionState, name: str) -> str:
+    fault = exclusions.decision.excluded.get(name)
+    return fault.reason if fault else "not yet seen to be healthy"
+
+
+def verify_changes(exclusions: ExclusionState, nodes: Mapping[str, NodeState]) -> Iterator[NodeChange]:
+    """A DaemonSet runs the test where the label is. A fault that the load brings out does not stop it."""
+    waiting = exclusions.decision.waiting
+    for name, node in nodes.items():
+        if node.verify is None:
+            if name in waiting and name in exclusions.to_verify:
+                patch = {"metadata": {"labels": {VERIFY_LABEL: _DUE}}}
+                yield NodeChange(Intent(Action.VERIFY, f"start verify on {name}"), node, patch)
+        # Any other value is a person's, who wants the test run again.
+        elif not (name in exclusions.to_verify if node.verify == _DUE else node.tainted):
+            yield NodeChange(
+                Intent(Action.VERIFY, f"end verify on {name}"),
+                node,
+                {"metadata": {"labels": {VERIFY_LABEL: None}}},
+            )
 
 
 def _set_taint(node: NodeState, effect: str, words: str) -> NodeChange:
@@ -86,8 +133,8 @@ def condition_change(
 ) -> NodeChange | None:
     """True means trouble, as with the kubelet's pressure conditions."""
     old = node.condition
-    if fault:
-        status, reason, message = "True", _camel_case(fault.check), fault.reason
+    if fault:  # or, on a healthy node, what it waits for
+        status, reason, message = str(not healthy), camel_case(fault.check), fault.reason
     elif healthy:
         status, reason, message = "False", "NoCriticalFinding", "railwatch has no critical finding"
     elif old:
@@ -103,5 +150,5 @@ def condition_change(
     return NodeChange(intent, node, {"status": {"conditions": [condition]}})
 
 
-def _camel_case(check: str) -> str:
+def camel_case(check: str) -> str:
     return "".join(c for c in check[:100].title() if c.isascii() and c.isalnum()) or "CriticalFinding"

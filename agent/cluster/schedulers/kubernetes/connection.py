@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ....placement.cluster.request import DeclaredJob
-from ....settings.schedulers import ObjectName, SchedulerSettings
+from ....settings.schedulers import Action, ObjectName, SchedulerSettings
 from ....settings.values import Address
 from ....topology.cluster.writers.labels import label_keys
 from ...state import ClusterState
@@ -15,6 +15,7 @@ from ..action_log import ActionLog, Intent
 from ..trigger import ReconcileTrigger
 from .api import ApiError, KubernetesClient
 from .claims import ClaimIndex, ClaimSize, size_of
+from .device_watch import DeviceWatch
 from .informer import Informer
 from .jobs import JobIndex
 from .lease import Lease
@@ -119,17 +120,23 @@ class Controller:
             finder = AgentFinder(api, settings.kubernetes_agents, agent_scheme, action_log)
             self.tasks["kubernetes agents"] = finder.slices.run
             self.discoveries["kubernetes"] = finder.targets
+        self._devices = None
+        if Action.DEVICE_TAINTS in action_log.actions:
+            self._devices = DeviceWatch(api, nodes, trigger.notify, action_log)
+            self.tasks |= self._devices.tasks
         # The last holder's writes may not have come through the watch yet, and they count against the cap.
         lease = self._lease = Lease(
             api,
             settings.kubernetes_lease,
             settings.kubernetes_lease_duration,
-            self._node_informer.list_again,
+            self._list_again,
             action_log,
         )
         if action_log.actions - action_log.dry:
             self.tasks["kubernetes lease"] = lease.run
-        self._publisher = NodePublisher(api, self._node_informer, keys, lambda: lease.held, action_log)
+        self._publisher = NodePublisher(
+            api, self._node_informer, self._devices, keys, lambda: lease.held, action_log
+        )
         action_log.up = action_log.writer = False
 
     async def reconcile(self, dry_run: list[Intent]) -> None:
@@ -140,13 +147,18 @@ class Controller:
             self._declared = declared
             self._view.declare("kubernetes", declared)
         changes = []
-        if exclusions.nodes is not None and self._view.ready:
+        if exclusions.nodes is not None and self._view.ready and (not self._devices or self._devices.settled):
             await asyncio.sleep(0)  # the scheduler may be waiting
             published = {name: node.levels for name, node in exclusions.nodes.items()}
             await self._nodes.translator.read_back(published, exclusions.hosts)
             changes = await self._publisher.plan(self._nodes.exclusions(), self._view.fabric)
         self._action_log.planned([*dry_run, *(change.intent for change in changes)])
         await self._publisher.apply(changes)
+
+    def _list_again(self) -> None:
+        self._node_informer.list_again()
+        if self._devices:
+            self._devices.list_again()
 
     def _nodes_changed(self) -> None:
         if self._node_informer.listed:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ....settings.schedulers import Action
 from ..action_log import Intent
 from ..policy import ExclusionCause, NodeHealth
-from .changes import NodeChange
+from .changes import NodeChange, camel_case
 from .nodes import ExclusionState, NodeState
 from .objects import TAINT
 
@@ -56,10 +56,18 @@ class EventRecorder:
                 current[_key(name, _CLEARED, fault)] = f"{fault.check} has cleared"
                 continue
             current[_key(name, "CriticalFinding", fault)] = fault.reason
+            plan = exclusions.devices.get(name)
             if nodes[name].tainted:
-                current[_key(name, "Tainted", fault)] = f"{TAINT} keeps new pods away"
+                why = f"; not only from a device, as {plan.whole_node}" if plan and plan.whole_node else ""
+                current[_key(name, "Tainted", fault)] = f"{TAINT} keeps new pods away{why}"
+            elif plan and plan.in_force:
+                devices = ", ".join(sorted({rule.device.name for rule in plan.rules}))
+                key = _EventKey(name, "DeviceTainted", devices, fault.since)
+                current[key] = f"{TAINT} keeps new claims from {devices}: {fault.reason}"
             elif name in decision.held_back:
                 current[_key(name, "ExclusionCapReached", fault)] = capped
+        for name, cause in decision.waiting.items():
+            current[_key(name, camel_case(cause.check), cause)] = cause.reason
         self._posted.intersection_update(current)
         events = {
             key: _event(nodes[key.node], key, current[key], now) for key in current if key not in self._posted

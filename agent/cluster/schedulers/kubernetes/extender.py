@@ -163,8 +163,11 @@ class Extender:
             for host, each in self._view.maintenance.current.items()
             if each.source is MaintenanceSource.OPERATOR  # kube-scheduler knows of cordons by itself
         }
-        faults = exclusions.decision.excluded.items()
-        return planned | {exclusions.hosts[node]: fault.reason for node, fault in faults}
+        return planned | {
+            exclusions.hosts[node]: fault.reason
+            for node, fault in exclusions.decision.excluded.items()
+            if not (node in exclusions.devices and exclusions.devices[node].in_force)
+        }
 
     def _gpus(self, pod: Pod, hosts: list[str]) -> int:
         if (claimed := self.claims.gpus(pod)) < math.inf:

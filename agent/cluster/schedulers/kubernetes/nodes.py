@@ -1,25 +1,34 @@
 """What is kept of each Node, and which nodes are excluded."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from typing import Any, NamedTuple
 
 import msgspec
 
 from .....collectors.common.clock import Clock
 from ....health.maintenance import Maintenance
-from ....settings.schedulers import SchedulerSettings
+from ....settings.schedulers import Action, SchedulerSettings
 from ....topology.cluster.writers.labels import LabelKeys
+from ...readmission import AWAITING_VERIFY
 from ...state import ClusterState
 from ...view import SchedulerNode
 from ..action_log import ActionLog
 from ..policy import Decision, NodeHealth, ReadmissionDelay, decide
 from ..translator import Translator
+from .device_plans import DevicePlan, DevicePlanner, ExcludedNode
+from .devices import SliceState, StoredRule
 from .maintenance import RESTARTING_DRIVER, UPGRADE_STATE, PlannedWork, planned_work
-from .objects import CONDITION, GPU, TAINT, NodeCondition, NodeObject, is_gpu
-
-NO_SCHEDULE = "NoSchedule"
-# The DaemonSet controller disregards this effect, and yet the node keeps its place under the cap.
-PREFER_NO_SCHEDULE = "PreferNoSchedule"
+from .objects import (
+    CONDITION,
+    GPU,
+    NO_SCHEDULE,
+    PREFER_NO_SCHEDULE,
+    TAINT,
+    VERIFY_LABEL,
+    NodeCondition,
+    NodeObject,
+    is_gpu,
+)
 
 
 class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -30,6 +39,8 @@ class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     tainted: str = ""  # the effect of railwatch's taint
     condition: NodeCondition | None = None
     has_gpus: bool = True
+    has_device_plugin: bool = False
+    verify: str | None = None  # the value of its label
     unavailable: str = ""  # why it takes no pod, whatever railwatch says
     planned: PlannedWork | None = None
     restarting_driver: bool = False
@@ -43,6 +54,7 @@ def state_of(node: NodeObject, label_keys: LabelKeys) -> NodeState:
     labels, taints = node.metadata.labels or {}, node.spec.taints or ()
     conditions = {each.type: each for each in node.status.conditions or ()}
     ready = "Ready" in conditions and conditions["Ready"].status == "True"
+    gpus = [amount for name, amount in (node.status.capacity or {}).items() if is_gpu(name)]
     return NodeState(
         name=node.metadata.name,
         uid=node.metadata.uid,
@@ -50,7 +62,9 @@ def state_of(node: NodeObject, label_keys: LabelKeys) -> NodeState:
         taints=taints,
         tainted=min((taint["effect"] for taint in taints if is_ours(taint)), default=""),
         condition=conditions.get(CONDITION),
-        has_gpus=any(map(is_gpu, node.status.capacity or ())) or labels.get(f"{GPU}.present") == "true",
+        has_device_plugin=any(amount != "0" for amount in gpus),
+        verify=labels.get(VERIFY_LABEL),
+        has_gpus=bool(gpus) or labels.get(f"{GPU}.present") == "true",
         unavailable="cordoned" if node.spec.unschedulable else "" if ready else "down",
         planned=planned_work(node),
         restarting_driver=labels.get(UPGRADE_STATE) == RESTARTING_DRIVER,
@@ -63,6 +77,9 @@ class ExclusionState(NamedTuple):
     health: NodeHealth
     decision: Decision
     awaiting_driver: Set[str] = frozenset()  # excluded nodes that a driver's pod must be able to reach
+    devices: Mapping[str, DevicePlan] = {}  # by excluded node, if device taints are on
+    rules: Collection[StoredRule] = ()
+    to_verify: Set[str] = frozenset()  # tainted nodes that owe a test, and that no person is working on
 
 
 class Nodes:
@@ -78,6 +95,7 @@ class Nodes:
         self._view, self._action_log, self._clock = view, action_log, clock
         self._share = settings.max_excluded
         self._readmission = ReadmissionDelay(settings.readmit_after)
+        self._devices = DevicePlanner(view, settings)
         self._listed: Mapping[str, NodeState] | None = None
         self._exclusions: ExclusionState | None = None
         self._revision: int | None = None
@@ -85,11 +103,18 @@ class Nodes:
     def update(self, listed: Mapping[str, NodeState]) -> None:
         self._listed, self._revision = listed, None
 
+    def update_devices(
+        self, slices: Collection[SliceState], rules: Collection[StoredRule], unavailable: str
+    ) -> None:
+        self._devices.update(slices, rules, unavailable)
+        self._revision = None
+
     def exclusions(self) -> ExclusionState:
         if (
             not self._exclusions
             or self._revision != self._view.revision
             or self._readmission.has_expired(self._clock.monotonic())
+            or self._devices.next_expiry <= self._clock.monotonic()
         ):
             self._revision, self._exclusions = self._view.revision, self._decide()
             self._action_log.decided(self._exclusions.decision)
@@ -123,16 +148,35 @@ class Nodes:
             self._action_log.unpaired = self.translator.without_agent(fleet, hosts)
             in_service = {name for name in fleet if not nodes[name].unavailable}
             held = {name for name, node in nodes.items() if node.tainted}
+            held |= self._devices.held() & nodes.keys()
         health = self.translator.health(hosts)
         proven = self._readmission.apply(health, held, self._clock.monotonic())
         chosen = self._exclusions.decision.excluded if self._exclusions else ()
         decision = decide(proven, in_service, held, self._share, chosen)
+        out = (*decision.excluded, *decision.kept)
         awaiting_driver = {
             name
-            for name in (*decision.excluded, *decision.kept)
+            for name in out
             if (nodes and nodes[name].restarting_driver) or self._lacks_driver(hosts.get(name, ""))
         }
-        return ExclusionState(nodes, hosts, health, decision, awaiting_driver)
+        plans = {}
+        if nodes and Action.DEVICE_TAINTS in self._action_log.actions:
+            excluded = {
+                name: ExcludedNode(
+                    hosts.get(name, ""), bool(nodes[name].tainted), nodes[name].has_device_plugin
+                )
+                for name in out
+            }
+            plans = self._devices.plan(excluded, decision, self._clock.monotonic())
+        to_verify = {name for name in out if nodes and self._may_verify(nodes[name], hosts.get(name, ""))}
+        return ExclusionState(
+            nodes, hosts, health, decision, awaiting_driver, plans, self._devices.stored, to_verify
+        )
+
+    def _may_verify(self, node: NodeState, host: str) -> bool:
+        hold = self._view.readmissions.hold(host)
+        planned = node.planned or host in self._view.maintenance.current
+        return bool(node.tainted and not planned and hold and hold.check == AWAITING_VERIFY)
 
     def _lacks_driver(self, name: str) -> bool:
         """By its agent's last word: the GPU Operator removes the agent while it installs a driver."""

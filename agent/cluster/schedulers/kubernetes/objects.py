@@ -6,6 +6,9 @@ import msgspec
 
 DOMAIN = "railwatch.io"
 TAINT = f"{DOMAIN}/fault"
+NO_SCHEDULE = "NoSchedule"
+# The DaemonSet controller disregards this effect, and yet the node keeps its place under the cap.
+PREFER_NO_SCHEDULE = "PreferNoSchedule"
 CONDITION = "RailwatchFault"
 VERIFY_LABEL = f"{DOMAIN}/verify"
 GPU = "nvidia.com/gpu"
@@ -115,6 +118,45 @@ class ResourceClaimSpec(Wire, frozen=True):
 
 class ResourceClaim(Object, frozen=True):
     spec: ResourceClaimSpec = ResourceClaimSpec()
+
+
+class Attribute(Wire, frozen=True):
+    string: str | None = None
+
+
+class SliceDevice(Wire, frozen=True):
+    name: str = ""
+    attributes: dict[str, Attribute] = {}
+
+
+class Pool(Wire, frozen=True):
+    name: str = ""
+    generation: int = 0
+
+
+class ResourceSliceSpec(Wire, frozen=True):
+    driver: str = ""
+    node_name: str | None = None
+    pool: Pool = Pool()
+    devices: tuple[SliceDevice, ...] | None = None
+
+
+class ResourceSlice(Object, frozen=True):
+    spec: ResourceSliceSpec = ResourceSliceSpec()
+
+
+class DeviceSelector(Wire, frozen=True):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+
+
+class DeviceTaintRuleSpec(Wire, frozen=True):
+    device_selector: DeviceSelector = DeviceSelector()
+
+
+class DeviceTaintRule(Object, frozen=True):
+    spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()
 
 
 class NodeCondition(Wire, frozen=True):

@@ -1,4 +1,4 @@
-"""Writes labels, the condition, events and the taint, while this replica holds the Lease."""
+"""Writes labels, the condition, events and taints, while this replica holds the Lease."""
 
 import asyncio
 import time
@@ -12,7 +12,16 @@ from ....topology.cluster.writers.labels import LabelKeys
 from ..action_log import ActionLog
 from ..policy import ExclusionCause
 from .api import ApiError, KubernetesClient, timestamp
-from .changes import NodeChange, PerNode, condition_change, label_change, taint_changes
+from .changes import (
+    NodeChange,
+    PerNode,
+    condition_change,
+    label_change,
+    rule_changes,
+    taint_changes,
+    verify_changes,
+)
+from .device_watch import DeviceWatch
 from .events import EventRecorder
 from .informer import Informer
 from .nodes import ExclusionState, NodeState
@@ -28,11 +37,12 @@ class NodePublisher:
         self,
         api: KubernetesClient,
         informer: Informer[NodeObject, NodeState],
+        devices: DeviceWatch | None,
         label_keys: LabelKeys,
         may_write: Callable[[], bool],
         action_log: ActionLog,
     ) -> None:
-        self._api, self._informer = api, informer
+        self._api, self._informer, self._devices = api, informer, devices
         self._may_write, self._action_log = may_write, action_log
         self._labels = PerNode[tuple[FabricHost, bool]](
             lambda node, own: label_change(node, *own, label_keys)
@@ -47,13 +57,18 @@ class NodePublisher:
     async def plan(self, exclusions: ExclusionState, fabric: Fabric) -> list[NodeChange]:
         """The most urgent first."""
         nodes, sites = exclusions.nodes or {}, fabric.hosts
-        faults, healthy = exclusions.health.faults, exclusions.health.healthy
+        faults, healthy = (
+            {**exclusions.health.faults, **exclusions.decision.waiting},
+            exclusions.health.healthy,
+        )
         health = ((name, (faults.get(name), name in healthy)) for name in (*faults, *nodes))
         places = (
             (name, (sites[host], fabric.complete)) for name, host in exclusions.hosts.items() if host in sites
         )
         planners: dict[Action, Callable[[], Iterable[NodeChange]]] = {
-            Action.TAINT: lambda: taint_changes(exclusions, nodes),
+            Action.DEVICE_TAINTS: lambda: rule_changes(exclusions, nodes),
+            Action.TAINT: lambda: taint_changes(exclusions, nodes, self._rules_coming),
+            Action.VERIFY: lambda: verify_changes(exclusions, nodes),
             Action.EVENTS: lambda: self._recorder.due(exclusions, nodes, _now()),
             Action.CONDITION: lambda: self._conditions.changes(nodes, health),
             Action.LABELS: lambda: self._labels.changes(nodes, places),
@@ -68,6 +83,16 @@ class NodePublisher:
                 changes += planner()
         return changes
 
+    def _rules_coming(self, node: str) -> bool:
+        """If not, the node is tainted in their place. A dry run of both shows what both would do."""
+        dry = self._action_log.dry
+        refused = (Action.DEVICE_TAINTS, node) in self._retry_after
+        return Action.TAINT in dry if Action.DEVICE_TAINTS in dry else not refused
+
+    def _is_clear_to_write(self) -> bool:
+        current = self._informer.current and (self._devices is None or self._devices.settled)
+        return self._may_write() and current and time.monotonic() >= self._paused_until
+
     async def apply(self, changes: list[NodeChange]) -> None:
         now = time.monotonic()
         self._retry_after = {key: until for key, until in self._retry_after.items() if until > now}
@@ -77,12 +102,15 @@ class NodePublisher:
             if change.intent.action not in self._action_log.dry and _key(change) not in self._retry_after
         )
         for change in islice(due, _BATCH):
-            if not (self._may_write() and self._informer.current) or time.monotonic() < self._paused_until:
+            if not self._is_clear_to_write():
                 return
             try:
                 await self._write(change)
             except ApiError as error:
-                if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                is_rule = change.intent.action is Action.DEVICE_TAINTS  # whose whole API may have gone
+                if error.status == HTTPStatus.CONFLICT or (
+                    error.status == HTTPStatus.NOT_FOUND and not is_rule
+                ):
                     continue  # the watch is about to show why
                 self._action_log.failed(change.intent, error)
                 if error.retry_after:
@@ -94,10 +122,13 @@ class NodePublisher:
                     return
 
     async def _write(self, change: NodeChange) -> None:
-        intent, node, document = change
+        intent, node, document, deletes = change
         path = f"/api/v1/nodes/{node.name}"
         if intent.action is Action.EVENTS:
             await self._post_event(change)
+        elif intent.action is Action.DEVICE_TAINTS:
+            assert self._devices
+            await (self._devices.delete(deletes) if deletes else self._devices.create(document))
         elif intent.action is Action.TAINT:
             # A patch replaces the whole list of taints, so it must meet the very node that it was made from.
             if (now := self._informer.items.get(node.uid)) is None or now.taints != node.taints:

@@ -24,6 +24,7 @@ expand $(NAME) in an argument.
   "kubernetes_publish" $cluster.publish
   "dry_run" $cluster.dryRun
 -}}
+{{- if has "verify" $cluster.publish }}{{ $_ := set $chart "require_verify" true }}{{ end -}}
 {{- if $cluster.fabricConfigMap }}{{ $_ := set $chart "fabric_file" "/etc/railwatch/fabric/fabric" }}{{ end -}}
 {{- if .Values.security.tokenSecret }}{{ $_ := set $chart "bearer_token_file" "/etc/railwatch/token/token" }}{{ end -}}
 {{- if .Values.security.tlsSecret -}}

@@ -76,3 +76,34 @@ readinessProbe:
 {{ toYaml . }}
 {{- end }}
 {{- end }}
+
+{{/* The node's folders, for the agent and for verify. Each takes the root. */}}
+{{- define "railwatch.readOnlyFolders" -}}
+{{- with .Values.agent.hostPaths }}{{ dict "sys" .sysfs "pod-resources" .podResources "pod-logs" .podLogs | toJson }}{{ end -}}
+{{- end }}
+
+{{- define "railwatch.hostMounts" -}}
+- {name: state, mountPath: /var/lib/railwatch}
+{{- if eq .Values.agent.driver.source "host" }}
+- {name: driver, mountPath: /host/driver, readOnly: true, mountPropagation: HostToContainer}
+{{- end }}
+{{- range $volume, $path := include "railwatch.readOnlyFolders" . | fromJson }}{{ if $path }}
+- {name: {{ $volume }}, mountPath: /host/{{ $volume }}, readOnly: true}
+{{- end }}{{ end }}
+{{- end }}
+
+{{/* No folder has to be there: a missing one must not keep the agent from starting. */}}
+{{- define "railwatch.hostVolumes" -}}
+{{- $agent := .Values.agent -}}
+{{- with $agent.hostPaths.state -}}
+- {name: state, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+{{- else -}}
+- {name: state, emptyDir: {}}
+{{- end }}
+{{- if eq $agent.driver.source "host" }}
+- {name: driver, hostPath: {path: {{ quote $agent.driver.folder }}, type: DirectoryOrCreate}}
+{{- end }}
+{{- range $volume, $path := include "railwatch.readOnlyFolders" . | fromJson }}{{ if $path }}
+- {name: {{ $volume }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
+{{- end }}{{ end }}
+{{- end }}

@@ -4,7 +4,6 @@
 {{- $name := include "railwatch.agentName" . }}
 {{- $self := list . "agent" }}
 {{- $metadata := include "railwatch.metadata" (dict "root" . "name" $name "component" "agent") }}
-{{- $readOnly := dict "sys" $agent.hostPaths.sysfs "pod-resources" $agent.hostPaths.podResources "pod-logs" $agent.hostPaths.podLogs }}
 # It has no role, and its pods get no token.
 apiVersion: v1
 kind: ServiceAccount
@@ -85,27 +84,10 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             {{- end }}
           volumeMounts:
-            - {name: state, mountPath: /var/lib/railwatch}
-            {{- if $fromHost }}
-            - {name: driver, mountPath: /host/driver, readOnly: true, mountPropagation: HostToContainer}
-            {{- end }}
-            {{- range $volume, $path := $readOnly }}{{ if $path }}
-            - {name: {{ $volume }}, mountPath: /host/{{ $volume }}, readOnly: true}
-            {{- end }}{{ end }}
+            {{- include "railwatch.hostMounts" . | nindent 12 }}
             {{- include "railwatch.volumeMounts" $self | nindent 12 }}
-      # No folder has to be there: a missing one must not keep the agent from starting.
       volumes:
-        {{- with $agent.hostPaths.state }}
-        - {name: state, hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
-        {{- else }}
-        - {name: state, emptyDir: {}}
-        {{- end }}
-        {{- if $fromHost }}
-        - {name: driver, hostPath: {path: {{ quote $agent.driver.folder }}, type: DirectoryOrCreate}}
-        {{- end }}
-        {{- range $volume, $path := $readOnly }}{{ if $path }}
-        - {name: {{ $volume }}, hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}}
-        {{- end }}{{ end }}
+        {{- include "railwatch.hostVolumes" . | nindent 8 }}
         {{- include "railwatch.volumes" $self | nindent 8 }}
 {{- if and $agent.priorityQuota $agent.priorityClassName }}
 ---

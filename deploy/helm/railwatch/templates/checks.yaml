@@ -21,6 +21,9 @@
 {{- if and (or .scheduler.enabled .cluster.publish) (not .cluster.enabled) }}
   {{- fail "scheduler.enabled and cluster.publish need cluster.enabled" }}
 {{- end }}
+{{- if and (has "verify" .cluster.publish) (not (and .verify.image .agent.hostPaths.state)) }}
+  {{- fail "cluster.publish has verify, which needs a verify.image with your tests, and agent.hostPaths.state" }}
+{{- end }}
 {{- /* Only an install can see the cluster: helm template finds no namespace. */}}
 {{- $persistence := .cluster.persistence }}
 {{- if and .cluster.enabled $persistence.enabled (not $persistence.storageClass) (lookup "v1" "Namespace" "" "default") }}

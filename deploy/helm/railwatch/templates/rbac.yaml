@@ -23,6 +23,9 @@ subjects: [{kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote .roo
 {{- if .Values.cluster.enabled }}
 {{- $name := include "railwatch.name" . }}
 {{- $writes := .Values.cluster.publish }}
+{{- $planned := concat $writes .Values.cluster.dryRun }}
+{{- range .Values.cluster.dryRun }}{{ $writes = without $writes . }}{{ end }}
+{{- if or (has "device-taints" $writes) (has "verify" $writes) }}{{ $writes = concat $writes (list "taint" "events") }}{{ end }}
 {{- range .Values.cluster.dryRun }}{{ $writes = without $writes . }}{{ end }}
 apiVersion: v1
 kind: ServiceAccount
@@ -44,9 +47,17 @@ metadata: {{- include "railwatch.metadata" (dict "root" . "name" $name "componen
 )) }}
 {{- end }}
 
-{{- if or (has "labels" $writes) (has "taint" $writes) }}
+{{- if or (has "labels" $writes) (has "taint" $writes) (has "verify" $writes) }}
 {{- include "railwatch.grant" (dict "root" . "name" "nodes" "clusterWide" true "rules" (list
   `{apiGroups: [""], resources: [nodes], verbs: [patch]}`
+)) }}
+{{- end }}
+
+{{- if has "device-taints" $planned }}
+{{- $verbs := ternary "list, watch, create, delete" "list, watch" (has "device-taints" $writes) }}
+{{- include "railwatch.grant" (dict "root" . "name" "device-taints" "clusterWide" true "rules" (list
+  `{apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}`
+  (printf `{apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [%s]}` $verbs)
 )) }}
 {{- end }}
 
