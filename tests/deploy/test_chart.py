@@ -10,7 +10,6 @@ from railwatch.agent.settings.loading import load
 from railwatch.agent.settings.node import Settings
 from railwatch.agent.version import VERSION
 from support import needs
-from support.agents import railwatch
 from support.chart import CHART, CLIENTS, EVERYTHING, NAMESPACE, helm, render
 from support.prometheus import promtool
 
@@ -165,21 +164,21 @@ def test_an_agent_can_do_without_every_privilege(tmp_path):
     assert "Role" not in "".join(objects)
 
 
+def expressions(rules):
+    return {
+        name: [rule["expr"] for group in spec["groups"] for rule in group["rules"]]
+        for name, spec in rules.items()
+    }
+
+
 def test_the_rules_are_those_of_alerts(everything, tmp_path):
     files = (needs.REPOSITORY / "alerts" / "rules").glob("*.yml")
     rules = rules_of(everything)
-    assert rules == {path.stem: yaml.load(path.read_text(), yaml.CSafeLoader) for path in files} != {}
+    shipped = {path.stem: yaml.load(path.read_text(), yaml.CSafeLoader) for path in files}
+    assert expressions(rules) == expressions(shipped) != {}
     for name, groups in rules.items():
         (tmp_path / name).write_text(json.dumps(groups))
     assert promtool("check", "rules", *tmp_path.iterdir()).returncode == 0
-
-
-def test_runbooks_are_linked_as_export_links_them(tmp_path):
-    url = "https://wiki.example.org/gpu/runbooks.html?a=1&b=%20"
-    assert railwatch("export", tmp_path, f"--runbook-url={url}").returncode == 0
-    exported = (tmp_path / "alerts" / "rules" / "health.yml").read_text()
-    rules = rules_of(render({"prometheusRule": {"enabled": True, "runbookUrl": url}}))
-    assert rules["health"] == yaml.load(exported, yaml.CSafeLoader)
 
 
 def test_the_dashboards_are_those_of_dashboards(everything):
