@@ -141,6 +141,10 @@ class Controller:
 
     async def reconcile(self, dry_run: list[Intent]) -> None:
         self._action_log.up, self._action_log.writer = self._node_informer.current, self._lease.held
+        if (
+            pod_jobs := {pod.name: pod.job for pod in self._pod_informer.items.values()}
+        ) != self._view.pod_jobs:
+            self._view.pod_jobs = pod_jobs
         exclusions = self._nodes.exclusions()
         self._view.update_scheduler_nodes("kubernetes", self._nodes.states(exclusions))
         if (declared := self._jobs.declared(exclusions.hosts)) != self._declared:

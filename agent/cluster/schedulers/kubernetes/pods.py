@@ -53,6 +53,7 @@ class JobPod(msgspec.Struct, frozen=True, gc=False):
     bandwidth: float | None
     priority: int
     declared: bool
+    name: str = ""  # NAMESPACE/NAME
 
 
 def job_of(pod: Pod, own_labels: Sequence[str] = ()) -> str | None:
@@ -93,7 +94,10 @@ def job_pod(pod: Pod, own_labels: Sequence[str] = ()) -> JobPod | None:
     if not (len(pod.spec.node_name) <= LONGEST_NAME and uses_gpus(pod) and (job := job_of(pod, own_labels))):
         return None
     preferences = preferences_of(pod)
-    return JobPod(job, pod.spec.node_name, preferences.bandwidth, preferences.priority, preferences.declared)
+    name = f"{pod.metadata.namespace}/{pod.metadata.name}"[: 2 * LONGEST_NAME]
+    return JobPod(
+        job, pod.spec.node_name, preferences.bandwidth, preferences.priority, preferences.declared, name
+    )
 
 
 def preferences_of(pod: Pod) -> PodPreferences:
