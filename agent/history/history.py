@@ -55,6 +55,11 @@ class History:
         self._tasks: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
+    @property
+    def saved(self) -> bool | None:
+        """Whether the file is being written. None if there is to be none."""
+        return self.writable and not self.problem if self._store.path else None
+
     async def open(self, scope: str) -> list[Incident]:
         """Returns the incidents that the recorder of this scope goes on from."""
         await self._in_thread(self._store.save if self.writable else self._store.load_copy)

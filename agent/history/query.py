@@ -69,3 +69,11 @@ class HistoryReport(Records, frozen=True, kw_only=True):
     schema: int = 1
     ranking: tuple[Rank, ...] = ()
     truncated: Annotated[bool, Meta(description="More match than `limit` lets through.")] = False
+
+
+class Reliability(Struct, frozen=True):
+    """The rankings behind the metrics."""
+
+    checks: tuple[Rank, ...] = ()
+    hosts: tuple[Rank, ...] = ()
+    parts: tuple[Rank, ...] = ()
