@@ -79,7 +79,7 @@ def command(
     from ..node.verify.plan import Request
     from ..node.verify.programs import MAX_OUTPUT_BYTES
     from ..node.verify.saved import judge_saved
-    from .verify_node import verify_node
+    from .verify_node import keep, verify_node
 
     if settings.replay or (saved and (tests or commands)):
         raise InputError(
@@ -91,4 +91,6 @@ def command(
         request = Request(tests, commands, dcgm_level, settings.dcgm)
         result = verify_node(settings, request, tools_dir, timeout, dict(expect))
     echo_result(output, result, verification_lines(result))
+    if not saved:
+        keep(settings, result)
     return _EXIT_STATUSES[result.outcome]

@@ -25,9 +25,11 @@ from ..node.verify.runner import Runner, Sample
 from ..node.verify.watch import Watch
 from ..settings.node import Settings
 from ..snapshot import Origin, Snapshot
+from .node_history import past_verifications, record
 from .snapshots import agents_snapshot
 from .terminal import plain
 
+_PAST_RUNS = 50
 _LOCK_NAME = "verify.lock"
 _log = logging.getLogger(__name__)
 
@@ -48,9 +50,10 @@ def verify_node(
             simulated = first.origin is not Origin.LIVE
             # The real tools would load the real machine, which may be busy while the simulated one is idle.
             programs = Programs([*folders, *([] if simulated else os.get_exec_path())], timeout)
+            past = [each for each in _past(settings) if each.simulated == simulated]
             off = frozenset(name for name, level in settings.check if level == "off")
             runner = Runner(
-                sample, Watch(first, thresholds_of(settings), off), Standards(expected), _progress
+                sample, Watch(first, thresholds_of(settings), off), Standards(expected, past), _progress
             )
             return await runner.run(first, plan(request, programs, first.graph))
 
@@ -59,6 +62,25 @@ def verify_node(
             return asyncio.run(run())
     except asyncio.CancelledError:
         raise CollectorError("interrupted; the tools are stopped, and nothing is recorded") from None
+
+
+def keep(settings: Settings, result: Verification) -> None:
+    """A pass that was not recorded would return no node to service, so that is an error."""
+    if state_folder.locate(settings):
+        try:
+            record(settings, result)
+        except CollectorError as error:
+            if result.passed:
+                raise CollectorError(f"the result is not recorded: {error}") from None
+            _log.warning("the result is not recorded: %s", error)
+
+
+def _past(settings: Settings) -> Sequence[Verification]:
+    try:
+        return past_verifications(settings, _PAST_RUNS) if state_folder.locate(settings) else ()
+    except CollectorError as error:
+        _log.warning("the node's past is not compared: %s", error)
+        return ()
 
 
 def _progress(words: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ....collectors.readings.workloads import Scheduler, Workload, WorkloadSource
 from ...snapshot import Snapshot
+from ...topology.graph import State
 
 _BUSY = 0.1
 
@@ -17,6 +18,13 @@ def occupants(snapshot: Snapshot, environ: Mapping[str, str]) -> list[str]:
         for gpu in gpus
         if gpu.sample and (gpu.sample.processes or gpu.sample.utilization.get("gpu", 0) >= _BUSY)
     ]
+
+
+def unread_gpus(snapshot: Snapshot) -> list[str]:
+    """Anyone could be using them. One that is handed to a virtual machine is not this host's to test."""
+    gpus = snapshot.readings.gpus.devices if snapshot.readings.gpus else ()
+    read = {gpu.identity.uuid for gpu in gpus if gpu.sample}
+    return [gpu.id for gpu in snapshot.graph.gpus if gpu.uuid not in read and gpu.state is not State.UNUSED]
 
 
 def newcomers(snapshot: Snapshot, environ: Mapping[str, str]) -> list[str]:

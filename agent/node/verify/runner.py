@@ -9,7 +9,7 @@ from ....collectors.common.errors import CollectorError
 from ...health.verification import Outcome, StepResult, Verification
 from ...snapshot import Origin, Snapshot
 from .judge import Standards, judge, worst
-from .occupants import newcomers, occupants
+from .occupants import newcomers, occupants, unread_gpus
 from .plan import Plan, Progress, Step
 from .programs import ToolError
 from .report import ToolReport
@@ -30,6 +30,10 @@ class Runner:
         """Raises CollectorError if the node is busy, or becomes so."""
         if others := occupants(first, os.environ):
             raise CollectorError(f"the node is busy with {', '.join(others)}; drain it first")
+        if (unread := unread_gpus(first)) and not self._watch.is_critical:
+            raise CollectorError(
+                f"cannot tell that the node is idle: there is no reading of {', '.join(unread)}"
+            )
         started = time.time()
         results, not_tested = [], list(plan.not_tested)
         for number, step in enumerate(plan.steps, 1):

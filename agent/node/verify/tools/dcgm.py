@@ -13,6 +13,7 @@ from ..report import ToolReport
 SIGN = re.compile(r'"DCGM (?:GPU )?Diagnostic"')
 _START = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 _PRELIMINARIES = "Deployment"  # these tests load nothing
+_OF_MEMORY = ("Page Retirement", "Inforom")  # and only these among them are about the hardware
 
 # From dcgm_errors.h. Neither severity nor category suffices: a narrow PCIe link is "configuration", and an
 # Xid is "software".
@@ -74,8 +75,7 @@ def read(output: Output, graph: Graph) -> ToolReport:
     loaded: set[str] = set()
     for category in filter(None, diagnostic.test_categories):
         for test in filter(None, category.tests):
-            passed = _read_test(test, report)
-            loaded |= passed if category.category != _PRELIMINARIES else set()
+            loaded |= _read_test(test, report, loads=category.category != _PRELIMINARIES)
     if any(problem.outcome is not Outcome.WARNING for problem in report.problems):
         return report
     if not loaded:
@@ -100,8 +100,8 @@ def _diagnostic(text: str) -> _Diagnostic | None:
     return document.new or document.old
 
 
-def _read_test(test: _Test, report: ToolReport) -> set[str]:
-    """Returns the parts that passed it."""
+def _read_test(test: _Test, report: ToolReport, *, loads: bool) -> set[str]:
+    """Returns the parts that it loaded, and that passed."""
     results = list(filter(None, test.results))
     # The summary repeats its GPUs' errors, and alone has those that belong to none.
     if (summary := test.test_summary) and all(each.status != summary.status for each in results):
@@ -115,7 +115,11 @@ def _read_test(test: _Test, report: ToolReport) -> set[str]:
             skipped.append(component)
         if status in ("warn", "fail"):
             for warning in _warnings(result) or _warnings(summary) or [_Warning("it gave no reason")]:
-                outcome = _outcome(warning) if status == "fail" else Outcome.WARNING
+                outcome = (
+                    _outcome(warning, loads or test.name.startswith(_OF_MEMORY))
+                    if status == "fail"
+                    else Outcome.WARNING
+                )
                 where = "" if component == NODE else f" on {component}"
                 report.add(
                     outcome,
@@ -126,7 +130,7 @@ def _read_test(test: _Test, report: ToolReport) -> set[str]:
         report.not_tested.append(
             f"dcgmi diag skipped {test.name}" + (f" on {', '.join(skipped)}" if passed else "")
         )
-    return passed
+    return passed if loads else set()
 
 
 def _component(result: _Result) -> str:
@@ -143,10 +147,11 @@ def _warnings(result: _Result | None) -> list[_Warning]:
     return [_Warning(each) if isinstance(each, str) else each for each in listed if each]
 
 
-def _outcome(warning: _Warning) -> Outcome:
-    """Of a test that failed. With no category, there is only DCGM's word that it did."""
+def _outcome(warning: _Warning, tests_hardware: bool) -> Outcome:
+    """Of a test that failed. Early releases of DCGM 3 give no category, so the kind of test decides."""
     if warning.error_id in (_PCIE_WIDTH, _EUD_TEST_FAILED):
         return Outcome.FAILED
     if warning.error_severity == _CONFIGURATION:
         return Outcome.INCONCLUSIVE
-    return Outcome.FAILED if warning.error_category in (0, *_OF_HARDWARE) else Outcome.INCONCLUSIVE
+    broken = warning.error_category in _OF_HARDWARE if warning.error_category else tests_hardware
+    return Outcome.FAILED if broken else Outcome.INCONCLUSIVE

@@ -1,7 +1,9 @@
 """nvbandwidth. Each cell of its matrices is judged: their sum hides one bad GPU."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from statistics import median
 
 from ....health.verification import Measurement, Outcome
 from ....topology.graph import GpuVertex, Graph
@@ -16,6 +18,7 @@ _RUNNING = re.compile(r"Running (\w+)\.")
 _WAIVED = re.compile(r"Waiv(?:ed:|ing \w+\.)")
 _CELL = re.compile(r"\d{1,9}\.\d+")
 _GAVE_UP = re.compile(r" in expression |^(?:ERROR|Error):")
+_ALIKE, _NEARLY_ALL = 0.05, 0.7  # one GPU of eight is in a quarter of the pairs
 _CORRUPT = "Invalid value when checking the pattern"
 
 
@@ -33,6 +36,7 @@ def read(output: Output, graph: Graph) -> ToolReport:
     for name, row, column, value in _cells(output.text):
         gpu, peer = (number and (ids.get(number) or f"gpu{number}") for number in (column, row))
         report.speeds.append(_speed(name, str(gpu), peer, value, graph))
+    report.speeds = _with_likely_siblings(report.speeds)
     if _CORRUPT in output.text:
         report.add(Outcome.FAILED, "nvbandwidth found that a copy had changed its data")
     if _WAIVED.search(output.text):
@@ -42,6 +46,25 @@ def read(output: Output, graph: Graph) -> ToolReport:
     if not report.problems and (missed := [gpu.id for gpu in graph.gpus if gpu.id not in seen]):
         report.add(Outcome.INCONCLUSIVE, f"nvbandwidth did not test {', '.join(missed)}")
     return report
+
+
+def _with_likely_siblings(speeds: list[Speed]) -> list[Speed]:
+    """Where the topology is not known, pairs are siblings if nearly all are equally fast, as on a switch."""
+    unplaced = defaultdict(list)
+    for speed in speeds:
+        if speed.siblings is None:
+            unplaced[speed.measurement.name].append(speed.measurement.value)
+    uniform = set()
+    for name, values in unplaced.items():
+        usual = median(values)
+        if sum(abs(value - usual) <= _ALIKE * usual for value in values) >= _NEARLY_ALL * len(values):
+            uniform.add(name)
+    return [
+        each._replace(siblings="switched")
+        if each.siblings is None and each.measurement.name in uniform
+        else each
+        for each in speeds
+    ]
 
 
 def _cells(text: str) -> Iterator[tuple[str, str | None, str, float]]:

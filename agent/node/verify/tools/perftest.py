@@ -136,6 +136,11 @@ async def run(programs: Programs, graph: Graph, progress: Callable[[str], None])
                 report.add(
                     Outcome.INCONCLUSIVE, f"{_PROGRAM} failed on {end.port.id}: {error}", end.adapter.id
                 )
+        report.not_tested += [
+            f"{client.port.id} to {server.port.id}: {error}"
+            for (client, server), error in errors.items()
+            if error and {client, server} <= reached
+        ]
         if not reached:  # as where no switch joins the rails
             names = ", ".join(end.port.id for end in ring)
             report.not_tested.append(f"the cables of {names}, which reach no other port of this node")
@@ -167,6 +172,8 @@ async def _pair(programs: Programs, graph: Graph, client: _End, server: _End) ->
     measurement = _measurement(output.text, client.adapter.id)
     if output.status or not measurement:
         raise ToolError(output.last_line)
+    if not measurement.value:
+        raise ToolError("no data arrived")
     measurement = replace(measurement, peer=peer, serial=client.adapter.guid)
     links = [
         edge for end in (client, server) for edge in (end.cable, *paths_of(graph).uplinks(end.adapter.id))

@@ -9,6 +9,7 @@ from railwatch.agent.health.verification import Verification
 from railwatch.agent.node.verify.judge import Standards, judge
 from railwatch.agent.node.verify.programs import Output, Programs
 from railwatch.agent.node.verify.tools import command, dcgm, nccl, nvbandwidth, perftest
+from railwatch.agent.topology.graph import Graph
 from support.load_tools import dcgm_output, dcgm_warning, install_perftest, nccl_output, nvbandwidth_output
 from support.nodes import stepped_node
 
@@ -64,6 +65,15 @@ def test_dcgm_3_names_gpus_and_warnings_otherwise(h100):
     assert verdict(dcgm, text, h100, 226) == ("failed", ["gpu5"])
 
 
+@pytest.mark.parametrize(("name", "outcome"), [("Persistence Mode", "inconclusive"), ("Inforom", "failed")])
+def test_without_a_category_the_kind_of_test_decides(h100, name, outcome):
+    category = {"category": "Deployment", "tests": [{"name": name, "results": [{"status": "Fail"}]}]}
+    assert (
+        verdict(dcgm, json.dumps({"DCGM GPU Diagnostic": {"test_categories": [category]}}), h100)[0]
+        == outcome
+    )
+
+
 @pytest.mark.parametrize(
     ("tool", "text", "outcome"),
     [
@@ -115,6 +125,14 @@ def test_the_nodes_best_run_is_its_standard_until_another_is_configured(h100):
 def test_each_cell_of_nvbandwidth_is_judged(h100, speeds, blamed):
     text = nvbandwidth_output(addresses(h100), **speeds)
     assert verdict(nvbandwidth, text, h100) == ("failed" if blamed else "passed", blamed)
+
+
+def test_saved_pairs_are_compared_only_where_they_look_switched(h100):
+    def saved(between):
+        return verdict(nvbandwidth, nvbandwidth_output(addresses(h100), between=between), Graph())
+
+    assert saved(lambda a, b: 260 if 2 in (a, b) else 390) == ("failed", ["gpu2"])
+    assert saved(lambda a, b: 26 if a // 4 == b // 4 else 12) == ("passed", [])
 
 
 def test_a_gpu_is_named_by_its_address_and_not_by_cudas_number(h100):
