@@ -107,12 +107,9 @@ def _start(command: Sequence[str], output: IO[bytes], cpus: Collection[int]) -> 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
     """It blocks, so that a second Ctrl-C cannot cut it short. mpirun gives its ranks groups of their own."""
-    family = set()
-    for each in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
-            if os.getsid(each.pid) == process.pid:
-                family |= {each, *each.children(recursive=True)}
+    family: set[psutil.Process] = set()
     for number in (signal.SIGTERM, signal.SIGKILL):
+        family |= _session_of(process.pid)  # a script may have started more meanwhile
         for each in family:
             with contextlib.suppress(psutil.Error):
                 each.send_signal(number)
@@ -120,6 +117,16 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         while (family := set(filter(_is_alive, family))) and time.monotonic() < until:
             time.sleep(_POLL)
     process.poll()
+
+
+def _session_of(leader: int) -> set[psutil.Process]:
+    """With the descendants that have left it."""
+    found = set()
+    for each in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if os.getsid(each.pid) == leader:
+                found |= {each, *each.children(recursive=True)}
+    return found
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ....collectors.common.errors import InputError
 from ....collectors.common.text import decode_text
+from ...common.value_count import check_value_count
 from ...health.verification import Outcome, Verification
 from ...topology.graph import Graph
 from .judge import Standards, judge
@@ -13,6 +14,7 @@ from .programs import Output
 from .runner import conclude
 from .tools.command import read_known
 
+_MOST_VALUES = 1_000_000
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -20,6 +22,10 @@ def judge_saved(files: Sequence[tuple[bytes, str]], standards: Standards) -> Ver
     """`files` are contents and names."""
     results, not_tested = [], []
     for content, name in files:
+        try:
+            check_value_count(content, _MOST_VALUES)
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from None
         text = "\n".join(_TERMINAL_CODE.sub("", decode_text(content)).replace("\xa0", " ").splitlines())
         if (report := read_known(Output(text), Graph())) is None:
             raise InputError(f"{name}: not the output of dcgmi diag -j, nccl-tests, nvbandwidth or perftest")

@@ -67,10 +67,10 @@ def command(level: int, address: str | None) -> list[str]:
 
 def read(output: Output, graph: Graph) -> ToolReport:
     report = ToolReport()
-    diagnostic = _diagnostic(output.text)
-    if diagnostic is None or diagnostic.runtime_error:
-        cause = diagnostic.runtime_error if diagnostic else output.text.strip() or output.last_line
-        report.add(Outcome.INCONCLUSIVE, f"dcgmi diag did not run: {' '.join(cause[:1000].split())}")
+    try:
+        diagnostic = _diagnostic(output.text)
+    except ValueError as error:
+        report.add(Outcome.INCONCLUSIVE, f"dcgmi diag gave no result: {' '.join(str(error)[:1000].split())}")
         return report
     loaded: set[str] = set()
     for category in filter(None, diagnostic.test_categories):
@@ -87,17 +87,19 @@ def read(output: Output, graph: Graph) -> ToolReport:
     return report
 
 
-def _diagnostic(text: str) -> _Diagnostic | None:
-    """A wrapper may print lines before the document, and after it."""
+def _diagnostic(text: str) -> _Diagnostic:
+    """A wrapper may print lines before the document, and after it. Raises ValueError."""
     if not (start := _START.search(text)):
-        return None
+        raise ValueError(text.strip() or "it printed nothing")
     try:
-        document = msgspec.convert(
-            json.JSONDecoder().raw_decode(text[start.start() :].lstrip())[0], _Document
-        )
-    except (ValueError, msgspec.ValidationError, RecursionError):
-        return None
-    return document.new or document.old
+        parsed, _ = json.JSONDecoder().raw_decode(text, text.index("{", start.start()))
+        document = msgspec.convert(parsed, _Document, strict=False)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise ValueError(f"its JSON is damaged: {error}") from None
+    diagnostic = document.new or document.old
+    if diagnostic is None or diagnostic.runtime_error:
+        raise ValueError(diagnostic.runtime_error if diagnostic else "its JSON holds no diagnostic")
+    return diagnostic
 
 
 def _read_test(test: _Test, report: ToolReport, *, loads: bool) -> set[str]:
