@@ -39,6 +39,14 @@ class YamlNode:
         self.is_scalar = isinstance(node, yaml.ScalarNode)
         self.is_null = self.is_scalar and node.tag == _NULL.tag
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """Where it is in the text, without the comments that follow it."""
+        last = self._node
+        while isinstance(last, yaml.CollectionNode) and not last.flow_style:
+            last = last.value[-1][1] if isinstance(last, yaml.MappingNode) else last.value[-1]
+        return self._node.start_mark.index, last.end_mark.index
+
     def verbatim(self) -> str:
         """With the blanks around it, which may be part of a password."""
         if not self.is_scalar:
