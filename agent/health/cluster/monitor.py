@@ -4,7 +4,7 @@ Hand in each change as it comes, then call `assess`: also at `due`, if nothing h
 in proportion to what has changed.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,12 +41,12 @@ class _FabricContext(Context):
     fabric: Fabric
     wall: float
     now: float
-    peers: Peers
+    unheard: Container[str | None]
 
     def presence(self, finding: ActiveFinding) -> Presence:
         if not self.fabric.part(finding.component):
             return Presence.GONE
-        unjudged = finding.check in PEER_CHECKS and not self.peers.knows(host_of(finding.component) or "")
+        unjudged = finding.check in PEER_CHECKS and host_of(finding.component) in self.unheard
         return Presence.UNREADABLE if unjudged else Presence.PRESENT
 
 
@@ -65,6 +65,8 @@ class ClusterMonitor:
         self._sources = SourceHealth(thresholds)
         self._jobs = AffectedJobs(self._cabling)
         self._tracker = FindingTracker(checks, active=active)
+        # Hosts with a finding from before a restart, whose agents have yet to answer.
+        self._unheard = {host_of(each.component) for each in self.active}
         self._causes = Causes(self._cabling, self._jobs, self._tracker)
         self._marker = Marker()
         self._report = Report()
@@ -93,6 +95,8 @@ class ClusterMonitor:
         """An agent's latest graph, or None while it is silent: just what the tracker is given."""
         self._cabling.update_host(name, graph)
         self._peers.update_host(name, graph)
+        if graph:
+            self._unheard.discard(name)
 
     def update_workloads(self, name: str, workloads: Iterable[AdapterUser]) -> None:
         self._jobs.update(name, workloads)
@@ -107,6 +111,7 @@ class ClusterMonitor:
     def forget_host(self, name: str) -> None:
         self.update_host(name, None)
         self._peers.forget(name)
+        self._unheard.discard(name)
         self._jobs.update(name, ())
 
     def update_scan(self, source: str, problem: str, monotonic: float, interval: float | None = None) -> None:
@@ -127,7 +132,7 @@ class ClusterMonitor:
         wants_scan = self._cabling.update(fabric)
         self._traffic.evaluate(fabric)
         self._tracker.extend(monotonic)
-        self._tracker.update(self._result(monotonic), _FabricContext(fabric, wall, monotonic, self._peers))
+        self._tracker.update(self._result(monotonic), _FabricContext(fabric, wall, monotonic, self._unheard))
         findings, marks, stranded = self._causes.build_findings(fabric)
         spots = self._sources.blind_spots(monotonic)
         status = status_of(findings, blind=any(finding.check == "scan_failing" for finding in findings))

@@ -56,9 +56,6 @@ class Peers:
             for trait, value in new[1].items():
                 self._having[kind].setdefault(trait, {}).setdefault(value, set()).add(name)
 
-    def knows(self, name: str) -> bool:
-        return name in self._hosts
-
     def forget(self, name: str) -> None:
         if name not in self._hosts:
             return
