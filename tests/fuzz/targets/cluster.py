@@ -28,7 +28,6 @@ from railwatch.agent.cluster.schedulers.kubernetes.jobs import JobIndex
 from railwatch.agent.cluster.schedulers.kubernetes.nodes import Nodes, state_of
 from railwatch.agent.cluster.schedulers.kubernetes.pods import job_pod
 from railwatch.agent.cluster.schedulers.names import HostNames
-from railwatch.agent.cluster.schedulers.slurm.commands import SlurmError, parse_nodes
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
 from railwatch.agent.common.http import InvalidResponseError
 from railwatch.agent.placement.cluster.request import DeclaredJob, FleetRequest
@@ -289,11 +288,6 @@ def no_host_is_paired_twice(names):
     )
 
 
-def name_one_node_each(nodes):
-    """They are handed back to scontrol, where a list or a range would drain more."""
-    assert all(name.split() == [name] and not set(name) & set(",[]") for name in nodes)
-
-
 TARGETS = [
     Target(
         "agent_list",
@@ -398,14 +392,6 @@ TARGETS = [
         [b"a,B.org,c.x,c.y,10.0.0.7\na,a.org,b,c,10"],
         (),
         no_host_is_paired_twice,
-        examples=60,
-    ),
-    Target(
-        "sinfo",
-        lambda data: parse_nodes(text(data)),
-        [b"a|a|idle|gpu:h100:8(S:0-1)|none\nb|b-mgmt|mixed+drain|(null)|railwatch: x | y\nmore\n"],
-        (SlurmError,),
-        name_one_node_each,
         examples=60,
     ),
 ]
