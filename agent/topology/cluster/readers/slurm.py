@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ....common.files import FormatError
 from ....common.yaml_nodes import NULL, YamlNode, parse_yaml
@@ -14,11 +15,23 @@ YAML = re.compile(r"""^[ \t]*-\s+["']?topology["']?[ \t]*:""", re.MULTILINE)
 
 _PAIR = re.compile(r'\s*(\w+)\s*=\s*("[^"]*"|[^\s"=]*)(?=\s|$)')
 _KEYS = {"switchname": {"nodes", "switches", "linkspeed"}, "blockname": {"nodes"}, "blocksizes": set[str]()}
+OUR_TOPOLOGIES = {"tree": "fabric", "block": "blocks"}  # the names that we give them in topology.yaml
 
 
-def read_conf(text: str) -> Declaration:
-    draft, has_blocks = DeclarationDraft(), False
-    for number, line in _lines(text):
+class Statement(NamedTuple):
+    """A line of topology.conf."""
+
+    first: int
+    last: int  # of the lines that it continues on
+    kind: str  # switchname, blockname or blocksizes
+    name: str
+    nodes: list[str]
+    switches: list[str]
+    link_speed: str | None
+
+
+def statements(text: str) -> Iterator[Statement]:
+    for number, last, line in _lines(text):
         pairs = _pairs(line, number)
         kind, name = next(iter(pairs.items()))
         if kind not in _KEYS:
@@ -30,10 +43,23 @@ def read_conf(text: str) -> Declaration:
         if not name:
             raise FormatError(number, "the name is empty")
         hosts, children = (_expand(pairs.get(key, ""), number) for key in ("nodes", "switches"))
-        if kind == "switchname":
-            _add_switch(draft, number, name, hosts, children)
-        elif kind == "blockname":
-            _add_block(draft, number, name, hosts)
+        yield Statement(number, last, kind, name, hosts, children, pairs.get("linkspeed"))
+
+
+def topologies(text: str, kind: str) -> dict[str, dict[str, YamlNode]]:
+    """The trees or the sets of blocks in topology.yaml, by name. The one that has our name comes first."""
+    entries = [entry.fields() for entry in parse_yaml(text).items()]
+    found = [(each.get("topology", NULL).text(), each[kind].fields()) for each in entries if kind in each]
+    return dict(sorted(found, key=lambda each: each[0] != OUR_TOPOLOGIES[kind]))
+
+
+def read_conf(text: str) -> Declaration:
+    draft, has_blocks = DeclarationDraft(), False
+    for each in statements(text):
+        if each.kind == "switchname":
+            _add_switch(draft, each.first, each.name, each.nodes, each.switches)
+        elif each.kind == "blockname":
+            _add_block(draft, each.first, each.name, each.nodes)
             has_blocks = True
     return draft.finish(whole_tree=not has_blocks)
 
@@ -41,10 +67,7 @@ def read_conf(text: str) -> Declaration:
 def read_yaml(text: str) -> Declaration:
     """The first tree, with the NVLink blocks beside it; or, with no tree, the first set of blocks."""
     draft = DeclarationDraft()
-    entries = [entry.fields() for entry in parse_yaml(text).items()]
-    trees, blocks = (
-        [entry[kind].fields() for entry in entries if kind in entry] for kind in ("tree", "block")
-    )
+    trees, blocks = (topologies(text, kind).values() for kind in ("tree", "block"))
     tree, block = next(iter(trees), {}), next(iter(blocks), {})
     for node in tree.get("switches", NULL).items():
         fields = node.fields(needed="switch")
@@ -70,7 +93,7 @@ def _expand(host_list: str, line: int) -> list[str]:
         raise FormatError(line, str(error)) from None
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
+def _lines(text: str) -> Iterator[tuple[int, int, str]]:
     """Without comments. A backslash continues a line."""
     first, joined = 0, ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
@@ -78,7 +101,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
         first, joined = first or number, joined + line.removesuffix("\\")
         if not line.endswith("\\"):
             if joined.strip():
-                yield first, joined.strip()
+                yield first, number, joined.strip()
             first, joined = 0, ""
 
 

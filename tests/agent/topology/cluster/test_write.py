@@ -92,7 +92,7 @@ def test_blocks_are_nvlink_domains_and_else_leaf_groups():
         "BlockName=nvlink-rack0 Nodes=gb[0-1]",
         "BlockName=nvlink-rack1 Nodes=gb[2-3]",
         "BlockName=leaf-h Nodes=h[0-1]",
-        "BlockSizes=2,4",
+        "BlockSizes=2",
     ]
     spanning = Fleet(4, "gb200", per_leaf=2, domain_size=4).fabric()
     assert re.findall("Nodes=.*", write_fabric(spanning, "slurm-block")) == ["Nodes=gpu[000-003]"]
@@ -105,7 +105,7 @@ def test_slurm_yaml_has_one_type_in_each_entry_after_its_name():
         {"switch": "leaf-h", "nodes": "h[0-1]"},
         {"switch": "spine-compute", "children": "leaf-gb,leaf-h"},
     ]
-    assert blocks["block"]["block_sizes"] == [2, 4]
+    assert blocks["block"]["block_sizes"] == [2]
     assert blocks["block"]["blocks"][0] == {"block": "nvlink-rack0", "nodes": "gb[0-1]"}
 
 

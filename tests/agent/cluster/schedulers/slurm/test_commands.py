@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from railwatch.agent.cluster.schedulers.slurm.commands import Slurm, SlurmError, parse_nodes
 
 LISTING = """\
-a|a|idle|gpu:h100:8(S:0-1)|none
-a|a|idle|gpu:h100:8(S:0-1)|none
-b|b-mgmt|allocated+drain|nic:2,gpu:8|railwatch: gpu_lost: x | y
-c|c|down+drain+not_responding|gpu:8|railwatch: gpu_lost
-d|d|mixed+drain|gpudirect:1|two
+a|a|idle|gpu:h100:8(S:0-1)|gpu:0|Unknown|none
+a|a|idle|gpu:h100:8(S:0-1)|gpu:0|Unknown|none
+b|b-mgmt|allocated+drain|nic:2,gpu:8|gpu:0|Unknown|railwatch: gpu_lost: x | y
+c|c|down+drain+not_responding|gpu:8|gpu:0|Unknown|railwatch: gpu_lost
+d|d|mixed+drain|gpudirect:1|gpu:0|Unknown|two
 lines
-e|e|down|(null)|railwatch: gpu_lost
+e|e|down|(null)|gpu:0|Unknown|railwatch: gpu_lost
 """
 
 
@@ -48,7 +48,9 @@ async def test_a_failing_sinfo_says_why(tmp_path, monkeypatch, script, words):
 
 
 async def test_the_callers_sinfo_variables_hide_no_node(tmp_path, monkeypatch):
-    (tmp_path / "sinfo").write_text('#!/bin/sh\necho "a|a|idle|gpu:8|[$SINFO_PARTITION] [$SLURM_CONF]"\n')
+    (tmp_path / "sinfo").write_text(
+        '#!/bin/sh\necho "a|a|idle|gpu:8|gpu:0|Unknown|[$SINFO_PARTITION] [$SLURM_CONF]"\n'
+    )
     (tmp_path / "sinfo").chmod(0o755)
     for name, value in {"PATH": str(tmp_path), "SINFO_PARTITION": "cpu", "SLURM_CONF": "site"}.items():
         monkeypatch.setenv(name, value)

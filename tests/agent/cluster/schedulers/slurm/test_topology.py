@@ -1,43 +1,33 @@
 import re
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.agent.cluster.schedulers.action_log import ActionLog
+from railwatch.agent.cluster.schedulers.slurm.commands import SlurmError
 from railwatch.agent.cluster.schedulers.slurm.hierarchy import fabric_for_slurm
-from railwatch.agent.cluster.schedulers.slurm.topology import TopologyFile
-from railwatch.agent.cluster.schedulers.translator import Translator
-from railwatch.agent.settings.schedulers import SchedulerSettings
 from railwatch.agent.topology.cluster.hostlists import expand
 from railwatch.agent.topology.cluster.model import Scan
 from railwatch.agent.topology.cluster.writers.slurm import write_tree
 from support.fleets import Fleet
 from support.schedulers import fed_view
+from support.slurm import keep
 
 FLEET = Fleet(6, per_leaf=2, groups_per_pod=2)
 FABRIC = FLEET.fabric()
-
-
-async def keep(path, view, nodes, form=None):
-    """One round of a service that has just started."""
-    translator, action_log = Translator(view), ActionLog("slurm", ["topology"], ())
-    settings = SchedulerSettings(slurm_topology=path, slurm_topology_format=form)
-    file = TopologyFile(path, view, None, translator, settings, action_log)
-    await file.read_back(translator.pair(nodes))
-    return await file.update(nodes, translator.pair(nodes))
 
 
 @pytest.mark.parametrize(("name", "form"), [("t.conf", None), ("t.conf", "block"), ("t.yaml", None)])
 @pytest.mark.parametrize("machine", ["dgx-h100", "gb200"])
 async def test_a_restart_that_sees_less_leaves_the_file_as_it_is(tmp_path, name, form, machine):
     fleet, path = Fleet(8, machine, per_leaf=4, domain_size=2), tmp_path / name
-    nodes = [*fleet.names, "login"]
+    nodes = [*fleet.names, "cpu1"]
     async with fed_view(fleet) as view:
         await keep(path, view, nodes, form)
     text = path.read_text()
-    assert ("login" in text) == (form != "block")
+    assert ("cpu1" in text) == (form != "block")
     assert ("nvlink-" in text) == (machine == "gb200" and (name, form) != ("t.conf", None))
 
     whole = fleet.scan()
@@ -96,3 +86,113 @@ def test_whatever_was_published_the_result_is_a_tree_of_all_nodes(listed, publis
     assert sorted(below["Nodes"]) == sorted(listed)
     assert len(set(switches)) == len(switches)
     assert len(set(below["Switches"]) & set(switches)) == len(below["Switches"])
+
+
+SITE_TREE = """\
+# Salle B, mise \xe0 jour en mars
+SwitchName=row-a Nodes=gpu[000-002] \\
+    LinkSpeed=400  # the old rack
+SwitchName=row-b Nodes=gpu003,future[1-2]
+switchname=row-c nodes="gpu[004-005]"
+SwitchName=top Switches=row-a,row-b,row-c
+"""
+ONE_POD = Fleet(6, per_leaf=2)
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("latin-1", "\r\n")])
+async def test_only_the_members_change_in_a_hand_written_tree(tmp_path, encoding, end):
+    (path := tmp_path / "topology.conf").write_text(SITE_TREE, encoding, newline=end)
+    original = path.read_bytes()
+    async with fed_view(ONE_POD) as view:
+        assert await keep(path, view, ONE_POD.names) == []
+        lines = path.read_bytes().decode(encoding).split(end)
+        assert lines == [
+            "# Salle B, mise \xe0 jour en mars",
+            "SwitchName=row-a Nodes=gpu[000-001] LinkSpeed=400  # the old rack",
+            "SwitchName=row-b Nodes=future[1-2],gpu[002-003]",
+            *SITE_TREE.split("\n")[4:],
+        ]
+        second = path.read_bytes()
+        await keep(path, view, [*ONE_POD.names, "cpu1"])
+    assert "SwitchName=unplaced Nodes=cpu1" in path.read_text(encoding)
+    backups = {each.suffix: each.read_bytes() for each in tmp_path.glob("topology.conf.*")}
+    assert backups == {".orig": original, ".bak": second}
+
+
+BLOCKS = "BlockName=a Nodes=gpu[000-001]\nBlockName=b Nodes=gpu[002-003]\n"
+TREE = "  tree: {switches: [{switch: a, nodes: gpu000}]}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("t.conf", "SwitchName=a Nodes=gpu[000-005]\nSwitchName=b Nodes=gpu000\n", "gpu000 is under several"),
+        (
+            "t.conf",
+            "SwitchName=a Nodes=gpu000\n"
+            + "".join(f"SwitchName={a} Switches={b}\n" for a, b in ("ba", "cb", "dc")),
+            "more than the 3 tiers",
+        ),
+        ("t.conf", "BlockName=a Nodes=gpu[000-003]\nBlockSizes=4\n", "the block a is not one NVLink domain"),
+        ("t.conf", BLOCKS + "BlockSizes=2,4\n", "would be smaller than 2 nodes"),
+        ("t.yaml", "- topology: all\n  flat: true\n", "t.yaml"),
+        ("t.yaml", f"- topology: a\n{TREE}- topology: b\n{TREE}", "none is named 'fabric'"),
+        (
+            "t.yaml",
+            f"- topology: a\n{TREE.replace('gpu', '&x gpu')}- topology: b\n  ring: {{nodes: *x}}\n",
+            "t.yaml:4: ",
+        ),
+    ],
+)
+async def test_a_file_that_an_update_would_harm_is_left_alone_and_the_log_says_why(
+    tmp_path, caplog, name, text, words
+):
+    fleet = Fleet(5, per_leaf=2)
+    (path := tmp_path / name).write_text(text)
+    async with fed_view(fleet) as view:
+        await keep(path, view, fleet.names)
+    assert (path.read_text(), list(tmp_path.iterdir())) == (text, [path])
+    assert words in caplog.text
+
+
+@pytest.mark.parametrize(("sizes", "after"), [("2,4", "2"), ("1,4", "1,4")], ids=["ours", "the site's"])
+async def test_the_sizes_of_an_earlier_release_are_mended_and_the_sites_stay(tmp_path, sizes, after):
+    (path := tmp_path / "t.conf").write_text(f"# Written by railwatch.\n{BLOCKS}BlockSizes={sizes}\n")
+    async with fed_view(ONE_POD) as view:
+        await keep(path, view, ONE_POD.names)
+    added = "BlockName=leaf-gpu004 Nodes=gpu[004-005]\n"
+    assert path.read_text() == f"# Written by railwatch.\n{BLOCKS}{added}BlockSizes={after}\n"
+
+
+@pytest.mark.parametrize("style", [{"default_flow_style": None}, {"indent": 4}, {"explicit_end": True}])
+async def test_yaml_of_any_layout_keeps_its_names_and_sizes(tmp_path, style):
+    racks = [{"block": "rack1", "nodes": "gpu[000-002]"}, {"block": "spare"}]
+    document = [
+        {"topology": "all", "cluster_default": True, "flat": True},
+        {"topology": "nvl72", "block": {"blocks": racks, "block_sizes": [4, 8]}},
+    ]
+    (path := tmp_path / "t.yaml").write_text(yaml.safe_dump(document, sort_keys=False, **style).rstrip())
+    fleet = Fleet(8, "gb200", per_leaf=2, domain_size=4)
+    async with fed_view(fleet) as view:
+        await keep(path, view, fleet.names)
+    racks[0]["nodes"] = "gpu[000-003]"
+    (written := yaml.safe_load(path.read_text()))[1]["block"]["blocks"][2].pop("block")
+    racks.append({"nodes": "gpu[004-007]"})
+    assert written == document
+
+
+async def test_a_file_that_slurm_refuses_is_taken_back_and_not_tried_again(tmp_path, caplog):
+    (path := tmp_path / "t.conf").write_text(text := "SwitchName=all Nodes=gpu[000-005]\n")
+    loaded = []
+
+    async def reconfigure():
+        loaded.append(path.read_text())
+        if loaded[-1] != text:
+            raise SlurmError("scontrol failed: no")
+
+    async with fed_view(FLEET) as view:
+        for _ in range(2):
+            assert len(await keep(path, view, FLEET.names, reconfigure=reconfigure)) == 1
+    assert loaded == [(tmp_path / "t.conf.rejected").read_text(), text]
+    assert path.read_text() == text
+    assert "scontrol failed: no; the earlier file is back" in caplog.text
