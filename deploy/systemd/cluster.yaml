@@ -3,6 +3,9 @@
 # Name your nodes here, such as gpu[001-128].
 agents: localhost
 
+# Beside Slurm: drained nodes do not page, and busy ones are not placed on.
+#slurm: true
+
 # Scanning needs the drop-in scan.conf.
 #scan: auto
 

@@ -1,5 +1,9 @@
-"""The Slurm adapter: one loop that reads Slurm's nodes, then brings drains and the topology file in line."""
+"""The Slurm adapter: one loop that reads Slurm's nodes, then brings drains and the topology file in line.
 
+Every replica reads. Only the writer, or a dry run, goes on.
+"""
+
+import contextlib
 import math
 import time
 
@@ -9,9 +13,12 @@ from ...view import Plugin
 from ..action_log import ActionLog, Intent
 from ..translator import Translator
 from ..trigger import ReconcileTrigger
-from .commands import Slurm, SlurmError, SlurmNode
+from .commands import NoSlurmError, Slurm, SlurmError, SlurmNode
 from .drains import Drains, Step
+from .states import NodeStates
 from .topology import TopologyFile
+
+_PASSES = 2
 
 
 def adapter(view: ClusterState, settings: SchedulerSettings) -> Plugin:
@@ -31,6 +38,8 @@ class _Adapter:
         self._view, self._action_log, self._interval = view, action_log, settings.slurm_interval
         self._slurm, self._translator = Slurm(settings.slurm_timeout), Translator(view)
         self._drains = Drains(self._slurm, self._translator, settings, action_log)
+        self._states = NodeStates(view)
+        self._must_ask = settings.slurm or bool(action_log.actions)
         path = settings.slurm_topology
         self._file = (
             TopologyFile(path, view, self._slurm, self._translator, settings, action_log) if path else None
@@ -42,7 +51,11 @@ class _Adapter:
 
     async def run(self) -> None:
         trigger = ReconcileTrigger(self._view)
+        # Before the service is ready, so that its first answers know of drains.
+        with contextlib.suppress(SlurmError):
+            await self._read_nodes()
         while True:
+            self._states.publish(self._nodes, self._hosts())
             await trigger.wait(self._interval)
             if self._view.ready:
                 await self._round()
@@ -58,6 +71,8 @@ class _Adapter:
                 await self._read_nodes()
                 await self._drain()
         except SlurmError as error:
+            if isinstance(error, NoSlurmError) and not self._must_ask:
+                return  # a replica that only shares the writer's settings
             self._action_log.up, self._troubled = False, True
             self._action_log.trouble("slurmctld", str(error))
         self._troubled |= self._action_log.failures != failures
@@ -65,8 +80,6 @@ class _Adapter:
     async def _routine(self) -> None:
         if self._file:
             await self._file.read_back(self._hosts())
-        if not self._action_log.actions:
-            return
         await self._read_nodes()
         await self._drain()
         if self._file and Action.TOPOLOGY in self._action_log.actions:
@@ -76,15 +89,20 @@ class _Adapter:
 
     async def _read_nodes(self) -> None:
         self._nodes = await self._slurm.nodes()
+        self._states.publish(self._nodes, self._hosts())
         self._action_log.up = True
         self._action_log.trouble("slurmctld", None)
 
     async def _drain(self) -> None:
-        if steps := self._due():
+        """A node that gives up its place under the cap is resumed in one pass, and the other drained next."""
+        failures = self._action_log.failures
+        for _ in range(_PASSES):
+            if self._action_log.failures != failures or not (steps := self._due()):
+                break
             for step in steps:
                 await self._drains.take(step)
             await self._read_nodes()
-            self._due()
+        self._due()
 
     def _due(self) -> list[Step]:
         """Notes all that is to do, and returns the drains that are no dry run."""
