@@ -1,28 +1,21 @@
-"""deploy/slurm on a real slurmctld and slurmd: a simulated node's gres.conf, and the check on jobs."""
+"""deploy/slurm on a real slurmctld, with a real slurmd and a simulated agent for each node."""
 
 import contextlib
 import re
-import subprocess
-import sys
-from pathlib import Path
 
-from support import needs
-from support.agents import railwatch, started
-from support.slurm import slurmctld
+from support.agents import railwatch, simulated_agent
+from support.clusters import running_cluster
+from support.slurm import EXAMPLE, running_nodes
 from support.waiting import until
 
-EXAMPLE = needs.REPOSITORY / "deploy/slurm"
-HEALTHY = "simulate: roce-l40s\n"
-BROKEN = HEALTHY + "fault: gpu-lost:gpu3\n"
-REASON = "CRITICAL: gpu_lost: gpu3 "
-
-
-def install_check(folder):
-    script = (EXAMPLE / "railwatch-check").read_text()
-    script = script.replace("/usr/local/bin", f"{folder}/bin:{Path(sys.executable).parent}")
-    script = script.replace("/etc/railwatch", str(folder))
-    (folder / "railwatch-check").write_text(script)
-    (folder / "railwatch-check").chmod(0o755)
+LINES = (EXAMPLE / "slurm.conf").read_text().replace("Interval=300", "Interval=1").replace(",CYCLE", "")
+QUICK = (
+    "--interval=500ms",
+    "--threshold=settle=0s",
+    "--threshold=training=0s",
+    "--threshold=port_recovery=1s",
+)
+BOOTING = "--threshold=boot_grace=30d"  # the simulated node has been up for hours
 
 
 def write_gres(folder):
@@ -35,55 +28,109 @@ def write_gres(folder):
 
 
 @contextlib.contextmanager
-def node(folder, machine, *, health_check=False):
-    example = (EXAMPLE / "slurm.conf").read_text().replace("/usr/local/sbin", str(folder))
+def agent_of(folder, host, machine, *flags, **options):
+    with simulated_agent(folder / host, machine, *QUICK, *flags, hostname=host, **options) as agent:
+        (folder / host / "agent.yaml").write_text(f"state_dir: {agent.state_dir}\n")
+        yield agent
 
+
+def submit(slurm, output, *options, command="echo ran"):
+    return slurm.run("sbatch", "--parsable", f"--output={output}", *options, f"--wrap={command}").strip()
+
+
+def printed(output):
+    return output.read_text() if output.exists() else ""
+
+
+def in_prolog(folder, job):
+    """Whether the job's prolog has gone on to wait, which begins with a question to slurmctld."""
+    return job in printed(folder / "bin/asked").split()
+
+
+def note_prologs(slurm):
+    wrapper = slurm.bin / "scontrol"
+    wrapper.write_text(wrapper.read_text().replace("exec", f"echo $SLURM_JOB_ID >> {slurm.bin}/asked; exec"))
+
+
+def test_a_job_gets_the_gpus_of_gres_conf_and_a_check_that_cannot_run_stops_nothing(tmp_path):
     def edit(text):
-        text = re.sub(r"(?m)^(TopologyPlugin|GresTypes)=.*\n", "", text)
-        text = text.replace("CoresPerSocket=4 Gres=gpu:8", f"CoresPerSocket=32 {write_gres(folder)}")
-        text += "SlurmdParameters=config_overrides\nMessageTimeout=60\nBatchStartTimeout=120\n"
-        return text + (example.replace("#Health", "Health") if health_check else example)
+        return text.replace("CoresPerSocket=4 Gres=gpu:8", f"CoresPerSocket=32 {write_gres(tmp_path)}")
 
-    install_check(folder)
-    (folder / "agent.yaml").write_text(machine)
-    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # v2 would call the machine's systemd
-    with (
-        slurmctld(folder, ["gpu000"], "SwitchName=all Nodes=gpu000\n", edit=edit) as slurm,
-        started([slurm.bin / "slurmd", "-D", "-N", "gpu000"], folder / "slurmd.log"),
-    ):
-        until(lambda: "Version=" in slurm.run("scontrol", "show", "node"))  # slurmd has registered
-        yield slurm
+    (tmp_path / "gpu000").mkdir()
+    with running_nodes(tmp_path, ["gpu000"], LINES, edit) as slurm:
+        for name, settings in (("first", "simulate: roce-l40s\n"), ("second", "no_such_setting: 1\n")):
+            (tmp_path / "gpu000/agent.yaml").write_text(settings)
+            submit(slurm, tmp_path / name, "--exclusive", "--gres=gpu:l40s:2", command="echo $SLURM_JOB_GPUS")
+            assert until(lambda name=name: printed(tmp_path / name)).startswith("0,1")
+        assert slurm.drained() == {}
 
 
-def submit(slurm, output):
-    slurm.run("sbatch", "--gres=gpu:l40s:2", f"--output={output}", "--wrap=echo ran on $CUDA_VISIBLE_DEVICES")
+def test_a_fault_of_the_whole_fabric_drains_no_more_than_the_cap_and_leaves_no_drain(tmp_path):
+    hosts = ["gpu000", "gpu001", "gpu002"]
+    with contextlib.ExitStack() as stack:
+        agents = [stack.enter_context(agent_of(tmp_path, host, "gb200")) for host in hosts]
+        slurm = stack.enter_context(running_nodes(tmp_path, hosts, LINES))
+        note_prologs(slurm)
+        faults = [f"ib-no-sm:{each['id']}" for each in adapters(agents[0])]
+        for agent in agents:
+            for fault in faults:
+                agent.simulation.inject(fault)
+        until(lambda: all(agent.json("/v1/findings")["status"] == "critical" for agent in agents))
 
+        # The cluster service is held up until each node has a job in its prolog.
+        flags = ("--slurm-write", "--slurm-drain", "--readmit-after=0s")
+        gate = tmp_path / "gate"
+        gate.mkdir()
+        (gate / "scontrol").write_text(
+            f'#!/bin/sh\nuntil [ -e {gate}/open ]; do sleep 0.05; done\nexec {slurm.bin}/scontrol "$@"\n'
+        )
+        (gate / "scontrol").chmod(0o755)
+        flags += (f"--agents={','.join(agent.url for agent in agents)}",)
+        path = {"PATH": f"{gate}:{slurm.environment['PATH']}"}
+        stack.enter_context(running_cluster(tmp_path, *flags, env=path))
+        jobs = {host: submit(slurm, tmp_path / f"{host}.out", f"--nodelist={host}") for host in hosts}
+        until(lambda: all(in_prolog(tmp_path, job) for job in jobs.values()) or slurm.drained())
+        (gate / "open").touch()
 
-def check(folder):
-    """As Slurm runs it: with no PATH."""
-    return subprocess.run([folder / "railwatch-check"], env={"SLURMD_NODENAME": "gpu000"}).returncode
-
-
-def test_the_prolog_lets_a_job_run_until_the_node_breaks(tmp_path):
-    with node(tmp_path, HEALTHY) as slurm:
-        submit(slurm, first := tmp_path / "first")
-        until(lambda: first.exists() and first.read_text() == "ran on 0,1\n")
-
-        (tmp_path / "agent.yaml").write_text(BROKEN)
-        submit(slurm, second := tmp_path / "second")
-        until(lambda: "Requeuing" in slurm.log())
-        until(lambda: slurm.run("squeue", "--noheader", "--format=%T") == "PENDING\n")
-        assert slurm.drained()["gpu000"].startswith(REASON)
-        assert not second.exists() or "ran on" not in second.read_text()
+        until(lambda: {slurm.job_state(job) for job in jobs.values()} <= {"PENDING", "COMPLETED"})
+        ((drained, reason),) = slurm.drained().items()
+        assert reason.startswith("railwatch: subnet_manager_missing: ")
+        assert [host for host in hosts if "ran" not in printed(tmp_path / f"{host}.out")] == [drained]
         assert slurm.run("squeue", "--noheader", "--format=%Q") != "0\n"  # a held job's priority
 
+        for agent in agents:
+            for fault in faults:
+                agent.simulation.heal(fault)
+        until(lambda: not slurm.drained())
 
-def test_the_health_check_drains_but_keeps_a_reason_that_stands_and_a_broken_check_stops_nothing(tmp_path):
-    with node(tmp_path, BROKEN, health_check=True) as slurm:
-        assert until(slurm.drained)["gpu000"].startswith(REASON)
 
-        slurm.drain(["gpu000"], "RMA 4711")
-        assert (check(tmp_path), slurm.drained()) == (1, {"gpu000": "RMA 4711"})
+def adapters(agent):
+    found = [each for each in agent.json("/v1/topology")["nodes"] if each["kind"] == "adapter"]
+    return [each for each in found if each["role"] == "compute"]
 
-        (tmp_path / "agent.yaml").write_text("no_such_setting: 1\n")
-        assert check(tmp_path) == 0
+
+def test_a_job_waits_for_the_driver_of_a_booting_node(tmp_path):
+    with (
+        agent_of(tmp_path, "gpu000", "roce-l40s", BOOTING, faults=["driver-unloaded"]) as agent,
+        running_nodes(tmp_path, ["gpu000"], LINES) as slurm,
+    ):
+        note_prologs(slurm)
+        job = submit(slurm, output := tmp_path / "out", command=f"ls {tmp_path}/loaded")
+        until(lambda: in_prolog(tmp_path, job) or printed(output))
+        assert printed(output) == ""
+        (tmp_path / "loaded").touch()
+        agent.simulation.heal("driver-unloaded")
+        until(lambda: slurm.job_state(job) == "COMPLETED")
+        assert slurm.drained() == {}
+
+
+def test_a_boot_that_outlasts_slurms_patience_turns_jobs_away_without_a_drain(tmp_path):
+    (tmp_path / "gpu001").symlink_to("gpu000")  # one agent speaks for both
+    with (
+        agent_of(tmp_path, "gpu000", "roce-l40s", BOOTING, faults=["driver-unloaded"]),
+        running_nodes(tmp_path, ["gpu000", "gpu001"], f"{LINES}PrologEpilogTimeout=20\n") as slurm,
+    ):
+        jobs = [submit(slurm, tmp_path / "out", "--exclusive", how) for how in ("--requeue", "--no-requeue")]
+        until(lambda: [slurm.job_state(job) for job in jobs] == ["PENDING", "CANCELLED"])
+        assert "Restarts=1" in slurm.run("scontrol", "show", "job", jobs[0])
+        assert (slurm.drained(), printed(tmp_path / "out")) == ({}, "")
