@@ -113,7 +113,10 @@ def test_kueues_levels_run_from_the_widest_to_the_host_and_every_node_has_each()
     keys = label_keys([("leaf", "example.org/rack")])
     (topology,) = objects(troubled(), "kueue", keys=keys)
     wanted = ["railwatch.io/fabric", "railwatch.io/spine", "example.org/rack", "railwatch.io/nvlink"]
-    assert (topology["apiVersion"], topology["kind"]) == ("kueue.x-k8s.io/v1beta2", "Topology")
+    assert (topology["apiVersion"], topology["kind"]) == ("kueue.x-k8s.io/v1beta1", "Topology")
+    assert objects(troubled(), "kueue-v1beta2", keys=keys) == [
+        topology | {"apiVersion": "kueue.x-k8s.io/v1beta2"}
+    ]
     assert topology["spec"] == {"levels": [{"nodeLabel": key} for key in (*wanted, "kubernetes.io/hostname")]}
     assert [list(node["metadata"]["labels"]) for node in objects(troubled(), "node-labels", keys=keys)] == [
         wanted
@@ -124,8 +127,12 @@ def test_a_tier_has_one_name_and_number_with_and_without_nvlink_domains():
     """https://github.com/volcano-sh/volcano/issues/5732"""
 
     def tiers(fabric):
-        return {(each["spec"]["tier"], each["spec"]["tierName"]) for each in objects(fabric, "volcano")}
+        return {
+            (each["spec"]["tier"], each["spec"]["tierName"]) for each in objects(fabric, "volcano-tier-names")
+        }
 
+    # All that the HyperNode of Volcano 1.12 and 1.13 has.
+    assert {key for each in objects(mixed(), "volcano") for key in each["spec"]} == {"tier", "members"}
     assert tiers(mixed()) == {(1, "nvlink"), (2, "leaf"), (3, "spine"), (4, "fabric")}
     assert tiers(Fleet(4).fabric()) == tiers(mixed()) - {(1, "nvlink")}
     leaves = {each["metadata"]["name"] for each in objects(mixed(), "volcano") if each["spec"]["tier"] == 2}
