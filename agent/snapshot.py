@@ -36,3 +36,4 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     report: Report
     activity: Activity = Activity()
     usage: AgentUsage | None = None
+    history_saved: bool | None = None

@@ -24,6 +24,7 @@ from .job_tracker import job_tracker
 from .pacing import Turns, keep_running
 from .readmission import Readmissions
 from .registry import TargetRegistry
+from .reliability import ReliabilityTotals
 from .schedulers.kubernetes import adapter as kubernetes
 from .sources import SourceReaders, add_fabric_sources
 from .state import ClusterState
@@ -60,6 +61,7 @@ class Cluster:
         self._incidents = ClusterIncidents(
             self.history, self.fleet, self.registry, thresholds.collector_grace
         )
+        self.reliability = ReliabilityTotals(self.history)
         self._copier = HistoryCopier(self.history, self.registry, self.fleet, settings.agent_timeout)
         self.sources = SourceReaders()
         self.turns = Turns()
@@ -97,6 +99,7 @@ class Cluster:
                 fleet.run(),
                 self._watchers.run(context),
                 self._incidents.run(),
+                self.reliability.run(),
                 self._copier.run(context.client),
                 self._become_ready(),
                 self._keep_current(),

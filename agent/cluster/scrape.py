@@ -5,6 +5,7 @@ import time
 
 from aiohttp import web
 
+from ..history.query import Reliability
 from ..metrics.cluster.catalogue import METRICS
 from ..metrics.cluster.snapshot import ClusterSnapshot
 from ..metrics.exposition import Variant, compressed, negotiate, response_headers
@@ -62,6 +63,8 @@ class Scrape:
             findings=fleet.fabric_findings if fleet.ready else (),
             maintenance=fleet.maintenance.current,
             host_findings={name: host.findings for name, host in fleet.hosts.items() if host.findings},
+            reliability=cluster.reliability.current if fleet.ready else Reliability(),
+            history_saved=cluster.history.saved,
             usage=self._meter.read(),
             jobs=fleet.running_jobs,
             time=time.time(),

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Self
 
+from msgspec.structs import replace
+
 from ...collectors.filetree import text
 from ...collectors.readings.gpu import DriverState
 from ...collectors.readings.node import Readings
@@ -188,6 +190,7 @@ class Node:
 
     def _publish(self) -> Snapshot:
         snapshot = self._assembler.snapshot(self._collectors.readings(), self._usage())
+        snapshot = replace(snapshot, history_saved=self.history.saved if snapshot.usage else None)
         snapshot = self._snapshot = self._overlay(snapshot) if self._overlay else snapshot
         self._ready.set()
         if self._state:

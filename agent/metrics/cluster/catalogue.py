@@ -20,7 +20,7 @@ from ...topology.graph import Load, State
 from ...version import VERSION
 from ..model import Labels, Metric, ScopeOf
 from ..node import findings
-from . import jobs
+from . import history, jobs
 from .snapshot import AgentState, AgentStatus, ClusterSnapshot, SourceStatus
 
 MOST_IMPAIRED_LINKS = 1000
@@ -237,6 +237,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         if "check" in each.scope.labels
     ),
     "Jobs": jobs.METRICS,
+    "History": history.METRICS,
     "Agents and sources": _ITSELF,
 }
 METRICS = tuple(metric for metrics in SECTIONS.values() for metric in metrics)

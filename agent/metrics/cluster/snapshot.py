@@ -9,6 +9,7 @@ from ...health.cluster.causes import Stranded
 from ...health.finding import Finding, Status
 from ...health.jobs.fleet import JobsView
 from ...health.maintenance import Maintenance
+from ...history.query import Reliability
 from ...placement.cluster.document import NodeScore
 from ...snapshot import AgentUsage
 from ...topology.cluster.model import Fabric
@@ -51,6 +52,8 @@ class ClusterSnapshot(Struct, frozen=True, kw_only=True):
     findings: Sequence[Finding]  # the cluster's own
     stranded: Sequence[Stranded]
     usage: AgentUsage
+    reliability: Reliability = Reliability()
+    history_saved: bool | None = None
     host_findings: Mapping[str, Sequence[Finding]] = {}  # the agents', by host
     jobs: JobsView = JobsView()
     time: float = 0
