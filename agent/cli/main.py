@@ -29,6 +29,8 @@ COMMANDS = (
     "capture",
     "release",
     "attach",
+    "prolog",
+    "cleanup",
     "export",
     "chaos",
     "demo",
