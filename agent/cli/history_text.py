@@ -108,7 +108,7 @@ def csv_text(report: HistoryReport, by: Grouping | None) -> str:
         columns = (*columns, "host", "device")
     rows = report.ranking if by else report.incidents
     text = io.StringIO()
-    csv.writer(text).writerows(
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
         [columns, *([_cell(name, getattr(row, name)) for name in columns] for row in rows)]
     )
     return text.getvalue()

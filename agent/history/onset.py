@@ -8,7 +8,7 @@ from ...collectors.kernel_log.messages import without_process_name
 from ...collectors.readings.gpu import Gpu
 from ...collectors.readings.node import Readings
 from ...collectors.readings.rdma import COUNTER_CEILINGS, TRAFFIC_COUNTERS
-from ..topology.graph import NODE, AdapterVertex, GpuVertex, Graph, PciVertex
+from ..topology.graph import NODE, AdapterVertex, GpuVertex, Graph, PciVertex, Vertex
 from .recorder import MOST_KERNEL_LINES
 from .records import Incident
 
@@ -29,20 +29,22 @@ class OnsetEvidence:
 
     def added_to(self, incident: Incident, graph: Graph, readings: Readings) -> Incident:
         vertex = graph.vertex.get(incident.device)
-        uuid, counts = None, {}
-        if isinstance(vertex, GpuVertex):
-            uuid = vertex.uuid
-            counts = dict(_gpu_counts(gpu)) if (gpu := self._last_seen.get(uuid or "")) else {}
-        elif isinstance(vertex, AdapterVertex):
-            uuid, counts = vertex.guid, dict(_port_counts(readings, vertex.name))
+        uuid = vertex.uuid if isinstance(vertex, GpuVertex) else None
         address = vertex.pci_address if isinstance(vertex, PciVertex) else None
         return replace(
             incident,
-            uuid=uuid,
-            counts={name: count for name, count in counts.items() if count},
+            uuid=vertex.guid if isinstance(vertex, AdapterVertex) else uuid,
+            counts=error_counts(vertex, self._last_seen.get(uuid or ""), readings),
             kernel_lines=_kernel_lines(readings, address, incident),
             simulated=graph.simulated,
         )
+
+
+def error_counts(vertex: Vertex | None, gpu: Gpu | None, readings: Readings) -> dict[str, int]:
+    """Those that are not 0."""
+    if isinstance(vertex, AdapterVertex):
+        return {name: count for name, count in _port_counts(readings, vertex.name) if count}
+    return {name: count for name, count in _gpu_counts(gpu) if count} if gpu else {}
 
 
 def _gpu_counts(gpu: Gpu) -> Iterator[tuple[str, int | None]]:
