@@ -26,6 +26,7 @@ COMMANDS = (
     "place",
     "diagnose",
     "history",
+    "evidence",
     "capture",
     "release",
     "attach",
