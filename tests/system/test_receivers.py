@@ -1,9 +1,11 @@
 """Real Prometheus and a real OTLP receiver hold what the agent serves."""
 
+import socket
+
 import pytest
 
 from support import needs
-from support.agents import simulated_agent, started
+from support.agents import logged, simulated_agent, started
 from support.prometheus import QueryApi, listening_address, running_prometheus
 from support.waiting import until
 
@@ -29,16 +31,35 @@ def test_prometheus_stores_every_series_with_its_value(tmp_path):
         assert prometheus.values("up") == [1]
 
 
-def test_victoria_metrics_holds_the_values_of_the_scrape(tmp_path):
-    command = [
+def victoria_metrics(tmp_path, port=0):
+    return [
         needs.program("victoria-metrics"),
-        "-httpListenAddr=127.0.0.1:0",
+        f"-httpListenAddr=127.0.0.1:{port}",
         f"-storageDataPath={tmp_path / 'data'}",
         "-search.latencyOffset=0s",
         "-search.disableCache",
         "-opentelemetry.usePrometheusNaming",
     ]
-    with started(command, tmp_path / "receiver.log") as receiver:
+
+
+def test_victoria_metrics_is_pushed_to_after_an_outage_and_the_logs_that_it_refuses_are_counted(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port, env = closed.getsockname()[1], {"OTEL_EXPORTER_OTLP_TIMEOUT": "2"}
+        api, command = QueryApi(f"http://127.0.0.1:{port}"), victoria_metrics(tmp_path, port)
+        flags = ["--interval=500ms", "--otlp-interval=1s", f"--otlp-endpoint={api.url}/opentelemetry"]
+        with simulated_agent(tmp_path, "gb200", *flags, env=env, faults=["xid-48:gpu1"]) as agent:
+            logged(agent.process, agent.log, "OTLP logs are not being accepted")
+            assert agent.scrape().value("railwatch_otlp_log_records_total", result="dropped") == 0
+            closed.close()
+            with started(command, tmp_path / "receiver.log") as receiver:
+                listening_address(receiver, tmp_path / "receiver.log")
+                until(lambda: api.values('railwatch_otlp_log_records_total{result="dropped"} > 0'))
+                assert api.values('railwatch_otlp_log_records_total{result="sent"}') == [0]
+
+
+def test_victoria_metrics_holds_the_values_of_the_scrape(tmp_path):
+    with started(victoria_metrics(tmp_path), tmp_path / "receiver.log") as receiver:
         api = QueryApi(f"http://{listening_address(receiver, tmp_path / 'receiver.log')}")
         flags = ["--interval=1h", "--otlp-interval=1s", f"--otlp-endpoint={api.url}/opentelemetry"]
         with simulated_agent(tmp_path, "dgx-h100", *flags, env={"OTEL_LOGS_EXPORTER": "none"}) as agent:

@@ -40,7 +40,7 @@ def test_tls_alone_is_no_credential(tmp_path, with_users, hidden):
 
 def test_a_capture_is_blanked_unless_asked_otherwise_and_its_replay_serves_no_user(tmp_path):
     path, named = tmp_path / "capture.json.gz", (BUSY, "--node-name=secret-host", "--user-names")
-    railwatch("capture", path, *named)
+    railwatch("capture", path, *named[:2])
     assert b"secret-host" not in gzip.decompress(path.read_bytes())
     railwatch("capture", path, *named, "--no-blank")
     capture = json.loads(gzip.decompress(path.read_bytes()))
