@@ -33,6 +33,11 @@ METRICS = (
         origin=lambda snapshot: snapshot.origin,
     ),
     NODE.gauge("snapshot_timestamp_seconds", "When these values were put together.", lambda s: s.time),
+    NODE.gauge(
+        "history_saved",
+        "0 while the history is in memory alone, because its file cannot be written.",
+        lambda snapshot: snapshot.history_saved,
+    ),
     _COLLECTOR.gauge(
         "collector_up",
         "Whether the collector's last read succeeded. railwatch_collector_state says why not.",
