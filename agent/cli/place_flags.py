@@ -58,6 +58,8 @@ _FLEET_FIELDS: dict[str, tuple[Callable[[str], object], str, str]] = {
 
 
 def fleet_options(command: _F) -> _F:
+    words = "With --cluster: take a badly degraded or silent host rather than exit 1."
+    command = click.option("--best-effort", is_flag=True, default=None, help=words)(command)
     for field, (read, metavar, words) in reversed(_FLEET_FIELDS.items()):
         kind = int if read is int else str
         option = click.option(flag_of(field), type=kind, metavar=metavar, help=f"With --cluster: {words}")
@@ -66,10 +68,12 @@ def fleet_options(command: _F) -> _F:
 
 
 def fleet_fields(flags: Mapping[str, Any]) -> dict[str, object]:
-    fields = {}
+    fields: dict[str, object] = {}
     for field, value in flags.items():
         try:
-            if value is not None:
+            if isinstance(value, bool):
+                fields[field] = value or None
+            elif value is not None:
                 fields[field] = _FLEET_FIELDS[field][0](values.utf8(str(value)))
         except ValueError as error:
             raise InputError(f"{flag_of(field)}: {error}") from None

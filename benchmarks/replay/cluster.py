@@ -1,12 +1,14 @@
 """Runs the jobs over the faults with one policy. The queue is first come, first served, with no backfill."""
 
 import heapq
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from math import inf
 
 from .flows import Links, route
-from .scenario import COMMUNICATION, FULL_RATE, HOSTS, HOURS, RAILS, RESTART, Effect, Job
+from .scenario import CABLE, COMMUNICATION, FULL_RATE, HOSTS, HOURS, RAILS, RESTART, Effect, Job
+
+_REMEMBERED = 0.25  # hours of past traffic
 
 
 @dataclass(eq=False)
@@ -42,6 +44,7 @@ class Cluster:
         self._stale = False
         self._blocked = None  # the job that the policy has refused, until something changes
         self._totals = defaultdict(float)
+        self._past = deque()  # (from, until, [(traffic, mean GB/s on a rail)])
 
     def run(self):
         while self.now < HOURS:
@@ -60,13 +63,27 @@ class Cluster:
         return self._results()
 
     def carried(self):
-        """What the switches' counters would show: GB/s on each link of one rail."""
+        """GB/s on each link of one rail, if all jobs sent at this instant. Only the judge knows it."""
         self._settle()
         sent = defaultdict(float)
         for run in self._running:
             for link, amount in run.traffic.items():
                 sent[link] += amount * run.rate / RAILS
         return sent
+
+    def counted(self, start, end):
+        """What counters that are read at these two times show: the mean GB/s, compute phases included."""
+        sent = defaultdict(float)
+        for since, until, flows in self._past:
+            if (share := (min(until, end) - max(since, start)) / (end - start)) > 0:
+                for traffic, rate in flows:
+                    for link, amount in traffic.items():
+                        sent[link] += amount * rate * share
+        return sent
+
+    @property
+    def steady_since(self):
+        return self._past[-1][0] if self._past else 0.0
 
     def _free(self):
         return self._idle - self._down - self._policy.drained
@@ -78,6 +95,7 @@ class Cluster:
         self._faults.append(fault)
         if fault.effect in (Effect.HOST_DOWN, Effect.CABLE_DOWN):
             for run in [run for run in self._running if fault.host in run.hosts]:
+                self._totals["interrupted"] += 1
                 self._interrupt(run, None)
         self._faults_changed()
 
@@ -88,7 +106,7 @@ class Cluster:
     def _faults_changed(self):
         self._links = Links(self._faults)
         self._down = {fault.host for fault in self._faults if fault.effect is Effect.HOST_DOWN}
-        self._policy.notice(self._faults)
+        self._policy.notice(self._faults, self.now)
         self._blocked = None
         for run in self._running:
             self._rate(run)
@@ -106,6 +124,8 @@ class Cluster:
             self._arrive(run)
 
     def _schedule(self):
+        if self._policy.review(self.now):
+            self._blocked = None
         while self._queue:
             job, run = self._queue[0]
             free = self._free()
@@ -149,6 +169,12 @@ class Cluster:
             self._stale = False
 
     def _advance(self, until):
+        if until > self.now:
+            # A step sends the same bytes however long it takes, so the mean rate goes with the pace.
+            flows = [(run.traffic, run.pace * COMMUNICATION * CABLE) for run in self._running if run.traffic]
+            self._past.append((self.now, until, flows))
+            while self._past[0][1] < until - _REMEMBERED:
+                self._past.popleft()
         hours, totals, self.now = until - self.now, self._totals, until
         for run in self._running:
             run.work = max(0.0, run.work - hours * run.pace)
@@ -156,18 +182,19 @@ class Cluster:
             totals["held"] += held
             totals["delivered"] += held * run.rate
             totals["degraded"] += held * run.degraded
-        totals["drained"] += hours * RAILS * len(self._idle.intersection(self._policy.drained) - self._down)
+        kept_out = self._idle.intersection(self._policy.drained | self._policy.refused) - self._down
+        totals["drained"] += hours * RAILS * len(kept_out)
 
     def _results(self):
         """A job that is unfinished at the end counts up to the end."""
         for _, run in self._queue:
             run.waited += HOURS - run.queued
-        waits, totals = sorted(run.waited for run in self._runs), self._totals
+        waits, totals = [run.waited for run in self._runs], self._totals
         return {
             "bandwidth": totals["delivered"] / totals["held"],
             "degraded": totals["degraded"],
             "drained": totals["drained"],
+            "interrupted": totals["interrupted"],
             "wait": sum(waits) / len(waits),
-            "wait_p95": waits[int(0.95 * len(waits))],
             "turnaround": sum(run.finished - run.job.arrival for run in self._runs) / len(self._runs),
         }

@@ -1,28 +1,7 @@
-"""Models of other schedulers' choice of whole nodes, written from their algorithms: not the programs.
+"""A model of Slurm's choice of whole nodes, written from its algorithm: not the program.
 
 A tree is a list of pods, a pod a list of leaves, and a leaf the list of its free nodes in order.
-Each model returns the nodes for a job, or None.
 """
-
-
-def kueue_best_fit(tree, count):
-    """Topology-aware scheduling with the leaf level preferred."""
-    leaves = [leaf for pod in tree for leaf in pod]
-    if any(len(leaf) >= count for leaf in leaves):
-        return _fill(leaves, count, len)[0][0][:count]
-    if _free(leaves) < count:
-        return None
-    pods = _fill(tree, count, _free)
-    return [node for pod, share in pods for leaf, taken in _fill(pod, share, len) for node in leaf[:taken]]
-
-
-def _fill(domains, count, size):
-    """The largest domains, until one can hold the rest; then the tightest that can."""
-    taken, left = [], sorted(domains, key=size, reverse=True)
-    while size(left[0]) < count:
-        taken.append((left[0], size(left[0])))
-        count -= size(left.pop(0))
-    return [*taken, (min((domain for domain in left if size(domain) >= count), key=size), count)]
 
 
 def slurm_tree(tree, count):

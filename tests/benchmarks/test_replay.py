@@ -33,12 +33,6 @@ def test_a_ring_leaves_a_group_once_and_an_all_to_all_in_proportion(replay):
     assert leaving(replay.flows.route(range(32), all_to_all=True)) == pytest.approx(16 * 16 / 31)
 
 
-def test_the_kueue_model_takes_the_largest_groups_then_the_tightest(replay):
-    tree = [[[1, 2, 3], [4, 5, 6, 7, 8], [9, 10]]]
-    picks = [replay.peers.kueue_best_fit(tree, count) for count in (2, 3, 7, 11)]
-    assert picks == [[9, 10], [1, 2, 3], [4, 5, 6, 7, 8, 9, 10], None]
-
-
 def test_every_fault_of_the_trace_is_replayed(replay):
     faults = replay.scenario.faults(needs.shared("traces/infinitehbd-fault-trace.json"), seed=1)
     published = json.loads(needs.shared("traces/infinitehbd-fault-statistics.json").read_text())
@@ -49,7 +43,7 @@ def test_every_fault_of_the_trace_is_replayed(replay):
 
 @pytest.mark.parametrize(
     ("policy", "hours", "degraded_hours", "drained_hours"),
-    [("Slurm", 19, 19, 0), ("SlurmDrain", 10, 0, 100), ("Railwatch", 10, 0, 0)],
+    [("Slurm", 19, 19, 0), ("SlurmDrain", 10, 0, 100), ("Railwatch", 10, 0, 100)],
 )
 def test_one_job_beside_one_slow_cable(replay, policy, hours, degraded_hours, drained_hours):
     scenario = replay.scenario
@@ -59,6 +53,30 @@ def test_one_job_beside_one_slow_cable(replay, policy, hours, degraded_hours, dr
     assert result["turnaround"] == pytest.approx(hours)
     assert result["degraded"] == pytest.approx(degraded_hours * 16)
     assert result["drained"] == pytest.approx(drained_hours * 8)
+
+
+def test_counters_show_a_late_mean_of_what_jobs_send(replay):
+    """Two groups, joined by one ring that has run at full rate for half of the minute."""
+    scenario, minute, seen = replay.scenario, 1 / 60, []
+
+    class Watching(replay.policies.Slurm):
+        def choose(self, free, count, cluster):
+            seen.append(cluster.counted(1 - minute / 2, 1 + minute / 2))
+            return super().choose(free, count, cluster)
+
+    jobs = [scenario.Job(1, 32, 10, False), scenario.Job(1 + minute, 2, 1, False)]
+    replay.cluster.Cluster(Watching(seed=1), [], jobs).run()
+    assert seen[0] == {}
+    assert list(seen[1].values()) == [pytest.approx(scenario.CABLE * scenario.COMMUNICATION / 2)] * 4
+
+
+@pytest.mark.parametrize(("policy", "interrupted"), [("NoProbation", 1), ("Probation", 0)])
+def test_probation_keeps_a_job_off_a_host_that_fails_again(replay, policy, interrupted):
+    scenario = replay.scenario
+    faults = [scenario.Fault(start, start + 1, scenario.Effect.HOST_DOWN, 0, 0, 0) for start in (1, 5)]
+    chooser = getattr(replay.policies, policy)(seed=1)
+    result = replay.cluster.Cluster(chooser, faults, [scenario.Job(3, 2, 10, False)]).run()
+    assert result["interrupted"] == interrupted
 
 
 def test_packing_is_judged_by_the_wiring(replay):

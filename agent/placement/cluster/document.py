@@ -15,6 +15,11 @@ class Replacement(Struct, frozen=True, kw_only=True):
     reason: str
 
 
+class AvoidedHost(Struct, frozen=True, kw_only=True):
+    host: str
+    reason: str
+
+
 class Repair(Struct, frozen=True, kw_only=True):
     """What moving a running job would change. With no replacements, it is best left where it is."""
 
@@ -39,6 +44,9 @@ class FleetPlacement(Placement, frozen=True, kw_only=True):
     latency: Annotated[
         float | None, Meta(description="Estimated seconds for a small message, one way, on that path.")
     ]
+    avoided: Annotated[
+        tuple[AvoidedHost, ...], Meta(description="Each host that is faulty, out of service or on probation.")
+    ] = ()
     repair: Annotated[Repair | None, Meta(description="The answer to a request that has repair.")] = None
 
 

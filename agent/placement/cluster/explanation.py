@@ -11,20 +11,22 @@ from ...topology.words import abridged, listing, plural
 from ..document import HostPlacement, points
 from ..model.faults import describe
 from ..model.links import members
-from .document import FleetPlacement, Repair
+from .document import AvoidedHost, FleetPlacement, Repair
 from .hosts import DOMAIN, LEAF, SPINE, PlacementHost
 from .job import Candidate, JobCandidates
 from .rating import Rating
 from .traffic import Uplink
 
 _MOST_LINES = 6  # of one kind
+_MOST_AVOIDED = 16
 _BUSY = 0.05  # of capacity; a lighter load is not worth a sentence
 
 
 def document(
     job: JobCandidates, rating: Rating, repair: Repair | None = None, first: Sequence[str] = ()
 ) -> FleetPlacement:
-    candidates = rating.candidates
+    candidates, avoided = rating.candidates, _avoided(job, rating)
+    lines = abridged([f"Avoided: {each.host}: {each.reason}." for each in avoided], _MOST_AVOIDED)
     return FleetPlacement(
         simulated=any(candidate.host.simulated for candidate in candidates),
         score=points(rating.score),
@@ -33,8 +35,9 @@ def document(
         bottleneck_host=rating.limit_host if rating.limit.edge else None,
         hops=rating.hops,
         latency=rating.latency if len(candidates) > 1 else None,
-        reasons=(*first, *reasons(job, rating)),
+        reasons=(*first, *reasons(job, rating), *lines),
         hosts=tuple(map(_entry, candidates)),
+        avoided=avoided,
         repair=repair,
     )
 
@@ -52,7 +55,6 @@ def reasons(job: JobCandidates, rating: Rating) -> Iterator[str]:
     yield from abridged(notes, _MOST_LINES)
     if returned := [each.host.name for each in rating.candidates if each.probation]:
         yield f"On probation, and taken for want of an equal: {_few(returned)}."
-    yield from abridged(_avoided(job, rating), _MOST_LINES)
 
 
 def drawbacks(job: JobCandidates, rating: Rating) -> list[str]:
@@ -126,7 +128,7 @@ def _speed(job: JobCandidates, rating: Rating) -> Iterator[str]:
         yield f"Idle and healthy, the fleet would give {gigabytes(rating.ideal)}."
 
 
-def _avoided(job: JobCandidates, rating: Rating) -> list[str]:
+def _avoided(job: JobCandidates, rating: Rating) -> tuple[AvoidedHost, ...]:
     """Hosts that are faulty or out of service. Those in the job's own groups come first."""
     first = rating.candidates[0]
     chosen = {candidate.host.name for candidate in rating.candidates}.union(job.request.repair)
@@ -136,8 +138,8 @@ def _avoided(job: JobCandidates, rating: Rating) -> list[str]:
     for host in chain(job.out_of_service, *(job.by_model.get(each, ()) for each in {model, ""})):
         eligible = host.name not in chosen and host.profile.model in (model, "")
         if eligible and (why := _why_avoided(job, host, first.gpu_set.size)):
-            lines.append((host.location.leaf not in groups, f"Avoided: {host.name}: {why}."))
-    return [line for _, line in sorted(lines)]
+            lines.append((host.location.leaf not in groups, host.order, host.name, why))
+    return tuple(AvoidedHost(host=name, reason=why) for *_, name, why in sorted(lines))
 
 
 def _why_avoided(job: JobCandidates, host: PlacementHost, size: int) -> str:

@@ -133,6 +133,8 @@ class HostTable:
         return self.typical(profile, size).ideal(size)
 
     def shortfall(self, profile: NodeProfile) -> str:
+        if not profile.size:
+            return ", ".join(profile.blockers) or "it has no GPUs"
         expected = max(profile.size, self.typical(profile).size)
         causes = ", ".join(profile.blockers[:2]) or f"its peers have {expected}"
         return f"{profile.usable.bit_count()} of {plural(expected, 'GPU')} can be used ({causes})"

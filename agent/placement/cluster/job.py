@@ -19,6 +19,7 @@ from .traffic import JobTraffic, TrafficModel
 
 SILENT_FACTOR = 0.5  # what is left of the score of a host whose agent does not answer
 UNPLACED_FACTOR = 0.7  # and of one that is nowhere on a fabric that is otherwise known
+LEAST_SPEED = 0.8  # a host that a fault holds below this share of its peers' bandwidth is badly degraded
 PROBATION_FACTOR = 0.9999  # settles ties, and is no part of a placement's score
 
 
@@ -77,7 +78,13 @@ class JobCandidates:
                 gpu_set = host.profile.choose(gpus or host.free, demand.size)
                 if gpu_set and not self._rejection(gpu_set, demand):
                     found.append(self.candidate(host, gpu_set, demand))
-        return found
+        if self.request.best_effort:
+            return found
+        return [
+            each
+            for each in found
+            if each.host.known and (each.speed == 1 or not self._is_slowed(each, demand))
+        ]
 
     def candidate(self, host: PlacementHost, gpu_set: GpuSet, demand: Demand) -> Candidate:
         single_host = demand.hosts == 1
@@ -120,6 +127,8 @@ class JobCandidates:
                 self._filtered["excluded by the request"] += 1
             elif not host.profile.size:
                 self._filtered["no GPU has been reported"] += 1
+                if host.profile.blockers:
+                    self.out_of_service.append(host)
             elif model and model not in host.profile.model.casefold():
                 self._filtered["another GPU model"] += 1
             elif request.fabric and host.location.fabric != request.fabric:
@@ -143,24 +152,35 @@ class JobCandidates:
             return f"not a full member of partition {key:#06x}"
         return "no working adapter" if demand.hosts > 1 and not gpu_set.egress.rate else ""
 
+    def _is_slowed(self, candidate: Candidate, demand: Demand) -> bool:
+        return candidate.speed < LEAST_SPEED and candidate.gpu_set.has_slow_link(demand.hosts == 1)
+
     def _causes(self, demand: Demand) -> list[str]:
-        faulty, counts = [], self._filtered.copy()
+        faulty, refused, counts = [], [], self._filtered.copy()
+        offered = {candidate.host for candidate in self.candidates(demand)}
         for host in self.by_model[demand.model]:
             profile = host.profile
             if gpu_set := profile.choose(host.free, demand.size):
-                counts[self._rejection(gpu_set, demand)] += 1
+                counts[rejection := self._rejection(gpu_set, demand)] += 1
+                if not rejection and host not in offered:
+                    why = gpu_set.fault_reasons[:1] if host.known else ["its agent is silent"]
+                    refused.append(": ".join([host.name, *why]))
             elif profile.usable.bit_count() < demand.size <= self.hosts.typical(profile).size:
                 faulty.append(f"{host.name}: {self.hosts.shortfall(profile)}")
             else:
                 counts["busy" if profile.whole.bit_count() >= demand.size else "too few whole GPUs"] += 1
         counts["too few working GPUs"] += len(faulty[3:])
+        counts["badly degraded or silent"] += len(refused[3:])
         rest = [f"{plural(count, 'host')}: {why}" for why, count in counts.most_common() if why and count]
-        return [*faulty[:3], *rest]
+        enough = refused and len(offered) + len(refused) >= demand.hosts
+        return [*faulty[:3], *refused[:3], *rest, *["best effort would place it"] * bool(enough)]
 
     def _hint(self, demand: Demand) -> list[str]:
         if self.request.repair or self.request.partition:
             return []
         free = [host.free.bit_count() for host in self.by_model[demand.model]]
+        if sum(each >= demand.size for each in free) >= demand.hosts:
+            return []  # room is not what it lacks
         for size in range(min(demand.size - 1, max(free)), 0, -1):
             count, rest = divmod(self.request.gpus, size)
             if not rest and sum(each >= size for each in free) >= count:

@@ -16,6 +16,7 @@ from ...topology.graph import (
     Graph,
     Mark,
     MigVertex,
+    NodeVertex,
     PeerVertex,
     PortVertex,
     State,
@@ -25,10 +26,10 @@ from ...topology.graph import (
 from ..document import HostPlacement
 from ..model.affinity import host_placement
 from ..model.bandwidth import estimate
-from ..model.faults import describe
+from ..model.faults import describe, faulty, is_unknown
 from ..model.health import FAULT_FACTOR, health_of
 from ..model.links import Bottleneck, LinkModel, links_of, members
-from ..model.rails import egress
+from ..model.rails import egress, rails_of
 from ..model.search import Ideal, best_set
 
 FULL_MEMBER = 0x8000  # of a partition key. Two limited members cannot talk to each other.
@@ -84,6 +85,14 @@ class GpuSet:
             return min(1, self.internal.rate / (ideal.internal or 1))
         return min(1, self.inter_host.rate / (ideal.inter_host or 1))
 
+    def has_slow_link(self, single_host: bool) -> bool:
+        """Whether a fault sets its pace, and not just its wiring or the GPUs that happen to be free."""
+        if not self.internal.healthy and (single_host or self.size > 1):
+            return True
+        rails = rails_of(self._graph).gpu
+        faults = [rails[bit].faults for bit in members(self.gpus)]
+        return not single_host and (not self.egress.healthy or any(f and not is_unknown(f) for f in faults))
+
     @cached_property
     def placement(self) -> tuple[HostPlacement, list[str]]:
         return host_placement(self._graph, self.gpus)
@@ -113,6 +122,8 @@ class NodeProfile:
         self.usable = health.usable
         self.whole = health.whole
         blockers = [each.blocker for each in health.gpu.values() if each.blocker]
+        if not graph.gpus:  # as when the driver has never loaded
+            blockers += faulty(graph.all(NodeVertex))
         self.blockers = list(dict.fromkeys(map(describe, blockers)))
         self._gpu_sets: dict[int, GpuSet] = {}
         self._choices: dict[tuple[int, int], GpuSet] = {}

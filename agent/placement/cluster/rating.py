@@ -65,7 +65,7 @@ def rate(job: JobCandidates, demand: Demand, candidates: Sequence[Candidate]) ->
     candidates = _trimmed(job, demand, candidates)
     scope = scope_of(candidates)
     uplinks = [job.traffic.uplinks(each.host, each.gpu_set.adapters, scope) for each in candidates]
-    limits = list(_limits(candidates, scope, uplinks))
+    limits = list(_limits(job, candidates, uplinks))
     limit, host = min(limits, key=lambda each: each[0])
     if unknown := next((each for each in limits if each[0].assumed), None):
         limit, host = unknown[0].at(limit.rate), unknown[1]
@@ -100,7 +100,7 @@ def _trimmed(job: JobCandidates, demand: Demand, candidates: Sequence[Candidate]
 
 
 def _limits(
-    candidates: Sequence[Candidate], scope: int, uplinks: list[list[Uplink]]
+    job: JobCandidates, candidates: Sequence[Candidate], uplinks: list[list[Uplink]]
 ) -> Iterator[tuple[Bottleneck, str | None]]:
     together = Counter(candidate.host.location.domain for candidate in candidates)
     for candidate, own in zip(candidates, uplinks, strict=True):
@@ -118,7 +118,11 @@ def _limits(
                 if uplink.share < 1:
                     links = uplink.links
                     blamed = links.fault.id if links.fault and links.share < 1 else links.switches[0]
-                    yield Bottleneck(0, False, sent.assumed, blamed).at(sent.rate * uplink.share), None
+                    # A host that a slow cable holds back asks less of its uplinks, and is not slowed again.
+                    healthy = max(
+                        sent.rate, job.hosts.ideal(candidate.host.profile, gpu_set.size).egress * sharers
+                    )
+                    yield Bottleneck(0, False, sent.assumed, blamed).at(healthy * uplink.share), None
 
 
 def _ideal(job: JobCandidates, demand: Demand, candidate: Candidate) -> float:

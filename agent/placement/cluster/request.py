@@ -67,6 +67,12 @@ class FleetRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     min_score: Annotated[
         int, Meta(ge=0, le=100, description="Refuse a placement that scores less, so that the job can wait.")
     ] = 0
+    best_effort: Annotated[
+        bool,
+        Meta(
+            description="Take a silent host, or one that a fault slows by over a fifth, rather than refuse."
+        ),
+    ] = False
     name: Annotated[
         _Name | None, Meta(description="The job's name, so that it does not yield to its own declaration.")
     ] = None

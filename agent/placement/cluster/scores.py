@@ -73,7 +73,7 @@ class HostScorer:
 
     def _evaluate(self, profile: NodeProfile) -> HostScore:
         if not profile.usable:
-            return HostScore(0.0, (self._hosts.shortfall(profile) if profile.size else "it has no GPUs",))
+            return HostScore(0.0, (self._hosts.shortfall(profile),))
         gpu_set = profile.gpu_set(profile.usable)
         # MIG mode turns a GPU's NVLinks off, and no ring runs through it.
         ring = profile.gpu_set(profile.whole or profile.usable & -profile.usable)

@@ -69,7 +69,12 @@ def test_a_rate_in_bits_is_sent_in_bytes(run, url):
 
 def test_no_room_exits_1_with_what_is_short(run, url):
     shortage = "railwatch: needs 56 GPUs as 7 hosts with 8 free, but 6 have room\n"
-    assert run("--cluster", url, "--gpus", 56) == (1, "", shortage)
+    assert run("--cluster", url, "--gpus", 56, "--best-effort") == (1, "", shortage)
+
+
+def test_a_slow_host_needs_best_effort(run, url):
+    assert run("--cluster", url, "--gpus", 48)[2].endswith("; best effort would place it\n")
+    assert run("--cluster", url, "--gpus", 48, "--best-effort")[0] == 0
 
 
 @pytest.mark.parametrize(

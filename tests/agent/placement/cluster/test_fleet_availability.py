@@ -6,9 +6,9 @@ import pytest
 
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import NoFitError, PlacementRequest
-from railwatch.agent.topology.graph import Mark, mark
+from railwatch.agent.topology.graph import Mark, State, mark
 from support.fleets import Fleet
-from support.placers import Placed
+from support.placers import Placed, changed, without
 
 
 @pytest.fixture
@@ -78,3 +78,55 @@ def test_an_accepted_fault_still_lowers_the_score(placed):
     assert (score.score, score.reasons) == (90, ("gpu0 has a known fault (row_remap_failed, accepted)",))
     assert "gpu000" not in placed.hosts(88)
     assert 0 not in place(graph, PlacementRequest(gpus=7)).hosts[0].gpus
+
+
+@pytest.mark.parametrize("width", [0, 1, 2])
+def test_a_badly_degraded_host_is_given_only_on_best_effort(placed, width):
+    placed.refresh(placed.fleet.slow_cable("gpu001", 3, width))
+    with pytest.raises(
+        NoFitError, match=r"11 have room; gpu001: cable:mlx5_5/1 .*; best effort would place it$"
+    ):
+        placed.place(96)
+    assert "gpu001" in placed.hosts(96, best_effort=True)
+    assert placed.hosts(8, among=("gpu001",)) == ["gpu001"]  # a job within the host needs no rail
+
+
+def test_a_silent_host_is_given_only_on_best_effort(placed):
+    placed.placer.mark_unknown("gpu001")
+    with pytest.raises(NoFitError, match="gpu001: its agent is silent"):
+        placed.place(96)
+    assert "gpu001" in placed.hosts(96, best_effort=True)
+
+
+def test_a_mild_fault_and_a_slower_kind_of_host_keep_no_job_waiting(placed):
+    placed.placer.update_host(
+        "gpu000", mark(placed.fleet.graph("gpu000"), [Mark("gpu0", "x", State.DEGRADED)])
+    )
+    older = placed.fleet.graph("gpu001")
+    for name in placed.fleet.adapters:
+        older = changed(older, f"cable:{name}/1", bandwidth=25e9, expected_bandwidth=25e9)
+    placed.placer.update_host("gpu001", older)
+    assert placed.place(96).bandwidth == pytest.approx(190e9)
+
+
+def test_the_answer_names_hosts_with_a_lost_gpu_or_no_driver(placed):
+    graph = placed.fleet.graph
+    placed.placer.update_host("gpu000", mark(graph("gpu000"), [Mark("gpu3", "gpu_lost", State.DOWN)]))
+    driverless = graph("gpu001")
+    for gpu in driverless.gpus:
+        driverless = without(driverless, gpu.id)
+    placed.placer.update_host("gpu001", mark(driverless, [Mark("node", "driver_missing", State.FAILED)]))
+    placement = placed.place(16)
+    assert {each.host: each.reason for each in placement.avoided} == {
+        "gpu000": "7 of 8 GPUs can be used (gpu3 is down (gpu_lost))",
+        "gpu001": "the node has failed (driver_missing)",
+    }
+    assert "Avoided: gpu001: the node has failed (driver_missing)." in placement.reasons
+
+
+def test_a_slow_cable_is_the_bottleneck_and_not_a_lightly_loaded_leaf(placed):
+    placed.refresh(placed.fleet.slow_cable("gpu001", rail=3))
+    placed.load(0, {0: 0.1})
+    placement = placed.place(56, among=tuple(placed.fleet.names[:7]), best_effort=True)
+    assert (placement.bottleneck, placement.bottleneck_host) == ("cable:mlx5_5/1", "gpu001")
+    assert placement.bandwidth == pytest.approx(95e9)

@@ -37,9 +37,9 @@ def test_a_slow_rail_is_avoided_and_used_again_once_mended(fleet, placed):
 
 
 @pytest.mark.parametrize(("width", "rails"), [(1, 2), (2, 4), (0, 4)])
-def test_a_degraded_host_stays_eligible_and_sets_the_pace(fleet, placed, width, rails):
+def test_on_best_effort_a_degraded_host_sets_the_pace(fleet, placed, width, rails):
     placed.refresh(fleet.slow_cable("gpu001", 3, width))
-    placement = placed.place(96)
+    placement = placed.place(96, best_effort=True)
     assert placement.bandwidth == pytest.approx(rails * 380e9 / 8)
     assert placement.bottleneck_host == "gpu001"
     assert 0 < placement.score < 50
@@ -52,7 +52,7 @@ def test_min_score_lets_a_job_wait_instead(fleet, placed):
     with pytest.raises(
         NoFitError, match=r"needs a score of 90, but the best placement has 23; gpu001: cable"
     ):
-        placed.place(96, min_score=90)
+        placed.place(96, min_score=90, best_effort=True)
 
 
 def test_healthy_hosts_in_two_groups_beat_one_group_with_an_erring_cable(fleet, placed):
@@ -64,13 +64,13 @@ def test_healthy_hosts_in_two_groups_beat_one_group_with_an_erring_cable(fleet, 
 def test_a_job_takes_no_more_unhealthy_hosts_than_it_must(placed):
     for name in FIRST_GROUP:
         placed.placer.mark_unknown(name)
-    assert len(set(placed.hosts(72)).intersection(FIRST_GROUP)) == 1
+    assert len(set(placed.hosts(72, best_effort=True)).intersection(FIRST_GROUP)) == 1
 
 
 def test_a_silent_host_scores_lower_until_it_answers(fleet, placed):
     placed.placer.mark_unknown("gpu000")
     assert placed.groups(32) == [1]
-    assert "Lowers the score: gpu000: its agent is silent." in placed.place(96).reasons
+    assert "Lowers the score: gpu000: its agent is silent." in placed.place(96, best_effort=True).reasons
     placed.placer.update_host("gpu000", fleet.graph("gpu000"))
     assert placed.place(96).score == 100
 
@@ -102,7 +102,7 @@ def test_swapped_cables_are_avoided(fleet, placed):
 def test_a_dead_leaf_halves_its_group_and_strands_nobody(fleet, placed):
     placed.refresh(fleet.kill_switch(fleet.leaf(0, 2)))
     assert placed.groups(64) == [1, 2]
-    assert placed.place(96).bandwidth == pytest.approx(190e9)
+    assert placed.place(96, best_effort=True).bandwidth == pytest.approx(190e9)
     assert 0 < placed.preferences(job_hosts=["gpu004"])["gpu000"] < 5
 
 
@@ -135,7 +135,7 @@ def test_a_group_that_is_cut_off_is_never_joined_to_another(fleet, placed):
     placed.placer.mark_unknown("gpu000")
     assert placed.groups(64) == [1, 2]
     with pytest.raises(NoFitError, match="not joined by one working fabric"):
-        placed.place(96)
+        placed.place(96, best_effort=True)
 
 
 def test_a_bad_link_above_the_spines_keeps_a_job_out_of_that_pod():
