@@ -11,6 +11,7 @@ class HostPlacement(Struct, frozen=True, kw_only=True):
     """What the job gets on one host. What is not known is left empty."""
 
     host: str
+    node: Annotated[str, Meta(description="Slurm's name for the host, where that is another.")] = ""
     gpus: Annotated[tuple[int, ...], Meta(description="The driver's indexes, ascending.")]
     gpu_uuids: Annotated[tuple[str, ...], Meta(description="In the order of gpus.")]
     mig_uuids: Annotated[tuple[str, ...], Meta(description="The MIG device, if one was asked for.")] = ()

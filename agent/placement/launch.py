@@ -21,7 +21,7 @@ def env(placement: Placement) -> Iterator[str]:
     short = [_name(host).partition(".")[0] for host in placement.hosts]
     for host, own in zip(placement.hosts, short, strict=True):
         # The agent, the kernel and Slurm may disagree on whether a name has its domain.
-        yield f"{own} | {own}.*)" if short.count(own) == 1 else f"{host.host})"
+        yield f"{own} | {own}.*)" if short.count(own) == 1 else f"{_name(host)})"
         yield from (f"  {line}" for line in _exports(host))
         yield "  ;;"
     yield """*) echo "railwatch: $(uname -n) is not one of this job's hosts" >&2; false ;;"""
@@ -56,6 +56,6 @@ def _exports(host: HostPlacement) -> Iterator[str]:
 
 
 def _name(host: HostPlacement) -> str:
-    if not _HOST_NAME.fullmatch(host.host):
-        raise InputError(f"{host.host!r} is not a host name that a launcher can read")
-    return host.host
+    if not _HOST_NAME.fullmatch(name := host.node or host.host):
+        raise InputError(f"{name!r} is not a host name that a launcher can read")
+    return name
