@@ -72,15 +72,12 @@ class Recorder:
             old = by_key.get(_key(fault))
             if not (old and old.id in unmatched and _same_part(old, fault)):
                 old = _renumbered(unmatched.values(), fault) or self._not_over(fault)
-            if old:
-                unmatched.pop(old.id, None)
-                fault = _continued(old, fault)
-            self.open[fault.id] = fault
+            incident = _continued(old or fault, fault)
+            unmatched.pop(incident.id, None)
+            self.open[incident.id] = incident
         self.inherited.intersection_update(unmatched)
         closed = []
         for each in unmatched.values():
-            if each.id in self.open:  # its slot has another part, with the same fault since the same time
-                continue
             if undecided(each):
                 self.open[each.id] = each
             else:
@@ -157,9 +154,14 @@ def _renumbered(candidates: Iterable[Incident], fault: Incident) -> Incident | N
     return next((each for each in candidates if (each.uuid, each.check, each.opened) == same), None)
 
 
+def _later_jobs(jobs: Iterable[str], at_onset: Iterable[str]) -> tuple[str, ...]:
+    first = set(at_onset)
+    return tuple(job for job in dict.fromkeys(jobs) if job not in first)[-_MOST_LATER_JOBS:]
+
+
 def _continued(old: Incident, now: Incident) -> Incident:
     """The evidence stays that of the onset, unless a cause, or a job's culprit, has come to light."""
-    later = (job for job in (*old.later_workloads, *now.workloads) if job not in old.workloads)
+    later = (*old.later_workloads, *now.workloads, *now.later_workloads)
     return replace(
         old if now.reason == old.reason and old.excused is not Excuse.JOB else now,
         id=old.id,
@@ -171,7 +173,7 @@ def _continued(old: Incident, now: Incident) -> Incident:
         opened=old.opened,
         closed=None,
         workloads=old.workloads,
-        later_workloads=tuple(dict.fromkeys(later))[-_MOST_LATER_JOBS:],
+        later_workloads=_later_jobs(later, old.workloads),
         gpu_seconds=old.gpu_seconds,
         excused=old.excused,
         hosts=tuple(dict.fromkeys((*old.hosts, *now.hosts))),

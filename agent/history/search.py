@@ -136,6 +136,14 @@ def _ranking(db: Connection, query: Query, by: Grouping, now: float) -> list[Ran
         )
         if by is Grouping.PART:  # SQLite takes a bare column from the row that has the maximum
             (last,) = tables.incidents(db, "number = ?", [latest])
-            rank = replace(rank, name=last.serial or name, host=last.host, device=last.device)
+            rank = replace(rank, name=_serial(db, last), host=last.host, device=last.device)
         ranking.append(rank)
     return ranking
+
+
+def _serial(db: Connection, last: Incident) -> str:
+    """A lost GPU gives only its UUID, so an earlier incident may know better."""
+    known = [last]
+    if last.uuid and last.uuid.startswith("GPU-") and last.serial in (None, last.uuid):
+        known = tables.incidents(db, "part = ? ORDER BY opened DESC LIMIT 8", [last.part_id])
+    return next((each.serial for each in known if each.serial and each.serial != each.uuid), last.part_id)
