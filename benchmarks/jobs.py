@@ -5,11 +5,12 @@
 Each run is a training job that hangs or slows after 20 minutes to 3 hours, and is followed for 20 minutes
 more. The healthy week has so many jobs at all times, each of 2 hours to 7 days. In both, a job's hosts have
 an agent restart once a day and an unrelated warning. Samples go to the real meters, grouping and monitor,
-every 10 s; in long stretches of one phase of the healthy week, every 60 s.
+every 10 s; while a job of the healthy week trains or idles, as means of six.
 Seeds below 100,000 were for tuning.
 """
 
 import argparse
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ JOB = "slurm:812"
 INTERVAL, AGENT_TIMEOUT, FOLLOWED, AIM = 10, 30, 20 * MINUTE, 2 * MINUTE
 MACHINES = {"dgx-h100": 8, "dgx-a100": 8, "gb200": 4, "roce-l40s": 4}
 MIX = {"data-parallel": 50, "pipeline": 20, "notebook": 15, "inference": 15}
+UNEVENTFUL = ("training", "idle")
 CABLE_CHECKS = {Trouble.PULLED_CABLE: "port_down", Trouble.SLOW_CABLE: "port_slow"}
 
 
@@ -71,9 +73,9 @@ def watch(kind, machine, shape, seed, seconds, thresholds, injection=None) -> It
     if injection and injection.trouble is Trouble.DEAD_HOST:
         dead = injection.rank // shape.gpus
     while now < seconds:
-        steady = job.phase_end - now > MINUTE and (job.phase.name in ("training", "idle") or shape.ranks == 1)
-        now += MINUTE if steady and not injection else INTERVAL
-        sensors = job.sample(now)
+        merged = 6 if not injection and job.phase_end - now > MINUTE and job.phase.name in UNEVENTFUL else 1
+        now += merged * INTERVAL
+        sensors = job.sample(now, merged)
         if now > down[2]:
             down = (random.randrange(shape.hosts), start := now + random.expovariate(1 / DAY), start + 90)
         for host in range(shape.hosts):
@@ -143,6 +145,7 @@ def healthy(jobs, days, seed, thresholds):
             for each in watch(kind, *draw(random, kind), random.getrandbits(64), seconds, thresholds):
                 alerts[each.check, kind, each.phase] += 1
             left -= seconds
+        print(f"{slot + 1} of {jobs} done, {alerts.total()} alerts", end="\r", file=sys.stderr)
     print(f"\n{alerts.total()} alerts in {days:g} healthy days of {jobs} jobs at a time, {started} in all")
     for (check, kind, phase), count in alerts.most_common():
         print(f"{count:5} {check}: {kind}, {phase}")

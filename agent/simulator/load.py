@@ -139,7 +139,7 @@ def _schedule(load: str, hostname: str, seed: int, gpus: int) -> JobSchedule:
     if load == "varying":
         return JobSchedule(list(_rounds(SeededRandom(hostname, seed), gpus)), -180, gpus, first_number=100)
     runs = (JobRun(range(gpus), _HEAVY, 90),) if load in ("busy", BUSY_ALONE) else ()
-    return JobSchedule([JobRound(_FOREVER, 0, runs)], -1e5, gpus, first_number=12)
+    return JobSchedule([JobRound(_FOREVER, 0, runs)], -1e5, gpus, first_number=12 + (load == BUSY_ALONE))
 
 
 class GpuLoad:

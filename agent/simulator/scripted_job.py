@@ -73,8 +73,8 @@ class ScriptedJob:
         self.phase_end = self.phase.seconds
         self._time = 0.0
 
-    def sample(self, time: float) -> list[GpuSensors]:
-        """By rank. Times must rise."""
+    def sample(self, time: float, merged: int = 1) -> list[GpuSensors]:
+        """By rank. Times must rise. Within one phase, it can be the mean of several `merged` samples."""
         spans, seconds = [], time - self._time
         while self.phase_end < time:
             spans.append(((self.phase_end - self._time) / seconds, self.phase.duties))
@@ -82,10 +82,11 @@ class ScriptedJob:
             self.phase_end += self.phase.seconds
         spans.append(((time - self._time) / seconds, self.phase.duties))
         self._time = time
-        steps = self._noise.uniform(0.6, 1.4)  # a sample holds no whole number of them
-        return [self._sensors(rank, spans, steps) for rank in range(self.shape.ranks)]
+        # A sample holds no whole number of steps.
+        steps = sum(self._noise.uniform(0.6, 1.4) for _ in range(merged)) / merged
+        return [self._sensors(rank, spans, steps, merged) for rank in range(self.shape.ranks)]
 
-    def _sensors(self, rank: int, spans: list[tuple[float, Duties]], steps: float) -> GpuSensors:
+    def _sensors(self, rank: int, spans: list[tuple[float, Duties]], steps: float, merged: int) -> GpuSensors:
         model, random = self.model, self._noise.random
         tensor = nvlink = network = 0.0
         for share, duties in spans:
@@ -93,16 +94,19 @@ class ScriptedJob:
             tensor += share * duty.compute * duty.intensity
             nvlink += share * duty.nvlink
             network += share * duty.network
-        instant, clock = random(), duty.clock
-        if instant < duty.compute:
-            demand = self._intensity * duty.intensity
-            clock *= self._silicon[rank] / demand if demand > 1 else 1
-            busy, memory = 1.0, self._memory * duty.intensity
-            level = max(min(demand, 1) * duty.clock**1.5, SPIN_POWER)
-        elif instant < duty.compute + duty.spin:
-            busy, memory, level = 1.0, 0.01 * (random() < 0.1), SPIN_POWER * (0.3 + 1.2 * random())
-        else:  # a process with a context keeps the clock up
-            busy, memory, level = 0.0, 0.0, 0.06 * duty.process
+        # Each instant finds it computing, spinning or idle.
+        instants = [random() for _ in range(merged)]
+        computing = sum([each < duty.compute for each in instants]) / merged
+        busy = sum([each < duty.compute + duty.spin for each in instants]) / merged
+        demand, spinning = self._intensity * duty.intensity, busy - computing
+        capped = self._silicon[rank] / demand if demand > 1 else 1
+        clock = duty.clock * (computing * capped + 1 - computing)  # a process with a context keeps it up
+        memory = computing * self._memory * duty.intensity + spinning * 0.01 * (random() < 0.1)
+        level = (
+            computing * max(min(demand, 1) * duty.clock**1.5, SPIN_POWER)
+            + spinning * SPIN_POWER * (0.3 + 1.2 * random())
+            + (1 - busy) * 0.06 * duty.process
+        )
         uneven = steps * (1 + self._unevenness * (2 * random() - 1))
         return GpuSensors(
             busy,

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from ..finding import Finding
 
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Name = Annotated[str, Meta(max_length=600)]
 
 
@@ -39,13 +40,13 @@ class GpuActivity(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fals
     state: RankState
     power: Annotated[Amount | None, Meta(description="Watts at the last sample.")] = None
     recent: Annotated[Means | None, Meta(description="Over its last `sustained` of work.")] = None
-    best: Annotated[Means | None, Meta(description="The highest that each of those has been.")] = None
-    longest_idle: Annotated[Amount, Meta(description="Seconds for which it has kept others waiting.")] = 0
+    usual: Annotated[Means | None, Meta(description="The median of those, over 8 hours of work.")] = None
+    longest_idle: Annotated[Seconds, Meta(description="Seconds for which it has kept others waiting.")] = 0
 
 
 class Pause(Struct, frozen=True, gc=False):
-    seconds: Annotated[Amount, Meta(description="Since any of the GPUs worked.")]
-    unchanged: Annotated[Amount, Meta(description="Since any of them changed its state.")]
+    seconds: Annotated[Seconds, Meta(description="Since any of the GPUs worked.")]
+    unchanged: Annotated[Seconds, Meta(description="Since any of them changed its state.")]
 
 
 class WorkloadActivity(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -54,10 +55,10 @@ class WorkloadActivity(Struct, frozen=True, kw_only=True, omit_defaults=True, gc
     model: Name = ""
     power_limit: Amount | None = None  # the highest of its GPUs'
     local: Annotated[bool, Meta(description="It shows no sign of other hosts: its agent judges it.")] = False
-    steady: Annotated[bool, Meta(description="It has worked at an even pace, as training does.")] = False
+    steady: Annotated[bool, Meta(description="It has sent at an even pace, as training does.")] = False
     pause: Pause | None = None
     longest_spin: Annotated[
-        Amount, Meta(description="Seconds for which all have spun, and then gone on.")
+        Seconds, Meta(description="Seconds for which all have spun, and then gone on.")
     ] = 0
 
 

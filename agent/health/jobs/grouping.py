@@ -11,11 +11,16 @@ from .job import Job, Member
 _order = lru_cache(maxsize=1 << 14)(natural)
 
 
-def job_id(workload: str, host: str, pod_jobs: Mapping[str, str], local: bool = True) -> str:
-    """`pod_jobs` is by NAMESPACE/NAME. A user's bare processes that talk between hosts are one job."""
+def pod_job(workload: str, pod_jobs: Mapping[str, str]) -> str:
+    """A pod's job, or else the workload itself. `pod_jobs` is by NAMESPACE/NAME."""
     kind, _, name = workload.partition(":")
-    if kind == "pod":
-        return f"job:{pod_jobs[name]}" if name in pod_jobs else workload
+    return f"job:{pod_jobs[name]}" if kind == "pod" and name in pod_jobs else workload
+
+
+def job_id(workload: str, host: str, pod_jobs: Mapping[str, str], local: bool = True) -> str:
+    """A user's bare processes that talk between hosts are one job."""
+    if (kind := workload.partition(":")[0]) == "pod":
+        return pod_job(workload, pod_jobs)
     return workload if kind == "slurm" or (kind == "user" and not local) else f"{workload}@{host}"
 
 
@@ -31,7 +36,7 @@ class JobMembers:
         members = {
             name: old._replace(ended=now if old.ended is None else old.ended, silent_since=None)
             for name, old in before.items()
-            if any(gpu.best and gpu.state is not RankState.EXITED for gpu in old.activity.gpus)
+            if any(gpu.usual and gpu.state is not RankState.EXITED for gpu in old.activity.gpus)
         }
         for each in workloads:
             # The document also changes with the host's other workloads, and a pause is aged from its report.

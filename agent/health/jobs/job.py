@@ -40,6 +40,11 @@ class Job(NamedTuple):
         return [member for member in self.members if member.silent_since is None and member.ended is None]
 
     @property
+    def steady(self) -> bool:
+        """A host whose agent has just restarted cannot tell, so any one's word counts."""
+        return any(member.activity.steady for member in self.present)
+
+    @property
     def within_one_node(self) -> bool:
         """Then its findings are its agent's to raise."""
         return len(self.members) == 1 and self.members[0].activity.local and not self.unmeasured
@@ -50,7 +55,7 @@ class Job(NamedTuple):
         if self.unmeasured or self.members[1:]:
             return bool(self.unmeasured)
         only = self.members[0].activity
-        return not only.local or any(gpu.best and gpu.best.network is None for gpu in only.gpus)
+        return not only.local or any(gpu.usual and gpu.usual.network is None for gpu in only.gpus)
 
     def ranks(self) -> Iterator[tuple[Member, GpuActivity]]:
         return ((member, gpu) for member in self.present for gpu in member.activity.gpus)

@@ -1,21 +1,23 @@
 """From one workload's samples on one node to its activity. Only the agent has the job's past."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import quantiles
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import median, median_high
 from typing import NamedTuple
-
-from msgspec.structs import astuple
 
 from ..thresholds import Thresholds
 from .activity import GpuActivity, Means, Pause, RankState, WorkloadActivity
 
 _BLOCKS = 5  # in `sustained`
-_PACE_BLOCKS, _MOST_SPREAD = 60, 0.3  # a pace is even if its quartiles lie within this share of its median
+_PAST_STEP, _PAST_STEPS = 10, 48  # blocks; at the defaults the past is 8 hours long
+# Training keeps its pace from one block to the third next, and seldom pauses. A server does neither.
+_PACE_BLOCKS, _LAG, _MOST_CHANGE, _MOST_PAUSES = 60, 3, 0.18, 1 / 6
 _BUSY, _IDLE, _MEMORY_AT_REST, _TENSOR_AT_REST = 0.9, 0.1, 0.02, 0.005
-_COLLAPSED, _BACKGROUND = 0.01, 1e5  # a share of its best traffic; bytes a second
-_LOW_POWER, _LOW_OF_LIMIT = 0.85, 0.5  # shares of its best; of the limit, while it has no past
+_COLLAPSED, _BACKGROUND = 0.01, 1e5  # a share of its usual traffic; bytes a second
+_LOW_POWER, _LOW_OF_LIMIT = 0.85, 0.5  # shares of its usual power; of the limit, while it has no past
 _WORKING, _SPINNING, _IDLE_STATE = RankState.WORKING, RankState.SPINNING, RankState.IDLE
+_Row = Sequence[float | None]
+_NO_PAST = Means()
 
 
 class GpuUse(NamedTuple):
@@ -37,41 +39,49 @@ class _GpuPast:
         self.has_worked = False
         self.power: float | None = None
         self.recent: Means | None = None
-        self.best: Means | None = None
+        self.usual: Means | None = None
         self.idle_for = self.longest_idle = 0.0
         self.samples: list[GpuUse] = []  # of the open block
-        self._blocks: deque[Means] = deque(maxlen=_BLOCKS)
+        self._blocks: deque[_Row] = deque(maxlen=_BLOCKS)
+        self._past: deque[_Row] = deque(maxlen=_PAST_STEPS)
+        self._closed = 0
 
     def state_of(self, use: GpuUse | None, power_limit: float | None) -> RankState:
         if use and not use.process and self.has_worked:
             return RankState.EXITED
         if not use or use.utilization is None:
             return RankState.UNKNOWN
-        best = self.best or Means()
+        usual = self.usual or _NO_PAST
         if (
             (use.tensor or 0) > _TENSOR_AT_REST
             or (use.memory_utilization or 0) >= _MEMORY_AT_REST
-            or (use.nvlink or 0) > max(_COLLAPSED * (best.nvlink or 0), _BACKGROUND)
-            or (use.network or 0) > max(_COLLAPSED * (best.network or 0), _BACKGROUND)
+            or (use.nvlink or 0) > max(_COLLAPSED * (usual.nvlink or 0), _BACKGROUND)
+            or (use.network or 0) > max(_COLLAPSED * (usual.network or 0), _BACKGROUND)
         ):
             return _WORKING
         if use.utilization <= _IDLE:
             return _IDLE_STATE
-        low = _LOW_POWER * best.power if best.power else _LOW_OF_LIMIT * (power_limit or 0)
+        low = _LOW_POWER * usual.power if usual.power else _LOW_OF_LIMIT * (power_limit or 0)
         return _SPINNING if use.utilization >= _BUSY and use.power and use.power <= low else _WORKING
 
-    def close_block(self) -> Means | None:
+    def close_block(self) -> float:
+        """Returns its traffic in the block."""
         if not self.samples:
-            return None
-        utilization, _, *others, _ = zip(*self.samples, strict=True)
+            return 0
+        utilization, _, power, clock, tensor, nvlink, network, _ = _means(self.samples)
         self.samples = []
-        self._blocks.append(block := Means(*map(_mean, (utilization, *others))))
-        if len(self._blocks) == _BLOCKS:
-            recent = [_rounded(_mean(column)) for column in zip(*map(astuple, self._blocks), strict=True)]
-            pairs = zip(recent, astuple(self.best or Means()), strict=True)
+        self._blocks.append((utilization, power, clock, tensor, nvlink, network))
+        self._closed += 1
+        if self._closed >= _BLOCKS:
+            recent = _means(self._blocks)
             self.recent = Means(*recent)
-            self.best = Means(*(old if new is None else max(new, old or 0) for new, old in pairs))
-        return block
+            if self._closed % _PAST_STEP == _BLOCKS:
+                self._past.append(recent)
+                known = (
+                    [each for each in column if each is not None] for column in zip(*self._past, strict=True)
+                )
+                self.usual = Means(*(median_high(each) if each else None for each in known))
+        return (nvlink or 0) + (network or 0)
 
 
 class ActivityMeter:
@@ -85,7 +95,8 @@ class ActivityMeter:
         self._began = now
         self._block_work = self._longest_spin = 0.0
         self._paces: deque[float] = deque(maxlen=_PACE_BLOCKS)
-        self._steady = False
+        self._pauses: deque[int] = deque([0], maxlen=_PACE_BLOCKS)  # in each block
+        self._work_less_pauses = 0.0  # seconds
         self._activity: WorkloadActivity | None = None
 
     @property
@@ -95,8 +106,8 @@ class ActivityMeter:
 
     @property
     def network(self) -> float:
-        """The most that any of its GPUs has kept sending to the network, in bytes a second."""
-        return max(((past.best.network or 0) for past in self._gpus.values() if past.best), default=0)
+        """The most that any of its GPUs usually sends to the network, in bytes a second."""
+        return max(((past.usual.network or 0) for past in self._gpus.values() if past.usual), default=0)
 
     def update(
         self,
@@ -144,7 +155,7 @@ class ActivityMeter:
                 model=model,
                 power_limit=power_limit,
                 local=local,
-                steady=self._steady,
+                steady=self._is_steady(),
                 pause=Pause(round(paused, 1), round(now - self._changed_at, 1)) if is_paused else None,
                 longest_spin=round(self._longest_spin),
             )
@@ -160,48 +171,54 @@ class ActivityMeter:
         now = self._sampled_at
         if self._worked_at is not None and before and all(state is _SPINNING for state in before):
             self._longest_spin = max(self._longest_spin, now - self._changed_at)
+        if (
+            self._worked_at is not None
+            and (paused := now - seconds - self._worked_at) >= self._shortest_pause
+        ):
+            self._pauses[-1] += 1
+            self._work_less_pauses -= paused
         self._worked_at = now
+        self._work_less_pauses += seconds
         # While some wait for the rest, as in an evaluation on one rank, this is not the job's usual work.
-        usual = _SPINNING not in states
+        ordinary = _SPINNING not in states
         for name, past in self._gpus.items():
             if past.state is _WORKING:
                 past.has_worked = True
-                if usual and (use := uses[name]):
+                if ordinary and (use := uses[name]):
                     past.samples.append(use)
-        self._block_work += seconds * usual
+        self._block_work += seconds * ordinary
         if self._block_work >= self._block_seconds:
             self._block_work = 0
-            blocks = [block for past in self._gpus.values() if (block := past.close_block())]
-            self._note_pace(blocks)
+            # A block without traffic is an evaluation, or ranks that work apart and so cannot wait.
+            if (pace := sum(past.close_block() for past in self._gpus.values())) >= _BACKGROUND:
+                self._paces.append(pace)
+            self._pauses.append(0)
 
-    def _note_pace(self, blocks: Sequence[Means]) -> None:
-        """With NVLink, a block without traffic is an evaluation, or ranks that work apart."""
-        pace = sum((each.nvlink or 0) + (each.network or 0) for each in blocks)
-        if pace < _BACKGROUND:
-            if self.network >= _BACKGROUND or any(each.nvlink is not None for each in blocks):
-                return
-            pace = sum(each.power or 0 for each in blocks)  # nothing counts the traffic over PCIe
-        self._paces.append(pace)
-        if len(self._paces) >= _BLOCKS:
-            low, median, high = quantiles(self._paces, method="inclusive")
-            self._steady = high - low <= _MOST_SPREAD * median
+    def _is_steady(self) -> bool:
+        paces = list(self._paces)
+        if len(paces) < _BLOCKS + _LAG or self._work_less_pauses < 0:
+            return False
+        change = median(abs(later - earlier) for earlier, later in zip(paces, paces[_LAG:], strict=False))
+        return change <= _MOST_CHANGE * median(paces) and sum(self._pauses) <= _MOST_PAUSES * len(
+            self._pauses
+        )
 
 
 def _activity(name: str, past: _GpuPast) -> GpuActivity:
     return GpuActivity(
         id=name,
         state=past.state,
-        power=_rounded(past.power),
+        power=past.power,
         recent=past.recent,
-        best=past.best,
+        usual=past.usual,
         longest_idle=round(past.longest_idle),
     )
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.3g}")
+def _means(rows: Collection[_Row]) -> list[float | None]:
+    """By column, of the values that are known."""
+    means: list[float | None] = []
+    for column in zip(*rows, strict=True):
+        known = len(column) - column.count(None)
+        means.append(sum(filter(None, column)) / known if known else None)
+    return means

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import asdict
 
 from ....collectors.common.text import printable
+from ...topology.cluster.model import host_id
 from ...topology.words import plural
 from ..diagnosis import Diagnosis, Verdict
 from ..engine.check import Check
@@ -20,7 +21,7 @@ from .slowness import outliers, pace
 from .stall import Wait, is_paused
 
 FaultsOf = Callable[[Job], Sequence[PathFault]]
-_NO_PACE = 0.05  # of its best traffic: it is doing something else, such as an evaluation
+_NO_PACE = 0.05  # of its usual traffic: it is doing something else, such as an evaluation
 _SUMMARIES = {STALLED: "$job is stalled on $size; $blame", SLOW: "$job is held back on $size; $blame"}
 
 
@@ -39,7 +40,7 @@ class _Pace:
     """What was last concluded of a job's speed."""
 
     due: float = 0
-    kept: float | None = None  # its traffic, as a share of its best
+    kept: float | None = None  # its traffic, as a share of its usual level
     slowed_since: float | None = None
     conclusion: Conclusion | None = None
 
@@ -61,7 +62,7 @@ class JobMonitor:
                 result.add([Unknown(JOB_CHECKS, name)])
             elif is_paused(job):
                 wait = Wait(job, faults_of(job), self._thresholds, wall, now)
-                self._waits[name] = found = wait.conclusion((STALLED, name) in self._tracker.active)
+                self._waits[name] = found = wait.conclusion(self._found.get((STALLED, name)))
                 if found.verdict is Verdict.STALLED:
                     result.add([self._observe(STALLED, name, found)])
                 result.add([Unknown((SLOW,), name)])
@@ -104,7 +105,7 @@ class JobMonitor:
             return slow._replace(verdict=Verdict.UNKNOWN, reasons=reasons)
         if not job.present:
             return Conclusion(Verdict.UNKNOWN, ())
-        if not any(gpu.best for _, gpu in job.ranks()):
+        if not any(gpu.usual for _, gpu in job.ranks()):
             return Conclusion(
                 Verdict.UNKNOWN, ("It has not been seen to work for long enough to be judged.",)
             )
@@ -122,7 +123,7 @@ class JobMonitor:
         last.due, last.conclusion = now + sustained / 5, None
         kept = last.kept = pace(job)
         behind = outliers(job, share)
-        slowed = kept is not None and _NO_PACE < kept <= 1 - share
+        slowed = job.steady and kept is not None and _NO_PACE < kept <= 1 - share
         last.slowed_since = (last.slowed_since or wall) if slowed else None
         if behind:
             hosts = {each.host for each in behind}
@@ -151,11 +152,14 @@ class JobMonitor:
         summary = printable(active.evidence.describe(job=job.id, size=_size(job), blame=blame))
         finding = asdict(active.finding(self._tracker.checks[active.check], summary))
         finding["workloads"] = tuple(dict.fromkeys((job.id, *(member.activity.id for member in job.members))))
+        part = (culprit.component or culprit.gpu) if culprit else None
+        # These two say where to go, as they do for any finding, and the history keeps them.
+        finding |= {"device": host_id(culprit.host) if culprit and culprit.host else "", "part": part}
         return JobFinding(
             **finding,
             gpus=job.gpus,
             culprit_host=culprit.host if culprit else None,
-            culprit_component=(culprit.component or culprit.gpu) if culprit else None,
+            culprit_component=part,
         )
 
 
@@ -164,4 +168,4 @@ def _size(job: Job) -> str:
 
 
 def _pace_in_words(share: float | None) -> tuple[str, ...]:
-    return () if share is None else (f"Its traffic is {share:.0%} of its best.",)
+    return () if share is None else (f"Its traffic is {share:.0%} of its usual level.",)

@@ -32,7 +32,7 @@ class Wait:
     def __init__(
         self, job: Job, faults: Sequence[PathFault], thresholds: Thresholds, wall: float, now: float
     ) -> None:
-        self._job, self._thresholds = job, thresholds
+        self._job, self._thresholds, self._now = job, thresholds, now
         pauses = [(each.activity.pause, now - each.received) for each in job.present if each.activity.pause]
         self._seconds = min(pause.seconds + age for pause, age in pauses)
         self._unchanged = min(pause.unchanged + age for pause, age in pauses)
@@ -50,39 +50,45 @@ class Wait:
             each for each in self._silent if -lead <= (each.silent_since or 0) - onset <= thresholds.stall
         ]
 
-    def conclusion(self, already: bool) -> Conclusion:
-        """`already` is whether it was stalled when last judged: a restarted agent has forgotten its past."""
-        spinning, seconds = self._in[RankState.SPINNING], duration(self._seconds)
-        if not spinning or (len(spinning) < len(self._in[RankState.IDLE]) and not already):
-            return Conclusion(
-                Verdict.UNKNOWN, (f"No GPU of the job has worked for {seconds}, and few wait.",)
-            )
+    def conclusion(self, before: Conclusion | None) -> Conclusion:
+        """`before` is its stall so far. That stands while any GPU spins, and keeps its culprits: a restarted
+        agent has forgotten the job's past, and what is killed or reset later caused nothing."""
+        spinning = self._in[RankState.SPINNING]
+        if not spinning or (len(spinning) < len(self._in[RankState.IDLE]) and not before):
+            idle = f"No GPU of the job has worked for {duration(self._seconds)}. It is idle, not waiting."
+            return Conclusion(Verdict.UNKNOWN, (idle,))
+        since = before.since if before and before.since else self._since
+        gpus, hours = self._job.gpus, (self._since + self._seconds - since) / 3600
+        lead = self._symptoms(), f"Its {plural(gpus, 'GPU')} have lost {gpus * hours:,.1f} GPU-hours so far."
+        onset_end = since + self._thresholds.stall
+        if before and not any(each.stops_jobs and each.finding.since <= onset_end for each in self._faults):
+            return before._replace(reasons=(*lead, *before.reasons[len(lead) :]))
         cause, left, why = self._allowance()
-        reasons = (self._symptoms(), why, *self._hardware())
-        culprits = tuple(self._culprits())[:_MOST_CULPRITS]
+        reasons, culprits = (why, *self._hardware()), tuple(self._culprits())[:_MOST_CULPRITS]
         if not culprits:
             reasons += ("No rank stands out. The job's flight recorder dumps may name one: see --dumps.",)
-        if left > 0 and not already:
-            when = f"It counts as stalled in {duration(left)}." if left < math.inf else ""
-            return Conclusion(Verdict.UNKNOWN, tuple(filter(None, (*reasons, when))), culprits, self._since)
-        gpus = self._job.gpus
-        burnt = f"Its {plural(gpus, 'GPU')} have lost {gpus * self._seconds / 3600:,.1f} GPU-hours so far."
-        return Conclusion(Verdict.STALLED, (reasons[0], burnt, *reasons[1:]), culprits, self._since, cause)
+        if left <= 0 or before:
+            return Conclusion(Verdict.STALLED, (*lead, *reasons), culprits, since, cause)
+        if left < math.inf:
+            reasons += (f"It counts as stalled in {duration(left)}.",)
+        return Conclusion(Verdict.UNKNOWN, (lead[0], *reasons), culprits, since)
 
     def _allowance(self) -> tuple[str, float, str]:
         """The kind of wait, the seconds that it may yet last, and why."""
         job, stall, patience = self._job, self._thresholds.stall, self._thresholds.stall_patience
         idle, present = self._in[RankState.IDLE], job.present
-        if not any(gpu.best for _, gpu in job.ranks()):
+        if not any(gpu.usual for _, gpu in job.ranks()):
             return "no_past", math.inf, "It has not been seen to work, so it may still be starting."
         if job.gpus == 1 and job.members[0].activity.local:
             return "alone", math.inf, "A job on one GPU has no peer to wait for."
         if any(each.stops_jobs for each in self._faults):
             return "fault", stall - self._seconds, "A part that it relies on failed as it stopped."
-        if not any(member.activity.steady for member in present):
-            return "uneven", math.inf, "Its pace has been uneven, like a server's, so it may wait for input."
         if self._in[RankState.EXITED] or self._ended:
-            return "rank_exited", stall - self._seconds, "The ranks that are left wait for one that is gone."
+            # The ranks of a job that is cancelled exit one by one.
+            quiet = min([self._unchanged, *(self._now - (each.ended or 0) for each in self._ended)])
+            return "rank_exited", stall - quiet, "The ranks that are left wait for one that is gone."
+        if not job.steady:
+            return "uneven", math.inf, "It has not exchanged data at an even pace, so it may wait for input."
         if not job.grouped:
             return "partial", math.inf, "It talks to other hosts, and its fellows there are not known."
         first = job.members[0]

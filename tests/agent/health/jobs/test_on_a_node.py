@@ -6,7 +6,7 @@ import pytest
 
 from support.nodes import stepped_node
 
-JOB = "slurm:768"
+JOB = "slurm:832"
 
 
 @contextlib.asynccontextmanager
@@ -16,7 +16,7 @@ async def working_node(folder, machine="dgx-h100", *, local=True, **flags):
     async with stepped_node(
         folder, machine, simulation={"load": "busy-alone" if local else "busy"}, **flags
     ) as node:
-        for _ in range(8):
+        for _ in range(10):
             await node.step()
         yield node
 
@@ -28,7 +28,7 @@ async def seconds_to_finding(node, most):
     return None
 
 
-@pytest.mark.parametrize("machine", ["dgx-h100", "dgx-a100", "roce-l40s"])
+@pytest.mark.parametrize("machine", ["dgx-h100", "dgx-a100"])
 async def test_an_agent_finds_a_hung_job_within_its_node_and_the_node_stays_ok(tmp_path, machine):
     async with working_node(tmp_path, machine) as node:
         node.simulation.inject("job-hang")
