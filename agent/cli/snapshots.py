@@ -52,19 +52,21 @@ def fresh_snapshot(
     from ..node.node import Node
     from ..node.state_file import BorrowedState
 
-    async def sample() -> Snapshot:
+    async def sample() -> tuple["Node", Snapshot]:
         async with Node(hardware, state) as node:
             await node.sample_when_open()
             snapshot = await node.settle()
-            return await then(node) if then else snapshot
+            return node, await then(node) if then else snapshot
 
     folder = state_folder.locate(settings)
     state = BorrowedState(folder, writable=remember) if folder else None
     with open_hardware(settings) as hardware:
-        snapshot = asyncio.run(sample())
+        node, snapshot = asyncio.run(sample())
     # Inside a job the driver numbers the job's GPUs from 0, and that view must not become the node's.
     confined = bool(snapshot.readings.gpus and snapshot.readings.gpus.withheld)
     kept = state is not None and not confined and state.commit()
+    if kept:
+        node.history.commit()
     if then and confined:
         raise CollectorError("this process may not open every GPU; run the command outside the job")
     if then and not kept:

@@ -10,6 +10,7 @@ from pathlib import Path
 from aiohttp import web
 
 from ...collectors.common.errors import CollectorError
+from ..history.records import Records
 from ..web.bodies import read_json
 from ..web.responses import HttpError, json_response
 from ..web.routes import Route
@@ -56,7 +57,15 @@ def control_routes(node: Node) -> list[Route]:
         await node.accept((await read_json(request, Accept)).component)
         return await view(request)
 
+    async def history(request: web.Request) -> web.Response:
+        node.history.add(*(await read_json(request, Records)).all)
+        await node.history.flush()
+        return await view(request)
+
     return [
+        Route(
+            "POST", "/control/history", history, "Record a test.", AgentView, takes=Records, max_body=1 << 18
+        ),
         Route("POST", "/control/accept", accept, "Take the hardware as it is.", AgentView, takes=Accept),
         Route("GET", "/control/view", view, "The latest snapshot.", AgentView),
         Route("GET", "/control/privileges", privileges, "What the agent may not read.", Privileges),
