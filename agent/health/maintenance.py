@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import msgspec
 
+from ..common.dates import UnixTime
+
 
 class MaintenanceSource(StrEnum):
     OPERATOR = "operator"  # `railwatch maintenance`
@@ -14,8 +16,8 @@ class MaintenanceSource(StrEnum):
 
 class Maintenance(msgspec.Struct, frozen=True):
     reason: str
-    since: float  # Unix time
-    until: float | None = None  # None for a scheduler's, which lasts for as long as the scheduler says
+    since: UnixTime
+    until: UnixTime | None = None  # None for a scheduler's, which lasts for as long as the scheduler says
     source: MaintenanceSource = MaintenanceSource.OPERATOR
 
     def is_over(self, now: float) -> bool:

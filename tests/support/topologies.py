@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from railwatch.agent.simulator.simulation import Simulation
+from railwatch.agent.topology.node import shortfall
 from railwatch.agent.topology.node.builder import GraphBuilder
+from railwatch.agent.topology.node.expected import learn
 from railwatch.agent.topology.node.read import read_topology
 from railwatch.collectors.common.clock import Clock, ManualClock
 from railwatch.collectors.common.errors import CollectorError
@@ -252,3 +254,9 @@ def simulated_graph(machine, *faults):
 
 def shared_graph(name):
     return read_topology(needs.shared(f"topology/{name}").read_bytes(), name)
+
+
+def accept(expected, graph):
+    """What a node is held to once all that is gone or slow in this graph has been accepted."""
+    short = shortfall.of(graph, {*graph.vertex, *graph.edge}, expected.configured)
+    return shortfall.lowered(learn(expected, graph), [short] if short else [])

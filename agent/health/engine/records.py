@@ -1,18 +1,17 @@
 """What the tracker keeps of each fault. An agent stores these in its state file."""
 
 from collections.abc import Callable
-from typing import Annotated, Self
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
 
+from ...common.dates import UnixTime
 from ..finding import Finding
 from .check import Check
 from .observation import Evidence, Key
 
 MIGRATED = "migrated"  # the reason of evidence from a version 1 state file, which kept only a sentence
-
-UnixTime = Annotated[float, msgspec.Meta(ge=-1e10, le=1e11)]  # that a calendar can show
 
 
 class _Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -117,9 +117,9 @@ class FindingTracker:
         for timer in self._timers.values():
             timer.device = new_id(timer.device)
 
-    def accept(self, chosen: Callable[[ActiveFinding], bool], present: Collection[Key]) -> None:
+    def accept(self, findings: Iterable[ActiveFinding], present: Collection[Key]) -> None:
         """A fault that is `present` and cannot be accepted stays, so that it is no new page."""
-        for each in list(filter(chosen, self.active.values())):
+        for each in findings:
             acceptable = self.checks[each.check].acceptable
             if acceptable and (each.key in present or each.keep_firing_for):
                 self.accepted[each.key] = Accepted(
@@ -129,6 +129,12 @@ class FindingTracker:
                 self._remove([each.key])
             else:
                 self.active[each.key] = replace(each, keep_firing_for=0)
+
+    def undo(self, finding: ActiveFinding) -> None:
+        """It is back at once, with its age, and clears as any other if it is no longer observed."""
+        self.accepted.pop(finding.key, None)
+        if finding.since and finding.check in self.checks:
+            self.active.setdefault(finding.key, replace(finding, shown_as=None))
 
     def extend(self, now: float) -> None:
         """For a caller that evaluates only on a change: what was last observed has held until now."""

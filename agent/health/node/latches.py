@@ -1,6 +1,6 @@
 """Logged events that stand until there is evidence that they were dealt with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -21,10 +21,9 @@ from .events import (
 )
 from .recovery import needs_no_reset, needs_reset
 from .repeated_xids import RepeatedXids
-from .stored import Latch, Stored
+from .stored import Latch, LatchKey, Stored
 from .xids import RECOVERY_XID, XidClass
 
-_Key = tuple[str, str, str]  # kind, code, address
 _Part = tuple[Subcode, bool | None] | None  # of a tally: a subcode and whether it is fatal, or the whole
 _MOST_LATCHES = 512
 _LOG_DRIFT = 1e-4  # the kernel log's clock is not steered by NTP
@@ -40,7 +39,7 @@ _FIRMWARE_TROUBLE = (*ADAPTER_FAILURES, "health_compromised", "command_timeout")
 class Latches:
     def __init__(self, thresholds: Thresholds, stored: Stored) -> None:
         self._thresholds = thresholds
-        self._latches: dict[_Key, Latch] = {}
+        self._latches: dict[LatchKey, Latch] = {}
         for latch in stored.latches:
             kind = override(latch.kind, latch.code, thresholds)
             if kind is not XidClass.IGNORE:
@@ -49,11 +48,13 @@ class Latches:
         self.resolved_until = stored.resolved_until
         self._resolved_earlier = stored.resolved_until  # by an earlier run, whose log this one reads again
         self._events: Events | None = None
-        self._tallies: dict[_Key, EventTally] = {}
-        self._counted: dict[tuple[_Key, _Part], tuple[int, int]] = {}
-        self._recovered_at: dict[_Key, float] = {}  # monotonic, for adapters whose ports have yet to follow
-        self._last: dict[_Key, float] = {}  # monotonic time of each latch's latest event
-        self._highest: dict[_Key, dict[str, float]] = {}
+        self._tallies: dict[LatchKey, EventTally] = {}
+        self._counted: dict[tuple[LatchKey, _Part], tuple[int, int]] = {}
+        self._recovered_at: dict[
+            LatchKey, float
+        ] = {}  # monotonic, for adapters whose ports have yet to follow
+        self._last: dict[LatchKey, float] = {}  # monotonic time of each latch's latest event
+        self._highest: dict[LatchKey, dict[str, float]] = {}
         self._samples: dict[str, GpuSample] = {}  # by address, from the reading before
         self._uncorrectable: dict[str, tuple[str, int]] = {}
         self._repeats = RepeatedXids(thresholds)
@@ -61,6 +62,10 @@ class Latches:
     @property
     def all(self) -> tuple[Latch, ...]:
         return tuple(self._latches.values())
+
+    @property
+    def standing(self) -> list[Latch]:
+        return [each for each in self._latches.values() if not each.accepted]
 
     def reboot(self) -> None:
         self.resolved_until = self._resolved_earlier = {}
@@ -77,8 +82,20 @@ class Latches:
     def forget(self, serial: str) -> None:
         self._repeats.forget(serial)
 
-    def dismiss(self, latch: Latch, uptime: float | None) -> None:
+    def accept(self, latch: Latch, uptime: float | None) -> None:
+        """It stays, so that this can be undone. Another such event raises it anew."""
+        self._latches[latch.key] = replace(latch, accepted=True)
+        self._resolve(latch, uptime)
+
+    def undo(self, keys: Iterable[LatchKey]) -> None:
+        for key in self._latches.keys() & keys:
+            self._latches[key] = replace(self._latches[key], accepted=False)
+
+    def _dismiss(self, latch: Latch, uptime: float | None) -> None:
         self._drop(latch)
+        self._resolve(latch, uptime)
+
+    def _resolve(self, latch: Latch, uptime: float | None) -> None:
         self._repeats.forget(latch.serial)
         self.resolved_until = self.resolved_until | {latch.address: uptime or 0.0}
 
@@ -124,7 +141,7 @@ class Latches:
         )
 
     def _take(
-        self, key: _Key, tally: EventTally, fatal: bool, gpu: Gpu | None, context: EvaluationContext
+        self, key: LatchKey, tally: EventTally, fatal: bool, gpu: Gpu | None, context: EvaluationContext
     ) -> None:
         event = tally.last
         kind = classify(event, fatal, self._thresholds)
@@ -178,8 +195,8 @@ class Latches:
         """End what a later line has ended."""
         if latch.kind == EventKind.NVLINK:
             # The line names no GPU. Beside a GPU's fatal error, it is that error's consequence.
-            if any(each.critical and each.kind in (EventKind.XID, RECOVERY) for each in self.all):
-                self.dismiss(latch, context.uptime)
+            if any(each.critical and each.kind in (EventKind.XID, RECOVERY) for each in self.standing):
+                self._dismiss(latch, context.uptime)
         elif latch.kind == EventKind.MLX5 and latch.code in _FIRMWARE_TROUBLE:
             words = (self._tallies.get((latch.kind, code, latch.address)) for code in _ADAPTER_RECOVERIES)
             if not any(later and self._came_after(later, latch) for later in words):
@@ -228,7 +245,7 @@ class Latches:
 
     def _raise(
         self,
-        key: _Key,
+        key: LatchKey,
         critical: bool,
         since: float,
         uptime: float | None,
@@ -237,7 +254,9 @@ class Latches:
     ) -> None:
         kind, code, address = key
         latch = self._latches.get(key)
-        if latch and (latch.critical or not critical):
+        if latch and latch.accepted:
+            self._drop(latch)
+        elif latch and (latch.critical or not critical):
             if gpu and gpu.state is GpuState.RELEASED:  # it may have come after the reset
                 self._latches[key] = replace(latch, counters={}, seen=())
                 self._highest.pop(key, None)
@@ -268,7 +287,7 @@ class Latches:
         serial = context.serial_of(vertex.id) if vertex else None
         replaced = latch.serial and serial and serial != latch.serial
         if replaced or (gpu and gpu.sample and self._has_recovered(latch, gpu.sample, context)):
-            self.dismiss(latch, context.uptime)
+            self._dismiss(latch, context.uptime)
         elif not latch.critical and context.now - self._last[key] >= self._thresholds.event_quiet:
             self._drop(latch)
         else:
@@ -300,7 +319,7 @@ class Latches:
         # Firmware that timed out may answer again without being well, so that needs the driver's word.
         return _SILENT in ended and (check == "gpu_lost" or (check == "gpu_hung" and no_reset))
 
-    def _note(self, key: _Key, state: str) -> None:
+    def _note(self, key: LatchKey, state: str) -> None:
         if (latch := self._latches.get(key)) and state not in latch.seen:
             self._latches[key] = replace(latch, seen=(*latch.seen, state))
 

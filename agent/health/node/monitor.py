@@ -8,15 +8,18 @@ from msgspec.structs import replace
 from ....collectors.common.errors import InputError
 from ....collectors.readings.node import Readings
 from ...settings.loading import nearest
-from ...topology.graph import NODE, GpuVertex, Graph, Mark, State, mark
+from ...topology.graph import NODE, GpuVertex, Graph, Mark, mark
 from ...topology.node import expected as expectations
+from ...topology.node import shortfall
 from ...topology.node.expected import Configured, Expected
 from ..engine.check import Check
-from ..engine.observation import Observation, RuleResult
+from ..engine.observation import Key, Observation, RuleResult
 from ..engine.records import ActiveFinding
 from ..engine.tracker import FindingTracker
-from ..finding import Finding, Report, Severity, status_of
+from ..finding import AcceptedFault, Finding, Report, Severity, status_of
+from ..maintenance import Maintenance
 from ..thresholds import Thresholds
+from . import acceptances
 from .causes import build_findings
 from .checks import CHECKS
 from .context import SOURCES, EvaluationContext, Rule
@@ -33,7 +36,7 @@ from .rules.pcie import PcieHealth
 from .rules.port_counters import PortCounterHealth
 from .rules.ports import PortStates
 from .rules.workloads import WorkloadAlignment
-from .stored import Latch, Stored
+from .stored import Acceptance, Latch, Stored
 
 RULES: tuple[type[Rule], ...] = (
     GpuPresence,
@@ -55,10 +58,13 @@ class NodeMonitor:
 
     def __init__(self, thresholds: Thresholds, stored: Stored, checks: Mapping[str, Check] = CHECKS) -> None:
         self._thresholds = thresholds
-        self.expected = replace(stored.expected, configured=thresholds.configured)
+        self._known = replace(stored.expected, configured=thresholds.configured)  # nothing accepted lowers it
+        self._acceptances = acceptances.from_stored(stored)
+        # Those that the next evaluation has yet to show to work, each with the one that it replaced.
+        self._unproven: dict[Key, Acceptance | None] = {}
         self.stored = stored
         self._stored_from: Expected | None = None
-        self._boot_id, self._accepted_gpus = stored.boot_id, stored.accepted_gpus
+        self._boot_id, self._gpus_of_version_1 = stored.boot_id, stored.accepted_gpus
         self._booted_at: float | None = None  # monotonic, so that a jump of the wall clock moves nothing
         self._latches = Latches(thresholds, stored)
         self._tracker = FindingTracker(
@@ -69,11 +75,13 @@ class NodeMonitor:
         self._results: dict[Rule, RuleResult] = {}
         self._logged: list[tuple[Latch, Observation]] = []
         self._context: EvaluationContext | None = None
-        self._built_from: tuple[ActiveFinding, ...] | None = None
+        self._built_from: object = None
         self._findings: tuple[Finding, ...] = ()
+        self._accepted: tuple[AcceptedFault, ...] = ()
         self._marks: list[Mark] = []
         self._report = Report()
         self._marked = Graph()
+        self._lower()
 
     @property
     def due(self) -> float | None:
@@ -92,9 +100,7 @@ class NodeMonitor:
         last = self._context
         new_graph = last is None or graph is not last.graph
         if new_graph:
-            if devices := expectations.renumbered(self.expected, graph):
-                self._tracker.rename(_renumbering({old.id: new.id for old, new in devices}))
-            self.expected = expectations.learn(self.expected, graph)
+            self._learn(readings, graph)
         context = self._context = EvaluationContext(readings, graph, wall, monotonic, self._tracker.active)
         if new_graph:
             self._forget_replaced(context)
@@ -103,17 +109,17 @@ class NodeMonitor:
         context.booting = context.uptime is not None and context.uptime < self._thresholds.boot_grace
 
         self._latches.update(context)
-        logged = list(observations_of(self._latches.all, context, self._thresholds))
+        logged = list(observations_of(self._latches.standing, context, self._thresholds))
         if new_graph or logged != self._logged:
             self._results.clear()
         self._logged, context.logged = logged, tuple(observation for _, observation in logged)
         self._tracker.update(self._evaluate(context), context, context.booting)
+        if self._acceptances:
+            self._review_acceptances(context)
 
-        if new_graph or tuple(self._tracker.active.values()) != self._built_from:
-            self._findings, marks = build_findings(self._tracker, graph, self._findings, monotonic)
-            self._built_from = tuple(self._tracker.active.values())
-            if new_graph or marks != self._marks:
-                self._marks, self._marked = marks, mark(graph, marks)
+        if new_graph or self._faults() != self._built_from:
+            self._show(graph, monotonic, new_graph)
+            self._built_from = self._faults()
         self._write_report(context)
         self._store()
         return self._report, self._marked
@@ -123,32 +129,144 @@ class NodeMonitor:
         self._latches.shift(seconds)
         self._tracker.shift(seconds)
 
-    def accept(self, component: str | None) -> None:
-        """The operator accepts a device, a link or the whole node: what is latched is over, and the
-        hardware as it stands is the new normal. A fault that is still there is raised again."""
-        context = self._context
-        if context is None:
-            raise InputError("the node has not been read yet")
-        graph = context.graph
-        if component is not None and component not in (known := {*graph.vertex, *graph.edge}):
+    def accept(self, component: str | None, reason: str = "", seconds: float | None = None) -> None:
+        """The findings of a device or a link, or all, fall silent for as long as they stay as they are.
+
+        One that cannot be accepted stands. An earlier acceptance gets this reason and end.
+        """
+        context = self._read()
+        graph, wall, ids = context.graph, round(context.wall, 3), self._named_by(component)
+        until = wall + seconds if seconds else None
+        for each in self._accepted_among(ids):
+            self._acceptances[each.key] = replace(each, reason=reason, until=until)
+        faults: list[ActiveFinding | Observation] = [
+            *self._tracker.active.values(),
+            *self._tracker.waiting.values(),
+        ]
+        chosen = [
+            each for each in self._tracker.active.values() if ids is None or acceptances.is_about(each, ids)
+        ]
+        for finding in chosen:
+            latches = [latch for latch, observation in self._logged if observation.key == finding.key]
+            for latch in latches:
+                self._latches.accept(latch, context.uptime)
+            before = self._acceptances.get(finding.key)
+            self._unproven[finding.key] = before
+            parts = acceptances.parts_of(finding, graph, faults)
+            short = shortfall.of(graph, parts, self._thresholds.configured)
+            keys = {*(before.latches if before else ()), *(latch.key for latch in latches)}
+            self._acceptances[finding.key] = Acceptance(
+                finding, reason, wall, until, short, tuple(sorted(keys))
+            )
+        present = {each.key for result in self._results.values() for each in result.observations}
+        self._tracker.accept(chosen, present)
+        self._lower()
+        self._store()
+
+    def undo(self, component: str | None) -> list[Key]:
+        """Returns what had been accepted."""
+        for each in (chosen := self._accepted_among(self._named_by(component))):
+            self._withdraw(each)
+            self._tracker.undo(each.finding)
+        if component is None:
+            self._gpus_of_version_1 = None
+        self._lower()
+        self._store()
+        return [each.key for each in chosen]
+
+    def _named_by(self, component: str | None) -> set[str] | None:
+        """The ids that a component stands for. None is all."""
+        if component is None:
+            return None
+        graph = self._read().graph
+        accepted = (each.finding.component for each in self._acceptances.values())  # it may be gone
+        if component not in (known := {NODE, *graph.vertex, *graph.edge, *accepted}):
             raise InputError(
                 f"there is no component {component!r}; did you mean {nearest(component, known)!r}?"
             )
-        ids = _with_links(graph, component)
+        return acceptances.with_links(graph, component)
 
-        def chosen(each: ActiveFinding | Observation) -> bool:
-            return component in (None, NODE) or not ids.isdisjoint((each.component, *each.parts[:1]))
+    def findings_of(self, component: str | None) -> list[Finding]:
+        """Those that are shown, and that `accept` would take."""
+        ids = self._named_by(component)
+        names = {
+            (each.shown_as or each.key)[:2]
+            for each in self._tracker.active.values()
+            if ids is None or acceptances.is_about(each, ids)
+        }
+        return [each for each in self._findings if each.key in names]
 
-        for latch, observation in self._logged:
-            if chosen(observation):
-                self._latches.dismiss(latch, context.uptime)
-        present = {each.key for result in self._results.values() for each in result.observations}
-        self._tracker.accept(chosen, present)
-        self.expected = expectations.accept(self.expected, _only(graph, ids))
-        if component in (None, NODE) or isinstance(graph.vertex.get(component), GpuVertex):
+    def set_maintenance(self, maintenance: Maintenance | None) -> None:
+        self.stored = replace(self.stored, maintenance=maintenance)
+
+    def maintenance_at(self, wall: float) -> Maintenance | None:
+        if self.stored.maintenance and self.stored.maintenance.is_over(wall):
+            self.set_maintenance(None)
+        return self.stored.maintenance
+
+    def _read(self) -> EvaluationContext:
+        if self._context is None:
+            raise InputError("the node has not been read yet")
+        return self._context
+
+    def _accepted_among(self, ids: set[str] | None) -> list[Acceptance]:
+        return [e for e in self._acceptances.values() if ids is None or acceptances.is_about(e.finding, ids)]
+
+    def _withdraw(self, acceptance: Acceptance) -> None:
+        del self._acceptances[acceptance.key]
+        self._tracker.accepted.pop(acceptance.key, None)
+        self._latches.undo(acceptance.latches)
+
+    def _lower(self) -> None:
+        """Call it when the acceptances, or what the node has shown, have changed."""
+        shortfalls = [each.shortfall for each in self._acceptances.values() if each.shortfall]
+        self.expected = shortfall.lowered(self._known, shortfalls)
+        self._accepted_gpus = self._gpus_of_version_1
+        if any(isinstance(device, GpuVertex) for each in shortfalls for device in each.gone):
             self._accepted_gpus = sum(isinstance(vertex, GpuVertex) for vertex in self.expected.nodes)
         self._results.clear()
-        self._store()
+
+    def _learn(self, readings: Readings, graph: Graph) -> None:
+        if devices := expectations.renumbered(self._known, graph):
+            new_id = _renumbering({old.id: new.id for old, new in devices})
+            self._tracker.rename(new_id)
+            renamed = (each.renamed(new_id) for each in self._acceptances.values())
+            self._acceptances = {each.key: each for each in renamed}
+        self._known = expectations.learn(self._known, graph)
+        if self._known.accepted or self._known.accepted_functions:
+            self._known, found = acceptances.from_expectations(self._known, readings)
+            self._acceptances = {each.key: each for each in found} | self._acceptances
+        self._lower()
+
+    def _review_acceptances(self, context: EvaluationContext) -> None:
+        before, latches = dict(self._acceptances), {each.key for each in self._latches.all if each.accepted}
+        for key, each in before.items():
+            remains = acceptances.what_remains(each, context, self._tracker.accepted, latches)
+            refused = key in self._unproven and key in self._tracker.active
+            if refused and (earlier := self._unproven[key]):
+                self._acceptances[key] = earlier
+            elif refused or not remains:
+                self._withdraw(each)
+            elif each.until is not None and context.wall >= each.until:
+                self._withdraw(each)
+                self._tracker.undo(each.finding)
+            else:
+                self._acceptances[key] = remains
+        self._unproven.clear()
+        if self._acceptances != before:
+            self._lower()
+
+    def _show(self, graph: Graph, monotonic: float, new_graph: bool) -> None:
+        self._findings, marks = build_findings(self._tracker, graph, self._findings, monotonic)
+        # A fault that has changed since it was accepted is a finding again.
+        silent = [each for key, each in self._acceptances.items() if key not in self._tracker.active]
+        self._accepted = tuple(acceptances.shown(each, graph) for each in silent)
+        marks += acceptances.marks(silent, self._tracker.checks)
+        if new_graph or marks != self._marks:
+            self._marks, self._marked = marks, mark(graph, marks)
+
+    def _faults(self) -> object:
+        return *self._tracker.active.values(), *self._acceptances.values()
 
     def _forget_replaced(self, context: EvaluationContext) -> None:
         for address, vertex in context.index.at.items():
@@ -201,18 +319,22 @@ class NodeMonitor:
             status=status_of(self._findings, blind=any(spot.serious for spot in spots)),
             findings=self._findings,
             blind_spots=tuple(spot.words for spot in spots),
+            accepted=self._accepted,
+            booting=context.booting and bool(critical),
         )
         if report != self._report:
             self._report = report
 
     def _store(self) -> None:
         expected = self.stored.expected
-        if self.expected is not self._stored_from:  # settings are given anew at each start
-            self._stored_from, expected = self.expected, replace(self.expected, configured=Configured())
+        if self._known is not self._stored_from:  # settings are given anew at each start
+            self._stored_from, expected = self._known, replace(self._known, configured=Configured())
         stored = Stored(
             expected=expected,
             accepted=tuple(self._tracker.accepted.values()),
-            accepted_gpus=self._accepted_gpus,
+            accepted_gpus=self._gpus_of_version_1,
+            acceptances=tuple(self._acceptances.values()),
+            maintenance=self.stored.maintenance,
             boot_id=self._boot_id,
             active=tuple(self._tracker.active.values()),
             pending=self._tracker.pending,
@@ -236,23 +358,3 @@ def _was_read(part: str, last: EvaluationContext, context: EvaluationContext) ->
     if getattr(context.readings, part) is not getattr(last.readings, part):
         return True
     return any(context.statuses.get(name) != last.statuses.get(name) for name in SOURCES[part])
-
-
-def _with_links(graph: Graph, component: str | None) -> set[str]:
-    """A component, the ports or instances that it holds, and their links."""
-    if component in (None, NODE):
-        return {*graph.vertex, *graph.edge}
-    held = {name for name in graph.vertex if name == component or name.startswith(f"{component}/")}
-    return held | {e.id for e in graph.edges if e.id == component or e.source in held or e.target in held}
-
-
-def _only(graph: Graph, ids: set[str]) -> Graph:
-    """The graph with the faults of all else hidden, so that they are expected as before."""
-    impaired = (State.DEGRADED, State.DOWN)
-    nodes = (
-        v if v.id in ids or v.state not in impaired else replace(v, state=State.UNKNOWN) for v in graph.nodes
-    )
-    edges = (
-        e if e.id in ids or e.state not in impaired else replace(e, state=State.UNKNOWN) for e in graph.edges
-    )
-    return replace(graph, nodes=tuple(nodes), edges=tuple(edges))

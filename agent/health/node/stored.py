@@ -3,19 +3,27 @@
 A field may be added within a version if it has a default. Anything else needs a new version.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ....collectors.common.errors import InputError
 from ....collectors.common.text import decode_text
+from ...common.dates import UnixTime
 from ...common.files import NewerVersionError
 from ...topology.graph import Graph
 from ...topology.node.expected import Expected
+from ...topology.node.shortfall import Shortfall
 from ...topology.node.validity import first_violation
-from ..engine.records import MIGRATED, Accepted, ActiveFinding, Pending, UnixTime
+from ..engine.observation import Key
+from ..engine.records import MIGRATED, Accepted, ActiveFinding, Pending
+from ..maintenance import Maintenance
 
 VERSION = 2
+
+LatchKey = tuple[str, str, str]  # kind, code, address
 
 
 class Latch(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,16 +38,38 @@ class Latch(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     serial: str | None = None  # of the card that was in the slot
     counters: dict[str, float] = {}  # those that restart with the GPU, as they then stood
     seen: tuple[str, ...] = ()  # states that the GPU has been in since, whose end is evidence
+    accepted: bool = False  # it raises no finding, and still waits for its evidence
 
     @property
-    def key(self) -> tuple[str, str, str]:
+    def key(self) -> LatchKey:
         return self.kind, self.code, self.address
+
+
+class Acceptance(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A person's word on one finding, with all that undoing it takes."""
+
+    finding: ActiveFinding
+    reason: str = ""
+    since: UnixTime | None = None
+    until: UnixTime | None = None
+    shortfall: Shortfall | None = None
+    latches: tuple[LatchKey, ...] = ()
+
+    @property
+    def key(self) -> Key:
+        return self.finding.key
+
+    def renamed(self, new_id: Callable[[str], str]) -> "Acceptance":
+        shortfall = self.shortfall and self.shortfall.renamed(new_id)
+        return replace(self, finding=self.finding.renamed(new_id), shortfall=shortfall)
 
 
 class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     expected: Expected = Expected()
     accepted: tuple[Accepted, ...] = ()
-    accepted_gpus: int | None = None  # how many the operator has said are enough
+    accepted_gpus: int | None = None  # from version 1: how many the operator has said are enough
+    acceptances: tuple[Acceptance, ...] = ()
+    maintenance: Maintenance | None = None
     # The rest holds for one boot.
     boot_id: str | None = None
     active: tuple[ActiveFinding, ...] = ()
@@ -76,6 +106,21 @@ def decode(data: bytes) -> Stored:
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the state file is damaged: {error}") from None
     return stored
+
+
+def with_word_of(own: Stored, other: Stored) -> Stored:
+    """`own`, with the acceptances and the maintenance that a command has left in `other`."""
+    keys = {each.key for each in other.acceptances}
+    latches = {each.key: each for each in (*own.latches, *(each for each in other.latches if each.accepted))}
+    return replace(
+        own,
+        accepted=(*own.accepted, *other.accepted),
+        acceptances=(*own.acceptances, *other.acceptances),
+        maintenance=other.maintenance or own.maintenance,
+        active=tuple(each for each in own.active if each.key not in keys),
+        latches=tuple(latches.values()),
+        resolved_until=own.resolved_until | other.resolved_until,
+    )
 
 
 def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:

@@ -28,8 +28,7 @@ from ..graph import (
     Vertex,
     edge_id,
 )
-from .paths import paths_of
-from .roles import configured_role, is_removable
+from .roles import is_removable
 
 Device = GpuVertex | AdapterVertex | NvSwitchVertex
 _V = TypeVar("_V", bound=Vertex)
@@ -48,13 +47,14 @@ class Configured(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Expected(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: tuple[AnyVertex, ...] = ()  # what should exist, as last seen
     edges: tuple[Edge, ...] = ()  # each link at the best that it has shown
+    # `shortfall.lowered` sets these three.
     accepted: tuple[str, ...] = ()  # edges that are held to their own best only, not to siblings or maxima
     accepted_functions: tuple[str, ...] = ()  # PCI addresses at which no RDMA device is expected
     accepted_roles: dict[str, Role] = {}  # by PCI address: what was no rail when the loss of one was accepted
     configured: Configured = Configured()
 
 
-def _place(device: Device) -> str:
+def place_of(device: Device) -> str:
     """What stays the same when a reboot renumbers devices, or a card is replaced."""
     return f"{device.kind} {device.pci_address or device.id}"
 
@@ -72,9 +72,9 @@ def learn(expected: Expected, graph: Graph) -> Expected:
             continue
         best = edges.get(edge.id)
         if edge.state.works and (best is None or (edge.bandwidth or 0) >= (best.bandwidth or 0)):
-            edges[edge.id] = _shown(edge)
+            edges[edge.id] = as_shown(edge)
         elif edge.kind is EdgeKind.PCIE:
-            edges[edge.id] = replace(best or _shown(edge), target=edge.target)
+            edges[edge.id] = replace(best or as_shown(edge), target=edge.target)
     working = {adapter.pci_address for adapter in graph.adapters if adapter.state.works}
     learned = replace(
         known,
@@ -86,60 +86,20 @@ def learn(expected: Expected, graph: Graph) -> Expected:
     return expected if learned == expected else learned
 
 
-def accept(expected: Expected, graph: Graph) -> Expected:
-    """Take the hardware of an unmarked graph as the new normal: forget what is gone or lowered.
-
-    What cannot be asked just now is still expected as before.
-    """
-    known = learn(expected, graph)
-    gone = {vertex.id for vertex in graph.nodes if isinstance(vertex, Device) and vertex.state is State.DOWN}
-    nodes = tuple(vertex for vertex in known.nodes if vertex.id.partition("/")[0] not in gone)
-    kept = {vertex.id for vertex in nodes}
-    lowered = {edge.id: edge for edge in graph.edges if edge.state in (State.DEGRADED, State.DOWN)}
-    edges = {edge.id: edge for edge in known.edges} | {name: _shown(edge) for name, edge in lowered.items()}
-    edges = {name: edge for name, edge in edges.items() if edge.source in kept and edge.target in kept}
-    accepted = sorted(edges.keys() & {*known.accepted, *lowered})
-    functions = {each.pci_address for each in graph.adapters if each.id in gone and each.pci_address}
-    return replace(
-        known,
-        nodes=nodes,
-        edges=tuple(edges.values()),
-        accepted=tuple(accepted),
-        accepted_functions=tuple(sorted(functions.union(known.accepted_functions))),
-        accepted_roles=known.accepted_roles | _roles_to_keep(graph, known.configured.roles),
-    )
-
-
-def _roles_to_keep(graph: Graph, configured: Mapping[str, Role]) -> dict[str, Role]:
-    """Once lost rails are forgotten, the front end would be the best that is left, and take their place."""
-    paths = paths_of(graph)
-    rails = [adapter for adapter in graph.adapters if adapter.role is Role.COMPUTE]
-    lost = any(part.state is State.DOWN for rail in rails for part in (rail, *paths.cables(rail.id)))
-    if not lost or Role.COMPUTE in configured.values():
-        return {}
-    return {
-        adapter.pci_address: adapter.role
-        for adapter in graph.adapters
-        if adapter.pci_address
-        and adapter.role is not Role.COMPUTE
-        and not configured_role(adapter, configured)
-    }
-
-
 def recall(expected: Expected, present: Mapping[str, Device]) -> Expected:
     """The evidence under today's ids, less the links of cards that another model has replaced."""
     by_place = _by_place(present.values())
-    by_serial = {serial: device for device in present.values() if (serial := _serial(device))}
+    by_serial = {serial: device for device in present.values() if (serial := serial_of(device))}
     names: dict[str, str] = {}
     replaced, moved = set(), _second_views(expected, by_place)
     for old in expected.nodes:
         if not isinstance(old, Device) or old.id in moved:
             continue
-        if now := by_place.get(_place(old)):
+        if now := by_place.get(place_of(old)):
             names[old.id] = now.id
             if _model(old) and _model(now) and _model(old) != _model(now):
                 replaced.add(old.id)
-        elif _serial(old) in by_serial:
+        elif serial_of(old) in by_serial:
             moved.add(old.id)
         elif old.id in present:
             names[old.id] = by_address(old)
@@ -175,14 +135,14 @@ def renumbered(expected: Expected, graph: Graph) -> list[tuple[Device, Device]]:
     """Each device whose id in the graph is not the one that it had, as it was and as it is."""
     now = _by_place(graph.nodes)
     views = _second_views(expected, now)
-    pairs = ((old, now.get(_place(old))) for old in expected.nodes if isinstance(old, Device))
+    pairs = ((old, now.get(place_of(old))) for old in expected.nodes if isinstance(old, Device))
     return [(old, new) for old, new in pairs if new and new.id != old.id and old.id not in views]
 
 
 def _by_place(vertices: Iterable[AnyVertex]) -> dict[str, Device]:
     """A sub-function has its parent's address."""
     return {
-        _place(vertex): vertex
+        place_of(vertex): vertex
         for vertex in vertices
         if isinstance(vertex, Device) and not (isinstance(vertex, AdapterVertex) and vertex.virtual_function)
     }
@@ -191,8 +151,8 @@ def _by_place(vertices: Iterable[AnyVertex]) -> dict[str, Device]:
 def _second_views(expected: Expected, now: Mapping[str, Device]) -> set[str]:
     """Devices that shared a PCI function with the one that is there now, as smi0 does with mlx5_0."""
     known = [vertex for vertex in expected.nodes if isinstance(vertex, Device)]
-    held = {_place(old) for old in known if _place(old) in now and now[_place(old)].id == old.id}
-    return {old.id for old in known if _place(old) in held and now[_place(old)].id != old.id}
+    held = {place_of(old) for old in known if place_of(old) in now and now[place_of(old)].id == old.id}
+    return {old.id for old in known if place_of(old) in held and now[place_of(old)].id != old.id}
 
 
 def _is_former_port(vertex: AnyVertex, graph: Graph) -> bool:
@@ -212,7 +172,7 @@ def _model(device: Device) -> str | None:
     return None if isinstance(device, NvSwitchVertex) else device.model
 
 
-def _serial(device: Device) -> str | None:
+def serial_of(device: Device) -> str | None:
     if isinstance(device, GpuVertex):
         return device.uuid
     # The functions of one card may share a GUID, and a virtual one may have zeros for it.
@@ -246,7 +206,7 @@ def _plain(vertex: AnyVertex) -> AnyVertex:
     return replace(vertex, cores=()) if isinstance(vertex, NumaVertex) else vertex
 
 
-def _shown(edge: Edge) -> Edge:
+def as_shown(edge: Edge) -> Edge:
     return replace(
         edge,
         state=State.UP,

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.topology.graph import EdgeKind, Graph, MigVertex, Role, State
 from railwatch.agent.topology.node.builder import GraphBuilder
-from railwatch.agent.topology.node.expected import Configured, Expected, accept, learn
+from railwatch.agent.topology.node.expected import Configured, Expected, learn
 from railwatch.agent.topology.node.paths import paths_of
 from railwatch.agent.topology.node.read import read_topology
 from railwatch.agent.topology.node.validity import first_violation
 from railwatch.agent.topology.node.write import write_topology
 from railwatch.collectors.readings.gpu import DriverState, GpuState, NvLinkState
 from railwatch.collectors.readings.node import Readings
-from support.topologies import SimulatedNode, simulated_graph, simulated_readings
+from support.topologies import SimulatedNode, accept, simulated_graph, simulated_readings
 
 DOWN, DEGRADED, UNKNOWN = State.DOWN, State.DEGRADED, State.UNKNOWN
 

@@ -10,11 +10,11 @@ from railwatch.agent.simulator.machines import MACHINES
 from railwatch.agent.topology.graph import AdapterVertex, EdgeKind, GpuVertex, Role, State
 from railwatch.agent.topology.node.builder import GraphBuilder
 from railwatch.agent.topology.node.draft import Draft
-from railwatch.agent.topology.node.expected import Expected, accept, learn
+from railwatch.agent.topology.node.expected import Expected, learn
 from railwatch.agent.topology.node.paths import paths_of
 from support import needs
 from support.sysfs import captured
-from support.topologies import read_sysfs, simulated_graph, simulated_readings
+from support.topologies import accept, read_sysfs, simulated_graph, simulated_readings
 
 IB, ETHERNET = "InfiniBand", "Ethernet"
 CX5, CX6, CX6_LX, CX7, CX8 = "MT4119", "MT4123", "MT4127", "MT4129", "MT4131"
