@@ -1,6 +1,7 @@
 import dataclasses
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,10 +11,13 @@ from ...collectors.common.errors import CollectorError, InputError
 from ..health.engine.check import Check
 from ..health.finding import Report, Status, worst_status
 from ..health.node.checks import CHECKS
+from ..health.node.idle import with_idle_blind_spot
 from ..health.overrides import overridden
 from ..settings.node import HealthSettings, MachineSource, Settings
+from ..snapshot import Snapshot
 from ..topology.words import plural
-from .findings_text import report_lines
+from .findings_text import fleet_lines, report_lines
+from .fleet import cluster_options, host_list, host_query
 from .options import text_or_json, with_settings
 from .snapshots import agents_snapshot, fresh_snapshot
 from .terminal import complain, echo_result
@@ -24,7 +28,7 @@ _EXIT_STATUSES = {Status.OK: 0, Status.WARNING: 1, Status.CRITICAL: 2, Status.UN
 _log = logging.getLogger(__name__)
 
 
-class _Plugin(click.Command):
+class PluginCommand(click.Command):
     """To a monitoring plugin's caller, 1 and 2 speak of the node. Our own troubles must not."""
 
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:
@@ -43,12 +47,15 @@ class _Plugin(click.Command):
             raise _could_not_tell(f"the check failed with {type(error).__name__}: {error}") from None
 
 
+_Plugin = PluginCommand
+
+
 def _could_not_tell(message: str) -> click.exceptions.Exit:
     complain(message)
     return click.exceptions.Exit(COULD_NOT_TELL)
 
 
-@click.command("check", cls=_Plugin)
+@click.command("check", cls=PluginCommand)
 @click.option(
     "--fail-on",
     type=click.Choice(["warning", "critical"]),
@@ -56,20 +63,53 @@ def _could_not_tell(message: str) -> click.exceptions.Exit:
     show_default=True,
     help="With critical, a warning or an unknown status exits 0.",
 )
+@click.argument("hosts", nargs=-1)
+@cluster_options
 @text_or_json
 @with_settings(HealthSettings, MachineSource)
-def command(settings: Settings, fail_on: str, output: str) -> int:
+def command(
+    settings: Settings,
+    fail_on: str,
+    hosts: tuple[str, ...],
+    cluster: str | None,
+    client_config_file: Path | None,
+    output: str,
+) -> int:
     """List this node's findings. Exit 0 healthy, 1 warning, 2 critical, 3 could not tell.
 
     The first line is short enough to be a Slurm drain reason. A running agent is asked if there is one,
     and its thresholds apply; it alone can see rates and trends. With --kernel-log, the events of a saved
-    log are listed and judged whatever their date, and are not remembered.
+    log are listed and judged whatever their date, and are not remembered. With --cluster, it is the fleet
+    that is checked, or HOSTS, a list such as gpu[001-004].
     """
+    names = host_list(hosts, cluster)
+    status = (
+        _check_node(settings, output)
+        if cluster is None
+        else _check_fleet(cluster, client_config_file, names, output)
+    )
+    passes = fail_on == "critical" and status is not Status.CRITICAL
+    return 0 if passes else _EXIT_STATUSES[status]
+
+
+def _check_node(settings: Settings, output: str) -> Status:
     running = agents_snapshot(settings)
-    report = running.report if running else _one_reading(settings)
+    report = _report_of(running) if running else _one_reading(settings)
     echo_result(output, report, report_lines(report))
-    passes = fail_on == "critical" and report.status is not Status.CRITICAL
-    return 0 if passes else _EXIT_STATUSES[report.status]
+    return report.status
+
+
+def _check_fleet(url: str, client_config_file: Path | None, hosts: list[str], output: str) -> Status:
+    from ..cluster.documents import FleetReport
+    from .remote import Remote
+
+    report = Remote(url, client_config_file).ask("/v1/findings", FleetReport, host_query(hosts))
+    echo_result(output, report, fleet_lines(report))
+    return report.status
+
+
+def _report_of(snapshot: Snapshot) -> Report:
+    return with_idle_blind_spot(snapshot.report, snapshot.readings, snapshot.graph)
 
 
 def _one_reading(settings: Settings) -> Report:
@@ -83,7 +123,7 @@ def _one_reading(settings: Settings) -> Report:
     ):
         report = _with_saved_log(settings, checks)
     else:
-        report = fresh_snapshot(settings, remember=True).report
+        report = _report_of(fresh_snapshot(settings, remember=True))
     found = {finding.check for finding in report.findings}
     if names := [check.name for check in checks.values() if check.over_time and check.name not in found]:
         spot = f"rates and trends, which take a running agent: {', '.join(names)}"

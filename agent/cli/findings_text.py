@@ -1,10 +1,18 @@
 """A findings report as plain lines."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from ..health.finding import Finding, LoggedEvents, PostMortem, Report, Status
+from msgspec.structs import replace
+
+from ..common.dates import date
+from ..common.sorting import natural
+from ..health.finding import AcceptedFault, Finding, LoggedEvents, PostMortem, Report, Status
+from ..health.maintenance import Maintenance
 from .terminal import plain
+
+if TYPE_CHECKING:
+    from ..cluster.documents import FleetReport
 
 _LONGEST_HEADLINE = 200
 
@@ -17,9 +25,60 @@ def report_lines(report: Report) -> Iterator[str]:
     if isinstance(report, PostMortem) and report.events:
         yield ""
         yield from (plain(line) for events in report.events for line in _event_lines(events))
-    if report.blind_spots:
+    yield from _notes(acknowledged_lines(report.maintenance, report.accepted), report.blind_spots)
+
+
+def fleet_lines(fleet: "FleetReport") -> Iterator[str]:
+    """As for one node, with the host before each component."""
+    from ..topology.cluster.hostlists import fold
+
+    findings = []
+    for each in fleet.findings:
+        host = f"{each.host} " if each.scope == "host" else ""
+        state = "".join(
+            f" ({words})"
+            for words, holds in (
+                ("in maintenance", each.host in fleet.maintenance),
+                ("last known", each.stale),
+            )
+            if holds
+        )
+        findings.append(replace(each, component=host + each.component, summary=host + each.summary + state))
+    spots = fleet.blind_spots
+    if fleet.unknown_hosts:
+        spots = (f"the health of {fold(fleet.unknown_hosts)} is unknown", *spots)
+    yield from report_lines(
+        Report(simulated=fleet.simulated, status=fleet.status, findings=tuple(findings), blind_spots=spots)
+    )
+    yield from _notes(
+        f"{host}: {line}"
+        for host in sorted({*fleet.maintenance, *fleet.accepted}, key=natural)
+        for line in acknowledged_lines(fleet.maintenance.get(host), fleet.accepted.get(host, ()))
+    )
+
+
+def acknowledged_lines(maintenance: Maintenance | None, accepted: Sequence[AcceptedFault]) -> list[str]:
+    return [*([maintenance_line(maintenance)] if maintenance else []), *map(accepted_line, accepted)]
+
+
+def maintenance_line(maintenance: Maintenance) -> str:
+    until = f" until {date(maintenance.until)}" if maintenance.until else ""
+    since = date(maintenance.since)
+    return f"in maintenance ({maintenance.source}) since {since}{until}: {maintenance.reason}"
+
+
+def accepted_line(fault: AcceptedFault) -> str:
+    times = (
+        f" {word} {date(time)}" for word, time in (("since", fault.since), ("until", fault.until)) if time
+    )
+    reason = fault.reason or "no reason was kept"
+    return f"accepted {fault.check} on {fault.component}{''.join(times)} ({reason}): {fault.summary}"
+
+
+def _notes(lines: Iterable[str], blind_spots: Sequence[str] = ()) -> Iterator[str]:
+    if notes := [*lines, *(f"not checked: {spot}" for spot in blind_spots)]:
         yield ""
-        yield from (plain(f"not checked: {spot}") for spot in report.blind_spots)
+        yield from map(plain, notes)
 
 
 def _headline(report: Report) -> str:
@@ -38,7 +97,7 @@ def _headline(report: Report) -> str:
 
 
 def _finding_lines(finding: Finding) -> Iterator[str]:
-    yield f"{finding.severity} {finding.check} on {finding.component}, since {_date(finding.since)}"
+    yield f"{finding.severity} {finding.check} on {finding.component}, since {date(finding.since)}"
     yield f"  seen:    {finding.summary}"
     if finding.workloads:
         yield f"  affects: {', '.join(finding.workloads)}"
@@ -46,12 +105,8 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
 
 
 def _event_lines(events: LoggedEvents) -> Iterator[str]:
-    times = dict.fromkeys(_date(time) for time in (events.first, events.last) if time is not None)
+    times = dict.fromkeys(date(time) for time in (events.first, events.last) if time is not None)
     count = "once" if events.count == 1 else f"{events.count} times"
     place = f" at {events.address}" if events.address else ""
     yield f"logged {events.kind} {events.code}{place} {count}, {' to '.join(times) or 'undated'}"
     yield f"  {events.message}"
-
-
-def _date(time: float) -> str:
-    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"

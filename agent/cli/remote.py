@@ -1,17 +1,21 @@
 """Asking the cluster service from a command: one request, JSON both ways."""
 
+from collections.abc import Mapping
 from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
 from ...collectors.common.errors import CollectorError, InputError
-from ..common.http import InvalidResponseError, UnreachableError, decode_json, request
+from ..common.http import InvalidResponseError, UnreachableError, decode_json, is_https, request
 from ..common.redaction import shown
+from ..health.admin import TOKEN_HEADER
 from ..settings import values
 from ..settings.credentials.client import ClientCredentials
+from ..settings.credentials.reloading import TrackedFiles
+from ..settings.credentials.server import load_tokens
 
 DEFAULT_PORT = 9451
 TIMEOUT = 30.0
@@ -49,8 +53,26 @@ class Remote:
     def get(self, path: str) -> bytes:
         return self._request("GET", path, None)
 
+    def ask(self, path: str, answer: type[_T], query: Mapping[str, str] = {}) -> _T:
+        return self._decoded(path, self.get(f"{path}?{urlencode(query)}" if query else path), answer)
+
     def post(self, path: str, document: object, answer: type[_T]) -> _T:
-        content = self._request("POST", path, msgspec.json.encode(document))
+        return self._decoded(path, self._request("POST", path, msgspec.json.encode(document)), answer)
+
+    def change(self, path: str, document: object, answer: type[_T], admin_token_file: Path | None) -> _T:
+        """A POST to a route that takes the admin token."""
+        if admin_token_file is None:
+            raise InputError("a change with --cluster needs --admin-token-file")
+        if self._config.tls and not is_https(self.url):
+            raise InputError(
+                "--cluster: the client configuration has TLS, so the token goes only to https://"
+            )
+        headers = {TOKEN_HEADER: load_tokens(admin_token_file, TrackedFiles())[0].decode()}
+        return self._decoded(
+            path, self._request("POST", path, msgspec.json.encode(document), headers), answer
+        )
+
+    def _decoded(self, path: str, content: bytes, answer: type[_T]) -> _T:
         try:
             return decode_json(content, answer)
         except ValueError as error:
@@ -58,10 +80,10 @@ class Remote:
                 f"{self.url}{path}: not the answer of railwatch cluster: {error}", 200
             ) from None
 
-    def _request(self, method: str, path: str, body: bytes | None) -> bytes:
-        where = self.url + path
+    def _request(self, method: str, path: str, body: bytes | None, headers: Mapping[str, str] = {}) -> bytes:
+        where = self.url + path.partition("?")[0]
         try:
-            response = request(method, where, body, TIMEOUT, self._config)
+            response = request(method, self.url + path, body, TIMEOUT, self._config, extra_headers=headers)
         except UnreachableError as error:
             raise RemoteError(f"cannot reach {where}: {error}") from None
         except InvalidResponseError as error:
@@ -69,7 +91,6 @@ class Remote:
         if response.status == HTTPStatus.OK:
             return response.body
         status, cause = response.status, response.cause
-        hint = (
-            "; see --client-config-file" if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) else ""
-        )
+        refused = status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+        hint = "; see --client-config-file" if refused and "--admin-token-file" not in cause else ""
         raise RemoteError(f"{where}: {status} {cause or response.reason[:80]}{hint}", status, cause)

@@ -1,4 +1,5 @@
 import logging
+from pathlib import Path
 
 import click
 
@@ -6,6 +7,7 @@ from ...collectors.common.errors import CollectorError
 from ..node.privileges import Privileges, own_privileges
 from ..settings.node import HealthSettings, MachineSource, Settings
 from ..snapshot import Origin, Snapshot
+from .fleet import cluster_options, host_list, host_query
 from .options import text_or_json, with_settings
 from .running_agent import ask_agent
 from .snapshots import current_snapshot
@@ -28,19 +30,42 @@ def privileges_behind(snapshot: Snapshot, source: MachineSource) -> Privileges |
 
 
 @click.command("status")
+@click.argument("hosts", nargs=-1)
+@cluster_options
 @text_or_json
 @with_settings(HealthSettings, MachineSource)
-def command(settings: Settings, output: str) -> None:
+def command(
+    settings: Settings,
+    hosts: tuple[str, ...],
+    cluster: str | None,
+    client_config_file: Path | None,
+    output: str,
+) -> None:
     """Show this node at a glance.
 
-    It ends with what each collector can see, and which privileges are lacking.
+    It ends with what each collector can see, and which privileges are lacking. With --cluster, one host is
+    shown so, and the fleet or a list of HOSTS, such as gpu[001-004], gets a row for each.
     """
-    from .status_document import summarize
+    from ..node.status import summarize
     from .status_tables import print_status
 
+    names = host_list(hosts, cluster)
+    if cluster is not None:
+        return _show_fleet(cluster, client_config_file, names, output)
     snapshot = current_snapshot(settings)
     status = summarize(snapshot, privileges_behind(snapshot, settings))
-    if output == "json":
-        echo_json(status)
-    else:
-        print_status(status)
+    return echo_json(status) if output == "json" else print_status(status)
+
+
+def _show_fleet(url: str, client_config_file: Path | None, hosts: list[str], output: str) -> None:
+    from ..cluster.documents import Hosts
+    from ..node.status import NodeSummary
+    from .remote import Remote
+    from .status_tables import print_hosts, print_status
+
+    remote = Remote(url, client_config_file)
+    if len(hosts) == 1:
+        status = remote.ask(f"/v1/hosts/{hosts[0]}/status", NodeSummary)
+        return echo_json(status) if output == "json" else print_status(status)
+    fleet = remote.ask("/v1/hosts", Hosts, host_query(hosts))
+    return echo_json(fleet) if output == "json" else print_hosts(fleet)

@@ -4,15 +4,22 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from ..common.dates import date
+from ..node.status import GpuStatus, NodeSummary, PortStatus, WorkloadStatus
 from ..snapshot import Origin
-from .status_document import GpuStatus, NodeSummary, PortStatus, WorkloadStatus
+from ..topology.words import plural
+from .findings_text import acknowledged_lines
 from .terminal import plain
+
+if TYPE_CHECKING:
+    from ..cluster.documents import Hosts, HostSummary
 
 _GIB = 1 << 30
 _UNBOUNDED_WIDTH = 400
@@ -29,11 +36,35 @@ _ORIGINS = {Origin.LIVE: "", Origin.SIMULATED: " (simulated)", Origin.REPLAY: " 
 def _sampled(status: NodeSummary) -> str:
     if abs(time.time() - status.time) < _LATELY:
         return "sampled just now"
-    return time.strftime("sampled %Y-%m-%d %H:%M:%S UTC", time.gmtime(status.time))  # a capture
+    return f"sampled {date(status.time)}"  # a capture
+
+
+def _console() -> Console:
+    return Console(highlight=False, width=None if sys.stdout.isatty() else _UNBOUNDED_WIDTH)
+
+
+def print_hosts(fleet: "Hosts") -> None:
+    console, counts = _console(), Counter(each.status for each in fleet.hosts)
+    words = "".join(f", {count} {status}" for status, count in counts.most_common())
+    console.print(plural(len(fleet.hosts), "host") + words + (" (simulated)" if fleet.simulated else ""))
+    headings = ("Host", "State", "Findings", "Accepted", "Maintenance", "Workloads")
+    _print_table(console, headings, map(_host_row, fleet.hosts))
+
+
+def _host_row(host: "HostSummary") -> Sequence[str]:
+    planned = host.maintenance
+    return (
+        host.host,
+        host.status,
+        ", ".join([*([] if host.fresh else ["no agent answers"]), *host.checks]),
+        ", ".join(dict.fromkeys(each.check for each in host.accepted)),
+        f"{planned.source}: {planned.reason}" if planned else "",
+        ", ".join(host.workloads),
+    )
 
 
 def print_status(status: NodeSummary) -> None:
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else _UNBOUNDED_WIDTH)
+    console = _console()
     facts = [
         *(f"{n} x {model}" for model, n in Counter(gpu.model for gpu in status.gpus if gpu.model).items()),
         *([f"driver {status.driver_version}"] if status.driver_version else []),
@@ -47,6 +78,8 @@ def print_status(status: NodeSummary) -> None:
         summary = finding.summary.rstrip(".")
         text = plain(f" {finding.check} on {finding.component}: {summary}.{affects} {finding.action}")
         console.print(Padding.indent(Text.assemble((finding.severity, _STYLES[finding.severity]), text), 2))
+    for line in acknowledged_lines(status.maintenance, status.accepted):
+        console.print(Padding.indent(Text(plain(line)), 2))
     for blind_spot in status.blind_spots:
         console.print(Padding.indent(Text(plain(f"not checked: {blind_spot}")), 2))
     tables = {

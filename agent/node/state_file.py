@@ -15,6 +15,11 @@ class StateFile(SavedState[Stored]):
     def __init__(self, folder: Path, *, writable: bool = True) -> None:
         super().__init__(folder, _FORMAT, writable=writable)
 
+    @property
+    def on_disk(self) -> Stored:
+        """What was last read or written."""
+        return self._saved
+
 
 class BorrowedState(StateFile):
     """For a command that runs once. It does not hold the folder meanwhile, for an agent may be starting."""

@@ -26,7 +26,7 @@ class AdminTokens:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self.current = _read(path) if path else ()
+        self.current = read_tokens(path) if path else ()
 
     def guard(self, route: Route) -> Route:
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -39,7 +39,7 @@ class AdminTokens:
         if not self._path:
             raise HttpError(HTTPStatus.FORBIDDEN, "this service runs without --admin-token-file")
         try:
-            self.current = _read(self._path)
+            self.current = read_tokens(self._path)
         except InputError:  # emptying the file revokes every token
             raise HttpError(
                 HTTPStatus.FORBIDDEN, "this service's --admin-token-file holds no token"
@@ -48,7 +48,7 @@ class AdminTokens:
             raise HttpError(HTTPStatus.UNAUTHORIZED, f"{TOKEN_HEADER}: not a token of --admin-token-file")
 
 
-def _read(path: Path) -> tuple[bytes, ...]:
+def read_tokens(path: Path) -> tuple[bytes, ...]:
     from ..settings.credentials.reloading import TrackedFiles
     from ..settings.credentials.server import load_tokens
 

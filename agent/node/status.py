@@ -7,11 +7,13 @@ from ...collectors.readings.node import CollectorStatus
 from ...collectors.readings.rdma import PHYSICAL_STATES, PORT_STATES, Adapter, Port
 from ...collectors.readings.workloads import Workload, Workloads, WorkloadSourceStatus
 from ..common.sorting import natural
-from ..health.finding import Finding, Status
-from ..node.privileges import Privileges
+from ..health.finding import AcceptedFault, Finding, Status
+from ..health.maintenance import Maintenance
+from ..health.node.idle import with_idle_blind_spot
 from ..snapshot import Origin, Snapshot
 from ..topology.graph import GpuVertex, Graph
 from ..topology.node.paths import paths_of
+from .privileges import Privileges
 
 
 class GpuStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -67,6 +69,8 @@ class NodeSummary(msgspec.Struct, frozen=True, kw_only=True):
     health: Status
     findings: tuple[Finding, ...]
     blind_spots: tuple[str, ...]
+    maintenance: Maintenance | None
+    accepted: tuple[AcceptedFault, ...]
     driver_version: str | None
     gpus: list[GpuStatus]
     ports: list[PortStatus]
@@ -89,7 +93,9 @@ def summarize(snapshot: Snapshot, privileges: Privileges | None = None) -> NodeS
         from_agent=snapshot.usage is not None,
         health=snapshot.report.status,
         findings=snapshot.report.findings,
-        blind_spots=snapshot.report.blind_spots,
+        blind_spots=with_idle_blind_spot(snapshot.report, readings, graph).blind_spots,
+        maintenance=snapshot.report.maintenance,
+        accepted=snapshot.report.accepted,
         driver_version=readings.gpus.driver_version if readings.gpus else None,
         gpus=[_gpu(vertex, graph, by_uuid.get(vertex.uuid or "")) for vertex in graph.gpus],
         ports=[_port(adapter, port, graph) for adapter in adapters for port in adapter.ports],

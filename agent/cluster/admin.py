@@ -1,0 +1,207 @@
+"""Carries an operator's request to the agents of many hosts, and says what came of it on each."""
+
+import asyncio
+import functools
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+from yarl import URL
+
+from ...collectors.common.errors import CollectorError, InputError
+from ..common.dates import date
+from ..common.http import InvalidResponseError, UnreachableError, decode_json
+from ..common.http_async import HttpClient, open_client
+from ..health.admin import TOKEN_HEADER, AdminRequest, EndMaintenance, HostResult, Results, StartMaintenance
+from ..health.maintenance import Maintenance
+from ..settings.cluster import ClusterSettings
+from ..settings.credentials.client import ClientCredentials
+from ..web.admin import AdminTokens, read_tokens
+from .client import MAX_ANSWER_BYTES
+from .maintenance import Pending
+from .registry import TargetRegistry
+from .state import ClusterState
+
+_TIMEOUT = 20.0  # for all hosts together, so that the command still waits when the answer comes
+_AT_ONCE = 128
+_PERIOD, _RETRY = 1.0, 60.0
+
+_log = logging.getLogger(__name__)
+
+
+class FleetAdmin:
+    """`save` writes the state file, and says whether that worked. Raises InputError for bad token files."""
+
+    def __init__(
+        self,
+        fleet: ClusterState,
+        registry: TargetRegistry,
+        credentials: ClientCredentials,
+        settings: ClusterSettings,
+        save: Callable[[], Awaitable[bool]],
+    ) -> None:
+        self.tokens = AdminTokens(settings.admin_token_file)
+        self._fleet, self._registry, self._credentials, self._save = fleet, registry, credentials, save
+        self._agents_token_file = path = settings.agent_admin_token_file
+        if path and not set(read_tokens(path)).isdisjoint(self.tokens.current):
+            raise InputError(
+                "--agent-admin-token-file has a token of --admin-token-file, which every node could then use"
+            )
+        self._tried: dict[str, float] = {}  # when each host's pending change was last sent
+
+    async def carry_out(self, request: AdminRequest) -> Results:
+        if not request.hosts:
+            raise InputError("hosts: name at least one")
+        hosts, known, up = list(dict.fromkeys(request.hosts)), self._known_hosts(), self._urls()
+        async with open_client() as http:
+            agents = _Agents(http, self._credentials, self._agents_token_file, up)
+            results = await asyncio.gather(*(self._on_host(agents, h, request, h in known) for h in hosts))
+        held = self._fleet.maintenance.pending
+        if any(host in held for host in hosts) and not await self._save():
+            note = "a restart would forget this: the cluster service cannot write its state file"
+            results = [
+                HostResult(e.host, False, (*e.details, note)) if e.host in held else e for e in results
+            ]
+        for each in results:
+            _log.info("%s on %s: %s", request.path, each.host, "; ".join(each.details))
+        return Results(results=tuple(results))
+
+    async def run(self) -> None:
+        """Ends maintenance that is over, and hands pending changes to the agents that have come back."""
+        maintenance = self._fleet.maintenance
+        while True:
+            await asyncio.sleep(_PERIOD)
+            maintenance.expire(time.time())
+            up, now = self._urls() if maintenance.pending else {}, time.monotonic()
+            self._tried = {host: at for host, at in self._tried.items() if host in up and now - at < _RETRY}
+            if due := (maintenance.pending.keys() & up.keys()) - self._tried.keys():
+                async with open_client() as http:
+                    agents = _Agents(http, self._credentials, self._agents_token_file, up)
+                    await asyncio.gather(*(self._deliver(agents, host) for host in due))
+
+    async def _on_host(self, agents: "_Agents", host: str, request: AdminRequest, known: bool) -> HostResult:
+        if not known:
+            return HostResult(host, False, ("the cluster service knows no such host",))
+        if isinstance(request, StartMaintenance):
+            return await self._start_maintenance(agents, host, request)
+        if isinstance(request, EndMaintenance):
+            return await self._end_maintenance(agents, host)
+        try:
+            return await agents.send(host, request)
+        except CollectorError as error:
+            return HostResult(host, False, (str(error),))
+
+    async def _start_maintenance(self, agents: "_Agents", host: str, request: StartMaintenance) -> HostResult:
+        registry, now = self._fleet.maintenance, round(time.time(), 3)
+        earlier, until = registry.of_operator(host), now + request.seconds
+        registry.set_pending(
+            host, Pending(now, Maintenance(request.reason, earlier.since if earlier else now, until))
+        )
+        trouble = await self._deliver(agents, host)
+        notes = [f"only this cluster service knows, as {trouble}"] if trouble else []
+        return HostResult(host, True, (f"in maintenance until {date(until)}", *notes))
+
+    async def _end_maintenance(self, agents: "_Agents", host: str) -> HostResult:
+        registry = self._fleet.maintenance
+        details = ["maintenance has ended" if registry.of_operator(host) else "was not in maintenance"]
+        registry.set_pending(host, Pending(time.time(), None))
+        if trouble := await self._deliver(agents, host):
+            if registry.of_operator(host):
+                return HostResult(host, False, (f"still in maintenance, as {trouble}",))
+            details.append(f"only this cluster service knows, as {trouble}")
+        if other := registry.current.get(host):
+            details.append(f"{other.source} keeps it in maintenance: {other.reason}")
+        return HostResult(host, True, tuple(details))
+
+    async def _deliver(self, agents: "_Agents", host: str) -> str:
+        """Returns why the agent has not taken the host's pending change, if there is one."""
+        registry = self._fleet.maintenance
+        if not (pending := registry.pending.get(host)):
+            return ""
+        request: AdminRequest = EndMaintenance()
+        if (wanted := pending.maintenance) and (seconds := (wanted.until or 0) - time.time()) > 0:
+            request = StartMaintenance(reason=wanted.reason, seconds=seconds)
+        self._tried[host] = time.monotonic()
+        try:
+            result = await agents.send(host, request)
+            if not result.ok:
+                raise InvalidResponseError(f"its agent says: {'; '.join(result.details)}")
+        except UnreachableError as error:
+            return str(error)
+        except InvalidResponseError as error:
+            if not wanted and registry.pending.get(host) is pending:
+                registry.set_pending(host, None)  # the agent's own metric would contradict ours
+            return str(error)
+        registry.delivered(host, pending)
+        return ""
+
+    def _urls(self) -> dict[str, str]:
+        """Of the agents that answer, by host."""
+        return {
+            each.host: each.target.url for each in self._registry.agents.values() if each.up and each.host
+        }
+
+    def _known_hosts(self) -> set[str]:
+        """A node may have been off since before this service first started."""
+        fleet = self._fleet
+        unheard = [
+            URL(each.target.url).host or "" for each in self._registry.agents.values() if not each.host
+        ]
+        return {*unheard, *(address.partition(".")[0] for address in unheard)}.union(
+            self._registry.urls(),
+            fleet.fabric.hosts,
+            fleet.maintenance.current,
+            *fleet.scheduler_nodes.values(),
+        )
+
+
+class _Agents:
+    """One round of requests."""
+
+    def __init__(
+        self, http: HttpClient, credentials: ClientCredentials, token_file: Path | None, urls: dict[str, str]
+    ) -> None:
+        self._http, self._credentials, self._token_file, self._urls = http, credentials, token_file, urls
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._deadline = time.monotonic() + _TIMEOUT
+
+    async def send(self, host: str, request: AdminRequest) -> HostResult:
+        """Raises UnreachableError or InvalidResponseError."""
+        if host not in self._urls:
+            raise UnreachableError("its agent is silent")
+        body = msgspec.json.encode(replace(request, hosts=(host,)))
+        async with self._turns:
+            try:
+                response = await self._http.request(
+                    "POST",
+                    self._urls[host] + request.path,
+                    self._credentials.config,
+                    self._deadline - time.monotonic(),
+                    headers={TOKEN_HEADER: self._token},
+                    max_bytes=MAX_ANSWER_BYTES,
+                    data=body,
+                )
+            except UnreachableError as error:
+                raise UnreachableError(f"its agent did not confirm it: {error}") from None
+        if response.status == HTTPStatus.NOT_FOUND:
+            raise InvalidResponseError("its agent runs without --admin-token-file")
+        if response.status != HTTPStatus.OK:
+            raise InvalidResponseError(f"its agent refuses: {response.cause or response.status}")
+        try:
+            (result,) = decode_json(response.body, Results).results
+        except ValueError as error:
+            raise InvalidResponseError(f"its agent's answer is not valid: {error}") from None
+        return replace(result, host=host)
+
+    @functools.cached_property
+    def _token(self) -> str:
+        if not self._token_file:
+            raise InvalidResponseError("the cluster service runs without --agent-admin-token-file")
+        try:
+            return read_tokens(self._token_file)[0].decode()
+        except InputError:
+            raise InvalidResponseError("--agent-admin-token-file holds no token") from None
