@@ -124,6 +124,9 @@ def marks(acceptances: Iterable[Acceptance], checks: Mapping[str, Check]) -> Ite
     for each in acceptances:
         finding = each.finding
         if finding.check in checks and checks[finding.check].effect is not Effect.NONE:
-            gone = each.shortfall and each.shortfall.gone
+            # No job's path crosses a part that is no longer expected, so the node bears its mark.
+            gone = each.shortfall and (
+                each.shortfall.gone or not all(e.bandwidth for e in each.shortfall.edges)
+            )
             for part in (NODE,) if gone else finding.parts or (finding.component,):
                 yield Mark(part, finding.check, accepted=True)

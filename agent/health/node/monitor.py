@@ -121,6 +121,8 @@ class NodeMonitor:
             self._show(graph, monotonic, new_graph)
             self._built_from = self._faults()
         self._write_report(context)
+        # Last, so that the finding comes back together with a graph that has its part.
+        self._undo([each for each in self._acceptances.values() if each.until and wall >= each.until])
         self._store()
         return self._report, self._marked
 
@@ -165,12 +167,10 @@ class NodeMonitor:
 
     def undo(self, component: str | None) -> list[Key]:
         """Returns what had been accepted."""
-        for each in (chosen := self._accepted_among(self._named_by(component))):
-            self._withdraw(each)
-            self._tracker.undo(each.finding)
+        chosen = self._accepted_among(self._named_by(component))
         if component is None:
-            self._gpus_of_version_1 = None
-        self._lower()
+            self._gpus_of_version_1 = self._accepted_gpus = None
+        self._undo(chosen)
         self._store()
         return [each.key for each in chosen]
 
@@ -212,6 +212,12 @@ class NodeMonitor:
     def _accepted_among(self, ids: set[str] | None) -> list[Acceptance]:
         return [e for e in self._acceptances.values() if ids is None or acceptances.is_about(e.finding, ids)]
 
+    def _undo(self, chosen: list[Acceptance]) -> None:
+        for each in chosen:
+            self._withdraw(each)
+            self._tracker.undo(each.finding)
+            self._lower()
+
     def _withdraw(self, acceptance: Acceptance) -> None:
         del self._acceptances[acceptance.key]
         self._tracker.accepted.pop(acceptance.key, None)
@@ -247,9 +253,6 @@ class NodeMonitor:
                 self._acceptances[key] = earlier
             elif refused or not remains:
                 self._withdraw(each)
-            elif each.until is not None and context.wall >= each.until:
-                self._withdraw(each)
-                self._tracker.undo(each.finding)
             else:
                 self._acceptances[key] = remains
         self._unproven.clear()
