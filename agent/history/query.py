@@ -40,6 +40,7 @@ class Query(Struct, frozen=True, kw_only=True):
 
     hosts: tuple[str, ...] = ()
     job: str | None = None  # slurm:812 or 812; pod:ml/trainer-0 or ml/trainer-0
+    workloads: tuple[str, ...] = ()  # any of these, by their ids
     serial: str | None = None  # or a UUID or GUID
     check: str | None = None
     since: float | None = None  # it was open at some time from `since` to `until`

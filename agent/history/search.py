@@ -11,7 +11,7 @@ from .outages import outages
 from .query import Grouping, HistoryReport, Order, Query, Rank
 from .records import HostHistory, Incident
 
-_JOB_PREFIXES = ("", "slurm:", "pod:", "container:", "user:")
+_JOB_PREFIXES = ("", "slurm:", "job:", "pod:", "container:", "user:")
 _RECENT = 64  # incidents that may turn out not to be over
 
 _HOSTS = "host IN (SELECT value FROM json_each(?))"
@@ -35,7 +35,11 @@ def answer(db: Connection, query: Query, now: float) -> HistoryReport:
     newest = f"SELECT number FROM incidents WHERE {where} ORDER BY opened DESC LIMIT {query.limit + 1}"
     found = tables.incidents(db, f"number IN ({newest}) ORDER BY opened DESC, host, id", values)
     report = HistoryReport(incidents=tuple(found[: query.limit]), truncated=len(found) > query.limit)
-    return report if query.job or query.serial or query.check else _with_events(db, query, report)
+    return (
+        report
+        if query.job or query.workloads or query.serial or query.check
+        else _with_events(db, query, report)
+    )
 
 
 def host_history(db: Connection, host: str) -> HostHistory:
@@ -66,9 +70,9 @@ def _filter(query: Query) -> tuple[str, list[object]]:
     terms: list[tuple[str, object]] = []
     if query.hosts:
         terms.append((_HOSTS, _json(query.hosts)))
-    if query.job:
+    if jobs := [*query.workloads, *(prefix + query.job for prefix in _JOB_PREFIXES if query.job)]:
         named = "number IN (SELECT incident FROM names WHERE name IN (SELECT value FROM json_each(?)))"
-        terms.append((named, _json([f"job:{prefix}{query.job}" for prefix in _JOB_PREFIXES])))
+        terms.append((named, _json([f"job:{job}" for job in jobs])))
     if query.serial:
         # A lost GPU may not tell its serial number, so the part is known by its other incidents too.
         parts = "SELECT part FROM names CROSS JOIN incidents ON number = incident WHERE name = ?"
