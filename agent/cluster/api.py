@@ -7,6 +7,7 @@ from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from ..health.finding import Report
 from ..placement.cluster.document import FleetPlacement, Scores
@@ -191,7 +192,9 @@ class ClusterApi:
 
     async def _place(self, request: web.Request) -> web.Response:
         wanted = await read_json(request, FleetRequest)
-        return json_response(self._fleet.placer.place(wanted))
+        placement, nodes = self._fleet.placer.place(wanted), self._fleet.scheduler_nodes.get("slurm", {})
+        hosts = (replace(h, node=nodes[h.host].name) if h.host in nodes else h for h in placement.hosts)
+        return json_response(replace(placement, hosts=tuple(hosts)))
 
     async def _host_graph(self, request: web.Request) -> web.Response:
         host = self._host(request)

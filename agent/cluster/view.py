@@ -32,6 +32,7 @@ class SchedulerNode(NamedTuple):
 
     maintenance: Maintenance | None = None
     unavailable: str = ""  # why it takes no job now: drained, down, reserved, allocated
+    name: str = ""  # the scheduler's name for it, where that is not the host's
 
 
 class Target(NamedTuple):
