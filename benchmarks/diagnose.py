@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from railwatch.agent.cli.job_records.dumps import from_dumps
 from support import dumps, needs, torch_job
 
 DIAGNOSE = [Path(sys.executable).with_name("railwatch"), "diagnose", "--format=json", "--dumps"]
@@ -66,14 +67,14 @@ def gloo(folder, options):
     right = Counter()
     for job in jobs:
         truth = json.loads((folder / job / "truth.json").read_text())
-        for flags in ([], [f"--ranks={truth['size']}"]):
-            answer = json.loads(
-                subprocess.run([*DIAGNOSE, folder / job / "pickle", *flags], capture_output=True).stdout
-            )
-            named = [each["rank"] for each in answer["culprits"]]
-            right[job.partition("-")[0], bool(flags)] += named == truth["culprits"]
+        for size in (None, truth["size"]):
+            answer = from_dumps(folder / job / "pickle", size)
+            named = [each.rank for each in answer.culprits]
+            right[job.partition("-")[0], bool(size)] += named == truth["culprits"]
             if named != truth["culprits"]:
-                print(f"{job} {flags}: {answer['verdict']}, {named}; the truth is {truth}", file=sys.stderr)
+                print(
+                    f"{job}, --ranks {size}: {answer.verdict}, {named}; the truth is {truth}", file=sys.stderr
+                )
     print(f"| Job | Right, of {len(seeds)} | With --ranks |\n|---|---|---|")
     for kind in kinds:
         print(f"| {kind} | {right[kind, False]} | {right[kind, True]} |")

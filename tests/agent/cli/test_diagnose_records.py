@@ -9,6 +9,7 @@ import re
 import shutil
 import socketserver
 import threading
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -17,6 +18,9 @@ from railwatch.agent.cli.diagnose import command
 from railwatch.agent.cli.job_records import dumps as reading
 from railwatch.agent.cli.job_records import ras
 from railwatch.agent.cli.main import exit_status
+from railwatch.agent.health.finding import Severity
+from railwatch.agent.history import store
+from railwatch.agent.history.records import Incident
 from support import dumps, needs
 from support.clusters import finding, running_cluster, stand_ins
 from support.dumps import entry
@@ -379,3 +383,30 @@ def test_the_cluster_service_gives_the_rail_and_its_fault(run, tmp_path):
     )
     assert "Its rail is mlx5_5." in out
     assert "gpu_lost" not in out
+
+
+def test_an_incident_at_the_onset_is_found_after_it_has_closed(run, tmp_path):
+    lost = Incident(
+        id="1",
+        host="gpu001",
+        check="gpu_lost",
+        severity=Severity.CRITICAL,
+        component="gpu0",
+        device="gpu0",
+        summary="gpu0 fell off the bus",
+        opened=(onset := time.time() - 7200),
+        closed=onset + 3600,
+    )
+    late = {rank: [entry(0, 1, time_created_ns=int(onset * 1e9))] for rank in (0, 1, 3)}
+    folder = dumps.write(tmp_path / "dumps", WORLD, late)
+    (tmp_path / "log").write_text("\n".join(started()))
+    (tmp_path / "cluster").mkdir()
+    store.write(tmp_path / "cluster" / store.CLUSTER_FILE, [lost])
+    with (
+        stand_ins(Fleet(2, per_leaf=2)) as agents,
+        running_cluster(tmp_path / "cluster", agents.flag) as cluster,
+    ):
+        until(lambda: cluster.json("/v1/incidents")["incidents"] and cluster.json("/v1/scores")["hosts"][1:])
+        _, out, _ = run("--dumps", folder, "--log", tmp_path / "log", "--cluster", cluster.url)
+    assert out.splitlines()[0] == "STALLED: likeliest culprit rank 2 (gpu001 gpu0)"
+    assert "At the time: gpu0 fell off the bus (gpu_lost" in out
