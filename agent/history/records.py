@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from ..health.engine.records import UnixTime
+from ..common.dates import UnixTime
 from ..health.finding import Severity
 from ..health.verification import Verification
 
