@@ -5,7 +5,7 @@ import json
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 from ..generated import as_yaml, main
-from . import agents, fabric, fleet, gpus, links, node, reliability, workloads
+from . import agents, fabric, fleet, gpus, jobs, links, node, reliability, workloads
 
 _BOARDS = (
     fleet.BOARD,
@@ -14,6 +14,7 @@ _BOARDS = (
     links.BOARD,
     fabric.BOARD,
     workloads.BOARD,
+    jobs.BOARD,
     reliability.BOARD,
     agents.BOARD,
 )
