@@ -1,4 +1,4 @@
-"""The cluster service's HTTP API. Every answer comes from memory; none waits for an agent."""
+"""The cluster service's HTTP API. The fleet's documents come from memory, and wait for no agent."""
 
 import asyncio
 import contextlib
@@ -16,8 +16,10 @@ from ..protocol import Allocations
 from ..topology.cluster.model import cable_id
 from ..topology.cluster.writers import document as fabric_document
 from ..topology.graph import NODE, Graph, Mark, State, mark
+from ..web.admin import admin_routes
 from ..web.bodies import read_json
 from ..web.document import Document, LargeDocument, conditional_response, tagged
+from ..web.findings import respond_narrowed
 from ..web.history import incidents_route
 from ..web.openapi import description_route
 from ..web.responses import JSON, HttpError, as_json, json_response
@@ -25,6 +27,7 @@ from ..web.routes import AUTH, AuthRequirement, Route, probe
 from .answers import unpack_graph
 from .cluster import Cluster
 from .documents import Agents, FleetLoads, FleetReport, Jobs, fleet_report, host_report
+from .hosts_api import FINDINGS_QUERY, HostsApi
 from .job_routes import JobRoutes
 from .page.routes import ClusterPage
 from .scrape import Scrape
@@ -77,6 +80,7 @@ class ClusterApi:
         self._findings = LargeDocument(lambda parts: as_json(fleet_report(*parts)))
         self._jobs = DeclaredJobs(cluster.settings.job_lifetime, lambda jobs: fleet.declare("http", jobs))
         metrics = ("text/plain", "application/openmetrics-text")
+        self._hosts = HostsApi(cluster)
         self.page = ClusterPage(cluster)
         self.routes = [
             *self.page.routes,
@@ -107,12 +111,22 @@ class ClusterApi:
         self._findings.update((dict(fleet.hosts), fleet.fabric_findings, self._cluster.blind_spots()))
 
     def _fleet_routes(self) -> list[Route]:
-        host = "/v1/hosts/{host}"
-        fabric, findings = partial(self._current, self._topology), partial(self._current, self._findings)
+        host, admin = "/v1/hosts/{host}", self._cluster.admin
+        fabric = partial(self._current, self._topology)
         return [
             Route("GET", "/v1/topology", fabric, "The fabric's graph.", (JSON,), long_poll=True),
-            Route("GET", "/v1/findings", findings, "What is wrong anywhere.", FleetReport, long_poll=True),
             incidents_route(self._cluster.history),
+            Route(
+                "GET",
+                "/v1/findings",
+                self._report,
+                "What is wrong anywhere.",
+                FleetReport,
+                long_poll=True,
+                query=FINDINGS_QUERY,
+            ),
+            *self._hosts.routes,
+            *map(admin.tokens.guard, admin_routes(admin.carry_out, MAX_REQUEST_BYTES)),
             Route("GET", "/v1/load", self._load, "The traffic on the fabric's cables.", FleetLoads),
             Route("GET", "/v1/scores", self._scores, "How good each host is for a job.", Scores),
             Route(
@@ -176,6 +190,10 @@ class ClusterApi:
     async def _current(self, document: Document, request: web.Request) -> web.Response:
         self._refresh()
         return await document.respond(request)
+
+    async def _report(self, request: web.Request) -> web.Response:
+        self._refresh()
+        return await respond_narrowed(request, self._findings, partial(self._hosts.findings, request.query))
 
     async def _load(self, _: web.Request) -> web.Response:
         fleet = self._fleet

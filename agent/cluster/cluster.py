@@ -17,6 +17,7 @@ from ..metrics.cluster.snapshot import AgentState
 from ..settings.cluster import ClusterSettings
 from ..settings.credentials.client import ClientCredentials
 from ..topology.words import plural
+from .admin import FleetAdmin
 from .client import AgentClient
 from .history_copy import HistoryCopier
 from .incidents import ClusterIncidents
@@ -66,6 +67,7 @@ class Cluster:
         self.sources = SourceReaders()
         self.turns = Turns()
         self.credentials = ClientCredentials(settings.client_config_file)
+        self.admin = FleetAdmin(self.fleet, self.registry, self.credentials, settings, self.commit_state)
         scheme = self.credentials.config.scheme  # which no reload changes
         self.plugins = [*plugins(self.fleet, settings, scheme), job_tracker(self.fleet, settings), *added]
         self._watchers = AgentWatchers(self.registry, settings.forget_after)
@@ -102,6 +104,7 @@ class Cluster:
                 self.reliability.run(),
                 self._copier.run(context.client),
                 self._become_ready(),
+                self.admin.run(),
                 self._keep_current(),
                 *(run() for run in also),
             )
@@ -123,9 +126,17 @@ class Cluster:
             aggregate = self.fleet.aggregate
             self._state_file.save(
                 StoredCluster(
-                    baseline=aggregate.baseline, active=aggregate.active, hosts=self.registry.urls()
+                    baseline=aggregate.baseline,
+                    active=aggregate.active,
+                    hosts=self.registry.urls(),
+                    maintenance=self.fleet.maintenance.stored,
                 )
             )
+
+    async def commit_state(self) -> bool:
+        """Waits for the file, if there is one. False if it cannot be written."""
+        self.save_state()
+        return await self._state_file.flush() if self._state_file else True
 
     async def _keep_current(self) -> None:
         await self.fleet.changed(-1)

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from ..health.finding import Finding, Report, Severity, Status, worst_status
+from ..health.finding import AcceptedFault, Finding, Report, Severity, Status, worst_status
+from ..health.maintenance import Maintenance
 from ..metrics.cluster.snapshot import AgentStatus, SourceStatus
 from ..placement.cluster.request import DeclaredJob
 from ..topology.cluster.model import host_of
@@ -32,6 +33,24 @@ class FleetReport(Struct, frozen=True, kw_only=True):
     findings: tuple[FleetFinding, ...]  # the critical ones first
     unknown_hosts: tuple[str, ...]
     blind_spots: tuple[str, ...]
+    maintenance: dict[str, Maintenance] = {}  # by host
+    accepted: dict[str, tuple[AcceptedFault, ...]] = {}
+
+
+class HostSummary(Struct, frozen=True, kw_only=True):
+    host: str
+    status: Status
+    fresh: Annotated[bool, Meta(description="Its agent answers. Else the rest is what it said last.")] = True
+    checks: Annotated[tuple[str, ...], Meta(description="Of its findings.")] = ()
+    workloads: tuple[str, ...] = ()
+    maintenance: Maintenance | None = None
+    accepted: tuple[AcceptedFault, ...] = ()
+
+
+class Hosts(Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    simulated: bool = False
+    hosts: tuple[HostSummary, ...]
 
 
 class Agents(Struct, frozen=True, kw_only=True):
@@ -70,6 +89,8 @@ def fleet_report(
         findings=tuple(sorted(_findings(hosts.values(), fabric_findings), key=_urgency)),
         unknown_hosts=tuple(sorted(name for name, host in hosts.items() if host.status is Status.UNKNOWN)),
         blind_spots=tuple(blind_spots),
+        maintenance={name: host.maintenance for name, host in sorted(hosts.items()) if host.maintenance},
+        accepted={name: host.accepted for name, host in sorted(hosts.items()) if host.accepted},
     )
 
 
@@ -81,6 +102,8 @@ def host_report(host: HostView) -> Report:
         status=host.status,
         findings=host.findings,
         blind_spots=(*silent, *host.blind_spots),
+        maintenance=host.maintenance,
+        accepted=host.accepted,
     )
 
 

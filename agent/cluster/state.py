@@ -81,6 +81,7 @@ class ClusterState:
         self._submitted = self._awaited = self._shown = 0  # counts of changes
         self._work = asyncio.Event()
         self._published = asyncio.Condition()
+        self.maintenance.restore(stored.maintenance, clock.wall())
 
     @property
     def simulated(self) -> bool:
@@ -166,7 +167,7 @@ class ClusterState:
 
     def update_scheduler_nodes(self, source: str, nodes: Mapping[str, SchedulerNode]) -> None:
         """All the hosts that one scheduler knows, in place of those that it gave before."""
-        if nodes != self.scheduler_nodes.get(source, {}):
+        if nodes != self.scheduler_nodes.get(source):
             self.scheduler_nodes[source] = dict(nodes)
             planned = {host: node.maintenance for host, node in nodes.items() if node.maintenance}
             self.maintenance.update_scheduler(source, planned)

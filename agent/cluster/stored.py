@@ -16,6 +16,7 @@ from ..common.files import NewerVersionError
 from ..common.saved_state import FileFormat, SavedState
 from ..health.engine.records import ActiveFinding
 from ..topology.cluster.tracker import Baseline
+from .maintenance import StoredMaintenance
 
 VERSION = 1
 
@@ -27,6 +28,7 @@ class StoredCluster(msgspec.Struct, frozen=True, kw_only=True):
     baseline: Baseline = Baseline()
     active: tuple[ActiveFinding, ...] = ()
     hosts: dict[str, str] = {}  # the URL of each host's agent
+    maintenance: StoredMaintenance = StoredMaintenance()
 
 
 NOTHING_STORED = StoredCluster()

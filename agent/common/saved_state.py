@@ -73,11 +73,13 @@ class SavedState(Generic[_T]):
             self._writer = threading.Thread(target=self._write, args=(stored,), daemon=True)
             self._writer.start()
 
-    async def flush(self) -> None:
+    async def flush(self) -> bool:
+        """False if the file cannot be written."""
         for _ in range(2):  # a write that is under way may hold an older state
             self.save(self._wanted)
             if self._writer:
                 await asyncio.to_thread(self._writer.join, _FLUSH_TIMEOUT)
+        return self.writable and not self._failing
 
     def _remove_drafts(self) -> None:
         """Each process that is killed in the middle of a write leaves one."""

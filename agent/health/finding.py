@@ -8,6 +8,7 @@ from enum import StrEnum
 
 import msgspec
 
+from ..common.dates import UnixTime
 from .maintenance import Maintenance
 
 SCHEMA = 1
@@ -71,8 +72,8 @@ class AcceptedFault(msgspec.Struct, frozen=True, kw_only=True):
     device: str
     summary: str
     reason: str = ""  # the person's
-    since: float | None = None  # Unix time of the acceptance, unless a version 1 state file held it
-    until: float | None = None
+    since: UnixTime | None = None  # of the acceptance, unless a version 1 state file held it
+    until: UnixTime | None = None
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from functools import partial
 from http import HTTPStatus
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from ...collectors.common.clock import Clock
 from ..health.finding import Report
@@ -18,11 +19,12 @@ from ..settings.node import Settings
 from ..snapshot import Snapshot
 from ..topology.graph import Graph
 from ..web.bodies import read_json
-from ..web.document import Document, respond_with_changes
+from ..web.document import Document, Encoded, respond_with_changes, tagged
+from ..web.findings import QUERY, FindingFilter, respond_narrowed
 from ..web.history import HistoryHead, incidents_route, records_route
 from ..web.openapi import description_route
 from ..web.page.routes import page_routes
-from ..web.responses import JSON, HttpError, json_response
+from ..web.responses import JSON, HttpError, as_json, json_response
 from ..web.routes import Route, probe
 from .allocations import allocations, occupancy
 from .node import Node
@@ -45,7 +47,6 @@ class NodeApi:
         self._workloads_wanted = False  # a node that nobody follows does not pay for that document
         node.subscribe(self._update)
         graph = partial(self._once_sampled, self._topology)
-        findings = partial(self._once_sampled, self._findings)
         self.routes = [
             *page_routes("agent"),
             Route(
@@ -65,7 +66,18 @@ class NodeApi:
                 "That, with error counters and GPUs' activity.",
                 LiveStats,
             ),
-            Route("GET", "/v1/findings", findings, "What is wrong, and what to do.", Report, long_poll=True),
+            Route(
+                "GET",
+                "/v1/findings",
+                self._report,
+                "What is wrong, and what to do.",
+                Report,
+                long_poll=True,
+                query=QUERY,
+            ),
+            Route(
+                "GET", "/v1/status", self._status, "What `railwatch status --format json` prints.", (JSON,)
+            ),
             Route(
                 "GET",
                 "/v1/workloads",
@@ -135,6 +147,21 @@ class NodeApi:
     async def _once_sampled(self, document: Document, request: web.Request) -> web.Response:
         await self._node.latest()
         return await document.respond(request)
+
+    async def _report(self, request: web.Request) -> web.Response:
+        wanted = FindingFilter.of(request.query)
+
+        async def narrowed() -> Encoded:
+            report = (await self._node.latest()).report
+            return tagged(as_json(replace(report, findings=tuple(filter(wanted.admits, report.findings)))))
+
+        await self._node.latest()
+        return await respond_narrowed(request, self._findings, narrowed)
+
+    async def _status(self, _: web.Request) -> web.Response:
+        from .status import summarize
+
+        return json_response(summarize(await self._node.latest()))
 
     async def _allocations(self, request: web.Request) -> web.Response:
         await self._want_workloads()

@@ -31,13 +31,17 @@ class Assembler:
         host, simulated = hardware.host, hardware.origin is Origin.SIMULATED
         self._hardware, settings = hardware, hardware.settings
         self._builder = GraphBuilder(host, simulated=simulated, corrections=_corrections(settings))
-        self.monitor = NodeMonitor(thresholds_of(settings), stored, overridden(CHECKS, settings.check))
         self._jobs = NodeJobs(host, thresholds_of(settings), job_checks(settings.check))
+        self.restore(stored)
         self._graph = Graph(host=host, simulated=simulated)
         self._report = Report(host=host, simulated=simulated)
         self.hurt_jobs = HurtJobs()
         self._steps = WallSteps(hardware.clock)
         self._failing = False
+
+    def restore(self, stored: Stored) -> None:
+        settings = self._hardware.settings
+        self.monitor = NodeMonitor(thresholds_of(settings), stored, overridden(CHECKS, settings.check))
 
     def snapshot(self, readings: Readings, usage: AgentUsage | None) -> Snapshot:
         if step := self._steps.take():
@@ -56,6 +60,7 @@ class Assembler:
             self._failing = True
             blind_spot = f"the checks failed with {type(error).__name__}"
             report = replace(self._report, status=Status.UNKNOWN, blind_spots=(blind_spot,))
+        report = replace(report, maintenance=self.monitor.maintenance_at(now))
         if report != self._report:
             self._report = report
         return Snapshot(

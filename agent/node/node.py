@@ -14,6 +14,7 @@ from ...collectors.filetree import text
 from ...collectors.readings.gpu import DriverState
 from ...collectors.readings.node import Readings
 from ..health.finding import Status
+from ..health.node.monitor import NodeMonitor
 from ..health.node.stored import Stored
 from ..snapshot import AgentUsage, Snapshot
 from ..topology.graph import Load
@@ -169,9 +170,20 @@ class Node:
         await self.sample()
 
     async def accept(self, component: str | None = None) -> Snapshot:
-        """Take the present hardware, or one component of it, as the new normal."""
         await self.latest()
-        self._assembler.monitor.accept(component)
+        self.monitor.accept(component)
+        return await self.commit()
+
+    @property
+    def monitor(self) -> NodeMonitor:
+        """Whoever changes it then calls `commit`."""
+        return self._assembler.monitor
+
+    def restore(self, stored: Stored) -> None:
+        self._assembler.restore(stored)
+
+    async def commit(self) -> Snapshot:
+        """Judge the node again, and wait for the state file."""
         snapshot = self._publish()
         if self._state:
             await self._state.flush()

@@ -50,6 +50,9 @@ class ClusterService(ClientSecurity, ServerSecurity):
         "Holds what must outlast a restart, one folder for each replica. Unset, it is $STATE_DIRECTORY, else "
         "/var/lib/railwatch-cluster for root and ~/.local/state/railwatch-cluster for others.",
     )
+    agent_admin_token_file: Path | None = setting(
+        values.path, "FILE", "Holds a token of the agents' --admin-token-file, to hand changes on to them."
+    )
     accept_jobs: bool = setting(
         values.boolean, None, "Let any client declare running jobs at /v1/jobs.", default="false"
     )

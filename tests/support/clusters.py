@@ -97,7 +97,10 @@ class StandIn:
         """After `stop`, on the same port."""
         listener = listen(Address("127.0.0.1", self._port))
         self._port = listener.getsockname()[1]
-        routes = [Route("GET", path, self._answer, "", ()) for path in ("/v1/changes", "/v1/load")]
+        query = dict.fromkeys((*WATCHED, "wait"), "")
+        routes = [
+            Route("GET", path, self._answer, "", (), query=query) for path in ("/v1/changes", "/v1/load")
+        ]
         self._call(self._stack.enter_async_context(serving(application(routes, self._auth), listener)))
 
     def stop(self):
