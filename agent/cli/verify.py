@@ -7,7 +7,7 @@ from ...collectors.common.errors import InputError
 from ..health.verification import Outcome
 from ..settings import values
 from ..settings.node import HealthSettings, MachineSource, Settings
-from .check import _Plugin as PluginCommand
+from .check import PluginCommand
 from .options import text_or_json, with_settings
 from .terminal import echo_result, read_input
 from .verify_text import verification_lines

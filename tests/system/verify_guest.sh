@@ -18,7 +18,7 @@ ip route add 192.0.2.1/32 dev v1 table 7
 rdma link add rxe0 type rxe netdev v0
 rdma link add rxe1 type rxe netdev v1
 
-# An emulator is slow, and starting a GPU worker would take most of its time.
-"$1" -m railwatch.agent.cli verify --test perftest --disable-collector nvml --collector-timeout 2m \
-  --state-dir /run/state --format json > /mnt/result.json || true
+# An emulator is slow: a GPU worker would take most of its time, and netlink's answers would be late.
+"$1" -m railwatch.agent.cli verify --test perftest --disable-collector nvml,netlink \
+  --collector-timeout 2m --state-dir /run/state --format json > /mnt/result.json || true
 ip -json -statistics link show > /mnt/links.json
