@@ -1,5 +1,6 @@
 """A findings report as plain lines."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from ..health.maintenance import Maintenance
 from .terminal import plain
 
 if TYPE_CHECKING:
-    from ..cluster.documents import FleetReport
+    from ..cluster.documents import FleetReport, HostReadmission
 
 _LONGEST_HEADLINE = 200
 
@@ -68,11 +69,20 @@ def maintenance_line(maintenance: Maintenance) -> str:
 
 
 def accepted_line(fault: AcceptedFault) -> str:
-    times = (
-        f" {word} {date(time)}" for word, time in (("since", fault.since), ("until", fault.until)) if time
-    )
+    times = (f" {word} {date(at)}" for word, at in (("since", fault.since), ("until", fault.until)) if at)
     reason = fault.reason or "no reason was kept"
     return f"accepted {fault.check} on {fault.component}{''.join(times)} ({reason}): {fault.summary}"
+
+
+def readmission_lines(standing: "HostReadmission | None") -> list[str]:
+    if standing is None:
+        return []
+    probation = standing.probation_until and standing.probation_until > time.time()
+    return [
+        *([f"repeat offender: {standing.repeat_offender}"] if standing.repeat_offender else []),
+        *([f"waits for a test: {standing.verify}"] if standing.verify else []),
+        *([f"on probation until {date(standing.probation_until or 0)}"] if probation else []),
+    ]
 
 
 def _notes(lines: Iterable[str], blind_spots: Sequence[str] = ()) -> Iterator[str]:
@@ -105,7 +115,7 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
 
 
 def _event_lines(events: LoggedEvents) -> Iterator[str]:
-    times = dict.fromkeys(date(time) for time in (events.first, events.last) if time is not None)
+    times = dict.fromkeys(date(each) for each in (events.first, events.last) if each is not None)
     count = "once" if events.count == 1 else f"{events.count} times"
     place = f" at {events.address}" if events.address else ""
     yield f"logged {events.kind} {events.code}{place} {count}, {' to '.join(times) or 'undated'}"

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 import msgspec
 
-from ...collectors.common.errors import CollectorError
+from ...collectors.common.errors import CollectorError, InputError
 from ..common.http import ClientConfig, InvalidResponseError, UnreachableError, decode_json, request
+from ..health.admin import AdminRequest, Results
 from ..node import state_folder
 from ..node.control_messages import AgentView
 from ..settings.node import MachineSource
@@ -25,12 +26,16 @@ class NoAgentError(CollectorError):
 
 def ask_agent(source: MachineSource, subject: str, answer: type[_T]) -> _T:
     """For what it knows already, so the wait is short."""
-    return _exchange(source, "GET", subject, None, answer, _ASKING_TIMEOUT)
+    return _exchange(source, "GET", f"/control/{subject}", None, answer, _ASKING_TIMEOUT)
 
 
 def tell_agent(source: MachineSource, action: str, message: object = None) -> Snapshot:
     """Returns how the node stands afterwards."""
-    return _exchange(source, "POST", action, message, AgentView, _TELLING_TIMEOUT).snapshot
+    return _exchange(source, "POST", f"/control/{action}", message, AgentView, _TELLING_TIMEOUT).snapshot
+
+
+def change_agent(source: MachineSource, change: AdminRequest) -> Results:
+    return _exchange(source, "POST", change.path, change, Results, _TELLING_TIMEOUT)
 
 
 def _exchange(
@@ -40,7 +45,7 @@ def _exchange(
     if folder is None:
         raise NoAgentError("no agent is running here; name its folder with --state-dir")
     path = folder / state_folder.SOCKET_NAME
-    url, body = f"http://localhost/control/{route}", msgspec.json.encode(message)
+    url, body = f"http://localhost{route}", msgspec.json.encode(message)
     try:
         with (
             state_folder.socket_address(folder) as address,
@@ -49,6 +54,10 @@ def _exchange(
             control.settimeout(timeout)
             control.connect(address)
             response = request(method, url, body, timeout, ClientConfig(), control)
+        if response.status == HTTPStatus.BAD_REQUEST:
+            raise InputError(response.cause)
+        if response.status == HTTPStatus.NOT_FOUND:
+            raise CollectorError(f"the agent at {path} is of an earlier release; restart it")
         if response.status != HTTPStatus.OK:
             raise CollectorError(
                 response.cause or f"the agent at {path} answered with status {response.status}"

@@ -1,6 +1,7 @@
 """Carries an operator's request to the agents of many hosts, and says what came of it on each."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import time
@@ -16,8 +17,18 @@ from ...collectors.common.errors import CollectorError, InputError
 from ..common.dates import date
 from ..common.http import InvalidResponseError, UnreachableError, decode_json
 from ..common.http_async import HttpClient, open_client
-from ..health.admin import TOKEN_HEADER, AdminRequest, EndMaintenance, HostResult, Results, StartMaintenance
+from ..health.admin import (
+    TOKEN_HEADER,
+    AdminRequest,
+    EndMaintenance,
+    HostResult,
+    Readmit,
+    Results,
+    StartMaintenance,
+)
 from ..health.maintenance import Maintenance
+from ..history.history import History
+from ..history.records import HostHistory, Release
 from ..settings.cluster import ClusterSettings
 from ..settings.credentials.client import ClientCredentials
 from ..web.admin import AdminTokens, read_tokens
@@ -27,6 +38,7 @@ from .registry import TargetRegistry
 from .state import ClusterState
 
 _TIMEOUT = 20.0  # for all hosts together, so that the command still waits when the answer comes
+_COPY_TIMEOUT, _COPY_POLL = 5.0, 0.1
 _AT_ONCE = 128
 _PERIOD, _RETRY = 1.0, 60.0
 
@@ -43,9 +55,11 @@ class FleetAdmin:
         credentials: ClientCredentials,
         settings: ClusterSettings,
         save: Callable[[], Awaitable[bool]],
+        history: History = None,  # type: ignore[assignment]
     ) -> None:
         self.tokens = AdminTokens(settings.admin_token_file)
         self._fleet, self._registry, self._credentials, self._save = fleet, registry, credentials, save
+        self._history = history
         self._agents_token_file = path = settings.agent_admin_token_file
         if path and not set(read_tokens(path)).isdisjoint(self.tokens.current):
             raise InputError(
@@ -90,6 +104,8 @@ class FleetAdmin:
             return await self._start_maintenance(agents, host, request)
         if isinstance(request, EndMaintenance):
             return await self._end_maintenance(agents, host)
+        if isinstance(request, Readmit):
+            return await self._readmit(agents, host, request)
         try:
             return await agents.send(host, request)
         except CollectorError as error:
@@ -115,6 +131,28 @@ class FleetAdmin:
             details.append(f"only this cluster service knows, as {trouble}")
         if other := registry.current.get(host):
             details.append(f"{other.source} keeps it in maintenance: {other.reason}")
+        return HostResult(host, True, tuple(details))
+
+    async def _readmit(self, agents: "_Agents", host: str, request: Readmit) -> HostResult:
+        """The agent's history is the place for it, as every replica copies that."""
+        history, details = self._history, ["readmitted"]
+        before = history.hosts.get(host, HostHistory()).release
+        try:
+            result = await agents.send(host, request)
+            if not result.ok:
+                return result
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_COPY_TIMEOUT):
+                    while history.hosts.get(host, HostHistory()).release == before:  # noqa: ASYNC110
+                        await asyncio.sleep(_COPY_POLL)
+        except CollectorError as error:
+            history.add(
+                Release(host=host, time=round(time.time(), 3), reason=request.reason, user=request.user)
+            )
+            await history.flush()
+            details.append(f"only this cluster service knows, as {error}")
+        if (standing := self._fleet.readmissions.listing(time.time()).get(host)) and standing.verify:
+            details.append(f"it still waits for a test: {standing.verify}")
         return HostResult(host, True, tuple(details))
 
     async def _deliver(self, agents: "_Agents", host: str) -> str:

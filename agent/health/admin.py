@@ -52,7 +52,15 @@ class EndMaintenance(AdminRequest, frozen=True, kw_only=True):
     summary = "End maintenance."
 
 
-REQUESTS: tuple[type[AdminRequest], ...] = (Accept, UndoAccept, StartMaintenance, EndMaintenance)
+class Readmit(AdminRequest, frozen=True, kw_only=True):
+    path = "/v1/admin/readmit"
+    summary = "Let a repeat offender back into service."
+
+    reason: _Reason
+    user: Annotated[str, Meta(max_length=253, description="Who says so, for the history.")] = ""
+
+
+REQUESTS: tuple[type[AdminRequest], ...] = (Accept, UndoAccept, StartMaintenance, EndMaintenance, Readmit)
 
 
 class HostResult(Struct, frozen=True):

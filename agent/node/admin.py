@@ -4,8 +4,9 @@ import logging
 
 from ...collectors.common.errors import InputError
 from ..common.dates import date
-from ..health.admin import Accept, AdminRequest, HostResult, Results, StartMaintenance, UndoAccept
+from ..health.admin import Accept, AdminRequest, HostResult, Readmit, Results, StartMaintenance, UndoAccept
 from ..health.maintenance import Maintenance
+from ..history.records import Release
 from .node import Node
 from .state_file import StateFile
 
@@ -28,7 +29,7 @@ class NodeAdmin:
             refusal = f"nothing was changed: its agent cannot write to {self._state.folder}; see its log"
             return Results(results=(HostResult(host, False, (refusal,)),))
         ok, details = await self._change(request)
-        reason = f" ({request.reason})" if isinstance(request, Accept | StartMaintenance) else ""
+        reason = f" ({request.reason})" if isinstance(request, Accept | StartMaintenance | Readmit) else ""
         _log.info("%s%s", "; ".join(details), reason)
         if not self._is_saved():
             ok, details = False, [*details, "a restart would forget this: the state file cannot be written"]
@@ -38,6 +39,8 @@ class NodeAdmin:
         match request:
             case Accept():
                 return await self._accept(request)
+            case Readmit():
+                return await self._readmit(request)
             case UndoAccept():
                 undone = self._node.monitor.undo(request.component)
                 details = [f"no longer accepted: {check} on {component}" for check, component in undone]
@@ -66,6 +69,15 @@ class NodeAdmin:
         ]
         details += [f"cannot accept {each.check} on {each.component}: {each.summary}" for each in standing]
         return not standing, details or ["nothing to accept"]
+
+    async def _readmit(self, request: Readmit) -> _Outcome:
+        history, hardware = self._node.history, self._node.hardware
+        now = round(hardware.clock.wall(), 3)
+        history.add(Release(host=hardware.host, time=now, reason=request.reason, user=request.user))
+        await history.flush()
+        if self._state and not history.saved:
+            return False, ["readmitted", "a restart would forget this: the history cannot be written"]
+        return True, ["readmitted"]
 
     def _start_maintenance(self, request: StartMaintenance) -> str:
         now, earlier = round(self._node.hardware.clock.wall(), 3), self._maintenance()

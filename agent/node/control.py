@@ -1,11 +1,6 @@
-"""The control socket: whatever changes the agent, for its owner alone and never over the network."""
+"""The control socket: what the commands ask of the agent. It is its owner's alone, and so needs no token."""
 
-import contextlib
-import os
-import socket
-from collections.abc import Iterator
 from http import HTTPStatus
-from pathlib import Path
 
 from aiohttp import web
 
@@ -14,25 +9,9 @@ from ..history.records import Records
 from ..web.bodies import read_json
 from ..web.responses import HttpError, json_response
 from ..web.routes import Route
-from .control_messages import Accept, AgentView, Release, roots
+from .control_messages import AgentView, Release, roots
 from .node import Node
 from .privileges import Privileges, own_privileges
-from .state_folder import SOCKET_NAME, socket_address
-
-
-@contextlib.contextmanager
-def control_socket(folder: Path) -> Iterator[socket.socket]:
-    """The caller has claimed the folder, so a socket that is already there is a dead agent's."""
-    path = folder / SOCKET_NAME
-    path.unlink(missing_ok=True)
-    with socket.socket(socket.AF_UNIX) as listener:
-        os.fchmod(listener.fileno(), 0o600)  # Linux gives the file this mode as it is made, with no gap
-        with socket_address(folder) as address:
-            listener.bind(address)
-        try:
-            yield listener
-        finally:
-            path.unlink(missing_ok=True)
 
 
 def control_routes(node: Node) -> list[Route]:
@@ -53,10 +32,6 @@ def control_routes(node: Node) -> list[Route]:
         await node.attach()
         return await view(request)
 
-    async def accept(request: web.Request) -> web.Response:
-        await node.accept((await read_json(request, Accept)).component)
-        return await view(request)
-
     async def history(request: web.Request) -> web.Response:
         node.history.add(*(await read_json(request, Records)).all)
         await node.history.flush()
@@ -66,7 +41,6 @@ def control_routes(node: Node) -> list[Route]:
         Route(
             "POST", "/control/history", history, "Record a test.", AgentView, takes=Records, max_body=1 << 18
         ),
-        Route("POST", "/control/accept", accept, "Take the hardware as it is.", AgentView, takes=Accept),
         Route("GET", "/control/view", view, "The latest snapshot.", AgentView),
         Route("GET", "/control/privileges", privileges, "What the agent may not read.", Privileges),
         Route("POST", "/control/release", release, "Let go of the GPUs.", AgentView, takes=Release),

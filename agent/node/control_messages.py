@@ -17,9 +17,5 @@ class Release(msgspec.Struct, frozen=True):
     seconds: float
 
 
-class Accept(msgspec.Struct, frozen=True):
-    component: str | None = None
-
-
 def roots(source: MachineSource) -> list[str]:
     return [str(path.absolute()) for path in (source.sysfs_root, source.procfs_root, source.kernel_log)]

@@ -53,6 +53,7 @@ class FolderHolder:
                 self._give_up()
                 if self._take(0):
                     await self._catch_up(node)
+                node.history.writable = self.state.writable
             self._listen()
 
     def _take(self, wait: float) -> bool:
@@ -81,7 +82,7 @@ class FolderHolder:
         await node.commit()
 
     def _listen(self) -> None:
-        if self._inodes:
+        if self._is_ours(self._folder):
             try:
                 self._listener = self._claim.enter_context(self._control_socket())
             except OSError as error:  # a disk that is full now may have room later

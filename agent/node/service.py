@@ -10,16 +10,18 @@ from collections.abc import Sequence
 from ..settings.node import Settings
 from ..snapshot import Origin
 from ..version import VERSION
+from ..web.admin import AdminTokens, admin_routes
 from ..web.process import UsageMeter, stop_event
 from ..web.routes import Route, application
 from ..web.server import authentication_of, base_url, listen, serving
 from . import state_folder
+from .admin import NodeAdmin
 from .api import NodeApi
-from .control import control_routes, control_socket
+from .control import control_routes
+from .folder_holder import FolderHolder
 from .hardware import Hardware, open_hardware
 from .node import Node
 from .outputs import pushing_otlp
-from .state_file import StateFile
 
 _log = logging.getLogger(__name__)
 
@@ -36,10 +38,16 @@ async def serve(hardware: Hardware, listener: socket.socket, extra_routes: Seque
     stop = stop_event()
 
     async with contextlib.AsyncExitStack() as stack:
-        state, control = _claim_state_folder(stack, settings)
+        stack.enter_context(state_folder.announced(settings))
+        folder = state_folder.locate(settings)
+        holder = stack.enter_context(FolderHolder(folder)) if folder else None
+        state = holder.state if holder else None
         meter = UsageMeter()
         node = Node(hardware, state, meter.read)
         api = NodeApi(node, settings)
+        admin = admin_routes(NodeAdmin(node, state).carry_out)
+        if settings.admin_token_file:
+            api.routes += map(AdminTokens(settings.admin_token_file).guard, admin)
         if settings.drills:
             from .drills import DrillApi
 
@@ -47,35 +55,19 @@ async def serve(hardware: Hardware, listener: socket.socket, extra_routes: Seque
         stack.enter_context(pushing_otlp(node, settings, meter))
         await stack.enter_async_context(node)
         await stack.enter_async_context(serving(application([*api.routes, *extra_routes], auth), listener))
-        if control:
-            await stack.enter_async_context(serving(application(control_routes(node)), control))
         _announce(hardware, base_url(settings.listen, listener, auth))
         gc.freeze()  # what the imports made is never garbage, and need not be walked again
 
         # Should sampling ever fail, so does the process: a restart is better than old values for ever.
         async with asyncio.TaskGroup() as tasks:
-            sampling = tasks.create_task(node.run(settings.interval))
+            running = [tasks.create_task(node.run(settings.interval))]
+            if holder:
+                control = [*control_routes(node), *admin]
+                running.append(tasks.create_task(holder.keep(node, control, settings.interval)))
             await stop.wait()
             _log.info("stopping")
-            sampling.cancel()
-
-
-def _claim_state_folder(
-    stack: contextlib.AsyncExitStack, settings: Settings
-) -> tuple[StateFile | None, socket.socket | None]:
-    if not (folder := state_folder.locate(settings)):
-        return None, None
-    try:
-        stack.enter_context(state_folder.claimed(folder))
-    except OSError as error:
-        reason = "another agent is using it" if isinstance(error, BlockingIOError) else error.strerror
-        _log.warning("running without a control socket, and saving no state: %s: %s", folder, reason)
-        return StateFile(folder, writable=False), None
-    try:
-        return StateFile(folder), stack.enter_context(control_socket(folder))
-    except OSError as error:  # a disk that is full now may take the state later
-        _log.warning("running without a control socket: %s: %s", folder, error.strerror or error)
-        return StateFile(folder), None
+            for task in running:
+                task.cancel()
 
 
 def _announce(hardware: Hardware, url: str) -> None:

@@ -54,6 +54,11 @@ class SteppedNode:
         self.snapshot = await self.node.sample()
         return self.snapshot
 
+    async def accept(self, component=None):
+        self.node.monitor.accept(component, "known")
+        self.snapshot = await self.node.commit()
+        return self.snapshot
+
     async def sample_until(self, condition):
         """For what takes real time, as a hang does. The clock stands still."""
 

@@ -81,6 +81,7 @@ class NodeMonitor:
         self._marks: list[Mark] = []
         self._report = Report()
         self._marked = Graph()
+        self._accepted_gpus: int | None = None
         self._lower()
 
     @property

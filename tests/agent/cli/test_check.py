@@ -82,11 +82,14 @@ def test_a_running_agent_is_asked_and_takes_the_operators_word(tmp_path):
         result = agent.command("check", "--format=json")
         assert (result.returncode, json.loads(result.stdout)["findings"][0]["component"]) == (2, "gpu1")
 
-        refused = agent.command("accept", "gpu11")
+        refused = agent.command("accept", "gpu11", "--reason=known")
         assert refused.returncode != 0
         assert "did you mean 'gpu1'" in refused.stderr
-        accepted = agent.command("accept", "gpu1")
-        assert (accepted.returncode, accepted.stderr) == (0, "accepted gpu_xid_critical on gpu1\n")
+        accepted = agent.command("accept", "gpu1", "--reason=known")
+        assert (accepted.returncode, accepted.stdout.partition(": ")[2]) == (
+            0,
+            "accepted gpu_xid_critical on gpu1\n",
+        )
         assert agent.command("check").returncode == 0
 
 
@@ -95,7 +98,8 @@ def test_without_an_agent_the_state_file_remembers_and_accepts(tmp_path):
     smaller = (*healthy, "--fault=ib-missing:mlx5_1")
     assert railwatch("check", *healthy).returncode == 0
     assert railwatch("check", *smaller).stdout.startswith("CRITICAL: adapter_missing: mlx5_1 ")
-    assert railwatch("accept", *smaller).stderr == "accepted adapter_missing on mlx5_1\n"
+    accepted = railwatch("accept", "--all", "--reason=removed", *smaller).stdout
+    assert "accepted adapter_missing on mlx5_1; no agent runs" in accepted
     assert railwatch("check", *smaller).returncode == 0
 
 
@@ -204,7 +208,7 @@ def test_a_saved_log_that_cannot_be_read_is_no_verdict(tmp_path):
 
 def test_accept_refuses_where_it_would_be_forgotten(tmp_path):
     (tmp_path / "state.json").write_text('{"version": 99}')
-    result = railwatch("accept", *SMALL, "--state-dir", tmp_path)
+    result = railwatch("accept", "--all", "--reason=known", *SMALL, "--state-dir", tmp_path)
     assert (result.returncode, (tmp_path / "state.json").read_text()) == (1, '{"version": 99}')
     assert "cannot be written" in result.stderr
 
@@ -241,5 +245,5 @@ def test_inside_a_job_the_other_gpus_are_unknown_and_nothing_is_stored(tmp_path,
     assert (report.status, report.findings) == ("unknown", ())
     assert report.blind_spots == ("this process may not open 6 of the GPUs",)
     with pytest.raises(CollectorError, match="outside the job"):
-        snapshots.fresh_snapshot(settings, remember=True, then=lambda node: node.accept())
+        snapshots.fresh_snapshot(settings, remember=True, then=lambda node: node.commit())
     assert (tmp_path / "state/state.json").read_bytes() == stored

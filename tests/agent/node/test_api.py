@@ -97,5 +97,5 @@ def test_a_bad_wait_is_told_why(agent, wait):
 
 
 def test_nothing_that_changes_the_agent_is_on_the_network(agent):
-    for action in ("release", "attach", "accept"):
-        assert fetch(f"{agent.url}/control/{action}", b"{}").status == 404
+    for path in ("/control/release", "/control/attach", "/v1/admin/accept", "/v1/admin/end-maintenance"):
+        assert fetch(agent.url + path, b"{}").status == 404

@@ -65,7 +65,7 @@ def test_an_enforced_drill_counts_as_real_but_is_never_stored(agent):
     assert "DRILL" in fault_of(report(agent).findings).reason
     assert gpu3(agent) == "failed"
     assert agent.command("check", "--fail-on=critical").returncode == 2
-    assert agent.command("accept", "gpu0").returncode == 0  # which writes the state file
+    assert agent.command("accept", "gpu0", "--reason=none").returncode == 0  # which writes the state file
     assert "gpu_lost" not in (agent.state_dir / "state.json").read_text()
 
 

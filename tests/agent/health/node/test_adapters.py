@@ -100,7 +100,7 @@ async def test_a_fault_is_one_finding_until_it_is_accepted(tmp_path, machine, fa
             node.simulation.inject(fault)
         [(name, component)] = found(await node.step())
         assert name == check
-        await node.node.accept(component)
+        await node.accept(component)
         assert found(await node.step()) == found(await node.restart()) == []
         node.simulation.heal(fault)
         assert found(await node.step()) == []

@@ -93,7 +93,7 @@ async def cure(node, case):
         node.simulation.inject("gpu-replaced:gpu3")
         await node.restart()
     elif case.cure == "accept":
-        await node.node.accept()
+        await node.accept()
 
 
 @pytest.mark.parametrize("name", [name for name in CHECKS if name not in TESTED_ELSEWHERE])

@@ -130,6 +130,6 @@ async def test_a_gpu_that_a_reboot_loses_is_missed_until_the_operator_accepts(tm
         node.simulation.inject("gpu-missing:gpu3")
         await node.restart(reboot=True)
         assert found(await node.step()) == [("gpu_missing", "gpu-0000:61:00.0")]
-        assert found(await node.node.accept()) == []
+        assert found(await node.accept()) == []
         await node.restart(reboot=True)
         assert (await node.step(900)).report.status == "ok"
