@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from aiohttp import web
 
+from ..protocol import Changes
 from ..version import VERSION
 from .limits import LONGEST_WAIT
 from .responses import JSON, Problem, json_response
@@ -30,7 +31,6 @@ _WAIT = {
     "schema": _TEXT | {"pattern": "^[0-9]{1,6}(ms|s|m)?$"},
 }
 _LONG_POLL_ERRORS = {
-    HTTPStatus.BAD_REQUEST: "wait is not a duration.",
     HTTPStatus.TOO_MANY_REQUESTS: "Too many long polls are waiting.",
 }
 _BODY_ERRORS = {
@@ -98,6 +98,7 @@ def _operation(
 
 def _errors(route: Route, auth: "AuthenticationMiddleware | None") -> Iterator[tuple[HTTPStatus, str]]:
     yield from route.errors.items()
+    yield HTTPStatus.BAD_REQUEST, "A query parameter is unknown, repeated or not valid."
     if route.long_poll:
         yield from _LONG_POLL_ERRORS.items()
     if route.takes:
@@ -137,5 +138,7 @@ def _parameters(route: Route) -> list[dict[str, Any]]:
             for name, meaning in route.query.items()
         ),
         *([_WAIT] if route.long_poll else []),
-        *([_IF_NONE_MATCH] if route.long_poll and not route.query else []),  # else the query has the tags
+        *(
+            [_IF_NONE_MATCH] if route.long_poll and route.answers is not Changes else []
+        ),  # its query has the tags
     ]

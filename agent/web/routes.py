@@ -82,13 +82,29 @@ def application(routes: Iterable[Route], auth: "AuthenticationMiddleware | None"
 
 
 def _checked(route: Route) -> Handler:
+    known = [*route.query, *(["wait"] if route.long_poll else [])]
+
     async def handle(request: web.Request) -> web.StreamResponse:
+        if route.described:  # the page's own routes have no other client
+            _check_query([name for name, _ in request.query.items()], known)
+        if route.method == "GET":
+            return await route.handler(request)
         if route.changes_state and _from_another_site(request):
             raise HttpError(HTTPStatus.FORBIDDEN, "Origin: another site's page may not change anything")
         check_size(request.content_length or 0, route.max_body)
         return await route.handler(request.clone(client_max_size=route.max_body))
 
-    return route.handler if route.method == "GET" else handle
+    return handle
+
+
+def _check_query(given: list[str], known: list[str]) -> None:
+    """A filter that was ignored would pass for one that matched everything."""
+    for index, name in enumerate(given):
+        if name not in known:
+            takes = ", ".join(known) or "none"
+            raise InputError(f"unknown query parameter {name[:60]!r}; this route takes {takes}")
+        if name in given[:index]:
+            raise InputError(f"{name}: given more than once")
 
 
 def _from_another_site(request: web.Request) -> bool:
