@@ -20,6 +20,8 @@ COMMANDS = (
     "check",
     "verify",
     "accept",
+    "maintenance",
+    "readmit",
     "metrics",
     "topology",
     "fabric",

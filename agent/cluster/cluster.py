@@ -62,12 +62,14 @@ class Cluster:
         self._incidents = ClusterIncidents(
             self.history, self.fleet, self.registry, thresholds.collector_grace
         )
+        self.credentials = ClientCredentials(settings.client_config_file)
+        self.admin = FleetAdmin(
+            self.fleet, self.registry, self.credentials, settings, self.commit_state, self.history
+        )
         self.reliability = ReliabilityTotals(self.history)
         self._copier = HistoryCopier(self.history, self.registry, self.fleet, settings.agent_timeout)
         self.sources = SourceReaders()
         self.turns = Turns()
-        self.credentials = ClientCredentials(settings.client_config_file)
-        self.admin = FleetAdmin(self.fleet, self.registry, self.credentials, settings, self.commit_state)
         scheme = self.credentials.config.scheme  # which no reload changes
         self.plugins = [*plugins(self.fleet, settings, scheme), job_tracker(self.fleet, settings), *added]
         self._watchers = AgentWatchers(self.registry, settings.forget_after)

@@ -1,7 +1,7 @@
 """The cluster service's own JSON documents."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
@@ -12,7 +12,9 @@ from ..metrics.cluster.snapshot import AgentStatus, SourceStatus
 from ..placement.cluster.request import DeclaredJob
 from ..topology.cluster.model import host_of
 from ..topology.graph import Load
-from .view import HostView
+
+if TYPE_CHECKING:  # the commands read these documents, and import no server
+    from .view import HostView
 
 
 class FleetFinding(Finding, frozen=True, kw_only=True):
@@ -22,6 +24,18 @@ class FleetFinding(Finding, frozen=True, kw_only=True):
         Meta(description="The graph that has the component: the host's or the fabric."),
     ]
     stale: Annotated[bool, Meta(description="Its agent has since fallen silent.")] = False
+
+
+class HostReadmission(Struct, frozen=True, kw_only=True):
+    probation_until: Annotated[
+        float | None, Meta(description="Until then it ranks last among equal hosts.")
+    ] = None
+    repeat_offender: Annotated[
+        str | None, Meta(description="Why it stays excluded until a person readmits it.")
+    ] = None
+    verify: Annotated[
+        str | None, Meta(description="Why a drain or taint of railwatch's waits for `railwatch verify`.")
+    ] = None
 
 
 class FleetReport(Struct, frozen=True, kw_only=True):
@@ -45,6 +59,7 @@ class HostSummary(Struct, frozen=True, kw_only=True):
     workloads: tuple[str, ...] = ()
     maintenance: Maintenance | None = None
     accepted: tuple[AcceptedFault, ...] = ()
+    readmission: HostReadmission | None = None
 
 
 class Hosts(Struct, frozen=True, kw_only=True):
@@ -78,7 +93,7 @@ class Jobs(Struct, frozen=True, kw_only=True):
 
 
 def fleet_report(
-    hosts: Mapping[str, HostView], fabric_findings: Sequence[Finding], blind_spots: Sequence[str]
+    hosts: Mapping[str, "HostView"], fabric_findings: Sequence[Finding], blind_spots: Sequence[str]
 ) -> FleetReport:
     statuses = {host.status for host in hosts.values()} | {Status(each.severity) for each in fabric_findings}
     if blind_spots or not hosts:
@@ -94,7 +109,7 @@ def fleet_report(
     )
 
 
-def host_report(host: HostView) -> Report:
+def host_report(host: "HostView") -> Report:
     silent = () if host.fresh else ("its agent is silent; these are the findings that it gave last",)
     return Report(
         host=host.name,
@@ -107,7 +122,7 @@ def host_report(host: HostView) -> Report:
     )
 
 
-def _findings(hosts: Iterable[HostView], fabric_findings: Iterable[Finding]) -> Iterator[FleetFinding]:
+def _findings(hosts: Iterable["HostView"], fabric_findings: Iterable[Finding]) -> Iterator[FleetFinding]:
     for finding in fabric_findings:
         yield FleetFinding(**asdict(finding), host=host_of(finding.component), scope="fabric")
     for host in hosts:

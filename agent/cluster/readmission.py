@@ -1,30 +1,18 @@
 """What a host that has had a fault must do before it is trusted again."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from ..health.finding import Finding
 from ..health.verification import Outcome, Verification
 from ..history.records import HostHistory, Outage
 from ..settings.schedulers import OutageLimit, SchedulerSettings
 from ..topology.words import plural
+from .documents import HostReadmission
 from .schedulers.policy import ExclusionCause, Harm, fault_of, one_line
 
 AWAITING_VERIFY, VERIFY_FAILED, REPEAT_OFFENDER = "awaiting_verify", "verify_failed", "repeat_offender"
-
-
-class HostReadmission(Struct, frozen=True, kw_only=True):
-    probation_until: Annotated[
-        float | None, Meta(description="Until then it ranks last among equal hosts.")
-    ] = None
-    repeat_offender: Annotated[
-        str | None, Meta(description="Why it stays excluded until a person readmits it.")
-    ] = None
-    verify: Annotated[
-        str | None, Meta(description="Why a drain or taint of railwatch's waits for `railwatch verify`.")
-    ] = None
 
 
 class _Assessment(Struct, frozen=True):

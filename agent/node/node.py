@@ -169,11 +169,6 @@ class Node:
         await self._release.end()
         await self.sample()
 
-    async def accept(self, component: str | None = None) -> Snapshot:
-        await self.latest()
-        self.monitor.accept(component)
-        return await self.commit()
-
     @property
     def monitor(self) -> NodeMonitor:
         """Whoever changes it then calls `commit`."""
