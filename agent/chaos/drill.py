@@ -113,6 +113,8 @@ class DrillRunner:
             if undo:
                 await self._undo(number)
                 continue
+            if faults[number].after_page:
+                await self._first_page()
             injection = self._env.injection(faults[number], self._host, needed)
             self._injections[number] = injection
             self._note(Stage.INJECTED, str(faults[number]), time.monotonic())
@@ -122,6 +124,14 @@ class DrillRunner:
                 self._fail(Stage.INJECTED, str(error))
                 return
         self._record(Stage.INJECTED, Result.PASSED, listed(map(str, faults)))
+
+    async def _first_page(self) -> None:
+        """Or its deadline, which fails the drill."""
+        deadline = time.monotonic() + self._scenario.expect.paged.within * self._env.patience
+        while self._observer.urls.alertmanager and time.monotonic() < deadline:
+            if any(event.stage is Stage.PAGED for event in self._timeline):
+                return
+            await self._observer.observe()
 
     async def _watch(self, injecting: asyncio.Task[None], expectations: list[Expectation]) -> None:
         until: float | None = None
@@ -138,6 +148,9 @@ class DrillRunner:
                 until = time.monotonic() + self._scenario.expect.watch
         if state.error:  # else a service that had died would pass for one that raised nothing
             self._fail(Stage.STEADY, f"lost sight of the fleet: {state.error}")
+        else:
+            for each in expectations:
+                each.before_undo(state)
 
     async def _undo_all(self, injecting: asyncio.Task[None]) -> None:
         injecting.cancel()
@@ -232,7 +245,9 @@ class DrillRunner:
 def _why_unhealthy(state: ObservedState, scope: DrillScope, name: str, min_score: int) -> str:
     if not (host := state.scores.get(name)) or not host.known:
         return f"the agent of {name} is silent"
-    active = [*map(label, scope.findings(state)), *(a.name for a in state.alerts if scope.has(a))]
+    # A job spans hosts, so its alert may be the doing of a drill that runs beside this one.
+    alerts = (each.name for each in state.alerts if scope.has(each) and not each.of_job)
+    active = [*map(label, scope.findings(state)), *alerts]
     if active:
         return f"standing: {listed(active)}"
     return f"the score is {host.score}, below {min_score}" if host.score < min_score else ""

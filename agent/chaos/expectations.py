@@ -62,6 +62,9 @@ class Expectation(ABC):
     @abstractmethod
     async def observe(self, state: ObservedState) -> None: ...
 
+    def before_undo(self, state: ObservedState) -> None:  # noqa: B027 - most have nothing to add
+        """The last state with the faults in place."""
+
     def result(self) -> StageResult:
         seconds = None if self._met_at is None else round(self._met_at - self._context.began, 2)
         problems = list(self._violations)
@@ -132,13 +135,17 @@ class Paging(Expectation):
         super().__init__(wanted.within, context)
         self._pages = context.observer.pager.pages
         self._read = len(self._pages)
-        self._awaited = Counter(wanted.alerts)
-        self._detail = ", ".join(wanted.alerts) or "no page"
+        self._awaited = Counter((*wanted.alerts, *wanted.job_alerts))
+        self._job_alerts = wanted.job_alerts
+        self._must_stand = wanted.stands
+        self._came: list[Alert] = []
+        self._unmentioned = list(wanted.mentions)
+        self._detail = ", ".join(self._awaited.elements()) or "no page"
 
     async def observe(self, state: ObservedState) -> None:
         new, self._read = self._pages[self._read :], len(self._pages)
         for at, alert in new:
-            if not self._context.scope.has(alert):
+            if not self._context.scope.has(alert) or (alert.of_job and alert.name not in self._job_alerts):
                 continue
             labels = (alert.labels.get(name) for name in ("host", "component"))
             text = " ".join(filter(None, [alert.name, *labels]))
@@ -146,12 +153,25 @@ class Paging(Expectation):
                 text += " (drill)"
             if self._awaited[alert.name]:
                 self._awaited[alert.name] -= 1
+                self._unmentioned = [p for p in self._unmentioned if not fnmatchcase(alert.text, f"*{p}*")]
+                self._came.append(alert)
                 self._progress(text, at)
             else:
                 self._unexpected(text, at)
 
+    def before_undo(self, state: ObservedState) -> None:
+        firing = {(each.fingerprint, each.starts_at) for each in state.alerts}
+        for alert in self._came:
+            if self._must_stand and (alert.fingerprint, alert.starts_at) not in firing:
+                self._unexpected(f"{alert.name} resolved", state.time)
+
+    def is_open(self, now: float) -> bool:
+        return self._awaited.total() > 0 and super().is_open(now)
+
     def _missing(self) -> str:
-        return ", ".join(self._awaited.elements())
+        said = " ".join(self._came[-1].text.split()) if self._came else ""
+        unsaid = (f"a page that says {each!r}, where the last said {said!r}" for each in self._unmentioned)
+        return ", ".join(self._awaited.elements()) or ", ".join(unsaid)
 
 
 class Rerouting(Expectation):

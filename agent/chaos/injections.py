@@ -1,4 +1,4 @@
-"""The three ways to inject a fault. Each can be undone whether or not it got as far as doing anything."""
+"""The ways to inject a fault. Each can be undone whether or not it got as far as doing anything."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import os
 import secrets
 import signal
 import sys
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from http import HTTPStatus
 from typing import Protocol
 
@@ -31,14 +31,33 @@ class Injection(Protocol):
 
 
 class SimulatedInjection:
-    def __init__(self, fleet: SimulatedFleet, host: str, fault: str) -> None:
-        self._fleet, self._host, self._fault = fleet, host, fault
+    def __init__(self, fleet: SimulatedFleet, hosts: Sequence[str], fault: str) -> None:
+        self._fleet, self._hosts, self._fault = fleet, hosts, fault
 
     async def inject(self) -> None:
-        await self._fleet.inject(self._host, self._fault)
+        for host in self._hosts:
+            await self._fleet.inject(host, self._fault)
 
     async def undo(self) -> None:
-        await self._fleet.heal(self._host, self._fault)
+        for host in self._hosts:
+            await self._fleet.heal(host, self._fault)
+
+
+class SilenceInjection:
+    """What a person does about a page that can wait."""
+
+    def __init__(self, observer: Observer, host: str, seconds: float) -> None:
+        self._observer, self._host, self._seconds = observer, host, seconds
+        self._silences: list[str] = []
+
+    async def inject(self) -> None:
+        for alert in (await self._observer.observe()).alerts:
+            if alert.host == self._host:
+                self._silences.append(await self._observer.silence(alert, self._seconds))
+
+    async def undo(self) -> None:
+        while self._silences:
+            await self._observer.end_silence(self._silences.pop())
 
 
 class SyntheticInjection:

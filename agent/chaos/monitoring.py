@@ -22,14 +22,14 @@ from ..settings.values import Address
 from .child_process import run_until_released
 from .ports import reserved_port
 
-PAGES = "railwatch-pages"
+_WATCHED = ("railwatch-pages", "railwatch-jobs")  # receivers
 GROUP_INTERVAL = 1
 _SHIPPED = files("railwatch.alerts")
 _MAX_RULES_BYTES = 16 << 20
 _START_SECONDS = 60.0
 _POLL = 0.05
-# How the rules say that an agent has been silent for some minutes.
-_SILENT_MINUTES = re.compile(r"(< time\(\) - )(\d+) \* 60")
+# How the rules count the minutes since an agent answered or started, or since maintenance.
+_SILENT_MINUTES = re.compile(r"([<>] time\(\) - )(\d+) \* 60")
 _SECONDS_FOR_A_MINUTE = 3
 
 
@@ -101,7 +101,7 @@ def _alertmanager_config(setup: Setup, webhook: str | None) -> dict[str, Any]:
     config: dict[str, Any] = yaml.safe_load((_SHIPPED / "alertmanager.yml").read_text())
     retime(config["route"])
     for receiver in config["receivers"]:
-        if webhook and receiver["name"] == PAGES:
+        if webhook and receiver["name"] in _WATCHED:
             receiver["webhook_configs"] = [{"url": webhook}]
     return config
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import time
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 
@@ -60,6 +61,10 @@ class _QueryResponse(msgspec.Struct):
     data: _QueryData
 
 
+class _Silence(msgspec.Struct):
+    id: str = msgspec.field(name="silenceID")
+
+
 class Observer:
     """All the drills that run side by side share its polls. Its requests raise CollectorError."""
 
@@ -105,6 +110,26 @@ class Observer:
     async def send_drill(self, method: str, url: str, token: str, body: bytes | None = None) -> None:
         headers = {"Content-Type": JSON, TOKEN_HEADER: token}
         await self._send(method, url, self._credentials.config, headers=headers, data=body)
+
+    async def silence(self, alert: Alert, seconds: float) -> str:
+        """Returns the silence's id."""
+        now, url = datetime.now(UTC), f"{self.urls.alertmanager}/api/v2/silences"
+        silence = {
+            "matchers": [
+                {"name": name, "value": value, "isRegex": False} for name, value in alert.labels.items()
+            ],
+            "startsAt": now,
+            "endsAt": now + timedelta(seconds=seconds),
+            "createdBy": "railwatch",
+            "comment": "a drill",
+        }
+        headers, data = {"Content-Type": JSON}, msgspec.json.encode(silence)
+        return _decode(
+            url, await self._send("POST", url, _NO_CREDENTIALS, headers=headers, data=data), _Silence
+        ).id
+
+    async def end_silence(self, silence: str) -> None:
+        await self._send("DELETE", f"{self.urls.alertmanager}/api/v2/silence/{silence}", _NO_CREDENTIALS)
 
     async def _from_cluster(self, path: str, kind: type[_T], request: FleetRequest | None = None) -> _T:
         method, data = ("POST", msgspec.json.encode(request)) if request else ("GET", None)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from aiohttp import web
 
+from ..health.jobs.checks import JOB_CHECKS
 from ..settings.values import Address
 from ..web.server import listen, serving
 from .ports import LOOPBACK
@@ -18,6 +19,7 @@ class Alert(msgspec.Struct, frozen=True, rename="camel"):
     fingerprint: str
     starts_at: str
     status: str | dict[str, Any]  # a webhook's is firing or resolved; the API's has a state
+    annotations: dict[str, str] = {}
 
     @property
     def name(self) -> str:
@@ -28,10 +30,20 @@ class Alert(msgspec.Struct, frozen=True, rename="camel"):
         return self.labels.get("host")
 
     @property
+    def of_job(self) -> bool:
+        return self.labels.get("check") in JOB_CHECKS
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.annotations.get(name, "") for name in ("summary", "description", "action"))
+
+    @property
     def pages(self) -> bool:
         if isinstance(self.status, str):
             return self.status == "firing"
-        return self.status.get("state") == "active" and self.labels.get("severity") == "critical"
+        return self.status.get("state") == "active" and (
+            self.of_job or self.labels.get("severity") == "critical"
+        )
 
 
 class Page(NamedTuple):

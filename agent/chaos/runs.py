@@ -9,12 +9,14 @@ from collections.abc import AsyncIterator, Sequence
 from ...collectors.common.errors import CollectorError, InputError
 from ..cluster.process import tune_interpreter
 from ..settings.credentials.client import ClientCredentials
+from ..topology.cluster.hostlists import expand
 from .child_process import scratch_folder
 from .drill import DrillEnvironment, DrillRunner, Progress
+from .fleet.faults import SILENCED
 from .fleet.fleet import simulated_fleet
 from .fleet.host_selection import eligible_hosts, pushes_otlp
 from .fleet.plan import Plan
-from .injections import CommandInjection, Injection, SimulatedInjection, SyntheticInjection
+from .injections import CommandInjection, Injection, SilenceInjection, SimulatedInjection, SyntheticInjection
 from .monitoring import GROUP_INTERVAL, Setup, monitoring, programs
 from .observer import Observer, Urls, observing
 from .outcome import DrillOutcome
@@ -100,7 +102,11 @@ class ScenarioRun:
         def injection(fault: ScenarioFault, host: str, seconds: float) -> Injection:
             if fault.finding:
                 return SyntheticInjection(observer, host, token, fault.finding, seconds)
-            return SimulatedInjection(fleet, host, str(fault.simulate))
+            if fault.simulate == SILENCED:
+                return SilenceInjection(observer, host, seconds)
+            return SimulatedInjection(
+                fleet, expand(fault.hosts) if fault.hosts else [host], str(fault.simulate)
+            )
 
         async def run_when_free(number: int, environment: DrillEnvironment) -> None:
             async with scheduler.reserve(self._scenarios[number], candidates[number]) as host:
@@ -143,7 +149,7 @@ def _cannot_run(scenario: Scenario, cause: str) -> InputError:
 
 
 def _check_live(scenario: Scenario, token: str | None) -> None:
-    if scenario.simulated_faults:
+    if any(fault.simulate for fault in scenario.faults):
         raise _cannot_run(scenario, "its faults are simulated, so run it without --cluster")
     if not scenario.host:
         raise _cannot_run(scenario, "it names no host; give --host")

@@ -43,16 +43,22 @@ class ScenarioFault(_Section, frozen=True, kw_only=True):
     simulate: _Name | None = None
     finding: Synthetic | None = None
     commands: Commands | None = None
+    hosts: _Text | None = None  # such as gpu[01-08], in place of the drill's host
     at: Seconds = Seconds(0)
+    after_page: bool = False  # it, and so every later fault, also waits for the drill's first page
     lasts: Seconds | None = None  # else until all that is expected has followed
 
     def __post_init__(self) -> None:
         if [self.simulate, self.finding, self.commands].count(None) != 2:
             raise ValueError("a fault needs exactly one of simulate, finding and commands")
+        if self.hosts and not self.simulate:
+            raise ValueError("only a simulated fault takes hosts")
 
     def __str__(self) -> str:
         if self.finding:
             return f"a drill of {self.finding.check} on {self.finding.component}"
+        if self.hosts:
+            return f"{self.simulate} on {self.hosts}"
         return self.simulate or "the scenario's command"
 
 
@@ -65,6 +71,9 @@ class Detected(_Section, frozen=True, kw_only=True):
 class Paged(_Section, frozen=True, kw_only=True):
     within: Seconds = Seconds(60)
     alerts: tuple[_Name, ...] = ()  # a name for each page
+    job_alerts: tuple[_Name, ...] = ()  # likewise; a job's alert that is not listed is ignored
+    stands: bool = False  # each still fires, without a break, when the faults are undone
+    mentions: tuple[_Text, ...] = ()  # shell patterns, each of which one of these alerts' texts holds
 
 
 class PlacementChange(StrEnum):
@@ -104,4 +113,5 @@ class Scenario(_Section, frozen=True, kw_only=True):
 
     @property
     def simulated_faults(self) -> list[str]:
-        return [fault.simulate for fault in self.faults if fault.simulate]
+        """Those that name no hosts of their own."""
+        return [fault.simulate for fault in self.faults if fault.simulate and not fault.hosts]

@@ -14,12 +14,12 @@ from ..health.node.checks import CHECKS
 from ..settings import values
 from ..simulator.targets import unknown
 from .fleet.faults import is_of_host
-from .fleet.host_selection import check_fault, eligible_hosts
+from .fleet.host_selection import check_fault, check_hosts, eligible_hosts
 from .fleet.plan import DRILLS
 from .scenario import VERSION, PlacementChange, Scenario, Seconds
 
 _MAX_VALUES = 10_000  # aliases can make a small file stand for a huge one
-_BOOLEAN_KEYS = ("enforce",)
+_BOOLEAN_KEYS = ("enforce", "after_page", "stands")
 _CHOICES = {".scope": ("host", "fleet"), ".expect.rerouted.placement": tuple(PlacementChange)}
 _WORDS = {
     r"Object missing required field `(.*)`": r"'\1' is missing",
@@ -128,7 +128,9 @@ def _check_names(scenario: Scenario, document: _Document) -> None:
         if fault.simulate:
             with document.at(f".faults[{index}].simulate"):
                 check_fault(fault.simulate, DRILLS)
-                if scenario.scope != "fleet" and not is_of_host(fault.simulate):
+                if fault.hosts:
+                    check_hosts(fault.simulate, fault.hosts, DRILLS)
+                if scenario.scope != "fleet" and (fault.hosts or not is_of_host(fault.simulate)):
                     raise InputError("this fault reaches other hosts, so the scenario needs 'scope: fleet'")
     if scenario.simulated_faults:
         with document.at(".host" if scenario.host else ".faults"):

@@ -83,3 +83,12 @@ def test_trouble_with_a_scheduler_is_one_warning_for_all_replicas(tmp_path, metr
     case.firing([9, 19, 30])
     case.firing([20, 29], {"alertname": alert, "severity": "warning", "scheduler": "slurm"})
     case.run(tmp_path)
+
+
+def test_a_dead_switchs_alert_stands_for_as_long_as_a_restarted_service_is_not_ready(tmp_path):
+    case = Case()
+    case.series("up", SERVICE)
+    case.series("railwatch_cluster_ready", SERVICE, lambda minute: int(not 10 <= minute <= 25))
+    case.finding(SERVICE, "switch_down", minutes((5, 9), (26, 30)), component="switch:3")
+    case.expect(30, 'max(ALERTS_FOR_STATE{alertname="RailwatchSwitchDown"})', ({}, 300))
+    case.run(tmp_path)

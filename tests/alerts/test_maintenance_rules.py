@@ -18,8 +18,8 @@ def service(case, answers=ALWAYS):
     case.series("railwatch_cluster_ready", SERVICE, 1, answers)
 
 
-def drained(case, host, during):
-    case.series("railwatch_cluster_host_maintenance", SERVICE | {"host": host, "source": "slurm"}, 1, during)
+def drained(case, host, during, source="slurm"):
+    case.series("railwatch_cluster_host_maintenance", SERVICE | {"host": host, "source": source}, 1, during)
 
 
 def declared(case, target, during, end):
@@ -60,9 +60,18 @@ def test_the_death_of_a_draining_node_under_its_job_pages(case, tmp_path):
     service(case)
     for host, job in (("busy", "slurm:812"), ("empty", None)):
         case.agent(host, down=minutes((10, 45)), job_on_it=job)
-        drained(case, host, minutes((5, 45)))
+        drained(case, host, minutes((5, 45)), "kubernetes")
     paged(case, [15, 45], "busy")
     case.firing([45], among='host="empty"')
+    case.run(tmp_path)
+
+
+def test_a_reboot_just_after_the_last_job_is_planned_and_a_death_that_ends_the_job_is_not(case, tmp_path):
+    service(case)
+    for host, jobs_end in (("rebooted", 10), ("dead", 15)):
+        case.agent(host, down=minutes((10, 45)), job_on_it="slurm:812")
+        drained(case, host, minutes((jobs_end, 45)))
+    paged(case, [15, 20, 45], "dead")
     case.run(tmp_path)
 
 

@@ -17,6 +17,7 @@ WITH_OWN_CASES = {
     *("RailwatchSchedulerUnreachable", "RailwatchExclusionCapReached"),
     *("RailwatchBehindDeadSwitch", "RailwatchClusterServiceDown"),
     *("RailwatchAgentSilent", "RailwatchCableDown", "RailwatchHostUnplugged"),
+    *("RailwatchJobStalled", "RailwatchJobSlowHost", "RailwatchNodeAwaitingVerify", "RailwatchNodeKeptOut"),
 }
 FROM_5 = minutes((5, 45))
 

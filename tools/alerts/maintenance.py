@@ -1,6 +1,6 @@
 """Which hosts are in maintenance, and which problems are therefore planned and raise no alert."""
 
-from ..rules import AGENTS, HOST, IDENTITY, PROBLEM, REACHABLE, TARGET, record
+from ..rules import AGENTS, ALERTING, HOST, IDENTITY, PROBLEM, REACHABLE, TARGET, record
 from . import fabric, jobs, silence
 
 MAINTENANCE = "host:railwatch_maintenance:active"
@@ -33,6 +33,15 @@ HOST_RULES = (
     ),
 )
 
+# Slurm's word comes only once the jobs have ended. If it came just after the last scrape, they ended in good
+# order before a reboot: Slurm takes 5 minutes to give up on a dead node's.
+_DEATH_UNDER_JOB = f"""
+          {PROBLEM}{{check="{silence.UNREACHABLE.name}"}} and on ({HOST}) {silence.TENANTS}{{workload!=""}}
+          unless on ({HOST}) (
+            {MAINTENANCE}{{source="slurm"}} offset {silence.BUSY_MINUTES - 2}m
+            unless on ({HOST}) {ALERTING}{{check="{silence.UNREACHABLE.name}"}}
+          )
+        """
 _DEAD = f'{PROBLEM}{{check="switch_down"}}'
 _IDLE_LEAVES = (
     f"(group by (cluster, switch) ({fabric.STRANDED}) "
@@ -46,9 +55,7 @@ PLANNED_RULE = record(
     f"""
     time() * group by ({IDENTITY}) (
       {PROBLEM}{{check!~"{jobs.CHECKS}"}} and on ({HOST}) {MAINTENANCE}
-        unless on ({IDENTITY}) (
-          {PROBLEM}{{check="{silence.UNREACHABLE.name}"}} and on ({HOST}) {silence.TENANTS}{{workload!=""}}
-        )
+        unless on ({IDENTITY}) ({_DEATH_UNDER_JOB})
       or {_DEAD} and on (cluster, component)
         label_replace({_IDLE_LEAVES}, "component", "$1", "switch", "(.*)")
       or {PROBLEM}{{check="switch_down", component="fabric"}} and on (cluster) railwatch_switch_up == 0

@@ -16,7 +16,7 @@ from ..rules import (
     TEXT,
     record,
 )
-from . import fabric, maintenance, outbreak, silence
+from . import fabric, jobs, maintenance, outbreak, silence
 
 FINDING = "component:railwatch_finding:last_seen"
 _WEB = "host:railwatch_web:address"
@@ -48,18 +48,21 @@ RULES = (
     ),
     record(silence.TENANTS, silence.TENANTS_EXPR),
     *maintenance.HOST_RULES,
-    # A finding stands while it is served, while its target is silent or has just left, and for a time
-    # after a restart, which ends a drill. The newest wording wins. The value is the scrape's time, since
-    # the rules may run after a restart on a sample from before it. What maintenance cures is not held.
+    # A finding stands while it is served, while its target is silent, not ready or has just left, and for
+    # a time after a restart, which ends a drill. The newest wording wins. The value is the scrape's time,
+    # since the rules may run after a restart on a sample from before it. Nothing is held in maintenance.
     record(
         FINDING,
         f"""
         topk by ({IDENTITY}) (1,
           max without () (
             {_with_host("railwatch_finding_info", "timestamp({})")}
+            or {jobs.FINDINGS}
             or (
-              {FINDING} and on ({TARGET})
-                (present_over_time(up[{HOLD_MINUTES}m]) unless on ({TARGET}) up == 1)
+              {FINDING} and on ({TARGET}) (
+                present_over_time(up[{HOLD_MINUTES}m]) unless on ({TARGET}) up == 1
+                or railwatch_cluster_ready == 0
+              )
               or {FINDING}{{drill=""}} < on ({TARGET}) group_left ()
                 max by ({TARGET}) (process_start_time_seconds > time() - {HOLD_MINUTES} * 60)
             ) unless on ({HOST}) {maintenance.MAINTENANCE}

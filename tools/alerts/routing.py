@@ -36,7 +36,7 @@ _ROUTE = {
         {
             "matchers": [f'check=~"{jobs.CHECKS}"'],
             "receiver": JOBS,
-            "group_by": [*_HOST, "component"],
+            "group_by": [*_HOST, "workload"],
             "group_wait": "30s",
             "group_interval": "5m",
             "repeat_interval": "4h",

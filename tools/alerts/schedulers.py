@@ -24,8 +24,42 @@ _CAPPED = own_check(
     action="Look for one cause behind the findings. If they are real, drain those nodes by hand.",
     clears="When the nodes with critical findings fit under the cap.",
 )
+_AWAITING = own_check(
+    "node_awaiting_verify",
+    Severity.WARNING,
+    title="A repaired node still waits for its test",
+    meaning="It has been healthy for an hour, and stays excluded until it passes `railwatch verify`.",
+    confirm="railwatch history --host HOST",
+    action="Run `railwatch verify` on the node, and see why that was not started for you.",
+    clears="When it passes the test, or is readmitted.",
+)
+_KEPT_OUT = own_check(
+    "node_kept_out",
+    Severity.WARNING,
+    title="A node stays excluded until a person looks at it",
+    meaning="It has no critical finding now, but it failed `railwatch verify`, or has failed too often.",
+    confirm="railwatch history --host HOST",
+    action="Have the part that failed repaired; `railwatch evidence` bundles what its vendor asks for. Then "
+    "run `railwatch verify` on the node, or for a repeat offender `railwatch readmit`.",
+    clears="When it passes the test, or is readmitted.",
+)
 
-ALERTS = tuple(
+_OF_NODES = tuple(
+    Alert(
+        check,
+        f"""
+        group without ({ADDRESS}, node) (
+          label_replace(railwatch_scheduler_waiting_node{{{matcher}}}, "host", "$1", "node", "(.*)")
+        )""",
+        f"{{{{ $labels.host }}}}: {check.title} ({{{{ $labels.reason }}}})",
+        wait=wait,
+    )
+    for check, matcher, wait in (
+        (_AWAITING, 'reason="awaiting_verify"', "1h"),
+        (_KEPT_OUT, 'reason!="awaiting_verify"', "5m"),
+    )
+)
+ALERTS = _OF_NODES + tuple(
     Alert(
         check,
         f"group without ({ADDRESS}) ({condition})",

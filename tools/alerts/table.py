@@ -1,9 +1,10 @@
 """Every alert: one for each check, and those that only Prometheus can raise."""
 
 from railwatch.agent.health.finding import Severity
+from railwatch.agent.health.jobs.checks import JOB_CHECKS
 
 from ..rules import LAST_SEEN, REACHABLE, TARGET
-from . import fabric, outbreak, schedulers, silence
+from . import fabric, jobs, outbreak, schedulers, silence
 from .alert import (
     ACTION,
     PART_URL,
@@ -55,7 +56,9 @@ _NO_AGENTS = own_check(
     clears="When an agent is scraped.",
 )
 
-_KNOWN = "|".join(check.name for check in (*CHECKS, *(check for check, _ in silence.SINCE)))
+_KNOWN = "|".join(
+    check.name for check in (*CHECKS, *JOB_CHECKS.values(), *(check for check, _ in silence.SINCE))
+)
 
 ALERTS = (
     # These two come first, so that they reach Alertmanager before the alerts that they hold back.
@@ -66,6 +69,7 @@ ALERTS = (
     on_problem(silence.UNREACHABLE, "{{ $labels.summary }}" + line("Jobs hurt", _TENANTS, "workload")),
     on_problem(silence.IDLE_UNREACHABLE),
     on_problem(silence.STALE),
+    *jobs.ALERTS,
     fabric.SERVICE_DOWN,
     *schedulers.ALERTS,
     Alert(

@@ -17,7 +17,7 @@ def shell_word(value: str) -> str:
 
 _KNOWN_TO_RULES = {
     "HOST": shell_word("$labels.host"),
-    "JOB": shell_word('reReplaceAll "^job:" "" $labels.component'),
+    "JOB": shell_word("$labels.workload"),
     "PROMETHEUS_URL": shell_word("$externalURL"),
     "CLUSTER_URL": f"'{WEB_PAGE}'",
 }

@@ -9,7 +9,11 @@ from ...simulator.machines import MACHINES
 from ...simulator.state import NODE
 
 AGENT_KILLED, OTLP_DOWN, CLUSTER_DOWN = "agent-killed", "otlp-down", "cluster-down"
+MAINTENANCE, DRAINED, SILENCED = "maintenance", "drained", "silenced"
 OF_AGENT = {
+    MAINTENANCE: "The node is under `railwatch maintenance`",
+    DRAINED: "A person has drained the node in its scheduler",
+    SILENCED: "The node's present alerts are silenced in Alertmanager",
     AGENT_KILLED: "The agent is killed with SIGKILL, and started again when healed",
     OTLP_DOWN: "The OTLP receiver that the agent pushes to refuses connections",
 }

@@ -17,9 +17,10 @@ from ...simulator import targets
 from ...topology.cluster.read import read_scan
 from ...web.server import listen
 from ..ports import reserved_port
-from .faults import CLUSTER_DOWN, is_of_host
+from .faults import CLUSTER_DOWN, DRAINED, is_of_host
 from .host import OtlpSink, SimulatedHost
 from .plan import Plan
+from .planned_work import SimulatedScheduler
 from .subnet import SimulatedSubnet
 
 _SOURCE = "simulation"
@@ -29,7 +30,7 @@ _POLL = 0.05
 
 
 class SimulatedFleet:
-    def __init__(self, plan: Plan, hosts: list[SimulatedHost], address: Address) -> None:
+    def __init__(self, plan: Plan, hosts: list[SimulatedHost], address: Address, folder: Path) -> None:
         self.address = address  # of the cluster service
         self.addresses = [address, *(host.address for host in hosts)]
         self.hosts = {host.name: host for host in hosts}
@@ -40,7 +41,9 @@ class SimulatedFleet:
             agents=tuple(str(host.address) for host in hosts),
             threshold=plan.thresholds,
             load_interval=2 * plan.interval,
+            state_dir=folder / "cluster",
         )
+        self._scheduler = SimulatedScheduler()
         self._cluster: Cluster | None = None  # while it is meant to run
         self._lanes: dict[tuple[str, str], int] = {}
         self._scanned: object = None  # what the cluster service was last shown
@@ -56,7 +59,9 @@ class SimulatedFleet:
             await self._stopped.wait()
             return
         async with self._changing:
-            if is_of_host(text):
+            if text == DRAINED:
+                self._scheduler.drain(self._host(host).name)
+            elif is_of_host(text):
                 await self._host(host).inject(text)
             else:
                 self.subnet.inject(text)
@@ -65,10 +70,15 @@ class SimulatedFleet:
 
     async def heal(self, host: str | None, text: str) -> None:
         if text == CLUSTER_DOWN:
-            self._switch_cluster(self._cluster or self._new_cluster())
+            self._switch_cluster(cluster := self._cluster or self._new_cluster())
+            deadline = time.monotonic() + _START_SECONDS
+            while not cluster.fleet.ready and time.monotonic() < deadline:  # noqa: ASYNC110
+                await asyncio.sleep(_POLL)
             return
         async with self._changing:
-            if is_of_host(text):
+            if text == DRAINED:
+                self._scheduler.resume(self._host(host).name)
+            elif is_of_host(text):
                 await self._host(host).heal(text)
             else:
                 self.subnet.heal(text)
@@ -103,7 +113,9 @@ class SimulatedFleet:
         self._rescan.set()
 
     def _new_cluster(self) -> Cluster:
-        return Cluster(self._settings, *self.plugins)
+        cluster = Cluster(self._settings, *self.plugins)
+        cluster.fleet.note_attempt(_SOURCE, "", 0)  # else its stored scan may be dropped before the next
+        return cluster
 
     def _switch_cluster(self, cluster: Cluster | None) -> None:
         if cluster is not self._cluster:
@@ -133,6 +145,7 @@ class SimulatedFleet:
             async with self._changing:
                 lanes = self._lanes = await asyncio.to_thread(self._read_lanes)
                 self._publish_scan()
+                self._scheduler.tell(fleet)
             if (now := time.monotonic()) - counted >= _SCAN_PERIOD:
                 loads = {port: fleet.host_loads.get(port[0], {}).get(f"{port[1]}/1") for port in lanes}
                 sent = {port: load.transmit or 0 for port, load in loads.items() if load}
@@ -208,4 +221,4 @@ async def simulated_fleet(
                 SimulatedHost(planned, plan, folder / planned.name, port, sinks.get(planned.name), token)
             )
             await asyncio.sleep(0)  # lets Ctrl-C in
-        yield SimulatedFleet(plan, hosts, address)
+        yield SimulatedFleet(plan, hosts, address, folder)

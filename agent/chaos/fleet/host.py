@@ -5,7 +5,7 @@ import contextlib
 import functools
 import multiprocessing.util
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -16,6 +16,7 @@ from aiohttp import web
 from ....collectors.common.errors import CollectorError
 from ...common.http import ClientConfig
 from ...common.http_async import open_client
+from ...health.admin import EndMaintenance, StartMaintenance
 from ...node.control_messages import Release
 from ...node.state_folder import socket_address
 from ...settings.node import Settings
@@ -26,14 +27,15 @@ from ...simulator.simulation import Simulation
 from ...web.server import listen, serving
 from ..child_process import ChildProcess, remove_when_released
 from . import agent_process
-from .faults import AGENT_KILLED, OTLP_DOWN, host_faults
+from .faults import AGENT_KILLED, MAINTENANCE, OTLP_DOWN, host_faults
 from .plan import Plan, PlannedHost, rails
 
 # Agents are forked from a server that has made their imports once, which is most of an agent's start.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _STOP_SECONDS = 5.0
-_LONGEST_RELEASE, _CONTROL_SECONDS = 60.0, 300.0
+_LONGEST_RELEASE, _CONTROL_SECONDS, _HOUR = 60.0, 300.0, 3600.0
 _SINCE_BOOT = ("gpu-missing", "gpu-init-failed")
+_OF_JOB = ("job-hang", "rank-frozen", "rank-dead")
 _NEW_CARD = "gpu-replaced"
 _NEED_NEW_CARD = ("remap-failed", "sram-threshold", "spare-rows-low", "ecc-correctable", "xid-64")
 
@@ -139,6 +141,11 @@ class SimulatedHost:
                 await self._kill_agent()
             elif name == OTLP_DOWN:
                 await self._receiver().stop()
+            elif name == MAINTENANCE:
+                await self._control(StartMaintenance.path, StartMaintenance(reason="a drill", seconds=_HOUR))
+            elif name == "driver-unloaded":  # a module that is open cannot be unloaded
+                async with self._released():
+                    await asyncio.to_thread(self.simulation.inject, fault)
             elif name in _SINCE_BOOT and self._agent:  # to an agent that saw it go, the GPU would be lost
                 await self._kill_agent()
                 await asyncio.to_thread(self._boot_with, fault)
@@ -159,13 +166,12 @@ class SimulatedHost:
                 await asyncio.to_thread(self.start_agent)
             elif name == OTLP_DOWN:
                 await self._receiver().start()
+            elif name == MAINTENANCE:
+                await self._control(EndMaintenance.path, EndMaintenance())
             elif fault not in self._dead_switch_faults:
                 reloads = name in (*_SINCE_BOOT, "driver-hang")
-                if reloads:  # no process keeps the driver open across a boot or a reload
-                    await self._control("release", Release(seconds=_LONGEST_RELEASE))
-                await asyncio.to_thread(self._repair, fault)
-                if reloads:
-                    await self._control("attach", None)
+                async with self._released() if reloads else contextlib.nullcontext():
+                    await asyncio.to_thread(self._repair, fault)
 
     def set_dead_switch_ports(self, adapters: Iterable[str]) -> None:
         """These adapters, and no others, have lost the switch at the far end."""
@@ -178,11 +184,18 @@ class SimulatedHost:
         for fault in before.difference(self._dead_switch_faults, self.active):
             self.simulation.heal(fault)
 
-    async def _control(self, action: str, request: Release | None) -> None:
+    @contextlib.asynccontextmanager
+    async def _released(self) -> AsyncIterator[None]:
+        """No process keeps the driver open across a boot or a reload."""
+        await self._control("/control/release", Release(seconds=_LONGEST_RELEASE))
+        yield
+        await self._control("/control/attach", None)
+
+    async def _control(self, path: str, request: object) -> None:
         """An agent that is not running has nothing to release."""
-        url, body = f"http://agent/control/{action}", msgspec.json.encode(request)
-        with contextlib.suppress(CollectorError, OSError), socket_address(self._state) as path:
-            async with open_client(path) as client:
+        url, body = f"http://agent{path}", msgspec.json.encode(request)
+        with contextlib.suppress(CollectorError, OSError), socket_address(self._state) as address:
+            async with open_client(address) as client:
                 await client.request("POST", url, ClientConfig(), _CONTROL_SECONDS, data=body)
 
     def _boot_with(self, text: str) -> None:
@@ -195,6 +208,8 @@ class SimulatedHost:
         fault, device = targets.parse(simulation.machine, text)[0], target.partition("/")[0]
         with self._dropping_cleared_faults():
             simulation.heal(text)
+            if name in _OF_JOB:
+                return
             if name in _NEED_NEW_CARD:
                 simulation.heal(f"{_NEW_CARD}:{device}")
                 simulation.inject(f"{_NEW_CARD}:{device}")

@@ -3,8 +3,9 @@
 from ....collectors.common.errors import InputError
 from ...simulator import targets
 from ...simulator.faults import FAULTS
+from ...topology.cluster.hostlists import expand
 from ..scenario import Scenario
-from .faults import CLUSTER_DOWN, OF_AGENT, OF_FABRIC, OTLP_DOWN, host_faults, is_of_host
+from .faults import CLUSTER_DOWN, DRAINED, OF_AGENT, OF_FABRIC, OTLP_DOWN, SILENCED, host_faults, is_of_host
 from .plan import WHOLE, Plan, PlannedHost, rails
 from .subnet import SimulatedSubnet
 
@@ -16,11 +17,22 @@ def check_fault(text: str, plan: Plan) -> None:
         raise targets.unknown("fault", name, known)
     if name in OF_FABRIC:
         SimulatedSubnet({host.name: dict.fromkeys(rails(host.machine), 1) for host in plan.hosts}).parse(text)
-    elif name == CLUSTER_DOWN:
+    elif name in (CLUSTER_DOWN, DRAINED, SILENCED):
         if text != name:
             raise InputError(f"the fault {name} takes no target")
     elif not any(_fits(host, text) for host in plan.hosts):
         host_faults(WHOLE, text)
+
+
+def check_hosts(text: str, listed: str, plan: Plan) -> None:
+    """Raises InputError or ValueError unless the fault can be injected on each host of the list."""
+    if not is_of_host(text) or text.partition(":")[0] in (OTLP_DOWN, SILENCED):
+        raise InputError("this fault takes no hosts")
+    machines = {host.name: host.machine for host in plan.hosts}
+    for name in expand(listed):
+        if name not in machines:
+            raise targets.unknown("simulated host", name, machines)
+        host_faults(machines[name], text)
 
 
 def eligible_hosts(scenario: Scenario, plan: Plan) -> list[str]:

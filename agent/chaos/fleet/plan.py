@@ -20,6 +20,8 @@ SHORT_THRESHOLDS = (
     "quiet=6s",
     "port_recovery=6s",
     "flap_window=30s",
+    "stall=4s",
+    "stall_patience=15s",
 )
 
 

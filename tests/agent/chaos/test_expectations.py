@@ -96,3 +96,31 @@ def test_an_alert_that_is_repeated_resolved_or_inhibited_is_no_new_page():
 async def test_placement_must_change_as_expected(change, score, verdict):
     state = ObservedState(1, scores={"a": replace(WELL, score=score)})
     assert await judged(Rerouting(Rerouted(placement=change), context()), state) == verdict
+
+
+async def test_a_page_must_say_what_the_scenario_lists_and_unlisted_job_alerts_are_ignored():
+    wanted = Paged(job_alerts=("Stalled",), mentions=("gpu03*mlx5_4",))
+    verdicts = []
+    for summary in ("on gpu03, by mlx5_4/1", "on gpu04"):
+        paging = Paging(wanted, drill := context())
+        for name, check in (("Slow", "job_slow_host"), ("Stalled", "job_stalled")):
+            labels = {"alertname": name, "host": "a", "check": check}
+            drill.observer.pager.pages.append(
+                Page(1, Alert(labels, name, "1", "firing", {"summary": summary}))
+            )
+        verdicts.append(await judged(paging, ObservedState(1)))
+    assert verdicts == [
+        "passed: Stalled",
+        "failed: not within 60 s: a page that says 'gpu03*mlx5_4', where the last said 'on gpu04'",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("start", "verdict"), [("1", "passed: Dead"), ("2", "failed: unexpected: Dead resolved")]
+)
+async def test_a_page_that_must_stand_fails_the_drill_if_it_had_a_break(start, verdict):
+    paging = Paging(Paged(alerts=("Dead",), stands=True), drill := context())
+    drill.observer.pager.pages.append(Page(1, alert("Dead")))
+    await paging.observe(ObservedState(1))
+    paging.before_undo(ObservedState(2, alerts=(alert("Dead", start),)))
+    assert await judged(paging, ObservedState(3)) == verdict
