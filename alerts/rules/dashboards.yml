@@ -145,6 +145,47 @@ groups:
       max by (cluster, host, workload, kind) (
         max by (cluster, job, instance, workload, kind) (railwatch_workload_numa_misaligned) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
       )
+- name: railwatch-jobs
+  rules:
+  - record: host_job:railwatch_workload:member
+    expr: |-
+      topk by (cluster, host, workload) (1, group by (cluster, host, workload, job_id) (railwatch_job_member_info)) or on (cluster, host, workload) label_replace(max by (cluster, host, workload) (
+        group by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1)) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+      ), "job_id", "$1", "workload", "(.+)")
+  - record: job:railwatch_job_finding:since
+    expr: min by (cluster, check, severity, workload, summary, host) (label_replace(((railwatch_job_finding_info * on (cluster, job, instance, check, workload) group_left () railwatch_job_finding_since_timestamp_seconds) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen) unless on (cluster, host, workload) railwatch_job_member_info) or ((railwatch_job_finding_info * on (cluster, job, instance, check, workload) group_left () railwatch_job_finding_since_timestamp_seconds) and on (cluster, job, instance) railwatch_cluster_info), "host", "$1", "culprit_host", "(.*)"))
+  - record: job:railwatch_job_stalled_gpu_seconds:max
+    expr: max by (cluster, workload) ((railwatch_job_stalled_gpu_seconds * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen) unless on (cluster, host, workload) railwatch_job_member_info) or (railwatch_job_stalled_gpu_seconds and on (cluster, job, instance) railwatch_cluster_info))
+  - record: host_job:railwatch_gpu_utilization_ratio:avg
+    expr: |-
+      avg by (cluster, host, job_id) (max by (cluster, host, workload) (
+        avg by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1) * on (cluster, job, instance, uuid) group_left () max by (cluster, job, instance, uuid) (railwatch_gpu_utilization_ratio)) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+      ) * on (cluster, host, workload) group_left (job_id) host_job:railwatch_workload:member)
+  - record: host_job:railwatch_gpu_power_watts:avg
+    expr: |-
+      avg by (cluster, host, job_id) (max by (cluster, host, workload) (
+        avg by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1) * on (cluster, job, instance, uuid) group_left () max by (cluster, job, instance, uuid) (railwatch_gpu_power_watts)) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+      ) * on (cluster, host, workload) group_left (job_id) host_job:railwatch_workload:member)
+  - record: host_job:railwatch_gpu_tensor_ratio:avg
+    expr: |-
+      avg by (cluster, host, job_id) (max by (cluster, host, workload) (
+        avg by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1) * on (cluster, job, instance, uuid) group_left () max by (cluster, job, instance, uuid) (railwatch_gpu_activity_ratio{unit="tensor"})) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+      ) * on (cluster, host, workload) group_left (job_id) host_job:railwatch_workload:member)
+  - record: host_job:railwatch_gpu_clock_hertz:min
+    expr: |-
+      min by (cluster, host, job_id) (max by (cluster, host, workload) (
+        min by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1) * on (cluster, job, instance, uuid) group_left () max by (cluster, job, instance, uuid) (railwatch_gpu_clock_hertz{clock="sm"})) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+      ) * on (cluster, host, workload) group_left (job_id) host_job:railwatch_workload:member)
+  - record: host_job:railwatch_nvlink_transmit_bytes:rate1m
+    expr: |-
+      sum by (cluster, host, job_id) (max by (cluster, host, workload) (
+        sum by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1) * on (cluster, job, instance, uuid) group_left () max by (cluster, job, instance, uuid) (sum by (cluster, job, instance, uuid) (rate(railwatch_nvlink_transmit_bytes_total[1m])))) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+      ) * on (cluster, host, workload) group_left (job_id) host_job:railwatch_workload:member)
+  - record: host:railwatch_infiniband_transmit_bytes:rate1m
+    expr: |-
+      max by (cluster, host) (
+        sum by (cluster, job, instance) (rate(railwatch_infiniband_transmit_bytes_total[1m])) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+      )
 - name: railwatch-agents
   rules:
   - record: host:railwatch_agent_cpu_seconds:rate5m
