@@ -47,6 +47,7 @@ class Causes:
         self._cabling = cabling
         self._jobs = jobs
         self._aggregated: set[str] = set()
+        self.itemized: Mapping[Key, Finding] = {}  # none aggregated, each with all the jobs of its onset
         self._last = ClusterFindings()
         self._built_from: object = None
 
@@ -60,6 +61,7 @@ class Causes:
         for each in sorted(active.values(), key=lambda each: natural(each.component)):
             if not _is_inhibited(each, active, fabric, self._tracker.checks):
                 by_check[each.check].append(each)
+        self.itemized = {m.key: self._itemized(m, fabric) for members in by_check.values() for m in members}
         self._aggregated = {
             check
             for check, members in by_check.items()
@@ -80,31 +82,36 @@ class Causes:
         )
         return self._last
 
+    def _itemized(self, each: ActiveFinding, fabric: Fabric) -> Finding:
+        check = self._tracker.checks[each.check]
+        finding = each.finding(check, printable(each.evidence.describe()))
+        if (known := self.itemized.get(each.key)) and known.since == each.since:
+            jobs = known.workloads
+        else:
+            jobs = tuple(sorted(self._jobs.hurt_by(fabric, each.parts or (each.component,)), key=natural))
+        finding = with_part(finding, check, fabric, {"AGENT_URL": str(each.evidence.details.get("url", ""))})
+        return replace(finding, device=_device(each.component, fabric), workloads=jobs)
+
     def _finding(self, members: list[ActiveFinding], fabric: Fabric) -> Finding:
-        first = members[0]
-        check = self._tracker.checks[first.check]
+        # A job that the fault has killed is gone, yet it is the first to name.
+        at_onset = {job for each in members for job in self.itemized[each.key].workloads}
         parts = (part for each in members for part in each.parts or (each.component,))
-        jobs = sorted(self._jobs.hurt_by(fabric, parts), key=natural)
+        present = self._jobs.hurt_by(fabric, parts) - at_onset
+        jobs = [*sorted(at_onset, key=natural), *sorted(present, key=natural)]
         if len(jobs) > _MOST_WORKLOADS:
             jobs[_MOST_WORKLOADS:] = [f"and {len(jobs) - _MOST_WORKLOADS} more"]
-        component = FABRIC if members[1:] else first.component
-        # A job that the fault has killed is gone, yet it is the one to name.
-        named = (
-            f.workloads for f in self._last.findings if (f.check, f.component) == (check.name, component)
-        )
-        summary = printable(first.evidence.describe())
-        if members[1:]:
-            summary += f"; likewise {len(members) - 1} more"
-        values = {"AGENT_URL": str(first.evidence.details.get("url", ""))}
-        finding = with_part(first.finding(check, summary), check, fabric, values)
-        if members[1:]:
-            finding = replace(finding, part=None, serial=None, peer=None)
+        finding = replace(self.itemized[members[0].key], workloads=tuple(jobs))
+        if not members[1:]:
+            return finding
         return replace(
             finding,
-            component=component,
-            device=_device(component, fabric),
+            component=FABRIC,
+            device=FABRIC,
+            summary=f"{finding.summary}; likewise {len(members) - 1} more",
             since=min(each.since for each in members),
-            workloads=tuple(jobs) or next(named, ()),
+            part=None,
+            serial=None,
+            peer=None,
         )
 
     def _marks(self, each: ActiveFinding) -> Iterator[Mark]:
