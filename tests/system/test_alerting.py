@@ -190,7 +190,8 @@ def test_nvlink_panels_work_with_folded_links(rig):
 
 def test_every_panel_query_returns_data_and_every_rule_evaluates(rig):
     """It ends the idle node, so it comes last."""
-    of_agents = DASHBOARDS.keys() - {"railwatch-fabric", "railwatch-reliability"}  # the cluster service's
+    of_service = {"railwatch-fabric", "railwatch-jobs", "railwatch-reliability"}
+    of_agents = DASHBOARDS.keys() - of_service
     wanted = [(name, panel, target) for name in of_agents for panel, target in queries(name)]
 
     def empty_panels():

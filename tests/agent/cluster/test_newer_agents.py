@@ -135,6 +135,6 @@ def test_an_unread_graph_still_counts_when_only_the_findings_change(agents, clus
 def test_new_fields_cost_nothing(agents, cluster):
     def add_fields(documents):
         for each in (*documents.values(), part(documents, "gpu3"), documents["findings"]["findings"][0]):
-            each["serial"] = {"board": "1650"}
+            each["warranty"] = {"board": "1650"}
 
     assert serve(agents, cluster, add_fields, LOST)["blind_spots"] == []
