@@ -97,11 +97,12 @@ def _check_node(settings: Settings, output: str) -> Status:
 
 
 def _check_fleet(url: str, client_config_file: Path | None, hosts: list[str], output: str) -> Status:
-    from ..cluster.documents import FleetReport
+    from ..cluster.documents import FleetReport, Hosts
     from .remote import Remote
 
-    report = Remote(url, client_config_file).ask("/v1/findings", FleetReport, host_query(hosts))
-    echo_result(output, report, fleet_lines(report))
+    remote, query = Remote(url, client_config_file), host_query(hosts)
+    report = remote.ask("/v1/findings", FleetReport, query)
+    echo_result(output, report, fleet_lines(report, remote.ask("/v1/hosts", Hosts, query).hosts))
     return report.status
 
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ..common.dates import date
-from ..common.sorting import natural
 from ..health.finding import AcceptedFault, Finding, LoggedEvents, PostMortem, Report, Status
 from ..health.maintenance import Maintenance
 from .terminal import plain
 
 if TYPE_CHECKING:
-    from ..cluster.documents import FleetReport, HostReadmission
+    from ..cluster.documents import FleetReport, HostReadmission, HostSummary
 
 _LONGEST_HEADLINE = 200
 
@@ -29,7 +28,7 @@ def report_lines(report: Report) -> Iterator[str]:
     yield from _notes(acknowledged_lines(report.maintenance, report.accepted), report.blind_spots)
 
 
-def fleet_lines(fleet: "FleetReport") -> Iterator[str]:
+def fleet_lines(fleet: "FleetReport", hosts: Iterable["HostSummary"]) -> Iterator[str]:
     """As for one node, with the host before each component."""
     from ..topology.cluster.hostlists import fold
 
@@ -52,9 +51,12 @@ def fleet_lines(fleet: "FleetReport") -> Iterator[str]:
         Report(simulated=fleet.simulated, status=fleet.status, findings=tuple(findings), blind_spots=spots)
     )
     yield from _notes(
-        f"{host}: {line}"
-        for host in sorted({*fleet.maintenance, *fleet.accepted}, key=natural)
-        for line in acknowledged_lines(fleet.maintenance.get(host), fleet.accepted.get(host, ()))
+        f"{each.host}: {line}"
+        for each in hosts
+        for line in (
+            *acknowledged_lines(each.maintenance, each.accepted),
+            *readmission_lines(each.readmission),
+        )
     )
 
 

@@ -7,6 +7,7 @@ from ...collectors.common.errors import CollectorError
 from ..node.privileges import Privileges, own_privileges
 from ..settings.node import HealthSettings, MachineSource, Settings
 from ..snapshot import Origin, Snapshot
+from .findings_text import readmission_lines
 from .fleet import cluster_options, host_list, host_query
 from .options import text_or_json, with_settings
 from .running_agent import ask_agent
@@ -64,8 +65,13 @@ def _show_fleet(url: str, client_config_file: Path | None, hosts: list[str], out
     from .status_tables import print_hosts, print_status
 
     remote = Remote(url, client_config_file)
-    if len(hosts) == 1:
-        status = remote.ask(f"/v1/hosts/{hosts[0]}/status", NodeSummary)
-        return echo_json(status) if output == "json" else print_status(status)
     fleet = remote.ask("/v1/hosts", Hosts, host_query(hosts))
-    return echo_json(fleet) if output == "json" else print_hosts(fleet)
+    if len(hosts) == 1 and output == "json":
+        echo_json(remote.ask(f"/v1/hosts/{hosts[0]}/status", NodeSummary))
+    elif output == "json":
+        echo_json(fleet)
+    elif len(hosts) == 1 and fleet.hosts[0].fresh:
+        status = remote.ask(f"/v1/hosts/{hosts[0]}/status", NodeSummary)
+        print_status(status, readmission_lines(fleet.hosts[0].readmission))
+    else:
+        print_hosts(fleet)

@@ -15,7 +15,7 @@ from ..common.dates import date
 from ..node.status import GpuStatus, NodeSummary, PortStatus, WorkloadStatus
 from ..snapshot import Origin
 from ..topology.words import plural
-from .findings_text import acknowledged_lines
+from .findings_text import acknowledged_lines, readmission_lines
 from .terminal import plain
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def print_hosts(fleet: "Hosts") -> None:
     console, counts = _console(), Counter(each.status for each in fleet.hosts)
     words = "".join(f", {count} {status}" for status, count in counts.most_common())
     console.print(plural(len(fleet.hosts), "host") + words + (" (simulated)" if fleet.simulated else ""))
-    headings = ("Host", "State", "Findings", "Accepted", "Maintenance", "Workloads")
+    headings = ("Host", "State", "Findings", "Accepted", "Maintenance", "Workloads", "Notes")
     _print_table(console, headings, map(_host_row, fleet.hosts))
 
 
@@ -60,10 +60,11 @@ def _host_row(host: "HostSummary") -> Sequence[str]:
         ", ".join(dict.fromkeys(each.check for each in host.accepted)),
         f"{planned.source}: {planned.reason}" if planned else "",
         ", ".join(host.workloads),
+        "; ".join(readmission_lines(host.readmission)),
     )
 
 
-def print_status(status: NodeSummary) -> None:
+def print_status(status: NodeSummary, notes: Iterable[str] = ()) -> None:
     console = _console()
     facts = [
         *(f"{n} x {model}" for model, n in Counter(gpu.model for gpu in status.gpus if gpu.model).items()),
@@ -78,7 +79,7 @@ def print_status(status: NodeSummary) -> None:
         summary = finding.summary.rstrip(".")
         text = plain(f" {finding.check} on {finding.component}: {summary}.{affects} {finding.action}")
         console.print(Padding.indent(Text.assemble((finding.severity, _STYLES[finding.severity]), text), 2))
-    for line in acknowledged_lines(status.maintenance, status.accepted):
+    for line in (*acknowledged_lines(status.maintenance, status.accepted), *notes):
         console.print(Padding.indent(Text(plain(line)), 2))
     for blind_spot in status.blind_spots:
         console.print(Padding.indent(Text(plain(f"not checked: {blind_spot}")), 2))

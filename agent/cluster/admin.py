@@ -55,7 +55,7 @@ class FleetAdmin:
         credentials: ClientCredentials,
         settings: ClusterSettings,
         save: Callable[[], Awaitable[bool]],
-        history: History = None,  # type: ignore[assignment]
+        history: History,
     ) -> None:
         self.tokens = AdminTokens(settings.admin_token_file)
         self._fleet, self._registry, self._credentials, self._save = fleet, registry, credentials, save

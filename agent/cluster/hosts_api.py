@@ -1,6 +1,7 @@
 """The routes that answer for some hosts of the fleet: their findings, and each at a glance."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -20,7 +21,7 @@ from ..web.responses import JSON, HttpError, as_json, json_response
 from ..web.routes import Route
 from .client import AgentClient
 from .cluster import Cluster
-from .documents import FleetReport, Hosts, HostSummary, fleet_report
+from .documents import FleetReport, HostReadmission, Hosts, HostSummary, fleet_report
 from .view import HostView
 
 _HOST_QUERY = {"host": "Only these hosts, such as gpu017 or gpu[001-128]."}
@@ -104,7 +105,9 @@ class HostsApi:
 
     async def _hosts(self, request: web.Request) -> web.Response:
         hosts = sorted(self._named(request.query).values(), key=lambda host: natural(host.name))
-        return json_response(Hosts(simulated=self._fleet.simulated, hosts=tuple(map(_summary, hosts))))
+        standing = self._fleet.readmissions.listing(time.time())
+        summaries = tuple(_summary(host, standing.get(host.name)) for host in hosts)
+        return json_response(Hosts(simulated=self._fleet.simulated, hosts=summaries))
 
     async def _status(self, request: web.Request) -> web.Response:
         name, cluster = request.match_info["host"], self._cluster
@@ -135,7 +138,7 @@ def _has_workload(host: HostView, wanted: FindingFilter) -> bool:
     return wanted.workload is None or any(map(wanted.names, names))
 
 
-def _summary(host: HostView) -> HostSummary:
+def _summary(host: HostView, readmission: HostReadmission | None) -> HostSummary:
     return HostSummary(
         host=host.name,
         status=host.status,
@@ -144,4 +147,5 @@ def _summary(host: HostView) -> HostSummary:
         workloads=tuple(each.id for each in host.workloads),
         maintenance=host.maintenance,
         accepted=host.accepted,
+        readmission=readmission,
     )
