@@ -22,7 +22,7 @@ route:
       group_by:
       - cluster
       - host
-      - component
+      - workload
       group_wait: 30s
       group_interval: 5m
       repeat_interval: 4h

@@ -40,9 +40,19 @@ groups:
       topk by (cluster, host, check, component) (1,
         max without () (
           timestamp(railwatch_finding_info{host=""}) * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info) or on (cluster, job, instance, check, component) timestamp(railwatch_finding_info)
+          or label_replace(
+            max without (culprit_host, culprit_component) (
+              timestamp(railwatch_job_finding_info) * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info)
+                unless on (cluster, host, workload) railwatch_job_member_info
+              or timestamp(railwatch_job_finding_info) unless on (cluster, job, instance) railwatch_agent_info
+            ),
+            "component", "$1", "workload", "(.*)"
+          )
           or (
-            component:railwatch_finding:last_seen and on (cluster, job, instance)
-              (present_over_time(up[10m]) unless on (cluster, job, instance) up == 1)
+            component:railwatch_finding:last_seen and on (cluster, job, instance) (
+              present_over_time(up[10m]) unless on (cluster, job, instance) up == 1
+              or railwatch_cluster_ready == 0
+            )
             or component:railwatch_finding:last_seen{drill=""} < on (cluster, job, instance) group_left ()
               max by (cluster, job, instance) (process_start_time_seconds > time() - 10 * 60)
           ) unless on (cluster, host) host:railwatch_maintenance:active
@@ -107,6 +117,10 @@ groups:
         component:railwatch_problem:since{check!~"job_.+"} and on (cluster, host) host:railwatch_maintenance:active
           unless on (cluster, host, check, component) (
             component:railwatch_problem:since{check="node_unreachable"} and on (cluster, host) instance_workload:railwatch_workload:last_known{workload!=""}
+            unless on (cluster, host) (
+              host:railwatch_maintenance:active{source="slurm"} offset 3m
+              unless on (cluster, host) component:railwatch_problem:alerting{check="node_unreachable"}
+            )
           )
         or component:railwatch_problem:since{check="switch_down"} and on (cluster, component)
           label_replace((group by (cluster, switch) (host_device:railwatch_switch_stranded_adapter:last_known) unless group by (cluster, switch) (host_device:railwatch_switch_stranded_adapter:last_known unless on (cluster, host) host:railwatch_maintenance:active)), "component", "$1", "switch", "(.*)")
@@ -1796,6 +1810,48 @@ groups:
       confirm: '{{ with $labels.confirm }}{{ . }}{{ else }}railwatch status{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchsnapshotstale'
       web_url: http://{{ $labels.web }}/#{{ with $labels.host }}host={{ urlquery . }}&{{ end }}select={{ urlquery $labels.component }}
+  - alert: RailwatchJobStalled
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="job_stalled"})
+    labels:
+      severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
+      summary: ''
+      confirm: ''
+      action: ''
+      workloads: ''
+      web: ''
+    annotations:
+      summary: '{{ $labels.workload }}: A job is stalled'
+      description: |-
+        {{ $labels.summary }}{{ with query (printf `max(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}) / 3600` $labels.cluster $labels.workload) }}
+        GPU-hours lost so far: {{ first . | value | printf "%.1f" }}{{ end }}
+      action: '{{ $labels.action }}'
+      confirm: railwatch diagnose --cluster 'http://{{ $labels.web }}' '{{ $labels.workload | reReplaceAll "'" `'\''` }}'
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchjobstalled'
+      web_url: http://{{ $labels.web }}/#job={{ urlquery $labels.workload }}
+  - alert: RailwatchJobSlowHost
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check="job_slow_host"})
+    labels:
+      severity: '{{ $labels.severity }}'
+      part: ''
+      serial: ''
+      peer: ''
+      summary: ''
+      confirm: ''
+      action: ''
+      workloads: ''
+      web: ''
+    annotations:
+      summary: '{{ $labels.workload }}: A part of a job holds the rest back'
+      description: |-
+        {{ $labels.summary }}{{ with query (printf `max(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}) / 3600` $labels.cluster $labels.workload) }}
+        GPU-hours lost so far: {{ first . | value | printf "%.1f" }}{{ end }}
+      action: '{{ $labels.action }}'
+      confirm: railwatch diagnose --cluster 'http://{{ $labels.web }}' '{{ $labels.workload | reReplaceAll "'" `'\''` }}'
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchjobslowhost'
+      web_url: http://{{ $labels.web }}/#job={{ urlquery $labels.workload }}
   - alert: RailwatchClusterServiceDown
     expr: group without (pod) (up == 0 and on (cluster, job, instance) present_over_time(railwatch_cluster_info[1w]))
     for: 5m
@@ -1807,6 +1863,34 @@ groups:
       action: Read the service's log, and restart it.
       confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'up == 0'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchclusterservicedown'
+  - alert: RailwatchNodeAwaitingVerify
+    expr: |-
+      group without (job, instance, pod, node) (
+        label_replace(railwatch_scheduler_waiting_node{reason="awaiting_verify"}, "host", "$1", "node", "(.*)")
+      )
+    for: 1h
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.host }}: A repaired node still waits for its test ({{ $labels.reason }})'
+      description: It has been healthy for an hour, and stays excluded until it passes `railwatch verify`.
+      action: Run `railwatch verify` on the node, and see why that was not started for you.
+      confirm: railwatch history --host '{{ $labels.host | reReplaceAll "'" `'\''` }}'
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnodeawaitingverify'
+  - alert: RailwatchNodeKeptOut
+    expr: |-
+      group without (job, instance, pod, node) (
+        label_replace(railwatch_scheduler_waiting_node{reason!="awaiting_verify"}, "host", "$1", "node", "(.*)")
+      )
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.host }}: A node stays excluded until a person looks at it ({{ $labels.reason }})'
+      description: It has no critical finding now, but it failed `railwatch verify`, or has failed too often.
+      action: Have the part that failed repaired; `railwatch evidence` bundles what its vendor asks for. Then run `railwatch verify` on the node, or for a repeat offender `railwatch readmit`.
+      confirm: railwatch history --host '{{ $labels.host | reReplaceAll "'" `'\''` }}'
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnodekeptout'
   - alert: RailwatchSchedulerUnreachable
     expr: group without (job, instance, pod) (railwatch_scheduler_up == 0)
     for: 10m
@@ -1830,7 +1914,7 @@ groups:
       confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'railwatch_health_status == 2'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchexclusioncapreached'
   - alert: RailwatchOtherFinding
-    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check!~"driver_not_loaded|driver_mismatch|driver_hung|gpu_lost|gpu_hung|gpu_missing|gpu_ecc_uncorrectable|gpu_remap_failed|gpu_sram_threshold|gpu_xid_critical|gpu_recovery_needed|gpu_remap_pending|gpu_xid_warning|gpu_inforom_corrupt|gpu_thermal_slowdown|gpu_power_brake|gpu_hw_slowdown|gpu_thermal_capped|gpu_hot|gpu_slow|nvswitch_down|nvswitch_sxid_critical|nvswitch_sxid_warning|nvswitch_hot|imex_unhealthy|nvlink_down|nvlink_errors|fabric_not_ready|fabric_unhealthy|fabric_degraded|pcie_link_degraded|pcie_errors|pcie_fatal_error|pcie_acs_redirect|adapter_missing|adapter_failed|adapter_error|port_down|port_slow|secondary_port_fault|port_count_low|port_flapping|subnet_manager_missing|port_errors|port_counter_saturated|port_bad_gid|port_congested|gpu_spare_rows_low|gpu_memory_errors_rising|nvlink_errors_rising|port_errors_rising|workload_misaligned|collector_failing|switch_down|uplink_down|uplink_slow|uplink_errors|uplink_flapping|switch_congested|cable_down|cable_slow|cable_errors|cable_wrong_rail|cable_wrong_leaf|host_unplugged|host_unlike_peers|host_version_differs|agent_silent|agent_invalid|scan_failing|node_unreachable|idle_node_unreachable|snapshot_stale"})
+    expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check!~"driver_not_loaded|driver_mismatch|driver_hung|gpu_lost|gpu_hung|gpu_missing|gpu_ecc_uncorrectable|gpu_remap_failed|gpu_sram_threshold|gpu_xid_critical|gpu_recovery_needed|gpu_remap_pending|gpu_xid_warning|gpu_inforom_corrupt|gpu_thermal_slowdown|gpu_power_brake|gpu_hw_slowdown|gpu_thermal_capped|gpu_hot|gpu_slow|nvswitch_down|nvswitch_sxid_critical|nvswitch_sxid_warning|nvswitch_hot|imex_unhealthy|nvlink_down|nvlink_errors|fabric_not_ready|fabric_unhealthy|fabric_degraded|pcie_link_degraded|pcie_errors|pcie_fatal_error|pcie_acs_redirect|adapter_missing|adapter_failed|adapter_error|port_down|port_slow|secondary_port_fault|port_count_low|port_flapping|subnet_manager_missing|port_errors|port_counter_saturated|port_bad_gid|port_congested|gpu_spare_rows_low|gpu_memory_errors_rising|nvlink_errors_rising|port_errors_rising|workload_misaligned|collector_failing|switch_down|uplink_down|uplink_slow|uplink_errors|uplink_flapping|switch_congested|cable_down|cable_slow|cable_errors|cable_wrong_rail|cable_wrong_leaf|host_unplugged|host_unlike_peers|host_version_differs|agent_silent|agent_invalid|scan_failing|job_stalled|job_slow_host|node_unreachable|idle_node_unreachable|snapshot_stale"})
     labels:
       severity: '{{ $labels.severity }}'
       part: ''
