@@ -13,7 +13,7 @@ from ..health.cluster.causes import Stranded
 from ..health.cluster.monitor import ClusterMonitor
 from ..health.engine.check import Check
 from ..health.engine.records import ActiveFinding
-from ..health.finding import Report, Status
+from ..health.finding import Finding, Report, Status
 from ..health.thresholds import Thresholds
 from ..topology.cluster.model import Fabric
 from ..topology.cluster.tracker import Baseline, FabricTracker
@@ -32,6 +32,7 @@ class Aggregate(NamedTuple):
     due: float | None = None  # the monotonic time at which findings may change by themselves
     baseline: Baseline = Baseline()
     active: tuple[ActiveFinding, ...] = ()
+    itemized: tuple[Finding, ...] = ()
     failure: str = ""  # why this is an older result
 
 
@@ -86,4 +87,5 @@ class Aggregator:
             monitor.due,
             baseline,
             monitor.active,
+            monitor.itemized,
         )

@@ -16,7 +16,7 @@ from ..engine.check import Check
 from ..engine.observation import RuleResult
 from ..engine.records import ActiveFinding
 from ..engine.tracker import Context, FindingTracker, Presence
-from ..finding import Report, status_of
+from ..finding import Finding, Report, status_of
 from ..thresholds import Thresholds
 from .cabling import Cabling
 from .causes import Causes, Stranded
@@ -90,6 +90,11 @@ class ClusterMonitor:
         It is another object after each reading. `transmit` flows from the cable's source to its target.
         """
         return self._traffic.loads
+
+    @property
+    def itemized(self) -> tuple[Finding, ...]:
+        """The findings for the history: none aggregated, each with all the jobs of its onset."""
+        return tuple(self._causes.itemized.values())
 
     def update_host(self, name: str, graph: Graph | None) -> None:
         """An agent's latest graph, or None while it is silent: just what the tracker is given."""
