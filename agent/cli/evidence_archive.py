@@ -10,11 +10,12 @@ from pathlib import Path
 import msgspec
 
 from ...collectors.common.errors import InputError
+from ..common.dates import date
 from ..common.files import write_atomically
 from ..history import returns
 from ..history.records import Incident, Records
 from ..topology.words import mark_simulated
-from .history_text import date, record_lines
+from .history_text import record_lines
 from .terminal import plain
 
 SUFFIXES = (".tar.gz", ".tgz", ".zip")

@@ -59,13 +59,6 @@ def command(
 
 
 def from_cluster(url: str, client_config_file: Path | None, parameters: dict[str, str]) -> HistoryReport:
-    from urllib.parse import urlencode
+    from .remote import Remote
 
-    from ..common.http import decode_json
-    from .remote import Remote, RemoteError
-
-    remote = Remote(url, client_config_file)
-    try:
-        return decode_json(remote.get(f"/v1/incidents?{urlencode(parameters)}"), HistoryReport)
-    except ValueError as error:
-        raise RemoteError(f"{remote.url}: not the answer of railwatch cluster: {error}") from None
+    return Remote(url, client_config_file).ask("/v1/incidents", HistoryReport, parameters)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
+from ..common.dates import date
 from ..health.verification import Verification
 from ..history.query import Grouping, HistoryReport, Query, Rank
 from ..history.records import Incident, Record, Release
@@ -50,10 +51,6 @@ def record_lines(record: Record, now: float) -> Iterator[str]:
         yield f"{start}  verify {record.outcome}: {record.summary}"
     else:
         yield from _incident_lines(start, record, now)
-
-
-def date(time: float) -> str:
-    return f"{datetime.fromtimestamp(min(max(time, 0), 1e11), UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _incident_lines(start: str, incident: Incident, now: float) -> Iterator[str]:

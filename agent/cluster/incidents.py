@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ...collectors.common.clock import WallSteps
-from ..health.finding import Finding, Severity
+from ..health.finding import Finding, Severity, Status
 from ..history.history import History
 from ..history.recorder import LONGEST_DOUBT, Recorder, incident_of, is_of_running_job, job_incident
 from ..history.records import Incident
@@ -30,7 +30,10 @@ class ClusterIncidents:
         self._silent_since: dict[str, float] = {}
 
     async def __aenter__(self) -> None:
-        self._recorder = Recorder(await self._history.open("fabric"))
+        await self._history.open("fabric", self._resume)
+
+    def _resume(self, recent: list[Incident]) -> None:
+        self._recorder = Recorder(recent)
 
     async def __aexit__(self, *_: object) -> None:
         await self._history.close()
@@ -58,28 +61,34 @@ class ClusterIncidents:
         fleet, behind = self._fleet, defaultdict(list)
         for each in fleet.aggregate.stranded:
             behind[each.switch].append(each.host)
-        for finding in fleet.fabric_findings:
+        simulated = fleet.simulated
+        shown = {each.key: each.workloads for each in fleet.fabric_findings}
+        for finding in fleet.aggregate.itemized:
             host = host_of(finding.component)
             if finding.check != _SILENT or finding.component.startswith("agent:"):
                 incident = incident_of(finding, host, "fabric", fleet.maintenance.current.get(host or ""))
                 hosts = tuple(dict.fromkeys(behind[finding.component]))
-                yield replace(incident, hosts=hosts, simulated=fleet.simulated)
+                later = tuple(job for job in shown.get(finding.key, ()) if ":" in job)  # less `and 3 more`
+                yield replace(incident, hosts=hosts, later_workloads=later, simulated=simulated)
 
     def _silences(self, now: float) -> Iterator[Incident]:
         """From the hosts, since their findings are inhibited, aggregated, or end with a list's entry."""
-        hosts = self._fleet.hosts.values()
-        self._silent_since = {h.name: self._silent_since.get(h.name, now) for h in hosts if not h.fresh}
+        hosts = self._fleet.hosts  # which lacks those that have not answered since the start
+        silent = (name for name in self._registry.urls() if name not in hosts or not hosts[name].fresh)
+        self._silent_since = {name: self._silent_since.get(name, now) for name in silent}
         for name, since in self._silent_since.items():
             if now - since >= self._grace:
-                host = self._fleet.hosts[name]
-                incident = incident_of(_silence(host, since), name, "fabric", host.maintenance)
+                host = hosts.get(name) or HostView(name=name, fresh=False, status=Status.UNKNOWN)
+                incident = incident_of(
+                    _silence(host, since), name, "fabric", self._fleet.maintenance.current.get(name)
+                )
                 yield replace(incident, simulated=host.simulated)
 
     def _is_undecided(self, incident: Incident) -> bool:
         """After a restart, a host that was silent stays so until it answers or is forgotten."""
         hosts = self._fleet.hosts
         if incident.check == _SILENT and (name := incident.host):
-            return not hosts[name].fresh if name in hosts else self._registry.knows(name)
+            return name in self._silent_since
         if incident.id not in self._recorder.inherited or self._history.clock.monotonic() > self._doubt_until:
             return False
         return is_of_running_job(incident, {job.id for host in hosts.values() for job in host.workloads})

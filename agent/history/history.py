@@ -18,7 +18,7 @@ from .records import HostHistory, Incident, Page, Record
 from .store import Store
 from .tables import Change, Written
 
-_RETRY_PERIOD, _PRUNE_PERIOD = 30.0, 3600.0
+_RETRY_PERIOD = 30.0
 _FLUSH_TIMEOUT = 2.0
 
 _T = TypeVar("_T")
@@ -53,6 +53,8 @@ class History:
         self._open: dict[str, Incident] = {}  # this service's own
         self._subscribers: list[Callable[[Collection[str]], None]] = []
         self._tasks: set[asyncio.Task[None]] = set()
+        self._scope = ""
+        self._resume: Callable[[list[Incident]], None] = lambda _: None
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -60,23 +62,29 @@ class History:
         """Whether the file is being written. None if there is to be none."""
         return self.writable and not self.problem if self._store.path else None
 
-    async def open(self, scope: str) -> list[Incident]:
-        """Returns the incidents that the recorder of this scope goes on from."""
-        await self._in_thread(self._store.save if self.writable else self._store.load_copy)
-        await self._write(lambda _: Written(set(), []))
-        recent = await self._in_thread(lambda: self._store.run(lambda db: search.recent(db, scope)))
-        self._open = {each.id: each for each in recent if each.closed is None}
-        return recent
+    async def open(self, scope: str, resume: Callable[[list[Incident]], None]) -> None:
+        """`resume` gets the incidents of this scope to go on from: now, and whenever the file is taken up."""
+        self._scope, self._resume = scope, resume
+        if not self.writable:
+            await self._in_thread(self._store.load_copy)
+        self._start(_nothing)
+        await self.flush()
+        self._timer = asyncio.get_running_loop().call_later(_RETRY_PERIOD, self._maintain)
+
+    def set_writable(self, writable: bool) -> None:
+        if writable != self.writable:
+            self.writable = writable
+            self._start(_nothing)
 
     async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_TIMEOUT):
                 await self.flush()
                 if self.writable:
                     await self._in_thread(self._store.save)
                     await self._in_thread(self._store.close)
-        if self._timer:
-            self._timer.cancel()
         self._thread.shutdown(wait=False)
 
     def commit(self) -> bool:
@@ -103,7 +111,7 @@ class History:
             await asyncio.wait(self._tasks)
 
     async def copy(self, host: str, page: Page) -> None:
-        await self._write(lambda db: tables.copy(db, host, page))
+        await asyncio.shield(self._start(lambda db: tables.copy(db, host, page)))
         self.cursors[host] = page.cursor
 
     async def query(self, query: Query) -> HistoryReport:
@@ -119,7 +127,7 @@ class History:
     async def _read(self, work: Callable[[Connection], _T]) -> _T:
         result = await self._in_thread(lambda: self._store.run(work))
         if self._store.generation != self._generation:  # it met with damage
-            self._start(lambda _: Written(set(), []))
+            self._start(_nothing)
         return result
 
     def _start(self, work: Callable[[Connection], Written]) -> asyncio.Task[None]:
@@ -127,9 +135,6 @@ class History:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
-
-    async def _write(self, work: Callable[[Connection], Written]) -> None:
-        await asyncio.shield(self._start(work))
 
     def _written(self, work: Callable[[Connection], Written]) -> _Update:
         """In the thread."""
@@ -144,43 +149,47 @@ class History:
             histories = {host: search.host_history(db, host) for host in hosts if host}
             return _Update(tables.head(db), store.problem, histories, cursors, changes)
 
+        store.follow(self.writable)
         update = store.run(write, writes=True)
         self._generation = store.generation
         return update
 
     async def _finish(self, written: "asyncio.Future[_Update]") -> None:
         try:
-            self._apply(await written)
+            self._apply(update := await written)
+            if update.cursors is not None:
+                self.add(*self._open.values())
+                recent = await self._read(lambda db: search.recent(db, self._scope))
+                self._open = {each.id: each for each in recent if each.closed is None}
+                self._resume(recent)
         except Exception:
             _log.exception("the history could not be updated; please report it")
 
     def _apply(self, update: _Update) -> None:
-        hosts, was_open = update.hosts, bool(self.head)
+        hosts, head = update.hosts, self.head
         if update.cursors is not None:
             hosts, self.cursors = dict.fromkeys(self.hosts, HostHistory()) | hosts, update.cursors
-            if was_open:
-                self.add(*self._open.values())
         changed = [host for host, history in hosts.items() if history != self.hosts.get(host)]
         self.hosts.update(hosts)
-        if self.problem != update.problem or not self._timer:
-            self._schedule(_RETRY_PERIOD if update.problem or not self.writable else _PRUNE_PERIOD)
         self.head, self.problem = update.head, update.problem
         if self.logs:
             for change in update.changes:
                 _log_change(*change, self._started)
-        for subscriber in self._subscribers:
-            subscriber(changed)
-
-    def _schedule(self, seconds: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._maintain)
+        if changed or head != self.head:
+            for subscriber in self._subscribers:
+                subscriber(changed)
 
     def _maintain(self) -> None:
-        self._timer = None
-        if self.writable:
-            self._thread.submit(self._store.save)
-        self._start(lambda _: Written(set(), []))
+        """Tries the file again, and prunes."""
+        self._timer = asyncio.get_running_loop().call_later(_RETRY_PERIOD, self._maintain)
+        if not self._tasks:  # else the disk may hang
+            if self.writable:
+                self._thread.submit(self._store.save)
+            self._start(_nothing)
+
+
+def _nothing(_: Connection) -> Written:
+    return Written(set(), [])
 
 
 def _log_change(before: Incident | None, after: Incident, started: float) -> None:

@@ -62,6 +62,10 @@ class Recorder:
         self._holding: dict[str, float] = {}  # by incident, the GPUs that are held under it
         self._charged_at = self._written_at = 0.0
 
+    @property
+    def known(self) -> list[Incident]:
+        return [*self._closed.values(), *self.open.values()]
+
     def update(
         self, faults: Iterable[Incident], now: float, undecided: Callable[[Incident], bool] = lambda _: False
     ) -> list[Incident]:

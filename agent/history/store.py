@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
@@ -35,7 +36,7 @@ class Store:
         self.path = path
         self.problem = ""  # why the file is not being written
         self.generation = 0  # rises whenever the content may have been exchanged
-        self._on_disk = False
+        self._on_disk: os.stat_result | None = None  # of the file, while `_db` is that
         self._unsaved_after = ""  # the cursor at which memory parted from the file
         self._db = self._in_memory()
 
@@ -48,10 +49,21 @@ class Store:
                 self._leave_disk(error)
         return _transaction(self._db, work, writes)
 
+    def follow(self, writable: bool) -> None:
+        """Lets go of a file that is no longer ours. One that has been removed is made again, whole."""
+        if self._on_disk and self.path:
+            removed = not _is_same_file(self.path, self._on_disk)
+            if removed or not writable:
+                with contextlib.suppress(*_TROUBLE):  # the next use meets it too
+                    self._copy_to_memory(self._db)
+                    self._on_disk, self._unsaved_after = None, "" if removed else self._unsaved_after
+        if writable and not self.problem:
+            self.save()
+
     def save(self) -> bool:
         """Tries to go back to the file, and adds to it what has been recorded meanwhile."""
         if self._on_disk or not self.path:
-            return self._on_disk
+            return bool(self._on_disk)
         try:
             try:
                 disk = self._merged(self.path)
@@ -60,13 +72,14 @@ class Store:
                     raise
                 self._set_aside(self.path, error)
                 disk = self._merged(self.path)
+            file = self.path.stat()
         except _TROUBLE as error:
             self._complain(error)
             return False
         if self.problem:
             _log.info("%s is being written again", self.path)
         self._db.close()
-        self._db, self._on_disk, self.problem = disk, True, ""
+        self._db, self._on_disk, self.problem = disk, file, ""
         self.generation += 1
         return True
 
@@ -74,18 +87,20 @@ class Store:
         """Memory starts as a copy of the file, if that can be read."""
         with contextlib.suppress(*_TROUBLE):
             if self.path:
-                copy = self._in_memory()
                 with contextlib.closing(_connect(self.path, "rw")) as disk:
                     if _transaction(disk, _check, writes=False):
-                        disk.backup(copy)
-                        self._db.close()
-                        self._db, self._unsaved_after = copy, tables.head(copy)
+                        self._copy_to_memory(disk)
 
     def has_unsaved(self) -> bool:
         return bool(tables.page(self._db, self._unsaved_after).all)
 
     def close(self) -> None:
         self._db.close()
+
+    def _copy_to_memory(self, disk: Connection) -> None:
+        disk.backup(copy := _connect(None, "memory"))
+        self._db.close()
+        self._db, self._unsaved_after = copy, tables.head(copy)
 
     def _in_memory(self) -> Connection:
         db = _connect(None, "memory")
@@ -113,7 +128,7 @@ class Store:
 
     def _leave_disk(self, error: Exception) -> None:
         self._db.close()
-        self._db, self._on_disk, self._unsaved_after = self._in_memory(), False, ""
+        self._db, self._on_disk, self._unsaved_after = self._in_memory(), None, ""
         self.generation += 1
         if _is_damage(error) and self.path:
             with contextlib.suppress(OSError):
@@ -163,6 +178,13 @@ def _connect(path: Path | None, mode: str) -> Connection:
     db.execute("PRAGMA foreign_keys = ON")
     db.execute("PRAGMA temp_store = MEMORY")  # a container may have no folder for temporary files
     return db
+
+
+def _is_same_file(path: Path, file: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(path.stat(), file)
+    except OSError:
+        return False
 
 
 def _transaction(db: Connection, work: Callable[[Connection], _T], writes: bool) -> _T:

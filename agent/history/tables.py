@@ -82,14 +82,14 @@ def incidents(db: Connection, where: str, values: Collection[object] = ()) -> li
     ]
 
 
-def write(db: Connection, records: Iterable[Record]) -> Written:
+def write(db: Connection, records: Iterable[Record], *, copied: bool = False) -> Written:
     written = Written(set(), [])
     for record in records:
         written.hosts.add(record.host or "")
         # Following the clock, it goes on rising even after the disk is put back to an earlier state.
         db.execute("UPDATE store SET sequence = max(sequence + 1, ?)", [time.time_ns() // 1000])
         if isinstance(record, Incident):
-            written.changes.append(_write_incident(db, record))
+            written.changes.append(_write_incident(db, record if copied else _as_first_seen(db, record)))
         else:
             _write_event(db, record)
     new = [after for before, after in written.changes if before is None or before.hosts != after.hosts]
@@ -112,7 +112,7 @@ def copy(db: Connection, host: str, page: Page) -> Written:
             if each.id not in known
         )
     db.execute("REPLACE INTO cursors VALUES (?, ?)", [host, page.cursor])
-    return write(db, records)
+    return write(db, records, copied=True)
 
 
 def page(db: Connection, cursor: str) -> Page:
@@ -199,6 +199,19 @@ def _incident(body: bytes, excuse: str | None) -> Incident:
     return (
         incident if excuse == incident.excused else replace(incident, excused=msgspec.convert(excuse, Excuse))
     )
+
+
+def _as_first_seen(db: Connection, new: Incident) -> Incident:
+    """A process that waited for the folder has seen the same faults as the one that held it."""
+    same = incidents(
+        db,
+        "host = ? AND opened < coalesce(?, 1e12) AND coalesce(closed > ?, 1) AND +check_name = ?"
+        " AND component = ? AND +part = ? AND (excuse IS 'drill') = ?",
+        [new.host or "", new.closed, new.opened, *new.key, new.part_id, new.excused is Excuse.DRILL],
+    )
+    if not same or any(each.id == new.id for each in same):
+        return new
+    return replace(new, id=same[0].id, opened=min(same[0].opened, new.opened))
 
 
 def _write_incident(db: Connection, new: Incident) -> Change:

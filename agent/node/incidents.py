@@ -20,10 +20,10 @@ _NEVER_THE_NODES = ("subnet_manager_missing",)
 
 class NodeIncidents:
     def __init__(self, state: StateFile | None, clock: Clock) -> None:
-        """Make it after the state has been loaded, which decides whether the folder may be written."""
         once = isinstance(state, BorrowedState)
         path = state.folder / NODE_FILE if state else None
-        self.history = History(path, clock, MAX_BYTES, writable=bool(state and state.writable and not once))
+        self._may_write = lambda: bool(state and state.writable and not once)
+        self.history = History(path, clock, MAX_BYTES, writable=self._may_write())
         self.history.logs = state is not None and not once
         self._clock, self._steps = clock, WallSteps(clock)
         self._doubt_until = clock.monotonic() + LONGEST_DOUBT * (not once)
@@ -32,9 +32,12 @@ class NodeIncidents:
         self._recorded: object = None
 
     async def open(self) -> list[Incident]:
-        recent = await self.history.open("host")
-        self._recorder = Recorder(recent)
-        return recent
+        """Returns the last run's latest incidents."""
+        await self.history.open("host", self._resume)
+        return self._recorder.known
+
+    def _resume(self, recent: list[Incident]) -> None:
+        self._recorder, self._recorded = Recorder(recent), None
 
     async def close(self) -> None:
         self.history.add(*self._recorder.settle())
@@ -42,6 +45,7 @@ class NodeIncidents:
 
     def record(self, snapshot: Snapshot) -> None:
         recorder, report, now = self._recorder, snapshot.report, snapshot.time
+        self.history.set_writable(self._may_write())
         self._evidence.follow(snapshot.readings)
         step = self._steps.take()
         if not (report.findings or snapshot.activity.findings or recorder.open):
