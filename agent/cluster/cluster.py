@@ -145,7 +145,7 @@ class Cluster:
         while True:
             self.fleet.refresh_probation()
             self.save_state()
-            self.history.writable = bool(self._state_file and self._state_file.writable)
+            self.history.set_writable(bool(self._state_file and self._state_file.writable))
             await asyncio.sleep(_SAVE_PERIOD)
 
     def blind_spots(self) -> tuple[str, ...]:
