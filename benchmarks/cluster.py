@@ -1,16 +1,20 @@
 """How fast the cluster service answers, and what it costs, on a synthetic fleet.
 
-    .venv/bin/python benchmarks/cluster.py [--nodes 205 2048] [--calls 500] [--endpoints 300]
+    .venv/bin/python benchmarks/cluster.py [--nodes 205 2048] [--calls 500] [--endpoints 300] [--jobs 500]
 
 Each size runs in a process of its own, where the agents' documents are handed to the service as bytes.
 A third of the hosts are busy, one in fifty has a slow cable, and some uplinks are slow. Calls go over
 loopback HTTP, from a client in the same process, whose time and memory count too. The last run starts
 `railwatch cluster`, and has it follow stand-in agents over loopback HTTP.
+
+With --jobs, so many jobs fill seven eighths of the hosts. Each host reports its activity once a minute
+throughout, and one job in twenty is stalled.
 """
 
 import argparse
 import asyncio
 import contextlib
+import itertools
 import json
 import random
 import resource
@@ -29,6 +33,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.process import freeze_when_ready, served, tune_interpreter
 from railwatch.agent.cluster.view import Target
+from railwatch.agent.health.jobs.activity import Activity
+from railwatch.agent.health.jobs.checks import JOB_CHECKS
+from railwatch.agent.health.jobs.fleet import FleetJobs, JobHost
+from railwatch.agent.health.thresholds import Thresholds
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.security import ServerSecurity
 from railwatch.agent.settings.values import Address
@@ -46,9 +54,11 @@ from support.clusters import (
 )
 from support.credentials import Secrets
 from support.fleets import Fleet
+from support.jobs import workload
 
 JOB_GPUS = 512
 FAULTS = 20
+STALLED_EVERY = 20
 MIB = 1 << 20
 POD = {
     "metadata": {
@@ -76,13 +86,19 @@ def with_lost_gpu(graph):
 
 
 class Bench:
-    def __init__(self, nodes):
+    def __init__(self, nodes, jobs):
         self.fleet, self.rng = Fleet(nodes), random.Random(nodes)
         self.cluster = Cluster(ClusterSettings())
         self.agents = {
             name: self.cluster.registry.add(Target(f"http://{name}.invalid")) for name in self.fleet.names
         }
-        self.busy = set(self.rng.sample(self.fleet.names, nodes // 3))
+        self.busy = set(self.rng.sample(self.fleet.names, nodes * 7 // 8 if jobs else nodes // 3))
+        # The last job is as large as a seventh of the rest together.
+        self.job_of = {
+            name: min(n * jobs * 8 // 7 // len(self.busy), jobs - 1)
+            for n, name in enumerate(sorted(self.busy))
+            if jobs
+        }
         for name in self.rng.sample(self.fleet.names, nodes // 50):
             self.fleet.slow_cable(name, self.rng.randrange(self.fleet.rails))
         for name in self.rng.sample(self.fleet.names, nodes // 200):
@@ -94,6 +110,8 @@ class Bench:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             async with served(self.cluster, listener), aiohttp.ClientSession(url) as self.client:
                 figures = await self.start()
+                reporting = asyncio.create_task(self.report_activity())
+                figures |= await self.jobs() if self.job_of else {}
                 placement = json.dumps({"gpus": JOB_GPUS})
                 figures |= await self.timed(f"{JOB_GPUS}-GPU placement", "/v1/placements", placement, calls)
                 for verb in ("filter", "prioritize"):
@@ -103,6 +121,7 @@ class Bench:
                 figures |= await self.meanwhile("documents and metrics are read", self.read_everything)
                 figures |= await self.meanwhile("scans and counters come in", self.scans)
                 figures |= await self.meanwhile("a host leaves and joins", self.rejoin)
+                reporting.cancel()
         return figures | {"peak memory (MiB)": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
 
     async def start(self):
@@ -111,7 +130,7 @@ class Bench:
         for name in self.fleet.names:
             before = time.thread_time()
             graph = self.fleet.graph(name)
-            jobs = [f"slurm:{name[:-1]}"] if name in self.busy else []
+            jobs = [f"slurm:{self.job_of.get(name, name[:-1])}"] if name in self.busy else []
             body = answer(**documents_of(graph) | {"workloads": allocations_of(graph, *jobs)})
             making += time.thread_time() - before
             await self.send(name, body)
@@ -121,6 +140,38 @@ class Bench:
             "start to ready, CPU (s)": time.process_time() - began - making,
             "memory when ready (MiB)": psutil.Process().memory_info().rss / MIB,
         }
+
+    def activity(self, name, minute):
+        job = self.job_of[name]
+        paused = None if job % STALLED_EVERY else 100 + 60 * minute
+        own = workload(f"slurm:{job}", paused=paused, recent={"power": 560 + minute})
+        return answer(activity=Activity(host=name, workloads=(own,)))
+
+    async def report_activity(self):
+        for minute in itertools.count(1) if self.job_of else ():
+            for name in self.job_of:
+                await asyncio.sleep(60 / len(self.job_of))
+                if self.agents[name].up:
+                    await self.send(name, self.activity(name, minute))
+
+    async def jobs(self):
+        """Judging runs in a thread: every 5 s for stalls, and once a minute for slow hosts too."""
+        fleet, stalled = self.cluster.fleet, {job for job in self.job_of.values() if not job % STALLED_EVERY}
+
+        async def until_found():
+            for name in self.job_of:
+                await self.send(name, self.activity(name, 0))
+            while len(fleet.job_findings) < len(stalled):  # noqa: ASYNC110 - as a client would
+                await asyncio.sleep(0.1)
+
+        figures = await self.meanwhile("every job reports", until_found)
+        hosts = {name: JobHost(True, (), (), each) for name, each in fleet.activity.items()}
+        judge = FleetJobs(Thresholds(), JOB_CHECKS)
+        for now, what in ((0, "and slow hosts"), (5, "alone")):
+            began = time.thread_time()
+            judge.assess(hosts, (), {}, time.time(), time.monotonic() + now)
+            figures[f"judging stalls {what}, CPU (ms)"] = 1e3 * (time.thread_time() - began)
+        return figures | {"jobs": len(fleet.running_jobs.jobs)}
 
     async def send(self, name, body):
         async with self.cluster.turns.take():
@@ -216,9 +267,9 @@ class Bench:
         await self.cluster.fleet.settled()
 
 
-def fed_in_process(nodes, calls):
+def fed_in_process(nodes, calls, jobs):
     tune_interpreter()
-    return asyncio.run(Bench(nodes).run(calls))
+    return asyncio.run(Bench(nodes, jobs).run(calls))
 
 
 def with_mutual_tls(folder):
@@ -266,6 +317,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--nodes", type=int, nargs="*", default=[205, 2048], help="fleet sizes, 128 or more")
     parser.add_argument("--calls", type=int, default=500, help="of each kind")
+    parser.add_argument("--jobs", type=int, default=0, help="that report their activity")
     parser.add_argument("--endpoints", type=int, default=300, help="agents followed over HTTP; 0 for none")
     parser.add_argument("--idle", type=float, default=60, help="seconds over which their cost is measured")
     parser.add_argument("--tls", action="store_true", help="follow them over mutual TLS")
@@ -273,7 +325,7 @@ def main():
     columns = []
     for nodes in options.nodes:
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            columns.append(fresh.submit(fed_in_process, nodes, options.calls).result())
+            columns.append(fresh.submit(fed_in_process, nodes, options.calls, options.jobs).result())
     if columns:
         print(f"{'Simulated nodes, fed in-process':<64}", *(f"{n:>9}" for n in options.nodes), "   growth")
         for name in columns[0]:

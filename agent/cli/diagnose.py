@@ -1,3 +1,4 @@
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -8,6 +9,7 @@ from ...collectors.common.errors import InputError
 from ..common.http import decode_json
 from ..health.diagnosis import Diagnosis, Verdict, combined
 from ..settings import values
+from .check import _Plugin as PluginCommand
 from .diagnosis_text import diagnosis_lines
 from .job_records.sources import Sources, from_records, record_options
 from .options import client_config_file, text_or_json
@@ -17,7 +19,7 @@ from .terminal import echo_result
 _EXIT_STATUSES = {Verdict.HEALTHY: 0, Verdict.SLOW: 1, Verdict.STALLED: 2, Verdict.UNKNOWN: 3}
 
 
-@click.command("diagnose")
+@click.command("diagnose", cls=PluginCommand)
 @click.argument("job", required=False, type=values.utf8)
 @click.option("--cluster", metavar="URL", help="Ask the cluster service about JOB, running or past.")
 @record_options
@@ -46,5 +48,10 @@ def command(
 def _from_cluster(remote: Remote, job: str) -> Diagnosis:
     try:
         return decode_json(remote.get(f"/v1/diagnosis?job={quote(job, safe='')}"), Diagnosis)
+    except RemoteError as error:
+        if error.status != HTTPStatus.NOT_FOUND or not error.cause.startswith("job: "):
+            raise
+        unknown = "The cluster service knows no running job of that name, and no incident of one."
+        return Diagnosis(job=job, verdict=Verdict.UNKNOWN, reasons=(unknown,))
     except ValueError as error:
         raise RemoteError(f"{remote.url}: not the answer of railwatch cluster: {error}") from None

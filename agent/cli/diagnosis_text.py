@@ -1,8 +1,8 @@
 """A diagnosis as plain lines."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
+from ..common.dates import date
 from ..health.diagnosis import Culprit, Diagnosis, Verdict
 
 _MOST_IN_HEADLINE = 3
@@ -11,7 +11,7 @@ _MOST_IN_HEADLINE = 3
 def diagnosis_lines(diagnosis: Diagnosis) -> Iterator[str]:
     yield _headline(diagnosis)
     if diagnosis.since:
-        yield f"from {_date(diagnosis.since)}" + (f" to {_date(diagnosis.until)}" if diagnosis.until else "")
+        yield f"from {date(diagnosis.since)}" + (f" to {date(diagnosis.until)}" if diagnosis.until else "")
     for culprit in diagnosis.culprits:
         yield ""
         yield _name(culprit)
@@ -38,7 +38,3 @@ def _name(culprit: Culprit) -> str:
     if culprit.rank is None:
         return place or "an unnamed process"
     return f"rank {culprit.rank}" + (f" ({place})" if place else "")
-
-
-def _date(time: float) -> str:
-    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"

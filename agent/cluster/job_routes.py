@@ -16,6 +16,8 @@ from ..health.jobs.job import Job
 from ..web.responses import JSON, HttpError, as_json, json_response
 from ..web.routes import Route
 from .cluster import Cluster
+from .past_jobs import earlier_trouble, incidents_of, past_diagnosis
+from .state import ClusterState
 
 _JOB = {"job": "A Slurm job's number, NAMESPACE/NAME of a Kubernetes job or pod, or a workload's id."}
 _NO_JOB = {HTTPStatus.NOT_FOUND: "No such job is known."}
@@ -74,19 +76,12 @@ class JobRoutes:
         fleet, asked = self._fleet, request.query.get("job")
         view, jobs = fleet.running_jobs, list(fleet.running_jobs.jobs.values())
         if asked is not None:
-            if not (job := self._running(asked)):
+            if not (job := running_job(fleet, asked)):
                 raise _unknown(asked)
             jobs = [job]
-        members = {
-            (each.host, each.activity.id) for job in jobs if job.within_one_node for each in job.members
-        }
-        findings = [each for each in view.findings if asked is None or each.component == jobs[0].id]
-        findings += (
-            each
-            for host, (activity, _) in fleet.activity.items()
-            for each in activity.findings
-            if (host, each.component) in members and fleet.hosts[host].fresh
-        )
+        findings = all_job_findings(fleet)
+        if asked is not None:
+            findings = [each for each in findings if jobs[0].members[0].activity.id in each.workloads]
         document = FleetActivity(
             simulated=fleet.simulated,
             jobs=[_described(job, view.diagnoses[job.id], in_full=asked is not None) for job in jobs],
@@ -98,27 +93,49 @@ class JobRoutes:
         fleet = self._fleet
         if not (asked := request.query.get("job")):
             raise HttpError(HTTPStatus.BAD_REQUEST, "job: give one, as in ?job=812")
-        if job := self._running(asked):
-            diagnosis = fleet.running_jobs.diagnoses[job.id]
-        elif name := self._unmeasured(asked):
-            diagnosis = Diagnosis(job=name, verdict=Verdict.UNKNOWN, reasons=(_UNMEASURED,))
+        job = running_job(fleet, asked)
+        diagnosis = fleet.running_jobs.diagnoses[job.id] if job else self._unmeasured(asked)
+        incidents = await incidents_of(self._cluster.history, names_of(job, asked))
+        if diagnosis:
+            diagnosis = replace(diagnosis, reasons=(*diagnosis.reasons, *earlier_trouble(incidents)))
+        elif incidents:
+            diagnosis = past_diagnosis(asked, incidents)
         else:
             raise _unknown(asked)
         return json_response(replace(diagnosis, simulated=fleet.simulated))
 
-    def _running(self, asked: str) -> Job | None:
-        jobs, names = self._fleet.running_jobs.jobs, _spellings(asked)
-        by_id = (jobs[name] for name in names if name in jobs)
-        by_member = (job for job in jobs.values() if any(each.activity.id in names for each in job.members))
-        return next(by_id, None) or next(by_member, None)
-
-    def _unmeasured(self, asked: str) -> str | None:
+    def _unmeasured(self, asked: str) -> Diagnosis | None:
         fleet, names = self._fleet, _spellings(asked)
         for host in fleet.hosts.values():
             for workload in host.workloads:
                 if (name := job_id(workload.id, host.name, fleet.pod_jobs)) in names or workload.id in names:
-                    return name
+                    return Diagnosis(job=name, verdict=Verdict.UNKNOWN, reasons=(_UNMEASURED,))
         return None
+
+
+def running_job(fleet: ClusterState, asked: str) -> Job | None:
+    jobs, names = fleet.running_jobs.jobs, _spellings(asked)
+    by_id = (jobs[name] for name in names if name in jobs)
+    by_member = (job for job in jobs.values() if any(each.activity.id in names for each in job.members))
+    return next(by_id, None) or next(by_member, None)
+
+
+def all_job_findings(fleet: ClusterState) -> list[JobFinding]:
+    """The service's own, and the agents' of jobs that are indeed within one node."""
+    local = (job.members[0] for job in fleet.running_jobs.jobs.values() if job.within_one_node)
+    of_agents = (
+        each
+        for member in local
+        if member.silent_since is None and (reported := fleet.activity.get(member.host))
+        for each in reported.activity.findings
+        if each.component == member.activity.id
+    )
+    return [*fleet.job_findings, *of_agents]
+
+
+def names_of(job: Job | None, asked: str) -> tuple[str, ...]:
+    """What the history may know it by."""
+    return (job.id, *(member.activity.id for member in job.members)) if job else _spellings(asked)
 
 
 def _spellings(asked: str) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ def part(snapshot: PageSnapshot, component: str | None) -> Json:
         "id": component,
         "host": name if isinstance(found, Cable) else None,
         "cables": _touching(fabric, found),
-        "workloads": sorted(snapshot.jobs.hurt_by(fabric, [found.id])) if found else (),
+        "workloads": snapshot.jobs_of(snapshot.jobs.hurt_by(fabric, [found.id])) if found else (),
         "errors": _switch_errors(snapshot, found) if isinstance(found, Cable) else None,
         "reasons": score.reasons if score else (),
         "oversubscription": found.oversubscription if isinstance(found, FabricSwitch) else None,
@@ -40,6 +40,7 @@ def node(snapshot: PageSnapshot, name: str) -> Json:
     if not (host := snapshot.hosts.get(name)):
         return {"name": name}
     fabric, report = snapshot.fabric, host_report(host)
+    held = {workload.id for workload in host.workloads}
     cables = fabric.hosts[name].cables if name in fabric.hosts else ()
     return {
         "name": name,
@@ -47,6 +48,7 @@ def node(snapshot: PageSnapshot, name: str) -> Json:
         "topology": unpack_graph(snapshot.packed_graphs[name]),
         "findings": replace(report, findings=(*report.findings, *_seen_from_outside(snapshot, name))),
         "workloads": snapshot.allocations[name],
+        "job_findings": [each for each in snapshot.job_findings if not held.isdisjoint(each.workloads)],
         "leaves": {
             cable.source_port: {
                 "id": leaf.id,

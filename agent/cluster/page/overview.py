@@ -30,7 +30,12 @@ def overview(snapshot: PageSnapshot) -> Json:
         "hosts": [_host(snapshot, name, severest.get(name, Status.OK)) for name in snapshot.group_of],
         "switches": [_switch(switch, bad_uplinks) for switch in fabric.switches.values()],
         "groups": [_group(snapshot, name) for name in snapshot.groups],
-        "findings": [asdict(each) | {"part": _part(snapshot, each)} for each in findings[:MOST_FINDINGS]],
+        "findings": [
+            asdict(each) | {"part": _part(snapshot, each), "workloads": snapshot.jobs_of(each.workloads)}
+            for each in findings[:MOST_FINDINGS]
+        ],
+        "job_findings": snapshot.job_findings[:MOST_FINDINGS],
+        "pod_jobs": [(f"pod:{pod}", f"job:{job}") for pod, job in snapshot.pod_jobs.items()],
         "total_findings": len(findings),
         "blind_spots": snapshot.blind_spots,
     }
@@ -62,7 +67,7 @@ def _host(snapshot: PageSnapshot, name: str, severest: Status) -> Json:
         "score": score.score if score and view else None,
         "gpus": score.gpus if score and score.known else 0,
         "free": score.free_gpus if score and score.known else 0,
-        "jobs": sorted({workload.id for workload in view.workloads}) if view else (),
+        "jobs": snapshot.jobs_of(workload.id for workload in view.workloads) if view else (),
     }
 
 

@@ -21,7 +21,10 @@ from ...web.routes import Route
 from ..answers import read_live_stats
 from ..client import AgentClient
 from ..cluster import Cluster
+from ..job_routes import all_job_findings, names_of, running_job
+from ..past_jobs import incidents_of
 from . import detail_views
+from .job_view import job_view
 from .overview import Json, overview
 from .snapshot import PageSnapshot
 
@@ -66,6 +69,7 @@ class ClusterPage:
         self._asking = asyncio.Semaphore(_MOST_ASKING)
         self.routes = [
             *page_routes("cluster"),
+            Route("GET", "/page/job", self._job, "A job's hosts and incidents.", (JSON,), described=False),
             Route("GET", "/page/changes", self._changes, "A view's documents.", (JSON,), described=False),
             Route("GET", "/page/traffic", self._traffic, "The load in a view.", (JSON,), described=False),
             Route(
@@ -88,7 +92,9 @@ class ClusterPage:
             return self._snapshot
         cluster, fleet, began = self._cluster, self._cluster.fleet, time.thread_time()
         blind_spots = cluster.blind_spots()
-        stamp = fleet.revision, fleet.ready, blind_spots, len(cluster.registry.agents)
+        job_findings = all_job_findings(fleet)
+        stamp: tuple[object, ...] = fleet.revision, fleet.ready, blind_spots, len(cluster.registry.agents)
+        stamp += (job_findings, fleet.pod_jobs)
         if self._snapshot and stamp == self._stamp:
             return self._snapshot
         self._stamp = stamp
@@ -104,6 +110,8 @@ class ClusterPage:
             packed_graphs=dict(fleet.packed_graphs),
             allocations=dict(fleet.allocations),
             switch_counters=tuple(filter(None, fleet.switch_counters.values())),
+            pod_jobs=fleet.pod_jobs,
+            job_findings=job_findings,
         )
         self._due = time.monotonic() + _REST * (time.thread_time() - began + self._overview.seconds)
         for waiter in self.waiters:
@@ -131,6 +139,14 @@ class ClusterPage:
             fleet.aggregate.loads,
         )
         body = await asyncio.to_thread(lambda: as_json(detail_views.traffic(*given)))
+        return web.Response(body=body, content_type=JSON)
+
+    async def _job(self, request: web.Request) -> web.Response:
+        fleet, asked = self._cluster.fleet, request.query.get("job", "")
+        job = running_job(fleet, asked)
+        diagnosis = fleet.running_jobs.diagnoses[job.id] if job else None
+        incidents = await incidents_of(self._cluster.history, names_of(job, asked))
+        body = await asyncio.to_thread(lambda: as_json(job_view(job, diagnosis, incidents)))
         return web.Response(body=body, content_type=JSON)
 
     async def _live_stats(self, request: web.Request) -> web.Response:

@@ -1,6 +1,6 @@
 """All that the page shows of the fleet at one time. It never changes, so a thread may read it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import msgspec
@@ -11,6 +11,8 @@ from ...health.cluster.cabling import Cabling
 from ...health.cluster.causes import Stranded
 from ...health.cluster.jobs import AffectedJobs
 from ...health.finding import Finding
+from ...health.jobs.activity import JobFinding
+from ...health.jobs.grouping import pod_job
 from ...health.thresholds import Thresholds
 from ...placement.cluster.document import NodeScore
 from ...protocol import Allocations
@@ -33,6 +35,12 @@ class PageSnapshot(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     packed_graphs: Mapping[str, bytes]
     allocations: Mapping[str, Allocations]
     switch_counters: tuple[SwitchCounters, ...]
+    pod_jobs: Mapping[str, str]
+    job_findings: Sequence[JobFinding]
+
+    def jobs_of(self, workloads: Iterable[str]) -> list[str]:
+        """The pods of a Kubernetes job are one job."""
+        return sorted({pod_job(workload, self.pod_jobs) for workload in workloads})
 
     @cached_property
     def group_of(self) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import { unique } from "./collections.js";
 import { h } from "./dom.js";
 import { icon } from "./marks.js";
-import { OF_SEVERITY } from "./states.js";
+import { OF_SEVERITY, worst } from "./states.js";
 import { jobChips, name, note, section } from "./widgets.js";
 import { capital, duration, number, plural } from "./words.js";
 
@@ -20,7 +20,22 @@ const summary = (finding) => [
 ];
 
 /** `unseen` says what cannot be seen, if anything: no finding is then no proof of health. */
-export function verdict({ findings, total = findings.length, unseen, calm }) {
+export function verdict({ ofJobs, ...hardware }) {
+  const own = ofHardware(hardware);
+  if (!ofJobs.length) return own;
+  const stalled = ofJobs.filter((finding) => finding.check === "job_stalled").length;
+  const counts = [
+    [stalled, "stalled"],
+    [ofJobs.length - stalled, "slow"],
+  ].filter(([count]) => count > 0);
+  const jobs = counts.map(([count, word]) => plural(count, `${word} job`)).join(" and ");
+  return {
+    state: worst([own.state, ...ofJobs.map((finding) => OF_SEVERITY[finding.severity])]),
+    text: own.state === "up" ? jobs : `${own.text}; ${jobs}`,
+  };
+}
+
+function ofHardware({ findings, total = findings.length, unseen, calm }) {
   if (!total) return unseen ? { state: "unknown", text: capital(unseen) } : { state: "up", text: calm };
   const jobs = new Set(findings.flatMap((finding) => finding.workloads)).size;
   const harm = jobs ? `${total > findings.length ? "at least " : ""}${plural(jobs, "job")}` : "no known job";
@@ -44,7 +59,7 @@ export function headline({ state, text }, figures) {
 }
 
 /** `locate` gives a finding's {place, href, current}. */
-export function findingList(page, findings, locate, total = findings.length) {
+export function findingList(page, findings, locate, total = findings.length, id = "findings") {
   if (!findings.length) return null;
   const row = (finding) => {
     const { place, href, current } = locate(finding);
@@ -66,7 +81,7 @@ export function findingList(page, findings, locate, total = findings.length) {
     total > findings.length && note(`The other ${number(total - findings.length)} are in /v1/findings.`),
   );
   const list = h("ul", null, findings.slice(0, shown).map(row));
-  return h("section.panel", { id: "findings", "aria-label": "Findings" }, list, total > shown && rest);
+  return h("section.panel.findings", { id, "aria-label": capital(id.replace("-", " ")) }, list, total > shown && rest);
 }
 
 export function blindSpots(spots) {

@@ -24,7 +24,7 @@ import { gigabits, natural, percent, plural, ranges } from "./words.js";
 
 export function fleetDetails(page, fleet) {
   const { select, job } = page.address;
-  if (!select) return job && jobDetails(page, fleet, job);
+  if (!select) return job && jobDetails(page, fleet, fleet.jobOf(job));
   const part = page.store.part(page.address);
   if (!part) return details(page, { kind: "Loading", title: fleet.title(select) });
   const subject = fleet.hostsById.get(select) ?? fleet.switches.get(select) ?? part.cables[0];
@@ -170,7 +170,7 @@ function jobDetails(page, fleet, id) {
     state: host.state,
     title: host.name,
     text: groupTitle(host.group),
-    href: page.link({ host: host.name, group: null }),
+    href: page.link({ host: host.name, group: null, job: id.startsWith("job:") ? null : id }),
   });
   const hosts = section(plural(job.hosts.length, "host"), rows(job.hosts.map(row).sort(worstFirst)));
   return details(page, jobSubject(id, job.findings), findingCards(job.findings), hosts);

@@ -23,7 +23,11 @@ export class FleetModel {
       "name",
     );
 
-    const hurt = overview.findings.flatMap((finding) => finding.workloads.map((job) => ({ job, finding })));
+    this.podJobs = new Map(overview.pod_jobs);
+    const hurt = [
+      ...overview.job_findings.map((finding) => ({ job: this.jobOf(finding.component), finding })),
+      ...overview.findings.flatMap((finding) => finding.workloads.map((job) => ({ job, finding }))),
+    ];
     const hurts = grouped(hurt, ({ job }) => job);
     const shares = overview.hosts.flatMap((host) => host.jobs.map((job) => ({ job, host })));
     this.jobs = new Map(
@@ -36,6 +40,11 @@ export class FleetModel {
         },
       ]),
     );
+  }
+
+  /** A pod's job, or else the workload itself. */
+  jobOf(workload) {
+    return this.podJobs.get(workload) ?? workload;
   }
 
   /** False for the moment in which the wiring that the page has is of another fabric than the overview. */

@@ -19,7 +19,7 @@ export class FleetStyling {
   /** Whether a job is picked out, and this host has no part in it. */
   dimmed(host) {
     const { job } = this.page.address;
-    return Boolean(job) && !host.jobs.includes(job);
+    return Boolean(job) && !host.jobs.includes(this.fleet.jobOf(job));
   }
 
   /** The load of a cable; of a host or a switch, that of its busiest. Undefined unless the map shows load. */

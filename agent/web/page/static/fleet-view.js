@@ -5,7 +5,8 @@ import { h } from "./dom.js";
 import { blindSpots, findingList, headline, verdict } from "./findings.js";
 import { fleetDetails } from "./fleet-details.js";
 import { FleetModel, groupTitle, tierName } from "./fleet-model.js";
-import { jobsPanel, jobState } from "./jobs.js";
+import { jobView } from "./job-view.js";
+import { jobFindingList, jobsPanel, jobState } from "./jobs.js";
 import { colouring, legend } from "./legend.js";
 import { icon } from "./marks.js";
 import { placementPanel } from "./placement.js";
@@ -26,6 +27,7 @@ export function fleetView(page) {
     total,
     unseen: unseen(overview),
     calm: "Nothing is wrong in the fleet",
+    ofJobs: overview.job_findings,
   });
   const jobs = [...fleet.jobs.values()].map((job) => ({ ...job, size: plural(job.hosts.length, "host") }));
   return {
@@ -35,8 +37,10 @@ export function fleetView(page) {
     title: summary.text,
     main: [
       headline(summary, figures(overview)),
+      jobFindingList(page, overview.job_findings),
       findingList(page, findings, (finding) => locate(page, fleet, finding), total),
       blindSpots(overview.blind_spots),
+      jobView(page),
       fabric(page, fleet),
     ],
     side: [

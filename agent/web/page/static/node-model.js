@@ -25,10 +25,11 @@ export const KINDS = {
 
 export class NodeModel {
   /** `leaves` says, by port, where the cluster service has found its cable to lead. */
-  constructor(graph, report, holdings, leaves = {}) {
+  constructor(graph, report, holdings, ofJobs = [], leaves = {}) {
     Object.assign(this, {
       graph,
       report,
+      ofJobs,
       holders: holdings.workloads,
       leaves: new Map(Object.entries(leaves)),
     });
@@ -88,7 +89,7 @@ export class NodeModel {
   }
 
   jobFindings(job) {
-    return this.report.findings.filter((finding) => finding.workloads.includes(job));
+    return [...this.ofJobs, ...this.report.findings].filter((finding) => finding.workloads.includes(job));
   }
 
   holds(holder, vertex) {

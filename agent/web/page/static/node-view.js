@@ -4,7 +4,7 @@ import { remembered, unique } from "./collections.js";
 import { h } from "./dom.js";
 import { blindSpots, findingList, headline, verdict } from "./findings.js";
 import { fleetCrumbs, fleetEntries, fleetModel, locateBottleneck } from "./fleet-view.js";
-import { jobsPanel, jobState } from "./jobs.js";
+import { jobFindingList, jobsPanel, jobState } from "./jobs.js";
 import { colouring, legend } from "./legend.js";
 import { nodeDetails } from "./node-details.js";
 import { nodeMap } from "./node-map.js";
@@ -34,7 +34,7 @@ export function nodeView(page) {
     const text = host ? "No agent has reported on this host" : "No host has this name";
     return { ...frame, main: [headline({ state: "unknown", text }, [])], side: [] };
   }
-  const model = nodeModel(node.topology, node.findings, node.workloads, node.leaves);
+  const model = nodeModel(node.topology, node.findings, node.workloads, node.job_findings, node.leaves);
   const placing = { locate: (answer) => locateBottleneck(page, fleet, answer) };
   return {
     ...frame,
@@ -43,8 +43,8 @@ export function nodeView(page) {
   };
 }
 
-function ownView(page, { topology, findings, workloads }) {
-  const model = nodeModel(topology, findings, workloads, undefined);
+function ownView(page, { topology, findings, workloads, activity }) {
+  const model = nodeModel(topology, findings, workloads, activity?.findings, undefined);
   const placing = {
     migProfiles: unique(
       model
@@ -65,7 +65,7 @@ function ownView(page, { topology, findings, workloads }) {
 function content(page, model, placing, moreFigures) {
   const { findings, blind_spots: spots, status } = model.report;
   const unseen = (spots.length > 0 || status === "unknown") && "some checks cannot run";
-  const summary = verdict({ findings, unseen, calm: "Nothing is wrong on this node" });
+  const summary = verdict({ findings, unseen, calm: "Nothing is wrong on this node", ofJobs: model.ofJobs });
   const working = (parts) =>
     `${parts.filter(({ state }) => state === "up" || state === "degraded").length}/${parts.length}`;
   const figures = [
@@ -88,6 +88,7 @@ function content(page, model, placing, moreFigures) {
     title: summary.text,
     main: [
       headline(summary, figures),
+      jobFindingList(page, model.ofJobs),
       findingList(page, findings, locate),
       blindSpots(spots),
       panel(

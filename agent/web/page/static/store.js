@@ -3,6 +3,7 @@
 import { ask, cause, follow, Refusal, repeat, Task } from "./feed.js";
 
 const FIGURES_PERIOD = 3; // seconds
+const TASKS = ["news", "vitals", "traffic", "job", "placement", "demo"];
 
 export class Store {
   documents = {};
@@ -11,17 +12,19 @@ export class Store {
   vitals = null; // of one host
   firstErrors = null; // that host's counters when the page first saw them
   traffic = null; // of the fabric
+  job = null; // {asked, diagnosis, hosts, total_hosts, incidents}
   placement = null; // {request, answer} or {request, refusal}
   demo = null;
   demoRefusal = null;
 
   #tags = {};
-  #tasks = Object.fromEntries(["news", "vitals", "traffic", "placement", "demo"].map((n) => [n, new Task()]));
+  #tasks = Object.fromEntries(TASKS.map((name) => [name, new Task()]));
   #onChange;
 
   constructor({ isCluster, isDemo }, onChange) {
     Object.assign(this, { isCluster, isDemo });
     this.#onChange = onChange;
+    if (!isCluster) this.#tags.activity = ""; // an agent sends it only to those who name it
   }
 
   /** Starts what this address needs, and stops what it does not. */
@@ -37,6 +40,13 @@ export class Store {
     const wantsTraffic = this.isCluster && !host && (address.colour === "load" || address.select);
     keep("traffic", wantsTraffic ? scope : null, (signal) =>
       repeat("page/traffic", scope, FIGURES_PERIOD, signal, (traffic) => this.#set({ traffic })),
+    );
+
+    const asked = this.isCluster && !host ? address.job : null;
+    keep("job", asked, (signal) =>
+      repeat("page/job", { job: asked }, FIGURES_PERIOD, signal, (job) =>
+        this.#set({ job: job && { asked, ...job } }),
+      ),
     );
 
     const request = placementRequest(address, this.isCluster);

@@ -30,7 +30,7 @@ export function facts(rows) {
   );
 }
 
-function bar(share, kind) {
+export function bar(share, kind) {
   const filled = h("rect.filled", { width: percent(Math.min(1, share)), height: "100%", rx: 3 });
   return h("svg.bar", { class: kind, "aria-hidden": "true" }, filled);
 }

@@ -1,0 +1,102 @@
+// One job of the fleet: its diagnosis, its hosts side by side, and its incidents.
+
+import { h } from "./dom.js";
+import { icon } from "./marks.js";
+import { OF_SEVERITY } from "./states.js";
+import { bar, name, note, panel, rows, section } from "./widgets.js";
+import { capital, duration, gigabits, gigabytes, number, percent, plural } from "./words.js";
+
+const STATES = { healthy: "up", slow: "degraded", stalled: "critical", unknown: "unknown" };
+const APART = 0.2; // of the median, from which an outlier's figure is picked out
+const MEASURES = [
+  ["utilization", "Utilisation", percent],
+  ["power", "Power", (watts) => `${number(Math.round(watts))} W`],
+  ["clock", "Clock", (hertz) => `${number(Math.round(hertz / 1e6))} MHz`],
+  ["tensor", "Tensor", percent],
+  ["nvlink", "NVLink", gigabytes],
+  ["network", "Network", gigabits],
+];
+
+export function jobView(page) {
+  const { job } = page.store;
+  if (!job || job.asked !== page.address.job || !(job.diagnosis || job.incidents.length)) return null;
+  const state = STATES[job.diagnosis?.verdict] ?? "unknown";
+  const status = h(
+    "p.status",
+    { class: state },
+    icon(state, ""),
+    h("strong", null, capital(job.diagnosis?.verdict ?? "unknown")),
+  );
+  return panel(
+    "job",
+    ["Job ", name(job.diagnosis?.job ?? job.asked)],
+    status,
+    job.diagnosis && diagnosis(job.diagnosis, state),
+    job.hosts.length > 0 && hosts(page, job, state),
+    section("Incidents", job.incidents.length ? rows(job.incidents.map(incident(page))) : note("None.")),
+  );
+}
+
+function diagnosis({ culprits, reasons }, state) {
+  const culprit = ({ host, gpu, component, evidence }) =>
+    h(
+      "p.culprit",
+      null,
+      icon(state, "Likely culprit"),
+      h(
+        "span",
+        null,
+        h("strong", null, name([...new Set([host, gpu, component])].filter(Boolean).join(" "))),
+        `: ${evidence.join("; ")}`,
+      ),
+    );
+  const list = reasons.map((reason) => h("li", null, reason));
+  return h("div.section", null, culprits.map(culprit), h("ul.reasons", null, list));
+}
+
+function hosts(page, { hosts: members, total_hosts: total }, state) {
+  const columns = MEASURES.map(([key, title, words]) => {
+    const known = members.flatMap(({ means }) => means[key] ?? []).sort((a, b) => a - b);
+    return { key, title, words, most: known.at(-1), median: known[known.length >> 1] };
+  }).filter(({ most }) => most !== undefined);
+  const cell = ({ means, outlier }, { key, words, most, median }) =>
+    h(
+      "td",
+      { class: outlier && Math.abs(means[key] - median) > APART * median && "apart" },
+      means[key] === undefined ? "–" : [words(means[key]), bar(most && means[key] / most)],
+    );
+  const row = (member) => {
+    const href = page.link({ host: member.host, group: null, job: member.workload });
+    const states = Object.entries(member.states).map(([word, count]) => `${count} ${word}`);
+    const mark = member.outlier && icon(state, "Outlier");
+    const link = h("a", { href, title: member.workload }, mark, name(member.host));
+    return h(
+      "tr",
+      { class: member.outlier && ["outlier", state] },
+      h("th.left", { scope: "row" }, link),
+      h("td.left", null, states.join(", ")),
+      columns.map((column) => cell(member, column)),
+    );
+  };
+  const titles = columns.map(({ title }) => h("th", null, title));
+  const head = h("tr", null, h("th.left", null, "Host"), h("th.left", null, "GPUs now"), titles);
+  const meaning = "Figures are one GPU's means over its last minutes of work, before any pause.";
+  const more = total > members.length ? ` ${plural(total - members.length, "more host")} not shown.` : "";
+  return [
+    h("div.scroll", null, h("table", null, h("thead", null, head), h("tbody", null, members.map(row)))),
+    h("div.section", null, note(meaning, more)),
+  ];
+}
+
+const incident =
+  (page) =>
+  ({ check, severity, host, scope, component, opened, closed, excused }) => {
+    const ofHost = scope === "host" && excused !== "job";
+    const lasted = closed ? `for ${duration(closed - opened)}` : "open";
+    return {
+      state: OF_SEVERITY[severity],
+      title: `${check} on ${ofHost ? `${host} ` : ""}${component}`,
+      text: `${new Date(opened * 1000).toLocaleString()}, ${lasted}`,
+      href: page.link(excused === "job" ? {} : { host: ofHost ? host : null, select: component, job: null }),
+    };
+  };
