@@ -97,7 +97,7 @@ class StandIn:
         """After `stop`, on the same port."""
         listener = listen(Address("127.0.0.1", self._port))
         self._port = listener.getsockname()[1]
-        query = dict.fromkeys((*WATCHED, "wait"), "")
+        query = dict.fromkeys((*WATCHED, "activity", "wait"), "")
         routes = [
             Route("GET", path, self._answer, "", (), query=query) for path in ("/v1/changes", "/v1/load")
         ]
