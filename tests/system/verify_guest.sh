@@ -19,6 +19,6 @@ rdma link add rxe0 type rxe netdev v0
 rdma link add rxe1 type rxe netdev v1
 
 # An emulator is slow: a GPU worker would take most of its time, and netlink's answers would be late.
-"$1" -m railwatch.agent.cli verify --test perftest --disable-collector nvml,netlink \
-  --collector-timeout 2m --state-dir /run/state --format json > /mnt/result.json || true
+"$1" -m railwatch.agent.cli verify --test perftest --disable-collector nvml --disable-collector netlink \
+  --collector-timeout 2m --state-dir /run/state --format json > /mnt/result.json || test -s /mnt/result.json
 ip -json -statistics link show > /mnt/links.json
