@@ -10,7 +10,7 @@ from railwatch.agent.settings.loading import load
 from railwatch.agent.settings.node import Settings
 from railwatch.agent.version import VERSION
 from support import needs
-from support.chart import CHART, CLIENTS, EVERYTHING, NAMESPACE, helm, render
+from support.chart import CHART, CLIENTS, EVERYTHING, NAMESPACE, SECURE, helm, render
 from support.prometheus import promtool
 
 ODD = "a: \"b\" 'c' # $(HOME) {{ .Release.Name }} \\ é\n---\n- d"
@@ -76,6 +76,7 @@ def test_the_image_is_this_release(plain):
         ),
         ({"cluster": {"enabled": False, "publish": ["taint"]}}, "need cluster.enabled"),
         ({"security": {"tokenSecret": "token"}}, "needs security.tlsSecret"),
+        ({"security": SECURE | {"agentAdminTokenSecret": SECURE["tokenSecret"]}}, "a Secret of its own"),
         ({"security": {"clientSecret": "a"}}, "needs security.tlsSecret"),
         ({"security": {"tlsSecret": "a"}}, "needs a security.clientSecret"),
         ({"security": {"tlsSecret": "a", "clientSecret": "a"}}, "another certificate"),

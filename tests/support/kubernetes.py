@@ -64,7 +64,7 @@ class Kubernetes:
     def __init__(self, folder, process, port, token, account, gates):
         self._gates = gates
         self.url = f"https://127.0.0.1:{port}"
-        self._folder, self._process, self._token = folder, process, token
+        self._folder, self._process, self.admin_token = folder, process, token
         self.authority = folder / "certs" / "apiserver.crt"
         until(self._ready, timeout=120)
         self.admin_kubeconfig = write_kubeconfig(folder / "admin.conf", self.url, token, self.authority)
@@ -83,10 +83,10 @@ class Kubernetes:
             self._folder / f"{account}.conf", self.url, self.token_of(account), self.authority
         )
 
-    def kubectl(self, *arguments, check=True, **options):
+    def kubectl(self, *arguments, check=True, timeout=60, **options):
         command = [needs.program("kubectl"), f"--kubeconfig={self.admin_kubeconfig}"]
         command += [f"--cache-dir={self._folder / 'cache'}", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
@@ -94,7 +94,7 @@ class Kubernetes:
         """A PATCH is a strategic merge, or a JSON patch if it is a list."""
         patch = "json-patch+" if isinstance(document, list) else "strategic-merge-patch+"
         headers = {
-            "Authorization": f"Bearer {self._token}",
+            "Authorization": f"Bearer {self.admin_token}",
             "Content-Type": f"application/{patch if method == 'PATCH' else ''}json",
         }
         body = None if document is None else json.dumps(document).encode()
@@ -184,6 +184,8 @@ class Kubernetes:
         path = shipped["urlPrefix"].split("/", 3)[3]
         # A busy test machine can miss the shipped timeout, and the scheduler would then go on without us.
         shipped.update({"urlPrefix": f"{service_url}/{path}", "httpTimeout": "30s"} | extender)
+        if service_url is None:
+            del config["extenders"]
         file = self._folder / "scheduler.yaml"
         file.write_text(json.dumps(config))
         command = [needs.program("kube-scheduler"), f"--config={file}", "--secure-port=0", *self._gates]
@@ -197,6 +199,7 @@ class Kubernetes:
             Path(needs.program("kube-apiserver")).resolve().with_name("kube-controller-manager"),
             f"--kubeconfig={self.admin_kubeconfig}",
             f"--controllers={','.join(names)}",
+            f"--root-ca-file={self.authority}",
             f"--flex-volume-plugin-dir={self._folder / 'plugins'}",
             *("--secure-port=0", "--leader-elect=false", *self._gates),
         ]
@@ -214,11 +217,15 @@ class Kubernetes:
 
 
 @contextlib.contextmanager
-def api_server(folder, *, account=True, device_taints=False):
-    """Without `account`, it is left to the test to install the chart."""
+def api_server(folder, *, account=True, device_taints=False, for_kubelet=False):
+    """Without `account`, it is left to the test to install the chart.
+
+    `for_kubelet` needs a network namespace of its own: pods look for the API server on port 443.
+    """
     gates = [_DEVICE_TAINTS] * device_taints
     folder.mkdir(parents=True, exist_ok=True)
     *etcd_ports, port = free_ports(3)
+    port = 443 if for_kubelet else port
     clients, peers = (f"http://127.0.0.1:{each}" for each in etcd_ports)
     token, key = secrets.token_hex(), folder / "accounts.key"
     (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
@@ -250,7 +257,8 @@ def api_server(folder, *, account=True, device_taints=False):
         *gates,
         *["--runtime-config=resource.k8s.io/v1alpha3=true"] * device_taints,
         # No controller manager makes service accounts, or lifts the taint of a node that is not yet ready.
-        "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        f"--disable-admission-plugins={'' if for_kubelet else 'ServiceAccount,'}TaintNodesByCondition",
+        "--kubelet-preferred-address-types=InternalIP",
     ]
     with (
         started(etcd, folder / "etcd.log", env={}),

@@ -37,6 +37,7 @@ CLIENT_NAME = "railwatch-client"
 AGENT, CLUSTER = "daemonsets/railwatch-agent", "statefulsets/railwatch"
 SERVER_NAME, TOKEN = f"railwatch.{NAMESPACE}.svc", "a-token-for-this-test"
 OBJECTS = f"/api/v1/namespaces/{NAMESPACE}"
+ADMIN = {"adminTokenSecret": "admin", "agentAdminTokenSecret": "agent-admin"}
 CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
 DEFAULT_CLASS = {
     "metadata": {"name": "disks", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
@@ -110,6 +111,7 @@ def server(tmp_path_factory, certificate):
         secrets = {
             SECURE["tlsSecret"]: files,
             SECURE["tokenSecret"]: {"token": f"{TOKEN}\n"},
+            **{name: {"token": f"{name}-{TOKEN}"} for name in ADMIN.values()},
             CLIENT_NAME: {
                 name: (certificate / "client" / name).read_text() for name in ("tls.crt", "tls.key")
             },
@@ -367,7 +369,7 @@ def secured(kube, folder, values):
 @pytest.mark.parametrize("token", [None, TOKEN])
 def test_nothing_that_a_node_holds_gets_in(kube, certificate, tmp_path, token):
     values = {
-        "security": SECURE if token else SECURE | {"tokenSecret": ""},
+        "security": ADMIN | (SECURE if token else SECURE | {"tokenSecret": ""}),
         "networkPolicy": CLIENTS,
         "serviceMonitor": {"enabled": True},
     }
@@ -378,10 +380,16 @@ def test_nothing_that_a_node_holds_gets_in(kube, certificate, tmp_path, token):
         assert status_of(own, certificate / "client") == 200
         assert [status_of(url, agent.path("/etc/railwatch/tls")) for url in (heard, own)] == [403, 403]
         settings = "--client-config-file=/etc/railwatch/settings/client.yaml"
-        command = cluster.command("fabric", f"--cluster=127.0.0.1:{cluster.port}", settings, "--format=json")
-        assert "gpu007" in subprocess.check_output(command, env=cluster.env, text=True, timeout=120)
+        start = ("maintenance", "start", "--reason=fans", "--for=1h", f"--cluster=127.0.0.1:{cluster.port}")
+        for secret, accepted in (("agent-admin", False), ("admin", True)):
+            command = cluster.command(
+                *start, settings, f"--admin-token-file=/etc/railwatch/{secret}/token", "gpu007"
+            )
+            done = subprocess.run(command, env=cluster.env, capture_output=True, text=True, timeout=120)
+            assert (done.returncode == 0) == accepted, done.stderr
+        assert "fans" in agent.log.read_text()
     mounted = [each["secret"]["secretName"] for each in agent.spec["volumes"] if "secret" in each]
-    assert mounted == [SECURE["tlsSecret"]]
+    assert mounted == [SECURE["tlsSecret"], "agent-admin"]
     # Nor is the token sent to a node.
     assert SECURE["tokenSecret"] not in json.dumps(render(values)["ServiceMonitor/railwatch-agent"])
     files = kube.get("configmaps/railwatch-cluster")["data"]

@@ -6,10 +6,12 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from railwatch.agent.health.finding import Severity
-from support.agents import simulated_agent
-from support.clusters import finding, running_cluster, stand_ins
+from railwatch.agent.health.maintenance import Maintenance
+from support.agents import railwatch, simulated_agent
+from support.clusters import finding, report_of, running_cluster, stand_ins
 from support.fleets import Fleet
 from support.kubernetes import NAMESPACE, api_server, free_ports, write_kubeconfig
 from support.schedulers import ODD_SWITCHES, ODD_WORDS, fabric_flag, odd_fabric_flag
@@ -163,6 +165,166 @@ def test_a_pod_joins_the_hosts_that_its_job_had_before_the_service_started(kube,
         assert set(run_job(kube, "near", 2, **{"railwatch.io/near": "gpu006"})) < set(fleet.groups[1])
         kube.delete_pods()
         until(lambda: not cluster.json("/v1/jobs")["jobs"])
+
+
+def test_a_stranger_cannot_draw_a_job_to_a_node(kube, fleet, nodes, service):
+    def ask(verb, pod, names):
+        return json.loads(cluster.post(f"/v1/kubernetes/{verb}", {"Pod": pod, "NodeNames": names}).body)
+
+    def best():
+        return [each["Host"] for each in ask("prioritize", pods["next"], fleet.names) if each["Score"] == 10]
+
+    for name, job in (("first", "a"), ("next", "a"), ("strangers", "b")):
+        kube.add_pod(name, labels={"job-name": job})
+    pods = {name: kube.pod(name) for name in ("first", "next", "strangers")}
+    with service() as cluster:
+        for uid in ("made-up", pods["strangers"]["metadata"]["uid"]):
+            ask("filter", pods["first"] | {"metadata": pods["first"]["metadata"] | {"uid": uid}}, ["gpu009"])
+        assert best() == fleet.groups[0]
+        until(lambda: ask("filter", pods["first"], ["gpu009"]) and best() == fleet.groups[2])
+
+
+def test_cordons_and_the_gpu_operators_work_are_maintenance(kube, fleet, nodes, agents, service):
+    def planned():
+        return cluster.scrape().select("railwatch_cluster_host_maintenance")
+
+    def in_maintenance(**expected):
+        until(lambda: {each.labels["host"]: each.labels["source"] for each in planned()} == expected)
+
+    def upgrade(state, *names):
+        kube.kubectl("label", "--overwrite", "node", *names, f"nvidia.com/gpu-driver-upgrade-state={state}")
+
+    kube.kubectl("cordon", "gpu000")
+    agents["gpu000"].stop()  # it was switched off before the service started
+    agents["gpu011"].report(finding())
+    with service("--kubernetes-publish=taint", fabric=False) as cluster:
+        upgrade("upgrade-required", *fleet.names)
+        upgrade("pod-restart-required", "gpu001")
+        kube.kubectl("cordon", "gpu001")
+        kube.kubectl("label", "node", "gpu002", "nvidia.com/gpu.deploy.client=paused-for-mig-change")
+        until(lambda: tainted(kube) == {"gpu011"})
+        in_maintenance(gpu000="kubernetes", gpu001="gpu-operator", gpu002="gpu-operator")
+        answer = json.loads(cluster.post("/v1/placements", {"gpus": 64}).body)
+        assert sorted(each["host"] for each in answer["hosts"]) == fleet.names[3:11]
+
+        upgrade("upgrade-failed", "gpu001")  # a fault, though the Operator's cordon stays
+        kube.kubectl("uncordon", "gpu000")
+        kube.kubectl("label", "--overwrite", "node", "gpu002", "nvidia.com/gpu.deploy.client=true")
+        in_maintenance()
+
+        work = Maintenance("new fans", 1.8e9, 4e9)
+        agents["gpu005"].serve(findings=replace(report_of(fleet.graph("gpu005")), maintenance=work))
+        until(lambda: refused(cluster, fleet.names) == {"gpu005", "gpu011"})
+
+
+def test_the_taint_lets_the_drivers_daemon_set_onto_a_node_that_lacks_its_driver(
+    kube, nodes, agents, service
+):
+    def effects():
+        return [taint["effect"] for taint in kube.node("gpu003")["spec"].get("taints", ())]
+
+    def driver_nodes():
+        pods = kube.request("GET", "/api/v1/namespaces/default/pods?labelSelector=app=driver")["items"]
+        return {pod["spec"].get("nodeName") for pod in pods}
+
+    # The GPU Operator's one toleration.
+    spec = {
+        "containers": [{"name": "driver", "image": "none"}],
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
+    }
+    template = {"metadata": {"labels": {"app": "driver"}}, "spec": spec}
+    driver = {"selector": {"matchLabels": {"app": "driver"}}, "template": template}
+    agents["gpu003"].report(finding())
+    with (
+        service("--kubernetes-publish=taint") as cluster,
+        kube.scheduler(cluster.url),
+        kube.controllers("daemonset"),
+    ):
+        until(lambda: effects() == ["NoSchedule"])
+        path = "/apis/apps/v1/namespaces/default/daemonsets"
+        kube.request("POST", path, {"metadata": {"name": "driver"}, "spec": driver})
+        until(lambda: len(driver_nodes() - {None}) == 11)
+        assert "gpu003" not in driver_nodes()
+
+        agents["gpu003"].report(finding("driver_not_loaded", "node"))  # after the reboot
+        until(lambda: "gpu003" in driver_nodes())
+        assert (refused(cluster, ["gpu003"]), metric(cluster, "excluded_nodes")) == ({"gpu003"}, 1)
+        agents["gpu003"].report(finding())
+        until(lambda: effects() == ["NoSchedule"])
+        agents["gpu003"].report()
+        until(lambda: not effects())
+
+
+def test_without_the_api_of_device_taints_the_node_is_tainted(kube, nodes, agents, service):
+    agents["gpu003"].report(finding())
+    with service("--kubernetes-publish=device-taints") as cluster:
+        until(lambda: told(kube, "gpu003") == ["CriticalFinding", "Tainted"])
+    assert tainted(kube) == {"gpu003"}
+    assert "serves no DeviceTaintRules" in " ".join(event["message"] for event in kube.events())
+    assert cluster.log.read_text().count("serves no DeviceTaintRules, so whole nodes are tainted") == 1
+
+
+def test_a_node_that_waits_for_verify_is_labelled_unless_a_person_has_it(
+    kube, fleet, agents, service, tmp_path
+):
+    def due():
+        return labels(kube, "railwatch.io/verify")["real"]
+
+    def verify(command):
+        flags = (f"--state-dir={agent.state_dir}", f"--command={command}")
+        return railwatch("verify", *flags).returncode
+
+    for name in ("real", "gpu000"):
+        kube.add_node(name)
+    flags = ("--interval=1s", "--threshold=boot_grace=0s")
+    with (
+        simulated_agent(
+            tmp_path / "agent", "dgx-h100", *flags, faults=["gpu-lost:gpu3"], hostname="real", load="idle"
+        ) as agent,
+        service(
+            f"--agents={agent.url}",
+            "--kubernetes-publish=verify",
+            "--kubernetes-publish=condition",
+            "--require-verify",
+            fabric=False,
+        ),
+    ):
+        until(lambda: tainted(kube))
+        kube.kubectl("cordon", "real")
+        agent.simulation.heal("gpu-lost:gpu3")
+        until(lambda: condition_of(kube, "real")["reason"] == "AwaitingVerify")
+        assert (condition_of(kube, "real")["status"], due()) == ("False", None)
+        kube.kubectl("uncordon", "real")
+        until(due)
+
+        assert verify("false") == 2
+        until(lambda: not due() and {"AwaitingVerify", "VerifyFailed"} <= set(told(kube, "real")))
+        assert tainted(kube) == {"real"}
+        kube.kubectl("label", "node", "real", "railwatch.io/verify=again")
+        kube.kubectl("cordon", "real")
+        assert (due(), verify("true")) == ("again", 0)
+        until(lambda: not tainted(kube) and not due())
+        assert kube.node("real")["spec"]["unschedulable"]
+
+
+def test_cleanup_removes_what_was_published_and_nothing_else(kube, nodes, agents, service):
+    def states():
+        return {
+            name: (node["metadata"].get("labels"), node["spec"], node["status"]["conditions"])
+            for name, node in kube.nodes().items()
+        }
+
+    kube.kubectl("taint", "node", "gpu003", "example.org/team=a:NoSchedule")
+    kube.kubectl("label", "node", "gpu003", "railwatch.io/own=a")
+    before = states()
+    agents["gpu003"].report(finding())
+    with service(*ALL):
+        until(lambda: tainted(kube) and all(labels(kube).values()))
+    published, flag = states(), f"--kubeconfig={kube.admin_kubeconfig}"
+    assert "remove the taint of gpu003" in railwatch("cleanup", flag, "--dry-run").stdout
+    assert states() == published
+    assert railwatch("cleanup", flag).returncode == 0
+    assert states() == before
 
 
 def test_a_node_with_seven_of_its_eight_gpus_is_not_offered(kube, tmp_path):

@@ -130,6 +130,10 @@ security:
   # A Secret whose key `token` holds one bearer token. The cluster service then asks for that, which suits a browser,
   # and its extender takes either. No agent gets it.
   tokenSecret: ""
+  # Secrets with a key `token`, for `railwatch maintenance`, `accept` and `readmit` with --cluster. People show the
+  # first to the cluster service, which shows the second to the agents. Only the second goes to the nodes.
+  adminTokenSecret: ""
+  agentAdminTokenSecret: ""
 
 networkPolicy:
   enabled: true

@@ -21,7 +21,15 @@ from railwatch.agent.cluster.schedulers.action_log import ActionLog
 from railwatch.agent.cluster.schedulers.kubernetes import objects
 from railwatch.agent.cluster.schedulers.kubernetes.api import ApiError, KubernetesClient, decode
 from railwatch.agent.cluster.schedulers.kubernetes.changes import condition_change, label_change
+from railwatch.agent.cluster.schedulers.kubernetes.claims import size_of
 from railwatch.agent.cluster.schedulers.kubernetes.connection import targets_of
+from railwatch.agent.cluster.schedulers.kubernetes.devices import (
+    Device,
+    Rule,
+    devices_in,
+    slice_of,
+    stored_rule,
+)
 from railwatch.agent.cluster.schedulers.kubernetes.extender import Extender, ExtenderArgs
 from railwatch.agent.cluster.schedulers.kubernetes.informer import Informer, _Event
 from railwatch.agent.cluster.schedulers.kubernetes.jobs import JobIndex
@@ -80,6 +88,15 @@ SLICE = {
     "addressType": "IPv6",
     "endpoints": [{"addresses": ["fd00::7"], "nodeName": "gpu001"}],
     "ports": [{"name": "https", "port": 9450}],
+}
+CLAIM = {"spec": {"devices": {"requests": [{"exactly": {"deviceClassName": "gpu.nvidia.com", "count": 2}}]}}}
+DEVICES = {
+    "spec": {
+        "driver": "gpu.nvidia.com",
+        "nodeName": "gpu001",
+        "pool": {"name": "gpu001", "generation": 1},
+        "devices": [{"name": "gpu-0", "attributes": {"uuid": {"string": "GPU-1"}, "numaNode": {"int": 0}}}],
+    }
 }
 JOB = {"name": "j", "hosts": ["gpu000", "gpu003"], "bandwidth": 2.5e10, "priority": 3}
 PLACEMENTS = (
@@ -273,6 +290,12 @@ def nodes_can_be_planned_for(states):
         as_json([label_change(node, site, False, LABEL_KEYS), condition_change(node, None, False, "now")])
 
 
+def rules_select_one_device(slices):
+    for device, part in devices_in(slices.values()).items():
+        selector = Rule("gpu001", part, device).document("why")["spec"]["deviceSelector"]
+        assert all(selector[field] for field in ("driver", "pool", "device"))
+
+
 def pair(data):
     hosts, _, nodes = text(data).partition("\n")
     return set(hosts.split(",")), set(nodes.split(","))
@@ -374,6 +397,30 @@ TARGETS = [
         nodes_can_be_planned_for,
         regressions=[b'{"type": "ERROR", "object": {}}'],
         examples=60,
+    ),
+    Target(
+        "resource_claim",
+        watched(objects.ResourceClaim, size_of),
+        events(CLAIM),
+        (ApiError,),
+        lambda claims: as_json([each.name for each in claims.values()]),
+        examples=40,
+    ),
+    Target(
+        "resource_slice",
+        watched(objects.ResourceSlice, slice_of),
+        events(DEVICES),
+        (ApiError,),
+        rules_select_one_device,
+        examples=60,
+    ),
+    Target(
+        "device_taint_rule",
+        watched(objects.DeviceTaintRule, stored_rule),
+        events(Rule("gpu001", frozenset({"gpu-1"}), Device("gpu.nvidia.com", "a", "gpu-0")).document("why")),
+        (ApiError,),
+        lambda rules: as_json([each.rule.document("why") for each in rules.values() if each.rule]),
+        examples=40,
     ),
     Target(
         "endpoint_slice",

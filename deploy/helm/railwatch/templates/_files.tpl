@@ -10,6 +10,7 @@ expand $(NAME) in an argument.
 {{- if $agent.hostPaths.podResources }}{{ $_ := set $chart "kubelet_socket" "/host/pod-resources/kubelet.sock" }}{{ end -}}
 {{- if $agent.hostPaths.podLogs }}{{ $_ := set $chart "pod_logs_dir" "/host/pod-logs" }}{{ end -}}
 {{- if eq $agent.driver.source "host" }}{{ $_ := set $chart "nvml_library" (print "/host/driver/" $agent.driver.library) }}{{ end -}}
+{{- if .Values.security.agentAdminTokenSecret }}{{ $_ := set $chart "admin_token_file" "/etc/railwatch/agent-admin/token" }}{{ end -}}
 {{ include "railwatch.files" (list . "agent" $chart) }}
 {{- end }}
 
@@ -26,6 +27,8 @@ expand $(NAME) in an argument.
 -}}
 {{- if has "verify" $cluster.publish }}{{ $_ := set $chart "require_verify" true }}{{ end -}}
 {{- if $cluster.fabricConfigMap }}{{ $_ := set $chart "fabric_file" "/etc/railwatch/fabric/fabric" }}{{ end -}}
+{{- if .Values.security.adminTokenSecret }}{{ $_ := set $chart "admin_token_file" "/etc/railwatch/admin/token" }}{{ end -}}
+{{- if .Values.security.agentAdminTokenSecret }}{{ $_ := set $chart "agent_admin_token_file" "/etc/railwatch/agent-admin/token" }}{{ end -}}
 {{- if .Values.security.tokenSecret }}{{ $_ := set $chart "bearer_token_file" "/etc/railwatch/token/token" }}{{ end -}}
 {{- if .Values.security.tlsSecret -}}
 {{- $_ := set $chart "client_config_file" "/etc/railwatch/settings/agents.yaml" -}}

@@ -60,6 +60,9 @@ readinessProbe:
 {{- if $root.Values.security.tlsSecret }}
 - {name: tls, mountPath: /etc/railwatch/tls, readOnly: true}
 {{- end }}
+{{- if $root.Values.security.agentAdminTokenSecret }}
+- {name: agent-admin, mountPath: /etc/railwatch/agent-admin, readOnly: true}
+{{- end }}
 {{- with (get $root.Values (last .)).volumeMounts }}
 {{ toYaml . }}
 {{- end }}
@@ -71,6 +74,9 @@ readinessProbe:
 - {name: settings, configMap: {name: {{ include "railwatch.name" $root }}-{{ last . }}}}
 {{- with $root.Values.security.tlsSecret }}
 - {name: tls, secret: {secretName: {{ quote . }}, defaultMode: 288}} # 0440
+{{- end }}
+{{- with $root.Values.security.agentAdminTokenSecret }}
+- {name: agent-admin, secret: {secretName: {{ quote . }}, defaultMode: 288}}
 {{- end }}
 {{- with (get $root.Values (last .)).volumes }}
 {{ toYaml . }}

@@ -3,8 +3,13 @@
 {{- if and (eq .agent.driver.source "host") (not .agent.privileges.privileged) }}
   {{- fail "an agent that is not privileged can open the GPUs only with agent.driver.source=runtime" }}
 {{- end }}
-{{- if and .security.tokenSecret (not .security.tlsSecret) }}
-  {{- fail "security.tokenSecret needs security.tlsSecret, or the token would travel in the clear" }}
+{{- range $name := list "tokenSecret" "adminTokenSecret" "agentAdminTokenSecret" }}
+  {{- if and (get $.Values.security $name) (not $.Values.security.tlsSecret) }}
+    {{- fail (printf "security.%s needs security.tlsSecret, or the token would travel in the clear" $name) }}
+  {{- end }}
+{{- end }}
+{{- if and .security.agentAdminTokenSecret (has .security.agentAdminTokenSecret (list .security.tokenSecret .security.adminTokenSecret)) }}
+  {{- fail "security.agentAdminTokenSecret goes to every node, so it must be a Secret of its own" }}
 {{- end }}
 {{- if and .security.clientSecret (not .security.tlsSecret) }}
   {{- fail "security.clientSecret needs security.tlsSecret" }}

@@ -3,7 +3,7 @@
 {{- $name := include "railwatch.name" . }}
 {{- $self := list . "cluster" }}
 {{- $metadata := include "railwatch.metadata" (dict "root" . "name" $name "component" "cluster") }}
-{{- $credentials := dict "client" .Values.security.clientSecret "token" .Values.security.tokenSecret }}
+{{- $credentials := dict "client" .Values.security.clientSecret "token" .Values.security.tokenSecret "admin" .Values.security.adminTokenSecret }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "railwatch.metadata" (dict "root" . "name" (print $name "-cluster") "component" "cluster") | nindent 2 }}
