@@ -39,7 +39,7 @@ def outliers(job: Job, share: float) -> list[Culprit]:
         by_model[rank.member.activity.model].append(rank)
     alike = [ranks for ranks in by_model.values() if len(ranks) > 1]
     return [each for ranks in alike for each in _low_clocks(ranks, share)] or [
-        each for ranks in alike if job.steady for each in _fallen_behind(ranks, share)
+        each for ranks in alike for each in _fallen_behind(ranks, share)
     ]
 
 
@@ -68,11 +68,13 @@ def _low_clocks(ranks: Sequence[_Rank], share: float) -> Iterator[Culprit]:
 def _fallen_behind(ranks: Sequence[_Rank], share: float) -> Iterator[Culprit]:
     """Whole hosts only: one GPU's utilisation is a few instants, and too noisy."""
     evidence = defaultdict(list)
+    # An agent that has just restarted may take an evaluation for the job's usual work.
+    ranks = [rank for rank in ranks if rank.member.activity.steady]
     for measure, words in _MEASURES.items():
         shares = _shares(ranks, measure)
         typical = median_high(shares.values()) if shares else 0
         for host, own in shares.items():
-            if own <= (1 - share) * typical and typical > share:
+            if own <= (1 - share) * min(typical, 1) and typical > share:
                 evidence[host].append(
                     f"its {words} is {own:.0%} of the usual, against {typical:.0%} on the other hosts"
                 )

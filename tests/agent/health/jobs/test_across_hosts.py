@@ -228,6 +228,12 @@ def test_the_heaviest_stage_or_another_model_is_not_slow(rig, fields):
     assert rig.run(1200) == ()
 
 
+def test_hosts_that_keep_their_pace_are_not_behind_others_that_gain(rig):
+    for host in ("gpu1", "gpu10"):
+        rig.report(host, workload(JOB, recent={"network": 2.4e10}))
+    assert rig.run(1200) == ()
+
+
 def test_a_job_that_slows_everywhere_is_a_finding_only_beside_a_congested_uplink(rig):
     rig.report_all(recent={"network": 6e9})
     assert rig.run(300) == ()
