@@ -24,12 +24,15 @@ from railwatch.agent.cluster.schedulers.translator import Translator
 from railwatch.agent.settings.schedulers import SchedulerSettings
 
 from . import needs
-from .agents import started
+from .agents import simulated_agent, started
 from .waiting import until
 
 CLIENTS = ("salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 SUITES = ("trixie", "sid")  # Slurm 24.11, and 26.05 or later
 EXAMPLE = needs.REPOSITORY / "deploy/slurm"
+EXAMPLE_LINES = (
+    (EXAMPLE / "slurm.conf").read_text().replace("Interval=300", "Interval=3").replace(",CYCLE", "")
+)
 # What slurmctld always says on a first start with no MPI and no saved state.
 _HARMLESS = re.compile(
     r"mpi/pmix|Could not open \w+ state file|Trying backup state save file|High latency for"
@@ -197,6 +200,15 @@ def running_nodes(folder, hosts, lines="", edit=lambda configuration: configurat
             stack.enter_context(started([slurm.bin / "slurmd", "-D", "-N", host], folder / f"{host}.log"))
         until(lambda: slurm.run("scontrol", "show", "node").count("Version=") == len(hosts))  # registered
         yield slurm
+
+
+@contextmanager
+def agent_of(folder, host, machine, *flags, **options):
+    """An agent that judges without delay, and that the script on the node of this name finds."""
+    flags += ("--interval=500ms", "--threshold=settle=0s", "--threshold=training=0s")
+    with simulated_agent(folder / host, machine, *flags, hostname=host, **options) as agent:
+        (folder / host / "agent.yaml").write_text(f"state_dir: {agent.state_dir}\n")
+        yield agent
 
 
 async def keep(path, view, names, form=None, version="24.11.5", reconfigure=None):

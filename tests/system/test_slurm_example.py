@@ -3,18 +3,11 @@
 import contextlib
 import re
 
-from support.agents import railwatch, simulated_agent
+from support.agents import railwatch
 from support.clusters import running_cluster
-from support.slurm import EXAMPLE, running_nodes
+from support.slurm import EXAMPLE_LINES, agent_of, running_nodes
 from support.waiting import until
 
-LINES = (EXAMPLE / "slurm.conf").read_text().replace("Interval=300", "Interval=1").replace(",CYCLE", "")
-QUICK = (
-    "--interval=500ms",
-    "--threshold=settle=0s",
-    "--threshold=training=0s",
-    "--threshold=port_recovery=1s",
-)
 BOOTING = "--threshold=boot_grace=30d"  # the simulated node has been up for hours
 
 
@@ -25,13 +18,6 @@ def write_gres(folder):
         (folder / device).symlink_to("/dev/null")
     (folder / "gres.conf").write_text(text.replace("File=", f"File={folder}"))
     return re.search(r"Gres=\S+", text)[0]
-
-
-@contextlib.contextmanager
-def agent_of(folder, host, machine, *flags, **options):
-    with simulated_agent(folder / host, machine, *QUICK, *flags, hostname=host, **options) as agent:
-        (folder / host / "agent.yaml").write_text(f"state_dir: {agent.state_dir}\n")
-        yield agent
 
 
 def submit(slurm, output, *options, command="echo ran"):
@@ -57,7 +43,7 @@ def test_a_job_gets_the_gpus_of_gres_conf_and_a_check_that_cannot_run_stops_noth
         return text.replace("CoresPerSocket=4 Gres=gpu:8", f"CoresPerSocket=32 {write_gres(tmp_path)}")
 
     (tmp_path / "gpu000").mkdir()
-    with running_nodes(tmp_path, ["gpu000"], LINES, edit) as slurm:
+    with running_nodes(tmp_path, ["gpu000"], EXAMPLE_LINES, edit) as slurm:
         for name, settings in (("first", "simulate: roce-l40s\n"), ("second", "no_such_setting: 1\n")):
             (tmp_path / "gpu000/agent.yaml").write_text(settings)
             submit(slurm, tmp_path / name, "--exclusive", "--gres=gpu:l40s:2", command="echo $SLURM_JOB_GPUS")
@@ -68,8 +54,11 @@ def test_a_job_gets_the_gpus_of_gres_conf_and_a_check_that_cannot_run_stops_noth
 def test_a_fault_of_the_whole_fabric_drains_no_more_than_the_cap_and_leaves_no_drain(tmp_path):
     hosts = ["gpu000", "gpu001", "gpu002"]
     with contextlib.ExitStack() as stack:
-        agents = [stack.enter_context(agent_of(tmp_path, host, "gb200")) for host in hosts]
-        slurm = stack.enter_context(running_nodes(tmp_path, hosts, LINES))
+        agents = [
+            stack.enter_context(agent_of(tmp_path, host, "gb200", "--threshold=port_recovery=0s"))
+            for host in hosts
+        ]
+        slurm = stack.enter_context(running_nodes(tmp_path, hosts, EXAMPLE_LINES))
         note_prologs(slurm)
         faults = [f"ib-no-sm:{each['id']}" for each in adapters(agents[0])]
         for agent in agents:
@@ -112,7 +101,7 @@ def adapters(agent):
 def test_a_job_waits_for_the_driver_of_a_booting_node(tmp_path):
     with (
         agent_of(tmp_path, "gpu000", "roce-l40s", BOOTING, faults=["driver-unloaded"]) as agent,
-        running_nodes(tmp_path, ["gpu000"], LINES) as slurm,
+        running_nodes(tmp_path, ["gpu000"], EXAMPLE_LINES) as slurm,
     ):
         note_prologs(slurm)
         job = submit(slurm, output := tmp_path / "out", command=f"ls {tmp_path}/loaded")
@@ -128,7 +117,7 @@ def test_a_boot_that_outlasts_slurms_patience_turns_jobs_away_without_a_drain(tm
     (tmp_path / "gpu001").symlink_to("gpu000")  # one agent speaks for both
     with (
         agent_of(tmp_path, "gpu000", "roce-l40s", BOOTING, faults=["driver-unloaded"]),
-        running_nodes(tmp_path, ["gpu000", "gpu001"], f"{LINES}PrologEpilogTimeout=20\n") as slurm,
+        running_nodes(tmp_path, ["gpu000", "gpu001"], f"{EXAMPLE_LINES}PrologEpilogTimeout=20\n") as slurm,
     ):
         jobs = [submit(slurm, tmp_path / "out", "--exclusive", how) for how in ("--requeue", "--no-requeue")]
         until(lambda: [slurm.job_state(job) for job in jobs] == ["PENDING", "CANCELLED"])
