@@ -87,5 +87,6 @@ class NodeStates:
             if reason := planned_work(node):
                 since = self._since[name] = before.get(name) or node.reason_time or time.time()
                 maintenance = Maintenance(reason, since, source=MaintenanceSource.SLURM)
-            states[hosts.get(name, node.hostname)] = SchedulerNode(maintenance, unavailable(node))
+            host = hosts.get(name, node.hostname)
+            states[host] = SchedulerNode(maintenance, unavailable(node), "" if host == name else name)
         self._view.update_scheduler_nodes("slurm", states)
