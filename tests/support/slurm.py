@@ -188,7 +188,11 @@ def running_nodes(folder, hosts, lines="", edit=lambda configuration: configurat
     def configure(text):
         text = re.sub(r"(?m)^(TopologyPlugin|GresTypes)=.*\n", "", edit(text).replace(" Gres=gpu:8", ""))
         text += "SlurmdParameters=config_overrides\nMessageTimeout=60\nBatchStartTimeout=120\n"
-        return text + lines.replace("/usr/local/sbin", str(folder))
+        added = lines if "SchedulerParameters=" in lines else f"{lines}SchedulerParameters=\n"
+        added = added.replace(
+            "SchedulerParameters=", "SchedulerParameters=sched_interval=1,batch_sched_delay=0,"
+        )
+        return text + added.replace("/usr/local/sbin", str(folder))
 
     folder.mkdir(exist_ok=True)
     install_check(folder)

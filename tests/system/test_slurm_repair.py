@@ -20,7 +20,7 @@ def write_verify(folder, command):
 
 def test_a_node_that_loses_a_gpu_twice_returns_only_after_a_test_and_a_persons_release(tmp_path):
     with (
-        agent_of(tmp_path, "gpu000", "gb200", load="busy") as agent,
+        agent_of(tmp_path, "gpu000", "gb200", load="idle") as agent,
         agent_of(tmp_path, "gpu001", "gb200", load="idle") as spare,
         running_nodes(tmp_path, ["gpu000", "gpu001"], f"{EXAMPLE_LINES}FirstJobId={JOB}\n") as slurm,
         running_cluster(
@@ -49,7 +49,10 @@ def test_a_node_that_loses_a_gpu_twice_returns_only_after_a_test_and_a_persons_r
         write_verify(
             tmp_path / "gpu000", f"exec railwatch verify --command '/usr/bin/test ! -e {tmp_path}/bad'"
         )
+        assert first_choice() == "gpu000"
         job = submit("sleep 600")
+        agent.simulation.set_load("busy")
+        until(lambda: agent.json("/v1/workloads")["workloads"])
         until(lambda: (tmp_path / f"slurm-{job}.out").exists())
         agent.simulation.inject("gpu-lost:gpu3")
         reason_becomes("railwatch: gpu_lost: ")
@@ -68,7 +71,7 @@ def test_a_node_that_loses_a_gpu_twice_returns_only_after_a_test_and_a_persons_r
         ]
         assert ask("history", f"--job={innocent}")["incidents"] == []
         until(lambda: cluster.post("/v1/placements", {"gpus": 8}).status == 200)
-        assert first_choice() == "gpu001"  # though gpu000 comes first by name
+        assert first_choice() == "gpu001"  # gpu000 is on probation
 
         (tmp_path / "bad").touch()
         agent.simulation.inject("gpu-lost:gpu3")

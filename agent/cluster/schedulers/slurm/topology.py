@@ -21,6 +21,7 @@ from .updates import Site, new_file, updated_file
 _MAX_BYTES = 16 << 20
 _NO_PLACE = "is not written: no agent, --scan or --fabric-file gives the switch of any of Slurm's nodes"
 _LENIENT_SINCE = (25, 5)
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class TopologyFile:
@@ -88,17 +89,17 @@ class TopologyFile:
             self._content = content
 
     def _wanted(self, before: bytes, form: str, site: Site) -> tuple[bytes, list[str]]:
-        # Comments in any encoding, and Windows's line ends, stay as they are.
-        text = before.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape").replace("\r\n", "\n")
+        """Comments in any encoding, and the kind of line end, stay as they are."""
+        stored = before.removeprefix(codecs.BOM_UTF8).decode(errors="surrogateescape")
+        text, line_end = _LINE_END.sub("\n", stored), _LINE_END.findall(f"{stored}\n")[0]
         if _has_statements(before):
             with errors_in(self._path):
                 new, reasons = updated_file(text, form, site, self._levels)
         else:
             new, reasons = new_file(form, site) + text, []
-        new_content = new.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode(
+        return before if new == text else new.replace("\n", line_end).encode(
             errors="surrogateescape"
-        )
-        return before if new == text else new_content, reasons
+        ), reasons
 
     def _replace(self, before: bytes, wanted: bytes) -> None:
         if self._stored(".rejected") == wanted:
@@ -150,7 +151,7 @@ def _any_place_is_known(hosts: Collection[str], fabric: Fabric) -> bool:
 
 
 def _has_statements(content: bytes) -> bool:
-    return bool(re.search(rb"(?m)^\s*[^#\s]", content.removeprefix(codecs.BOM_UTF8)))
+    return any(line.strip()[:1] not in b"#" for line in content.removeprefix(codecs.BOM_UTF8).splitlines())
 
 
 def _uses_blocks(content: bytes, config: Mapping[str, str]) -> bool:

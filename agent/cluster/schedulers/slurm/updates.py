@@ -3,11 +3,13 @@
 slurm.conf and running nodes refer to topologies, switches and blocks by name, so no name is changed.
 """
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Set
 from typing import NamedTuple
 
 from .....collectors.common.errors import InputError
+from ....common.files import FormatError
 from ....common.sorting import natural
 from ....topology.cluster.groups import UNPLACED
 from ....topology.cluster.model import Fabric, Level
@@ -60,9 +62,10 @@ def updated_file(text: str, form: str, site: Site, published: Mapping[str, Level
         except LeftAloneError as error:
             reasons.append(str(error))
     edited = file.edited(wanted)
-    if kind(edited).topologies != file.topologies | wanted:
-        return text, ["its layout is not one that railwatch can edit"]
-    return edited, reasons
+    with contextlib.suppress(FormatError):
+        if kind(edited).topologies == file.topologies | wanted:
+            return edited, reasons
+    return text, ["its layout is not one that railwatch can edit"]
 
 
 def _tree(before: Topology, site: Site, published: Mapping[str, Levels], ours: bool) -> Topology:

@@ -1,3 +1,4 @@
+import random
 import re
 
 import pytest
@@ -196,3 +197,40 @@ async def test_a_file_that_slurm_refuses_is_taken_back_and_not_tried_again(tmp_p
     assert loaded == [(tmp_path / "t.conf.rejected").read_text(), text]
     assert path.read_text() == text
     assert "scontrol failed: no; the earlier file is back" in caplog.text
+
+
+def random_tree(draw, nodes):
+    """Of up to three tiers, which need not be balanced or joined."""
+    tops, lines = draw.sample(nodes, draw.randint(1, len(nodes))), []
+    for tier, key in enumerate(("Nodes", "Switches", "Switches")[: draw.randint(1, 3)]):
+        groups = {}
+        for each in tops:
+            groups.setdefault(f"t{tier}s{draw.randrange(3 - tier)}", []).append(each)
+        lines += [f"SwitchName={name} {key}={','.join(own)}\n" for name, own in groups.items()]
+        tops = draw.sample(sorted(groups), draw.randint(1, len(groups)))
+    return "".join(draw.sample(lines, len(lines)))
+
+
+@pytest.mark.parametrize("seed", range(30))
+async def test_any_plain_tree_becomes_one_of_all_nodes_in_one_update(tmp_path, seed):
+    draw, listed, version = random.Random(seed), [*FLEET.names, "cpu1", "cpu2"], ("24.11", "26.05")[seed % 2]
+    (path := tmp_path / "t.conf").write_text(before := random_tree(draw, listed))
+    texts = []
+    for _ in range(2):
+        async with fed_view(FLEET) as view:
+            assert await keep(path, view, listed, version=version) == []
+        texts.append(path.read_text())
+    assert texts[0] == texts[1]
+    lines = re.findall(r"SwitchName=(\S+) ?(\w*)=?(\S*)", texts[0])
+    below = [each for _, _, them in lines for each in expand(them)]
+    switches = [name for name, _, _ in lines]
+    assert len(set(below)) == len(below)
+    assert set(below) - set(switches) == set(listed)
+    assert len(set(switches)) == len(switches)
+    assert (
+        set(re.findall(r"Name=(\S+)", before)) <= set(switches)
+        if seed % 2
+        else all(key for _, key, _ in lines)
+    )
+    leaves = [[node for node in expand(them) if node in FLEET.names] for _, _, them in lines]
+    assert sorted(filter(None, leaves)) == FLEET.groups
