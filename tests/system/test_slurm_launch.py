@@ -23,13 +23,14 @@ def test_srun_gives_each_rank_the_host_of_its_line(tmp_path):
         with running_cluster(tmp_path, agents.flag, "--slurm", env=slurm.environment) as cluster:
             until(lambda: cluster.scrape().select("railwatch_cluster_host_maintenance"))
             placed = [
-                railwatch("place", "--cluster", cluster.url, "--gpus=12", f"--format={form}", REPAIR).stdout
+                railwatch("place", "--cluster", cluster.url, "--gpus=12", f"--format={form}", REPAIR)
                 for form in ("hostfile", "env")
             ]
-        lines = placed[0].split()
+        assert [each.stderr for each in placed] == ["", ""]
+        lines = placed[0].stdout.split()
         assert [host for host, _ in itertools.groupby(lines)] == ["gpu003", "gpu002", "gpu000"]
-        (tmp_path / "hosts").write_text(placed[0])
-        (tmp_path / "job.env").write_text(placed[1])
+        (tmp_path / "hosts").write_text(placed[0].stdout)
+        (tmp_path / "job.env").write_text(placed[1].stdout)
         task = ". ./job.env && echo $SLURM_PROCID $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES"
         ran = subprocess.run(
             [slurm.bin / "srun", "--distribution=arbitrary", "--ntasks=12", "sh", "-c", task],

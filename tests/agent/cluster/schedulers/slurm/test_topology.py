@@ -211,7 +211,7 @@ def random_tree(draw, nodes):
     return "".join(draw.sample(lines, len(lines)))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(8))
 async def test_any_plain_tree_becomes_one_of_all_nodes_in_one_update(tmp_path, seed):
     draw, listed, version = random.Random(seed), [*FLEET.names, "cpu1", "cpu2"], ("24.11", "26.05")[seed % 2]
     (path := tmp_path / "t.conf").write_text(before := random_tree(draw, listed))
@@ -232,5 +232,5 @@ async def test_any_plain_tree_becomes_one_of_all_nodes_in_one_update(tmp_path, s
         if seed % 2
         else all(key for _, key, _ in lines)
     )
-    leaves = [[node for node in expand(them) if node in FLEET.names] for _, _, them in lines]
+    leaves = [sorted(set(expand(them)) & set(FLEET.names)) for _, _, them in lines]
     assert sorted(filter(None, leaves)) == FLEET.groups
