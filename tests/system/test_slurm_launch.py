@@ -20,8 +20,11 @@ def test_srun_gives_each_rank_the_host_of_its_line(tmp_path):
     nodes = [name.lower() for name in fleet.names]
     with running_nodes(tmp_path, nodes) as slurm, stand_ins(fleet) as agents:
         slurm.drain(["gpu001"], "RMA 4711")
-        with running_cluster(tmp_path, agents.flag, "--slurm", env=slurm.environment) as cluster:
+        with running_cluster(
+            tmp_path, agents.flag, "--slurm", "--slurm-interval=1s", env=slurm.environment
+        ) as cluster:
             until(lambda: cluster.scrape().select("railwatch_cluster_host_maintenance"))
+            until(lambda: cluster.post("/v1/placements", {"gpus": 12}).status == 200)
             placed = [
                 railwatch("place", "--cluster", cluster.url, "--gpus=12", f"--format={form}", REPAIR)
                 for form in ("hostfile", "env")
