@@ -112,7 +112,7 @@ def csv_text(report: HistoryReport, by: Grouping | None) -> str:
 
 
 def _cell(column: str, value: object) -> object:
-    if isinstance(value, float) and column in _TIMES:
+    if isinstance(value, int | float) and column in _TIMES:
         return datetime.fromtimestamp(value, UTC).isoformat(timespec="seconds")
     if isinstance(value, str | tuple):
         text = plain(" ".join(value) if isinstance(value, tuple) else value)

@@ -13,7 +13,7 @@ from support.waiting import until
 
 FAULTS = {
     "sram-threshold:gpu0": ("gpu_sram_threshold", "gpu0"),
-    "spare-rows-low:gpu1": ("gpu_spare_rows_low", "gpu1"),
+    "sram-threshold:gpu1": ("gpu_sram_threshold", "gpu1"),
     "pcie-narrow:gpu2": ("pcie_link_degraded", "pcie:gpu2"),
     "ib-down:mlx5_0": ("port_down", "cable:mlx5_0/1"),
 }
