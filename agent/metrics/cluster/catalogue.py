@@ -96,7 +96,7 @@ _PORT_FINDING: ScopeOf[ClusterSnapshot, Finding] = ScopeOf(
         ((host, f.check, f.component), f)
         for host, findings in s.host_findings.items()
         for f in findings
-        if f.peer or f.check in OF_STRANDED_ADAPTER
+        if f.component.startswith("cable:") or f.check in OF_STRANDED_ADAPTER
     ],
 )
 
