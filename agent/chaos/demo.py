@@ -100,7 +100,7 @@ class _DemoApi:
         listed = [DemoHost(host.name, host.machine) for host in hosts]
         return json_response(Demo(hosts=listed, faults=self._faults, active=active))
 
-    def _changing(self, change: Callable[[str | None, str], Awaitable[None]]) -> Handler:
+    def _changing(self, change: Callable[[str, str | None], Awaitable[None]]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             # Another site's page can post a form to loopback, or have its own name resolve there.
             if not _is_loopback(_host_header(request)):
@@ -111,7 +111,7 @@ class _DemoApi:
             name, known = wanted.fault.partition(":")[0], [fault.name for fault in self._faults]
             if name not in known and not name.startswith("xid-"):
                 raise targets.unknown("fault", name, known)
-            await asyncio.shield(change(wanted.host, wanted.fault))  # a client that leaves cancels a handler
+            await asyncio.shield(change(wanted.fault, wanted.host))  # a client that leaves cancels a handler
             return await self._describe(request)
 
         return handle

@@ -35,12 +35,10 @@ class SimulatedInjection:
         self._fleet, self._hosts, self._fault = fleet, hosts, fault
 
     async def inject(self) -> None:
-        for host in self._hosts:
-            await self._fleet.inject(host, self._fault)
+        await self._fleet.inject(self._fault, *self._hosts)
 
     async def undo(self) -> None:
-        for host in self._hosts:
-            await self._fleet.heal(host, self._fault)
+        await self._fleet.heal(self._fault, *self._hosts)
 
 
 class SilenceInjection:

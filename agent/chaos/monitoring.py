@@ -28,7 +28,7 @@ _SHIPPED = files("railwatch.alerts")
 _MAX_RULES_BYTES = 16 << 20
 _START_SECONDS = 60.0
 _POLL = 0.05
-# How the rules count the minutes since an agent answered or started, or since maintenance.
+# How the rules count the minutes since an agent answered or started.
 _SILENT_MINUTES = re.compile(r"([<>] time\(\) - )(\d+) \* 60")
 _SECONDS_FOR_A_MINUTE = 3
 

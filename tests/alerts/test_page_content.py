@@ -60,6 +60,19 @@ def test_a_cables_page_has_both_ends_and_follows_what_the_cluster_service_learns
     case.run(tmp_path)
 
 
+@pytest.mark.parametrize(("named", "first"), [(5, 5), (6, 6), (20, 6)])
+def test_a_cables_page_waits_briefly_for_the_cluster_service_to_name_its_far_end(
+    case, tmp_path, named, first
+):
+    port_down(case, case.agent("gpu017"))
+    case.series("railwatch_cluster_ready", SERVICE)
+    of_finding = {"host": "gpu017", "check": "port_down", "component": CABLE, "peer": "leaf-3 port 17"}
+    case.series("railwatch_cluster_host_finding_info", SERVICE | of_finding, 1, minutes((named, 45)))
+    case.firing([first - 1])
+    case.firing([first, 45], PORT_DOWN)
+    case.run(tmp_path)
+
+
 def test_a_switchs_title_has_its_name_and_an_unknown_command_gives_way_to_a_general_one(case, tmp_path):
     switch = "switch:0002c90400000120"
     case.finding(SERVICE, "switch_down", FROM_5, component=switch, part="leaf-3")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -80,7 +81,9 @@ def test_a_dead_leaf_is_exactly_one_page_and_the_dashboard_shows_it(rig):
     for agent in rig.agents.values():
         agent.simulation.inject(f"ib-down:{rig.adapters[2]}")
     (alert,) = until(lambda: rig.manager.notifications(PAGES))[0].alerts
-    assert alert["annotations"]["description"].startswith(f"{LEAF} is down, with 5 hosts on it\nJobs hurt: ")
+    assert alert["annotations"]["description"].startswith(f"{LEAF} is down, with 5 hosts on it\nSerial: ")
+    assert alert["annotations"]["summary"] == f"{LEAF}: A switch is down"
+    confirm = shlex.split(alert["annotations"]["confirm"])
 
     # A port that is down for another reason still pages. By then, the other five have had their time too.
     until(lambda: rig.prometheus.values('count(ALERTS{alertname="RailwatchPortDown"})') == [len(HOSTS)])
@@ -88,6 +91,8 @@ def test_a_dead_leaf_is_exactly_one_page_and_the_dashboard_shows_it(rig):
     rig.agents["gpu003"].simulation.inject(f"ib-down:{rig.adapters[1]}")
     (other,) = until(lambda: rig.manager.notifications(PAGES, check="port_down"))[0].alerts
     assert (other["labels"]["host"], other["labels"]["device"]) == ("gpu003", rig.adapters[1])
+    ends = f"gpu003 {rig.adapters[1]}/1 to leaf-su0-r1 port 4"
+    assert other["annotations"]["summary"] == f"{ends}: A network port is down"
 
     assert [
         panel["title"]
@@ -101,6 +106,7 @@ def test_a_dead_leaf_is_exactly_one_page_and_the_dashboard_shows_it(rig):
     for agent in rig.agents.values():
         agent.simulation.heal(f"ib-down:{rig.adapters[2]}")
     until(lambda: rig.manager.notifications(PAGES, "resolved", check="switch_down"))
+    assert LEAF in rig.subnet.tool(*confirm).partition("\n")[0]
     assert paged() == [
         ("firing", ["RailwatchSwitchDown"]),
         ("firing", ["RailwatchPortDown"]),

@@ -5,7 +5,7 @@ from railwatch.agent.health.jobs.checks import JOB_CHECKS
 
 from ..rules import AGENTS, HOST, TARGET
 from .alert import ACTION, WITHOUT_TEXT, Alert, alerting
-from .templates import literal, query
+from .templates import command, literal, query
 
 CHECKS = "job_.+"
 
@@ -21,7 +21,7 @@ FINDINGS = f"""label_replace(
             )"""
 
 _HOURS_LOST = query(
-    "max(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}) / 3600",
+    "max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[1m])) / 3600",
     "$labels.cluster",
     "$labels.workload",
 )
@@ -36,6 +36,9 @@ ALERTS = tuple(
         ACTION,
         WITHOUT_TEXT,
         web_url=f"{WEB_PAGE}/#job={{{{ urlquery $labels.workload }}}}",
+        # An agent that speaks for a job may have no cluster service to ask.
+        confirm=f"{{{{ if $labels.host }}}}curl '{WEB_PAGE}/v1/activity'"
+        f"{{{{ else }}}}{command(check.confirm)}{{{{ end }}}}",
         severity_of_finding=True,
     )
     for check in JOB_CHECKS.values()

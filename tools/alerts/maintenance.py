@@ -6,7 +6,7 @@ from . import fabric, jobs, silence
 MAINTENANCE = "host:railwatch_maintenance:active"
 PLANNED = "component:railwatch_problem:planned"
 _END = "host:railwatch_maintenance:end"
-GRACE_MINUTES = 4  # a repaired switch's finding outlasts its fault by 3
+_GRACE_SECONDS = 240  # a repaired switch's finding outlasts its fault by 180
 
 HOST_RULES = (
     # A node that is off cannot say that it is in maintenance, nor that this has ended.
@@ -61,5 +61,5 @@ PLANNED_RULE = record(
       or {PROBLEM}{{check="switch_down", component="fabric"}} and on (cluster) railwatch_switch_up == 0
         unless on (cluster) (railwatch_switch_up == 0 unless on (cluster, switch) {_IDLE_LEAVES})
     )
-    or {PLANNED} and on ({IDENTITY}) {PROBLEM} unless {PLANNED} < time() - {GRACE_MINUTES} * 60""",
+    or {PLANNED} and on ({IDENTITY}) {PROBLEM} unless {PLANNED} < time() - {_GRACE_SECONDS}""",
 )

@@ -108,6 +108,7 @@ RULES = (
     ),
     # An alert keeps the target's labels that it began with, so that no change of one makes it fire anew.
     # The cluster service may know a cable's far end, or that its switch is dead, where the agent does not.
+    # Its next scrape is worth waiting for: Prometheus sends new annotations only once a minute.
     record(
         ALERTING,
         f"""
@@ -116,7 +117,11 @@ RULES = (
         * on ({IDENTITY}) group_left (peer, action)
           topk by ({IDENTITY}) (1, railwatch_cluster_host_finding_info or on ({IDENTITY}) {_PROBLEMS})
         * on ({HOST}) group_left (web) topk by ({HOST}) (1, {_WEB})
-        unless on ({IDENTITY}) {maintenance.PLANNED}""",
+        unless on ({IDENTITY}) {maintenance.PLANNED}
+        unless on ({IDENTITY}) (
+          {PROBLEM}{{component=~"cable:.+", peer=""}} and on (cluster) railwatch_cluster_ready == 1
+          unless on ({IDENTITY}) (railwatch_cluster_host_finding_info or {ALERTING} or {PROBLEM} offset 30s)
+        )""",
     ),
     *outbreak.RULES,
 )

@@ -52,7 +52,7 @@ class SimulatedFleet:
         self._rescan = asyncio.Event()
         self._changing = asyncio.Lock()
 
-    async def inject(self, host: str | None, text: str) -> None:
+    async def inject(self, text: str, *hosts: str | None) -> None:
         """Raises InputError. A fault of the fabric or of the cluster service needs no host."""
         if text == CLUSTER_DOWN:
             self._switch_cluster(None)
@@ -60,15 +60,15 @@ class SimulatedFleet:
             return
         async with self._changing:
             if text == DRAINED:
-                self._scheduler.drain(self._host(host).name)
+                self._scheduler.drain(self._host(host).name for host in hosts)
             elif is_of_host(text):
-                await self._host(host).inject(text)
+                await asyncio.gather(*(each.inject(text) for each in list(map(self._host, hosts))))
             else:
                 self.subnet.inject(text)
                 self._publish_scan()  # eight simulated hosts take longer to lose a port than real ones do
             await self._recable()
 
-    async def heal(self, host: str | None, text: str) -> None:
+    async def heal(self, text: str, *hosts: str | None) -> None:
         if text == CLUSTER_DOWN:
             self._switch_cluster(cluster := self._cluster or self._new_cluster())
             deadline = time.monotonic() + _START_SECONDS
@@ -77,9 +77,9 @@ class SimulatedFleet:
             return
         async with self._changing:
             if text == DRAINED:
-                self._scheduler.resume(self._host(host).name)
+                self._scheduler.resume(self._host(host).name for host in hosts)
             elif is_of_host(text):
-                await self._host(host).heal(text)
+                await asyncio.gather(*(each.heal(text) for each in list(map(self._host, hosts))))
             else:
                 self.subnet.heal(text)
             await self._recable()

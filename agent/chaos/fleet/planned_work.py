@@ -1,6 +1,7 @@
 """A scheduler's part in planned work: the nodes that a person has drained."""
 
 import time
+from collections.abc import Iterable
 
 from ...cluster.state import ClusterState
 from ...cluster.view import SchedulerNode
@@ -11,12 +12,13 @@ class SimulatedScheduler:
     def __init__(self) -> None:
         self._drained: dict[str, SchedulerNode] = {}
 
-    def drain(self, host: str) -> None:
+    def drain(self, hosts: Iterable[str]) -> None:
         maintenance = Maintenance("a drill", time.time(), source=MaintenanceSource.SLURM)
-        self._drained.setdefault(host, SchedulerNode(maintenance, "drained"))
+        self._drained = dict.fromkeys(hosts, SchedulerNode(maintenance, "drained")) | self._drained
 
-    def resume(self, host: str) -> None:
-        self._drained.pop(host, None)
+    def resume(self, hosts: Iterable[str]) -> None:
+        for host in hosts:
+            self._drained.pop(host, None)
 
     def tell(self, state: ClusterState) -> None:
         state.update_scheduler_nodes(MaintenanceSource.SLURM, self._drained)

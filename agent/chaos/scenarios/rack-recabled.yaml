@@ -7,7 +7,7 @@ steady: {score: 100}
 faults:
   - {simulate: maintenance, hosts: "gpu[01-08]"}
   - {simulate: "switch-down:leaf-su0-r2", at: 2s, lasts: 7s}
-  - {simulate: "ib-down:mlx5_0", hosts: "gpu[01-06]", at: 2s, lasts: 7s}
+  - {simulate: "ib-down:mlx5_0", hosts: "gpu[01-05]", at: 2s, lasts: 7s}
 expect:
   detected:
     within: 15s
