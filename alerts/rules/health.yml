@@ -127,7 +127,7 @@ groups:
         or component:railwatch_problem:since{check="switch_down", component="fabric"} and on (cluster) railwatch_switch_up == 0
           unless on (cluster) (railwatch_switch_up == 0 unless on (cluster, switch) (group by (cluster, switch) (host_device:railwatch_switch_stranded_adapter:last_known) unless group by (cluster, switch) (host_device:railwatch_switch_stranded_adapter:last_known unless on (cluster, host) host:railwatch_maintenance:active)))
       )
-      or component:railwatch_problem:planned and on (cluster, host, check, component) component:railwatch_problem:since unless component:railwatch_problem:planned < time() - 4 * 60
+      or component:railwatch_problem:planned and on (cluster, host, check, component) component:railwatch_problem:since unless component:railwatch_problem:planned < time() - 240
   - record: host:railwatch_web:address
     expr: |-
       topk by (cluster, host) (1, label_replace(
@@ -145,6 +145,10 @@ groups:
         topk by (cluster, host, check, component) (1, railwatch_cluster_host_finding_info or on (cluster, host, check, component) group without () (component:railwatch_problem:since))
       * on (cluster, host) group_left (web) topk by (cluster, host) (1, host:railwatch_web:address)
       unless on (cluster, host, check, component) component:railwatch_problem:planned
+      unless on (cluster, host, check, component) (
+        component:railwatch_problem:since{component=~"cable:.+", peer=""} and on (cluster) railwatch_cluster_ready == 1
+        unless on (cluster, host, check, component) (railwatch_cluster_host_finding_info or component:railwatch_problem:alerting or component:railwatch_problem:since offset 30s)
+      )
   - record: host_check:railwatch_problem:new
     expr: |-
       topk by (cluster, host, check) (1, group without (severity, component, device, web, part, serial, peer, summary, confirm, action, workloads) (component:railwatch_problem:alerting{severity="critical", host!="", drill="", check!~"job_.+"} unless (component:railwatch_problem:alerting{check="port_down"} and on (cluster, host, device) host_device:railwatch_switch_stranded_adapter:last_known)))
@@ -1825,10 +1829,10 @@ groups:
     annotations:
       summary: '{{ $labels.workload }}: A job is stalled'
       description: |-
-        {{ $labels.summary }}{{ with query (printf `max(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}) / 3600` $labels.cluster $labels.workload) }}
+        {{ $labels.summary }}{{ with query (printf `max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[1m])) / 3600` $labels.cluster $labels.workload) }}
         GPU-hours lost so far: {{ first . | value | printf "%.1f" }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: railwatch diagnose --cluster 'http://{{ $labels.web }}' '{{ $labels.workload | reReplaceAll "'" `'\''` }}'
+      confirm: '{{ if $labels.host }}curl ''http://{{ $labels.web }}/v1/activity''{{ else }}railwatch diagnose --cluster ''http://{{ $labels.web }}'' ''{{ $labels.workload | reReplaceAll "''" `''\''''` }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchjobstalled'
       web_url: http://{{ $labels.web }}/#job={{ urlquery $labels.workload }}
   - alert: RailwatchJobSlowHost
@@ -1846,10 +1850,10 @@ groups:
     annotations:
       summary: '{{ $labels.workload }}: A part of a job holds the rest back'
       description: |-
-        {{ $labels.summary }}{{ with query (printf `max(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}) / 3600` $labels.cluster $labels.workload) }}
+        {{ $labels.summary }}{{ with query (printf `max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[1m])) / 3600` $labels.cluster $labels.workload) }}
         GPU-hours lost so far: {{ first . | value | printf "%.1f" }}{{ end }}
       action: '{{ $labels.action }}'
-      confirm: railwatch diagnose --cluster 'http://{{ $labels.web }}' '{{ $labels.workload | reReplaceAll "'" `'\''` }}'
+      confirm: '{{ if $labels.host }}curl ''http://{{ $labels.web }}/v1/activity''{{ else }}railwatch diagnose --cluster ''http://{{ $labels.web }}'' ''{{ $labels.workload | reReplaceAll "''" `''\''''` }}''{{ end }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchjobslowhost'
       web_url: http://{{ $labels.web }}/#job={{ urlquery $labels.workload }}
   - alert: RailwatchClusterServiceDown
