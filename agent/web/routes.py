@@ -10,6 +10,7 @@ from aiohttp import web
 
 from ...collectors.common.errors import InputError
 from ..placement.request import NoFitError
+from ..protocol import Changes
 from .bodies import check_size
 from .limits import MAX_BODY_BYTES
 from .responses import HttpError, error_response
@@ -85,7 +86,8 @@ def _checked(route: Route) -> Handler:
     known = [*route.query, *(["wait"] if route.long_poll else [])]
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        if route.described:  # the page's own routes have no other client
+        # The page's own routes have no other client, and a later release may ask for more documents.
+        if route.described and route.answers is not Changes:
             _check_query([name for name, _ in request.query.items()], known)
         if route.method == "GET":
             return await route.handler(request)

@@ -33,31 +33,17 @@ def from_stored(stored: Stored) -> dict[Key, Acceptance]:
 
 def from_expectations(known: Expected, readings: Readings) -> tuple[Expected, list[Acceptance]]:
     """Version 1 lowered the expectations themselves. A fault that still shows gets a record."""
-    graph = GraphBuilder().build(readings, replace(known, accepted=(), accepted_functions=()))
-    impaired = (State.DEGRADED, State.DOWN)
-    edges = [each for each in graph.edges if each.id in known.accepted and each.state in impaired]
-    adapters = [
-        each
-        for each in graph.adapters
-        if each.pci_address in known.accepted_functions and each.state is State.DOWN
-    ]
-    faults = [
-        *((_check_of(each), each, each.source.partition("/")[0]) for each in edges),
-        *(("adapter_missing", each, each.id) for each in adapters),
-    ]
-    found = []
-    for check, part, device in faults:
-        evidence = Evidence(MIGRATED, "$text", details={"text": f"{part.id}: {part.detail}"})
-        finding = ActiveFinding(check=check, component=part.id, device=device, evidence=evidence, since=0)
-        found.append(Acceptance(finding, shortfall=shortfall.of(graph, {part.id}, known.configured)))
-    rest = replace(
-        known,
-        accepted=tuple(sorted(set(known.accepted) - {each.id for each in edges})),
-        accepted_functions=tuple(
-            name for name in known.accepted_functions if all(name != each.pci_address for each in adapters)
-        ),
-    )
-    return rest, found
+    graph, found = GraphBuilder().build(readings, replace(known, accepted=())), {}
+    for edge in graph.edges:
+        if edge.id in known.accepted and edge.state in (State.DEGRADED, State.DOWN):
+            evidence = Evidence(MIGRATED, "$text", details={"text": edge.detail})
+            device = edge.source.partition("/")[0]
+            finding = ActiveFinding(
+                check=_check_of(edge), component=edge.id, device=device, evidence=evidence, since=0
+            )
+            found[edge.id] = Acceptance(finding, shortfall=shortfall.of(graph, {edge.id}, known.configured))
+    rest = tuple(name for name in known.accepted if name not in found)
+    return replace(known, accepted=rest), list(found.values())
 
 
 def _check_of(edge: Edge) -> str:

@@ -240,7 +240,7 @@ class NodeMonitor:
             renamed = (each.renamed(new_id) for each in self._acceptances.values())
             self._acceptances = {each.key: each for each in renamed}
         self._known = expectations.learn(self._known, graph)
-        if self._known.accepted or self._known.accepted_functions:
+        if self._known.accepted:
             self._known, found = acceptances.from_expectations(self._known, readings)
             self._acceptances = {each.key: each for each in found} | self._acceptances
         self._lower()

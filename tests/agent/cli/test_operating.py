@@ -3,15 +3,19 @@
 import contextlib
 import io
 import json
+import os
+import re
 import shutil
 import signal
+import subprocess
 from typing import NamedTuple
 
 import pytest
 
 from railwatch.agent.cli import main
-from support.agents import fetch, railwatch, running_agent
+from support.agents import RAILWATCH, fetch, railwatch, running_agent
 from support.clusters import running_cluster
+from support.needs import REPOSITORY
 from support.waiting import until
 
 MACHINE = ("--simulate=roce-l40s", "--interval=1s")
@@ -66,8 +70,8 @@ def in_maintenance(service, metric="railwatch_cluster_host_maintenance"):
 def fleet(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
     with (
-        agent_of(folder, "gpu1") as well,
-        agent_of(folder, "gpu2", SLOW) as slow,
+        agent_of(folder, "gpu001") as well,
+        agent_of(folder, "gpu002", SLOW) as slow,
         cluster_of(folder, well, slow) as cluster,
     ):
         until(lambda: [each["status"] for each in hosts(cluster).values()] == ["ok", "critical"])
@@ -80,10 +84,10 @@ def fleet(tmp_path_factory):
 @pytest.mark.parametrize(
     ("named", "status", "start"),
     [
-        ([], 2, "CRITICAL: port_slow: gpu2 mlx5_0/1 runs at"),
-        (["gpu[1-2]"], 2, "CRITICAL: port_slow"),
-        (["gpu1"], 0, "OK: no findings"),
-        (["gpu1", "gpu7"], 3, "UNKNOWN: the health of gpu7 is unknown"),
+        ([], 2, "CRITICAL: port_slow: gpu002 mlx5_0/1 runs at"),
+        (["gpu[001-002]"], 2, "CRITICAL: port_slow"),
+        (["gpu001"], 0, "OK: no findings"),
+        (["gpu001", "gpu007"], 3, "UNKNOWN: the health of gpu007 is unknown"),
         (["gpu[1-"], 3, "railwatch: "),
         ([""], 3, "railwatch: the list of hosts is empty"),
     ],
@@ -94,35 +98,38 @@ def test_check_answers_for_the_fleet_or_some_of_it(fleet, named, status, start):
 
 
 def test_status_shows_one_host_as_on_the_node_and_many_in_a_row_each(fleet):
-    there = json.loads(run("status", "--format=json", *fleet.read, "gpu2").text)
+    there = json.loads(run("status", "--format=json", *fleet.read, "gpu002").text)
     here = json.loads(run("status", "--format=json", "--state-dir", fleet.slow.state_dir).text)
     assert [there[part] for part in ("host", "findings", "ports")] == [
         here[p] for p in ("host", "findings", "ports")
     ]
     rows = [line.split()[:3] for line in run("status", *fleet.read).text.splitlines()]
-    assert ["gpu2", "critical", "port_slow"] in rows
+    assert ["gpu002", "critical", "port_slow"] in rows
 
 
 def test_an_acceptance_shows_everywhere_and_is_undone(fleet):
     def score():
-        return next(each["score"] for each in fleet.json("/v1/scores")["hosts"] if each["host"] == "gpu2")
+        return next(each["score"] for each in fleet.json("/v1/scores")["hosts"] if each["host"] == "gpu002")
 
-    result = run("accept", "--all", "--reason=ticket 4711", *fleet.write, "gpu[1-3]")
+    result = run("accept", "--all", "--reason=ticket 4711", *fleet.write, "gpu[001-003]")
     assert result == (
         1,
-        f"gpu1: nothing to accept\ngpu2: accepted port_slow on {CABLE}\n"
-        "gpu3: FAILED: the cluster service knows no such host\n",
+        f"gpu001: nothing to accept\ngpu002: accepted port_slow on {CABLE}\n"
+        "gpu003: FAILED: the cluster service knows no such host\n",
     )
-    until(lambda: hosts(fleet)["gpu2"]["status"] == "ok")
+    until(lambda: hosts(fleet)["gpu002"]["status"] == "ok")
     assert 0 < score() < 100
     assert fleet.slow.scrape().value("railwatch_accepted_fault", check="port_slow", component=CABLE) == 1
     local = ("--state-dir", fleet.slow.state_dir)
     for command in (["accept", "--list"], ["status"], ["check"]):
         assert "(ticket 4711)" in run(*command, *local).text
-        assert "(ticket 4711)" in run(*command, *fleet.read, "gpu2").text
-    assert run("accept", "--undo", CABLE, *local) == (0, f"gpu2: no longer accepted: port_slow on {CABLE}\n")
+        assert "(ticket 4711)" in run(*command, *fleet.read, "gpu002").text
+    assert run("accept", "--undo", CABLE, *local) == (
+        0,
+        f"gpu002: no longer accepted: port_slow on {CABLE}\n",
+    )
     assert run("check", *local).status == 2
-    until(lambda: hosts(fleet)["gpu2"]["status"] == "critical")
+    until(lambda: hosts(fleet)["gpu002"]["status"] == "critical")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +142,7 @@ def test_an_acceptance_shows_everywhere_and_is_undone(fleet):
         (["accept", "cable:mlx5_0", "--reason=x"], f"did you mean '{CABLE}'"),
         (["maintenance", "start", "--reason=x"], "--for"),
         (["maintenance", "start", "--reason=x", "--for=2"], "with its unit"),
-        (["maintenance", "start", *WORK, "gpu1"], "only with --cluster"),
+        (["maintenance", "start", *WORK, "gpu001"], "only with --cluster"),
     ],
 )
 def test_a_careless_command_changes_nothing(fleet, arguments, complaint):
@@ -146,13 +153,13 @@ def test_a_careless_command_changes_nothing(fleet, arguments, complaint):
 
 
 def test_a_change_takes_the_services_own_token(fleet, tmp_path):
-    body = json.dumps({"hosts": ["gpu1"], "reason": "x", "seconds": 60}).encode()
+    body = json.dumps({"hosts": ["gpu001"], "reason": "x", "seconds": 60}).encode()
     for service, others in ((fleet, AGENTS), (fleet.well, PEOPLE)):
         for headers in ({}, {"Railwatch-Admin-Token": others}):
             assert fetch(f"{service.url}/v1/admin/start-maintenance", body, headers).status == 401
     elsewhere = fetch(f"{fleet.slow.url}/v1/admin/start-maintenance", body, {"Railwatch-Admin-Token": AGENTS})
     assert elsewhere.status == 400
-    assert "needs --admin-token-file" in run("maintenance", "start", *WORK, *fleet.read, "gpu1").text
+    assert "needs --admin-token-file" in run("maintenance", "start", *WORK, *fleet.read, "gpu001").text
     assert "name the hosts" in run("maintenance", "start", *WORK, *fleet.write).text
     assert in_maintenance(fleet) == 0
     same = token_file(tmp_path, PEOPLE)
@@ -163,30 +170,53 @@ def test_a_change_takes_the_services_own_token(fleet, tmp_path):
 
 def test_a_host_in_maintenance_keeps_its_findings_and_is_not_placed_on(fleet):
     def placed():
-        return fleet.post("/v1/placements", {"gpus": 1, "among": ["gpu1"]}).status
+        return fleet.post("/v1/placements", {"gpus": 1, "among": ["gpu001"]}).status
 
     assert placed() == 200
-    assert run("maintenance", "start", *WORK, *fleet.write, "gpu[1-2]").status == 0
+    assert run("maintenance", "start", *WORK, *fleet.write, "gpu[001-002]").status == 0
     assert (placed(), in_maintenance(fleet), in_maintenance(fleet.well, "railwatch_maintenance")) == (
         409,
         2,
         1,
     )
     assert run("maintenance", "list", *fleet.read).text.count("new cables") == 2
-    assert "(in maintenance)" in run("check", *fleet.read, "gpu2").text.splitlines()[0]
+    assert "(in maintenance)" in run("check", *fleet.read, "gpu002").text.splitlines()[0]
     assert run("maintenance", "end", "--state-dir", fleet.well.state_dir) == (
         0,
-        "gpu1: maintenance has ended\n",
+        "gpu001: maintenance has ended\n",
     )
     until(lambda: placed() == 200)
-    assert run("maintenance", "start", "--reason=nearly done", "--for=1s", *fleet.write, "gpu2").status == 0
+    assert run("maintenance", "start", "--reason=nearly done", "--for=1s", *fleet.write, "gpu002").status == 0
     until(lambda: in_maintenance(fleet) + in_maintenance(fleet.slow, "railwatch_maintenance") == 0)
 
 
+def test_the_guides_commands_run_as_written(fleet, tmp_path):
+    page = (REPOSITORY / "docs/maintenance.md").read_text()
+    blocks = [block for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if "export" not in block]
+    # `check` finds the slow cable, as it is meant to.
+    lines = (
+        re.sub(r"(.* check --cluster .*)", r"\1 || test $? = 2", line)
+        for line in "".join(blocks).splitlines()
+    )
+    script = "\n".join(['set -e; railwatch() { $COMMAND "$@"; }', *lines])
+    environ = {
+        "COMMAND": " ".join(RAILWATCH),
+        "CLUSTER": fleet.url,
+        "RAILWATCH_ADMIN_TOKEN_FILE": fleet.write[1].partition("=")[2],
+        "RAILWATCH_STATE_DIR": str(fleet.well.state_dir),
+    }
+    result = subprocess.run(
+        ["bash", "-c", script], cwd=tmp_path, env=os.environ | environ, capture_output=True, text=True
+    )
+    assert (result.returncode, result.stderr, result.stdout.count("maintenance has ended")) == (0, "", 3)
+    assert run("accept", "--undo", "--all", *fleet.write, "gpu002").text.count("no longer accepted") == 1
+    until(lambda: hosts(fleet)["gpu002"]["status"] == "critical")
+
+
 def test_a_readmission_is_recorded_by_the_agent_and_copied(fleet):
-    assert run("readmit", "--reason=new cable", *fleet.write, "gpu1") == (0, "gpu1: readmitted\n")
+    assert run("readmit", "--reason=new cable", *fleet.write, "gpu001") == (0, "gpu001: readmitted\n")
     for service in (fleet, fleet.well):
-        assert [each["reason"] for each in service.json("/v1/incidents?host=gpu1")["releases"]] == [
+        assert [each["reason"] for each in service.json("/v1/incidents?host=gpu001")["releases"]] == [
             "new cable"
         ]
 
@@ -204,8 +234,8 @@ def test_findings_are_filtered(fleet, query, found):
 def test_every_route_refuses_an_unknown_query_parameter(fleet):
     for service in (fleet, fleet.slow):
         for path, methods in service.json("/openapi.json")["paths"].items():
-            url = f"{service.url}{path.replace('{host}', 'gpu1')}?colour=red"
-            for method in methods.keys() & {"get", "post"}:
+            url = f"{service.url}{path.replace('{host}', 'gpu001')}?colour=red"
+            for method in methods.keys() & {"get", "post"} if path != "/v1/changes" else ():
                 answer = fetch(url, b"{}" if method == "post" else None)
                 assert (path, answer.status, b"parameter 'colour'" in answer.body) == (path, 400, True)
         for query in ("severity=bad", "workload=", "check=a&check=b"):
@@ -215,26 +245,26 @@ def test_every_route_refuses_an_unknown_query_parameter(fleet):
 def test_maintenance_reaches_a_node_that_was_off_and_outlasts_every_restart(tmp_path):
     def change(*arguments):
         token = f"--admin-token-file={tmp_path / PEOPLE}"
-        return run("maintenance", *arguments, f"--cluster={cluster.url}", token, "gpu1")
+        return run("maintenance", *arguments, f"--cluster={cluster.url}", token, "gpu001")
 
     with contextlib.ExitStack() as power:
-        agent = power.enter_context(agent_of(tmp_path, "gpu1"))
+        agent = power.enter_context(agent_of(tmp_path, "gpu001"))
         again = f"--listen={agent.address}"
         with cluster_of(tmp_path, agent) as cluster:
             power.close()
-            until(lambda: not hosts(cluster)["gpu1"]["fresh"])
+            until(lambda: not hosts(cluster)["gpu001"]["fresh"])
             result = change("start", *WORK)
             assert (result.status, "as its agent is silent" in result.text) == (0, True)
             cluster.process.kill()
     with cluster_of(tmp_path, agent) as cluster:
         assert in_maintenance(cluster) == 1
-        with agent_of(tmp_path, "gpu1", again) as agent:
+        with agent_of(tmp_path, "gpu001", again) as agent:
             until(lambda: in_maintenance(agent, "railwatch_maintenance"))
-        until(lambda: not hosts(cluster)["gpu1"]["fresh"])
+        until(lambda: not hosts(cluster)["gpu001"]["fresh"])
     with cluster_of(tmp_path, agent, writes=False) as cluster:
         assert (in_maintenance(cluster), change("end").status, in_maintenance(cluster)) == (1, 0, 0)
         # Without the agents' token, the agent's own word stands once it is back.
-        with agent_of(tmp_path, "gpu1", again) as agent:
+        with agent_of(tmp_path, "gpu001", again) as agent:
             assert agent.json("/v1/findings")["maintenance"]["reason"] == "new cables"
             until(lambda: in_maintenance(cluster))
             assert change("end").status == 1

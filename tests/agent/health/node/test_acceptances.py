@@ -1,5 +1,7 @@
 """An accepted fault is silent, visible, less than perfect, and can be undone."""
 
+from pathlib import Path
+
 import pytest
 
 from railwatch.agent.health.node.stored import decode, encode, with_word_of
@@ -138,3 +140,20 @@ def test_a_commands_word_is_added_to_what_an_agent_knows(bench, make_bench):
     bench.start(decode(encode(with_word_of(bench.monitor.stored, command.monitor.stored))))
     assert bench.evaluate() == []
     assert {each.reason for each in bench.report.accepted} == {"by the agent", "by the command"}
+
+
+@pytest.mark.parametrize(("version", "reason"), [(1, ""), (2, "ticket 4711")])
+def test_stored_acceptances_open_show_and_can_be_undone(make_bench, version, reason):
+    """Each file is what `railwatch accept` of that version left."""
+    bench = make_bench(machine="roce-l40s")
+    bench.take(EVERYTHING, "ib-slow:mlx5_0", "remap-failed:gpu1")
+    bench.start(decode(Path(__file__).with_name(f"accepted-version-{version}.json").read_bytes()))
+    faults = [("gpu_remap_failed", "gpu1"), ("port_slow", CABLE)]
+    for _ in range(2):
+        assert (settled(bench), sorted(accepted(bench))) == ([], faults)
+        assert ({each.reason for each in bench.report.accepted}, health(bench) < 1) == ({reason}, True)
+        bench.restart()
+    assert bool(bench.monitor.stored.maintenance) == (version == 2)
+    bench.evaluate()
+    bench.monitor.undo(None)
+    assert sorted(settled(bench)) == faults
