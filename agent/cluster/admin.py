@@ -34,6 +34,7 @@ from ..settings.credentials.client import ClientCredentials
 from ..web.admin import AdminTokens, read_tokens
 from .client import MAX_ANSWER_BYTES
 from .maintenance import Pending
+from .pacing import Turns
 from .registry import TargetRegistry
 from .state import ClusterState
 
@@ -65,6 +66,7 @@ class FleetAdmin:
             raise InputError(
                 "--agent-admin-token-file has a token of --admin-token-file, which every node could then use"
             )
+        self._turns = Turns()
         self._tried: dict[str, float] = {}  # when each host's pending change was last sent
 
     async def carry_out(self, request: AdminRequest) -> Results:
@@ -98,6 +100,8 @@ class FleetAdmin:
                     await asyncio.gather(*(self._deliver(agents, host) for host in due))
 
     async def _on_host(self, agents: "_Agents", host: str, request: AdminRequest, known: bool) -> HostResult:
+        async with self._turns.take():  # or a change to every host would hold up the scheduler's requests
+            pass
         if not known:
             return HostResult(host, False, ("the cluster service knows no such host",))
         if isinstance(request, StartMaintenance):

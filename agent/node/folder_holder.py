@@ -53,7 +53,6 @@ class FolderHolder:
                 self._give_up()
                 if self._take(0):
                     await self._catch_up(node)
-                node.history.writable = self.state.writable
             self._listen()
 
     def _take(self, wait: float) -> bool:

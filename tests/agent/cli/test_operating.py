@@ -169,13 +169,14 @@ def test_a_change_takes_the_services_own_token(fleet, tmp_path):
 
 
 def test_a_host_in_maintenance_keeps_its_findings_and_is_not_placed_on(fleet):
-    def placed():
-        return fleet.post("/v1/placements", {"gpus": 1, "among": ["gpu001"]}).status
+    def offered():
+        """A simulated node is busy, so only the reason tells."""
+        return b"in maintenance" not in fleet.post("/v1/placements", {"gpus": 1, "among": ["gpu001"]}).body
 
-    assert placed() == 200
+    assert offered()
     assert run("maintenance", "start", *WORK, *fleet.write, "gpu[001-002]").status == 0
-    assert (placed(), in_maintenance(fleet), in_maintenance(fleet.well, "railwatch_maintenance")) == (
-        409,
+    assert (offered(), in_maintenance(fleet), in_maintenance(fleet.well, "railwatch_maintenance")) == (
+        False,
         2,
         1,
     )
@@ -185,7 +186,7 @@ def test_a_host_in_maintenance_keeps_its_findings_and_is_not_placed_on(fleet):
         0,
         "gpu001: maintenance has ended\n",
     )
-    until(lambda: placed() == 200)
+    until(offered)
     assert run("maintenance", "start", "--reason=nearly done", "--for=1s", *fleet.write, "gpu002").status == 0
     until(lambda: in_maintenance(fleet) + in_maintenance(fleet.slow, "railwatch_maintenance") == 0)
 
