@@ -145,7 +145,7 @@ class Informer(Generic[Full, Kept]):
             kept = self._keep(item)
             return None if kept is None else (item.metadata.uid, item.metadata.resource_version, kept)
 
-        self._version, self._must_list = None, False
+        self._version, self._must_list, self.current = None, False, False
         source = self._source
         path = source if isinstance(source, str) else await self._api.discover(source)
         found, version = await self._api.list(path, self._kind, keep, self._query) if path else ([], None)

@@ -13,7 +13,7 @@ from railwatch.agent.cluster.schedulers.action_log import ActionLog
 from railwatch.agent.cluster.schedulers.kubernetes.api import KubernetesClient
 from railwatch.agent.cluster.schedulers.kubernetes.connection import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.informer import Informer
-from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice, Object
+from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice, Object, OptionalResource
 from railwatch.collectors.common.errors import InputError
 from support.kubernetes import write_kubeconfig
 from support.waiting import eventually
@@ -120,6 +120,27 @@ async def test_a_watch_that_lags_does_not_undo_a_write(follow):
     informer.written(msgspec.convert(item("deleted meanwhile", 8), Object))
     await follow(events(("MODIFIED", item("a", 9, "before"))))
     assert informer.items == {"a": "written"}
+
+
+async def test_a_resource_that_is_turned_on_later_is_found_in_its_version(tmp_path, monkeypatch):
+    async def answer(request):
+        if request.path == "/apis/example.org/v1beta2" and seen:
+            return web.json_response({"resources": [{"name": "things"}]})
+        if request.path == "/apis/example.org/v1beta2/things":
+            return web.Response(text="" if "watch" in request.query else page(5, item("a", 1)))
+        return web.Response(status=404)
+
+    monkeypatch.setattr("railwatch.agent.cluster.schedulers.kubernetes.informer._REDISCOVERY", 0)
+    app, seen = web.Application(), []
+    app.router.add_get("/{path:.*}", answer)
+    async with TestServer(app) as server:
+        api = KubernetesClient(write_kubeconfig(tmp_path / "config", str(server.make_url("")), "token"))
+        things, log = OptionalResource("example.org", "things", ("v1", "v1beta2")), ActionLog("test", (), ())
+        informer = Informer(api, things, Object, bool, lambda: seen.append(list(informer.items)), log)
+        task = asyncio.create_task(informer.run())
+        await eventually(lambda: seen == [[], ["a"]])
+        task.cancel()
+        await asyncio.wait([task])
 
 
 def test_a_dual_stack_agent_is_followed_once_on_its_own_port():
