@@ -113,6 +113,8 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
     yield f"  seen:    {finding.summary}"
     if finding.workloads:
         yield f"  affects: {', '.join(finding.workloads)}"
+    details = {"far end": finding.peer, "serial": finding.serial, "confirm": finding.confirm}
+    yield from (f"  {name + ':':<8} {text}" for name, text in details.items() if text)
     yield f"  action:  {finding.action}"
 
 
