@@ -90,6 +90,8 @@ class Workload(Reading, frozen=True):
     cpus: tuple[int, ...] = ()  # pinned for it by the kubelet
     memory_nodes: tuple[int, ...] = ()  # NUMA nodes that the kubelet reserved its memory on
     bindings: tuple[Binding, ...] = ()
+    mapped_at: float | None = None  # Unix time of its oldest file in the job-mapping folder
+    first_process: float | None = None  # seconds from the boot to the start of its oldest GPU process
 
 
 class Workloads(Reading, frozen=True):
