@@ -120,7 +120,7 @@ def test_slurm_starts_again_after_an_update_of_a_hand_written_file(tmp_path):
         assert slurm.would_pick(1, "--partition=cpu") == ["cpu1"]
 
 
-@pytest.mark.parametrize("suite", [None, "trixie"], ids=["22.05", "24.11"])
+@pytest.mark.parametrize("suite", [None, "sid"], ids=["22.05", "newest"])
 def test_the_earlier_file_is_put_back_when_the_reconfiguration_fails(tmp_path, suite):
     fleet, tree = Fleet(4, per_leaf=2), "SwitchName=all Nodes=gpu[000-003]\n"
     with slurmctld(tmp_path / "slurm", fleet.names, tree, suite=suite) as slurm, stand_ins(fleet) as agents:

@@ -1,4 +1,4 @@
-"""Real srun launches a job from the cluster service's hostfile, as docs/slurm.md shows."""
+"""Real srun launches a job from the cluster service's hostfile, as docs/fleet-placement.md shows."""
 
 import itertools
 import subprocess
@@ -18,7 +18,15 @@ def test_srun_gives_each_rank_the_host_of_its_line(tmp_path):
         4, "gb200", per_leaf=2, prefix="GPU"
     )  # Slurm knows the hosts by other names than the agents
     nodes = [name.lower() for name in fleet.names]
-    with running_nodes(tmp_path, nodes) as slurm, stand_ins(fleet) as agents:
+    for number in range(4):
+        (tmp_path / f"nvidia{number}").symlink_to("/dev/null")
+    (tmp_path / "gres.conf").write_text(f"Name=gpu File={tmp_path}/nvidia[0-3]\n")
+    with (
+        running_nodes(
+            tmp_path, nodes, "GresTypes=gpu\n", lambda text: text.replace("gpu:8", "gpu:4")
+        ) as slurm,
+        stand_ins(fleet) as agents,
+    ):
         slurm.drain(["gpu001"], "RMA 4711")
         with running_cluster(
             tmp_path, agents.flag, "--slurm", "--slurm-interval=1s", env=slurm.environment
@@ -36,7 +44,15 @@ def test_srun_gives_each_rank_the_host_of_its_line(tmp_path):
         (tmp_path / "job.env").write_text(placed[1].stdout)
         task = ". ./job.env && echo $SLURM_PROCID $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES"
         ran = subprocess.run(
-            [slurm.bin / "srun", "--distribution=arbitrary", "--ntasks=12", "sh", "-c", task],
+            [
+                slurm.bin / "srun",
+                "--distribution=arbitrary",
+                "--ntasks=12",
+                "--gpus-per-node=4",
+                "sh",
+                "-c",
+                task,
+            ],
             env={"SLURM_HOSTFILE": "hosts", "PATH": "/usr/bin:/bin"},
             cwd=tmp_path,
             capture_output=True,

@@ -87,7 +87,10 @@ class Slurm:
 
     async def config(self) -> dict[str, str]:
         """The settings that slurmctld runs with, and its SLURM_VERSION."""
-        return dict(re.findall(r"(?m)^(\w+) *= (.*)", await self._run("scontrol", "show", "config")))
+        config = dict(re.findall(r"(?m)^(\w+) *= (.*)", await self._run("scontrol", "show", "config")))
+        if "SLURM_VERSION" not in config:  # some of scontrol's failures leave its status 0
+            raise SlurmError("slurmctld does not tell its configuration")
+        return config
 
     async def turn_away(self, job: str) -> None:
         """As Slurm treats a job whose prolog has failed, but with no drain."""
