@@ -130,11 +130,13 @@ def kills(folder, options):
 def memory(folder, options):
     def resident(name, command, use):
         with running_agent(folder / name, "--interval=1s", command=command) as agent:
-            for _ in range(10):
+            for _ in range(3):
                 agent.scrape()
                 use(agent)
                 time.sleep(1)
-            return psutil.Process(agent.process.pid).memory_info().rss / MIB
+            process = psutil.Process(agent.process.pid)
+            assert any("sqlite" in each.path for each in process.memory_maps()) == (name != "without")
+            return process.memory_info().rss / MIB
 
     def copy_and_query(agent):
         page = {"cursor": "", "more": True}
@@ -152,7 +154,7 @@ def memory(folder, options):
         for label, name, use in (
             ("with one incident", "new", lambda _: None),
             (f"with {options.incidents} incidents", "full", lambda _: None),
-            ("after ten whole copies, and queries", "full", copy_and_query),
+            ("after three whole copies, and queries", "full", copy_and_query),
         ):
             print(f"{label}: {resident(name, command, use) - without:+.1f} MiB")
 

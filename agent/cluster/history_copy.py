@@ -15,7 +15,7 @@ from .state import ClusterState
 _PERIOD, _RETRY_PERIOD = 0.25, 10.0
 _FORGOTTEN = "forgotten"  # in place of a cursor
 _AT_ONCE = 8
-_MOST_PAGES = 100  # in one go. An agent's history takes fewer
+_MOST_PAGES = 400  # in one go. An agent's history takes fewer
 
 _log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from .records import Excuse, Incident, Page, Record, Release
 VERSION = 1
 MAX_AGE = 400 * 86_400
 MOST_INCIDENTS, MOST_EVENTS = 5000, 100  # of one host; events are counted for each kind
-_PAGE_BYTES = 256 << 10
+_PAGE_BYTES, _PAGE_RECORDS = 64 << 10, 200
 
 # Each ranking reads one index alone, in the order of its groups.
 _TOTALS = "opened, closed, out_from, critical, excuse, gpu_seconds"
@@ -123,12 +123,12 @@ def page(db: Connection, cursor: str) -> Page:
     after = int(digits) if usable and int(digits) <= last else 0
     listed = db.execute(
         "SELECT sequence, length(body) FROM incidents WHERE sequence > ?1"
-        " UNION ALL SELECT sequence, length(body) FROM events WHERE sequence > ?1 ORDER BY 1",
-        [after],
+        " UNION ALL SELECT sequence, length(body) FROM events WHERE sequence > ?1 ORDER BY 1 LIMIT ?2",
+        [after, _PAGE_RECORDS + 1],
     )
     until, size = last, 0
-    for sequence, length in listed.fetchall():
-        if size > _PAGE_BYTES:
+    for count, (sequence, length) in enumerate(listed.fetchall()):
+        if size > _PAGE_BYTES or count == _PAGE_RECORDS:
             until = sequence - 1
             break
         size += length

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...collectors.readings.workloads import SourceState, Workloads
+from ...collectors.readings.host import Host
+from ...collectors.readings.workloads import SourceState, Workload, Workloads
 from ..health.engine.check import Area, Effect
 from ..health.finding import Finding, Report
 from ..health.node.checks import CHECKS
@@ -52,9 +53,11 @@ class HurtJobs:
         self._ended = [s._replace(after=s.after + seconds, missed=s.missed + seconds) for s in self._ended]
         self._onsets = {key: each._replace(until=each.until + seconds) for key, each in self._onsets.items()}
 
-    def name(self, report: Report, graph: Graph, workloads: Workloads | None, now: float) -> Report:
+    def name(
+        self, report: Report, graph: Graph, workloads: Workloads | None, now: float, host: Host | None = None
+    ) -> Report:
         if workloads is not None:
-            self._follow(graph, workloads, now)
+            self._follow(graph, workloads, host.boot_time if host else None, now)
         findings = tuple(
             replace(each, workloads=self._jobs(each, graph, workloads)) for each in report.findings
         )
@@ -68,7 +71,7 @@ class HurtJobs:
                 self._onsets[key] = onset._replace(until=round(now, 3))
         return replace(report, findings=findings)
 
-    def _follow(self, graph: Graph, workloads: Workloads, now: float) -> None:
+    def _follow(self, graph: Graph, workloads: Workloads, boot_time: float | None, now: float) -> None:
         running = {*(each.id for each in workloads.workloads), *workloads.unmatched_holders}
         self._ended = [each for each in self._ended if now - each.missed < _KEPT_FOR]
         self._ended += (
@@ -76,6 +79,8 @@ class HurtJobs:
             for job, after in self._running.items()
             if job not in running
         )
+        if self._sampled == -math.inf:  # no sample tells when these began, and a logged fault may be older
+            self._running = {each.id: _started(each, boot_time) for each in workloads.workloads}
         self._running = {job: self._running.get(job, self._sampled) for job in sorted(running)}
         self._graph, self._workloads = graph, workloads
         if _has_answered(workloads) or self._sampled > -math.inf:
@@ -105,6 +110,13 @@ class HurtJobs:
             ]:
                 return tuple(dict.fromkeys(jobs))
         return ()
+
+
+def _started(workload: Workload, boot_time: float | None) -> float:
+    known = [] if workload.mapped_at is None else [workload.mapped_at]
+    if workload.first_process is not None and boot_time is not None:
+        known.append(boot_time + workload.first_process)
+    return min(known, default=-math.inf)
 
 
 def _has_answered(workloads: Workloads | None) -> bool:

@@ -17,6 +17,8 @@ from .pod_resources import PodResources
 from .processes import Process
 from .queue_pairs import QueuePairs
 
+_TICKS = 100  # USER_HZ, the unit of times in procfs
+
 _T = TypeVar("_T")
 _Number = TypeVar("_Number", int, float)
 
@@ -41,6 +43,7 @@ class _Tenant:
     pod: str | None = None
     job: str | None = None
     granted: PodResources | None = None
+    mapped_at: float | None = None
     assignments: list["_Assignment"] = field(default_factory=list)
     processes: dict[Process, set[str]] = field(default_factory=dict)  # each with its GPUs
 
@@ -90,8 +93,9 @@ class _Attribution:
         self._uses: dict[str, list[_Use]] = defaultdict(list)
         for pod in inputs.pods:
             self._add_pod(pod)
-        for name, jobs in inputs.job_mapping.items():
-            for tenant in map(self._job, jobs):
+        for name, file in inputs.job_mapping.items():
+            for tenant in map(self._job, file.jobs):
+                tenant.mapped_at = min(tenant.mapped_at or file.written, file.written)
                 if device := self._find(name, tenant):
                     self._assign(tenant, device, WorkloadSource.JOB_MAPPING)
         self._add_processes()
@@ -220,6 +224,8 @@ class _Attribution:
             cpus=pod.cpus if pod else (),
             memory_nodes=pod.memory_nodes if pod else (),
             bindings=bindings,
+            mapped_at=tenant.mapped_at,
+            first_process=min(process.start for process in processes) / _TICKS if processes else None,
         )
 
     def _order(self, assignment: _Assignment) -> tuple[int, int, str, str]:

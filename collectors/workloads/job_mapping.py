@@ -4,6 +4,7 @@ import errno
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from ..common.errors import CollectorError, NotPresentError
 from ..common.text import decode_text
@@ -15,7 +16,13 @@ MAX_BYTES, MAX_JOBS, MAX_ID_BYTES = 65536, 64, 256
 _LINE_END = re.compile(r"\r\n?|\n")
 _INVISIBLE = str.maketrans("", "", "\ufeff\u200b\x1a")
 
-JobMapping = dict[DeviceName, tuple[str, ...]]
+
+class MappingFile(NamedTuple):
+    jobs: tuple[str, ...] = ()
+    written: float = 0  # Unix time
+
+
+JobMapping = dict[DeviceName, MappingFile]
 
 
 def read_job_mapping(folder: Path) -> Answer[JobMapping]:
@@ -31,26 +38,28 @@ def read_job_mapping(folder: Path) -> Answer[JobMapping]:
     problems = []
     for entry in entries:
         if (name := parse_file_name(entry.name)) and not entry.is_dir(follow_symlinks=False):
-            jobs, problem = _read_file(entry.path)
-            if jobs:
-                mapping[name] = jobs
+            file, problem = _read_file(entry.path)
+            if file.jobs:
+                mapping[name] = file
             if problem:
                 problems.append(f"{entry.path}: {problem}")
     return Answer(mapping, SourceState.FAILED, "; ".join(problems[:3])) if problems else Answer(mapping)
 
 
-def _read_file(path: str) -> tuple[tuple[str, ...], str | None]:
+def _read_file(path: str) -> tuple[MappingFile, str | None]:
     try:
         # A link could turn any file that the agent may read into labels.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
-            return parse_jobs(os.read(descriptor, MAX_BYTES + 1))
+            jobs, problem = parse_jobs(os.read(descriptor, MAX_BYTES + 1))
+            return MappingFile(jobs, os.fstat(descriptor).st_mtime), problem
         finally:
             os.close(descriptor)
     except FileNotFoundError:  # an epilog has just removed it
-        return (), None
+        return MappingFile(), None
     except OSError as error:
-        return (), "symbolic links are not followed" if error.errno == errno.ELOOP else error.strerror
+        is_link = error.errno == errno.ELOOP
+        return MappingFile(), "symbolic links are not followed" if is_link else error.strerror
 
 
 def parse_jobs(content: bytes) -> tuple[tuple[str, ...], str | None]:

@@ -1,6 +1,7 @@
 """A simulated node under the real collectors and checks."""
 
 import logging
+import os
 
 import pytest
 
@@ -21,13 +22,14 @@ async def steps(node, *seconds):
     return snapshot
 
 
-def give(folder, job, *gpus):
+def give(folder, job, *gpus, at=1e9):
     """As a prolog does."""
     folder.mkdir(exist_ok=True)
     for old in folder.iterdir():
         old.unlink()
     for gpu in gpus:
         (folder / str(gpu)).write_text(f"{job}\n")
+        os.utime(folder / str(gpu), (at, at))
 
 
 def idle_node(tmp_path, **options):
@@ -75,6 +77,17 @@ async def test_the_next_job_is_not_named_even_after_a_restart(tmp_path):
             assert [each.workloads for each in snapshot.report.findings] == [("slurm:812",)]
         assert len(await incidents(node)) == len(await incidents(node, job="812")) == 1
         assert await incidents(node, job="813") == ()
+
+
+@pytest.mark.parametrize(("began", "named"), [(-600, ("slurm:813",)), (120, ())])
+async def test_a_fault_from_before_the_start_names_only_a_job_that_is_older(tmp_path, began, named):
+    async with idle_node(tmp_path) as node:
+        await node.stop()
+        node.simulation.inject("xid-48:gpu1")
+        give(tmp_path / "jobs", 813, 1, at=node.clock.wall() + began)
+        node.clock.advance(240)
+        await node.start()
+        assert [each.workloads for each in (await steps(node, 10, 10)).report.findings] == [named]
 
 
 async def test_a_fault_of_an_idle_gpu_names_no_later_job(tmp_path):
