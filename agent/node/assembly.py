@@ -78,7 +78,7 @@ class Assembler:
     def _judge(self, readings: Readings, now: float) -> tuple[Graph, Report]:
         graph = self._builder.build(readings, self.monitor.expected)
         report, marked = self.monitor.assess(readings, graph, now, self._hardware.clock.monotonic())
-        return marked, self.hurt_jobs.name(report, graph, readings.workloads, now)
+        return marked, self.hurt_jobs.name(report, graph, readings.workloads, now, readings.host)
 
 
 def thresholds_of(settings: HealthSettings) -> Thresholds:
