@@ -134,9 +134,8 @@ def memory(folder, options):
                 agent.scrape()
                 use(agent)
                 time.sleep(1)
-            process = psutil.Process(agent.process.pid)
-            assert any("sqlite" in each.path for each in process.memory_maps()) == (name != "without")
-            return process.memory_info().rss / MIB
+            assert (agent.state_dir / NODE_FILE).exists() == (name != "without")
+            return psutil.Process(agent.process.pid).memory_info().rss / MIB
 
     def copy_and_query(agent):
         page = {"cursor": "", "more": True}

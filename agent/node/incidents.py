@@ -22,7 +22,7 @@ class NodeIncidents:
     def __init__(self, state: StateFile | None, clock: Clock) -> None:
         once = isinstance(state, BorrowedState)
         path = state.folder / NODE_FILE if state else None
-        self._may_write = lambda: bool(state and state.writable and not once)
+        self._state = None if once else state
         self.history = History(path, clock, MAX_BYTES, writable=self._may_write())
         self.history.logs = state is not None and not once
         self._clock, self._steps = clock, WallSteps(clock)
@@ -35,6 +35,9 @@ class NodeIncidents:
         """Returns the last run's latest incidents."""
         await self.history.open("host", self._resume)
         return self._recorder.known
+
+    def _may_write(self) -> bool:
+        return bool(self._state and self._state.writable)
 
     def _resume(self, recent: list[Incident]) -> None:
         self._recorder, self._recorded = Recorder(recent), None
