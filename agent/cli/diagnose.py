@@ -9,7 +9,7 @@ from ...collectors.common.errors import InputError
 from ..common.http import decode_json
 from ..health.diagnosis import Diagnosis, Verdict, combined
 from ..settings import values
-from .check import _Plugin as PluginCommand
+from .check import PluginCommand
 from .diagnosis_text import diagnosis_lines
 from .job_records.sources import Sources, from_records, record_options
 from .options import client_config_file, text_or_json
