@@ -106,6 +106,9 @@ export function findingCards(findings) {
         h("span.note", null, `${finding.severity} for ${age(finding)}`),
       ),
       h("p", null, summary(finding)),
+      finding.peer && h("p", null, `Far end: ${finding.peer}`),
+      finding.serial && h("p", null, "Serial: ", h("code", null, finding.serial)),
+      finding.confirm && h("p", null, "Confirm: ", h("code", null, finding.confirm)),
       h(
         "p.action",
         null,
