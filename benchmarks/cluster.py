@@ -16,6 +16,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import logging
 import random
 import resource
 import sys
@@ -269,6 +270,7 @@ class Bench:
 
 def fed_in_process(nodes, calls, jobs):
     tune_interpreter()
+    logging.disable(logging.WARNING)  # a line for each finding
     return asyncio.run(Bench(nodes, jobs).run(calls))
 
 
