@@ -135,7 +135,8 @@ class NodeJobs:
             return None
         nvlink = sample.activity.nvlink_transmit
         if nvlink is None:
-            counts = [link.transmit_bytes for link in sample.nvlinks]
+            total = sample.nvlink_transmit_bytes
+            counts = [link.transmit_bytes for link in sample.nvlinks] if total is None else [total]
             nvlink = self._rates.of(gpu.identity.uuid, counts, now)
         return GpuUse(
             sample.utilization.get("gpu"),
