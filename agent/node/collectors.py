@@ -52,6 +52,7 @@ class Collectors:
             settings.collector_timeout,
             module_version=self._nvidia_module,
             hang_timeout=settings.hang_timeout,
+            per_link=settings.all_series or settings.compat_on,
         )
         host = HostCollector(hardware.procfs, sysfs, clock)
         rdma = InfinibandCollector(

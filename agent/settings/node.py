@@ -122,6 +122,12 @@ class MachineSource:
 class Series:
     """Which series are served."""
 
+    all_series: bool = setting(
+        values.boolean,
+        None,
+        "Serve each link's and each error counter's own series, also while it has nothing to report.",
+        default="false",
+    )
     fold_nvlinks: bool = setting(
         values.boolean, None, "Serve NVLink series per GPU, without the link label.", default="false"
     )

@@ -134,6 +134,10 @@ class Card:
         kept: Value = self._cache[name]
         return kept
 
+    def forget(self, name: str) -> None:
+        """Something that was `cached` may have changed."""
+        self._cache.pop(name, None)
+
     def lacks(self, query: Query) -> bool:
         return query in self._lacking
 

@@ -38,6 +38,7 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
         watch_interval: float = 1.0,
         module_version: Callable[[], str | None] = lambda: None,
         hang_timeout: float = 45.0,
+        per_link: bool = False,
     ) -> None:
         # For the locks in `exclusive`. A pipe is a file that needs no folder and that no stranger can open.
         unused, lock_file = os.pipe()
@@ -46,7 +47,7 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
         limits = (f"--deadline={deadline * WORKER_SHARE}", f"--hang-timeout={hang_timeout}")
         command = [*command, *limits, f"--lock-file={lock_file}"]
         super().__init__(command, WorkerMessage[DriverReport, NvmlUpdate], on_event, clock, [lock_file])
-        self._deadline, self._watch_interval = deadline, watch_interval
+        self._deadline, self._watch_interval, self._per_link = deadline, watch_interval, per_link
         self._terminated_for: DriverReport | None = None  # why the last worker was terminated
         self._module_version = module_version
         self._module: str | None = None
@@ -85,7 +86,8 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
         now = self._clock.monotonic()
         if not self._supervisor.running:
             self._worked, self._hung_since = False, None
-        request = NvmlRequest(now, time.monotonic() + self._deadline * WORKER_SHARE, self._watch_interval)
+        answer_by = time.monotonic() + self._deadline * WORKER_SHARE
+        request = NvmlRequest(now, answer_by, self._watch_interval, self._per_link)
         try:
             report = await self._supervisor.ask(request, self._deadline)
         except TimeoutError:

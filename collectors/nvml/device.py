@@ -24,7 +24,9 @@ CUT_OFF = (
 class NvmlDevice:
     """A thread holds `lock` while it calls the driver, so at most one is ever stuck on a GPU."""
 
-    def __init__(self, gateway: Gateway, index: int, driver_version: str | None) -> None:
+    def __init__(
+        self, gateway: Gateway, index: int, driver_version: str | None, *, per_link: bool = False
+    ) -> None:
         self.index = index
         self.lock = threading.Lock()
         self.identity: GpuIdentity | None = None
@@ -32,6 +34,7 @@ class NvmlDevice:
         self._gateway = gateway
         self.device = str(index)
         self._driver_version = driver_version
+        self._per_link = per_link
         self._sampler: GpuSampler | None = None
         self._registered = False
         self._seems_present = False  # lost to a sample, though not to the check
@@ -53,6 +56,10 @@ class NvmlDevice:
                     return GpuReport(self.index, self.identity, sample=sample)
             self.close()
             return self.report(GpuState.LOST, str(self.absence))
+
+    def expect_errors(self) -> None:
+        if sampler := self._sampler:
+            sampler.expect_errors()
 
     def poll(self) -> bool:
         """Return whether the GPU has gone or come back. The caller holds the lock."""
@@ -84,7 +91,9 @@ class NvmlDevice:
         if self._sampler is None:
             if failure := self._check():
                 return failure
-            self._sampler = GpuSampler(self._gateway, self.identity, self._driver_version)
+            self._sampler = GpuSampler(
+                self._gateway, self.identity, self._driver_version, per_link=self._per_link
+            )
         self.identity = self._sampler.identity()
         return None
 

@@ -3,6 +3,7 @@
 from ..gpu.values import flag, known
 from ..readings.gpu import BadMemory, Ecc, Memory
 from .card import Card, number
+from .gateway import Field
 
 _ECC_ENABLED = (1, 0)
 _VOLATILE = {"correctable": ((3, 0), 0, 0), "uncorrectable": ((4, 0), 1, 0)}  # field; error and counter type
@@ -12,11 +13,12 @@ _RETIRED = {"correctable": ((29, 0), 0), "uncorrectable": ((30, 0), 1)}  # field
 _RETIREMENT_PENDING = (31, 0)
 _SRAM = {"correctable": "Cor", "uncorrectable_parity": "UncParity", "uncorrectable_secded": "UncSecDed"}
 
-FIELDS = (
+VOLATILE_FIELDS = tuple(source[0] for source in _VOLATILE.values())
+OTHER_FIELDS = (
     _ECC_ENABLED,
     _RETIREMENT_PENDING,
     *_REMAPPED.values(),
-    *(source[0] for table in (_VOLATILE, _LIFETIME) for source in table.values()),
+    *(source[0] for source in _LIFETIME.values()),
     *(field for field, _ in _RETIRED.values()),
 )
 
@@ -29,22 +31,26 @@ def read_memory(card: Card) -> Memory | None:
     return Memory(answer["total"], answer["used"], answer["free"], number(answer.get("reserved")))
 
 
-def read_ecc(card: Card) -> Ecc:
-    enabled = card.get(None, _ECC_ENABLED, ("EccMode",))
-    volatile, lifetime = (
-        known(
-            {
-                kind: card.get(what, field, ("TotalEccErrors", error_type, counter_type))
-                for kind, (field, error_type, counter_type) in table.items()
-            }
-        )
-        for what, table in (("ecc", _VOLATILE), (None, _LIFETIME))
+def read_volatile(card: Card) -> dict[str, int]:
+    return _error_counts(card, "ecc", _VOLATILE)
+
+
+def _error_counts(card: Card, what: str | None, table: dict[str, tuple[Field, int, int]]) -> dict[str, int]:
+    return known(
+        {
+            kind: card.get(what, field, ("TotalEccErrors", error_type, counter_type))
+            for kind, (field, error_type, counter_type) in table.items()
+        }
     )
+
+
+def read_ecc(card: Card, volatile: dict[str, int]) -> Ecc:
+    enabled = card.get(None, _ECC_ENABLED, ("EccMode",))
     sram = card.get("sram_ecc", ("SramEccErrorStatus",)) or {}
     return Ecc(
         enabled=flag(enabled[0] if isinstance(enabled, list) else enabled),
         volatile=volatile,
-        lifetime=lifetime,
+        lifetime=_error_counts(card, None, _LIFETIME),
         sram_volatile=known({kind: number(sram.get("volatile" + name)) for kind, name in _SRAM.items()}),
         sram_lifetime=known({kind: number(sram.get("aggregate" + name)) for kind, name in _SRAM.items()}),
         sram_threshold_exceeded=flag(sram.get("bThresholdExceeded")),

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ..pci_address import normalize
 from ..readings.gpu import FAILED, UNSUPPORTED, NvLink, NvLinkState
 from .card import Card
@@ -32,11 +34,9 @@ _ERRORS = {
     "symbol": 221,
 }
 _BIT_ERROR_RATIOS = {"effective": 220, "symbol": 222}
-_EVERY_SAMPLE = (
-    *(_STATE, _SPEED, _TRANSMIT_KIB, _RECEIVE_KIB, _TRANSMIT_BYTES, _RECEIVE_BYTES),
-    *_ERRORS.values(),
-    *_BIT_ERROR_RATIOS.values(),
-)
+_HEALTH = (*_ERRORS.values(), *_BIT_ERROR_RATIOS.values())
+_TRAFFIC = (_TRANSMIT_KIB, _RECEIVE_KIB, _TRANSMIT_BYTES, _RECEIVE_BYTES)
+_TOTALS = ((_TRANSMIT_KIB, 0xFFFF_FFFF), (_RECEIVE_KIB, 0xFFFF_FFFF))  # that scope is the sum of all links
 _ERROR_COUNTERS = {"replay": 0, "recovery": 1, "crc": 2, "crc_data": 3, "ecc_data": 4}  # one call each
 
 _STATES = {
@@ -60,18 +60,11 @@ class _FarEnd(NamedTuple):
 _UNKNOWN_END = _FarEnd()
 
 
-class _Layout(NamedTuple):
-    """Where one link's values are among a batch's. A missing one is at -1."""
-
-    link: int
-    state: int
-    speed: int
-    transmit: int
-    receive: int
-    bytes_per_unit: int
-    error_kinds: tuple[str, ...]
-    errors: slice
-    ratios: dict[str, int]
+class NvLinkReading(NamedTuple):
+    links: tuple[NvLink, ...] = ()
+    transmit_bytes: int | None = None  # of all links together, where they are not read one by one
+    receive_bytes: int | None = None
+    errors_kept: bool = False
 
 
 def bit_error_ratio(packed: int | float) -> float:
@@ -82,73 +75,98 @@ def bit_error_ratio(packed: int | float) -> float:
 
 
 class NvLinks:
-    def __init__(self, gateway: Gateway, device: str) -> None:
+    """States and traffic are read in each sample. Errors are read when asked for, and when a state changes.
+
+    NVSwitches spread a GPU's traffic evenly over its links, so only its total is read, unless `per_link`.
+    """
+
+    def __init__(self, gateway: Gateway, device: str, *, per_link: bool) -> None:
         self.card = Card(gateway, device)  # its own, since a link that trains resets it
+        self.errors_rose = False  # in the last sample
+        self._per_link = per_link
         self._count = 0
         self._common_speed: int | None = None
+        self._state_fields: tuple[Field, ...] = ()
         self._fields: tuple[Field, ...] = ()
-        self._laid_out: tuple[Field, ...] | None = None
-        self._layouts: list[_Layout] = []
         self._states: list[NvLinkState | None] = []
         self._far_ends: dict[int, _FarEnd] = {}
+        self._links: tuple[NvLink, ...] = ()  # without their traffic
+        self._complete = False
+        self._totals = _RisingCount(), _RisingCount()
 
-    def read(self) -> tuple[NvLink, ...]:
-        card = self.card
-        before = self._states
+    def read(self, *, errors: bool) -> NvLinkReading:
+        card, before = self.card, self._states
         values = self._fetch()
-        if self._states != before and before and _trained(self._states) - _trained(before):
+        changed = self._states != before
+        if changed and before and _trained(self._states) - _trained(before):
             card.reset()  # a link that was down may have refused what it will now answer
             values = self._fetch()
         self._far_ends = card.cached("far ends", self._read_far_ends)
+        if not self._per_link and self._count and self._needs_each_link():
+            self._per_link, self._state_fields = True, ()
+            values = self._fetch()
         if card.fields_busy and NvLinkState.DOWN in self._states and self._can_sleep():
             card.note("nvlink", FAILED)  # only the field tells a link that sleeps from one that is down
-            return ()
-        links = tuple(
-            [
-                self._link(layout, state, values)
-                for layout, state in zip(self._layouts, self._states, strict=True)
-                if state
-            ]
+            self._complete = False
+            return NvLinkReading()
+        self.errors_rose = False
+        kept = self._complete and not (errors or changed or card.failures)
+        if not kept:
+            self._read_links(retrained=changed)
+        if self._per_link:
+            links = tuple([self._with_traffic(link, values) for link in self._links])
+            return NvLinkReading(links, errors_kept=kept)
+        sent, received = self._totals
+        return NvLinkReading(
+            self._links,
+            sent.update(values.get(_TOTALS[0])),
+            received.update(values.get(_TOTALS[1])),
+            kept,
         )
-        missing = FAILED if card.failures else UNSUPPORTED
-        card.note("nvlink", None if links else missing)
-        card.note("nvlink_errors", missing if links and not any(link.errors for link in links) else None)
-        return links
 
     def _can_sleep(self) -> bool:
         return not any(end.version in _SLEEPLESS for end in self._far_ends.values())
 
-    def _fetch(self) -> list[Any]:
+    def _needs_each_link(self) -> bool:
+        direct = (end.kind in ("gpu", "cpu") for end in self._far_ends.values())
+        return self.card.lacks(_TOTALS[0]) or self.card.cached("direct", lambda: any(direct))
+
+    def _fetch(self) -> dict[Field, Any]:
         card = self.card
-        count = card.cached("count", self._read_count)
-        if count > self._count:  # never fewer: a link that the driver stops counting is the one to show
-            self._count = count
-            self._fields = tuple((field, link) for link in range(count) for field in _EVERY_SAMPLE)
-        fields, values = card.fetch(f"{self._count} links", self._fields)
-        if fields is not self._laid_out:
-            places = {field: place for place, field in enumerate(fields)}
-            self._layouts = [self._lay_out(link, places) for link in range(self._count)]
-            self._laid_out = fields
-        values.append(None)
+        # Never fewer: a link that the driver stops counting is the one to show.
+        self._count = max(self._count, card.cached("count", self._read_count))
+        if len(self._state_fields) != self._count:
+            self._state_fields = self._of_each_link(_STATE)
+            self._fields = self._state_fields + (self._of_each_link(*_TRAFFIC) if self._per_link else _TOTALS)
+        values = dict(zip(*card.fetch(f"{len(self._fields)} states and counts", self._fields), strict=True))
         self._states = [
-            _STATES.get(values[each.state] if each.state >= 0 else card.get(None, ("NvLinkState", each.link)))
-            for each in self._layouts
+            _STATES.get(values[field] if field in values else card.get(None, ("NvLinkState", field[1])))
+            for field in self._state_fields
         ]
         return values
 
-    def _lay_out(self, link: int, places: dict[Field, int]) -> _Layout:
-        at = {field: places.get((field, link), -1) for field in _EVERY_SAMPLE}
-        errors = {kind: at[field] for kind, field in _ERRORS.items() if at[field] >= 0}
-        first = min(errors.values(), default=0)
-        # NVLink 5's own byte counters stand in for payload ones that are unsupported, not for failing ones.
-        if self.card.lacks((_TRANSMIT_KIB, link)):
-            traffic = (at[_TRANSMIT_BYTES], at[_RECEIVE_BYTES], 1)
-        else:
-            traffic = (at[_TRANSMIT_KIB], at[_RECEIVE_KIB], 1024)
-        ratios = {kind: at[field] for kind, field in _BIT_ERROR_RATIOS.items() if at[field] >= 0}
-        return _Layout(
-            link, at[_STATE], at[_SPEED], *traffic, tuple(errors), slice(first, first + len(errors)), ratios
+    def _of_each_link(self, *fields: int) -> tuple[Field, ...]:
+        return tuple((field, link) for link in range(self._count) for field in fields)
+
+    def _read_links(self, *, retrained: bool) -> None:
+        card, before = self.card, {link.link: link.errors for link in self._links}
+        values = dict(zip(*card.fetch(f"errors of {self._count}", self._of_each_link(*_HEALTH)), strict=True))
+        errors = {link: self._errors(link, values) for link, state in enumerate(self._states) if state}
+        self.errors_rose = any(_rose(before[link], errors[link]) for link in errors.keys() & before.keys())
+        if retrained or self.errors_rose:  # a link changes its speed only by training again
+            card.forget("speeds")
+        speeds = card.cached(
+            "speeds", lambda: card.load(f"speeds of {self._count}", self._of_each_link(_SPEED))
         )
+        self._links = links = tuple(
+            self._link(link, state, speeds.get((_SPEED, link)), errors[link], values)
+            for link, state in enumerate(self._states)
+            if state
+        )
+        self._complete = not card.failures
+        missing = FAILED if card.failures else UNSUPPORTED
+        card.note("nvlink", None if links else missing)
+        card.note("nvlink_errors", missing if links and not any(errors.values()) else None)
 
     def _read_count(self) -> int:
         values = self.card.load("count", (_COUNT, _COMMON_SPEED))
@@ -180,14 +198,22 @@ class NvLinks:
             far_ends[link] = _FarEnd._make(old if new is None else new for new, old in pairs)
         return far_ends
 
-    def _link(self, layout: _Layout, state: NvLinkState, values: list[Any]) -> NvLink:
-        link, _, speed_at, transmit_at, receive_at, unit, error_kinds, errors_at, ratios = layout
-        errors = dict(zip(error_kinds, values[errors_at], strict=False))
+    def _errors(self, link: int, values: dict[Field, Any]) -> dict[str, int]:
+        errors = {kind: values[field, link] for kind, field in _ERRORS.items() if (field, link) in values}
         if not errors and (self.card.fields_busy or self.card.lacks((_ERRORS["replay"], link))):
             counters = {kind: ("NvLinkErrorCounter", link, n) for kind, n in _ERROR_COUNTERS.items()}
             errors = self.card.group(None, counters)
-        speed = values[speed_at] or self._common_speed
-        transmit, receive = values[transmit_at], values[receive_at]
+        return errors
+
+    def _link(
+        self,
+        link: int,
+        state: NvLinkState,
+        speed: int | None,
+        errors: dict[str, int],
+        values: dict[Field, Any],
+    ) -> NvLink:
+        speed = speed or self._common_speed
         version, remote_kind, remote_pci_address, remote_link = self._far_ends.get(link, _UNKNOWN_END)
         return NvLink(
             link=link,
@@ -197,11 +223,46 @@ class NvLinks:
             remote_kind=remote_kind,
             remote_pci_address=remote_pci_address,
             remote_link=remote_link,
-            transmit_bytes=None if transmit is None else transmit * unit,
-            receive_bytes=None if receive is None else receive * unit,
             errors=errors,
-            bit_error_ratios={kind: bit_error_ratio(values[at]) for kind, at in ratios.items()},
+            bit_error_ratios={
+                kind: bit_error_ratio(values[field, link])
+                for kind, field in _BIT_ERROR_RATIOS.items()
+                if (field, link) in values
+            },
         )
+
+    def _with_traffic(self, link: NvLink, values: dict[Field, Any]) -> NvLink:
+        # NVLink 5's own byte counters stand in for payload ones that are unsupported, not for failing ones.
+        if self.card.lacks((_TRANSMIT_KIB, link.link)):
+            transmit, receive, unit = _TRANSMIT_BYTES, _RECEIVE_BYTES, 1
+        else:
+            transmit, receive, unit = _TRANSMIT_KIB, _RECEIVE_KIB, 1024
+        sent, received = values.get((transmit, link.link)), values.get((receive, link.link))
+        return replace(
+            link,
+            transmit_bytes=None if sent is None else sent * unit,
+            receive_bytes=None if received is None else received * unit,
+        )
+
+
+class _RisingCount:
+    """The driver's sum may fall when a link goes down, which would read as a reset and then as a burst."""
+
+    def __init__(self) -> None:
+        self._kibibytes = self._last = 0
+
+    def update(self, kibibytes: int | None) -> int | None:
+        """In bytes."""
+        if kibibytes is None:
+            return None
+        self._kibibytes += max(kibibytes - self._last, 0)
+        self._last = kibibytes
+        return self._kibibytes * 1024
+
+
+def _rose(before: dict[str, int], now: dict[str, int]) -> bool:
+    """Healthy NVLink 5 links count symbol errors all the time."""
+    return now != before and any(now[kind] != before.get(kind) for kind in now if kind != "symbol")
 
 
 def _trained(states: list[NvLinkState | None]) -> set[int]:

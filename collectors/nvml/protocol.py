@@ -7,6 +7,7 @@ class NvmlRequest(msgspec.Struct, frozen=True):
     now: float  # by the agent's clock, which may be simulated
     answer_by: float  # by `time.monotonic`, which the two processes share
     watch_interval: float
+    per_link: bool = False  # read each NVLink's own traffic, even where NVSwitches spread it evenly
 
 
 class NvmlXid(msgspec.Struct, frozen=True):

@@ -1,5 +1,6 @@
 """One sample of one GPU, in base units."""
 
+import math
 import uuid
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..gpu.values import (
     release_of,
     scaled,
 )
-from ..readings.gpu import RECOVERY_ACTIONS, GpuIdentity, GpuPcie, GpuSample, NvLinkFabric
+from ..readings.gpu import RECOVERY_ACTIONS, BadMemory, Ecc, GpuIdentity, GpuPcie, GpuSample, NvLinkFabric
 from . import memory
 from .card import Card
 from .gateway import Field, Gateway, NvmlCode
@@ -27,6 +28,8 @@ from .nvlink import NvLinks
 from .processes import Processes
 
 PROBE_EVERY = 600.0  # seconds after which what was unsupported or static is asked again
+# Error counts that seldom move are read after so many samples or seconds, and in each sample while they move.
+ERRORS_EVERY_SAMPLES, ERRORS_EVERY = 6, 60.0
 _PROBE_STAGGER = 30.0  # from one GPU to the next: a probe makes four times the calls of a sample
 _PROBE_FACTOR = 100  # times the length of a sample, if that is longer: a slow driver is probed less often
 
@@ -34,10 +37,11 @@ _MEMORY_TEMPERATURE, _ENERGY, _RECOVERY_ACTION = (82, 0), (83, 0), (230, 0)
 _AVERAGE_POWER, _MODULE_POWER, _INSTANT_POWER, _POWER_LIMIT = (185, 0), (185, 1), (186, 0), (190, 0)
 _PCIE_REPLAYS, _PCIE_RECOVERIES = (94, 0), (169, 0)
 _FIELDS = (
-    *(_MEMORY_TEMPERATURE, _ENERGY, _RECOVERY_ACTION, _PCIE_REPLAYS, _PCIE_RECOVERIES),
-    *(_AVERAGE_POWER, _MODULE_POWER, _INSTANT_POWER, _POWER_LIMIT),
-    *memory.FIELDS,
+    *(_MEMORY_TEMPERATURE, _ENERGY, _RECOVERY_ACTION, _PCIE_REPLAYS),
+    *(_MODULE_POWER, _INSTANT_POWER, _POWER_LIMIT),
+    *memory.VOLATILE_FIELDS,
 )
+_ERROR_FIELDS = (_PCIE_RECOVERIES, *memory.OTHER_FIELDS)
 _C2C_COUNT, _C2C_STATUS, _C2C_SPEED = (170, 0), 171, 172
 
 _LIMITS = {"shutdown": 0, "slowdown": 1, "memory_max": 2, "gpu_max": 3}
@@ -66,16 +70,40 @@ def throttle_fields(driver_version: str | None) -> dict[str, Field]:
     return fields
 
 
+class _ErrorSchedule:
+    """Whether a sample reads the slow error counts. Each GPU has its turn in another sample."""
+
+    def __init__(self, index: int) -> None:
+        self._samples = index
+        self._read_at = -math.inf
+        self._eager = ERRORS_EVERY_SAMPLES  # samples still to read them in; a command or capture takes few
+
+    def hurry(self, samples: int = 1) -> None:
+        self._eager = max(self._eager, samples)
+
+    def is_due(self, now: float) -> bool:
+        self._samples += 1
+        in_turn = self._samples % ERRORS_EVERY_SAMPLES == 0
+        if not (self._eager or in_turn or now - self._read_at > ERRORS_EVERY + 1):
+            return False
+        self._eager, self._read_at = max(self._eager - 1, 0), now
+        return True
+
+
 class GpuSampler:
     """Lives for as long as one card stays present."""
 
-    def __init__(self, gateway: Gateway, identity: GpuIdentity, driver_version: str | None) -> None:
+    def __init__(
+        self, gateway: Gateway, identity: GpuIdentity, driver_version: str | None, *, per_link: bool = False
+    ) -> None:
         device = str(identity.index)
         self._identity = identity
         self._card = card = Card(gateway, device)
         self._throttles = throttle_fields(driver_version)
         self._fields = (*_FIELDS, *self._throttles.values())
-        self._nvlinks = NvLinks(gateway, device)
+        self._nvlinks = NvLinks(gateway, device, per_link=per_link)
+        self._errors = _ErrorSchedule(identity.index)
+        self._ecc, self._bad_memory = Ecc(), BadMemory()
         self._gpm = Gpm(card)
         self._mig = Mig(card)
         self._processes = Processes(card)
@@ -91,6 +119,10 @@ class GpuSampler:
     def identity(self) -> GpuIdentity:
         return self._card.cached("identity", self._read_identity)
 
+    def expect_errors(self) -> None:
+        """After an Xid. The driver may take a moment to count what it has reported."""
+        self._errors.hurry(ERRORS_EVERY_SAMPLES)
+
     def sample(self, now: float, last_took: float) -> GpuSample:
         card = self._card
         card.failures.clear()
@@ -100,6 +132,11 @@ class GpuSampler:
         utilization = self._utilization()
         temperature = celsius(card.get("temperature", ("TemperatureV", 0), ("Temperature", 0)))
         card.load("gpu", self._fields)
+        errors = self._errors.is_due(now)
+        self._read_memory_errors(due=errors)
+        nvlinks = self._nvlinks.read(errors=errors)
+        if self._nvlinks.errors_rose:
+            self.expect_errors()
         limits, margin_limits = card.cached("limits", self._temperature_limits)
         # Between the two signs of load, or a GPU that goes idle just now would seem busy on a slow link.
         pcie = self._pcie()
@@ -114,7 +151,7 @@ class GpuSampler:
             temperature_margin=self._margin(temperature, limits),
             temperature_limits=limits,
             margin_limits=margin_limits,
-            power=_thousandths(card.get("power", ("PowerUsage",), _AVERAGE_POWER)),
+            power=_thousandths(self._power()),
             instant_power=_thousandths(card.get(None, _INSTANT_POWER)),
             module_power=_thousandths(card.get(None, _MODULE_POWER)) or None,
             power_limit=_thousandths(card.get("power_limit", _POWER_LIMIT, ("EnforcedPowerLimit",))),
@@ -130,11 +167,14 @@ class GpuSampler:
                 name: nanoseconds / 1e9
                 for name, nanoseconds in card.group("throttled_time", self._throttles).items()
             },
-            ecc=memory.read_ecc(card),
-            bad_memory=memory.read_bad_memory(card),
+            ecc=self._ecc,
+            bad_memory=self._bad_memory,
             pcie=pcie,
             fabric=_fabric(card.get("fabric", ("GpuFabricInfoV",), ("GpuFabricInfo",))),
-            nvlinks=self._nvlinks.read(),
+            nvlinks=nvlinks.links,
+            nvlink_transmit_bytes=nvlinks.transmit_bytes,
+            nvlink_receive_bytes=nvlinks.receive_bytes,
+            nvlink_errors_kept=nvlinks.errors_kept,
             c2c_bandwidth=self._c2c_bandwidth(),
             vgpu_licensed=self._licensed(),
             mig_enabled=self._mig_enabled,
@@ -169,9 +209,29 @@ class GpuSampler:
 
     def _reset(self, now: float) -> None:
         self._probed_at = now
+        self._errors.hurry()
         self._card.reset()
         self._nvlinks.card.reset()
         self._processes.reset()
+
+    def _read_memory_errors(self, *, due: bool) -> None:
+        """Any new memory error shows in the volatile counts first."""
+        card, failures = self._card, len(self._card.failures)
+        volatile = memory.read_volatile(card)
+        if self._ecc.volatile not in (volatile, {}):
+            self.expect_errors()
+        if due or card.fields_busy or volatile != self._ecc.volatile:
+            card.load("errors", _ERROR_FIELDS)
+            self._ecc, self._bad_memory = memory.read_ecc(card, volatile), memory.read_bad_memory(card)
+            if len(card.failures) > failures:
+                self._errors.hurry()
+
+    def _power(self) -> Any:
+        card = self._card
+        if (milliwatts := card.get("power", ("PowerUsage",))) is None and card.lacks(("PowerUsage",)):
+            card.load("power", (_AVERAGE_POWER,))
+            milliwatts = card.get("power", ("PowerUsage",), _AVERAGE_POWER)
+        return milliwatts
 
     def _utilization(self) -> dict[str, float]:
         percents = dict(self._card.get("utilization", ("UtilizationRates",)) or {})
@@ -232,6 +292,8 @@ class GpuSampler:
         if action is None and NvmlCode.RESET_REQUIRED in self._card.failures:
             self._card.note("recovery_action", None)
             action = "reset_gpu"
+        if action != self._recovery_action and self._recovery_action is not None:
+            self._errors.hurry()
         if self._recovery_action not in (None, "none") and action in (None, "none"):
             self._probed_at = -float("inf")  # it has recovered, and may answer what it would not
         self._recovery_action = action

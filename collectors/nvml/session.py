@@ -67,7 +67,7 @@ class NvmlSession:
             count = "late"
         if isinstance(count, int):
             for index in range(len(self._gpus), count):
-                gpu = NvmlDevice(self._gateway, index, self._versions.driver)
+                gpu = NvmlDevice(self._gateway, index, self._versions.driver, per_link=request.per_link)
                 schedule = Schedule(gpu, DeviceThread(self._changed), self._watchdog)
                 self._gpus.append(gpu)
                 self._schedules.append(schedule)

@@ -90,6 +90,8 @@ class Watcher:
 
     def _report(self, event: dict[str, Any]) -> None:
         if event["eventType"] & XID_EVENTS:
+            for gpu in self._gpus:  # a link's error shows at its far end too
+                gpu.expect_errors()
             known = {str(gpu.index): gpu.identity.pci_address for gpu in self._gpus if gpu.identity}
             xid = NvmlXid(event["eventData"], known.get(event["device"], ""), number(event["gpuInstanceId"]))
             self._notify(NvmlUpdate(xid))

@@ -203,12 +203,24 @@ class GpuSample(Reading, frozen=True):
     recovery_action: str | None = None  # one of RECOVERY_ACTIONS
     fabric: NvLinkFabric | None = None
     nvlinks: tuple[NvLink, ...] = ()
+    # Of all links together, where the links have no counts of their own.
+    nvlink_transmit_bytes: int | None = None
+    nvlink_receive_bytes: int | None = None
+    nvlink_errors_kept: bool = False  # the links' error counts are those of an earlier sample
     c2c_bandwidth: float | None = None  # all links to a Grace CPU together
     vgpu_licensed: bool | None = None
     mig_enabled: bool | None = None
     mig_instances: tuple[MigInstance, ...] = ()
     processes: tuple[GpuProcess, ...] | None = None
     unavailable: dict[str, str] = {}  # what was asked for -> unsupported, no_permission or failed
+
+    @property
+    def nvlink_total(self) -> NvLink | None:
+        """The traffic of all links as that of one, where they have no counts of their own."""
+        sent, received = self.nvlink_transmit_bytes, self.nvlink_receive_bytes
+        if sent is None and received is None:
+            return None
+        return NvLink(-1, NvLinkState.UP, transmit_bytes=sent, receive_bytes=received)
 
 
 class Gpu(Reading, frozen=True):

@@ -20,6 +20,14 @@ def _links(snapshot: Snapshot) -> list[tuple[Labels, NvLink]]:
     ]
 
 
+def _with_traffic(snapshot: Snapshot) -> Iterator[tuple[Labels, NvLink]]:
+    for (index, uuid), sample in gpu_samples(snapshot):
+        if total := sample.nvlink_total:
+            yield (index, uuid, ""), total
+        else:
+            yield from (((index, uuid, str(link.link)), link) for link in sample.nvlinks)
+
+
 def _by_state(sample: GpuSample) -> dict[str, int]:
     down = sum([link.state is _DOWN for link in sample.nvlinks])
     return {"up": len(sample.nvlinks) - down, "down": down} if sample.nvlinks else {}
@@ -47,7 +55,8 @@ class _Folder:
         self._counts = {uuid: self._counts.get(uuid, {}) for (_, uuid), _ in gpus(snapshot)}
         for labels, sample in gpu_samples(snapshot):
             if sample.nvlinks:
-                yield labels, self._fold(sample.nvlinks, self._counts[labels[1]])
+                links = (*sample.nvlinks, total) if (total := sample.nvlink_total) else sample.nvlinks
+                yield labels, self._fold(links, self._counts[labels[1]])
 
     @staticmethod
     def _fold(links: tuple[NvLink, ...], counts: dict[tuple[int, str], int]) -> NvLink:
@@ -83,6 +92,7 @@ _DESCRIPTION = _LINK.gauge(
 
 def metrics(*, folded: bool) -> tuple[Metric, ...]:
     scope = Scope(GPU_LABELS, _Folder()) if folded else _LINK
+    traffic = scope if folded else Scope((*GPU_LABELS, "link"), _with_traffic)
     return (
         GPU_SAMPLE.gauge(
             "gpu_nvlinks", "The GPU's links by state: up (or asleep), down.", _by_state, by="state"
@@ -98,8 +108,12 @@ def metrics(*, folded: bool) -> tuple[Metric, ...]:
             "Whether the link is up, or asleep to save power. Folded: whether all are.",
             lambda link: link.state is not _DOWN,
         ),
-        scope.counter("nvlink_transmit_bytes_total", "Data sent.", lambda link: link.transmit_bytes),
-        scope.counter("nvlink_receive_bytes_total", "Data received.", lambda link: link.receive_bytes),
+        traffic.counter(
+            "nvlink_transmit_bytes_total",
+            "Data sent. Behind NVSwitches it is the GPU's total, with no link, unless --all-series.",
+            lambda link: link.transmit_bytes,
+        ),
+        traffic.counter("nvlink_receive_bytes_total", "Data received, likewise.", lambda n: n.receive_bytes),
         scope.counter(
             "nvlink_errors_total",
             "Link errors, by the counters that this generation has.",

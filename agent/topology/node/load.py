@@ -39,13 +39,19 @@ def _gpu_loads(
         old = {link.link: link for link in before[gpu.uuid].nvlinks} if timed else {}
         new = {link.link: link for link in sample.nvlinks}
         edges = paths.nvlinks(gpu.id)
+        totals = Load(activity.nvlink_transmit, activity.nvlink_receive)
+        if (
+            timed
+            and (counted := _rate([(before[gpu.uuid].nvlink_total, sample.nvlink_total)], seconds)) != Load()
+        ):
+            totals = counted
         width = sum(edge.width or 0 for edge in edges)
         for edge in (edge for edge in edges if edge.source == gpu.id):
             load = _rate(((old.get(number), new.get(number)) for number in edge.links), seconds)
             if load == Load() and width:
-                totals = (activity.nvlink_transmit, activity.nvlink_receive)
                 sent, received = (
-                    None if each is None else each * (edge.width or 0) / width for each in totals
+                    None if each is None else each * (edge.width or 0) / width
+                    for each in (totals.transmit, totals.receive)
                 )
                 load = Load(sent, received, estimated=len(edges) > 1)
             yield edge.id, load

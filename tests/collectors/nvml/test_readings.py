@@ -76,10 +76,7 @@ async def test_two_reads_in_a_row_give_activity(start):
 async def test_nvlink_counts_bytes_that_agree_with_the_rate(start, machine):
     """https://github.com/NVIDIA/dcgm-exporter/pull/658"""
     before, after = await two_samples(await start(machine))
-    sent = sum(
-        new.transmit_bytes - old.transmit_bytes
-        for old, new in zip(before.nvlinks, after.nvlinks, strict=True)
-    )
+    sent = after.nvlink_transmit_bytes - before.nvlink_transmit_bytes
     assert sent > 1e9
     assert sent / 10 == pytest.approx(after.activity.nvlink_transmit, rel=0.01)
     assert (after.energy - before.energy) / 10 == pytest.approx(after.power, rel=0.15)

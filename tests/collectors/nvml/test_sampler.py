@@ -13,7 +13,7 @@ from railwatch.collectors.nvml.gateway import BUSY
 from railwatch.collectors.nvml.nvlink import bit_error_ratio
 from railwatch.collectors.nvml.recorder import ReplayGateway
 from railwatch.collectors.nvml.recording import RecordedRead, Recording
-from railwatch.collectors.nvml.sampler import PROBE_EVERY, throttle_fields
+from railwatch.collectors.nvml.sampler import ERRORS_EVERY_SAMPLES, PROBE_EVERY, throttle_fields
 from railwatch.collectors.readings.gpu import Activity, GpuProcess, GpuSample, Memory, NvLinkFabric
 
 UNSUPPORTED, FORBIDDEN, TIMED_OUT, LOST, UNKNOWN = ({"error": code} for code in (3, 4, 10, 15, 999))
@@ -353,3 +353,81 @@ def test_without_fields_an_inactive_link_is_down_only_where_links_never_sleep(ve
     assert [link.state for link in driver.sample().nvlinks] == ["up"]
     driver.fields = lambda device, fields: [BUSY] * len(fields)
     assert [link.state for link in driver.sample().nvlinks] == states
+
+
+ALL_LINKS = 2**32 - 1
+CRC, REMAP_FAILED = "Field(163, 1)", "Field(145, 0)"
+
+
+def linked_gpu(far_end=2, **answers):
+    """Two links to switches (2) or GPUs (0), after the first samples, in which everything is read."""
+    fields = {(91, 0): 2, (3, 0): 0, (145, 0): 0, (138, ALL_LINKS): 30, (139, ALL_LINKS): 3}
+    for link in (0, 1):
+        fields |= {(165, link): 1, (161, link): 0, (163, link): 0, (221, link): 0}
+        fields |= {(138, link): 10 * (link + 1), (139, link): link + 1}
+        answers[f"NvLinkRemoteDeviceType({link})"] = far_end
+    driver = Driver({f"Field{field}": value for field, value in fields.items()} | answers)
+    for _ in range(ERRORS_EVERY_SAMPLES):
+        driver.sample()
+    return driver
+
+
+def crc_counts(driver, samples):
+    return [driver.sample().nvlinks[1].errors["crc"] for _ in range(samples)]
+
+
+def test_errors_are_read_in_every_sixth_sample_and_in_each_while_they_rise():
+    driver = linked_gpu()
+    driver.answers[CRC] = 5
+    assert crc_counts(driver, 6) == [0, 0, 0, 0, 0, 5]
+    for count in range(6, 20):
+        driver.answers[CRC] = count
+        assert crc_counts(driver, 1) == [count]
+    assert [driver.sample().nvlink_errors_kept for _ in range(12)].count(False) == 6 + 1
+
+
+def test_symbol_errors_do_not_hurry_the_reading():
+    driver, kept = linked_gpu(), []
+    for count in range(12):
+        driver.answers["Field(221, 0)"] = count
+        kept.append(driver.sample().nvlink_errors_kept)
+    assert kept.count(False) == 2
+
+
+def test_with_a_long_interval_errors_are_read_in_each_sample():
+    driver = linked_gpu()
+    assert not any(driver.sample(now).nvlink_errors_kept for now in (70, 140, 210))
+
+
+@pytest.mark.parametrize("sign", ["xid", "link down"])
+def test_link_errors_are_read_at_once_after_a_sign_of_trouble(sign):
+    driver = linked_gpu()
+    driver.answers[CRC] = 5
+    if sign == "xid":
+        driver.device.expect_errors()
+    else:
+        driver.answers["Field(165, 0)"] = 0
+    assert crc_counts(driver, 1) == [5]
+
+
+def test_remapped_rows_are_read_at_once_after_a_memory_error():
+    driver = linked_gpu()
+    driver.answers[REMAP_FAILED] = 1
+    assert driver.sample().bad_memory.remap_failed is False
+    driver.answers["Field(3, 0)"] = 1
+    assert driver.sample().bad_memory.remap_failed is True
+
+
+def test_behind_switches_only_the_total_traffic_is_read_and_it_never_falls():
+    driver, sent = linked_gpu(), []
+    for kibibytes in (40, 25, 27):
+        driver.answers[f"Field(138, {ALL_LINKS})"] = kibibytes
+        sent.append(driver.sample().nvlink_transmit_bytes / 1024)
+    assert sent == [40, 40, 42]
+    assert ("Field", 138, 0) not in driver.asked
+
+
+@pytest.mark.parametrize("how", [{"far_end": 0}, {f"Field(138, {ALL_LINKS})": UNSUPPORTED}])
+def test_each_link_is_read_between_gpus_or_where_there_is_no_total(how):
+    sample = linked_gpu(**how).sample()
+    assert ([link.transmit_bytes for link in sample.nvlinks], sample.nvlink_total) == ([10240, 20480], None)

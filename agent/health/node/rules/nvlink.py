@@ -50,7 +50,7 @@ class NvLinkHealth(Rule):
             yield from self._links(context, {each.device for each in switches}, training)
         for gpu, sample in context.samples:
             yield from observe_fabric(context, gpu, sample, self.thresholds)
-            if "gpus" in context.fresh:
+            if "gpus" in context.fresh and (gpu.id in training or not sample.nvlink_errors_kept):
                 yield from self._errors(context, gpu, sample, gpu.id in training)
 
     def _training(self, context: EvaluationContext) -> set[str]:

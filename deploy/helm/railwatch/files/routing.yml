@@ -25,7 +25,7 @@ route:
     groupBy:
     - cluster
     - host
-    - component
+    - workload
     groupWait: 30s
     groupInterval: 5m
     repeatInterval: 4h

@@ -7,7 +7,7 @@ from railwatch.collectors.readings.gpu import Activity
 from support.topologies import simulated_readings
 
 
-def counted(readings, count, time, activity=None):
+def counted(readings, count, time, activity=None, total=None):
     """Every link has sent `count` bytes and received twice that."""
     counters = {"transmit_bytes": count, "receive_bytes": count and 2 * count}
     gpus = [
@@ -16,6 +16,8 @@ def counted(readings, count, time, activity=None):
             sample=replace(
                 gpu.sample,
                 nvlinks=tuple(replace(link, **counters) for link in gpu.sample.nvlinks),
+                nvlink_transmit_bytes=total,
+                nvlink_receive_bytes=total,
                 activity=activity or Activity(),
             ),
         )
@@ -51,6 +53,13 @@ def test_rates_come_from_counters():
 def test_a_gpus_total_is_shared_out_where_links_have_no_counters():
     found = load_between(None, None, Activity(nvlink_transmit=180.0, nvlink_receive=36.0))
     assert found["nvlink:gpu0-nvswitch0"] == Load(40, 8, estimated=True)
+
+
+def test_a_gpus_counted_total_is_shared_out_too():
+    readings = simulated_readings("dgx-a100")
+    before, after = counted(readings, None, 0, total=0), counted(readings, None, 10, total=600)
+    found = loads(GraphBuilder().build(readings), before, after, 10)
+    assert found["nvlink:gpu0-nvswitch0"] == Load(10, 10, estimated=True)
 
 
 def test_a_counter_that_restarted_or_a_clock_that_stood_still_gives_no_rate():
