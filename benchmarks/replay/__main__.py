@@ -20,6 +20,7 @@ from .policies import COMPARISONS, POLICIES
 FAULT_COLUMNS = {
     "bandwidth": ("Delivered GB/s a host", 1, 1),
     "degraded": ("Thousand GPU-hours on degraded paths", 1000, 0),
+    "misplaced": ("Of those, in jobs started on one", 1000, 0),
     "drained": ("Thousand GPU-hours kept idle", 1000, 0),
     "interrupted": ("Jobs interrupted", 1, 0),
     "wait": ("Mean wait, h", 1, 1),

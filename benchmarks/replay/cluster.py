@@ -22,6 +22,7 @@ class Run:
     traffic: dict = field(default_factory=dict)
     ceiling: float = 0.0
     degraded: bool = False
+    misplaced: bool = False  # its path was degraded when it started
     rate: float = 0.0  # of one host, on all its rails
 
     @property
@@ -145,6 +146,7 @@ class Cluster:
         self._idle.difference_update(hosts)
         self._running.append(run)
         self._rate(run)
+        run.misplaced = run.degraded
 
     def _stop(self, run):
         self._running.remove(run)
@@ -182,6 +184,7 @@ class Cluster:
             totals["held"] += held
             totals["delivered"] += held * run.rate
             totals["degraded"] += held * run.degraded
+            totals["misplaced"] += held * run.degraded * run.misplaced
         kept_out = self._idle.intersection(self._policy.drained | self._policy.refused) - self._down
         totals["drained"] += hours * RAILS * len(kept_out)
 
@@ -193,6 +196,7 @@ class Cluster:
         return {
             "bandwidth": totals["delivered"] / totals["held"],
             "degraded": totals["degraded"],
+            "misplaced": totals["misplaced"],
             "drained": totals["drained"],
             "interrupted": totals["interrupted"],
             "wait": sum(waits) / len(waits),

@@ -51,7 +51,7 @@ def test_one_job_beside_one_slow_cable(replay, policy, hours, degraded_hours, dr
     chooser = getattr(replay.policies, policy)(seed=1)
     result = replay.cluster.Cluster(chooser, [fault], [scenario.Job(1, 2, 10, False)]).run()
     assert result["turnaround"] == pytest.approx(hours)
-    assert result["degraded"] == pytest.approx(degraded_hours * 16)
+    assert result["degraded"] == result["misplaced"] == pytest.approx(degraded_hours * 16)
     assert result["drained"] == pytest.approx(drained_hours * 8)
 
 
