@@ -47,9 +47,6 @@ class PluginCommand(click.Command):
             raise _could_not_tell(f"the check failed with {type(error).__name__}: {error}") from None
 
 
-_Plugin = PluginCommand
-
-
 def _could_not_tell(message: str) -> click.exceptions.Exit:
     complain(message)
     return click.exceptions.Exit(COULD_NOT_TELL)
