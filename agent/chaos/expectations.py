@@ -169,8 +169,8 @@ class Paging(Expectation):
         return self._awaited.total() > 0 and super().is_open(now)
 
     def _missing(self) -> str:
-        said = " ".join(self._came[-1].text.split()) if self._came else ""
-        unsaid = (f"a page that says {each!r}, where the last said {said!r}" for each in self._unmentioned)
+        said = " | ".join(" ".join(alert.text.split()) for alert in self._came)
+        unsaid = (f"a page that says {each!r}, where they said {said!r}" for each in self._unmentioned)
         return ", ".join(self._awaited.elements()) or ", ".join(unsaid)
 
 

@@ -119,7 +119,8 @@ RULES = (
         * on ({HOST}) group_left (web) topk by ({HOST}) (1, {_WEB})
         unless on ({IDENTITY}) {maintenance.PLANNED}
         unless on ({IDENTITY}) (
-          {PROBLEM}{{component=~"cable:.+", peer=""}} and on (cluster) railwatch_cluster_ready == 1
+          {PROBLEM}{{component=~"cable:.+", peer=""}}
+          and on (cluster) max_over_time(railwatch_cluster_ready[2m]) == 1
           unless on ({IDENTITY}) (railwatch_cluster_host_finding_info or {ALERTING} or {PROBLEM} offset 30s)
         )""",
     ),

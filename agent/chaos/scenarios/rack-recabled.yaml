@@ -1,13 +1,13 @@
 version: 1
 name: rack-recabled
-description: A rack in maintenance has a leaf switched off and a rail's cables pulled, and nothing pages
+description: A rack in maintenance has a leaf switched off and a cable pulled, and nothing pages
 host: gpu01
 scope: fleet
 steady: {score: 100}
 faults:
   - {simulate: maintenance, hosts: "gpu[01-08]"}
   - {simulate: "switch-down:leaf-su0-r2", at: 2s, lasts: 7s}
-  - {simulate: "ib-down:mlx5_0", hosts: "gpu[01-05]", at: 2s, lasts: 7s}
+  - {simulate: "ib-down:mlx5_0", at: 2s, lasts: 7s}
 expect:
   detected:
     within: 15s

@@ -111,7 +111,7 @@ async def test_a_page_must_say_what_the_scenario_lists_and_unlisted_job_alerts_a
         verdicts.append(await judged(paging, ObservedState(1)))
     assert verdicts == [
         "passed: Stalled",
-        "failed: not within 60 s: a page that says 'gpu03*mlx5_4', where the last said 'on gpu04'",
+        "failed: not within 60 s: a page that says 'gpu03*mlx5_4', where they said 'on gpu04'",
     ]
 
 
