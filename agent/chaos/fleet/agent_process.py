@@ -34,8 +34,10 @@ def main(launch: Launch, parent: Connection) -> None:
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]  # simulated values must not reach a real receiver
 
+    asking = threading.Lock()  # a control request samples beside the loop, and two readers would tear a reply
+
     def refresh() -> None:
-        with contextlib.suppress(OSError, EOFError):
+        with asking, contextlib.suppress(OSError, EOFError):
             parent.send_bytes(b"?")
             parent.recv_bytes()
 
