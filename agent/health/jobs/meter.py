@@ -120,9 +120,9 @@ class ActivityMeter:
         """The same object until there is something to report. None is a GPU that could not be read."""
         seconds, self._sampled_at = now - self._sampled_at, now
         before = [past.state for past in self._gpus.values()]
-        for name, use in uses.items():
-            if (past := self._gpus.get(name)) is None:
-                past = self._gpus[name] = _GpuPast()
+        self._gpus.update({name: _GpuPast() for name in uses if name not in self._gpus})
+        for name, past in self._gpus.items():
+            use = uses.get(name)
             past.state, past.power = past.state_of(use, power_limit), use.power if use else None
         states = [past.state for past in self._gpus.values()]
         if _WORKING in states:

@@ -70,10 +70,17 @@ def _fallen_behind(ranks: Sequence[_Rank], share: float) -> Iterator[Culprit]:
     evidence = defaultdict(list)
     # An agent that has just restarted may take an evaluation for the job's usual work.
     ranks = [rank for rank in ranks if rank.member.activity.steady]
+    # In an evaluation the stages are equally busy, so the busiest falls the most, yet is not behind.
+    busy = defaultdict(list)
+    for rank in ranks:
+        busy[rank.member.host].append(rank.recent.utilization or 0)
+    least_busy = (1 - share / 2) * median_high(map(fmean, busy.values())) if busy else 0
     for measure, words in _MEASURES.items():
         shares = _shares(ranks, measure)
         typical = median_high(shares.values()) if shares else 0
         for host, own in shares.items():
+            if measure == "utilization" and fmean(busy[host]) > least_busy:
+                continue
             if own <= (1 - share) * min(typical, 1) and typical > share:
                 evidence[host].append(
                     f"its {words} is {own:.0%} of the usual, against {typical:.0%} on the other hosts"
