@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
-import msgspec
 
 from ...collectors import inventory
 from ...collectors.common.errors import CollectorError, InputError
 from ..history import returns
 from ..history.onset import error_counts
 from ..history.query import MAX_LIMIT, HistoryReport, Query
-from ..history.records import Incident, Records, Release
+from ..history.records import Incident, Records
 from ..settings.loading import nearest
 from ..settings.node import MachineSource, Settings
 from ..snapshot import Origin, Snapshot
@@ -93,7 +92,7 @@ def command(
         node_incidents=tuple(of_node),
         missing=(*missing, *machine.missing),
     )
-    events = Records(verifications=records.verifications, releases=tuple(map(_unsigned, records.releases)))
+    events = Records(verifications=records.verifications, releases=records.releases).without_users()
     write_archive(file, evidence, events, machine.files)
     met = [each.name for each in evidence.conditions if each.result == "met"]
     verdict = (
@@ -127,16 +126,14 @@ def _find(name: str, snapshot: Snapshot, incidents: list[Incident]) -> tuple[str
 
 
 def _joined(histories: list[HistoryReport]) -> Records:
-    """The cluster service knows of excuses that the node does not, so the later copy counts."""
+    """The cluster service knows of more excuses than the node, which alone keeps the measurements."""
     return Records(
         incidents=tuple({each.id: each for report in histories for each in report.incidents}.values()),
-        verifications=tuple({each.started: each for r in histories for each in r.verifications}.values()),
+        verifications=tuple(
+            {each.started: each for r in histories[::-1] for each in r.verifications}.values()
+        ),
         releases=tuple({each.time: each for report in histories for each in report.releases}.values()),
     )
-
-
-def _unsigned(release: Release) -> Release:
-    return msgspec.structs.replace(release, user="")
 
 
 def _read_machine(settings: Settings, snapshot: Snapshot, card_address: str | None) -> _Machine:

@@ -2,10 +2,11 @@
 
 import hashlib
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from ..common.dates import UnixTime
 from ..health.finding import Severity
@@ -87,6 +88,9 @@ class Records(Struct, frozen=True, kw_only=True):
     @property
     def all(self) -> tuple[Record, ...]:
         return *self.incidents, *self.verifications, *self.releases
+
+    def without_users(self) -> Self:
+        return replace(self, releases=tuple(replace(each, user="") for each in self.releases))
 
 
 class Page(Records, frozen=True, kw_only=True):

@@ -95,7 +95,6 @@ def _span(query: Query, now: float) -> tuple[float, float]:
 
 
 def _with_events(db: Connection, query: Query, report: HistoryReport) -> HistoryReport:
-    """The measurements of `verify` are large, and come only for one host."""
     since, until = _span(query, math.inf)
     if report.truncated:
         since = max(since, report.incidents[-1].opened)
@@ -103,8 +102,6 @@ def _with_events(db: Connection, query: Query, report: HistoryReport) -> History
     where = f"time BETWEEN ? AND ? {of_hosts} ORDER BY time DESC LIMIT {query.limit + 1}"
     values = [since, until, *([_json(query.hosts)] if query.hosts else [])]
     verified, released = tables.verifications(db, where, values), tables.releases(db, where, values)
-    if len({each.host for each in verified}) > 1:
-        verified = [replace(each, steps=()) for each in verified]
     return replace(
         report,
         verifications=tuple(verified[: query.limit]),

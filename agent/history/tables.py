@@ -103,6 +103,8 @@ def write(db: Connection, records: Iterable[Record], *, copied: bool = False) ->
 def copy(db: Connection, host: str, page: Page) -> Written:
     """An agent speaks for its own host only, and has the last word on which of its incidents are open."""
     records = [each for each in page.all if each.host == host and getattr(each, "scope", "host") == "host"]
+    # A fleet's measurements would crowd out its incidents.
+    records = [replace(each, steps=()) if isinstance(each, Verification) else each for each in records]
     if not page.more:
         known = {*page.open, *(each.id for each in page.incidents)}
         still_open = incidents(db, "host = ? AND closed IS NULL AND scope = 'host'", [host])
@@ -166,7 +168,7 @@ def prune(db: Connection, now: float, max_bytes: int) -> set[str]:
 
 def _prune_host(db: Connection, host: str) -> None:
     """One noisy host must not push out the past of the others."""
-    surplus = "WHERE host = ? AND closed IS NOT NULL ORDER BY critical DESC, opened DESC LIMIT -1 OFFSET ?"
+    surplus = "WHERE host = ? ORDER BY closed IS NOT NULL, critical DESC, opened DESC LIMIT -1 OFFSET ?"
     _delete(db, "incidents", f"number IN (SELECT number FROM incidents {surplus})", [host, MOST_INCIDENTS])
 
 

@@ -10,19 +10,21 @@ from .responses import as_json, json_response
 from .routes import Route
 
 
-def incidents_route(history: History) -> Route:
+def incidents_route(history: History, *, user_names: bool = True) -> Route:
     async def incidents(request: web.Request) -> web.Response:
         from ..history.parameters import parse_query
 
-        return json_response(await history.query(parse_query(request.query, history.clock.wall())))
+        report = await history.query(parse_query(request.query, history.clock.wall()))
+        return json_response(report if user_names else report.without_users())
 
     summary = "Past and present faults, or a ranking of hosts, parts or checks."
     return Route("GET", "/v1/incidents", incidents, summary, HistoryReport, query=PARAMETERS)
 
 
-def records_route(history: History) -> Route:
+def records_route(history: History, *, user_names: bool = True) -> Route:
     async def records(request: web.Request) -> web.Response:
-        return json_response(await history.page(request.query.get("after", "")))
+        page = await history.page(request.query.get("after", ""))
+        return json_response(page if user_names else page.without_users())
 
     summary = "The history, page by page, for the cluster service to copy."
     return Route("GET", "/v1/records", records, summary, Page, query={"after": "The last page's cursor."})

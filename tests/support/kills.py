@@ -12,8 +12,7 @@ from support.fleets import Fleet
 from support.waiting import until
 
 FAULTS = {
-    "sram-threshold:gpu0": ("gpu_sram_threshold", "gpu0"),
-    "sram-threshold:gpu1": ("gpu_sram_threshold", "gpu1"),
+    "pcie-narrow:gpu1": ("pcie_link_degraded", "pcie:gpu1"),
     "pcie-narrow:gpu2": ("pcie_link_degraded", "pcie:gpu2"),
     "ib-down:mlx5_0": ("port_down", "cable:mlx5_0/1"),
 }
