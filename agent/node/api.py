@@ -107,8 +107,8 @@ class NodeApi:
                 }
                 | {"history": "The cursor at which the client's copy of /v1/records ends."},
             ),
-            incidents_route(node.history),
-            records_route(node.history),
+            incidents_route(node.history, user_names=settings.user_names),
+            records_route(node.history, user_names=settings.user_names),
             Route(
                 "POST",
                 "/v1/placements",
