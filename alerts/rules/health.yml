@@ -146,7 +146,8 @@ groups:
       * on (cluster, host) group_left (web) topk by (cluster, host) (1, host:railwatch_web:address)
       unless on (cluster, host, check, component) component:railwatch_problem:planned
       unless on (cluster, host, check, component) (
-        component:railwatch_problem:since{component=~"cable:.+", peer=""} and on (cluster) railwatch_cluster_ready == 1
+        component:railwatch_problem:since{component=~"cable:.+", peer=""}
+        and on (cluster) max_over_time(railwatch_cluster_ready[2m]) == 1
         unless on (cluster, host, check, component) (railwatch_cluster_host_finding_info or component:railwatch_problem:alerting or component:railwatch_problem:since offset 30s)
       )
   - record: host_check:railwatch_problem:new
