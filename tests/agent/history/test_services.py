@@ -5,8 +5,11 @@ import io
 import json
 import shutil
 
+from railwatch.agent.cli import node_history
+from railwatch.agent.history.records import Release
 from support.agents import command_for, railwatch, running_agent, simulated_agent
 from support.clusters import running_cluster
+from support.nodes import settings_of
 from support.waiting import until
 
 QUICK = ("--interval=200ms", "--threshold=settle=0s")
@@ -26,6 +29,11 @@ def test_replicas_agree_and_keep_the_past_of_a_node_that_dies_and_is_installed_a
             agent.simulation.inject("gpu-lost:gpu1")
             until(lambda: (own := listed(agent)) and own[0]["kernel_lines"] and listed(one) == own)
             (lost,) = listed(agent)
+            release = Release(host=lost["host"], time=lost["opened"], reason="new riser", user="ada")
+            node_history.record(settings_of(state_dir=str(agent.state_dir)), release)
+            (copied,) = until(lambda: one.json("/v1/incidents")["releases"])
+            assert (copied["reason"], copied["user"]) == ("new riser", "")
+            assert "readmitted by ada: new riser" in agent.command("history").stdout
             assert "raised critical gpu_lost on" in agent.log.read_text()
             until(lambda: "raised critical gpu_lost on" in one.log.read_text())
             with running_cluster(tmp_path / "two", *flags) as two:
