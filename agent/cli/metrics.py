@@ -13,10 +13,11 @@ from .terminal import echo_json
 def command(settings: Settings, output: str) -> None:
     """Print one sample in Prometheus text, and exit."""
     from ..metrics.model import collect
+    from ..metrics.node.changes import Shown
     from ..metrics.text import Renderer
     from ..node.outputs import served_metrics
 
-    metrics = served_metrics(settings)
+    metrics = served_metrics(settings, Shown.NONZERO)  # one sample cannot tell which counters rise
     families = collect(metrics, fresh_snapshot(settings))
     if output == "text":
         click.echo(Renderer().render(families), nl=False)

@@ -4,15 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from ...collectors.readings.gpu import GpuSample
-from ..metrics.model import collect
 from ..metrics.node import infiniband
 from ..protocol import GpuLiveStats, LiveStats
 from ..snapshot import Snapshot
 from ..topology.graph import EdgeKind, Load, PciVertex, PortVertex
 from ..topology.node.paths import paths_of
-
-# Which of a driver's counter files are errors is the catalogue's to say.
-_PORT_ERRORS = [metric for metric in infiniband.METRICS if metric.name == "railwatch_infiniband_errors_total"]
 
 _Counted = Iterator[tuple[str, Mapping[str, int]]]
 
@@ -70,7 +66,6 @@ def _of_pcie(snapshot: Snapshot) -> _Counted:
 def _of_cables(snapshot: Snapshot) -> _Counted:
     names = {adapter.id: adapter.name for adapter in snapshot.graph.adapters}
     ports = {(names.get(port.adapter), str(port.number)): port.id for port in snapshot.graph.all(PortVertex)}
-    for family in collect(_PORT_ERRORS, snapshot):
-        for labels, count in family.series():
-            if port := ports.get((labels["device"], labels["port"])):
-                yield f"{EdgeKind.CABLE}:{port}", {labels["counter"]: int(count)}
+    for labels, reading in infiniband.ports(snapshot):
+        if port := ports.get((labels[0], labels[1])):
+            yield f"{EdgeKind.CABLE}:{port}", infiniband.counter_families(reading)["errors"]

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 from ..metrics.model import Metric
+from ..metrics.node.changes import Shown
 from ..metrics.node.sections import catalogue
 from ..metrics.otlp.destinations import destinations
 from ..settings.compat import NODE_EXPORTER, Compat
@@ -13,8 +14,8 @@ from ..web.process import UsageMeter
 from .node import Node
 
 
-def served_metrics(settings: Settings) -> list[Metric]:
-    return catalogue(settings) + (compat_metrics(settings) if settings.compat_on else [])
+def served_metrics(settings: Settings, shown: Shown = Shown.RISING) -> list[Metric]:
+    return catalogue(settings, shown) + (compat_metrics(settings) if settings.compat_on else [])
 
 
 def compat_metrics(settings: Compat) -> list[Metric]:

@@ -1,14 +1,16 @@
 """InfiniBand, RoCE and EFA ports, and their network interfaces."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from ....collectors.readings.network import Interface
 from ....collectors.readings.rdma import PHYSICAL_STATES, PORT_ACTIVE, PORT_STATES, Adapter, Port
 from ...snapshot import Snapshot
-from ..model import Labels, Scope
+from ..model import Labels, Metric, Scope
+from .changes import CounterGroup, Counters, Shown
 
 # Drivers name their counter files freely. The first pattern that matches gives a file its family.
 _FAMILIES = {
@@ -24,9 +26,9 @@ _FAMILIES = {
 }
 
 
-class _Counters(NamedTuple):
-    port: Port
-    families: dict[str, dict[str, int]]
+class _Served(NamedTuple):
+    families: dict[str, Mapping[str, int]]  # the counters that have series
+    errors: int | None
 
 
 @lru_cache(maxsize=4096)
@@ -45,12 +47,32 @@ def ports(snapshot: Snapshot) -> Iterator[tuple[Labels, Port]]:
             yield (adapter.name, str(port.number)), port
 
 
-def _counters(snapshot: Snapshot) -> Iterator[tuple[Labels, _Counters]]:
-    for labels, port in ports(snapshot):
-        families: dict[str, dict[str, int]] = {family: {} for family in _FAMILIES}
-        for file, count in (port.legacy_counters | port.hw_counters | port.counters).items():
-            families[_family(file)][file] = count
-        yield labels, _Counters(port, families)
+def counter_families(port: Port) -> dict[str, dict[str, int]]:
+    families: dict[str, dict[str, int]] = {family: {} for family in _FAMILIES}
+    for file, count in (port.legacy_counters | port.hw_counters | port.counters).items():
+        families[_family(file)][file] = count
+    return families
+
+
+class _CounterFiles:
+    def __init__(self, shown: Shown) -> None:
+        routine = Shown.ALL if shown is Shown.ALL else Shown.NONZERO
+        self._errors: defaultdict[Labels, CounterGroup] = defaultdict(lambda: CounterGroup(shown))
+        self._routine: defaultdict[tuple[Labels, str], Counters] = defaultdict(lambda: Counters(routine))
+
+    def __call__(self, snapshot: Snapshot) -> Iterator[tuple[Labels, _Served]]:
+        now = snapshot.time
+        for labels, port in ports(snapshot):
+            counts, errors = counter_families(port), self._errors[labels]
+            served = {
+                "resources": counts["resources"],
+                "errors": errors.update(port.number, counts["errors"], now).series(now),
+            }
+            for family in ("packets", "congestion", "other"):
+                counters = self._routine[labels, family]
+                counters.update(counts[family], now)
+                served[family] = counters.series(now)
+            yield labels, _Served(served, errors.totals.total() if counts["errors"] else None)
 
 
 def _interfaces(snapshot: Snapshot) -> Iterator[tuple[Labels, Interface]]:
@@ -60,7 +82,6 @@ def _interfaces(snapshot: Snapshot) -> Iterator[tuple[Labels, Interface]]:
 
 _ADAPTER = Scope(("device",), adapters)
 _PORT = Scope(("device", "port"), ports)
-_COUNTERS = Scope(("device", "port"), _counters)
 _INTERFACE = Scope(("interface",), _interfaces)
 
 
@@ -68,7 +89,7 @@ def _legend(states: dict[int, str]) -> str:
     return ", ".join(f"{number} {name}" for number, name in states.items())
 
 
-METRICS = (
+_ALWAYS = (
     _ADAPTER.info(
         "infiniband_device_info",
         "The adapter's identity.",
@@ -106,40 +127,10 @@ METRICS = (
     _PORT.counter("infiniband_receive_bytes_total", "Data received.", lambda port: port.receive_bytes),
     _PORT.counter("infiniband_transmit_packets_total", "Packets sent.", lambda port: port.transmit_packets),
     _PORT.counter("infiniband_receive_packets_total", "Packets received.", lambda port: port.receive_packets),
-    _COUNTERS.counter(
-        "infiniband_packets_total",
-        "Unicast and multicast packets, by counter file.",
-        lambda counters: counters.families["packets"],
-        by="counter",
-    ),
     _PORT.counter(
         "infiniband_transmit_wait_ticks_total",
         "Ticks in which the port had data to send but no credit: congestion, not an error.",
         lambda port: port.counters.get("port_xmit_wait"),
-    ),
-    _COUNTERS.counter(
-        "infiniband_congestion_events_total",
-        "RoCE congestion marks, notifications and slow restarts, by counter file.",
-        lambda counters: counters.families["congestion"],
-        by="counter",
-    ),
-    _COUNTERS.counter(
-        "infiniband_errors_total",
-        "Errors, drops and retransmissions, by counter file.",
-        lambda counters: counters.families["errors"],
-        by="counter",
-    ),
-    _COUNTERS.counter(
-        "infiniband_other_events_total",
-        "Every other counter file, such as RDMA requests served, in the file's own unit.",
-        lambda counters: counters.families["other"],
-        by="counter",
-    ),
-    _COUNTERS.gauge(
-        "infiniband_resources",
-        "Counter files that hold a level, such as queue pairs in use.",
-        lambda counters: counters.families["resources"],
-        by="counter",
     ),
     _PORT.gauge(
         "infiniband_counter_saturated",
@@ -174,3 +165,45 @@ METRICS = (
         lambda i: i.pause_receive_frames,
     ),
 )
+
+
+def metrics(shown: Shown) -> tuple[Metric, ...]:
+    scope = Scope(("device", "port"), _CounterFiles(shown))
+    return (
+        *_ALWAYS,
+        scope.counter(
+            "infiniband_port_errors_total",
+            "All the port's errors, drops and retransmissions since the agent started.",
+            lambda port: port.errors,
+        ),
+        scope.counter(
+            "infiniband_packets_total",
+            "Unicast and multicast packets, by counter file. Only if not 0.",
+            lambda port: port.families["packets"],
+            by="counter",
+        ),
+        scope.counter(
+            "infiniband_congestion_events_total",
+            "RoCE congestion marks, notifications and slow restarts, by counter file. Only if not 0.",
+            lambda port: port.families["congestion"],
+            by="counter",
+        ),
+        scope.counter(
+            "infiniband_errors_total",
+            "Errors, drops and retransmissions, by counter file. Only while they rise.",
+            lambda port: port.families["errors"],
+            by="counter",
+        ),
+        scope.counter(
+            "infiniband_other_events_total",
+            "Every other counter file, such as RDMA requests served, in the file's own unit. Only if not 0.",
+            lambda port: port.families["other"],
+            by="counter",
+        ),
+        scope.gauge(
+            "infiniband_resources",
+            "Counter files that hold a level, such as queue pairs in use.",
+            lambda port: port.families["resources"],
+            by="counter",
+        ),
+    )

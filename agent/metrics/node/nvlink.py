@@ -1,23 +1,73 @@
-"""NVLink, per link or folded per GPU."""
+"""NVLink: totals for each GPU, and a link's own series while it is down, slow or counting errors."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from ....collectors.readings.gpu import GpuSample, NvLink, NvLinkState
+from ...health.thresholds import Thresholds
 from ...snapshot import Snapshot
 from ..model import Labels, Metric, Scope
+from .changes import CounterGroup, RecentTrouble, Shown
 from .scopes import GPU_LABELS, GPU_SAMPLE, gpu_samples, gpus
 
 _DOWN = NvLinkState.DOWN
+_NOTABLE_RATIO = Thresholds().nvlink_bit_error_ratio
 
 
-def _links(snapshot: Snapshot) -> list[tuple[Labels, NvLink]]:
-    return [
-        ((index, uuid, str(link.link)), link)
-        for (index, uuid), sample in gpu_samples(snapshot)
-        for link in sample.nvlinks
-    ]
+class _Link(NamedTuple):
+    reading: NvLink
+    errors: Mapping[str, int]  # those that have series
+
+
+class _Links:
+    """Follows every link's errors, for the rows of two scopes."""
+
+    def __init__(self, shown: Shown) -> None:
+        self._all = shown is Shown.ALL
+        self._errors: defaultdict[str, CounterGroup] = defaultdict(lambda: CounterGroup(shown))
+        self._trouble = RecentTrouble()
+        self._snapshot: Snapshot | None = None
+        self._served: list[tuple[Labels, _Link]] = []
+
+    def served(self, snapshot: Snapshot) -> list[tuple[Labels, _Link]]:
+        if snapshot is not self._snapshot:
+            self._snapshot, self._served = snapshot, list(self._follow(snapshot))
+        return self._served
+
+    def totals(self, snapshot: Snapshot) -> list[tuple[Labels, dict[str, int]]]:
+        self.served(snapshot)
+        return [(labels, dict(self._errors[labels[1]].totals)) for labels, _ in gpu_samples(snapshot)]
+
+    def ratios(self, snapshot: Snapshot) -> Iterator[tuple[Labels, Mapping[str, float]]]:
+        if not self._all:
+            yield from (((*labels, ""), worst) for labels, worst in _worst_ratios(snapshot))
+        yield from ((labels, link.reading.bit_error_ratios) for labels, link in self.served(snapshot))
+
+    def _follow(self, snapshot: Snapshot) -> Iterator[tuple[Labels, _Link]]:
+        now = snapshot.time
+        for (index, uuid), sample in gpu_samples(snapshot):
+            group = self._errors[uuid]
+            fastest = max([link.bandwidth or 0 for link in sample.nvlinks], default=0)
+            for link in sample.nvlinks:
+                counters = group.update(link.link, link.errors, now)
+                impaired = (
+                    link.state is _DOWN
+                    or (link.bandwidth or fastest) < fastest
+                    or link.bit_error_ratios.get("effective", 0) >= _NOTABLE_RATIO
+                )
+                if self._trouble.shows((uuid, link.link), impaired, now) or counters.rising or self._all:
+                    yield (index, uuid, str(link.link)), _Link(link, counters.series(now))
+
+
+def _worst_ratios(snapshot: Snapshot) -> Iterator[tuple[Labels, Mapping[str, float]]]:
+    for labels, sample in gpu_samples(snapshot):
+        worst: dict[str, float] = {}
+        for link in sample.nvlinks:
+            for name, ratio in link.bit_error_ratios.items():
+                worst[name] = max(ratio, worst.get(name, ratio))
+        yield labels, worst
 
 
 def _with_traffic(snapshot: Snapshot) -> Iterator[tuple[Labels, NvLink]]:
@@ -43,7 +93,7 @@ def _slowest(sample: GpuSample) -> float | None:
 
 
 class _Folder:
-    """Sums each GPU's links into one.
+    """Sums the traffic of each GPU's links.
 
     A link that stops answering keeps its last counts in the sum: a sum that fell would read as a reset.
     """
@@ -60,39 +110,56 @@ class _Folder:
 
     @staticmethod
     def _fold(links: tuple[NvLink, ...], counts: dict[tuple[int, str], int]) -> NvLink:
-        worst: dict[str, float] = {}
         for link in links:
-            named = {"transmit": link.transmit_bytes, "receive": link.receive_bytes, **link.errors}
+            named = {"transmit": link.transmit_bytes, "receive": link.receive_bytes}
             counts.update({(link.link, name): count for name, count in named.items() if count is not None})
-            for name, ratio in link.bit_error_ratios.items():
-                worst[name] = max(ratio, worst.get(name, ratio))
         sums: Counter[str] = Counter()
         for (_, name), count in counts.items():
             sums[name] += count
         return NvLink(
-            link=0,
-            state=_DOWN if any(link.state is _DOWN for link in links) else NvLinkState.UP,
-            transmit_bytes=sums.pop("transmit", None),
-            receive_bytes=sums.pop("receive", None),
-            errors=dict(sums),
-            bit_error_ratios=worst,
+            0, NvLinkState.UP, transmit_bytes=sums.get("transmit"), receive_bytes=sums.get("receive")
         )
 
 
-_LINK = Scope((*GPU_LABELS, "link"), _links)
-_DESCRIPTION = _LINK.gauge(
-    "nvlink_info",
-    "The link's version, signalling rate in GB/s one way, and far end. Left out when links are folded.",
-    lambda link: {
+def _all_up(snapshot: Snapshot) -> Iterator[tuple[Labels, bool]]:
+    for labels, sample in gpu_samples(snapshot):
+        if sample.nvlinks:
+            yield labels, all(link.state is not _DOWN for link in sample.nvlinks)
+
+
+def _description(served: _Link) -> dict[tuple[object, ...], int]:
+    link = served.reading
+    return {
         (link.version, _speed(link.bandwidth), link.remote_kind, link.remote_pci_address, link.remote_link): 1
-    },
-    by=("version", "speed", "remote_kind", "remote_pci_address", "remote_link"),
-)
+    }
 
 
-def metrics(*, folded: bool) -> tuple[Metric, ...]:
-    scope = Scope(GPU_LABELS, _Folder()) if folded else _LINK
-    traffic = scope if folded else Scope((*GPU_LABELS, "link"), _with_traffic)
+def metrics(shown: Shown, *, folded: bool) -> tuple[Metric, ...]:
+    links = _Links(shown)
+    labels = GPU_LABELS if folded else (*GPU_LABELS, "link")
+    traffic = Scope(labels, _Folder() if folded else _with_traffic)
+    ratios = Scope(labels, _worst_ratios if folded else links.ratios)
+    totals = Scope(GPU_LABELS, links.totals)
+    up = "Whether the link is up, or asleep to save power. Only for a troubled link. Folded: whether all are."
+    errors = "One link's errors, by the counters that this generation has. Only while they rise."
+    own: tuple[Metric, ...]
+    if folded:
+        own = (
+            Scope(labels, _all_up).gauge("nvlink_up", up, bool),
+            totals.counter("nvlink_errors_total", "Errors of all the GPU's links.", dict, by="counter"),
+        )
+    else:
+        link = Scope(labels, links.served)
+        own = (
+            link.gauge(
+                "nvlink_info",
+                "A troubled link's version, signalling rate in GB/s one way, and far end. Never when folded.",
+                _description,
+                by=("version", "speed", "remote_kind", "remote_pci_address", "remote_link"),
+            ),
+            link.gauge("nvlink_up", up, lambda link: link.reading.state is not _DOWN),
+            link.counter("nvlink_errors_total", errors, lambda link: link.errors, by="counter"),
+        )
     return (
         GPU_SAMPLE.gauge(
             "gpu_nvlinks", "The GPU's links by state: up (or asleep), down.", _by_state, by="state"
@@ -102,28 +169,23 @@ def metrics(*, folded: bool) -> tuple[Metric, ...]:
             "The signalling rate, one way, of the GPU's slowest link.",
             _slowest,
         ),
-        *(() if folded else (_DESCRIPTION,)),
-        scope.gauge(
-            "nvlink_up",
-            "Whether the link is up, or asleep to save power. Folded: whether all are.",
-            lambda link: link.state is not _DOWN,
+        totals.counter(
+            "gpu_nvlink_errors_total",
+            "Errors of all the GPU's links since the agent started.",
+            dict,
+            by="counter",
         ),
+        *own,
         traffic.counter(
             "nvlink_transmit_bytes_total",
             "Data sent. Behind NVSwitches it is the GPU's total, with no link, unless --all-series.",
             lambda link: link.transmit_bytes,
         ),
         traffic.counter("nvlink_receive_bytes_total", "Data received, likewise.", lambda n: n.receive_bytes),
-        scope.counter(
-            "nvlink_errors_total",
-            "Link errors, by the counters that this generation has.",
-            lambda link: link.errors,
-            by="counter",
-        ),
-        scope.gauge(
+        ratios.gauge(
             "nvlink_bit_error_ratio",
-            "Bit error ratio of NVLink 5: effective, symbol. Folded: the worst link's.",
-            lambda link: link.bit_error_ratios,
+            "Bit error ratio of NVLink 5: effective, symbol. With no link, that of the GPU's worst.",
+            dict,
             by="type",
         ),
     )

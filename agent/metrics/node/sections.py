@@ -20,19 +20,22 @@ from . import (
     topology,
     workloads,
 )
+from .changes import Shown
 
 _JOBS = job_finding_metrics(attrgetter("activity.findings"), attrgetter("time"))
 
 
-def sections(series: Series) -> dict[str, tuple[Metric, ...]]:
+def sections(series: Series, shown: Shown = Shown.RISING) -> dict[str, tuple[Metric, ...]]:
+    """New metrics at each call. Keep them: they follow counters through the snapshots that they see."""
+    each = Shown.ALL if series.all_series else shown
     return {
         "GPU": gpu.METRICS,
         "GPU errors and wear": gpu_health.METRICS,
         "Xids and kernel events": events.METRICS,
         "MIG": mig.METRICS,
-        "NVLink": nvlink.metrics(folded=series.fold_nvlinks),
-        "InfiniBand, RoCE and EFA": infiniband.METRICS,
-        "PCIe and NUMA": pcie.METRICS,
+        "NVLink": nvlink.metrics(shown if series.fold_nvlinks else each, folded=series.fold_nvlinks),
+        "InfiniBand, RoCE and EFA": infiniband.metrics(each),
+        "PCIe and NUMA": pcie.metrics(each),
         "DCGM": dcgm.METRICS,
         "Workloads": workloads.METRICS,
         "Jobs within a node": _JOBS,
@@ -42,5 +45,5 @@ def sections(series: Series) -> dict[str, tuple[Metric, ...]]:
     }
 
 
-def catalogue(series: Series) -> list[Metric]:
-    return [metric for metrics in sections(series).values() for metric in metrics]
+def catalogue(series: Series, shown: Shown = Shown.RISING) -> list[Metric]:
+    return [metric for metrics in sections(series, shown).values() for metric in metrics]

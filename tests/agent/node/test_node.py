@@ -113,7 +113,7 @@ async def test_lapsed_profiling_is_absent_rather_than_zero(tmp_path):
 
 
 async def test_a_bad_counter_file_loses_that_counter_alone(tmp_path):
-    async with stepped_node(tmp_path) as node:
+    async with stepped_node(tmp_path, all_series=True) as node:
         before = node.scrape().by("counter", "railwatch_infiniband_errors_total", device="mlx5_0").keys()
         (node.simulation.sysfs_root / "class/infiniband/mlx5_0/ports/1/counters/VL15_dropped").write_text(
             "N/A (no PMA)"

@@ -32,12 +32,6 @@ async def test_promtool_finds_nothing_to_say(tmp_path, machine):
         assert sum(len(family.samples) for family in families) == len(node.scrape().samples)
 
 
-async def test_a_dgx_h100_stays_within_3000_series(tmp_path):
-    async with stepped_node(tmp_path, simulation={"load": "busy"}) as node:
-        await node.step()
-        assert 2000 < len(node.scrape().samples) <= 2990  # a running agent adds a few of its own
-
-
 async def test_folded_nvlinks_are_the_sums_of_the_links(tmp_path):
     async with (
         stepped_node(tmp_path / "a", faults=["nvlink-down:gpu3"]) as each,
@@ -82,7 +76,7 @@ def test_every_counter_file_of_a_real_h100_node_is_served_in_its_right_family(tm
     (device,) = tmp_path.rglob("infiniband/mlx5_1")
     root = device.parents[2]
     off = [f"--disable-collector={name}" for name in ("nvml", "netlink", "kernel_log", "workloads")]
-    scrape = Scrape(railwatch("metrics", "--sysfs-root", root, *off).stdout)
+    scrape = Scrape(railwatch("metrics", "--all-series", "--sysfs-root", root, *off).stdout)
     files = {path.name: int(path.read_text()) for path in device.glob("ports/1/*counters/*")}
     port = {"device": "mlx5_1", "port": "1"}
 

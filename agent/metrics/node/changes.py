@@ -1,0 +1,101 @@
+"""Serves a link's or a counter's own series only while it has something to say.
+
+increase() cannot see a series' first value. So a counter that rises appears at the count that it had before,
+and keeps that for long enough to be scraped. Totals are always served, and rise at once.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+LEAD_IN = 75.0  # seconds; longer than a scrape interval of a minute
+KEPT_FOR = 600.0
+
+
+class Shown(Enum):
+    """Which counters have series."""
+
+    RISING = auto()  # those that have risen lately: an old node has counts on most links
+    NONZERO = auto()  # what a counter has at first sight is taken for a rise
+    ALL = auto()
+
+
+class _Rise(NamedTuple):
+    before: int
+    first: float
+    last: float
+
+
+class Counters:
+    """The counters of one link, port or device, followed from snapshot to snapshot."""
+
+    def __init__(self, shown: Shown) -> None:
+        self._shown = shown
+        self._kept_for = KEPT_FOR if shown is Shown.RISING else math.inf
+        self._counts: Mapping[str, int] = {}
+        self._last_known: dict[str, int] = {}  # a counter that cannot be read is not forgotten
+        self._rises: dict[str, _Rise] = {}
+
+    def update(self, counts: Mapping[str, int], now: float) -> dict[str, int]:
+        """Return how much each has risen. One that fell was reset."""
+        increases = {}
+        if counts != self._counts:
+            for name, count in counts.items():
+                before = self._last_known.get(name)
+                if before is None:
+                    increases[name] = count if self._shown is Shown.NONZERO else 0
+                    if increases[name]:
+                        self._rises[name] = _Rise(count, -math.inf, now)
+                elif count != before and count:
+                    before = before if count > before else 0
+                    increases[name] = count - before
+                    self._rises[name] = self._rises.get(name, _Rise(before, now, now))._replace(last=now)
+            self._counts = counts
+            self._last_known.update(counts)
+        if self._rises:
+            self._rises = {name: r for name, r in self._rises.items() if abs(now - r.last) < self._kept_for}
+        return increases
+
+    @property
+    def rising(self) -> bool:
+        return bool(self._rises)
+
+    def series(self, now: float) -> Mapping[str, int]:
+        if self._shown is Shown.ALL:
+            return self._counts
+        return {
+            name: rise.before if 0 <= now - rise.first < LEAD_IN else self._counts[name]
+            for name, rise in self._rises.items()
+            if name in self._counts
+        }
+
+
+class CounterGroup:
+    """The members of one total, such as a GPU's links."""
+
+    def __init__(self, shown: Shown) -> None:
+        self._shown = shown
+        self._members: dict[int, Counters] = {}
+        # Increases, not counts: so it neither falls nor jumps when a member goes, returns or is reset.
+        self.totals: Counter[str] = Counter()
+
+    def update(self, member: int, counts: Mapping[str, int], now: float) -> Counters:
+        if (counters := self._members.get(member)) is None:
+            counters = self._members[member] = Counters(self._shown)
+        if increases := counters.update(counts, now):
+            self.totals.update(increases)
+        return counters
+
+
+class RecentTrouble:
+    """Keeps a part's series for a time after its trouble, so that they also show it recover."""
+
+    def __init__(self) -> None:
+        self._last: dict[Hashable, float] = {}
+
+    def shows(self, part: Hashable, troubled: bool, now: float) -> bool:
+        if troubled:
+            self._last[part] = now
+        return abs(now - self._last.get(part, math.inf)) < KEPT_FOR
