@@ -45,9 +45,10 @@ _RULES = (
     record(_WEAK_LINKS, per_host("min", f"{BANDWIDTH} / {EXPECTED} < {FULL_RATE}", "component", "kind")),
     record(_TEMPERATURE, per_host("max", "railwatch_gpu_temperature_celsius")),
     record(
-        _PORT_ERRORS, per_host("sum", "rate(railwatch_infiniband_errors_total[5m]) > 0", "device", "port")
+        _PORT_ERRORS,
+        per_host("sum", "rate(railwatch_infiniband_port_errors_total[5m]) > 0", "device", "port"),
     ),
-    record(_NVLINK_ERRORS, per_host("sum", "rate(railwatch_nvlink_errors_total[5m]) > 0", "gpu")),
+    record(_NVLINK_ERRORS, per_host("sum", "rate(railwatch_gpu_nvlink_errors_total[5m]) > 0", "gpu")),
     record(_XIDS, _total("increase(railwatch_gpu_xid_errors_total[5m]) > 0", "xid")),
     # A GPU in MIG mode has no utilisation, but has the activity of its graphics engine.
     record(

@@ -68,6 +68,11 @@ def _rising(counter: str) -> str:
     return f"{rate(counter, NODE)} > 0"
 
 
+def _errors(own: str, total: str, labels: str) -> str:
+    """A total rises at once. The series that name the link or the counter take over a minute later."""
+    return f"{_rising(own)} or on ({labels}) {_rising(total)}"
+
+
 def _ports(title: str, about: str, unit: str, metric: str) -> Panel:
     return graph(title, about, unit, {_PORT: rate(metric, NODE)})
 
@@ -148,7 +153,13 @@ BOARD = Board(
                     "NVLink errors",
                     "By link, or by GPU where links are folded.",
                     "cps",
-                    {"gpu{{gpu}} {{link}} {{counter}}": _rising("railwatch_nvlink_errors_total")},
+                    {
+                        "gpu{{gpu}} {{link}} {{counter}}": _errors(
+                            "railwatch_nvlink_errors_total",
+                            "railwatch_gpu_nvlink_errors_total",
+                            "gpu, counter",
+                        )
+                    },
                     empty="No errors",
                 ),
                 graph(
@@ -171,7 +182,13 @@ BOARD = Board(
                     "Port errors",
                     "By counter file. A counter at its ceiling shows nothing here, and raises a warning.",
                     "cps",
-                    {_PORT + " {{counter}}": _rising("railwatch_infiniband_errors_total")},
+                    {
+                        _PORT + " {{counter}}": _errors(
+                            "railwatch_infiniband_errors_total",
+                            "railwatch_infiniband_port_errors_total",
+                            "device, port",
+                        )
+                    },
                     empty="No errors",
                 ),
                 _ports(

@@ -26,6 +26,7 @@ _NODE_URL = (
     "&var-host=${__value.raw:percentencode}&${__url_time_range}"
 )
 _RATIO = "percentunit"
+_SLOWEST_SCRAPE = "1m"
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Column:
 
 
 def _query(expr: str, name: str) -> prometheus.Dataquery:
-    return prometheus.Dataquery().datasource(SOURCE).ref_id(name).expr(expression(expr))
+    query = prometheus.Dataquery().datasource(SOURCE).ref_id(name).expr(expression(expr))
+    # Grafana makes the rate interval four of these, or else assumes a scrape every 15 s.
+    return query.interval(_SLOWEST_SCRAPE) if "$__rate_interval" in expr else query
 
 
 def _rows(expr: str, name: str) -> prometheus.Dataquery:
