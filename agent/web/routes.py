@@ -84,10 +84,12 @@ def application(routes: Iterable[Route], auth: "AuthenticationMiddleware | None"
 
 def _checked(route: Route) -> Handler:
     known = [*route.query, *(["wait"] if route.long_poll else [])]
+    # A scrape job's or a probe's parameters must not blind monitoring. The page's own routes have no other
+    # client, and a later release may ask for more documents.
+    is_strict = route.path.startswith("/v1/") and route.described and route.answers is not Changes
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        # The page's own routes have no other client, and a later release may ask for more documents.
-        if route.described and route.answers is not Changes:
+        if is_strict:
             _check_query([name for name, _ in request.query.items()], known)
         if route.method == "GET":
             return await route.handler(request)

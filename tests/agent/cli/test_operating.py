@@ -232,13 +232,15 @@ def test_findings_are_filtered(fleet, query, found):
     ] * 2
 
 
-def test_every_route_refuses_an_unknown_query_parameter(fleet):
+def test_the_api_refuses_an_unknown_query_parameter_and_scrapes_and_probes_ignore_it(fleet):
     for service in (fleet, fleet.slow):
         for path, methods in service.json("/openapi.json")["paths"].items():
             url = f"{service.url}{path.replace('{host}', 'gpu001')}?colour=red"
-            for method in methods.keys() & {"get", "post"} if path != "/v1/changes" else ():
+            for method in methods.keys() & {"get", "post"} if re.match("/v1/(?!changes)", path) else ():
                 answer = fetch(url, b"{}" if method == "post" else None)
                 assert (path, answer.status, b"parameter 'colour'" in answer.body) == (path, 400, True)
+        for path in ("/metrics", "/healthz", "/readyz"):
+            assert (path, service.get(f"{path}?colour=red").status) == (path, 200)
         for query in ("severity=bad", "workload=", "check=a&check=b"):
             assert service.get(f"/v1/findings?{query}").status == 400
 
