@@ -11,7 +11,7 @@ from ...collectors.common.errors import CollectorError, InputError
 from ..health.engine.check import Check
 from ..health.finding import Report, Status, worst_status
 from ..health.node.checks import CHECKS
-from ..health.node.idle import with_idle_blind_spot
+from ..health.node.idle import idle_blind_spot, with_idle_blind_spot
 from ..health.overrides import overridden
 from ..settings.node import HealthSettings, MachineSource, Settings
 from ..snapshot import Snapshot
@@ -102,7 +102,11 @@ def _check_fleet(url: str, client_config_file: Path | None, hosts: list[str], ou
 
     remote, query = Remote(url, client_config_file), host_query(hosts)
     report = remote.ask("/v1/findings", FleetReport, query)
-    echo_result(output, report, fleet_lines(report, remote.ask("/v1/hosts", Hosts, query).hosts))
+    summaries = remote.ask("/v1/hosts", Hosts, query).hosts
+    if idle := [each.host for each in summaries if each.fresh and not each.workloads]:
+        which = f"{len(idle)} hosts are" if idle[1:] else f"{idle[0]} is"
+        report = replace(report, blind_spots=(*report.blind_spots, idle_blind_spot(which)))
+    echo_result(output, report, fleet_lines(report, summaries))
     return report.status
 
 

@@ -17,8 +17,12 @@ def with_idle_blind_spot(report: Report, readings: Readings, graph: Graph) -> Re
     which = (
         "the GPUs are" if len(idle) == len(graph.gpus) else f"{', '.join(idle)} {'are' if idle[1:] else 'is'}"
     )
-    spot = (
+    return replace(report, blind_spots=(*report.blind_spots, idle_blind_spot(which)))
+
+
+def idle_blind_spot(which: str) -> str:
+    """`which` ends in its verb."""
+    return (
         f"{which} idle, and only load would show a slow, hot or throttled GPU, a PCIe link below its "
         "generation, or memory and link errors; railwatch verify loads an idle node"
     )
-    return replace(report, blind_spots=(*report.blind_spots, spot))
