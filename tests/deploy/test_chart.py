@@ -77,6 +77,7 @@ def test_the_image_is_this_release(plain):
         ({"cluster": {"enabled": False, "publish": ["taint"]}}, "need cluster.enabled"),
         ({"security": {"tokenSecret": "token"}}, "needs security.tlsSecret"),
         ({"security": SECURE | {"agentAdminTokenSecret": SECURE["tokenSecret"]}}, "a Secret of its own"),
+        ({"security": SECURE | {"adminTokenSecret": "admin"}}, "only one replica"),
         ({"security": {"clientSecret": "a"}}, "needs security.tlsSecret"),
         ({"security": {"tlsSecret": "a"}}, "needs a security.clientSecret"),
         ({"security": {"tlsSecret": "a", "clientSecret": "a"}}, "another certificate"),

@@ -11,6 +11,9 @@
 {{- if and .security.agentAdminTokenSecret (has .security.agentAdminTokenSecret (list .security.tokenSecret .security.adminTokenSecret)) }}
   {{- fail "security.agentAdminTokenSecret goes to every node, so it must be a Secret of its own" }}
 {{- end }}
+{{- if and .security.adminTokenSecret (not .security.agentAdminTokenSecret) (gt (int .cluster.replicas) 1) }}
+  {{- fail "security.adminTokenSecret needs security.agentAdminTokenSecret, or a change would reach only one replica" }}
+{{- end }}
 {{- if and .security.clientSecret (not .security.tlsSecret) }}
   {{- fail "security.clientSecret needs security.tlsSecret" }}
 {{- end }}
