@@ -7,7 +7,7 @@ from ...collectors.common.errors import CollectorError, InputError
 from ..health.verification import Verification
 from ..history import search, store, tables
 from ..history.query import HistoryReport, Query
-from ..history.records import Records, Release
+from ..history.records import Records
 from ..node import state_folder
 from ..settings.node import MachineSource
 from .running_agent import NoAgentError, tell_agent
@@ -29,15 +29,14 @@ def past_verifications(source: MachineSource, limit: int) -> list[Verification]:
     return (store.read(path, lambda db: tables.verifications(db, *newest)) if path else None) or []
 
 
-def record(source: MachineSource, event: Verification | Release) -> None:
+def record(source: MachineSource, result: Verification) -> None:
     """Through the agent if one runs, so that the cluster service hears of it. Raises CollectorError."""
-    records = Records(releases=(event,)) if isinstance(event, Release) else Records(verifications=(event,))
     try:
-        tell_agent(source, "history", records)
+        tell_agent(source, "history", Records(verifications=(result,)))
     except NoAgentError:
         if not (path := _path(source)):
             raise CollectorError("this machine has no state folder; name one with --state-dir") from None
-        store.write(path, [event])
+        store.write(path, [result])
 
 
 def _path(source: MachineSource) -> Path | None:

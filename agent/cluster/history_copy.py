@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from ..common.http import InvalidResponseError, UnreachableError, decode_json
+from ..health.maintenance import Maintenance, MaintenanceSource
 from ..history.history import History
-from ..history.records import Excuse, Incident, Page
+from ..history.records import Excuse, HostHistory, Incident, Page
 from .client import AgentClient
 from .registry import Agent, TargetRegistry
 from .state import ClusterState
@@ -28,6 +30,8 @@ class HistoryCopier:
         self._copying: set[str] = set()
         self._tried: set[str] = set()
         self._failing: set[str] = set()
+        self._planned: Mapping[str, Maintenance] = {}
+        self._anew: set[str] = set()  # hosts that are to be copied from the start
 
     def untried(self) -> int:
         """Hosts whose past is still to come. Without it, a repeat offender would be let back in."""
@@ -37,6 +41,7 @@ class HistoryCopier:
         turns = asyncio.Semaphore(_AT_ONCE)
         async with asyncio.TaskGroup() as tasks:
             while True:
+                self._notice_maintenance()
                 for host, agent in self._behind():
                     if host not in self._copying:
                         self._copying.add(host)
@@ -44,6 +49,14 @@ class HistoryCopier:
                 if self._fleet.ready:
                     await self._close_forgotten()
                 await asyncio.sleep(_PERIOD)
+
+    def _notice_maintenance(self) -> None:
+        """Slurm is read twice a minute, so the work's first faults may have been copied with no excuse."""
+        before, self._planned = self._planned, self._fleet.maintenance.current
+        for host in self._planned.keys() - before.keys():
+            outages = self._history.hosts.get(host, HostHistory()).outages
+            if outages and outages[-1].began >= self._planned[host].since:
+                self._anew.add(host)
 
     async def _close_forgotten(self) -> None:
         """A node that is gone for good is not out of service for ever. If it returns, it is copied anew."""
@@ -56,7 +69,9 @@ class HistoryCopier:
         return [
             (agent.host, agent)
             for agent in self._registry.agents.values()
-            if (head := agent.tags.get("history")) and agent.host and head != cursors.get(agent.host)
+            if (head := agent.tags.get("history"))
+            and agent.host
+            and (head != cursors.get(agent.host) or agent.host in self._anew)
         ]
 
     async def _try(self, host: str, agent: Agent, client: AgentClient, turns: asyncio.Semaphore) -> None:
@@ -75,6 +90,9 @@ class HistoryCopier:
             self._copying.discard(host)
 
     async def _copy(self, host: str, agent: Agent, client: AgentClient) -> None:
+        if host in self._anew:
+            self._anew.remove(host)
+            self._history.cursors.pop(host, None)
         for _ in range(_MOST_PAGES):
             after = {"after": self._history.cursors.get(host, "")}
             page = decode_json(
@@ -93,4 +111,6 @@ class HistoryCopier:
         maintenance = self._fleet.maintenance.current.get(incident.host or "")
         if incident.excused or not maintenance or maintenance.since > incident.opened:
             return incident
+        if maintenance.source is MaintenanceSource.SLURM and incident.workloads:
+            return incident  # the drain is older, but it became maintenance only when the jobs had ended
         return replace(incident, excused=Excuse.PLANNED)

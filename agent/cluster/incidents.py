@@ -94,19 +94,21 @@ class ClusterIncidents:
         return is_of_running_job(incident, {job.id for host in hosts.values() for job in host.workloads})
 
     def _judged(self, incident: Incident) -> Incident:
-        """If a job has outlived a silence, the node was up, and only its agent or the network was not."""
-        host = self._fleet.hosts.get(incident.host or "")
-        if incident.check != _SILENT or incident.closed is None or host is None:
+        """A silence is an outage only if it ended jobs: idle nodes are rebooted as a matter of course.
+
+        The jobs are the incident's, since after a restart nothing else knows those of a silent host.
+        """
+        if incident.check != _SILENT or not incident.host or not incident.workloads:
             return incident
-        survived = any(each.id in incident.workloads for each in host.workloads)
-        return replace(incident, severity=Severity.WARNING) if survived else incident
+        host = self._fleet.hosts.get(incident.host) if incident.closed else None
+        survived = host and any(each.id in incident.workloads for each in host.workloads)
+        return replace(incident, severity=Severity.WARNING if survived else Severity.CRITICAL)
 
 
 def _silence(host: HostView, since: float) -> Finding:
-    """Only under jobs is it an outage: idle nodes are rebooted and switched off as a matter of course."""
     return Finding(
         check=_SILENT,
-        severity=Severity.CRITICAL if host.workloads else Severity.WARNING,
+        severity=Severity.WARNING,
         component=host_id(host.name),
         device=host_id(host.name),
         summary=f"{host.name} has stopped answering",

@@ -75,6 +75,7 @@ class Release(Struct, frozen=True, kw_only=True):
     time: UnixTime
     reason: str = ""
     user: str = ""
+    awaits_agent: Annotated[bool, Meta(description="Only this cluster service has it so far.")] = False
 
 
 Record = Incident | Verification | Release
@@ -118,7 +119,9 @@ class HostHistory(Struct, frozen=True, kw_only=True):
     """What a host's return to service depends on."""
 
     outages: tuple[Outage, ...] = ()  # oldest first
+    last_fault: float = 0  # when its latest critical fault began, even a shared or planned one
     verification: Verification | None = None  # the latest, without its steps
+    failed_verification: Verification | None = None  # the latest that failed, unless one has passed since
     release: Release | None = None  # the latest
 
 

@@ -6,6 +6,7 @@ from sqlite3 import Connection
 import msgspec
 from msgspec.structs import replace
 
+from ..health.verification import Outcome
 from . import tables
 from .outages import outages
 from .query import Grouping, HistoryReport, Order, Query, Rank
@@ -15,6 +16,10 @@ _JOB_PREFIXES = ("", "slurm:", "job:", "pod:", "container:", "user:")
 _RECENT = 64  # incidents that may turn out not to be over
 
 _HOSTS = "host IN (SELECT value FROM json_each(?))"
+_LAST_FAULT = (
+    "SELECT max(opened) FROM incidents"
+    " WHERE host = ? AND critical AND coalesce(excuse, '') NOT IN ('drill', 'job')"
+)
 _GROUPS = {
     Grouping.HOST: ("host", "by_host"),
     Grouping.PART: ("part", "by_part"),
@@ -43,11 +48,18 @@ def answer(db: Connection, query: Query, now: float) -> HistoryReport:
 
 
 def host_history(db: Connection, host: str) -> HostHistory:
-    latest = "host = ? ORDER BY time DESC LIMIT 1", [host]
+    newest_first = "host = ? ORDER BY time DESC"
+    tests = [replace(each, steps=()) for each in tables.verifications(db, f"{newest_first} LIMIT 1", [host])]
+    if tests and tests[0].outcome is Outcome.INCONCLUSIVE:
+        tests = [replace(each, steps=()) for each in tables.verifications(db, newest_first, [host])]
+    conclusive = next((each for each in tests if each.outcome is not Outcome.INCONCLUSIVE), None)
+    (last_fault,) = db.execute(_LAST_FAULT, [host]).fetchone()
     return HostHistory(
         outages=outages(db, host),
-        verification=next((replace(each, steps=()) for each in tables.verifications(db, *latest)), None),
-        release=next(iter(tables.releases(db, *latest)), None),
+        last_fault=last_fault or 0,
+        verification=next(iter(tests), None),
+        failed_verification=conclusive if conclusive and not conclusive.passed else None,
+        release=next(iter(tables.releases(db, f"{newest_first} LIMIT 1", [host])), None),
     )
 
 

@@ -93,3 +93,15 @@ def test_every_panel_of_the_dashboard_shows_the_last_30_days(tmp_path):
             "GPU-hours held under a fault": [1.5],
             "Replicas not saving": [0],
         }
+
+
+def test_a_death_under_a_job_stays_an_outage_over_a_restart(tmp_path):
+    with stand_ins(Fleet(2)) as agents:
+        agents["gpu000"].run_jobs("slurm:812")
+        with running_cluster(tmp_path, agents.flag, *QUICK) as cluster:
+            agents["gpu000"].stop()
+            until(lambda: listed(cluster))
+        with running_cluster(tmp_path, agents.flag, *QUICK) as cluster:
+            agents["gpu001"].stop()
+            until(lambda: len(listed(cluster)) == 2)
+            assert [each["severity"] for each in listed(cluster, "job=812")] == ["critical"]
