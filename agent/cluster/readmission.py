@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from ..health.finding import Finding
-from ..health.verification import Outcome, Verification
 from ..history.records import HostHistory, Outage
 from ..settings.schedulers import OutageLimit, SchedulerSettings
 from ..topology.words import plural
@@ -27,7 +26,7 @@ class Readmissions:
     def __init__(self, settings: SchedulerSettings) -> None:
         self._settings = settings
         self._histories: dict[str, HostHistory] = {}
-        self._last_faults: dict[str, float] = {}  # also those that history excuses, or never got
+        self._last_faults: dict[str, float] = {}  # also those of drills, and those that history never got
         self._assessments: dict[str, _Assessment] = {}
         self._without_history = self._assess(HostHistory(), 0)
 
@@ -56,7 +55,9 @@ class Readmissions:
         """The hosts on which anything still bears."""
         probation = self.on_probation(now)
         return {
-            host: each.public for host, each in self._assessments.items() if each.hold or host in probation
+            host: each.public
+            for host, each in self._assessments.items()
+            if each.public.verify or each.public.repeat_offender or host in probation
         }
 
     def _refresh(self, host: str) -> None:
@@ -66,13 +67,13 @@ class Readmissions:
     def _assess(self, history: HostHistory, last_fault: float) -> _Assessment:
         settings = self._settings
         outages = _distinct(history.outages, settings.readmit_after)
-        last_fault = max([last_fault, *(each.began for each in history.outages[-1:])])
+        last_fault = max(last_fault, history.last_fault)
         returned = outages[-1].ended if outages else None
         readmitted = history.release.time if history.release else 0
         offence, until = _offence(
             [each for each in outages if each.began > readmitted], settings.repeat_offender
         )
-        check, verify = _verify_gate(history.verification, last_fault, readmitted, settings.require_verify)
+        check, verify = _verify_gate(history, last_fault, readmitted, settings.require_verify)
         hold = None
         if verify or offence:
             check = check if verify else REPEAT_OFFENDER
@@ -81,7 +82,7 @@ class Readmissions:
         public = HostReadmission(
             probation_until=returned + settings.probation if returned and settings.probation else None,
             repeat_offender=offence,
-            verify=verify,
+            verify=verify if last_fault or history.verification else None,
         )
         return _Assessment(public, hold, until)
 
@@ -113,13 +114,14 @@ def _offence(outages: Sequence[Outage], limits: Iterable[OutageLimit]) -> tuple[
 
 
 def _verify_gate(
-    latest: Verification | None, last_fault: float, readmitted: float, required: bool
+    history: HostHistory, last_fault: float, readmitted: float, required: bool
 ) -> tuple[str, str | None]:
     """A failed test keeps a node out even where none is required, unless a person has overruled it."""
+    latest, failed = history.verification, history.failed_verification
+    if not required:
+        return VERIFY_FAILED, failed.summary if failed and failed.started > readmitted else None
+    if failed and failed.finished >= last_fault:  # its load may be what brought the fault out
+        return VERIFY_FAILED, failed.summary
     if latest is None or latest.started <= last_fault:
-        return AWAITING_VERIFY, "railwatch verify has not run since the fault" if required else None
-    if latest.outcome is Outcome.FAILED and (required or latest.started > readmitted):
-        return VERIFY_FAILED, latest.summary
-    if latest.outcome is Outcome.INCONCLUSIVE and required:
-        return VERIFY_FAILED, f"inconclusive: {latest.summary}"
-    return AWAITING_VERIFY, None
+        return AWAITING_VERIFY, "railwatch verify has not run since the fault"
+    return VERIFY_FAILED, None if latest.passed else f"inconclusive: {latest.summary}"

@@ -23,7 +23,14 @@ def assessed(*hours, verified=None, readmitted=None, **settings):
     if readmitted:
         release = Release(host="a", time=START + readmitted * HOUR)
     readmissions = Readmissions(load(SchedulerSettings, settings, {}))
-    readmissions.update_history("a", HostHistory(outages=outages, verification=verification, release=release))
+    history = HostHistory(
+        outages=outages,
+        last_fault=outages[-1].began if outages else 0,
+        verification=verification,
+        failed_verification=verification if verified and verified[1] is Outcome.FAILED else None,
+        release=release,
+    )
+    readmissions.update_history("a", history)
     return readmissions
 
 
@@ -77,7 +84,7 @@ def test_the_count_starts_again_when_a_person_readmits_it():
     [
         (None, "awaiting_verify", None),
         ((1, Outcome.PASSED), "awaiting_verify", None),  # older than the fault
-        ((1, Outcome.FAILED), "awaiting_verify", None),
+        ((1, Outcome.FAILED), "awaiting_verify", "verify_failed"),
         ((3, Outcome.PASSED), None, None),
         ((3, Outcome.WARNING), None, None),
         ((3, Outcome.INCONCLUSIVE), "verify_failed", None),
