@@ -52,7 +52,12 @@ class DiskTree:
         return sorted(os.listdir(self._root + path))
 
     def resolve(self, path: str) -> str:
-        return os.path.realpath(self._root + path, strict=True).removeprefix(self._root)
+        # The kernel does in one step what realpath does with a system call for each part of the path.
+        descriptor = os.open(self._root + path, os.O_PATH)
+        try:
+            return os.readlink(f"/proc/self/fd/{descriptor}").removeprefix(self._root)
+        finally:
+            os.close(descriptor)
 
 
 class _OpenFile:

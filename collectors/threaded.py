@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import queue
 import threading
-import time
+from collections import deque
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-PROBE_INTERVAL = 1.0
+from .watch import Watch
 
 Reading = TypeVar("Reading")
 
@@ -16,6 +16,7 @@ Reading = TypeVar("Reading")
 class Threaded(Generic[Reading]):
     """Between reads, `probe` is called every second; an answer that differs from the last asks for a read.
 
+    `is_quiet` saves that: it says, from the thread of `watch`, that a probe would find nothing new.
     The thread is a daemon, unlike an executor's, so one that is stuck cannot keep the agent from exiting.
     """
 
@@ -24,59 +25,76 @@ class Threaded(Generic[Reading]):
         read: Callable[[], Reading],
         probe: Callable[[], object] | None = None,
         close: Callable[[], None] | None = None,
+        *,
+        is_quiet: Callable[[], bool] = lambda: False,
+        watch: Watch | None = None,
     ) -> None:
         self._read = read
         self._probe = probe
         self._close = close
-        self._requests: queue.SimpleQueue[asyncio.Future[Reading] | None] = queue.SimpleQueue()
-        self._changed: Callable[[], None] = lambda: None
-        self._pending: asyncio.Future[Reading] | None = None
+        self._is_quiet = is_quiet
+        self._watch = watch or Watch()
+        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._request: deque[asyncio.Future[Reading]] = deque(maxlen=1)  # none pile up behind a stuck read
+        self._probe_due = self._closed = False
+        self._seen: object = None
 
     async def start(self, changed: Callable[[], None]) -> None:
-        self._changed = changed
-        threading.Thread(target=self._serve, args=(asyncio.get_running_loop(),), daemon=True).start()
+        threading.Thread(target=self._serve, args=(asyncio.get_running_loop(), changed), daemon=True).start()
+        if self._probe:
+            self._watch.add(self._is_quiet, self._ask_for_probe)
 
     async def read(self) -> Reading:
-        if self._pending and not self._pending.done():
-            # An earlier read was given up on. Its answer would be as old as the stall, so it is dropped.
-            await asyncio.wait([self._pending])
-        self._pending = asyncio.get_running_loop().create_future()
-        self._pending.add_done_callback(asyncio.Future.exception)  # or asyncio logs one that nobody awaits
-        self._requests.put(self._pending)
-        return await asyncio.shield(self._pending)
+        """The answer to a read that was given up on would be as old as the stall, so it is dropped."""
+        request: asyncio.Future[Reading] = asyncio.get_running_loop().create_future()
+        self._request.append(request)
+        self._wake()
+        return await request
 
     async def close(self) -> None:
-        self._requests.put(None)
+        self._watch.remove(self._ask_for_probe)
+        self._closed = True
+        self._wake()
 
-    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
-        seen: object = None
-        request = self._requests.get()
+    def _ask_for_probe(self) -> None:
+        self._probe_due = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._wake_ups.empty():
+            self._wake_ups.put(None)
+
+    def _serve(self, loop: asyncio.AbstractEventLoop, changed: Callable[[], None]) -> None:
+        has_read = False
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            while request is not None:
-                seen = self._probed() if seen is None else seen
-                try:
-                    loop.call_soon_threadsafe(request.set_result, self._read())
-                except Exception as error:
-                    loop.call_soon_threadsafe(request.set_exception, error)
-                request, seen = self._watch(seen, lambda: loop.call_soon_threadsafe(self._changed))
+            while not self._closed:
+                self._wake_ups.get()
+                if self._request:
+                    self._answer(loop, self._request.pop())
+                    has_read = True
+                if self._probe_due and has_read and not self._closed:
+                    self._probe_due = False
+                    before, self._seen = self._seen, self._probed()
+                    if self._seen != before:
+                        loop.call_soon_threadsafe(changed)
         if self._close:
             self._close()
 
-    def _watch(
-        self, seen: object, changed: Callable[[], object]
-    ) -> tuple[asyncio.Future[Reading] | None, object]:
-        """Probe until the next request."""
-        while self._probe:
-            # On the clock's whole seconds, so that all probes share one wake-up of the processor.
-            with contextlib.suppress(queue.Empty):
-                return self._requests.get(timeout=PROBE_INTERVAL - time.monotonic() % PROBE_INTERVAL), seen
-            before, seen = seen, self._probed()
-            if seen != before:
-                changed()
-        return self._requests.get(), seen
+    def _answer(self, loop: asyncio.AbstractEventLoop, request: asyncio.Future[Reading]) -> None:
+        if self._seen is None:
+            self._seen = self._probed()
+        try:
+            loop.call_soon_threadsafe(_finish, request, request.set_result, self._read())
+        except Exception as error:
+            loop.call_soon_threadsafe(_finish, request, request.set_exception, error)
 
     def _probed(self) -> object:
         try:
             return self._probe() if self._probe else None
         except Exception as error:  # the read that follows reports it
             return type(error)
+
+
+def _finish(request: asyncio.Future[Any], give: Callable[[Any], None], outcome: object) -> None:
+    if not request.cancelled():
+        give(outcome)

@@ -79,12 +79,16 @@ class AdapterReader:
         self._clock = clock
         self._taken = taken
         self._manages_switches = manages_switches
-        self._ports: list[PortReader] = []
+        self.ports: list[PortReader] = []
         self._identify_at = 0.0
 
     @property
     def identified(self) -> bool:
-        return bool(self._ports)
+        return bool(self.ports)
+
+    @property
+    def settled(self) -> bool:
+        return self.identified and not self.status_due and not self.read_status.running
 
     @property
     def stalled(self) -> bool:
@@ -98,10 +102,10 @@ class AdapterReader:
         return rested and self.identified and not task.running and not self.stalled
 
     def states(self) -> list[int | None] | None:
-        return None if self.stalled else [port.status.state for port in self._ports]
+        return None if self.stalled else [port.status.state for port in self.ports]
 
     def reading(self) -> Adapter:
-        identity, readers = self.identity, self._ports
+        identity, readers = self.identity, self.ports
         if not readers:  # which of many ports are physical is not known yet, but the last is the likeliest
             ports = [Port(number) for number in self.entry.ports[-1:]]
         elif self.stalled:
@@ -112,7 +116,7 @@ class AdapterReader:
         return replace(identity, ports=tuple(ports))
 
     def vanished(self) -> Adapter:
-        ports = tuple(port.unread(PORT_DOWN) for port in self._ports)
+        ports = tuple(port.unread(PORT_DOWN) for port in self.ports)
         return replace(self.identity, present=False, ports=ports)
 
     def _read_status(self) -> None:
@@ -120,7 +124,7 @@ class AdapterReader:
         if not self.identified:
             self._identify()
             return
-        for port in self._ports:
+        for port in self.ports:
             if due:
                 port.read_status()
             else:
@@ -129,7 +133,7 @@ class AdapterReader:
             self._identify_again()
 
     def _read_counters(self) -> None:
-        for port in self._ports:
+        for port in self.ports:
             port.read_counters()
 
     def _identify(self) -> None:
@@ -151,7 +155,7 @@ class AdapterReader:
         ports = [PortReader(self._sysfs, self._clock, self.entry.path, each, layout) for each in layout.ports]
         for port in ports:
             port.read_status()
-        self.identity, self._ports = identity, ports
+        self.identity, self.ports = identity, ports
         self._identify_at = self._clock.monotonic() + _IDENTIFY_EVERY
 
     def _identify_again(self) -> None:

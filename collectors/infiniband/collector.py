@@ -6,6 +6,7 @@ is read apart from the others, and what comes late goes into the next reading.
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,11 +19,21 @@ from ..threads import run_batch
 from . import layout
 from .adapter import AdapterReader
 from .layout import CLASS, Entry
+from .port import PortReader
 
 _NAMESPACE_MODE = "module/ib_core/parameters/netns_mode"
 _LOCATE_EVERY = 60.0  # a driver reload can pass unseen
 _WAIT = 0.3  # for states, and again for counters
 _VIRTUAL_FUNCTIONS_A_READ = 16
+_QUICK = 0.05  # for all states together, if they are to be read one after another
+
+
+class _Probed(NamedTuple):
+    """What a probe saw, when it left nothing to wait for."""
+
+    listing: list[str] | None
+    adapters: list[AdapterReader]
+    states: list[tuple[PortReader, int | None]]
 
 
 class InfinibandCollector:
@@ -58,6 +69,7 @@ class InfinibandCollector:
         self._parent_states: dict[str | None, list[int | None] | None] = {}
         self._reported_states: object = None
         self._next_virtual = 0
+        self._probed: _Probed | None = None
 
     def read(self) -> Rdma:
         self._discover()
@@ -75,6 +87,7 @@ class InfinibandCollector:
 
     def probe(self) -> object:
         """A value that changes when an adapter comes, goes or stalls, or a port changes state."""
+        self._probed = None
         try:
             self._discover()
         except CollectorError:
@@ -82,7 +95,26 @@ class InfinibandCollector:
         # A virtual function's link is its parent's.
         physical, virtual = self._physical_and_virtual()
         self._read_status([*physical, *(each for each in virtual if each.status_due or not physical)])
+        watched = physical or virtual
+        settled = all(each.settled for each in (*physical, *virtual)) and not self._registering
+        if settled and sum(each.read_status.took for each in watched) < _QUICK:
+            states = [(port, port.status.state) for each in watched for port in each.ports]
+            self._probed = _Probed(self._listing, watched, states)
         return self._listing, [reader.states() for reader in self._readers.values()]
+
+    def is_quiet(self) -> bool:
+        """Whether a probe would give what the last one gave. Any thread may ask, and may get stuck."""
+        probed = self._probed
+        return (
+            probed is not None
+            and not any(adapter.read_status.running for adapter in probed.adapters)
+            and devices(self._sysfs, CLASS) == probed.listing
+            and all(port.read_state() == state for port, state in probed.states)
+        )
+
+    @property
+    def _registering(self) -> bool:
+        return any(not entry.ports for entry in self._entries.values())
 
     def _physical_and_virtual(self) -> tuple[list[AdapterReader], list[AdapterReader]]:
         readers = [reader for reader in self._readers.values() if not reader.switch_management]
@@ -134,9 +166,9 @@ class InfinibandCollector:
 
     def _discover(self) -> None:
         listing, now = devices(self._sysfs, CLASS), self._clock.monotonic()
-        registering = any(not entry.ports for entry in self._entries.values())
-        if listing == self._listing and not registering and now < self._locate_at:
+        if listing == self._listing and not self._registering and now < self._locate_at:
             return
+        self._probed = None
         self._listing, self._locate_at = listing, now + _LOCATE_EVERY
         known, self._entries, self._skipped, self._excluded_functions = self._entries, {}, {}, set()
         for name in listing:

@@ -1,6 +1,7 @@
 """One port of an RDMA adapter. One thread may read its status while another reads its counters."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,12 +18,18 @@ _UPLINK_NAME = re.compile(r"p[0-9]+")  # a representor's is like pf0vf3
 _IFF_UP = 0x1
 
 
+@lru_cache(maxsize=32)
+def _state_of(raw: bytes) -> int | None:
+    return parse_state(raw.decode(errors="replace").strip())
+
+
 class PortReader:
     def __init__(self, sysfs: FileTree, clock: Clock, adapter: str, number: int, layout: PortLayout) -> None:
         self.status = Port(number)
         self._sysfs = sysfs
         self._clock = clock
         self._path = f"{adapter}/ports/{number}"
+        self._state_path = f"{self._path}/state"
         self._net = f"{layout.ports[number]}/net"
         self._only_port = len(layout.ports) == 1
         self._uplink = layout.switchdev
@@ -37,13 +44,13 @@ class PortReader:
 
     def watch(self) -> None:
         """One file, unless it says that something has happened."""
-        if self._state() != self.status.state:
+        if self.read_state() != self.status.state:
             self.read_status()
 
     def read_status(self) -> None:
         """All is published at once: a new state beside an old rate would look like a slow link."""
         sysfs, path, now = self._sysfs, self._path, self._clock.monotonic()
-        state = self._state()
+        state = self.read_state()
         gid = None if self._uplink else text(sysfs, f"{path}/gids/0")  # from the kernel's cache
         interfaces = self._interfaces()
         changed = (state, gid, interfaces) != self._described_for
@@ -54,7 +61,7 @@ class PortReader:
         status = replace(
             self._description,
             state=state,
-            physical_state=parse_state(text(sysfs, f"{path}/phys_state")),
+            physical_state=_state_of(content(sysfs, f"{path}/phys_state")),
             bandwidth=rate.bandwidth,
             width=rate.width,
             speed=rate.speed,
@@ -83,8 +90,8 @@ class PortReader:
         keys = self._counted[1].get("partition_keys", ())
         return replace(self._description, state=state, partition_keys=keys, read_errors=self._counters.errors)
 
-    def _state(self) -> int | None:
-        return parse_state(text(self._sysfs, f"{self._path}/state"))
+    def read_state(self) -> int | None:
+        return _state_of(content(self._sysfs, self._state_path))
 
     def _lids(self) -> dict[str, Any]:
         return {name: integer(self._sysfs, f"{self._path}/{name}", 16) for name in ("lid", "sm_lid")}

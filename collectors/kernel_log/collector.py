@@ -72,6 +72,14 @@ class KernelLogCollector:
         self._caught_up_at = started
         return self._events
 
+    def is_quiet(self) -> bool:
+        """Whether a read would find nothing. Any thread may ask."""
+        source, now = self._source, self._clock.monotonic()
+        if source is None or self._caught_up_at is None or self.behind or not source.is_quiet():
+            return False
+        self._caught_up_at = now
+        return True
+
     def close(self) -> None:
         if self._source:
             self._source.close()

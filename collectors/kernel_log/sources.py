@@ -2,6 +2,7 @@
 
 import errno
 import os
+import select
 import stat
 from collections.abc import Callable
 from pathlib import Path
@@ -28,6 +29,9 @@ class LogSource(Protocol):
 
     def take(self) -> bytes | None:
         """Some whole lines, perhaps none, or None once there is no more for now."""
+
+    def is_quiet(self) -> bool:
+        """Whether `take` would give None. Any thread may ask."""
 
     def close(self) -> None: ...
 
@@ -61,6 +65,11 @@ class _Device:
         self._descriptor = descriptor
         self._on_overrun = on_overrun
 
+    def is_quiet(self) -> bool:
+        poll = select.poll()
+        poll.register(self._descriptor, select.POLLIN)
+        return not poll.poll(0)
+
     def take(self) -> bytes | None:
         try:
             return os.read(self._descriptor, _RECORD) or None
@@ -72,6 +81,10 @@ class _Device:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class _File:
@@ -90,8 +103,13 @@ class _File:
         self._unfinished = b""
         self._still_growing = False
         self._idle = False
+        self._finished: tuple[int, ...] | None = None  # the file's version, once all of it has been taken
+
+    def is_quiet(self) -> bool:
+        return self._finished is not None and self._finished == _version(os.stat(self._path))
 
     def take(self) -> bytes | None:
+        self._finished, version = None, _version(os.fstat(self._descriptor))
         if self._idle and self._was_truncated():
             self._start_over()
         chunk = self._read()
@@ -105,7 +123,12 @@ class _File:
         if self._unfinished and not still_growing:
             line, self._unfinished = self._unfinished, b""
             return line
-        return b"" if not self._unfinished and self._follow_rotation() else None
+        if self._unfinished:
+            return None
+        if self._follow_rotation():
+            return b""
+        self._finished = None if self._is_pipe else version
+        return None
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..child.device_thread import start_thread
+from ..common.timer import Timer
 from .gateway import SYSTEM, Field, Gateway, GatewayWrapper, NvmlFailure
 
 
@@ -19,6 +20,8 @@ class RunningTime:
     def __init__(self, period: float, on_tick: Callable[[], None]) -> None:
         self._period, self._on_tick = period, on_tick
         self._last = (time.monotonic(), 0.0)  # when the last tick was, and the count then
+        self._timer = Timer(period)
+        self._timer.set(period)
         start_thread(self._run)
 
     def now(self) -> float:
@@ -29,9 +32,14 @@ class RunningTime:
         self._last = (time.monotonic(), self.now())
         self._on_tick()
 
+    def skip_tick(self) -> None:
+        """From a thread that is awake anyway, so that the one that ticks can sleep on."""
+        self._last = (time.monotonic(), self.now())
+        self._timer.set(1.5 * self._period)
+
     def _run(self) -> None:
         while True:
-            time.sleep(self._period)
+            self._timer.wait()
             self.tick()
 
 
@@ -88,6 +96,8 @@ class Watchdog(GatewayWrapper):
             self._end(gpu, from_kernel=False)
 
     def next_event(self, seconds: float) -> Any:
+        if not self._calls and not self._was_silent and self._admitting.is_set():
+            self._time.skip_tick()  # it would find nothing
         event = self._inner.next_event(seconds)
         if not isinstance(event, NvmlFailure) and event["eventData"] in _FIRMWARE_XIDS:
             self._firmware_failed[event["device"]] = self.now()

@@ -1,0 +1,58 @@
+"""The watch on the kernel between samples: one thread, and one wake-up a second while all is quiet."""
+
+import asyncio
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from .common.timer import Timer
+
+INTERVAL = 1.0
+_LATE = 0.1
+
+
+class Watch:
+    """Calls each `is_quiet` every second, and its `wake` unless it returns true.
+
+    `is_quiet` may stick in a driver. While the thread is late, the event loop calls every `wake` in its
+    place, so one collector's trouble does not blind another. `wake` must not block.
+    """
+
+    def __init__(self) -> None:
+        self._members: dict[Callable[[], None], Callable[[], bool]] = {}
+        self._alarm: Timer | None = None  # a thread ends once this is no longer its own
+
+    def add(self, is_quiet: Callable[[], bool], wake: Callable[[], None]) -> None:
+        self._members = {**self._members, wake: is_quiet}
+        if self._alarm is None:
+            alarm = self._alarm = Timer(INTERVAL)
+            os.set_blocking(alarm.fileno(), False)
+            asyncio.get_running_loop().add_reader(alarm, self._on_alarm, alarm)
+            threading.Thread(target=self._run, args=(alarm,), daemon=True).start()
+
+    def remove(self, wake: Callable[[], None]) -> None:
+        self._members = {each: is_quiet for each, is_quiet in self._members.items() if each != wake}
+        if self._alarm and not self._members:
+            asyncio.get_running_loop().remove_reader(self._alarm)
+            self._alarm = None
+
+    def _run(self, alarm: Timer) -> None:
+        while alarm is self._alarm:
+            rest = INTERVAL - time.monotonic() % INTERVAL
+            alarm.set(rest + _LATE)
+            time.sleep(rest)
+            for wake, is_quiet in self._members.items():
+                try:
+                    quiet = is_quiet()
+                except Exception:  # the collector's own thread meets the same trouble, and reports it
+                    quiet = False
+                if not quiet:
+                    wake()
+
+    def _on_alarm(self, alarm: Timer) -> None:
+        with contextlib.suppress(BlockingIOError):  # the thread has come back and set it again
+            alarm.wait()
+            for wake in self._members:
+                wake()

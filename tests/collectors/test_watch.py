@@ -1,0 +1,88 @@
+"""The watch between samples, and what each collector tells it."""
+
+import os
+import threading
+
+import pytest
+
+from railwatch.collectors import watch
+from railwatch.collectors.common.clock import ManualClock
+from railwatch.collectors.events import EventStore
+from railwatch.collectors.infiniband.collector import InfinibandCollector
+from railwatch.collectors.kernel_log.collector import KernelLogCollector
+from support.sysfs import Sysfs, write
+from support.waiting import eventually
+
+XID = "NVRM: Xid (PCI:0000:9b:00): 79, GPU has fallen off the bus.\n"
+
+
+async def test_a_member_that_is_stuck_does_not_keep_the_others_from_being_woken(monkeypatch):
+    monkeypatch.setattr(watch, "INTERVAL", 0.01)
+    answer, looks, woken = threading.Event(), [], []
+    members = [(answer.wait, lambda: None), (lambda: not looks.append(1), lambda: woken.append(1))]
+    watching = watch.Watch()
+    for member in members:
+        watching.add(*member)
+    await eventually(lambda: len(woken) > 2)
+    assert looks == []
+    answer.set()
+    await eventually(lambda: looks)
+    for _, wake in members:
+        watching.remove(wake)
+
+
+@pytest.mark.parametrize(("answer", "wakes"), [(lambda: True, False), (bool, True), ({}.popitem, True)])
+async def test_a_member_is_woken_unless_it_says_that_it_is_quiet(monkeypatch, answer, wakes):
+    monkeypatch.setattr(watch, "INTERVAL", 0.01)
+    monkeypatch.setattr(watch, "_LATE", 600)
+    looks, woken, watching = [], [], watch.Watch()
+    watching.add(lambda: looks.append(1) or answer(), wake := lambda: woken.append(1))
+    await eventually(lambda: len(looks) > 2)
+    watching.remove(wake)
+    assert bool(woken) == wakes
+
+
+def test_ports_are_quiet_while_they_are_as_the_last_probe_saw_them(tmp_path):
+    sysfs = Sysfs(tmp_path)
+    folder, collector = sysfs.add_adapter("mlx5_0"), InfinibandCollector(sysfs, ManualClock())
+    collector.probe()
+    write(folder, {"ports/1/counters/port_xmit_data": 2000})
+    assert collector.is_quiet()
+    write(folder, {"ports/1/state": "1: DOWN"})
+    collector.read()  # a sample that sees it first must not hide it from the probe
+    assert not collector.is_quiet()
+    collector.probe()
+    assert collector.is_quiet()
+    sysfs.add_adapter("mlx5_1", "0000:29:00.0", "b83f:d203:0000:0020")
+    assert not collector.is_quiet()
+
+
+def test_a_slow_adapter_is_left_to_the_probe(tmp_path):
+    class Slow(Sysfs):
+        def read(self, path):
+            clock.advance(0.15)
+            return super().read(path)
+
+    clock, sysfs = ManualClock(), Slow(tmp_path)
+    sysfs.add_adapter("mlx5_0")
+    collector = InfinibandCollector(sysfs, clock)
+    for _ in range(2):
+        collector.probe()
+    sysfs.take_asked()
+    assert (collector.is_quiet(), sysfs.asked) == (False, [])
+
+
+def test_a_log_is_quiet_until_it_grows_or_is_rotated(tmp_path):
+    path = tmp_path / "kern.log"
+    path.write_text("")
+    collector = KernelLogCollector(path, EventStore(), lambda: 0, ManualClock())
+    assert not collector.is_quiet()
+    collector.read()
+    assert collector.is_quiet()
+    path.write_text(XID[:-1])
+    assert (collector.is_quiet(), collector.read(), collector.is_quiet()) == (False, 0, False)
+    assert (collector.read(), collector.is_quiet()) == (1, True)
+    os.rename(path, tmp_path / "kern.log.1")
+    path.write_text("")
+    assert not collector.is_quiet()
+    collector.close()
