@@ -18,6 +18,7 @@ from ...collectors.readings.gpu import DriverState, Gpus
 from ...collectors.readings.node import CollectorState, Readings
 from ...collectors.readings.pci import PciKind
 from ...collectors.threaded import Threaded
+from ...collectors.watch import Watch
 from ...collectors.workloads.collector import WorkloadCollector
 from .collector_runner import CollectorRunner, StateAndDetail
 from .hardware import Hardware
@@ -60,16 +61,19 @@ class Collectors:
         )
         log = KernelLogCollector(hardware.kernel_log, self._events, host.boot_time, clock)
         links = NetlinkCollector(hardware.open_netlink, self._events, clock, self._rdma_interfaces)
+        watch = Watch()
 
         self._host = self._add("host", Threaded(host.read))
         self._numa = self._add("numa", Threaded(NumaCollector(sysfs).read))
-        self._pcie = self._add("pcie", Threaded(PcieCollector(sysfs).read))
+        self._pcie = self._add("pcie", Threaded(PcieCollector(sysfs, clock).read))
         self._nvml = self._add("nvml", nvml, _WORKER_GRACE, state_of=self._driver_state)
-        self._rdma = self._add("infiniband", Threaded(rdma.read, rdma.probe))
+        self._rdma = self._add(
+            "infiniband", Threaded(rdma.read, rdma.probe, is_quiet=rdma.is_quiet, watch=watch)
+        )
         self._links = self._add("netlink", links)
         neighbours = NeighbourCollector(lambda: self._rdma.reading, hardware.run_program, clock)
         self._neighbours = self._add("neighbours", neighbours)
-        self._add("kernel_log", Threaded(log.read, log.read, log.close))
+        self._add("kernel_log", Threaded(log.read, log.read, log.close, is_quiet=log.is_quiet, watch=watch))
         self._kernel_log = log
         self.gpu_holders: list[GpuHolder] = [nvml]
         self._last_known_dcgm: Callable[[], Dcgm | None] = lambda: None

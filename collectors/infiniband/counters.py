@@ -1,21 +1,34 @@
 """A port's counter files: each is read, fails and is backed off on its own."""
 
+import re
 from collections.abc import Mapping
+from itertools import filterfalse
 
 from ..common.backoff import Backoff, doubling
 from ..filetree import FileTree, names, printable
 from ..readings.rdma import COUNTER_CEILINGS, TRAFFIC_COUNTERS
 
+# Read in each pass even while they stand still: traffic, congestion, and the only trace of a brief drop.
+_ALWAYS_READ = re.compile(
+    r"port_(xmit|rcv)_(data|packets)(_64)?|[tr]x_(bytes|pkts)|(sent|rcvd)_pkts|port_xmit_wait|link_downed"
+)
 _RETRY_DELAYS = (0.0, 0.0, *doubling(60.0, 1800.0))  # only the third failure in a row begins a wait
 
 
 class CounterFolder:
-    """One folder of counters. A failed read can cost a line in the kernel log, hence the back-off."""
+    """One folder of counters. A failed read can cost a line in the kernel log, hence the back-off.
+
+    A counter that stood still from one full pass to the next is read in full passes alone.
+    """
 
     def __init__(self, sysfs: FileTree) -> None:
         self.errors = 0
         self._sysfs = sysfs
+        self.kept: tuple[str, ...] = ()  # the counters that the last pass did not read
         self._paths: dict[str, str] = {}
+        self._last_full: dict[str, int] = {}
+        self._still: tuple[str, ...] = ()
+        self._moving: dict[str, str] = {}  # the paths of the others
         self._file_backoffs: dict[str, Backoff] = {}
         self._folder_backoff: Backoff | None = None  # while no file at all answers
 
@@ -30,24 +43,41 @@ class CounterFolder:
     def retry_now(self) -> None:
         self._file_backoffs, self._folder_backoff = {}, None
 
-    def read(self, now: float) -> dict[str, int]:
+    def read(self, now: float, *, full: bool) -> dict[str, int]:
+        if self._still and not full:
+            values = self._read(self._moving, now, self._last_full)
+            self.kept = self._still
+            return values
+        before, values = self._last_full, self._read_all(now)
+        still = tuple([name for name, value in values.items() if before.get(name) == value])
+        self._still = tuple(filterfalse(_ALWAYS_READ.fullmatch, still))
+        self._moving = {name: path for name, path in self._paths.items() if name not in self._still}
+        self._last_full, self.kept = values, ()
+        return values
+
+    def _read_all(self, now: float) -> dict[str, int]:
         if not self._paths or (self._folder_backoff and not self._probe(self._folder_backoff, now)):
             return {}
-        values = {}
-        for name, path in self._paths.items():
+        if not (values := self._read(self._paths, now, {})):
+            self._folder_backoff = Backoff(_RETRY_DELAYS)
+            self._folder_backoff.fail(now)
+        return values
+
+    def _read(self, paths: dict[str, str], now: float, known: dict[str, int]) -> dict[str, int]:
+        values = dict(known)  # in its order, so that the series keep theirs
+        for name, path in paths.items():
             backoff = self._file_backoffs.get(name)
             if backoff and not backoff.due(now):
+                values.pop(name, None)
                 continue
             value = self._value(path)
             if value is None:
                 self._file_backoffs.setdefault(name, Backoff(_RETRY_DELAYS)).fail(now)
+                values.pop(name, None)
                 continue
             values[name] = value
             if backoff:
                 del self._file_backoffs[name]
-        if not values:
-            self._folder_backoff = Backoff(_RETRY_DELAYS)
-            self._folder_backoff.fail(now)
         return values
 
     def _probe(self, backoff: Backoff, now: float) -> bool:

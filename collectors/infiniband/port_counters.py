@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..common.clock import Clock
+from ..common.pace import SlowPace
 from ..filetree import FileTree, integer, names
 from .counters import CounterFolder, Saturation
 
@@ -47,10 +48,12 @@ class PortCounters:
         self._path = f"{adapter}/ports/{number}"
         self._only_port = only_port
         self._folders = [CounterFolder(sysfs) for _ in (_STANDARD, _HARDWARE, _LEGACY)]
+        self._pace = SlowPace(self._path, clock.monotonic())
         self._saturation = Saturation()
         self._traffic_sources: dict[str, tuple[tuple[int, str, int], ...]] = {}
         self._description: dict[str, Any] = {}
         self._describe_at = 0.0
+        self._drops: int | None = None
 
     @property
     def errors(self) -> int:
@@ -58,14 +61,21 @@ class PortCounters:
 
     def read(self, *, port_changed: bool) -> dict[str, Any]:
         """Fields of a Port."""
-        if port_changed or self._clock.monotonic() >= self._describe_at:
+        if describing := port_changed or self._clock.monotonic() >= self._describe_at:
             self._description = self._describe()
             self._describe_at = self._clock.monotonic() + _DESCRIBE_EVERY
+        now = self._clock.monotonic()
         if port_changed:
+            self._pace.hurry(now)
             for folder in self._folders:
                 folder.retry_now()
-        now = self._clock.monotonic()
-        counters = [folder.read(now) for folder in self._folders]
+        full = self._pace.is_due(now) or describing
+        counters = [folder.read(now, full=full) for folder in self._folders]
+        drops = counters[_STANDARD].get("link_downed")
+        if drops != self._drops and not full:  # the link went down and came back between two looks
+            self._pace.hurry(now)
+            counters = [folder.read(now, full=True) for folder in self._folders]
+        self._drops = drops
         return {
             **self._description,
             **self._traffic(counters),
@@ -74,6 +84,7 @@ class PortCounters:
             "legacy_counters": counters[_LEGACY],
             "saturated": self._saturation.update(counters[_STANDARD]),
             "counters_time": now,
+            "counters_kept": self._folders[_STANDARD].kept + self._folders[_HARDWARE].kept,
         }
 
     def _traffic(self, counters: list[dict[str, int]]) -> dict[str, int]:

@@ -63,6 +63,7 @@ class Port(Reading, frozen=True):
     read_errors: int = 0  # counter reads that failed since the agent started
     # A slow adapter's counters are read apart from its state, and stay in the readings until the next are in.
     counters_time: float | None = None  # monotonic; a rate divides by the difference of two of these
+    counters_kept: tuple[str, ...] = ()  # they stood still, so were not read then, but up to a minute before
     counters_outdated: bool = False  # they were read before the last change of state
     # Why a RoCE port is down. Only where its interface is here and set up does that speak of the cable.
     admin_up: bool | None = None

@@ -1,7 +1,7 @@
 """How counters have increased lately, in bounded memory. One that stands still costs one comparison."""
 
 from collections import deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
 from ..thresholds import Thresholds
@@ -79,24 +79,35 @@ def per_hour(rate: float) -> CounterLimit:
 class CounterWindows:
     """The counters of one link or device."""
 
-    __slots__ = ("_increases", "_read_at", "_start", "_values", "_watched_from", "_windows")
+    __slots__ = ("_increases", "_kept", "_read_at", "_starts", "_values", "_watched_from", "_windows")
 
     def __init__(self) -> None:
         self._values: Mapping[str, float] | None = None
-        self._read_at = self._start = self._watched_from = 0.0
+        self._read_at = self._watched_from = 0.0
+        self._kept: dict[str, float] = {}  # when each was last read
+        self._starts: dict[str, float] = {}  # of the increases
         self._increases: dict[str, float] = {}
         self._windows: dict[tuple[str, str], CounterWindow] = {}
 
-    def read(self, values: Mapping[str, float], now: float) -> Mapping[str, float]:
-        """Take a reading, and return each increase."""
+    def read(
+        self, values: Mapping[str, float], now: float, kept: Collection[str] = ()
+    ) -> Mapping[str, float]:
+        """Take a reading, and return each increase. The values of `kept` are from an earlier time."""
         before, self._values = self._values, values
-        self._start, self._read_at = self._read_at, now
+        last, self._read_at = self._read_at, now
+        read_at = self._kept
+        if kept or read_at:
+            self._kept = {name: read_at.get(name, last if before else now) for name in values if name in kept}
         if before is None:
             self._watched_from = now
         self._increases = {}
         if before is not None and values != before:
-            increases = {name: _increase(before.get(name, value), value) for name, value in values.items()}
-            self._increases = {name: amount for name, amount in increases.items() if amount > 0}
+            self._increases = {
+                name: amount
+                for name, value in values.items()
+                if value != (old := before.get(name, value)) and (amount := _increase(old, value)) > 0
+            }
+            self._starts = {name: read_at.get(name, last) for name in self._increases}
         return self._increases
 
     @property
@@ -109,7 +120,9 @@ class CounterWindows:
 
     def rate(self, name: str) -> float:
         """A second, between the last two readings."""
-        return self._increases.get(name, 0) / max(self._read_at - self._start, _SHORTEST)
+        if name not in self._increases:
+            return 0.0
+        return self._increases[name] / max(self._read_at - self._starts[name], _SHORTEST)
 
     # Each of these judges one counter's latest increase, and is called once for it. `subject` begins the
     # template of the evidence, which goes on "at 300 an hour".
@@ -123,7 +136,7 @@ class CounterWindows:
             return None
         start = self._windows[name, "limit"].start_within(self._read_at - limit.window)
         if self._increases[name] >= allowed:  # a burst, which older and rarer errors must not dilute
-            count, start = self._increases[name], self._start
+            count, start = self._increases[name], self._starts[name]
         seconds = max(self._read_at - start, _SHORTEST)
         template = f"{subject} at $observed ($count in $seconds s), against a limit of $expected"
         details |= {"counter": name, "count": round(count), "seconds": round(seconds)}
@@ -160,7 +173,7 @@ class CounterWindows:
     def _record(self, name: str, use: str, window: float) -> CounterWindow:
         if (counted := self._windows.get((name, use))) is None:
             counted = self._windows[name, use] = CounterWindow(window)
-        counted.add(self._start, self._read_at, self._increases[name])
+        counted.add(self._starts[name], self._read_at, self._increases[name])
         return counted
 
 

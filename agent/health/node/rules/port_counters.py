@@ -39,7 +39,8 @@ class PortCounterHealth(Rule):
                 continue
             if "rdma" in context.fresh:
                 read_at = context.now if port.counters_time is None else port.counters_time
-                yield from self._judge(context, adapter.id, cable, own, own.read(self._values(port), read_at))
+                if increases := own.read(self._values(port), read_at, port.counters_kept):
+                    yield from self._judge(context, adapter.id, cable, own, increases)
             if "network" in context.fresh and (names_read := pauses.keys() & port.interfaces):
                 values = {PAUSE_FRAMES: sum(pauses[name] for name in names_read)}
                 yield from self._judge(context, adapter.id, cable, paused, paused.read(values, context.now))

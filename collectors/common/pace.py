@@ -1,0 +1,26 @@
+"""When values that seldom change are read."""
+
+import zlib
+
+PERIOD = 60.0
+
+
+class SlowPace:
+    """Due once a minute, at a second that `name` picks, and each time for a minute after it is hurried.
+
+    It begins hurried, since a command or a capture takes only a few samples.
+    """
+
+    __slots__ = ("_hurried_until", "_offset", "_turn")
+
+    def __init__(self, name: str, now: float) -> None:
+        self._offset = zlib.crc32(name.encode(errors="replace")) % PERIOD
+        self._turn = 0.0
+        self.hurry(now)
+
+    def hurry(self, now: float) -> None:
+        self._hurried_until = now + PERIOD
+
+    def is_due(self, now: float) -> bool:
+        last, self._turn = self._turn, (now + self._offset) // PERIOD
+        return now < self._hurried_until or self._turn != last
