@@ -5,11 +5,8 @@ import io
 import json
 import shutil
 
-from railwatch.agent.cli import node_history
-from railwatch.agent.history.records import Release
 from support.agents import command_for, railwatch, running_agent, simulated_agent
 from support.clusters import running_cluster
-from support.nodes import settings_of
 from support.waiting import until
 
 QUICK = ("--interval=200ms", "--threshold=settle=0s")
@@ -29,8 +26,9 @@ def test_replicas_agree_and_keep_the_past_of_a_node_that_dies_and_is_installed_a
             agent.simulation.inject("gpu-lost:gpu1")
             until(lambda: (own := listed(agent)) and own[0]["kernel_lines"] and listed(one) == own)
             (lost,) = listed(agent)
-            release = Release(host=lost["host"], time=lost["opened"], reason="new riser", user="ada")
-            node_history.record(settings_of(state_dir=str(agent.state_dir)), release)
+            railwatch(
+                "readmit", "--reason=new riser", "--state-dir", agent.state_dir, env={"SUDO_USER": "ada"}
+            )
             (copied,) = until(lambda: one.json("/v1/incidents")["releases"])
             assert (copied["reason"], copied["user"]) == ("new riser", "")
             assert "readmitted by ada: new riser" in agent.command("history").stdout
