@@ -18,6 +18,7 @@ import msgspec
 from .state import SimulationState
 
 _REVISION, _TIME_LIMIT = 0, 1
+CPU_SECONDS, FIELD_VALUES = 0, 1  # what a library keeps account of
 
 
 def _doubles(path: Path, count: int) -> "memoryview[float]":
@@ -57,9 +58,9 @@ class StateWriter:
         for fifo in (self._directory / "wake").iterdir():
             _wake(fifo)
 
-    def library_cpu_seconds(self) -> float:
+    def library_total(self, of: int) -> float:
         totals = (path.read_bytes() for path in (self._directory / "cpu").iterdir())
-        return sum(sum(memoryview(total).cast("d")) for total in totals)
+        return sum(memoryview(total).cast("d")[of] for total in totals if total)
 
 
 class StateReader:
@@ -89,9 +90,9 @@ class StateReader:
                 self._listen()
             self._changed.wait_for(condition, timeout)
 
-    def cpu_total(self) -> "memoryview[float]":
-        """One number, which the writer adds to those of other libraries."""
-        return _doubles(self._directory / "cpu" / self._name, 1)
+    def totals(self) -> "memoryview[float]":
+        """The writer adds them to those of other libraries."""
+        return _doubles(self._directory / "cpu" / self._name, 2)
 
     def _load(self) -> None:
         with self._changed:

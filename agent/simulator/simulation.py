@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ...collectors.common.clock import Clock, WallSteps
 from ...collectors.common.errors import InputError
 from . import aging, targets
-from .exchange import StateWriter
+from .exchange import CPU_SECONDS, FIELD_VALUES, StateWriter
 from .faults import FAULTS, ClearedBy, Condition
 from .files.trees import Trees
 from .jobs import JobFailures
@@ -185,7 +185,11 @@ class Simulation:
 
     def library_cpu_seconds(self) -> float:
         """CPU time spent inside the stand-in library by all workers so far. Needs `account_cpu`."""
-        return self._writer.library_cpu_seconds()
+        return self._writer.library_total(CPU_SECONDS)
+
+    def field_values_asked(self) -> float:
+        """Of the stand-in library, by all workers so far. Needs `account_cpu`."""
+        return self._writer.library_total(FIELD_VALUES)
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[float]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pynvml
 
-from ..exchange import StateReader
+from ..exchange import CPU_SECONDS, FIELD_VALUES, StateReader
 from ..faults import Condition
 from ..gpu import SimulatedGpu
 from ..node import SimulatedNode
@@ -50,7 +50,7 @@ class SimulatedNvml:
         self._users = 0
         self._event_sets: dict[int, _EventSet] = {}
         self._event_set_handles = itertools.count(0x7C00 << 32, 16)
-        cpu = self._reader.cpu_total() if self._node.state.account_cpu else None
+        self._totals = self._reader.totals() if self._node.state.account_cpu else None
         calls = self._calls()
         for kind in ("nvmlGpm", _FIELD_VALUES):
             detector = OverlapDetector(directory, kind)
@@ -59,7 +59,7 @@ class SimulatedNvml:
             }
         for name, call in calls.items():
             if self._node.machine.driver_version[0] >= _INTRODUCED.get(name, 0):
-                setattr(self, name, _export(call, cpu))
+                setattr(self, name, _export(call, self._totals))
         self.nvmlErrorString = lambda code: str(
             pynvml.NVMLError._errcode_to_string.get(abi.number(code), "Unknown Error")
         ).encode()
@@ -154,7 +154,10 @@ class SimulatedNvml:
 
         def checked(device: Any, *arguments: Any) -> None:
             require(self._users, pynvml.NVML_ERROR_UNINITIALIZED)
-            self._delay(self._current(), abi.number(arguments[0]) if name == _FIELD_VALUES else 0)
+            fields = abi.number(arguments[0]) if name == _FIELD_VALUES else 0
+            if fields and self._totals is not None:
+                self._totals[FIELD_VALUES] += fields
+            self._delay(self._current(), fields)
             now, node, value = self._reader.now(), self._wait_for_driver(), abi.address(device)
             gpu = gpu_of(node, value)
             if hang in gpu.conditions or not _CALL_FAULTS.isdisjoint(gpu.conditions):
@@ -221,7 +224,7 @@ class SimulatedNvml:
         c_void_p.from_buffer(data).value = handle(node.gpus[xid.gpu])
 
 
-def _export(call: Call, cpu: "memoryview[float] | None") -> Callable[..., int]:
+def _export(call: Call, totals: "memoryview[float] | None") -> Callable[..., int]:
     """A function that returns a code as C does. Callers can set `restype` and `argtypes` on it."""
 
     def plain(*arguments: Any) -> int:
@@ -231,7 +234,7 @@ def _export(call: Call, cpu: "memoryview[float] | None") -> Callable[..., int]:
             return int(error.args[0])
         return 0
 
-    if cpu is None:
+    if totals is None:
         return plain
     clock = time.thread_time
 
@@ -239,7 +242,7 @@ def _export(call: Call, cpu: "memoryview[float] | None") -> Callable[..., int]:
         start = clock()
         code = plain(*arguments)
         spent = clock() - start
-        cpu[0] += spent  # the interpreter does not switch threads within this statement
+        totals[CPU_SECONDS] += spent  # the interpreter does not switch threads within this statement
         return code
 
     return accounted
