@@ -54,6 +54,7 @@ class EvaluationContext:
     fresh: Collection[str] = ()  # the parts that were read since the last evaluation
     uptime: float | None = None
     booting: bool = False  # within `boot_grace` of the boot
+    accepted: Collection[Key] = ()  # faults that are silent for as long as their evidence stays
     accepted_gpus: int | None = None
     logged: tuple[Observation, ...] = ()  # of latched events
     index: GraphIndex = field(init=False)

@@ -107,6 +107,7 @@ class NodeMonitor:
             self._forget_replaced(context)
         context.fresh = {part for part in SOURCES if last is None or _was_read(part, last, context)}
         context.uptime, context.accepted_gpus = self._uptime(context), self._accepted_gpus
+        context.accepted = self._tracker.accepted
         context.booting = context.uptime is not None and context.uptime < self._thresholds.boot_grace
 
         self._latches.update(context)

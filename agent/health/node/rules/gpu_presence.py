@@ -107,7 +107,8 @@ class GpuPresence(Rule):
         for gpu in context.graph.gpus:
             if gpu.id in listed or gpu.pci_address in passthrough:
                 continue
-            if ("gpu_lost", gpu.id) in context.active:  # before the agent restarted
+            key = "gpu_lost", gpu.id
+            if key in context.active or key in context.accepted:  # before the agent restarted
                 yield lost(gpu)
             elif gpu.state is State.DOWN:
                 yield Observation("gpu_missing", gpu.id, GONE, pending_for=settle)

@@ -8,6 +8,7 @@ from railwatch.agent.health.node.stored import decode, encode, with_word_of
 from railwatch.agent.placement.model.health import health_of
 from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.readings.gpu import GpuState
+from support.nodes import stepped_node
 
 CABLE = "cable:mlx5_0/1"
 # One of each way to fall silent: less is expected of a link or of the node, a fingerprint, and a latch.
@@ -157,3 +158,20 @@ def test_stored_acceptances_open_show_and_can_be_undone(make_bench, version, rea
     bench.evaluate()
     bench.monitor.undo(None)
     assert sorted(settled(bench)) == faults
+
+
+async def test_an_accepted_lost_gpu_is_not_missed_by_an_agent_that_never_saw_it(tmp_path):
+    async def checks_soon():
+        await node.step(10)
+        return [each.check for each in (await node.step(10)).report.findings]
+
+    async with stepped_node(tmp_path, faults=["gpu-lost:gpu3"]) as node:
+        assert await checks_soon() == ["gpu_lost"]
+        await node.accept()
+        assert await checks_soon() == []
+        await node.restart()
+        assert await checks_soon() == []
+        await node.restart(reboot=True)
+        await node.step(900)
+        node.simulation.inject("gpu-lost:gpu3")
+        assert await checks_soon() == ["gpu_lost"]
