@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ...collectors.common.errors import CollectorError, InputError
 from ..cluster.documents import Hosts, HostSummary
-from ..health.admin import LONGEST_REASON, AdminRequest, Results
+from ..health.admin import LONGEST_REASON, AdminRequest, Readmit, Results
 from ..node import state_folder
 from ..settings import values
 from ..settings.node import Settings
@@ -58,7 +58,7 @@ def change_node(settings: Settings, request: AdminRequest) -> Results:
         done.append(await NodeAdmin(node).carry_out(request))
         return await node.latest()
 
-    fresh_snapshot(settings, remember=True, then=carry_out)
+    fresh_snapshot(settings, remember=True, then=carry_out, needs_history=isinstance(request, Readmit))
     (result,) = done[0].results
     note = f"no agent runs; the next to use {folder} will know"
     return Results(results=(replace(result, details=(*result.details, note)),))

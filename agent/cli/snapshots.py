@@ -40,11 +40,15 @@ def agents_snapshot(settings: Settings) -> Snapshot | None:
 
 
 def fresh_snapshot(
-    settings: Settings, *, remember: bool = False, then: Callable[["Node"], Awaitable[Snapshot]] | None = None
+    settings: Settings,
+    *,
+    remember: bool = False,
+    then: Callable[["Node"], Awaitable[Snapshot]] | None = None,
+    needs_history: bool = False,
 ) -> Snapshot:
     """Sample the node now, and judge it against its state file, which `remember` brings up to date.
 
-    `then` changes the state, and it is an error if that change cannot be kept.
+    `then` changes the state, or with `needs_history` the history, and it is an error if that cannot be kept.
     """
     import asyncio
 
@@ -65,8 +69,8 @@ def fresh_snapshot(
     # Inside a job the driver numbers the job's GPUs from 0, and that view must not become the node's.
     confined = bool(snapshot.readings.gpus and snapshot.readings.gpus.withheld)
     kept = state is not None and not confined and state.commit()
-    if kept:
-        node.history.commit()
+    if kept and not node.history.commit() and needs_history:
+        raise CollectorError("no agent answers and the history cannot be written; check --state-dir")
     if then and confined:
         raise CollectorError("this process may not open every GPU; run the command outside the job")
     if then and not kept:

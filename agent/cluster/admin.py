@@ -92,12 +92,21 @@ class FleetAdmin:
         while True:
             await asyncio.sleep(_PERIOD)
             maintenance.expire(time.time())
-            up, now = self._urls() if maintenance.pending else {}, time.monotonic()
+            waiting = maintenance.pending.keys() | (releases := self._pending_releases())
+            up, now = self._urls() if waiting else {}, time.monotonic()
             self._tried = {host: at for host, at in self._tried.items() if host in up and now - at < _RETRY}
-            if due := (maintenance.pending.keys() & up.keys()) - self._tried.keys():
+            if due := (waiting & up.keys()) - self._tried.keys():
+                self._tried |= dict.fromkeys(due, now)
                 async with open_client() as http:
                     agents = _Agents(http, self._credentials, self._agents_token_file, up)
-                    await asyncio.gather(*(self._deliver(agents, host) for host in due))
+                    await asyncio.gather(
+                        *(self._deliver(agents, host) for host in due),
+                        *(_hand_on(agents, releases[host]) for host in due & releases.keys()),
+                    )
+
+    def _pending_releases(self) -> dict[str, Release]:
+        latest = (each.release for each in self._history.hosts.values())
+        return {each.host: each for each in latest if each and each.awaits_agent}
 
     async def _on_host(self, agents: "_Agents", host: str, request: AdminRequest, known: bool) -> HostResult:
         async with self._turns.take():  # or a change to every host would hold up the scheduler's requests
@@ -150,11 +159,15 @@ class FleetAdmin:
                     while history.hosts.get(host, HostHistory()).release == before:  # noqa: ASYNC110
                         await asyncio.sleep(_COPY_POLL)
         except CollectorError as error:
-            history.add(
-                Release(host=host, time=round(time.time(), 3), reason=request.reason, user=request.user)
-            )
+            now = round(time.time(), 3)
+            # The history is served to anyone, and only an agent knows whether it may name users.
+            _log.info("%s is readmitted by %r", host, request.user)
+            history.add(Release(host=host, time=now, reason=request.reason, awaits_agent=True))
             await history.flush()
             details.append(f"only this cluster service knows, as {error}")
+            if history.saved is False:
+                note = "a restart would forget this: the cluster service cannot write its history"
+                return HostResult(host, False, (*details, note))
         if (standing := self._fleet.readmissions.listing(time.time()).get(host)) and standing.verify:
             details.append(f"it still waits for a test: {standing.verify}")
         return HostResult(host, True, tuple(details))
@@ -166,7 +179,7 @@ class FleetAdmin:
             return ""
         request: AdminRequest = EndMaintenance()
         if (wanted := pending.maintenance) and (seconds := (wanted.until or 0) - time.time()) > 0:
-            request = StartMaintenance(reason=wanted.reason, seconds=seconds)
+            request = StartMaintenance(reason=wanted.reason, seconds=seconds, since=wanted.since)
         self._tried[host] = time.monotonic()
         try:
             result = await agents.send(host, request)
@@ -199,6 +212,12 @@ class FleetAdmin:
             fleet.maintenance.current,
             *fleet.scheduler_nodes.values(),
         )
+
+
+async def _hand_on(agents: "_Agents", release: Release) -> None:
+    """The agent's record has the same time, so its copy replaces ours. Until then it is sent again."""
+    with contextlib.suppress(CollectorError):
+        await agents.send(release.host, Readmit(reason=release.reason, since=release.time))
 
 
 class _Agents:

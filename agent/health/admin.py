@@ -4,12 +4,15 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct
 
+from ..common.dates import UnixTime
+
 TOKEN_HEADER = "Railwatch-Admin-Token"  # Authorization may be taken by the service's own password
 LONGEST_REASON = 200
 
 _Name = Annotated[str, Meta(min_length=1, max_length=253)]
 _Reason = Annotated[str, Meta(pattern=r"\S", max_length=LONGEST_REASON, examples=["ticket 4711"])]
 _Seconds = Annotated[float, Meta(gt=0, le=3650 * 86400, description="It ends by itself after so long.")]
+_Since = Annotated[UnixTime | None, Meta(description="When it was asked for, if it is handed on later.")]
 
 
 class AdminRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -45,6 +48,7 @@ class StartMaintenance(AdminRequest, frozen=True, kw_only=True):
 
     reason: _Reason
     seconds: _Seconds
+    since: _Since = None
 
 
 class EndMaintenance(AdminRequest, frozen=True, kw_only=True):
@@ -58,6 +62,7 @@ class Readmit(AdminRequest, frozen=True, kw_only=True):
 
     reason: _Reason
     user: Annotated[str, Meta(max_length=253, description="Who says so, for the history.")] = ""
+    since: _Since = None
 
 
 REQUESTS: tuple[type[AdminRequest], ...] = (Accept, UndoAccept, StartMaintenance, EndMaintenance, Readmit)

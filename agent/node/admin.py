@@ -72,8 +72,8 @@ class NodeAdmin:
 
     async def _readmit(self, request: Readmit) -> _Outcome:
         history, hardware = self._node.history, self._node.hardware
-        now = round(hardware.clock.wall(), 3)
-        history.add(Release(host=hardware.host, time=now, reason=request.reason, user=request.user))
+        time = request.since or round(hardware.clock.wall(), 3)
+        history.add(Release(host=hardware.host, time=time, reason=request.reason, user=request.user))
         await history.flush()
         if self._state and not history.saved:
             return False, ["readmitted", "a restart would forget this: the history cannot be written"]
@@ -81,10 +81,8 @@ class NodeAdmin:
 
     def _start_maintenance(self, request: StartMaintenance) -> str:
         now, earlier = round(self._node.hardware.clock.wall(), 3), self._maintenance()
-        until = now + request.seconds
-        self._node.monitor.set_maintenance(
-            Maintenance(request.reason, earlier.since if earlier else now, until)
-        )
+        since, until = earlier.since if earlier else min(request.since or now, now), now + request.seconds
+        self._node.monitor.set_maintenance(Maintenance(request.reason, since, until))
         return f"in maintenance until {date(until)}"
 
     def _maintenance(self) -> Maintenance | None:
