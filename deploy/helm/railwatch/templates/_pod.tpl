@@ -40,6 +40,12 @@ ports:
   - {name: railwatch, containerPort: {{ $own.port }}}
 resources: {{- toYaml $own.resources | nindent 2 }}
 terminationMessagePolicy: FallbackToLogsOnError
+{{- /* A node that has just booted starts all its pods at once, and a restart would not make this one faster. */}}
+startupProbe:
+  httpGet: {path: /healthz, port: railwatch, scheme: {{ upper $scheme }}}
+  periodSeconds: 5
+  timeoutSeconds: 5
+  failureThreshold: 120
 {{- /* Neither route waits for the driver. A restart takes 90 s of silence, which a busy node does not cause. */}}
 livenessProbe:
   httpGet: {path: /healthz, port: railwatch, scheme: {{ upper $scheme }}}
