@@ -18,7 +18,7 @@ from support import needs
 from support.agents import started
 from support.waiting import until
 
-_TOOLS = ("ibnetdiscover", "ibqueryerrors", "smpquery", "perfquery", "iblinkinfo", "ibportstate")
+_TOOLS = ("ibnetdiscover", "ibqueryerrors", "smpquery", "perfquery")
 # To a process, the one adapter that it sits on is always called ibsim0.
 _WRAPPER = """#!/bin/sh
 cd {folder}

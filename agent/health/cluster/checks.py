@@ -12,8 +12,9 @@ _WHEN_UP = "After `port_recovery` up. For a link that is gone for good, when a f
 _WHEN_QUIET = "After `quiet` without a recurrence. If the counter is full, not before it is cleared."
 _WHEN_ALIKE = "When the host is like its peers, or more than a tenth of them are like it."
 _MOVE = "Move the cable to the leaf that the finding names."
-_LINKS = "iblinkinfo --port-guid SWITCH"
-_ERRORS = "ibqueryerrors --port-guid SWITCH --report-port"
+_LINK = "smpquery --Guid portinfo SWITCH PORT | grep -E '^#|Link'"
+_ERRORS = "perfquery --Guid SWITCH PORT"
+_ERRORS_AT_BOTH_ENDS = f"{_ERRORS}; perfquery --Guid FAR_SWITCH FAR_PORT"
 _DISABLE = "Disable the port with `ibportstate --Guid SWITCH PORT disable`"
 _OWN_LEAF = "smpquery --Ca ADAPTER --Direct nodedesc 0,1"
 _OF_UPLINK = ("uplink_down", "uplink_slow", "uplink_errors", "uplink_flapping")
@@ -23,35 +24,37 @@ _OF_CABLE = ("cable_down", "cable_slow", "cable_errors")
 _TABLE = (
     Check("switch_down", Area.NETWORK, _CRITICAL, _FAILS, "A switch is down",
           "A complete scan no longer finds the switch, or every host on it has lost its link to it.",
-          _LINKS, "Check the switch's power and console. If it runs, check its uplinks.",
+          "smpquery --Guid nodedesc SWITCH",
+          "Check the switch's power and console. If it runs, check its uplinks.",
           "After one and a half times `port_recovery` up, so that its ports' own findings clear first. "
           "For a switch that is gone for good, when a fabric file retires it.",
           inhibits=(*_OF_UPLINK, *_OF_CABLE, "host_unplugged", "switch_congested")),
     Check("uplink_down", Area.NETWORK, _WARNING, _FAILS, "A link between switches is down",
           "Traffic is routed round it, so the links beside it carry more.",
-          _LINKS, RECABLE, _WHEN_UP, inhibits=("uplink_slow", "uplink_errors")),
+          _LINK, RECABLE, _WHEN_UP, inhibits=("uplink_slow", "uplink_errors")),
     Check("uplink_slow", Area.NETWORK, _CRITICAL, _DEGRADES, "A link between switches is slow",
           "It trained with fewer lanes or at a lower speed. Routing still gives it a full share, so it "
           "caps every job that crosses it.",
-          _LINKS, f"{_DISABLE}, so that traffic goes round it. {RECABLE}",
+          _LINK, f"{_DISABLE}, so that traffic goes round it. {RECABLE}",
           AT_ONCE),
     Check("uplink_errors", Area.NETWORK, _WARNING, _DEGRADES, "A link between switches has many errors",
-          "The link is up, but damages packets.", _ERRORS, RECABLE, _WHEN_QUIET),
+          "The link is up, but damages packets.", _ERRORS_AT_BOTH_ENDS, RECABLE, _WHEN_QUIET),
     Check("uplink_flapping", Area.NETWORK, _WARNING, _DEGRADES, "A link between switches keeps going down",
           "It has dropped several times within `flap_window`, and each drop reroutes the subnet.",
           _ERRORS, f"{_DISABLE}. {RECABLE}", _WHEN_QUIET,
           inhibits=("uplink_down", "uplink_errors")),
     Check("switch_congested", Area.NETWORK, _WARNING, _NONE, "A switch's links stay congested",
           "For `sustained`, the switch has waited to send on links to other switches.",
-          _ERRORS, "Look for a failed link beside them, a slow receiver, or jobs that share them.",
+          "perfquery --Guid SWITCH --all_ports --loop_ports | grep -E '^#|XmitWait'",
+          "Look for a failed link beside them, a slow receiver, or jobs that share them.",
           "After `quiet` without a recurrence.", fleet_wide=True),
 
     Check("cable_down", Area.NETWORK, _WARNING, _FAILS, "A host's cable is down",
           "The scan no longer finds the port, and no agent reports that.",
-          _LINKS, RECABLE, AT_ONCE, inhibits=("cable_slow", "cable_errors")),
+          _LINK, RECABLE, AT_ONCE, inhibits=("cable_slow", "cable_errors")),
     Check("cable_slow", Area.NETWORK, _WARNING, _DEGRADES, "A host's cable is slow",
           "The link is slower than it was, or than the host's others, and no agent reports that.",
-          _LINKS, RECABLE, AT_ONCE),
+          _LINK, RECABLE, AT_ONCE),
     Check("cable_errors", Area.NETWORK, _WARNING, _DEGRADES, "A leaf receives damaged packets from a host",
           "Errors are counted where they arrive, so the host's own counters do not show these.",
           _ERRORS, RECABLE, _WHEN_QUIET),

@@ -47,6 +47,7 @@ def with_part(finding: Finding, check: Check, fabric: Fabric, values: Values) ->
         finding = replace(finding, part=_near_end(fabric, part), serial=part.guid, peer=far_end(fabric, part))
         switch, port = (part.target, part.target_port) if values["HOST"] else (part.source, part.source_port)
         values |= {"SWITCH": _guid(fabric, switch), "PORT": port, "ADAPTER": part.adapter}
+        values |= {"FAR_SWITCH": _guid(fabric, part.target), "FAR_PORT": part.target_port}
     return replace(
         finding, confirm=filled_command(check.confirm, values), action=filled_action(finding.action, values)
     )

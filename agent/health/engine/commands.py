@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 
 PLACEHOLDER = re.compile(
-    r"\b(GPU|ADAPTER|PORT|ADDRESS|SWITCH|HOST|JOB|AGENT_URL|CLUSTER_URL|PROMETHEUS_URL)\b"
+    r"\b(GPU|ADAPTER|PORT|ADDRESS|SWITCH|FAR_SWITCH|FAR_PORT|HOST|JOB|AGENT_URL|CLUSTER_URL|PROMETHEUS_URL)\b"
 )
 
 Values = Mapping[str, str | None]

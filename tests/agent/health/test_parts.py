@@ -79,7 +79,7 @@ def test_behind_a_dead_leaf_the_advice_is_about_the_switch():
     name, dead = watch.fabric.switches[leaf].name, dead_switches(watch.last.stranded)
     assert (watch.findings[0].part, watch.findings[0].confirm) == (
         name,
-        f"iblinkinfo --port-guid 0x{leaf[7:]}",
+        f"smpquery --Guid nodedesc 0x{leaf[7:]}",
     )
     behind, beside = (
         replace(finding("port_down", f"cable:{each}/1"), device=each) for each in fleet.adapters[2:4]
