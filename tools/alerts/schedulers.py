@@ -31,7 +31,7 @@ _AWAITING = own_check(
     meaning="It has been healthy for an hour, and stays excluded until it passes `railwatch verify`.",
     confirm="railwatch history --host HOST",
     action="Run `railwatch verify` on the node, and see why that was not started for you.",
-    clears="When it passes the test, or is readmitted.",
+    clears="When it passes the test.",
 )
 _KEPT_OUT = own_check(
     "node_kept_out",
