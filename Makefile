@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test compile lint format generate lock fuzz benchmark soak
+.PHONY: demo test compile lint format generate lock fuzz benchmark soak e2e
 
 demo: compile
 	$(BIN)/railwatch demo
@@ -38,6 +38,12 @@ lock:
 fuzz: $(READY)
 	$(BIN)/python -c 'import atheris' 2>/dev/null || $(BIN)/pip install --quiet --disable-pip-version-check atheris
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(FUZZ)
+
+# The image and the chart under a real kubelet, in QEMU. It needs root, and what .ci/run installs.
+e2e: compile
+	tests/e2e/install
+	tests/e2e/build-images
+	tests/e2e/run $(PYTEST_FLAGS)
 
 benchmark: compile
 	$(BIN)/python -m benchmarks.cost all
