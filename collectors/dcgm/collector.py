@@ -12,8 +12,9 @@ from ..gpu.collector import RELEASED, WORKER_SHARE, WorkerCollector, python_comm
 from ..gpu.report import DriverReport
 from ..readings.dcgm import Dcgm, Switch
 from ..readings.events import Event, EventKind
-from ..readings.gpu import DriverState, GpuState
+from ..readings.gpu import DriverState, Gpus, GpuState
 from .address import parse_address
+from .merge import fields_lacking
 from .protocol import DcgmReport, DcgmRequest, DcgmXid, Failure, Sample, XidUpdate
 
 REPLACE_SILENT_AFTER = 120.0  # libdcgm gives up on a frozen engine after 60 s; an embedded one never does
@@ -41,11 +42,12 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
         deadline: float = 5.0,
         extra_fields: Iterable[int] = (),
         beside_nvml: Callable[[], bool] = lambda: False,
+        nvml_reading: Callable[[], Gpus | None] = lambda: None,
     ) -> None:
         super().__init__(command, WorkerMessage[DcgmReport, XidUpdate], on_event, clock)
         self._interval, self._deadline = interval, deadline
         self._extra_fields = tuple(dict.fromkeys(extra_fields))
-        self._beside_nvml = beside_nvml
+        self._beside_nvml, self._nvml_reading = beside_nvml, nvml_reading
         self._major: int | None = None
         self._silent_since: float | None = None
         self._last_error = ""
@@ -108,7 +110,7 @@ class DcgmCollector(WorkerCollector[DcgmReport, XidUpdate]):
             self._interval,
             self._extra_fields,
             self._major,
-            self._beside_nvml(),
+            fields_lacking(self._nvml_reading()) if self._beside_nvml() else None,
         )
         try:
             return await self._supervisor.ask(request, left)

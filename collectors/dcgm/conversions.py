@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..cpu_sets import members
@@ -75,12 +75,44 @@ STATIC_FIELDS = (
     *(DRIVER_VERSION, NVML_VERSION, CUDA_VERSION, NAME, BRAND, SERIAL, MINOR, CAPABILITY, VBIOS),
     *(*_INFOROM.values(), *_CPU_MASKS, *_LIMITS.values(), *_MAX_CLOCKS.values(), _MAX_GENERATION, _MAX_WIDTH),
 )
+# By member of `GpuSample`: its field, or its keys' fields, or the fields that make it together.
+GAUGE_FIELDS: Mapping[str, int | Mapping[str, int] | tuple[int, ...]] = {
+    "utilization": _UTILIZATIONS,
+    "memory": MEMORY,
+    "temperature": TEMPERATURE,
+    "memory_temperature": MEMORY_TEMPERATURE,
+    "temperature_margin": MARGIN,
+    "power": POWER,
+    "instant_power": INSTANT_POWER,
+    "power_limit": POWER_LIMIT,
+    "fan_speed": FAN,
+    "performance_state": PERFORMANCE_STATE,
+    "clocks": _CLOCKS,
+    "clock_events": CLOCK_EVENTS,
+    "recovery_action": RECOVERY_ACTION,
+    "fabric": _FABRIC,
+}
+COUNTER_FIELDS = {
+    "energy": (ENERGY,),
+    "throttled_seconds": tuple(_THROTTLES.values()),
+    "ecc": (_ECC_ENABLED, _SRAM_EXCEEDED, *_VOLATILE.values(), *_LIFETIME.values()),
+    "bad_memory": (
+        *(*_BANKS.values(), *_RETIRED.values(), *_REMAPPED.values()),
+        *(_RETIREMENT_PENDING, _REMAP_FAILED, _REMAP_PENDING),
+    ),
+    "pcie": (_REPLAYS, _GENERATION, _WIDTH),
+}
+
+
+def _ids(fields: int | Mapping[str, int] | tuple[int, ...]) -> tuple[int, ...]:
+    if isinstance(fields, Mapping):
+        return tuple(fields.values())
+    return (fields,) if isinstance(fields, int) else fields
+
+
 SAMPLE_FIELDS = (
-    *(UUID, BUS_ID, NVML_INDEX, MIG_MODE, CLOCK_EVENTS, MEMORY_TEMPERATURE, TEMPERATURE, MARGIN, *MEMORY),
-    *(POWER, ENERGY, INSTANT_POWER, POWER_LIMIT, PERFORMANCE_STATE, FAN, RECOVERY_ACTION, *_FABRIC),
-    *(*_UTILIZATIONS.values(), *_CLOCKS.values(), *_THROTTLES.values(), _REPLAYS, _GENERATION, _WIDTH),
-    *(_ECC_ENABLED, _SRAM_EXCEEDED, *_VOLATILE.values(), *_LIFETIME.values(), *_BANKS.values()),
-    *(*_RETIRED.values(), *_REMAPPED.values(), _RETIREMENT_PENDING, _REMAP_FAILED, _REMAP_PENDING),
+    *(UUID, BUS_ID, NVML_INDEX, MIG_MODE),
+    *(id for fields in (*GAUGE_FIELDS.values(), *COUNTER_FIELDS.values()) for id in _ids(fields)),
 )
 PROFILING_FIELDS = tuple(sorted((*BUSY.values(), _OCCUPANCY, *_RATES.values())))
 
@@ -130,6 +162,18 @@ def pick(values: Values, table: Mapping[str, int]) -> dict[str, Any]:
 
 def _times(values: Values, table: Mapping[str, int], factor: float) -> dict[str, float]:
     return {name: values[field] * factor for name, field in table.items() if field in values}
+
+
+def gauges_lacking(sample: GpuSample) -> Iterator[int]:
+    """The fields of the gauges that the sample does not have."""
+    for member, fields in GAUGE_FIELDS.items():
+        value = getattr(sample, member)
+        if isinstance(fields, Mapping):
+            yield from (id for key, id in fields.items() if key not in value)
+        elif value is None:
+            yield from _ids(fields)
+    if any(instance.memory is None for instance in sample.mig_instances):
+        yield from MEMORY
 
 
 def versions(values: Values) -> Versions:

@@ -32,6 +32,8 @@ from .xids import Place, Xids
 # Every GPU has one of these, and the engine asks the driver for each every time.
 _LIVENESS_FIELDS = (conversions.TEMPERATURE, conversions.POWER, conversions.SM_CLOCK, MEMORY[0])
 _IDENTIFIERS = (UUID, conversions.BUS_ID, conversions.NVML_INDEX)
+# Beside NVML too: they say who a GPU is, whether the engine reaches it, and whether its profiling has lapsed.
+_ALWAYS_FIELDS = (*_IDENTIFIERS, *_LIVENESS_FIELDS, conversions.MIG_MODE, UTILIZATION, NAME)
 _FIRST_WITH_GPM = (9,)  # compute capability
 
 _Status = tuple[GpuState, str]
@@ -70,6 +72,8 @@ class GpuReader:
         asked = (*extras.of(EntityKind.NODE), *extras.of(EntityKind.GPU))
         sampled = [id for id in (*conversions.SAMPLE_FIELDS, *asked) if id != XID]
         of_instances = [id for id in (NAME, *MEMORY, *extras.of(EntityKind.GPU_INSTANCE)) if id != XID]
+        self._sampled, self._of_instances = sampled, of_instances
+        self._beside_nvml = {*_ALWAYS_FIELDS, *asked}
         self._gpu_watch = Watch(groups, sampled, period)
         self._static = StaticWatch(groups, [id for id in conversions.STATIC_FIELDS if id not in sampled])
         self._instance_watch = Watch(groups, of_instances, period)
@@ -95,8 +99,9 @@ class GpuReader:
         rows = self._profiles.values()
         return None if any(row.values for row in rows) else why_missing(rows)
 
-    def poll(self, now: float, beside_nvml: bool) -> None:
-        skips_gpm = beside_nvml and not self._extras.of(EntityKind.GPU, profiling=True)
+    def poll(self, now: float, nvml_lacks: frozenset[int] | None) -> None:
+        self._choose_fields(nvml_lacks)
+        skips_gpm = nvml_lacks is not None and not self._extras.of(EntityKind.GPU, profiling=True)
         if skips_gpm != self._skips_gpm:
             self._skips_gpm = skips_gpm
             self.profiling.stop(now)
@@ -137,6 +142,12 @@ class GpuReader:
         stale = any(status in (_OLD, _EMPTY) for status in self._statuses.values())
         overdue = stale or self.driver[0] is DriverState.UNKNOWN
         return DriverReport(*self.driver, self._versions, tuple(reports), overdue=overdue)
+
+    def _choose_fields(self, nvml_lacks: frozenset[int] | None) -> None:
+        """A field that NVML has lacked once stays, so that a value which comes and goes restarts no watch."""
+        self._beside_nvml.update(nvml_lacks or ())
+        for watch, fields in ((self._gpu_watch, self._sampled), (self._instance_watch, self._of_instances)):
+            watch.want(id for id in fields if nvml_lacks is None or id in self._beside_nvml)
 
     def _list(self) -> list[Pair]:
         self.driver, self.working = (DriverState.OK, ""), []

@@ -16,6 +16,7 @@ from ..readings.gpu import (
     GpuState,
     MigInstance,
 )
+from .conversions import COUNTER_FIELDS, gauges_lacking
 
 # Members of `GpuSample`, each with its name in `unavailable`.
 _GAUGES = {
@@ -59,14 +60,27 @@ def merge(nvml: Gpus | None, dcgm: Dcgm | None) -> Gpus | None:
     return replace(nvml, devices=tuple(_gpu(gpu, samples.get(gpu.identity.uuid)) for gpu in nvml.devices))
 
 
+def fields_lacking(nvml: Gpus | None) -> frozenset[int]:
+    """The sampled fields that `merge` would use, for any GPU."""
+    fields: set[int] = set()
+    for gpu in nvml.devices if nvml else ():
+        if gpu.sample:
+            fields.update(gauges_lacking(gpu.sample))
+            fields.update(id for member in _counters_lacking(gpu.sample) for id in COUNTER_FIELDS[member])
+    return frozenset(fields)
+
+
+def _counters_lacking(sample: GpuSample) -> dict[str, str]:
+    return {member: name for member, name in _COUNTERS.items() if sample.unavailable.get(name) in _PERMANENT}
+
+
 def _gpu(gpu: Gpu, other: GpuSample | None) -> Gpu:
     own = gpu.sample
     if gpu.state is not GpuState.OK or own is None or other is None:
         return gpu
-    counters = {member: name for member, name in _COUNTERS.items() if own.unavailable.get(name) in _PERMANENT}
     changes: dict[str, Any] = {}
     unavailable = dict(own.unavailable)
-    for member, name in (_GAUGES | counters).items():
+    for member, name in (_GAUGES | _counters_lacking(own)).items():
         mine, theirs = getattr(own, member), getattr(other, member)
         if mine == theirs or (member in _WHOLE and mine is not None):
             continue

@@ -13,7 +13,7 @@ class DcgmRequest(msgspec.Struct, frozen=True):
     interval: float
     extra_fields: tuple[int, ...]
     major: int | None  # the engine's, once a library has turned out not to match it
-    beside_nvml: bool  # the NVML collector reads the GPUs too
+    nvml_lacks: frozenset[int] | None  # fields; None unless the NVML collector reads the GPUs too
 
 
 class Sample(msgspec.Struct, frozen=True):

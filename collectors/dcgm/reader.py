@@ -57,10 +57,10 @@ class Reader:
             if (fields := extras.of(kind))
         }
 
-    def read(self, now: float, beside_nvml: bool) -> Sample:
+    def read(self, now: float, nvml_lacks: frozenset[int] | None) -> Sample:
         gpus, extras = self._gpus, self._extras
         extras.begin()
-        gpus.poll(now, beside_nvml)
+        gpus.poll(now, nvml_lacks)
         listed, why_no_switches = self._list(EntityGroup.SWITCH)
         link_states = None
         # This one call goes to the driver, and would hold up the rest if that is stuck.

@@ -63,7 +63,7 @@ class DcgmSession:
     def _sample(self, request: DcgmRequest) -> Sample:
         if self._reader:
             try:
-                return self._reader.read(request.now, request.beside_nvml)
+                return self._reader.read(request.now, request.nvml_lacks)
             except DisconnectedError:
                 if self._address.embedded:
                     raise
@@ -78,7 +78,7 @@ class DcgmSession:
             self._state,
             lambda xids: self._notify(XidUpdate(tuple(xids))),
         )
-        return self._reader.read(request.now, request.beside_nvml)
+        return self._reader.read(request.now, request.nvml_lacks)
 
     def _disconnect(self) -> None:
         reader, self._reader = self._reader, None

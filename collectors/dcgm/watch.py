@@ -87,6 +87,12 @@ class Watch:
         self.started = -math.inf
         self.error: RefusedError | None = None  # why nothing at all is watched
 
+    def want(self, fields: Iterable[int]) -> None:
+        """Watch these instead, from the next `cover` on."""
+        wanted = tuple(dict.fromkeys(fields))
+        if wanted != self._wanted:
+            self._wanted, self._covered = wanted, frozenset()
+
     def cover(self, entities: Sequence[Pair], now: float, layout: object = None) -> None:
         """Have these entities watched. A new `layout` says that the same ids now mean other things."""
         if layout != self._layout or not self._covered.issuperset(entities):

@@ -1,7 +1,9 @@
 """What the collector makes of an engine that works, through the real worker and ctypes."""
 
 import pytest
+from msgspec.structs import replace
 
+from railwatch.collectors.dcgm.merge import merge
 from railwatch.collectors.readings.dcgm import Entity, EntityKind, Incident, Switch, SwitchLink
 from railwatch.collectors.readings.gpu import (
     Activity,
@@ -370,6 +372,20 @@ async def test_gpm_is_left_to_the_nvml_collector_while_that_reads(engine, collec
     beside_nvml = True
     await collector.read()
     assert profiled(engine) == {(GPU, 0)}
+
+
+async def test_a_value_that_nvml_stops_giving_is_watched_from_then_on(engine, collect):
+    whole = (await warm(collect(engine.command()))).gpus
+    nvml = whole
+    collector = collect(engine.command(), beside_nvml=lambda: True, nvml_reading=lambda: nvml)
+    assert (await warm(collector)).gpus.devices[0].sample.power_limit is None
+
+    gpu = whole.devices[0]
+    nvml = replace(whole, devices=(replace(gpu, sample=replace(gpu.sample, power_limit=None)),))
+    filled = merge(nvml, await collector.read()).devices[0].sample
+    assert filled.power_limit == gpu.sample.power_limit > 0
+    nvml = whole
+    assert (await collector.read()).gpus.devices[0].sample.power_limit == filled.power_limit
 
 
 async def test_a_named_profiling_field_is_watched_beside_nvml_too(engine, collect):
