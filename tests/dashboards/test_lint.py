@@ -12,7 +12,7 @@ PANEL_TYPES = {"stat", "table", "timeseries", "state-timeline", "nodeGraph"}
 BUILT_IN = {"__rate_interval", "__range", "__interval", "__interval_ms"}
 # Grafana's unit for a metric whose name has this in it. The first match counts.
 UNITS = {
-    r"bytes_per_second|bytes_total|bytes:rate": "Bps",
+    r"bytes_per_second|bytes_total|bytes:i?rate": "Bps",
     r"_bytes": "bytes",
     r"_celsius": "celsius",
     r"_watts": "watt",

@@ -3,6 +3,8 @@
 import json
 import re
 
+import yaml
+
 from support.needs import REPOSITORY
 
 DASHBOARDS = {
@@ -38,3 +40,15 @@ def shows_data(prometheus, panel, expr):
     labels = {"Value", *(label for series in found for label in series["metric"])}
     columns = panel["transformations"][0]["options"]["include"]["names"] if panel["type"] == "table" else ()
     return found and labels >= set(columns)
+
+
+def rules_at_global_interval(folder):
+    """Copies of the rule files, for a test that cannot wait a minute for the dashboards' rules."""
+    copies = []
+    for file in sorted((REPOSITORY / "alerts" / "rules").iterdir()):
+        document = yaml.safe_load(file.read_text())
+        for group in document["groups"]:
+            group.pop("interval", None)
+        (folder / file.name).write_text(yaml.safe_dump(document))
+        copies.append(folder / file.name)
+    return copies
