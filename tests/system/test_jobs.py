@@ -4,9 +4,8 @@ import contextlib
 import json
 
 from support.agents import railwatch, simulated_agent
-from support.alertmanager import RULES
 from support.clusters import running_cluster
-from support.dashboards import filled, queries, query_of, shows_data
+from support.dashboards import filled, queries, query_of, rules_at_global_interval, shows_data
 from support.prometheus import running_prometheus
 from support.waiting import until
 
@@ -35,7 +34,9 @@ def test_from_a_hang_to_one_finding_a_diagnosis_a_dashboard_and_the_history(tmp_
         cluster = stack.enter_context(running_cluster(tmp_path / "cluster", listed, *SHORT))
         targets = [each.address for each in (*agents.values(), cluster)]
         prometheus = stack.enter_context(
-            running_prometheus(tmp_path / "prometheus", targets, rule_files=sorted(RULES.iterdir()))
+            running_prometheus(
+                tmp_path / "prometheus", targets, rule_files=rules_at_global_interval(tmp_path)
+            )
         )
 
         def verdicts():

@@ -12,8 +12,8 @@ _BUSY = "host_job:railwatch_gpu_utilization_ratio:avg"
 _POWER = "host_job:railwatch_gpu_power_watts:avg"
 _TENSOR = "host_job:railwatch_gpu_tensor_ratio:avg"
 _CLOCK = "host_job:railwatch_gpu_clock_hertz:min"
-_NVLINK = "host_job:railwatch_nvlink_transmit_bytes:rate1m"
-_NETWORK = "host:railwatch_infiniband_transmit_bytes:rate1m"
+_NVLINK = "host_job:railwatch_nvlink_transmit_bytes:irate3m"
+_NETWORK = "host:railwatch_infiniband_transmit_bytes:irate3m"
 
 _GPU = f"{TARGET}, uuid"
 _WORKLOAD = f"{HOST}, workload"
@@ -58,8 +58,8 @@ _RULES = (
     record(_POWER, _by_job("avg", "railwatch_gpu_power_watts")),
     record(_TENSOR, _by_job("avg", 'railwatch_gpu_activity_ratio{unit="tensor"}')),
     record(_CLOCK, _by_job("min", 'railwatch_gpu_clock_hertz{clock="sm"}')),
-    record(_NVLINK, _by_job("sum", f"sum by ({_GPU}) (rate(railwatch_nvlink_transmit_bytes_total[1m]))")),
-    record(_NETWORK, per_host("sum", "rate(railwatch_infiniband_transmit_bytes_total[1m])")),
+    record(_NVLINK, _by_job("sum", f"sum by ({_GPU}) (irate(railwatch_nvlink_transmit_bytes_total[3m]))")),
+    record(_NETWORK, per_host("sum", "irate(railwatch_infiniband_transmit_bytes_total[3m])")),
 )
 _CHOSEN = f'{FLEET}, job_id="$job_id"'
 
