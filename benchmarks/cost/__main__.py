@@ -1,4 +1,4 @@
-"""What the node agent costs on a simulated DGX H100, beside node_exporter and any other exporter.
+"""What the node agent costs on a simulated DGX H100 and GB200, beside node_exporter and any other exporter.
 
     .venv/bin/python -m benchmarks.cost [VARIANT ...] [--peer COMMAND] [--live]
 
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
@@ -21,7 +22,12 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from .meter import Target, scrape_all
 from .variants import NODE_EXPORTER, VARIANTS, agent_target, peer_target
 
-_WARM_UP_SCRAPES = 4
+_WARM_UP_SCRAPES = 5  # in its first minute an agent reads everything in every sample
+_GB200 = "gb200"
+_HEADINGS = (
+    *("", "CPU", "Ratio", "Stand-in CPU", "RSS MiB", "PSS MiB"),
+    *("Field values in 10 s", "Series", "Scrape ms", "Ratio"),
+)
 
 
 def _arguments() -> argparse.Namespace:
@@ -49,33 +55,53 @@ def _arguments() -> argparse.Namespace:
         parser.error("the variants are simulated, so they do not go with --live")
     if arguments.scrapes < 1:
         parser.error("--scrapes must be at least 1")
-    arguments.variants = list(dict.fromkeys(["default", *wanted]))
+    arguments.variants = ["default"] if arguments.live else list(dict.fromkeys(["default", _GB200, *wanted]))
     return arguments
 
 
-def _measure(targets: list[Target], yardstick: Target, scrapes: int, interval: float) -> Table:
+class Cost(NamedTuple):
+    cpu: float  # as a share of one core, without the stand-in's
+    stand_in_cpu: float
+    field_values: float  # in 10 s
+    rss: float
+    pss: float  # beside all the other programs
+    scrape: float
+
+
+def _measure(targets: list[Target], scrapes: int, interval: float) -> list[Cost]:
     scrape_all(targets, _WARM_UP_SCRAPES, interval)
     for target in targets:
         target.latencies.clear()
-    began, before = time.monotonic(), [target.cpu_seconds() for target in targets]
+    began, before = time.monotonic(), [(*each.cpu_seconds(), each.field_values()) for each in targets]
     scrape_all(targets, scrapes, interval)
-    elapsed, after = time.monotonic() - began, [target.cpu_seconds() for target in targets]
-
-    table = Table(
-        "", "CPU", "Stand-in CPU", "RSS MiB", "Series", "Scrape ms", "Against node_exporter", box=None
+    elapsed, after = (
+        time.monotonic() - began,
+        [(*each.cpu_seconds(), each.field_values()) for each in targets],
     )
-    for target, (whole0, stand_in0), (whole1, stand_in1) in zip(targets, before, after, strict=True):
-        stand_in, latency = (stand_in1 - stand_in0) / elapsed, statistics.median(target.latencies)
-        table.add_row(
-            target.name,
-            f"{(whole1 - whole0) / elapsed - stand_in:.3%}",
-            f"{stand_in:.3%}" if target.stand_in_seconds else "",
-            f"{target.mebibytes('rss'):.1f}",
-            str(target.series),
-            f"{latency * 1000:.2f}",
-            f"{latency / statistics.median(yardstick.latencies):.2f}",
+    costs = []
+    for target, first, last in zip(targets, before, after, strict=True):
+        whole, stand_in, fields = ((end - start) / elapsed for start, end in zip(first, last, strict=True))
+        memory = target.mebibytes("rss"), target.mebibytes("pss")
+        costs.append(
+            Cost(whole - stand_in, stand_in, 10 * fields, *memory, statistics.median(target.latencies))
         )
-    return table
+    return costs
+
+
+def _row(target: Target, cost: Cost, yardstick: Cost, pss: float) -> list[str]:
+    simulated = target.simulation is not None
+    return [
+        target.name,
+        f"{cost.cpu:.3%}",
+        f"{cost.cpu / yardstick.cpu:.1f}",
+        f"{cost.stand_in_cpu:.3%}" if simulated else "",
+        f"{cost.rss:.1f}",
+        f"{pss:.1f}",
+        f"{cost.field_values:.0f}" if simulated else "",
+        str(target.series),
+        f"{cost.scrape * 1000:.2f}",
+        f"{cost.scrape / yardstick.scrape:.2f}",
+    ]
 
 
 def main() -> None:
@@ -83,20 +109,29 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folder, live = Path(scratch), arguments.live
         default, *others = arguments.variants
-        targets = [stack.enter_context(agent_target(default, folder / default, live=live))]
+        agents = [stack.enter_context(agent_target(default, folder / default, live=live))]
         root = Path("/") if live else folder / default / "machine"
         with contextlib.ExitStack() as rest:
-            targets += [rest.enter_context(agent_target(name, folder / name, live=live)) for name in others]
+            agents += [rest.enter_context(agent_target(name, folder / name, live=live)) for name in others]
+            commands = [(command, root) for command in (NODE_EXPORTER, *arguments.peer)]
+            commands += [] if live else [(NODE_EXPORTER, folder / _GB200 / "machine")]
             peers = [
-                rest.enter_context(peer_target(command, root, folder / f"peer-{number}.log"))
-                for number, command in enumerate([NODE_EXPORTER, *arguments.peer])
+                rest.enter_context(peer_target(command, machine, folder / f"peer-{number}.log"))
+                for number, (command, machine) in enumerate(commands)
             ]
-            table = _measure(targets + peers, peers[0], arguments.scrapes, arguments.scrape_interval)
-        pss = targets[0].mebibytes("pss")  # only now: it falls while other agents share the libraries
-    console = Console(width=120)
+            costs = _measure(agents + peers, arguments.scrapes, arguments.scrape_interval)
+        # The agents map the same libraries, so each would have this much more of them if it ran alone.
+        shared = agents[0].mebibytes("pss") - costs[0].pss
+    if not live:
+        peers[-1].name += f" {_GB200}"
+    table = Table(*_HEADINGS, box=None)
+    for number, (target, cost) in enumerate(zip(agents + peers, costs, strict=True)):
+        yardstick = costs[-1 if target.name.endswith(f" {_GB200}") else len(agents)]
+        table.add_row(*_row(target, cost, yardstick, cost.pss + shared * (number < len(agents))))
+    console = Console(width=150)
     console.print(table)
     hardware = "This machine's" if live else "Simulated"
-    console.print(f"railwatch default, agent and worker: {pss:.1f} MiB PSS. {hardware} hardware.")
+    console.print(f"{hardware} hardware. Ratios are against node_exporter on the same machine.")
 
 
 if __name__ == "__main__":

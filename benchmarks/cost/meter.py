@@ -4,10 +4,11 @@ import contextlib
 import gzip
 import http.client
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import psutil
+
+from railwatch.agent.simulator.simulation import Simulation
 
 MIB = 1 << 20
 # As Prometheus 3 sends them.
@@ -21,7 +22,7 @@ _HEADERS = {
 class Target:
     process: psutil.Process
     connection: http.client.HTTPConnection  # kept alive, as Prometheus keeps it
-    stand_in_seconds: Callable[[], float] | None = None  # CPU time in the stand-in for NVIDIA's library
+    simulation: Simulation | None = None  # its stand-in for NVIDIA's library keeps accounts
     headers: dict[str, str] = field(default_factory=dict)
     name: str = ""
     latencies: list[float] = field(default_factory=list)
@@ -51,7 +52,10 @@ class Target:
                 whole += time.clock_gettime((~process.pid << 3) | 2)
                 times = process.cpu_times()  # some exporters run nvidia-smi for each scrape
                 whole += times.children_user + times.children_system
-        return whole, self.stand_in_seconds() if self.stand_in_seconds else 0.0
+        return whole, self.simulation.library_cpu_seconds() if self.simulation else 0.0
+
+    def field_values(self) -> float:
+        return self.simulation.field_values_asked() if self.simulation else 0.0
 
     def mebibytes(self, kind: str) -> float:
         return sum(getattr(process.memory_full_info(), kind) for process in self._processes()) / MIB

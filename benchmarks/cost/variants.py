@@ -33,8 +33,8 @@ _REFRESH_SECONDS = 5
 Variant = Callable[[Path], contextlib.AbstractContextManager[Target]]
 
 
-def _simulated(folder: Path, *flags: str) -> contextlib.AbstractContextManager[Agent]:
-    return simulated_agent(folder, MACHINE, *flags, refresh=_REFRESH_SECONDS, load="busy", account_cpu=True)
+def _simulated(folder: Path, *flags: str, machine: str = MACHINE) -> contextlib.AbstractContextManager[Agent]:
+    return simulated_agent(folder, machine, *flags, refresh=_REFRESH_SECONDS, load="busy", account_cpu=True)
 
 
 @contextlib.contextmanager
@@ -113,18 +113,15 @@ def _secured(folder: Path) -> Iterator[Target]:
         context = secrets.context()
         context.check_hostname = False  # it is reached by its address
         connection = http.client.HTTPSConnection(listening_address(process, log), context=context)
-        yield Target(
-            psutil.Process(process.pid), connection, simulation.library_cpu_seconds, credentials.bearer()
-        )
+        yield Target(psutil.Process(process.pid), connection, simulation, credentials.bearer())
 
 
 def _measured(start: Callable[[Path], contextlib.AbstractContextManager[Agent]]) -> Variant:
     @contextlib.contextmanager
     def variant(folder: Path) -> Iterator[Target]:
         with start(folder) as agent:
-            stand_in = agent.simulation.library_cpu_seconds if agent.simulation else None
             yield Target(
-                psutil.Process(agent.process.pid), http.client.HTTPConnection(agent.address), stand_in
+                psutil.Process(agent.process.pid), http.client.HTTPConnection(agent.address), agent.simulation
             )
 
     return variant
@@ -132,6 +129,7 @@ def _measured(start: Callable[[Path], contextlib.AbstractContextManager[Agent]])
 
 VARIANTS: dict[str, Variant] = {
     "default": _measured(_simulated),
+    "gb200": _measured(functools.partial(_simulated, machine="gb200")),
     "followed": _measured(_followed),
     "tls": _secured,
     "compat": _measured(lambda folder: _simulated(folder, "--compat=dcgm-exporter")),

@@ -31,6 +31,6 @@ def test_another_exporter_is_measured_with_the_children_that_it_runs(tmp_path):
 
     assert result.returncode == 0, result.stderr
     rows = re.findall(r"^ *(\S.*?) +([\d.]+)% .* (\d+) +[\d.]+ +[\d.]+ *$", result.stdout, re.MULTILINE)
-    (_, _, ours), (_, node_exporter_cpu, _), (_, peer_cpu, theirs) = rows
-    assert (int(ours) > 2000, theirs) == (True, "2")
+    (_, _, dgx), (_, _, gb200), (_, node_exporter_cpu, _), (_, peer_cpu, theirs), _ = rows
+    assert (int(dgx) > int(gb200) > 500, theirs) == (True, "2")
     assert float(peer_cpu) > float(node_exporter_cpu)

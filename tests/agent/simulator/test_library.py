@@ -213,3 +213,4 @@ def test_the_library_accounts_its_cpu_when_asked(simulate, asked):
     simulation = simulate(account_cpu=asked)
     nv.nvmlDeviceGetFieldValues(gpu(), [83] * 5000)
     assert (simulation.library_cpu_seconds() > 0) == asked
+    assert simulation.field_values_asked() == 5000 * asked
