@@ -14,6 +14,9 @@ class GpuReport(msgspec.Struct, frozen=True, omit_defaults=True):
     detail: str = ""
     sample: GpuSample | None = None
     late: bool = False  # it was begun for an earlier read
+    same_nvlinks: bool = (
+        False  # on the pipe alone: the sample lacks them, as they are those of the last report
+    )
 
 
 class Versions(msgspec.Struct, frozen=True):
@@ -29,3 +32,4 @@ class DriverReport(msgspec.Struct, frozen=True):
     gpus: tuple[GpuReport, ...] = ()
     overdue: bool = False  # the driver or a GPU is unknown for want of an answer that may yet come
     withheld: int = 0
+    number: int = 0  # by which the next request can refer to it

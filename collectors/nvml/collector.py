@@ -15,6 +15,7 @@ from ..gpu.report import DriverReport
 from ..readings.events import Event, EventKind
 from ..readings.gpu import DriverState, Gpus, GpuState
 from .protocol import NvmlRequest, NvmlUpdate
+from .repeats import Repeats
 
 REPLACE_HUNG_AFTER = 120.0  # also a worker that does not answer
 _UNRESPONSIVE = DriverReport(DriverState.UNKNOWN, "the NVML worker does not answer", overdue=True)
@@ -51,6 +52,7 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
         self._terminated_for: DriverReport | None = None  # why the last worker was terminated
         self._module_version = module_version
         self._module: str | None = None
+        self._repeats = Repeats()
         self._hung_since: float | None = None
         self._hung: DriverReport | None = None  # until a worker gets an answer from the driver
         self._xids_pending = False
@@ -87,9 +89,9 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
         if not self._supervisor.running:
             self._worked, self._hung_since = False, None
         answer_by = time.monotonic() + self._deadline * WORKER_SHARE
-        request = NvmlRequest(now, answer_by, self._watch_interval, self._per_link)
+        request = NvmlRequest(now, answer_by, self._watch_interval, self._per_link, self._repeats.last)
         try:
-            report = await self._supervisor.ask(request, self._deadline)
+            report = self._repeats.put_back(await self._supervisor.ask(request, self._deadline))
         except TimeoutError:
             report = _UNRESPONSIVE
         except WorkerDownError as error:

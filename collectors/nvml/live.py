@@ -14,6 +14,7 @@ import pynvml
 from .gateway import Field, NvmlCode, NvmlFailure, Unanswered
 
 _GPM_METRIC = struct.Struct(f"=IId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")  # id, nvmlReturn, value
+_MemoryWords = ctypes.c_ulonglong * 3  # an nvmlMemory_t
 _MOST_PROCESSES = 16_384
 _MASK_WORDS = 64  # 4,096 CPUs
 
@@ -43,6 +44,14 @@ def _processes(symbol: str, handle: Any, room: int = 16) -> list[dict[str, Any]]
     if status:
         raise pynvml.NVMLError(status)
     return [_numbers(each) for each in records[: count.value]]
+
+
+def _memory(handle: Any) -> dict[str, int]:
+    """Asked of each GPU every second, so without pynvml's structure, whose every access runs Python."""
+    words = _MemoryWords()
+    if status := pynvml._nvmlGetFunctionPointer("nvmlDeviceGetMemoryInfo")(handle, ctypes.byref(words)):
+        raise pynvml.NVMLError(status)
+    return {"total": words[0], "free": words[1], "used": words[2]}
 
 
 def _mask(words: Any) -> str:
@@ -87,7 +96,7 @@ _DEVICE_CALLS: dict[str, Callable[..., Any]] = {
     "MemoryAffinity": lambda h: _mask(
         pynvml.nvmlDeviceGetMemoryAffinity(h, _MASK_WORDS, pynvml.NVML_AFFINITY_SCOPE_NODE)
     ),
-    "MemoryInfo": lambda h: _numbers(pynvml.nvmlDeviceGetMemoryInfo(h)),
+    "MemoryInfo": _memory,
     "MemoryInfo_v2": lambda h: _numbers(pynvml.nvmlDeviceGetMemoryInfo(h, pynvml.nvmlMemory_v2)),
     # pynvml's default argument is one buffer, which all threads would share.
     "ModuleId": lambda h: pynvml.nvmlDeviceGetModuleId(h, ctypes.c_uint()),

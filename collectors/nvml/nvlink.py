@@ -1,5 +1,6 @@
 """A GPU's NVLinks, of any generation: each counter is tried, and those that answer are kept."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -146,7 +147,7 @@ class NvLinks:
         return values
 
     def _of_each_link(self, *fields: int) -> tuple[Field, ...]:
-        return tuple((field, link) for link in range(self._count) for field in fields)
+        return _of_links(self._count, fields)
 
     def _read_links(self, *, retrained: bool) -> None:
         card, before = self.card, {link.link: link.errors for link in self._links}
@@ -258,6 +259,11 @@ class _RisingCount:
         self._kibibytes += max(kibibytes - self._last, 0)
         self._last = kibibytes
         return self._kibibytes * 1024
+
+
+@lru_cache(maxsize=16)
+def _of_links(count: int, fields: tuple[int, ...]) -> tuple[Field, ...]:
+    return tuple((field, link) for link in range(count) for field in fields)
 
 
 def _rose(before: dict[str, int], now: dict[str, int]) -> bool:

@@ -8,6 +8,7 @@ class NvmlRequest(msgspec.Struct, frozen=True):
     answer_by: float  # by `time.monotonic`, which the two processes share
     watch_interval: float
     per_link: bool = False  # read each NVLink's own traffic, even where NVSwitches spread it evenly
+    taken: int = 0  # the number of the last report that the agent has
 
 
 class NvmlXid(msgspec.Struct, frozen=True):

@@ -19,6 +19,7 @@ class RunningTime:
 
     def __init__(self, period: float, on_tick: Callable[[], None]) -> None:
         self._period, self._on_tick = period, on_tick
+        self._longest = 2 * period
         self._last = (time.monotonic(), 0.0)  # when the last tick was, and the count then
         self._timer = Timer(period)
         self._timer.set(period)
@@ -26,7 +27,8 @@ class RunningTime:
 
     def now(self) -> float:
         ticked, count = self._last
-        return count + min(time.monotonic() - ticked, 2 * self._period)
+        since = time.monotonic() - ticked
+        return count + (since if since < self._longest else self._longest)
 
     def tick(self) -> None:
         self._last = (time.monotonic(), self.now())
@@ -78,6 +80,7 @@ class Watchdog(GatewayWrapper):
         self._admitting = threading.Event()
         self._admitting.set()
         self._time = RunningTime(min(self.stall_timeout / 2, hang_timeout / 10, 1.0), self._on_tick)
+        self.now = self._time.now
 
     def ask(self, call: str, device: str, *arguments: Any) -> Any:
         gpu, from_kernel = self._begin(device), False
@@ -102,9 +105,6 @@ class Watchdog(GatewayWrapper):
         if not isinstance(event, NvmlFailure) and event["eventData"] in _FIRMWARE_XIDS:
             self._firmware_failed[event["device"]] = self.now()
         return event
-
-    def now(self) -> float:
-        return self._time.now()
 
     def waited(self, gpu: str) -> float:
         """For how long its call has been in flight."""
@@ -148,10 +148,10 @@ class Watchdog(GatewayWrapper):
         with self._lock:
             now, began = self.now(), self._calls.pop(gpu).began
             self._took[gpu] = now - began
-            if now - max(began, self._answered) >= self.stall_timeout:
+            if self._calls and now - max(began, self._answered) >= self.stall_timeout:
                 for call in self._calls.values():  # the driver has come back, and these may be next
                     call.counted_from = now
-            elif from_kernel and now - began < self.stall_timeout:
+            elif self._calls and from_kernel and now - began < self.stall_timeout:
                 for other, call in self._calls.items():
                     if other != SYSTEM and now - call.counted_from >= self.hang_timeout:
                         found |= self._mark_hung(other, call)

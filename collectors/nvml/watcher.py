@@ -16,6 +16,7 @@ from .watchdog import Watchdog
 
 # A GPU is left alone for this many times as long as its last call took, up to so many intervals.
 _COOLDOWN_FACTOR, _LONGEST_COOLDOWN = 100, 30
+_ALARM_SLACK = 0.01  # an alarm that was set for the GPU before serves the next too
 
 
 class Watcher:
@@ -66,7 +67,8 @@ class Watcher:
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
     def _poll(self, gpu: NvmlDevice, generation: int) -> None:
-        self._set_alarm(self._deadline)
+        if not 0 <= time.monotonic() + self._deadline - self._due < _ALARM_SLACK:
+            self._set_alarm(self._deadline)
         changed = False
         with contextlib.suppress(Exception):  # the next sample meets the same trouble, and reports it
             changed = gpu.poll()

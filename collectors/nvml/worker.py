@@ -8,6 +8,7 @@ from ..child.parent import Parent
 from ..common.errors import InputError
 from .gateway import Gateway
 from .protocol import NvmlRequest
+from .repeats import Repeats
 from .session import NvmlSession
 
 
@@ -27,7 +28,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     except InputError as error:
         raise SystemExit(str(error)) from None
     session = NvmlSession(gateway, parent.notify, options.deadline, options.hang_timeout, options.lock_file)
-    parent.serve(NvmlRequest, session.read, session.close, session.on_alarm)
+    repeats = Repeats()
+
+    def answer(request: NvmlRequest) -> object:
+        return repeats.leave_out(session.read(request), request.taken)
+
+    parent.serve(NvmlRequest, answer, session.close, session.on_alarm)
 
 
 def _gateway(library: str | None, dev: Path, record: Path | None, replay: Path | None) -> Gateway:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from railwatch.collectors.events import EventStore
 from railwatch.collectors.infiniband.collector import InfinibandCollector
 from railwatch.collectors.kernel_log.collector import KernelLogCollector
 from support.sysfs import Sysfs, write
-from support.waiting import eventually
+from support.waiting import eventually, until
 
 XID = "NVRM: Xid (PCI:0000:9b:00): 79, GPU has fallen off the bus.\n"
 
@@ -86,3 +87,16 @@ def test_a_log_is_quiet_until_it_grows_or_is_rotated(tmp_path):
     path.write_text("")
     assert not collector.is_quiet()
     collector.close()
+
+
+def test_a_device_is_quiet_until_it_has_a_record():
+    writer, device = os.openpty()
+    collector = KernelLogCollector(Path(os.ttyname(device)), EventStore(), lambda: 0, ManualClock())
+    collector.read()
+    assert collector.is_quiet()
+    os.write(writer, f"4,812,17500000,-;{XID}".encode())
+    until(lambda: not collector.is_quiet())
+    assert (collector.read(), collector.is_quiet()) == (1, True)
+    collector.close()
+    os.close(writer)
+    os.close(device)

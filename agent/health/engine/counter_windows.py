@@ -9,6 +9,7 @@ from .observation import Evidence, Value
 
 MINUTE, HOUR = 60.0, 3600.0
 _SPANS = 24  # in a window
+_SLICES = 5  # of the time for which a rate must be sustained
 _SHORTEST = 1.0  # seconds over which a rate is told
 
 
@@ -143,8 +144,10 @@ class CounterWindows:
         return limit.evidence("high_rate", template, count / seconds, details)
 
     def stays_above(self, name: str, limit: CounterLimit, length: float, subject: str) -> Evidence | None:
-        slices = self._record(name, "sustained", length).slices(self._read_at, length, 5)
-        if min(slices) < limit.per_second * length / len(slices):
+        window, least = self._record(name, "sustained", length), limit.per_second * length / _SLICES
+        if window.between(self._read_at - length / _SLICES, self._read_at) < least:  # as on any busy port
+            return None
+        if min(slices := window.slices(self._read_at, length, _SLICES)) < least:
             return None
         template = f"{subject} steadily at $observed, against a limit of $expected"
         return limit.evidence("sustained_rate", template, sum(slices) / length, {"counter": name})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import StrEnum
+from operator import attrgetter
 
 import msgspec
 
@@ -13,6 +14,8 @@ from .tenancy import DeviceIndex
 # Every process has some memory elsewhere. It is misplaced when nearly all is, and that is enough to matter.
 _FAR_MEMORY_SHARE = 0.8
 _LEAST_FAR_MEMORY = 1 << 30
+# Beside its GPUs, all of a workload that is judged.
+_PLACE = attrgetter("id", "scheduler", "bindings", "cpus", "memory_nodes", "rdma_devices")
 _KUBELET_MEND = "set the kubelet's topologyManagerPolicy to restricted or single-numa-node"
 
 
@@ -36,11 +39,14 @@ def misalignments(graph: Graph, workloads: Workloads | None) -> tuple[Misalignme
     if workloads is None:
         return ()
     sides = graph.derived(_Sides)
-    found: dict[tuple[str, str, str], Misalignment] = {}
-    for workload in workloads.workloads:
-        for each in sides.misalignments(workload):
-            found.setdefault((each.workload, each.gpu, each.kind), each)
-    return tuple(found.values())
+    asked = [(_PLACE(each), [one.gpu for one in each.allocations]) for each in workloads.workloads]
+    if asked != sides.last[0]:
+        found: dict[tuple[str, str, str], Misalignment] = {}
+        for workload in workloads.workloads:
+            for each in sides.misalignments(workload):
+                found.setdefault((each.workload, each.gpu, each.kind), each)
+        sides.last = asked, tuple(found.values())
+    return sides.last[1]
 
 
 class _Side(msgspec.Struct, frozen=True):
@@ -55,6 +61,7 @@ class _Side(msgspec.Struct, frozen=True):
 class _Sides(DeviceIndex):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
+        self.last: tuple[object, tuple[Misalignment, ...]] = None, ()  # what was asked, and the answer
         self._all_adapters = graph.adapters
         self._ports = graph.all(PortVertex)
         self._sides: dict[tuple[str, ...], _Side | None] = {}

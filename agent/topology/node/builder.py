@@ -1,14 +1,16 @@
 """From readings to the link graph, once an interval."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from operator import attrgetter
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ....collectors.readings.gpu import Gpu, NvLinkState
+from ....collectors.readings.gpu import Gpu, NvLink, NvLinkState
 from ....collectors.readings.host import Host
 from ....collectors.readings.node import Readings
-from ....collectors.readings.pci import Pci, PciKind
+from ....collectors.readings.pci import PciDevice, PciKind
 from ....collectors.readings.rdma import Rdma
 from ..graph import CpuCore, Graph, Role, State
 from .draft import Draft
@@ -20,6 +22,7 @@ from .live.nvlink import NvLinkEdges
 from .live.pcie import PcieTree, track_generations
 
 NOTHING_EXPECTED = Expected()
+_Source = TypeVar("_Source")
 
 # Every field that the graph is built from, and none that moves with load.
 _NVLINK = attrgetter("link", "bandwidth", "version", "remote_kind", "remote_pci_address")
@@ -41,6 +44,19 @@ _INTERFACE = attrgetter("name", "up", "state", "bond", "admin_up")
 _CPU = attrgetter("cpu_vendor", "cpu_family", "cpu_model")
 
 
+class _KeyParts:
+    """The large parts of the key, made again only when what they are made from has changed."""
+
+    def __init__(self) -> None:
+        self._last: dict[object, tuple[object, object]] = {}
+
+    def of(self, name: object, source: _Source, make: Callable[[_Source], object]) -> object:
+        last = self._last.get(name)
+        if last is None or last[0] != source:
+            last = self._last[name] = source, make(source)
+        return last[1]
+
+
 class GraphBuilder:
     """Returns the very same `Graph` for as long as the machine is unchanged.
 
@@ -53,11 +69,12 @@ class GraphBuilder:
         self._corrections = corrections
         self._generations: dict[str, int] = {}
         self._key: object = None
+        self._parts = _KeyParts()
         self._graph = Graph()
 
     def build(self, readings: Readings, expected: Expected = NOTHING_EXPECTED) -> Graph:
         self._generations = track_generations(self._generations, readings)
-        key = (_cache_key(readings), self._generations, expected)
+        key = (_cache_key(readings, self._parts), self._generations, expected)
         if key != self._key:
             graph = self._build(readings, expected)
             self._key, self._graph = key, self._graph if graph == self._graph else graph
@@ -102,16 +119,17 @@ def _versions(readings: Readings) -> dict[str, str]:
     return {f"version:{name}": versions for name, versions in joined.items() if versions}
 
 
-def _cache_key(readings: Readings) -> list[object]:
+def _cache_key(readings: Readings, parts: _KeyParts) -> list[object]:
     key: list[object] = [rdma_is_known(readings), readings.neighbours]
     if host := readings.host:
         key.append(_CPU(host))
     if numa := readings.numa:
         key.append((numa.cores, [(node.id, node.cpus) for node in numa.nodes]))
     if gpus := readings.gpus:
-        key.append((gpus.driver, gpus.driver_version, gpus.unidentified, list(map(_gpu_key, gpus.devices))))
+        key.append((gpus.driver, gpus.driver_version, gpus.unidentified))
+        key.append([_gpu_key(gpu, parts) for gpu in gpus.devices])
     if pci := readings.pci:
-        key.append(_pci_key(pci))
+        key.append(parts.of("pci", pci.devices, _pci_key))
     if network := readings.network:
         key.append(list(map(_INTERFACE, network.interfaces)))
     if rdma := readings.rdma:
@@ -122,10 +140,9 @@ def _cache_key(readings: Readings) -> list[object]:
     return key
 
 
-def _gpu_key(gpu: Gpu) -> object:
+def _gpu_key(gpu: Gpu, parts: _KeyParts) -> object:
     if not (sample := gpu.sample):
         return gpu.identity, gpu.state
-    down = NvLinkState.DOWN
     return (
         gpu.identity,
         gpu.state,
@@ -134,14 +151,17 @@ def _gpu_key(gpu: Gpu) -> object:
         sample.c2c_bandwidth,
         sample.mig_enabled,
         _PCIE(sample.pcie),
-        list(map(_NVLINK, sample.nvlinks)),
-        [link.state is down for link in sample.nvlinks],
+        parts.of(gpu.identity.index, sample.nvlinks, _nvlinks_key),
         [(_MIG(each), each.memory and each.memory.total) for each in sample.mig_instances],
     )
 
 
-def _pci_key(pci: Pci) -> object:
+def _nvlinks_key(links: tuple[NvLink, ...]) -> object:
+    return list(map(_NVLINK, links)), [link.state is NvLinkState.DOWN for link in links]
+
+
+def _pci_key(devices: tuple[PciDevice, ...]) -> object:
     # The speed of a GPU, and of the port above it, falls whenever the GPU idles.
-    gpus = [device for device in pci.devices if device.kind is PciKind.GPU]
+    gpus = [device for device in devices if device.kind is PciKind.GPU]
     idling = {address for gpu in gpus for address in (gpu.address, gpu.parent)}
-    return list(map(_PCI, pci.devices)), [d.speed for d in pci.devices if d.address not in idling]
+    return list(map(_PCI, devices)), [d.speed for d in devices if d.address not in idling]
