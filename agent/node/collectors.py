@@ -132,6 +132,7 @@ class Collectors:
             settings.collector_timeout,
             dcgm_fields(settings) if settings.compat_on else (),
             beside_nvml=self._nvml_reads,
+            nvml_reading=lambda: self._nvml.reading,
         )
         self.gpu_holders.append(dcgm)
         self._last_known_dcgm = dcgm.last_known
