@@ -176,15 +176,15 @@ groups:
       min by (cluster, host, job_id) (max by (cluster, host, workload) (
         min by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1) * on (cluster, job, instance, uuid) group_left () max by (cluster, job, instance, uuid) (railwatch_gpu_clock_hertz{clock="sm"})) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
       ) * on (cluster, host, workload) group_left (job_id) host_job:railwatch_workload:member)
-  - record: host_job:railwatch_nvlink_transmit_bytes:rate1m
+  - record: host_job:railwatch_nvlink_transmit_bytes:irate3m
     expr: |-
       sum by (cluster, host, job_id) (max by (cluster, host, workload) (
-        sum by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1) * on (cluster, job, instance, uuid) group_left () max by (cluster, job, instance, uuid) (sum by (cluster, job, instance, uuid) (rate(railwatch_nvlink_transmit_bytes_total[1m])))) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+        sum by (cluster, job, instance, workload) (group by (cluster, job, instance, uuid, workload) (railwatch_workload_gpu_allocation_ratio{gpu_instance=""} == 1) * on (cluster, job, instance, uuid) group_left () max by (cluster, job, instance, uuid) (sum by (cluster, job, instance, uuid) (irate(railwatch_nvlink_transmit_bytes_total[3m])))) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
       ) * on (cluster, host, workload) group_left (job_id) host_job:railwatch_workload:member)
-  - record: host:railwatch_infiniband_transmit_bytes:rate1m
+  - record: host:railwatch_infiniband_transmit_bytes:irate3m
     expr: |-
       max by (cluster, host) (
-        sum by (cluster, job, instance) (rate(railwatch_infiniband_transmit_bytes_total[1m])) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+        sum by (cluster, job, instance) (irate(railwatch_infiniband_transmit_bytes_total[3m])) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
       )
 - name: railwatch-agents
   rules:
