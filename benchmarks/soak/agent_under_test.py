@@ -5,6 +5,7 @@ import gzip
 import http.client
 import json
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -15,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from .readings import Reading
+from .readings import WORKER_SOCKET, Reading
 
 _REPOSITORY = Path(__file__).parents[2]
 _TIMEOUT = 120
@@ -81,6 +82,7 @@ class AgentUnderTest:
         series, census = len(self.metrics()), self._command("census")
         agent, workers = psutil.Process(self._process.pid), self.workers()
         in_sysfs = sum("/machine/sys/" in file.path for file in agent.open_files())
+        descriptors, heap = sum(worker.num_fds() for worker in workers), self._worker_heap()
         return Reading(
             figures={
                 "agent_memory": _own_mib(agent),
@@ -90,8 +92,10 @@ class AgentUnderTest:
                 "threads": agent.num_threads(),
                 "tasks": census["tasks"],
                 "children": len(workers),
-                "worker_memory": sum(map(_own_mib, workers)),
-                "worker_descriptors": sum(worker.num_fds() for worker in workers),
+                "worker_memory": sum(map(_own_mib, workers)) - (heap["stand_in"] + heap["tracing"]) / _MIB,
+                "worker_heap": heap["worker"] / 1024,
+                "stand_in_heap": heap["stand_in"] / 1024,
+                "worker_descriptors": descriptors,
                 "worker_threads": sum(worker.num_threads() for worker in workers),
                 "series": series,
                 "state": sum(path.stat().st_size for path in self._state_files()) / 1024,
@@ -102,6 +106,13 @@ class AgentUnderTest:
 
     def close(self) -> None:
         self._scraper.close()
+
+    def _worker_heap(self) -> dict[str, int]:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_TIMEOUT)
+            connection.connect(str(self._folder / WORKER_SOCKET))
+            with connection.makefile() as answer:
+                return json.load(answer)
 
     def _state_files(self) -> list[Path]:
         """Without the hidden one that is being written, which may be gone before it can be weighed."""

@@ -1,8 +1,11 @@
 """What is measured after each round, and what counts as flat."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+WORKER_SOCKET = "worker.sock"
 
 
 class Reading(NamedTuple):
@@ -29,6 +32,8 @@ MEASURES = {
     "tasks": Measure("Tasks", 2),
     "children": Measure("Children", 0),
     "worker_memory": Measure("Worker MiB", 2, decimals=1, of_worker=True),
+    "worker_heap": Measure("W. heap KiB", 200, of_worker=True),
+    "stand_in_heap": Measure("Stand-in KiB", math.inf, of_worker=True),
     "worker_descriptors": Measure("W. files", 0, of_worker=True),
     "worker_threads": Measure("W. threads", 0, of_worker=True),
     "series": Measure("Series", 40),
