@@ -59,6 +59,7 @@ class Allocations(Struct, frozen=True, kw_only=True):
     taken_gpus: tuple[str, ...] = ()
     taken_mig_devices: tuple[str, ...] = ()
     sharers: dict[str, int] = {}  # how many workloads hold a time-sliced share of each GPU
+    known: bool = True  # False while the workloads collector is off or has no reading
 
 
 class GpuLiveStats(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -153,8 +153,8 @@ class Cluster:
         agents = self.registry.statuses()
         spots = []
         for state in (AgentState.SILENT, AgentState.REFUSED):
-            if urls := [agent.url for agent in agents if agent.state is state]:
-                spots.append(f"{plural(len(urls), 'agent')} {state}{_example(urls)}")
+            if names := [agent.host or agent.url for agent in agents if agent.state is state]:
+                spots.append(f"{plural(len(names), 'agent')} {state}{_example(names)}")
         if newer := [host.name for host in self.fleet.hosts.values() if host.fresh and host.unread]:
             spots.append(f"upgrade this service to read all of {plural(len(newer), 'host')}{_example(newer)}")
         spots += [f"{each.name} cannot be read" for each in self.sources.statuses() if each.up is False]
