@@ -63,7 +63,7 @@ def replay_faults(options):
 
     @functools.cache
     def results(policy):
-        return [Cluster(policy(seed), *inputs[seed]).run() for seed in seeds]
+        return [Cluster(policy(), *inputs[seed]).run() for seed in seeds]
 
     def differences(ours, theirs):
         return [
@@ -74,7 +74,7 @@ def replay_faults(options):
     if len(seeds) > 1:
         print()
         pairs = [pair for pair in COMPARISONS if names.keys() >= set(pair)]
-        rows = ((f"{names[a]}, less {names[b]}", differences(a, b)) for a, b in pairs)
+        rows = ((f"({names[a]}) - ({names[b]})", differences(a, b)) for a, b in pairs)
         table("Difference ± two standard errors", FAULT_COLUMNS, rows, mean_and_error)
 
 
@@ -88,7 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
     faults = commands.add_parser("faults", help="jobs of many hosts, over the InfiniteHBD fault trace")
-    faults.add_argument("--seeds", type=int, default=10)
+    faults.add_argument("--seeds", type=int, default=5)
     faults.add_argument("--first-seed", type=int, default=101, help="seeds below 100 are for tuning")
     faults.add_argument("--load", type=float, default=scenario.LOAD)
     faults.add_argument("--only", default="", metavar="REGEX", help="the policies whose names match")

@@ -1,6 +1,5 @@
 """The policies that are compared. Each is told the free hosts, by number, and returns some in rank order."""
 
-import random
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -30,9 +29,6 @@ class Policy:
     drained = frozenset()  # not free
     refused = frozenset()  # free, but the policy takes none of them
 
-    def __init__(self, seed):
-        self._draw = random.Random(seed)
-
     def notice(self, faults, now):
         """The faults that there are now."""
 
@@ -45,11 +41,6 @@ class Policy:
     def move(self, hosts, free, cluster):
         """For a job on a degraded path: the hosts it should be on, or none to send it back to the queue."""
         return hosts
-
-
-class Random(Policy):
-    def choose(self, free, count, cluster):
-        return sorted(self._draw.sample(sorted(free), count))
 
 
 class Slurm(Policy):
@@ -77,7 +68,7 @@ class NoProbation(Policy):
 
     best_effort = False
 
-    def __init__(self, seed):
+    def __init__(self):
         self._fleet = fleet = Fleet(HOSTS, per_leaf=PER_LEAF, spines=SPINES, cables=1, groups_per_pod=GROUPS)
         self._number = {name: number for number, name in enumerate(fleet.names)}
         self._uplinks = [[fleet.uplinks(fleet.leaf(g, rail)) for rail in range(RAILS)] for g in range(GROUPS)]
@@ -153,8 +144,8 @@ class NoProbation(Policy):
 class Probation(NoProbation):
     """With the service's own rules and default settings, on the outages that its history would hold."""
 
-    def __init__(self, seed):
-        super().__init__(seed)
+    def __init__(self):
+        super().__init__()
         self._readmissions = Readmissions(SchedulerSettings())
         self._histories, self._down = defaultdict(HostHistory), set()
 
@@ -218,7 +209,6 @@ def _unix(hour):
 
 
 POLICIES = {
-    "Random": Random,
     "Slurm tree (model)": Slurm,
     "Slurm tree, drain (model)": SlurmDrain,
     "railwatch": Railwatch,
@@ -230,7 +220,7 @@ POLICIES = {
     "Slurm tree, drain and requeue (model)": SlurmRequeue,
     "railwatch, repair": RailwatchRepair,
 }
-# Each pair meets the same jobs and faults on a seed, so its difference is far less noisy than either figure.
+# Each pair meets the same jobs and faults on a seed.
 COMPARISONS = [
     (Railwatch, SlurmDrain),
     (Railwatch, BestEffort),

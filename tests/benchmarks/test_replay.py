@@ -48,7 +48,7 @@ def test_every_fault_of_the_trace_is_replayed(replay):
 def test_one_job_beside_one_slow_cable(replay, policy, hours, degraded_hours, drained_hours):
     scenario = replay.scenario
     fault = scenario.Fault(0, 100, scenario.Effect.CABLE_1X, host=0, rail=2, spine=0)
-    chooser = getattr(replay.policies, policy)(seed=1)
+    chooser = getattr(replay.policies, policy)()
     result = replay.cluster.Cluster(chooser, [fault], [scenario.Job(1, 2, 10, False)]).run()
     assert result["turnaround"] == pytest.approx(hours)
     assert result["degraded"] == result["misplaced"] == pytest.approx(degraded_hours * 16)
@@ -65,7 +65,7 @@ def test_counters_show_a_late_mean_of_what_jobs_send(replay):
             return super().choose(free, count, cluster)
 
     jobs = [scenario.Job(1, 32, 10, False), scenario.Job(1 + minute, 2, 1, False)]
-    replay.cluster.Cluster(Watching(seed=1), [], jobs).run()
+    replay.cluster.Cluster(Watching(), [], jobs).run()
     assert seen[0] == {}
     assert list(seen[1].values()) == [pytest.approx(scenario.CABLE * scenario.COMMUNICATION / 2)] * 4
 
@@ -74,7 +74,7 @@ def test_counters_show_a_late_mean_of_what_jobs_send(replay):
 def test_probation_keeps_a_job_off_a_host_that_fails_again(replay, policy, interrupted):
     scenario = replay.scenario
     faults = [scenario.Fault(start, start + 1, scenario.Effect.HOST_DOWN, 0, 0, 0) for start in (1, 5)]
-    chooser = getattr(replay.policies, policy)(seed=1)
+    chooser = getattr(replay.policies, policy)()
     result = replay.cluster.Cluster(chooser, faults, [scenario.Job(3, 2, 10, False)]).run()
     assert result["interrupted"] == interrupted
 
