@@ -68,7 +68,7 @@ async def test_an_xid_after_the_step_counts_once_and_is_new(tmp_path, monkeypatc
 
 async def test_a_rate_is_absent_across_the_step_rather_than_wrong(tmp_path, jump):
     rates = NvLinkRates()
-    async with stepped_node(tmp_path, "gb200", simulation={"load": "busy"}) as node:
+    async with stepped_node(tmp_path, "gb200", simulation={"load": "busy"}, compat=["dcgm-exporter"]) as node:
         rates.update(node.snapshot)
         assert rates.update(await node.step(10))
         node.clock.jump(jump)
