@@ -4,7 +4,7 @@ from railwatch.agent.health.finding import Severity
 from railwatch.agent.health.jobs.checks import JOB_CHECKS
 
 from ..rules import LAST_SEEN, REACHABLE, TARGET
-from . import fabric, jobs, outbreak, schedulers, silence
+from . import fabric, history, jobs, outbreak, schedulers, silence
 from .alert import (
     ACTION,
     PART_URL,
@@ -72,6 +72,7 @@ ALERTS = (
     *jobs.ALERTS,
     fabric.SERVICE_DOWN,
     *schedulers.ALERTS,
+    history.UNSAVED,
     Alert(
         _OTHER,
         alerting(f'check!~"{_KNOWN}"'),
