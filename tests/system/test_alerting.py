@@ -11,8 +11,16 @@ from types import SimpleNamespace
 import pytest
 
 from support.agents import fetch, simulated_agent
-from support.alertmanager import PAGES, RULES, TICKETS, running_alertmanager
-from support.dashboards import DASHBOARDS, filled, queries, query_of, shows_data, variables
+from support.alertmanager import PAGES, TICKETS, running_alertmanager
+from support.dashboards import (
+    DASHBOARDS,
+    filled,
+    queries,
+    query_of,
+    rules_at_global_interval,
+    shows_data,
+    variables,
+)
 from support.kubelet import SimulatedKubelet
 from support.prometheus import newer, running_prometheus
 from support.waiting import until
@@ -77,7 +85,7 @@ def rig(tmp_path_factory):
                 folder / "prometheus",
                 [],
                 scrape_configs=[{"job_name": "any name", "static_configs": targets}],
-                rule_files=sorted(RULES.iterdir()),
+                rule_files=rules_at_global_interval(folder),
                 alerting=alertmanager.alerting,
                 find=newer,
             )

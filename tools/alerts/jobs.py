@@ -21,7 +21,7 @@ FINDINGS = f"""label_replace(
             )"""
 
 _HOURS_LOST = query(
-    "max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[1m])) / 3600",
+    "max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[2m])) / 3600",
     "$labels.cluster",
     "$labels.workload",
 )
