@@ -28,6 +28,7 @@ class _Links:
         self._all = shown is Shown.ALL
         self._errors: defaultdict[str, CounterGroup] = defaultdict(lambda: CounterGroup(shown))
         self._trouble = RecentTrouble()
+        self._quiet: dict[str, tuple[NvLink, ...]] = {}  # by UUID: links of which none had series
         self._snapshot: Snapshot | None = None
         self._served: list[tuple[Labels, _Link]] = []
 
@@ -48,6 +49,9 @@ class _Links:
     def _follow(self, snapshot: Snapshot) -> Iterator[tuple[Labels, _Link]]:
         now = snapshot.time
         for (index, uuid), sample in gpu_samples(snapshot):
+            if sample.nvlinks is self._quiet.get(uuid):
+                continue
+            self._quiet[uuid] = sample.nvlinks
             group = self._errors[uuid]
             fastest = max([link.bandwidth or 0 for link in sample.nvlinks], default=0)
             for link in sample.nvlinks:
@@ -58,6 +62,7 @@ class _Links:
                     or link.bit_error_ratios.get("effective", 0) >= _NOTABLE_RATIO
                 )
                 if self._trouble.shows((uuid, link.link), impaired, now) or counters.rising or self._all:
+                    self._quiet.pop(uuid, None)
                     yield (index, uuid, str(link.link)), _Link(link, counters.series(now))
 
 
