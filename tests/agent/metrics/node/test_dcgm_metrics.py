@@ -54,6 +54,16 @@ async def test_an_a100_gains_profiling_and_keeps_nvmls_values(start):
     assert series(both, "gpu_", "nvlink_").items() >= measured.items()
 
 
+async def test_the_engine_is_asked_only_for_what_nvml_lacks(start, dcgm_engine):
+    fan, power_limit, energy, memory_temperature = 191, 164, 156, 140
+    node = await start("dgx-h100")
+    watched = {id for entity, id in dcgm_engine.watched() if entity == (GPU, 0)}
+    assert not watched & {power_limit, energy, memory_temperature}
+    dcgm_engine.gpus[0].values[fan] = 40
+    await node.step()
+    assert node.scrape().value("railwatch_gpu_fan_speed_ratio", gpu="0") == 0.4
+
+
 async def test_a_metric_has_one_name_and_unit_whichever_source_gave_it(start, dcgm_engine):
     """The engine is given NVML's answers about GPU 0, in the units that DCGM stores them in."""
     nvml = await start("dgx-h100", "nvml", dcgm=False, faults=["ecc-correctable:gpu0"])
