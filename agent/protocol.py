@@ -1,6 +1,6 @@
 """The documents that an agent and its clients exchange, beside the graph and the findings.
 
-Both sides use these declarations. A release may add fields and values: see "Upgrading" in docs/cluster.md.
+Both sides use these declarations. A release may add fields and values: see docs/upgrade.md.
 """
 
 from typing import Annotated
