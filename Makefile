@@ -47,6 +47,7 @@ e2e: compile
 
 benchmark: compile
 	$(BIN)/python -m benchmarks.cost all
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.prometheus
 
 # For example: make soak SOAK='--seed 1 -- --compat=dcgm-exporter'
 soak: compile
