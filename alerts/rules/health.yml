@@ -1830,7 +1830,7 @@ groups:
     annotations:
       summary: '{{ $labels.workload }}: A job is stalled'
       description: |-
-        {{ $labels.summary }}{{ with query (printf `max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[1m])) / 3600` $labels.cluster $labels.workload) }}
+        {{ $labels.summary }}{{ with query (printf `max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[2m])) / 3600` $labels.cluster $labels.workload) }}
         GPU-hours lost so far: {{ first . | value | printf "%.1f" }}{{ end }}
       action: '{{ $labels.action }}'
       confirm: '{{ if $labels.host }}curl ''http://{{ $labels.web }}/v1/activity''{{ else }}railwatch diagnose --cluster ''http://{{ $labels.web }}'' ''{{ $labels.workload | reReplaceAll "''" `''\''''` }}''{{ end }}'
@@ -1851,7 +1851,7 @@ groups:
     annotations:
       summary: '{{ $labels.workload }}: A part of a job holds the rest back'
       description: |-
-        {{ $labels.summary }}{{ with query (printf `max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[1m])) / 3600` $labels.cluster $labels.workload) }}
+        {{ $labels.summary }}{{ with query (printf `max(last_over_time(railwatch_job_stalled_gpu_seconds{cluster=%q, workload=%q}[2m])) / 3600` $labels.cluster $labels.workload) }}
         GPU-hours lost so far: {{ first . | value | printf "%.1f" }}{{ end }}
       action: '{{ $labels.action }}'
       confirm: '{{ if $labels.host }}curl ''http://{{ $labels.web }}/v1/activity''{{ else }}railwatch diagnose --cluster ''http://{{ $labels.web }}'' ''{{ $labels.workload | reReplaceAll "''" `''\''''` }}''{{ end }}'
@@ -1918,6 +1918,22 @@ groups:
       action: Look for one cause behind the findings. If they are real, drain those nodes by hand.
       confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'railwatch_health_status == 2'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchexclusioncapreached'
+  - alert: RailwatchHistoryNotSaved
+    expr: |-
+      group without (job, instance, pod) (
+        (railwatch_history_saved == 0) * on (cluster, job, instance) group_left (host) topk by (cluster, job, instance) (1, railwatch_agent_info)
+          unless on (cluster, host) host:railwatch_maintenance:active
+        or railwatch_cluster_history_saved == 0
+      )
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ or $labels.host "Cluster service" }}: The history cannot be written'
+      description: For 15 minutes an agent or the cluster service has kept its incidents in memory alone, so a restart would lose them.
+      action: Read the service's log, and free or repair the disk of its state folder. Do not restart it.
+      confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'railwatch_history_saved == 0 or railwatch_cluster_history_saved == 0'
+      runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchhistorynotsaved'
   - alert: RailwatchOtherFinding
     expr: topk by (cluster, host, check, component) (1, component:railwatch_problem:alerting{check!~"driver_not_loaded|driver_mismatch|driver_hung|gpu_lost|gpu_hung|gpu_missing|gpu_ecc_uncorrectable|gpu_remap_failed|gpu_sram_threshold|gpu_xid_critical|gpu_recovery_needed|gpu_remap_pending|gpu_xid_warning|gpu_inforom_corrupt|gpu_thermal_slowdown|gpu_power_brake|gpu_hw_slowdown|gpu_thermal_capped|gpu_hot|gpu_slow|nvswitch_down|nvswitch_sxid_critical|nvswitch_sxid_warning|nvswitch_hot|imex_unhealthy|nvlink_down|nvlink_errors|fabric_not_ready|fabric_unhealthy|fabric_degraded|pcie_link_degraded|pcie_errors|pcie_fatal_error|pcie_acs_redirect|adapter_missing|adapter_failed|adapter_error|port_down|port_slow|secondary_port_fault|port_count_low|port_flapping|subnet_manager_missing|port_errors|port_counter_saturated|port_bad_gid|port_congested|gpu_spare_rows_low|gpu_memory_errors_rising|nvlink_errors_rising|port_errors_rising|workload_misaligned|collector_failing|switch_down|uplink_down|uplink_slow|uplink_errors|uplink_flapping|switch_congested|cable_down|cable_slow|cable_errors|cable_wrong_rail|cable_wrong_leaf|host_unplugged|host_unlike_peers|host_version_differs|agent_silent|agent_invalid|scan_failing|job_stalled|job_slow_host|node_unreachable|idle_node_unreachable|snapshot_stale"})
     labels:
