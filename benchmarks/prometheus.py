@@ -65,8 +65,11 @@ def replaying(scrapes: list[bytes], interval: int) -> Iterator[str]:
             self.send_header("Content-Encoding", "gzip")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            with contextlib.suppress(ConnectionError):  # Prometheus is stopping
-                self.wfile.write(body)
+            self.wfile.write(body)
+
+        def handle(self) -> None:
+            with contextlib.suppress(ConnectionError):  # Prometheus gave up, or is stopping
+                super().handle()
 
         def log_message(self, *_: Any) -> None:
             pass
@@ -116,8 +119,9 @@ def measure(folder: Path, address: str, options: argparse.Namespace) -> bool:
         print("| Prometheus | Series | Cores | Resident MiB |\n|---|---|---|---|")
         for name, (api, process) in servers.items():
             resident = process.memory_info().rss / 2**20
-            if api.values(f"count(max_over_time(up[{options.seconds}s]) == 1)") != [options.nodes]:
-                raise SystemExit(f"the Prometheus {name} has not scraped every node")
+            (answered,) = api.values(f"sum(avg_over_time(up[{options.seconds}s])) / {options.nodes}")
+            if answered < 0.95:
+                raise SystemExit(f"only {answered:.0%} of the scrapes succeeded: the machine is too busy")
             head = json.loads(fetch(f"{api.url}/api/v1/status/tsdb").body)["data"]["headStats"]
             print(f"| {name} | {head['numSeries']:,} | {cores[name]:.4f} | {resident:.0f} |")
         shares = rule_shares(servers["with rules"][0].url)
