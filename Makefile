@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+RUNNABLE := .venv/.runnable
 
 .PHONY: demo test compile lint format generate lock fuzz benchmark soak e2e
 
-demo: compile
+demo: $(RUNNABLE)
+	$(BIN)/python -m compileall -q agent collectors
 	$(BIN)/railwatch demo
 
 test: lint compile
@@ -53,6 +55,12 @@ benchmark: compile
 soak: compile
 	$(BIN)/python -m benchmarks.soak $(SOAK)
 
+# Without the tools for development, which the demo does not need.
+$(RUNNABLE): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable .
+	touch $@
+
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock --editable '.[dev]'
@@ -60,4 +68,4 @@ $(READY): pyproject.toml requirements.lock
 	mkdir -p .venv/typecheck/railwatch
 	touch .venv/typecheck/railwatch/__init__.py
 	for package in agent collectors; do ln -sfn ../../../$$package .venv/typecheck/railwatch/$$package; done
-	touch $@
+	touch $@ $(RUNNABLE)
