@@ -219,6 +219,7 @@ def _tray_rail(gpu: int, function: int = 0) -> PciPath:
     return in_domain((0x00, 0x02, 0x10, 0x12)[gpu], "00:00.0", "01:00.0", "02:00.0", f"03:00.{function}")
 
 
+# Each smiN shares mlx5_N's PCI function, shows its cable as four ports, and stays when a pod takes mlx5_N.
 _GB300 = replace(
     _GB200,
     name="gb300",
@@ -249,6 +250,8 @@ _PLANE_RAILS = tuple(
     )
     for i in range(4)
 )  # fmt: skip
+# Of a rail's 24 ports (72 on a real tray), every sixth is an uplink and the rest are representors.
+# A rail's virtual function, and its representor at port 1, are up only while its GPU has a job.
 _GB300_ROCE = replace(
     _GB300,
     name="gb300-roce",
@@ -268,6 +271,7 @@ _GB300_ROCE = replace(
     ),
 )  # fmt: skip
 
+# mlx5_0 to mlx5_3 manage the NVSwitches, and only two of them say so in their VPD.
 _HGX_B200 = replace(
     _DGX_H100,
     name="hgx-b200",
@@ -294,6 +298,7 @@ _HGX_B200 = replace(
     nvswitches=(),
 )
 
+# No virtual function has a physfn, and mlx5_an0 leaves the bus during one round of jobs in seven.
 _CLOUD_VM = Machine(
     name="cloud-vm",
     description="8 H100 in a VM: flat PCI with no NVSwitch, 8 400G virtual functions and one for management",
