@@ -1,7 +1,7 @@
 """Replay a year of faults under each placement policy. It is simulation: see docs/fleet-placement.md.
 
-.venv/bin/python -m benchmarks.replay faults ../shared/data/traces/infinitehbd-fault-trace.json
-.venv/bin/python -m benchmarks.replay packing ../shared/data/traces/philly-jobs-chronus.csv
+.venv/bin/python -m benchmarks.replay faults FAULT_TRACE.json
+.venv/bin/python -m benchmarks.replay packing PHILLY_JOBS.csv
 """
 
 import argparse
