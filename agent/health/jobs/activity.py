@@ -21,6 +21,7 @@ class RankState(StrEnum):
     SPINNING = "spinning"  # busy, with no work done: it waits in a collective
     IDLE = "idle"
     EXITED = "exited"  # it has worked, and now has no process
+    UNUSED = "unused"  # the job holds it, and runs no rank on it
     UNKNOWN = "unknown"
 
 

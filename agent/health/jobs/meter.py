@@ -60,7 +60,7 @@ class _GpuPast:
         ):
             return _WORKING
         if use.utilization <= _IDLE:
-            return _IDLE_STATE
+            return _IDLE_STATE if use.process else RankState.UNUSED
         low = _LOW_POWER * usual.power if usual.power else _LOW_OF_LIMIT * (power_limit or 0)
         return _SPINNING if use.utilization >= _BUSY and use.power and use.power <= low else _WORKING
 
@@ -121,6 +121,11 @@ class ActivityMeter:
         seconds, self._sampled_at = now - self._sampled_at, now
         before = [past.state for past in self._gpus.values()]
         self._gpus.update({name: _GpuPast() for name in uses if name not in self._gpus})
+        exited = {name: past for name, past in self._gpus.items() if past.state is RankState.EXITED}
+        if any((use := uses.get(name)) and use.process for name in exited):
+            # The job's next program has begun, and may need fewer GPUs.
+            for past in exited.values():
+                past.has_worked = False
         for name, past in self._gpus.items():
             use = uses.get(name)
             past.state, past.power = past.state_of(use, power_limit), use.power if use else None

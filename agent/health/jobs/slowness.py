@@ -11,7 +11,7 @@ from statistics import fmean, median, median_high
 from typing import NamedTuple
 
 from ..diagnosis import Culprit
-from .activity import GpuActivity, Means
+from .activity import GpuActivity, Means, RankState
 from .job import Job, Member
 
 _AT_THE_LIMIT = 0.85  # of the power limit
@@ -28,7 +28,9 @@ class _Rank(NamedTuple):
 
 def _ranks(job: Job) -> list[_Rank]:
     return [
-        _Rank(member, gpu, gpu.recent, gpu.usual) for member, gpu in job.ranks() if gpu.recent and gpu.usual
+        _Rank(member, gpu, gpu.recent, gpu.usual)
+        for member, gpu in job.ranks()
+        if gpu.recent and gpu.usual and gpu.state not in (RankState.EXITED, RankState.UNUSED)
     ]
 
 

@@ -37,11 +37,18 @@ class Wait:
         self._seconds = min(pause.seconds + age for pause, age in pauses)
         self._unchanged = min(pause.unchanged + age for pause, age in pauses)
         self._since = wall - self._seconds
-        self._in: dict[RankState, list[_Rank]] = {state: [] for state in RankState}
-        for member, gpu in job.ranks():
-            self._in[gpu.state].append((member, gpu))
         # The other ranks go on until they need the lost one's part, so a cause comes before the pause.
         lead, onset = 2 * thresholds.stall, now - self._seconds
+        self._in: dict[RankState, list[_Rank]] = {state: [] for state in RankState}
+        for member, gpu in job.ranks():
+            pause = member.activity.pause
+            # A host that the job has long worked without is a spare, or ran only an earlier step.
+            left = (
+                gpu.state is RankState.EXITED and pause and member.received - pause.unchanged < onset - lead
+            )
+            self._in[RankState.UNUSED if left else gpu.state].append((member, gpu))
+        gpus = job.members[0].activity.gpus
+        self._first_rank = next((gpu for gpu in gpus if gpu.state is not RankState.UNUSED), None)
         self._faults = likeliest_first([each for each in faults if each.finding.since >= self._since - lead])
         self._older_faults = len(faults) - len(self._faults)
         self._ended = [each for each in job.members if each.ended is not None and each.ended >= onset - lead]
@@ -99,7 +106,7 @@ class Wait:
             why = "Every rank that can be seen is in a collective, so none is left to be waited for."
             return "all_waiting", max(stall, spun) - self._unchanged, why
         limits = [spun, *(_BEYOND_PAST * gpu.longest_idle for _, gpu in idle), patience]
-        if job.may_have_others or first in unseen or any(gpu is first.activity.gpus[0] for _, gpu in idle):
+        if job.may_have_others or first in unseen or any(gpu is self._first_rank for _, gpu in idle):
             limits.append(_FIRST_RANK * patience)
         why = "A rank that is idle or unseen may be writing a checkpoint, compiling or loading data."
         return "rank_late", max(limits) - self._unchanged, why
@@ -133,9 +140,9 @@ class Wait:
             ),
             *self._of_ranks(self._in[RankState.UNKNOWN], "its GPU does not answer"),
         ]
-        idle, first = self._in[RankState.IDLE], self._job.members[0].activity.gpus[0]
+        idle = self._in[RankState.IDLE]
         # The first rank often waits on its CPU for the others. Many idle hosts point at none.
-        idle = [rank for rank in idle if rank[1] is not first] or idle
+        idle = [rank for rank in idle if rank[1] is not self._first_rank] or idle
         if gone:
             yield from gone
         elif len({member.host for member, _ in idle}) <= 2:
