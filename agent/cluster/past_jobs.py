@@ -11,6 +11,8 @@ from ..history.query import Query
 from ..history.records import Excuse, Incident
 
 _MOST_INCIDENTS, _MOST_CULPRITS = 50, 8
+# A job may outlive any other fault, such as a port that goes down.
+_ENDS_A_RANK = ("gpu_lost", "gpu_hung", "gpu_missing", "gpu_ecc_uncorrectable", "gpu_xid_critical")
 
 
 async def incidents_of(history: History, workloads: Collection[str]) -> Sequence[Incident]:
@@ -23,9 +25,18 @@ async def incidents_of(history: History, workloads: Collection[str]) -> Sequence
 
 
 def past_diagnosis(asked: str, incidents: Sequence[Incident]) -> Diagnosis:
-    """Of its last stall, or else of its last slowdown. `incidents` are newest first, and not empty."""
+    """Of its last stall, a failed GPU, or its last slowdown. `incidents` are newest first, and not empty."""
     own = [each for each in incidents if each.excused is Excuse.JOB]
     faults = [each for each in incidents if each.excused not in (Excuse.JOB, Excuse.DRILL)]
+    fatal = [each for each in reversed(faults) if each.check in _ENDS_A_RANK]
+    if fatal and not any(each.check == STALLED for each in own):
+        return Diagnosis(
+            job=asked,
+            verdict=Verdict.STALLED,
+            since=fatal[0].opened,
+            culprits=tuple(map(_blamed, fatal[:_MOST_CULPRITS])),
+            reasons=("It is not running. One of its GPUs failed while it ran.", *map(_met, faults)),
+        )
     if not own:
         critical = [each for each in faults if each.severity is Severity.CRITICAL]
         return Diagnosis(

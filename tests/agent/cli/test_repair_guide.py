@@ -75,7 +75,7 @@ def test_from_a_second_loss_of_a_gpu_to_the_nodes_return(tmp_path):
         assert follow("check", 2).startswith("CRITICAL: gpu_lost: gpu002 gpu3")
         assert follow("history").count("critical gpu_lost on gpu3") == 2
         assert follow("history").count("critical gpu_lost on gpu3") == 1
-        assert "likeliest culprit gpu002 gpu3" in follow("diagnose", 3)  # how the job fared is not known
+        assert "likeliest culprit gpu002 gpu3" in follow("diagnose", 2)
         assert follow("maintenance").startswith("gpu002: in maintenance until")
         assert "with 2 incidents of gpu3" in follow("evidence")
         reboot()
