@@ -45,7 +45,16 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 def combined(diagnoses: Sequence[Diagnosis]) -> Diagnosis:
     """Of one job from several sources: the most telling verdict, with the culprits of those that reach it."""
-    ranked = sorted(diagnoses, key=lambda each: -list(Verdict).index(each.verdict))
+    # A suspect in one source stands, though another sees nothing wrong.
+    ranked = sorted(
+        diagnoses,
+        key=lambda each: (
+            each.verdict in (Verdict.SLOW, Verdict.STALLED),
+            each.verdict is Verdict.UNKNOWN and bool(each.culprits or each.since),
+            list(Verdict).index(each.verdict),
+        ),
+        reverse=True,
+    )
     agreeing = [each for each in ranked if each.verdict is ranked[0].verdict]
     return Diagnosis(
         job=next((each.job for each in ranked if each.job), None),

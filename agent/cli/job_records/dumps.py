@@ -27,6 +27,7 @@ from ...health.job_records.dump import MOST_RANKS, Dump, members_of, read_dump
 MAX_BYTES = 32 << 20  # the default buffer of 2,000 entries takes about 1 MiB
 MAX_MEMORY = 768 << 20  # that a reader may add to its own
 MAX_CPU_SECONDS = 10.0  # for one dump
+MAX_MEMBER_TEXT = 32 << 20  # of all dumps; each way to divide 100,000 ranks into groups takes 0.7 MiB
 _MOST_READERS = 4
 _MANY = 256  # dumps, from which on progress is shown
 _NAME = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)", re.DOTALL)
@@ -36,13 +37,18 @@ def from_dumps(place: Path, size: int | None) -> Diagnosis:
     files = find_dumps(place)
     dumps: dict[int, Dump] = {}
     unread: dict[int, str] = {}
+    lists: dict[str, str] = {}  # every rank lists the whole job, so one copy is kept
+    room = MAX_MEMBER_TEXT
     for done, (number, found) in enumerate(zip(files, _read_all(list(files.values())), strict=True), 1):
         if isinstance(found, str):
             unread[number] = found
         else:
             dumps[number] = found
             for progress in found.groups.values():
-                progress.members = sys.intern(progress.members)  # every rank lists the whole job
+                room -= 0 if progress.members in lists else len(progress.members)
+                progress.members = lists.setdefault(progress.members, progress.members)
+            if room < 0:
+                raise InputError(f"--dumps: the dumps up to {files[number]} list more ranks than any job has")
         _show_progress(done, len(files))
     if not dumps:
         number, why = next(iter(unread.items()))
@@ -107,7 +113,8 @@ def _ranks(numbers: list[int], dump: Dump, size: int | None) -> dict[int, int]:
         shared = max(n for n in range(len(first)) if all(str(each).startswith(first[:n]) for each in numbers))
     ranks = {number: int(str(number)[shared:]) for number in numbers}
     if max(ranks.values()) >= (size or MOST_RANKS):
-        raise InputError(f"--dumps: a name ends in {numbers[-1]}, and the job has no such rank")
+        given = f"; --ranks, the log or the hostfile's lines give it {size}" if size else ""
+        raise InputError(f"--dumps: a name ends in {numbers[-1]}, and the job has no such rank{given}")
     return ranks
 
 

@@ -12,7 +12,7 @@ from ....collectors.common.text import decode_text
 from ...health.diagnosis import Diagnosis, Verdict, combined
 from ...health.job_records import ras_diagnosis
 from ...health.job_records.dump import MOST_RANKS
-from ...health.job_records.locations import Location, Locations
+from ...health.job_records.locations import Location, Locations, is_address
 from ...settings import values
 from ..remote import Remote
 from ..terminal import read_input
@@ -70,7 +70,9 @@ def from_records(sources: Sources, remote: Remote | None) -> list[Diagnosis]:
         known = {rank: Location(each.host, f"gpu{each.gpu}") for each, rank in replies[-1].ranks.items()}
         locations.ranks = known | locations.ranks
     if sources.hostfile:
-        _add_hostfile(locations, sources.hostfile)
+        _add_hostfile(
+            locations, sources.hostfile, locations.size or (replies[-1].processes if replies else None)
+        )
     if sources.dumps:
         diagnoses.insert(0, from_dumps(sources.dumps, sources.ranks or locations.size))
     if log.lines:
@@ -83,17 +85,17 @@ def from_records(sources: Sources, remote: Remote | None) -> list[Diagnosis]:
     return [with_hardware(diagnosis, locations, remote) if remote else diagnosis]
 
 
-def _add_hostfile(locations: Locations, path: Path) -> None:
+def _add_hostfile(locations: Locations, path: Path, size: int | None) -> None:
     content, name = read_input(path, 16 << 20)
     lines = [line.partition("#")[0].strip() for line in decode_text(content).splitlines()]
     for number, line in enumerate(lines, 1):
         if not set(line).isdisjoint(" \t,;:*[\"'"):
             raise InputError(f"{name}:{number}: expected one host's name, on a line for each of its ranks")
     hosts = list(filter(None, lines))
+    if size and len(hosts) < size:
+        raise InputError(f"{name}: the job has {size} ranks, and each needs a line with its host's name")
     for rank, host in enumerate(hosts):
         known = locations.ranks.setdefault(rank, Location(host))
-        if known.host not in locations.names and (
-            ":" in known.host or known.host.replace(".", "").isdecimal()
-        ):
+        if known.host not in locations.names and is_address(known.host):
             locations.names[known.host] = host
     locations.size = locations.size or len(hosts) or None

@@ -8,6 +8,10 @@ from msgspec.structs import replace
 from ..diagnosis import Culprit
 
 
+def is_address(host: str) -> bool:
+    return ":" in host or host.replace(".", "").isdecimal()
+
+
 class Location(NamedTuple):
     host: str  # a name, or an IP address
     gpu: str | None = None  # "gpu3", as the process's NVML counts; a container may hide some

@@ -8,12 +8,13 @@ from ...topology.graph import adapter_id
 from ...topology.words import abridged, plural
 from ..diagnosis import Culprit, Diagnosis, Verdict
 from .dump import MOST_RANKS
-from .locations import Location, Locations
+from .locations import Location, Locations, is_address
 
 _MOST_KEPT = 1_000_000  # different facts
 _MOST_LINES = 4
 _FLUSHED = 5  # IBV_WC_WR_FLUSH_ERR: what all work gets after the first error on a queue pair
 _STATUSES = {12: "retries exceeded", 13: "receiver not ready", _FLUSHED: "flushed"}
+_PORT_DOWN = "NCCL saw this port go down."
 _N = "([0-9]{1,8})"
 # A launcher may put anything before the host: "3: ", "[1,3]<stdout>:", "[rank3]:".
 _LINE = re.compile(
@@ -90,7 +91,7 @@ class NcclLog:
         device, port, kind, what = event[1], event[2], event[3], event[4].strip()[:80]
         if what.startswith("port error"):
             component = f"cable:{adapter_id(device)}/{port}" if device else ""
-            self._events[host, component] = "NCCL saw this port go down."
+            self._events[host, component] = _PORT_DOWN
         # A queue pair's fatal event follows any failed transfer, and says nothing of the adapter.
         elif kind == "fatal " and "event:" in event[0]:
             self._events[host, adapter_id(device or "")] = f"NCCL saw the adapter fail: {what}."
@@ -112,9 +113,12 @@ class NcclLog:
             flaps = [f"A port went down, and no transfer failed: {' '.join(key)}." for key in self._events]
             quiet = abridged(flaps, _MOST_LINES) or ["NCCL's log has no network error."]
             return Diagnosis(verdict=Verdict.UNKNOWN, reasons=tuple(quiet))
+        ends = {host for each in telling if transfers for host in (each.host, each.peer)}
         culprits = [
             Culprit(host=host, component=component or None, evidence=(why,))
             for (host, component), why in self._events.items()
+            # A port may have gone down and come back days before a process ended, or another link failed.
+            if why != _PORT_DOWN or host in ends or any(map(is_address, ends))
         ]
         if not culprits:
             culprits = _common_ends(telling) if transfers else _vanished(telling)
@@ -123,8 +127,7 @@ class NcclLog:
 
     def _host(self, peer: str) -> str:
         """NCCL cuts its own name at the first dot, and gives a peer's whole."""
-        is_address = ":" in peer or peer.replace(".", "").isdecimal()
-        return self._names.get(peer, peer) if is_address else peer.partition(".")[0]
+        return self._names.get(peer, peer) if is_address(peer) else peer.partition(".")[0]
 
 
 def _sentence(failure: _Failure) -> str:

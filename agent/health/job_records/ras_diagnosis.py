@@ -60,7 +60,8 @@ def _from_counts(reply: Reply, before: Reply | None) -> Diagnosis:
                 f"The text report does not say which of these waits: {_suspects(reply, suspects)}."
             )
         if before:
-            return _answer(Verdict.STALLED, reply, late, *reasons, "No count moved between the two replies.")
+            still = "No count moved between the two replies. A checkpoint that spans both looks the same."
+            return _answer(Verdict.STALLED, reply, late, *reasons, still)
         hint = "That is also so in a working job. If a second reply has the same counts, the job is stalled."
         return _answer(Verdict.UNKNOWN, reply, late, *reasons, hint)
     if not reply.processes or reply.incomplete:

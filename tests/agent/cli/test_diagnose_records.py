@@ -197,6 +197,14 @@ def test_a_bad_dump_runs_nothing_and_spoils_no_other(diagnose, tmp_path, monkeyp
     assert not (tmp_path / "ran").exists()
 
 
+def test_dumps_cannot_together_fill_the_memory(run, tmp_path, monkeypatch):
+    for rank in range(6):
+        document = {"version": "2.9", "pg_config": {"0": {"ranks": f"[{rank}]".ljust(1 << 20)}}}
+        (tmp_path / f"trace_{rank}").write_bytes(pickle.dumps(document, 2))
+    monkeypatch.setattr(reading, "MAX_MEMBER_TEXT", 4 << 20)
+    assert "trace_4 list more ranks than any job" in run("--dumps", tmp_path)[2]
+
+
 def reply(name):
     return needs.shared(f"nccl-ras/{name}")
 
@@ -340,6 +348,17 @@ LOGS = {
         ],
         [("c", None)],
     ),
+    "a flap long before a process ended": (
+        [
+            warning("b", "NET/IB : mlx5_3:1 Got async event : port error"),
+            warning("a", "socketProgress: Connection closed by remote peer c.example.org<4011>"),
+        ],
+        [("c", None)],
+    ),
+    "a flap on a host whose transfers did not fail": (
+        [warning("c", "NET/IB : mlx5_3:1 Got async event : port error"), failed("a", 2)],
+        [("a", "mlx5_3"), ("b", None)],
+    ),
     "a flap that did no harm": ([warning("b", "NET/IB : mlx5_3:1 Got async event : port error")], []),
 }
 
@@ -363,6 +382,12 @@ def test_records_place_each_others_culprits(diagnose, tmp_path):
     dumps.write(folder, {0: list(range(8))}, {rank: [entry(0, 1)] for rank in range(8) if rank != 6})
     answer = diagnose("--dumps", folder, "--ras", reply("2.30.7-rank6-dead.txt"), "--log", tmp_path / "log")
     assert places(answer) == [(6, "gpu001", "gpu2", None)]
+
+
+def test_a_list_of_hosts_is_not_taken_for_a_list_of_ranks(run, tmp_path):
+    (tmp_path / "hosts").write_text("a\nb\nc\nd\ne\n")
+    _, out, err = run("--ras", reply("2.30.7-rank6-dead.json.raw"), "--hostfile", tmp_path / "hosts")
+    assert (out, "the job has 8 ranks" in err) == ("", True)
 
 
 def test_the_cluster_service_gives_the_rail_and_its_fault(run, tmp_path):
