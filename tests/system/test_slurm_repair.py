@@ -118,3 +118,33 @@ def test_only_an_idle_node_that_waits_is_tested_and_a_job_ends_the_test(tmp_path
         finally:
             if os.path.exists(f"/proc/{pid}"):
                 os.kill(pid, 15)
+
+
+def test_maintenance_ends_a_test_and_none_starts_until_it_is_over(tmp_path):
+    tests = tmp_path / "gpu000/tests"
+    with (
+        agent_of(tmp_path, "gpu000", "gb200", load="idle") as agent,
+        running_nodes(tmp_path, ["gpu000"], EXAMPLE_LINES) as slurm,
+    ):
+        # It runs for as long as its list is there.
+        write_verify(tests.parent, f"echo $$ >> {tests}; while [ -e {tests} ]; do sleep 0.2; done")
+
+        def started():
+            return tests.read_text().split() if tests.exists() else []
+
+        try:
+            slurm.drain(["gpu000"], "railwatch: awaiting_verify: not yet")
+            (first,) = until(started)
+            assert agent.command("maintenance", "start", "--reason=new cable", "--for=1h").returncode == 0
+            until(lambda: not os.path.exists(f"/proc/{first}"), 120)
+            slurm.run(
+                *("scontrol", "create", "reservation", "ReservationName=work", "Nodes=gpu000", "Users=root"),
+                *("StartTime=now", "Duration=60", "Flags=MAINT"),
+            )
+            until(lambda: slurm.run("sinfo", "--noheader", "--states=maint", "--format=%N"))
+            assert agent.command("maintenance", "end").returncode == 0
+            assert started() == [first]
+            slurm.run("scontrol", "delete", "ReservationName=work")
+            until(lambda: len(started()) == 2, 120)
+        finally:
+            tests.unlink(missing_ok=True)
