@@ -40,6 +40,7 @@ _UNAVAILABLE = {
     "maintenance": "drained",
     "allocated": "allocated",
     "completing": "allocated",
+    "blocked": "allocated",  # by a job that has its block or switch to itself
     "reserved": "reserved",
 }
 _LONGEST_REASON = 200

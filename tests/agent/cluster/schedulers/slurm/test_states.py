@@ -7,6 +7,7 @@ from railwatch.agent.cluster.schedulers.slurm.states import planned_work, unavai
 @pytest.mark.parametrize(
     ("states", "reason", "planned", "word"),
     [
+        ("idle+blocked", "none", False, "allocated"),
         ("idle+planned", "none", False, ""),
         ("idle+drain+invalid_reg", "driver upgrade", True, "down"),
         ("idle+drain+invalid_reg", "gres/gpu count reported lower than configured (7 < 8)", False, "down"),
