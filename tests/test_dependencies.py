@@ -18,7 +18,7 @@ RUNTIME = [Requirement(line) for line in PROJECT["dependencies"]]
 DEVELOPMENT = RUNTIME + [Requirement(line) for line in PROJECT["optional-dependencies"]["dev"]]
 LOCK = (REPOSITORY / "requirements.lock").read_text()
 OURS = {"railwatch", "benchmarks", "tools", "fuzz", "support"}
-INSTALLED_ON_DEMAND = {"atheris"}  # by `make fuzz`
+INSTALLED_ON_DEMAND = {"atheris", "torch"}  # by `make fuzz`; by .ci/install-pytorch, apart
 
 
 @pytest.fixture(scope="module")

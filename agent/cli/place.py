@@ -5,7 +5,6 @@ import click
 
 from ...collectors.common.errors import InputError
 from ..node.allocations import occupancy
-from ..placement import launch
 from ..placement.cluster.document import FleetPlacement
 from ..placement.cluster.request import FleetRequest
 from ..placement.document import Placement
@@ -16,6 +15,7 @@ from ..settings.node import MachineSource, Settings
 from ..settings.security import ClientSecurity
 from ..topology.rates import gigabytes
 from ..topology.words import ranges
+from . import launch
 from .options import with_settings
 from .place_flags import fleet_fields, fleet_options, node_fields, refuse, request_of
 from .snapshots import current_snapshot, saved_graph

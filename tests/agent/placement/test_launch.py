@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from railwatch.agent.placement import launch
+from railwatch.agent.cli import launch
 from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import PlacementRequest
 from railwatch.collectors.common.errors import InputError

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from ...collectors.common.errors import InputError
-from .cluster.document import FleetPlacement
-from .document import HostPlacement, Placement
+from ..placement.cluster.document import FleetPlacement
+from ..placement.document import HostPlacement, Placement
 
 # In a hostfile, Slurm and MPI give a meaning to spaces and to `,[*#:=`.
 _HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
