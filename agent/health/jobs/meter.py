@@ -123,7 +123,8 @@ class ActivityMeter:
         self._gpus.update({name: _GpuPast() for name in uses if name not in self._gpus})
         exited = {name: past for name, past in self._gpus.items() if past.state is RankState.EXITED}
         if any((use := uses.get(name)) and use.process for name in exited):
-            # The job's next program has begun, and may need fewer GPUs.
+            # The job's next program has begun, and may need fewer GPUs, or keep no even pace.
+            self._paces.clear()
             for past in exited.values():
                 past.has_worked = False
         for name, past in self._gpus.items():

@@ -86,7 +86,7 @@ class Wait:
         idle, present = self._in[RankState.IDLE], job.present
         if not any(gpu.usual for _, gpu in job.ranks()):
             return "no_past", math.inf, "It has not been seen to work, so it may still be starting."
-        if job.gpus == 1 and job.members[0].activity.local:
+        if job.gpus - len(self._in[RankState.UNUSED]) == 1 and job.members[0].activity.local:
             return "alone", math.inf, "A job on one GPU has no peer to wait for."
         if any(each.stops_jobs for each in self._faults):
             return "fault", stall - self._seconds, "A part that it relies on failed as it stopped."

@@ -45,6 +45,8 @@ def test_a_hang_beside_unused_gpus_is_found_and_they_are_not_blamed():
         pytest.param([(900, "WW WW"), (600, "WW --"), (240, "IS --")], id="a checkpoint without a host"),
         pytest.param([(900, "WW WW"), (1500, "LL --")], id="a step on fewer hosts that sends less"),
         pytest.param([(900, "WWWW WWWW"), (20, "---- ----"), (240, "IS-- SS--")], id="a step on fewer GPUs"),
+        pytest.param([(900, "WW"), (20, "--"), (10, "I-"), (1200, "S-")], id="tiny kernels after training"),
+        pytest.param([(900, "WW WW"), (20, "-- --"), (600, "SS SS")], id="a next program with no past"),
         pytest.param([(900, "--WW --WW"), (600, "--IS --SS")], id="the first rank is not on gpu0"),
     ],
 )
