@@ -41,6 +41,11 @@ class MachineSource:
         "~/.local/state/railwatch for others, and none for a simulation or a replay.",
     )
     simulate: str | None = setting(values.utf8, "MACHINE", "Read a simulated machine, such as dgx-h100.")
+    simulate_load: str | None = setting(
+        values.one_of("varying", "idle", "busy"),
+        "LOAD",
+        "varying, idle or busy. Unset, simulated Slurm jobs come and go.",
+    )
     fault: tuple[str, ...] = setting(
         values.utf8,
         "NAME[:TARGET]",
