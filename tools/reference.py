@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from railwatch.agent.cluster.schedulers.action_log import metrics_of
+from railwatch.agent.health.engine.check import Effect
+from railwatch.agent.health.finding import Severity
 from railwatch.agent.health.node.checks import CHECKS
 from railwatch.agent.health.node.xids import XIDS, XidClass, XidInfo
 from railwatch.agent.health.thresholds import TUNABLE
@@ -73,7 +75,12 @@ def _otlp_names() -> str:
 
 
 def _health() -> str:
-    checks = ((f"`{c.name}`", c.title, c.severity, c.effect, c.clears) for c in CHECKS.values())
+    alike: dict[tuple[Severity, Effect], list[str]] = defaultdict(list)
+    for name, check in CHECKS.items():
+        alike[check.severity, check.effect].append(
+            f"[`{name}`](runbooks.md#railwatch{name.replace('_', '')})"
+        )
+    checks = ((*kind, ", ".join(links)) for kind, links in alike.items())
     numbers: dict[XidInfo, list[str]] = defaultdict(list)
     for number, code in sorted(XIDS.items()):
         numbers[code].append(str(number))
@@ -81,20 +88,20 @@ def _health() -> str:
     limits = ((f"`{name}`", f"`{each.default}`", each.help, each.source) for name, each in TUNABLE.items())
     return (
         "\n## Checks\n\n"
-        "The effect is what a finding does to its part of the graph. Placement never uses a part that\n"
-        "fails, and scores one that degrades lower. The [runbooks](runbooks.md) say what to do.\n\n"
-        + table(("Check", "Finds", "Severity", "Effect", "Clears"), checks)
+        "Each check links to its runbook. Placement never uses a part that a finding *fails*, and gives a\n"
+        "lower score to one that it *degrades*.\n\n"
+        + table(("Severity", "Effect", "Checks"), checks)
         + "\n## Xid classes\n\n"
+        "Where no check is named, an Xid raises `gpu_xid_critical` or `gpu_xid_warning`, by its class.\n\n"
         + table(("Xid", "Class", "Meaning", "Check"), xids)
         + "\n## Thresholds\n\n"
+        "A default with no source is this project's own choice.\n\n"
         + table(("Name", "Default", "Meaning", "Source"), limits)
     )
 
 
 def _check_of(code: XidInfo) -> str:
-    if code.kind is XidClass.CRITICAL:
-        return f"`{code.check or 'gpu_xid_critical'}`"
-    return "`gpu_xid_warning`" if code.kind is XidClass.WARNING else ""
+    return f"`{code.check}`" if code.kind is XidClass.CRITICAL and code.check else ""
 
 
 PAGES: dict[str, Callable[[], str]] = {

@@ -28,7 +28,7 @@ _BEHIND = own_check(
     "behind_dead_switch",
     Severity.WARNING,
     title="This adapter's switch is down",
-    meaning="It exists to hold back the page for the adapter's port, and is sent to no one.",
+    meaning="This alert inhibits the page for the HCA's port, and is sent to no one.",
     confirm="amtool alert query alertname=RailwatchSwitchDown",
     action="Follow the switch's page.",
     clears="With the switch's finding.",

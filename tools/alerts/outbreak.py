@@ -67,7 +67,7 @@ _MEMBER = own_check(
     "outbreak_member",
     Severity.WARNING,
     title="This node's fault is part of an outbreak",
-    meaning="It exists to hold back the node's own page, and is sent to no one.",
+    meaning="This alert inhibits the node's own page, and is sent to no one.",
     confirm="amtool alert query alertname=RailwatchOutbreak",
     action="Follow the outbreak's page.",
     clears="With the node's fault.",

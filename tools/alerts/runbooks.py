@@ -4,14 +4,15 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
-from railwatch.agent.health.engine.check import Area
+from railwatch.agent.health.engine.check import AT_ONCE, Area
 
 from .alert import Alert
 
 _INTRODUCTION = (
     "One entry for each alert. A critical alert pages; a warning never does. "
     "In a command, a word in capitals stands for a name or address, which the alert fills in. "
-    "Names such as `quiet` are the agent's `--threshold` settings."
+    "An alert clears as soon as its fault is gone, unless its entry says otherwise. "
+    "Names such as `quiet` are `--threshold` settings."
 )
 _STYLE = """\
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
@@ -28,19 +29,15 @@ def _by_area(alerts: Sequence[Alert]) -> Iterator[tuple[str, list[Alert]]]:
         yield area, [alert for alert in alerts if alert.check.area == area]
 
 
-def _heading(alert: Alert) -> str:
-    severity = "" if "severity" in alert.labels else f" Severity: {alert.severity}."
-    return f"{alert.check.title}.{severity}"
+def _description(alert: Alert) -> str:
+    severity = "" if "severity" in alert.labels else f" ({alert.severity})"
+    return f"{alert.check.title}{severity}. {alert.check.meaning}"
 
 
 def _entry(alert: Alert) -> dict[str, str]:
     check = alert.check
-    return {
-        "Meaning": check.meaning,
-        "Confirm": f"`{check.confirm}`",
-        "Do": check.action,
-        "Clears": check.clears,
-    }
+    clears = {} if check.clears == AT_ONCE else {"Clears": check.clears}
+    return {"Confirm": f"`{check.confirm}`", "Do": check.action, **clears}
 
 
 def markdown(alerts: Sequence[Alert]) -> str:
@@ -49,7 +46,7 @@ def markdown(alerts: Sequence[Alert]) -> str:
         blocks.append(f"## {area}")
         for alert in members:
             facts = "\n".join(f"- **{term}:** {text}" for term, text in _entry(alert).items())
-            blocks += [f"### {alert.name}", _heading(alert), facts]
+            blocks += [f"### {alert.name}", _description(alert), facts]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -69,7 +66,7 @@ def page(alerts: Sequence[Alert]) -> str:
         for alert in members:
             lines += [
                 f'<section id="{alert.name.lower()}">',
-                f"<h3>{alert.name}</h3>\n<p>{_marked_up(_heading(alert))}</p>\n<dl>",
+                f"<h3>{alert.name}</h3>\n<p>{_marked_up(_description(alert))}</p>\n<dl>",
                 *(f"<dt>{term}</dt><dd>{_marked_up(text)}</dd>" for term, text in _entry(alert).items()),
                 "</dl>\n</section>",
             ]
