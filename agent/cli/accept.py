@@ -18,12 +18,12 @@ from .terminal import echo_result
 @click.command("accept")
 @click.argument("words", metavar="[COMPONENT] [HOSTS]", type=values.utf8, nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every finding, in place of a COMPONENT.")
-@click.option("--reason", type=admin.reason_text, metavar="TEXT", help="Why, for whoever looks next.")
+@click.option("--reason", type=admin.reason_text, metavar="TEXT", help="Why the fault is accepted.")
 @click.option(
-    "--for", "seconds", type=admin.seconds_of, metavar="DURATION", help="Judge it again after this."
+    "--for", "seconds", type=admin.seconds_of, metavar="DURATION", help="End the acceptance after this long."
 )
 @click.option("--list", "listing", is_flag=True, help="List what is accepted.")
-@click.option("--undo", is_flag=True, help="Judge what was accepted again.")
+@click.option("--undo", is_flag=True, help="Withdraw an acceptance.")
 @cluster_options
 @admin_token_file
 @text_or_json

@@ -33,7 +33,7 @@ def _url(text: str) -> str:
 
 @click.group("chaos")
 def command() -> None:
-    """Drills: inject a fault, and check what follows."""
+    """Run drills: inject a fault, and check the response."""
 
 
 @command.command("list")
@@ -85,7 +85,7 @@ def list_scenarios(output: str) -> None:
 @click.option("--junit", type=Path, metavar="FILE", help="Write the results here as JUnit XML.")
 @text_or_json
 def run(**given: Any) -> int:
-    """Run scenarios, shipped or from YAML files. Exit 0 if all that they expect follows, else 1.
+    """Run scenarios, shipped or from YAML files. Exit 0 if all pass, else 1.
 
     Without --cluster they run side by side on a simulated fleet, with Prometheus and Alertmanager from PATH.
     """

@@ -56,10 +56,10 @@ class _Manifest(msgspec.Struct):
 @click.option("--force", is_flag=True, help="Overwrite files that you have edited.")
 @text_or_json
 def command(directory: Path, runbook_url: str | None, web_url: str | None, force: bool, output: str) -> None:
-    """Write the alert rules and dashboards to a folder.
+    """Write the alert rules and dashboards to a directory.
 
     Alertmanager's configuration and the runbooks go with them. A file that you have edited is kept.
-    Exits 1 if that holds back a newer version.
+    The command exits 1 if there is a newer version of such a file.
     """
     runbooks = RUNBOOKS if runbook_url is None else _checked("--runbook-url", runbook_url)
     page = WEB_PAGE if web_url is None else _checked("--web-url", web_url).rstrip("/")

@@ -16,7 +16,7 @@ from .terminal import echo_result
 
 @click.group("maintenance")
 def command() -> None:
-    """Planned work: a node does not page, and is not placed on.
+    """Suspend paging and placement for planned work.
 
     Its findings stay visible. With --cluster, HOSTS is a list such as gpu[001-004].
     """
@@ -31,12 +31,17 @@ def _on_hosts(subcommand: Command) -> Command:
 @command.command()
 @click.option("--reason", type=admin.reason_text, metavar="TEXT", required=True, help="What the work is.")
 @click.option(
-    "--for", "seconds", type=admin.seconds_of, metavar="DURATION", required=True, help="It ends after this."
+    "--for",
+    "seconds",
+    type=admin.seconds_of,
+    metavar="DURATION",
+    required=True,
+    help="End the maintenance after this long.",
 )
 @admin_token_file
 @_on_hosts
 def start(reason: str, seconds: float, **target: Any) -> int:
-    """Start maintenance, or give it a new reason and end."""
+    """Start maintenance, or change its reason and end time."""
     return _change(StartMaintenance(reason=reason, seconds=seconds), **target)
 
 
@@ -44,7 +49,7 @@ def start(reason: str, seconds: float, **target: Any) -> int:
 @admin_token_file
 @_on_hosts
 def end(**target: Any) -> int:
-    """End it early. A scheduler's drain or cordon is left as it is."""
+    """End maintenance early. A scheduler's drain or cordon stays."""
     return _change(EndMaintenance(), **target)
 
 

@@ -19,9 +19,9 @@ from .running_agent import tell_agent
 )
 @with_settings(MachineSource, only=("state_dir",))
 def command(settings: Settings, length: str) -> None:
-    """Make the agent let go of the GPUs, so that they can be reset.
+    """Detach the agent from the GPUs, so that they can be reset.
 
-    It returns once the agent holds none. Everything else is still watched.
+    The command returns once the agent has closed them. The rest of the node is still monitored.
     """
     try:
         seconds = duration_from("1s")(length)

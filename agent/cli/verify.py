@@ -31,9 +31,19 @@ def _least(text: str) -> tuple[str, float]:
     "--command", "commands", metavar="COMMAND", multiple=True, help="Run this, without a shell. Repeatable."
 )
 @click.option(
-    "--tools-dir", type=Path, metavar="DIR", multiple=True, help="Look here before PATH. Repeatable."
+    "--tools-dir",
+    type=Path,
+    metavar="DIR",
+    multiple=True,
+    help="Look for the test programs here before PATH. Repeatable.",
 )
-@click.option("--dcgm-level", type=click.IntRange(2, 4), default=2, show_default=True, help="Of dcgmi diag.")
+@click.option(
+    "--dcgm-level",
+    type=click.IntRange(2, 4),
+    default=2,
+    show_default=True,
+    help="The run level of dcgmi diag.",
+)
 @click.option(
     "--timeout",
     type=values.duration_from("1s"),
@@ -47,7 +57,7 @@ def _least(text: str) -> tuple[str, float]:
     type=_least,
     metavar="NAME=LEAST",
     multiple=True,
-    help="The least that a speed may be, such as busbw=228, in place of the node's past. Repeatable.",
+    help="A minimum speed, such as busbw=228, used in place of the node's earlier results. Repeatable.",
 )
 @click.option(
     "--from",

@@ -20,7 +20,7 @@ class ServerSecurity:
     admin_token_file: Path | None = setting(
         values.path,
         "FILE",
-        "Take changes, such as accept and maintenance, from whoever has one of its tokens.",
+        "Allow changes, such as accept and maintenance, from clients with a token from this file.",
     )
 
 

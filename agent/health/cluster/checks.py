@@ -8,8 +8,8 @@ from ..finding import Severity
 _WARNING, _CRITICAL = Severity.WARNING, Severity.CRITICAL
 _NONE, _DEGRADES, _FAILS = Effect.NONE, Effect.DEGRADES, Effect.FAILS
 
-_WHEN_UP = "After `port_recovery` up. For a link that is gone for good, when a fabric file retires it."
-_WHEN_QUIET = "After `quiet` without a recurrence. If the counter is full, not before it is cleared."
+_WHEN_UP = "When it has been up for `port_recovery`, or is retired in a fabric file."
+_WHEN_QUIET = "After `quiet` without a recurrence. A saturated counter must be cleared first."
 _WHEN_ALIKE = "When the host is like its peers, or more than a tenth of them are like it."
 _MOVE = "Move the cable to the leaf that the finding names."
 _LINK = "smpquery --Guid portinfo SWITCH PORT | grep -E '^#|Link'"
@@ -26,16 +26,16 @@ _TABLE = (
           "A complete scan no longer finds the switch, or every host on it has lost its link to it.",
           "smpquery --Guid nodedesc SWITCH",
           "Check the switch's power and console. If it runs, check its uplinks.",
-          "After one and a half times `port_recovery` up, so that its ports' own findings clear first. "
-          "For a switch that is gone for good, when a fabric file retires it.",
+          # It outlasts its ports' own findings, or they would page when it cleared.
+          "When it has been up for 1.5 times `port_recovery`, or is retired in a fabric file.",
           inhibits=(*_OF_UPLINK, *_OF_CABLE, "host_unplugged", "switch_congested")),
     Check("uplink_down", Area.NETWORK, _WARNING, _FAILS, "A link between switches is down",
-          "Traffic is routed round it, so the links beside it carry more.",
+          "Traffic is rerouted, so the parallel links carry more.",
           _LINK, RECABLE, _WHEN_UP, inhibits=("uplink_slow", "uplink_errors")),
     Check("uplink_slow", Area.NETWORK, _CRITICAL, _DEGRADES, "A link between switches is slow",
           "It trained with fewer lanes or at a lower speed. Routing still gives it a full share, so it "
           "caps every job that crosses it.",
-          _LINK, f"{_DISABLE}, so that traffic goes round it. {RECABLE}",
+          _LINK, f"{_DISABLE}, so that traffic avoids it. {RECABLE}",
           AT_ONCE),
     Check("uplink_errors", Area.NETWORK, _WARNING, _DEGRADES, "A link between switches has many errors",
           "The link is up, but damages packets.", _ERRORS_AT_BOTH_ENDS, RECABLE, _WHEN_QUIET),
@@ -59,10 +59,10 @@ _TABLE = (
           "Errors are counted where they arrive, so the host's own counters do not show these.",
           _ERRORS, RECABLE, _WHEN_QUIET),
     Check("cable_wrong_rail", Area.NETWORK, _WARNING, _DEGRADES, "A cable is on the wrong rail",
-          "The adapter is on the leaf of another rail, so its traffic to its own rail crosses the spines.",
+          "The HCA is on the leaf of another rail, so its traffic to its own rail crosses the spines.",
           _OWN_LEAF, _MOVE, AT_ONCE),
     Check("cable_wrong_leaf", Area.NETWORK, _WARNING, _DEGRADES, "A cable is on another group's leaf",
-          "The adapter is on a leaf that the rest of its host's group does not use, so its traffic to "
+          "The HCA is on a leaf that the rest of its host's group does not use, so its traffic to "
           "that group crosses the spines.",
           _OWN_LEAF, _MOVE, AT_ONCE),
     Check("host_unplugged", Area.NETWORK, _WARNING, _NONE, "A host has left the fabric",
@@ -71,7 +71,7 @@ _TABLE = (
           inhibits=("agent_silent", "cable_down"), fleet_wide=True),
     Check("host_unlike_peers", Area.NETWORK, _WARNING, _DEGRADES, "A host's hardware is unlike its peers'",
           "It has fewer devices or slower links than nearly all hosts with its GPU and CPU models. Its "
-          "agent cannot tell, having never seen it better.",
+          "agent misses this, because the host has always been so.",
           "railwatch topology", "Compare the host with a peer: seating, cables, and firmware settings.",
           _WHEN_ALIKE),
     Check("host_version_differs", Area.AGENT, _WARNING, _NONE,
@@ -94,7 +94,7 @@ _TABLE = (
           "Scans or counter readings fail, are incomplete, or have stopped coming, so faults between "
           "switches would go unseen.",
           "ibnetdiscover > /dev/null",
-          "Mend the cause that the finding gives. Queries that get no answer point at a hung adapter or "
+          "Fix the cause that the finding gives. Queries that get no answer point at a hung HCA or "
           "switch at the end of the path shown.",
           "After a complete scan."),
 )

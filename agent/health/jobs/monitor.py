@@ -129,13 +129,13 @@ class JobMonitor:
             hosts = {each.host for each in behind}
             faults = [each.culprit() for each in faults_of(job) if each.slows_jobs and each.host in hosts]
             none = () if faults else ("No hardware cause seen on that host.",)
-            reasons = ("A part of the job stays behind its like members.", *_pace_in_words(kept), *none)
+            reasons = ("A part of the job is slower than the rest.", *_pace_in_words(kept), *none)
             last.conclusion = Conclusion(Verdict.SLOW, reasons, (*behind, *faults), cause="outlier")
         elif onset := last.slowed_since:
             # A mean takes `sustained` to fall, and congestion takes as long to be a finding.
             near = (each for each in faults_of(job) if abs(each.finding.since - onset) <= 2 * sustained)
             if causes := likeliest_first([each for each in near if each.slows_jobs]):
-                reasons = ("It lost its pace as a part on its path was degraded.", *_pace_in_words(kept))
+                reasons = ("It slowed down when a part on its path became degraded.", *_pace_in_words(kept))
                 culprits = tuple(each.culprit() for each in causes)
                 last.conclusion = Conclusion(Verdict.SLOW, reasons, culprits, cause="fault")
         return last.conclusion

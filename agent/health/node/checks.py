@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from ..engine.check import AT_ONCE, RECABLE, Area, Check, Effect
 from ..finding import Severity
 
-_ON_RESET = "On evidence of a reset, a reboot or a new card, or on `railwatch accept`."
-_ON_REPAIR = "When the hardware is as expected again, or on `railwatch accept`."
+_ON_RESET = "On a reset, a reboot, a new card, or `railwatch accept`."
+_ON_REPAIR = "On repair, or on `railwatch accept`."
 _WHEN_QUIET = "After `quiet` without a recurrence."
-_AFTER_EVENT = "After `event_quiet` without another, on a reset or reboot, or on `railwatch accept`."
+_AFTER_EVENT = "After `event_quiet` without a recurrence, or on a reset, a reboot or `railwatch accept`."
 _AFTER_TREND = "After `trend_window` without further growth, or on `railwatch accept`."
 _ON_NEW_CARD = "When the GPU is replaced, or on `railwatch accept`."
 _RESET = "Drain the GPU, then run `railwatch release`, `nvidia-smi --gpu-reset` and `railwatch attach`."
@@ -49,7 +49,8 @@ _TABLE = (
           "Run `modprobe nvidia`. If it fails, rebuild the driver for the running kernel.",
           AT_ONCE, inhibits=_OF_DRIVER, fleet_wide=True),
     Check("driver_mismatch", Area.GPU, _CRITICAL, _FAILS, "The NVIDIA library and kernel module differ",
-          "The driver's packages were upgraded under a loaded module. Running jobs go on; new ones fail.",
+          "The driver's packages were upgraded under a loaded module. Running jobs continue, and new ones "
+          "fail.",
           "nvidia-smi",
           "Drain the node and reboot it, or put the earlier packages back.",
           AT_ONCE, inhibits=_OF_DRIVER, fleet_wide=True),
@@ -62,8 +63,7 @@ _TABLE = (
           "The driver can no longer reach the GPU (Xid 79). Every job on it is dead.",
           "nvidia-smi --list-gpus",
           "Drain the node and reboot it. If it happens again, have the GPU's seating and power inspected.",
-          "When the GPU was seen lost and answers again, on a reboot or a new card, or on "
-          "`railwatch accept`.",
+          "When the lost GPU answers again, or on a reboot, a new card or `railwatch accept`.",
           inhibits=(*_OF_STOPPED_GPU, *_OF_BUS, "gpu_hung"),
           inhibits_elsewhere=("driver_hung", "gpu_hung", "nvswitch_sxid_critical", "nvswitch_sxid_warning",
           *_OF_NVSWITCH),
@@ -78,7 +78,7 @@ _TABLE = (
     Check("gpu_missing", Area.GPU, _CRITICAL, _FAILS, "A GPU is missing",
           "The driver lists fewer GPUs than this node had before, has on its bus, or is configured to have.",
           "lspci -d 10de: && nvidia-smi --list-gpus",
-          "Power-cycle the node. If the GPU stays away, have it reseated or replaced.",
+          "Power-cycle the node. If the GPU is still missing, have it reseated or replaced.",
           _ON_REPAIR, inhibits=_OF_BUS, aggregates=True, acceptable=True),
     Check("gpu_ecc_uncorrectable", Area.GPU, _CRITICAL, _FAILS, "Uncorrectable GPU memory error",
           "ECC found an error that it could not correct (Xid 48, 95, 140). The memory is "
@@ -86,12 +86,12 @@ _TABLE = (
           "nvidia-smi --id=GPU --query --display=ECC",
           _RESET, _ON_RESET, inhibits=(*_OF_SICK_GPU, "gpu_xid_critical", "gpu_remap_pending")),
     Check("gpu_remap_failed", Area.GPU, _CRITICAL, _FAILS, "GPU memory can no longer be repaired",
-          "A bad memory row could not be remapped (Xid 64). This is NVIDIA's condition for a return.",
+          "A bad memory row could not be remapped (Xid 64). This qualifies the GPU for an RMA.",
           "nvidia-smi --id=GPU --query --display=ROW_REMAPPER",
           _REPLACE, _ON_NEW_CARD, acceptable=True,
           inhibits=(*_OF_SICK_GPU, "gpu_ecc_uncorrectable", "gpu_remap_pending", "gpu_spare_rows_low")),
     Check("gpu_sram_threshold", Area.GPU, _CRITICAL, _FAILS, "Too many GPU SRAM errors",
-          "Uncorrectable errors in on-chip memory have passed NVIDIA's threshold for a return.",
+          "Uncorrectable errors in on-chip memory have passed NVIDIA's threshold for an RMA.",
           "nvidia-smi --id=GPU --query --display=ECC",
           _REPLACE, _ON_NEW_CARD, inhibits=(*_OF_SICK_GPU, "gpu_ecc_uncorrectable"), acceptable=True),
     Check("gpu_xid_critical", Area.GPU, _CRITICAL, _FAILS, "A GPU reported a fatal error",
@@ -108,7 +108,7 @@ _TABLE = (
           "nvidia-smi --id=GPU --query --display=ROW_REMAPPER,PAGE_RETIREMENT",
           "Reset the GPU when it is next idle.", "When the reset has applied the repair.",
           inhibits=("gpu_xid_warning",)),
-    Check("gpu_xid_warning", Area.GPU, _WARNING, _NONE, "A GPU reported an error and carried on",
+    Check("gpu_xid_warning", Area.GPU, _WARNING, _NONE, "A GPU reported a non-fatal error",
           "The driver logged an Xid that points at hardware but needs no reset, or one that "
           "is not in the table.",
           _XID_LOG, "If it recurs on this GPU under different jobs, run `dcgmi diag --run 3` on it.",
@@ -140,19 +140,19 @@ _TABLE = (
           "nvidia-smi --id=GPU --query --display=TEMPERATURE,PERFORMANCE",
           "Check airflow and inlet temperature.", _WHEN_QUIET, inhibits=("gpu_hot", "gpu_slow"),
           aggregates=True, over_time=True),
-    Check("gpu_hot", Area.GPU, _WARNING, _NONE, "A GPU runs hotter than its siblings",
+    Check("gpu_hot", Area.GPU, _WARNING, _NONE, "A GPU runs hotter than the others",
           "It is much hotter than GPUs of its model that draw the same power, so its cooling is failing.",
           "nvidia-smi --query-gpu=index,temperature.gpu,power.draw --format=csv",
           "Have its heat sink and airflow inspected at the next maintenance.",
-          "After `quiet`, once it has kept level with its siblings under load.", acceptable=True,
+          "After `quiet`, once it matches the other GPUs under load.", acceptable=True,
           over_time=True),
-    Check("gpu_slow", Area.GPU, _WARNING, _DEGRADES, "A GPU runs slower than its siblings",
+    Check("gpu_slow", Area.GPU, _WARNING, _DEGRADES, "A GPU runs slower than the others",
           "Its clock is far below that of equally busy GPUs of its model. A job runs at its "
           "slowest GPU's pace.",
           "nvidia-smi --query-gpu=index,clocks.sm,utilization.gpu,power.limit --format=csv",
           "Undo any locked clock or lowered power limit. Otherwise reset the GPU and run "
           "`dcgmi diag --run 3`.",
-          "After `quiet`, once it has kept level with its siblings under load.", acceptable=True,
+          "After `quiet`, once it matches the other GPUs under load.", acceptable=True,
           over_time=True),
 
     Check("nvswitch_down", Area.NVLINK, _CRITICAL, _FAILS, "An NVSwitch is down",
@@ -167,21 +167,21 @@ _TABLE = (
           "On a reboot, or on `railwatch accept`.", inhibits=("nvswitch_sxid_warning",),
           inhibits_elsewhere=_OF_NVSWITCH),
     Check("nvswitch_sxid_warning", Area.NVLINK, _WARNING, _NONE,
-          "An NVSwitch reported an error and carried on",
-          "The driver logged an SXid that is not fatal, such as a thermal event or a burst of link errors.",
+          "An NVSwitch reported a non-fatal error",
+          "The driver logged an SXid such as a thermal event or a burst of link errors.",
           _SXID_LOG, "Check the node's cooling. If it recurs, reboot at the next maintenance.", _AFTER_EVENT),
     Check("nvswitch_hot", Area.NVLINK, _WARNING, _DEGRADES, "An NVSwitch is too hot",
           "DCGM reads a temperature at or above the switch's slowdown limit, or above `nvswitch_celsius` "
           "where it gives none. Hotter still, the switch shuts down.",
           "railwatch metrics | grep railwatch_nvswitch_temperature_celsius",
           "Check fans, coolant and inlet temperature.", _WHEN_QUIET, inhibits=("nvswitch_sxid_warning",)),
-    Check("imex_unhealthy", Area.NVLINK, _WARNING, _NONE, "The IMEX domain is not whole",
+    Check("imex_unhealthy", Area.NVLINK, _WARNING, _NONE, "The IMEX domain is unhealthy",
           "DCGM finds the IMEX daemon not ready, or its domain down or degraded. Jobs that share memory over "
           "NVLink with the missing nodes fail; jobs within this node do not.",
           "nvidia-imex-ctl -N", "Start nvidia-imex on the nodes that are not ready.", AT_ONCE,
           fleet_wide=True),
     Check("nvlink_down", Area.NVLINK, _CRITICAL, _DEGRADES, "NVLinks are down",
-          "A GPU has fewer working links than its model or its siblings have, or than it had before, or "
+          "A GPU has fewer working links than its model or the other GPUs have, or than it had before, or "
           "one failed (Xid 74).",
           "nvidia-smi nvlink --status --id=GPU",
           f"{_RESET} If links stay down, have the GPU or its bridge reseated.",
@@ -191,8 +191,8 @@ _TABLE = (
           "gpu_xid_warning"),
           inhibits_elsewhere=("nvswitch_sxid_warning",), aggregates=True),
     Check("nvlink_errors", Area.NVLINK, _WARNING, _DEGRADES, "An NVLink has many errors",
-          "The link is up, but corrupts and resends data, or its bit error ratio is too high. On the node: "
-          "the driver logged that it could not detect a GPU's links.",
+          "The link is up, but corrupts and resends data, or its bit error ratio is too high. If the "
+          "component is `node`, the driver logged that it could not detect a GPU's links.",
           "nvidia-smi nvlink --errorcounters --id=GPU",
           "Reset the GPU when it is next idle. If the errors return, have it or its bridge reseated.",
           _WHEN_QUIET, inhibits=("nvlink_errors_rising",), over_time=True),
@@ -236,13 +236,13 @@ _TABLE = (
           _ON_REPAIR, acceptable=True, fleet_wide=True),
 
     Check("adapter_missing", Area.NETWORK, _CRITICAL, _FAILS, "A network adapter is missing",
-          "An RDMA adapter that jobs need is gone, or its card is on the PCI bus with no RDMA device.",
+          "An HCA that jobs need is gone, or its card is on the PCI bus with no RDMA device.",
           "ibv_devices && lspci -d 15b3:",
-          "Look for firmware errors in the kernel log, then power-cycle the node. If it "
-          "stays away, replace it.",
+          "Look for firmware errors in the kernel log, then power-cycle the node. If the HCA is still "
+          "missing, replace it.",
           _ON_REPAIR, inhibits=(*_OF_ADAPTER, *_OF_BUS), aggregates=True, acceptable=True),
     Check("adapter_failed", Area.NETWORK, _CRITICAL, _FAILS, "A network adapter's firmware has failed",
-          "The driver logged a fatal error of an adapter that jobs need, and no recovery. Its ports may "
+          "The driver logged a fatal error of an HCA that jobs need, and no recovery. Its ports may "
           "still read as active.",
           "devlink health show pci/ADDRESS reporter fw_fatal",
           "Run `devlink health recover pci/ADDRESS reporter fw_fatal`. If that fails, power-cycle the node.",
@@ -253,9 +253,9 @@ _TABLE = (
           "dmesg --ctime | grep mlx5_core",
           "Read the kernel's message, and check the part that it names.", _AFTER_EVENT),
     Check("port_down", Area.NETWORK, _CRITICAL, _FAILS, "A network port is down",
-          "A port that had a link or a LID, or whose siblings have one, has none. Jobs on its rail fail.",
+          "A port that should be cabled has no link. Jobs on its rail fail.",
           "ibstat ADAPTER", f"Check the switch port. {RECABLE}",
-          "After `port_recovery` up, or `quiet` if it is flapping; or on `railwatch accept`.",
+          "When it has been up for `port_recovery` (`quiet` if flapping), or on `railwatch accept`.",
           inhibits=("port_slow", "port_errors", "port_bad_gid", "port_congested"), aggregates=True),
     Check("port_slow", Area.NETWORK, _CRITICAL, _DEGRADES, "A network port is slower than expected",
           "The link trained with fewer lanes or at a lower speed, and caps every job that uses its rail.",
@@ -266,7 +266,7 @@ _TABLE = (
           "ibstatus ADAPTER", f"Check the switch port. {RECABLE}", "As `port_down` and `port_slow` do."),
     Check("port_count_low", Area.NETWORK, _CRITICAL, _DEGRADES, "Fewer ports are cabled than configured",
           "The node has fewer cabled ports than `--expect-ports`, and has never shown the others.",
-          "ibstat | grep -E \"^CA |State:\"", "Find the adapter or cable that is missing.", AT_ONCE),
+          "ibstat | grep -E \"^CA |State:\"", "Find the missing HCA or cable.", AT_ONCE),
     Check("port_flapping", Area.NETWORK, _WARNING, _DEGRADES, "A network port keeps going down",
           "The link has dropped several times within `flap_window`.",
           "cat /sys/class/infiniband/ADAPTER/ports/PORT/counters/link_downed", RECABLE, _WHEN_QUIET,
@@ -278,8 +278,8 @@ _TABLE = (
     Check("port_errors", Area.NETWORK, _WARNING, _DEGRADES, "A network port has many errors",
           "The link is up, but damages or drops packets.", _COUNTERS, RECABLE, _WHEN_QUIET,
           inhibits=("port_errors_rising",), over_time=True),
-    Check("port_counter_saturated", Area.NETWORK, _WARNING, _NONE, "A port's counter is full",
-          "The counter has stopped at its ceiling, so what it counts can no longer be seen.", _COUNTERS,
+    Check("port_counter_saturated", Area.NETWORK, _WARNING, _NONE, "A port's counter is saturated",
+          "The counter has reached its maximum, so further errors are not counted.", _COUNTERS,
           "Clear the counters with `perfquery --Reset_only --Ca ADAPTER --Port PORT`, and "
           "see if they rise again.",
           "When the counter is cleared, or on `railwatch accept`.", acceptable=True),
@@ -313,7 +313,7 @@ _TABLE = (
           "Clean or replace the cable at the next maintenance.", _AFTER_TREND, over_time=True),
 
     Check("workload_misaligned", Area.WORKLOADS, _WARNING, _NONE, "A workload runs far from its GPU",
-          "Its CPUs, memory or RDMA adapter are on another socket than its GPU, so its traffic crosses "
+          "Its CPUs, memory or HCA are on another socket than its GPU, so its traffic crosses "
           "between sockets. The hardware is sound.",
           "railwatch check; railwatch topology",
           "Bind the workload as the finding says.", AT_ONCE, fleet_wide=True),
@@ -321,7 +321,7 @@ _TABLE = (
     Check("collector_failing", Area.AGENT, _WARNING, _NONE, "The agent cannot read part of the node",
           "A collector fails, or it or a GPU does not answer in time, so faults there would go unseen.",
           "railwatch status",
-          "Mend the cause that `railwatch status` gives, such as a mount or a permission.",
+          "Fix the cause that `railwatch status` gives, such as a mount or a permission.",
           AT_ONCE, fleet_wide=True),
 )
 # fmt: on
