@@ -13,7 +13,6 @@ from ..topology.node.expected import Configured
 from .node.xids import XidClass
 
 _MOST_NVLINKS = 255
-_OURS = "Our choice"
 _T = TypeVar("_T")
 
 
@@ -21,7 +20,7 @@ class Threshold(NamedTuple):
     parse: Callable[[str], float]
     default: str
     help: str
-    source: str  # of the default
+    source: str  # of the default; empty if it is our own choice
 
 
 def _number(text: str) -> float:
@@ -36,11 +35,11 @@ def _share(text: str) -> float:
     return share
 
 
-def _time(default: str, help: str, least: str = "0s", source: str = _OURS) -> Any:
+def _time(default: str, help: str, least: str = "0s", source: str = "") -> Any:
     return _limit(default, help, values.duration_from(least), source)
 
 
-def _limit(default: str, help: str, parse: Callable[[str], float] = _number, source: str = _OURS) -> Any:
+def _limit(default: str, help: str, parse: Callable[[str], float] = _number, source: str = "") -> Any:
     return field(default=parse(default), metadata={"threshold": Threshold(parse, default, help, source)})
 
 
@@ -53,25 +52,25 @@ class Thresholds:
     slowdown: float = _time("30s", "How much hardware slowdown within `sustained` is a fault.")
     collector_grace: float = _time("1m", "How long a collector may fail before that is a finding.")
     binding_grace: float = _time("1m", "How long a workload may take to bind itself near its GPU.")
-    stall: float = _time("1m", "How long a job may wait when no rank is left that it could wait for.", "1s")
+    stall: float = _time("1m", "How long a job may wait when every rank is waiting, or one has failed.", "1s")
     stall_patience: float = _time(
-        "5m", "How long it may wait for an idle rank. The first rank gets three times as long.", "1s"
+        "5m", "How long a job may wait for an idle rank; three times that for the first rank.", "1s"
     )
     quiet: float = _time(
         "10m",
-        "How long a rate, slowdown or flap finding outlasts its last sign.",
+        "How long a rate, slowdown or flap finding stays after the fault stops.",
         source="gpud's hold after a port recovers",
     )
-    event_quiet: float = _time("1d", "How long a warning about a logged event stands.", "1s")
-    xid_owners: float = _limit("4", "Owners whose jobs meet Xid 13 or 31 on one GPU alone, in `event_quiet`.")
+    event_quiet: float = _time("1d", "How long a warning about a logged event stays open.", "1s")
+    xid_owners: float = _limit("4", "Users whose jobs hit Xid 13 or 31 on one GPU alone, in `event_quiet`.")
     port_recovery: float = _time(
-        "2m", "How long a port that was down must stay up.", source="Our choice; gpud holds for 10 minutes"
+        "2m", "How long a port that was down must stay up.", source="Shorter than gpud's 10 minutes"
     )
     flap_window: float = _time("1h", "The time within which drops count as flapping.", "1s")
     flap_drops: float = _limit("3", "Drops within `flap_window` that are flapping.", source="gpud")
-    hotter_celsius: float = _limit("15", "Degrees above equally loaded siblings.")
+    hotter_celsius: float = _limit("15", "Degrees above equally loaded GPUs.")
     slower_share: float = _limit(
-        "0.25", "The share by which a clock is below equally loaded siblings'.", _share
+        "0.25", "The share by which a clock is below that of equally loaded GPUs.", _share
     )
     retired_pages: float = _limit(
         "50",
@@ -84,7 +83,7 @@ class Thresholds:
         "100", "Damaged packets on one NVLink.", source="DCGM's failure rate for CRC errors"
     )
     nvlink_replays_per_minute: float = _limit(
-        "60", "Replays on one NVLink.", source="Our choice; DCGM fails on any"
+        "60", "Replays on one NVLink.", source="Looser than DCGM, which fails on any"
     )
     nvlink_recoveries_per_hour: float = _limit(
         "1", "Times that one NVLink retrains.", source="DCGM fails on any"

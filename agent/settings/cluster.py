@@ -32,7 +32,7 @@ class ClusterService(ClientSecurity, ServerSecurity):
     agent_timeout: float = setting(
         values.duration_from("1s"),
         "DURATION",
-        "The longest that a host can stay known after its agent's last answer.",
+        "How long after its agent's last answer a host becomes unknown, at most.",
         default="30s",
     )
     load_interval: float = setting(
@@ -47,11 +47,11 @@ class ClusterService(ClientSecurity, ServerSecurity):
     state_dir: Path | None = setting(
         values.path,
         "DIR",
-        "Holds what must outlast a restart, one folder for each replica. Unset, it is $STATE_DIRECTORY, else "
+        "The state directory. Each replica needs its own. Unset, it is $STATE_DIRECTORY, else "
         "/var/lib/railwatch-cluster for root and ~/.local/state/railwatch-cluster for others.",
     )
     agent_admin_token_file: Path | None = setting(
-        values.path, "FILE", "Holds a token of the agents' --admin-token-file, to hand changes on to them."
+        values.path, "FILE", "A token from the agents' --admin-token-file, used to forward changes to them."
     )
     accept_jobs: bool = setting(
         values.boolean, None, "Let any client declare running jobs at /v1/jobs.", default="false"
@@ -103,7 +103,10 @@ class FabricSources:
         values.boolean, None, "Also read the counters of the scanned switches' ports.", default="true"
     )
     switch_counters_interval: float = setting(
-        values.duration_from("200ms"), "DURATION", "The time between readings of them.", default="1m"
+        values.duration_from("200ms"),
+        "DURATION",
+        "The time between readings of the switches' counters.",
+        default="1m",
     )
 
 

@@ -89,10 +89,13 @@ class MachineSource:
         default="/var/lib/kubelet/pod-resources/kubelet.sock",
     )
     pod_logs_dir: Path = setting(
-        values.path, "DIR", "Its folders' names tie a process to its pod.", default="/var/log/pods"
+        values.path,
+        "DIR",
+        "The kubelet's pod log directory, whose names map processes to pods.",
+        default="/var/log/pods",
     )
     job_mapping_dir: Path | None = setting(
-        values.path, "DIR", "dcgm-exporter's job-mapping folder: a file of job ids for each GPU."
+        values.path, "DIR", "dcgm-exporter's job-mapping directory, with a file of job ids for each GPU."
     )
     hide: tuple[str, ...] = setting(
         values.one_of("user", "pod"), "NAMES", "Keep user or pod names out of every output.", repeatable=True
@@ -152,9 +155,9 @@ class HealthSettings:
         values.utf8, "NAME=VALUE", "Change a threshold, such as quiet=5m.", repeatable=True
     )
     xid: tuple[str, ...] = setting(
-        values.utf8, "CODE=CLASS", "Class an Xid, such as 109=ignore.", repeatable=True
+        values.utf8, "CODE=CLASS", "Set an Xid's class, such as 109=ignore.", repeatable=True
     )
-    sxid: tuple[str, ...] = setting(values.utf8, "CODE=CLASS", "Class an SXid.", repeatable=True)
+    sxid: tuple[str, ...] = setting(values.utf8, "CODE=CLASS", "Set an SXid's class.", repeatable=True)
     expect_gpus: int | None = setting(values.count, "N", "How many GPUs the node should have.")
     expect_nvlinks: int | None = setting(values.count, "N", "How many NVLinks should be up on each GPU.")
     expect_ports: int | None = setting(values.count, "N", "How many RDMA ports should be active.")

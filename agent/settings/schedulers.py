@@ -111,7 +111,8 @@ class SchedulerSettings:
     repeat_offender: tuple[OutageLimit, ...] = setting(
         outage_limits,
         "LIMITS",
-        "So many outages within such a time keep a node excluded until railwatch readmit; or off.",
+        "COUNT/DURATION limits, or off. A node with that many outages stays excluded until railwatch "
+        "readmit.",
         default="2/1d,3/7d",
     )
     require_verify: bool = setting(
@@ -147,10 +148,16 @@ class SchedulerSettings:
         repeatable=True,
     )
     kubernetes_job_label: tuple[str, ...] = setting(
-        label_key, "KEY", "Pods of a namespace that agree in this label are one job.", repeatable=True
+        label_key,
+        "KEY",
+        "Pods of a namespace with the same value of this label are one job.",
+        repeatable=True,
     )
     kubernetes_lease: ObjectName = setting(
-        object_name, "[NAMESPACE/]NAME", "The Lease whose holder writes.", default="railwatch"
+        object_name,
+        "[NAMESPACE/]NAME",
+        "The Lease for leader election. Only its holder writes to Kubernetes.",
+        default="railwatch",
     )
     kubernetes_lease_duration: float = setting(
         values.duration_from("2s"),
