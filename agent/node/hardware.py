@@ -67,7 +67,7 @@ def open_hardware(settings: Settings, simulated_load: str = "varying") -> Iterat
             Path(folder),
             hostname=settings.node_name,
             faults=settings.fault,
-            load=simulated_load,
+            load=settings.simulate_load or simulated_load,
         ) as simulation:
             yield _with_given_log(simulated(simulation, settings, Clock()))
 

@@ -3,6 +3,7 @@
 The GPUs are simulated, and so are the device plugin and the DRA driver. The rest is real.
 """
 
+import functools
 import json
 import shutil
 import subprocess
@@ -14,11 +15,10 @@ from pathlib import Path
 import pytest
 
 from support import needs, qemu
-from support.agents import fetch
+from support.agents import fetch, railwatch
 from support.chart import CHART, NAMESPACE, helm
 from support.dra import GPUS, add_claiming_pod, add_classes, publish
 from support.kubernetes import api_server, write_kubeconfig
-from support.topologies import simulated_graph
 from support.waiting import until
 
 NODE, ADDRESS, MACHINE = "node0", "10.0.0.15", "dgx-h100"
@@ -28,10 +28,9 @@ CONTROLLERS = (
     *("daemonset", "statefulset", "endpointslice", "serviceaccount", "root-ca-cert-publisher"),
     *("persistentvolume-binder", "resource-claim-controller"),
 )
-PLUGIN_GPUS = [gpu.uuid for gpu in simulated_graph(MACHINE).gpus if gpu.minor < 4]
+SIMULATED = {"simulate": MACHINE, "simulate_load": "idle", "node_name": NODE}
 VALUES = {
     "image": {"repository": "localhost/railwatch", "tag": "e2e"},
-    "agent": {"settings": {"simulate": MACHINE}},
     "cluster": {
         "replicas": 1,
         "publish": ["condition", "verify"],
@@ -39,6 +38,19 @@ VALUES = {
     },
     "verify": {"image": "localhost/railwatch:e2e", "args": ["--command=true"], "runtimeClassName": ""},
 }
+
+
+@functools.cache
+def uuids():
+    """By minor number. A simulated GPU's UUID follows from its host's name."""
+    graph = json.loads(
+        railwatch("topology", f"--simulate={MACHINE}", f"--node-name={NODE}", "--format=json").stdout
+    )
+    return {each["minor"]: each["uuid"] for each in graph["nodes"] if each["kind"] == "gpu"}
+
+
+def plugin_gpus():
+    return [uuids()[minor] for minor in range(4)]
 
 
 def slowly(condition):
@@ -64,7 +76,7 @@ def boot(folder):
         *("-netdev", network, "-device", "virtio-net-pci,netdev=net"),
     )
     modules = ("virtio_blk", "virtio_net", "virtio_rng", "crc32c_generic", "ext4", "overlay", "veth")
-    command = [Path(__file__).with_name("guest"), sys.executable, *PLUGIN_GPUS]
+    command = [Path(__file__).with_name("guest"), sys.executable, *plugin_gpus()]
     try:
         qemu.run(command, folder, modules=modules, hardware=hardware, timeout=3 * 3600)
     finally:
@@ -90,7 +102,7 @@ def add_volume(kube):
 
 
 def install(kube, **settings):
-    values = VALUES | {"agent": {"settings": VALUES["agent"]["settings"] | settings}}
+    values = VALUES | {"agent": {"settings": SIMULATED | settings}}
     helm(
         "upgrade",
         "--install",
@@ -152,7 +164,7 @@ def inside(kube, workload, *command):
 
 
 def document(path):
-    return json.loads(fetch(AGENT + path).body)
+    return json.loads(slowly(lambda: (answer := fetch(AGENT + path)).status == 200 and answer.body))
 
 
 def condition(kube):
@@ -173,10 +185,8 @@ def test_the_agent_names_both_kinds_of_pod_and_finds_nothing_wrong(kube):
     slowly(lambda: len(document("/v1/workloads")["workloads"]) == 2)
     allocations = document("/v1/workloads")
     held = {each["id"]: each["gpus"] for each in allocations["workloads"]}
-    assert len(set(held["pod:default/plain"]) & set(PLUGIN_GPUS)) == 2
-    assert held["pod:default/claiming"] == [
-        gpu.uuid for gpu in simulated_graph(MACHINE).gpus if gpu.minor == 7
-    ]
+    assert len(set(held["pod:default/plain"]) & set(plugin_gpus())) == 2
+    assert held["pod:default/claiming"] == [uuids()[7]]
     assert len(allocations["taken_gpus"]) == 3
 
     slowly(lambda: document("/v1/findings")["status"] != "unknown")
@@ -184,7 +194,6 @@ def test_the_agent_names_both_kinds_of_pod_and_finds_nothing_wrong(kube):
     assert NODE in inside(kube, "daemonset/railwatch-agent", "railwatch", "status")
     log = kube.kubectl("--namespace", NAMESPACE, "logs", "daemonset/railwatch-agent")
     assert "raised" not in log, log
-    kube.delete_pods()
 
 
 def test_the_cluster_service_hears_its_agent_and_its_state_outlasts_its_pod(kube):
@@ -203,6 +212,7 @@ def test_a_mended_node_returns_when_its_verify_pod_has_passed(kube):
     def tainted():
         return bool(kube.node(NODE)["spec"].get("taints"))
 
+    kube.delete_pods()
     install(kube, fault=["ib-down:mlx5_0"])
     slowly(tainted)
     install(kube)
