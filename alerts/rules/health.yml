@@ -172,7 +172,7 @@ groups:
       severity: none
     annotations:
       summary: '{{ $labels.host }}: {{ $labels.check }} is part of an outbreak'
-      description: It exists to hold back the node's own page, and is sent to no one.
+      description: This alert inhibits the node's own page, and is sent to no one.
       action: Follow the outbreak's page.
       confirm: amtool alert query alertname=RailwatchOutbreak
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchoutbreakmember'
@@ -182,7 +182,7 @@ groups:
       severity: none
     annotations:
       summary: '{{ $labels.host }} {{ $labels.device }} is behind a dead switch'
-      description: It exists to hold back the page for the adapter's port, and is sent to no one.
+      description: This alert inhibits the page for the HCA's port, and is sent to no one.
       action: Follow the switch's page.
       confirm: amtool alert query alertname=RailwatchSwitchDown
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchbehinddeadswitch'
@@ -484,7 +484,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU reported an error and carried on'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU reported a non-fatal error'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
@@ -616,7 +616,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU runs hotter than its siblings'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU runs hotter than the others'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
@@ -638,7 +638,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU runs slower than its siblings'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A GPU runs slower than the others'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
@@ -704,7 +704,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An NVSwitch reported an error and carried on'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An NVSwitch reported a non-fatal error'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
@@ -748,7 +748,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The IMEX domain is not whole'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: The IMEX domain is unhealthy'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
@@ -1188,7 +1188,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A port''s counter is full'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A port''s counter is saturated'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
