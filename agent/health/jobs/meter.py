@@ -89,6 +89,7 @@ class ActivityMeter:
         self._workload = workload
         self._block_seconds = thresholds.sustained / _BLOCKS
         self._shortest_pause = thresholds.stall / 3  # shorter ones come all day, and are not worth a message
+        self._exit_kept = 2 * thresholds.stall  # the others go on until they need the lost rank's part
         self._gpus: dict[str, _GpuPast] = {}
         self._sampled_at = self._changed_at = self._reported_at = now
         self._worked_at: float | None = None
@@ -140,7 +141,7 @@ class ActivityMeter:
                 past.longest_idle, past.idle_for = max(past.longest_idle, past.idle_for), 0
         if states != before:
             self._changed_at = now
-        elif _WORKING in states and _SPINNING not in states and now - self._changed_at > self._block_seconds:
+        elif _WORKING in states and _SPINNING not in states and now - self._changed_at > self._exit_kept:
             # The job goes on without those that have exited.
             self._gpus = {
                 name: past for name, past in self._gpus.items() if past.state is not RankState.EXITED

@@ -56,3 +56,7 @@ def test_a_healthy_job_raises_nothing(phases):
 
 def test_a_host_whose_ranks_exit_as_the_job_stops_is_still_the_culprit():
     assert follow((900, "WW WW"), (90, "SS --")) == {"job_stalled": ["b gpu0", "b gpu1"]}
+
+
+def test_a_rank_that_exits_is_the_culprit_though_the_others_finish_a_long_step():
+    assert follow((900, "WW WW"), (100, "WW W-"), (90, "SS S-")) == {"job_stalled": ["b gpu1"]}
