@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import ipaddress
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from http import HTTPStatus
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -14,6 +15,8 @@ from msgspec import Meta, Struct
 from ...collectors.common.errors import InputError
 from ..cluster.process import tune_interpreter
 from ..cluster.view import Plugin
+from ..health.finding import Severity
+from ..history.records import Incident, record_id
 from ..settings.values import Address
 from ..simulator import targets
 from ..simulator.faults import ANY_XID, FAULTS, FaultTarget
@@ -33,6 +36,14 @@ _ERRORS = {
     HTTPStatus.FORBIDDEN: "The Host header does not name this machine's loopback.",
     HTTPStatus.UNSUPPORTED_MEDIA_TYPE: f"The body is not {JSON}.",
 }
+_HOUR = 3600
+# Host, check, component, device, and for each incident the hours since it began and that it lasted.
+_PAST = (
+    ("gpu16", "port_down", "cable:mlx5_4/1", "mlx5_4", ((130, 5), (58, 3), (9, 4))),  # a repeat offender
+    ("gpu16", "port_flapping", "cable:mlx5_4/1", "mlx5_4", ((131, 1.5),)),
+    ("gpu08", "gpu_lost", "gpu5", "gpu5", ((14, 6),)),  # on probation
+    ("gpu11", "gpu_xid_critical", "gpu2", "gpu2", ((290, 1),)),
+)
 
 
 class DemoHost(Struct, frozen=True):
@@ -78,6 +89,7 @@ async def run(address: Address, monitored: bool, announce: Callable[[str, Monito
         if monitored:
             urls = await stack.enter_async_context(monitoring(folder, fleet.addresses, Setup()))
         await stack.enter_async_context(fleet.running())
+        await fleet.record(*_past_incidents(time.time()))
         announce(f"http://{address}/", urls)
         await asyncio.Event().wait()
 
@@ -115,6 +127,23 @@ class _DemoApi:
             return await self._describe(request)
 
         return handle
+
+
+def _past_incidents(now: float) -> Iterator[Incident]:
+    for host, check, component, device, spans in _PAST:
+        for ago, hours in spans:
+            yield Incident(
+                id=record_id(host, check, ago),
+                host=host,
+                check=check,
+                severity=Severity.CRITICAL,
+                component=component,
+                device=device,
+                opened=now - ago * _HOUR,
+                closed=now - (ago - hours) * _HOUR,
+                summary="part of the demo's simulated past",
+                simulated=True,
+            )
 
 
 def _catalogue(fleet: SimulatedFleet) -> list[DemoFault]:

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..common.dates import date
+from ..health.finding import Status, worst_status
 from ..node.status import GpuStatus, NodeSummary, PortStatus, WorkloadStatus
 from ..snapshot import Origin
 from ..topology.words import plural
@@ -141,11 +142,18 @@ def _shown(value: float | None, layout: str, scale: float = 1) -> str:
     return "" if value is None else layout.format(value * scale)
 
 
+def _state(part: GpuStatus | PortStatus) -> str:
+    """A part that answers, or has a link, may still have a finding."""
+    if part.findings and part.state in ("ok", "active"):
+        return worst_status(map(Status, part.findings.values()))
+    return part.state
+
+
 def _gpu_row(gpu: GpuStatus) -> Sequence[str]:
     profiles = ", ".join(f"{n} x {profile}" for profile, n in Counter(gpu.mig_profiles).items())
     return (
         gpu.id,
-        gpu.state,
+        _state(gpu),
         _shown(gpu.utilization, "{:.0%}"),
         _shown(gpu.memory_used, "{:.0f}/", 1 / _GIB) + _shown(gpu.memory_total, "{:.0f} GiB", 1 / _GIB),
         _shown(gpu.temperature, "{:.0f} C"),
@@ -154,7 +162,7 @@ def _gpu_row(gpu: GpuStatus) -> Sequence[str]:
         _shown(gpu.pcie_generation, "Gen{} ") + _shown(gpu.pcie_lanes, "x{}"),
         _shown(gpu.numa_node, "{}"),
         " ".join(gpu.adapters),
-        gpu.detail or (f"MIG: {profiles}" if profiles else ""),
+        "; ".join(filter(None, (*gpu.findings, gpu.detail or (profiles and f"MIG: {profiles}")))),
     )
 
 
@@ -164,12 +172,12 @@ def _port_row(port: PortStatus) -> Sequence[str]:
     notes = ["" if linked else port.physical_state, *(f"{name} is at its ceiling" for name in port.saturated)]
     return (
         f"{port.device}/{port.port}",
-        port.state,
+        _state(port),
         " ".join(filter(None, rate)) if linked else "",
         port.link_layer or "",
         port.role or "",
         " ".join(port.interfaces),
-        "; ".join(filter(None, notes)),
+        "; ".join(filter(None, (*port.findings, *notes))),
     )
 
 

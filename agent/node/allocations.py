@@ -56,6 +56,7 @@ def allocations(snapshot: Snapshot) -> Allocations:
         taken_gpus=tuple(sorted(taken.gpus)),
         taken_mig_devices=tuple(sorted(taken.mig_devices)),
         sharers=dict(sorted(taken.sharers.items())),
+        known=readings.workloads is not None,
     )
 
 

@@ -7,11 +7,11 @@ from ...collectors.readings.node import CollectorStatus
 from ...collectors.readings.rdma import PHYSICAL_STATES, PORT_STATES, Adapter, Port
 from ...collectors.readings.workloads import Workload, Workloads, WorkloadSourceStatus
 from ..common.sorting import natural
-from ..health.finding import AcceptedFault, Finding, Status
+from ..health.finding import AcceptedFault, Finding, Report, Severity, Status
 from ..health.maintenance import Maintenance
 from ..health.node.idle import with_idle_blind_spot
 from ..snapshot import Origin, Snapshot
-from ..topology.graph import GpuVertex, Graph
+from ..topology.graph import NODE, EdgeKind, GpuVertex, Graph
 from ..topology.node.paths import paths_of
 from .privileges import Privileges
 
@@ -35,6 +35,7 @@ class GpuStatus(msgspec.Struct, frozen=True, kw_only=True):
     adapters: tuple[str, ...]
     mig_profiles: list[str]
     unavailable: dict[str, str]
+    findings: dict[str, Severity] = {}  # by check
 
 
 class PortStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,6 +50,7 @@ class PortStatus(msgspec.Struct, frozen=True, kw_only=True):
     speed: str | None
     interfaces: tuple[str, ...]
     saturated: tuple[str, ...]
+    findings: dict[str, Severity] = {}  # by check
 
 
 class WorkloadStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -97,8 +99,10 @@ def summarize(snapshot: Snapshot, privileges: Privileges | None = None) -> NodeS
         maintenance=snapshot.report.maintenance,
         accepted=snapshot.report.accepted,
         driver_version=readings.gpus.driver_version if readings.gpus else None,
-        gpus=[_gpu(vertex, graph, by_uuid.get(vertex.uuid or "")) for vertex in graph.gpus],
-        ports=[_port(adapter, port, graph) for adapter in adapters for port in adapter.ports],
+        gpus=[_gpu(vertex, graph, by_uuid.get(vertex.uuid or ""), snapshot.report) for vertex in graph.gpus],
+        ports=[
+            _port(adapter, port, graph, snapshot.report) for adapter in adapters for port in adapter.ports
+        ],
         skipped_adapters=readings.rdma.skipped if readings.rdma else {},
         workloads=[_workload(workload, graph) for workload in workloads.workloads],
         collectors=readings.collectors,
@@ -107,7 +111,18 @@ def summarize(snapshot: Snapshot, privileges: Privileges | None = None) -> NodeS
     )
 
 
-def _gpu(vertex: GpuVertex, graph: Graph, gpu: Gpu | None) -> GpuStatus:
+def _findings(report: Report, graph: Graph, *ids: str, device: str = "") -> dict[str, Severity]:
+    """A finding that stands for several parts is on the node, and is marked on each of them."""
+    parts = (graph.vertex.get(each) or graph.edge.get(each) for each in ids)
+    marked = {check for part in parts if part for check in part.findings}
+    return {
+        each.check: each.severity
+        for each in report.findings
+        if each.component in ids or each.device == device or (each.component == NODE and each.check in marked)
+    }
+
+
+def _gpu(vertex: GpuVertex, graph: Graph, gpu: Gpu | None, report: Report) -> GpuStatus:
     """`gpu` is None for one that only the PCI bus or the state file knows of."""
     sample = gpu.sample if gpu and gpu.sample else GpuSample()
     numa = paths_of(graph).numa(vertex.id)
@@ -130,6 +145,7 @@ def _gpu(vertex: GpuVertex, graph: Graph, gpu: Gpu | None) -> GpuStatus:
         adapters=paths_of(graph).rail(vertex.id),
         mig_profiles=[instance.profile for instance in sample.mig_instances],
         unavailable=sample.unavailable,
+        findings=_findings(report, graph, vertex.id, device=vertex.id),
     )
 
 
@@ -150,7 +166,8 @@ def _workload(workload: Workload, graph: Graph) -> WorkloadStatus:
     )
 
 
-def _port(adapter: Adapter, port: Port, graph: Graph) -> PortStatus:
+def _port(adapter: Adapter, port: Port, graph: Graph, report: Report) -> PortStatus:
+    name = f"{adapter.name}/{port.number}"
     return PortStatus(
         device=adapter.name,
         port=port.number,
@@ -163,4 +180,5 @@ def _port(adapter: Adapter, port: Port, graph: Graph) -> PortStatus:
         speed=port.speed,
         interfaces=port.interfaces,
         saturated=port.saturated,
+        findings=_findings(report, graph, adapter.name, name, f"{EdgeKind.CABLE}:{name}"),
     )

@@ -23,6 +23,8 @@ AUTHENTICATED = web.RequestKey("authenticated", bool)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
+_DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)  # a browser shows these to a person
+
 
 class AuthRequirement(enum.Enum):
     """Whom a route answers when the service asks for credentials."""
@@ -128,6 +130,9 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     except NoFitError as error:
         return error_response(HTTPStatus.CONFLICT, str(error))
     except HttpError as error:
+        if error.status in _DENIED and "text/html" in request.headers.get("Accept", ""):
+            text = f"railwatch refused the sign-in. Reload the page to try again.\n\n{error}\n"
+            return web.Response(status=error.status, text=text, headers=list(error.headers))
         return error_response(error.status, str(error), error.headers)
     except web.HTTPClientError as error:
         allowed = [("Allow", methods) for methods in error.headers.getall("Allow", ())]

@@ -59,3 +59,10 @@ def part(page, name):
     """What stands for an id on the map."""
     quoted = "".join(char if char.isalnum() else f"\\{ord(char):x} " for char in name)
     return page.locator(f'.map [data-id="{quoted}"]')
+
+
+def search(page, text):
+    page.keyboard.press("/")
+    page.keyboard.insert_text(text)
+    expect(page.get_by_role("listbox").get_by_role("option").first).to_be_visible()
+    page.keyboard.press("Enter")

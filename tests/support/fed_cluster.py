@@ -72,6 +72,9 @@ class FedCluster:
         """A new scan, and these hosts' graphs as the fleet has them now."""
         self.do(lambda _: self._feed(hosts, scanned=True, first=False))
 
+    def record(self, *incidents):
+        self.do(lambda _: self._service.history.add(*incidents))
+
     def add(self, graph):
         self.do(lambda fleet: fleet.update_host(_update(graph, first=True)))
 

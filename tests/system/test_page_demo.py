@@ -17,6 +17,7 @@ def test_a_fault_is_injected_seen_opened_placed_around_and_healed(tmp_path):
         assert demo.poll() is None, log.read_text()
         with visit(browser, announced.search(log.read_text())[1]) as page:
             walk_through(page)
+            stall_a_job(page)
 
 
 def walk_through(page):
@@ -38,7 +39,7 @@ def walk_through(page):
     demo.get_by_label("Host").select_option(host)
     demo.get_by_label("Target").select_option("mlx5_4")
     demo.get_by_role("button", name="Inject").click()
-    expect(cable).to_have_attribute("data-state", "degraded")
+    expect(cable).to_have_attribute("data-state", "critical")
     expect(cable.locator(".mark")).to_be_visible()
     expect(page.locator("#findings")).to_contain_text(f"{host} mlx5_4/1")
 
@@ -47,7 +48,7 @@ def walk_through(page):
     expect(details).to_contain_text("Clean and reseat")
     expect(details).to_contain_text(re.compile(r"leaf-su\d-r2 port \d"))
     details.get_by_role("link", name="See it inside the node").click()
-    expect(part(page, "cable:mlx5_4/1")).to_have_attribute("data-state", "degraded")
+    expect(part(page, "cable:mlx5_4/1")).to_have_attribute("data-state", "critical")
     expect(details).to_contain_text("at zero")  # its agent's counters, by way of the cluster service
     page.go_back()
 
@@ -61,4 +62,13 @@ def walk_through(page):
     demo.get_by_role("button", name="Heal").click()
     expect(cable).to_have_attribute("data-state", "up")
     expect(page.locator("h1")).to_have_text("Nothing is wrong in the fleet")
-    expect(chosen.first).to_have_text(host)  # the open placement follows the fleet
+    expect(page.locator("#restricted li", has_text=host)).to_contain_text("Probation")
+
+
+def stall_a_job(page):
+    expect(page.locator("#restricted li", has_text="gpu16")).to_contain_text("Repeat offender")
+    page.get_by_role("button", name="Stall a job").click()
+    expect(page.locator("h1")).to_contain_text("1 stalled job")
+    page.locator("#job-findings .what").click()
+    expect(page.locator("#job .culprit").first).to_contain_text("gpu03")
+    expect(page.locator("#job .timeline")).to_contain_text("job_stalled")

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from railwatch.agent.health.finding import Drill
 from railwatch.agent.topology.cluster.model import host_id
 from railwatch.agent.topology.graph import Load
-from support.browser import chromium, part, visit
+from support.browser import chromium, part, search, visit
 from support.clusters import finding
 from support.fed_cluster import fed_cluster
 from support.fleets import Fleet
@@ -27,13 +27,6 @@ def browser():
 def cluster():
     with fed_cluster(Fleet(8, per_leaf=4, spines=2)) as cluster:
         yield cluster
-
-
-def search(page, text):
-    page.keyboard.press("/")
-    page.keyboard.insert_text(text)
-    expect(page.get_by_role("listbox").get_by_role("option").first).to_be_visible()
-    page.keyboard.press("Enter")
 
 
 def focused(page):

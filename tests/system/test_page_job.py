@@ -33,7 +33,7 @@ def test_the_pods_of_a_job_are_side_by_side_with_the_outlier_first_and_its_incid
             expect(page.locator("#job tbody th")).to_have_text([bad, *others])
             expect(page.locator("#job tr.outlier")).to_contain_text("7 spinning, 1 exited")
             expect(page.locator("#job td.apart")).to_have_text(["1,200 MHz"])
-            expect(page.locator("#job .rows .name")).to_have_text([f"job_stalled on job:{JOB}"])
+            expect(page.locator("#job .timeline .name")).to_have_text([f"job_stalled on job:{JOB}"])
 
             page.locator("#job tr.outlier a").click()
             expect(page.locator("#details .status strong")).to_have_text("Stalled")

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from railwatch.agent.simulator.machines import MACHINES
 from support.agents import simulated_agent
-from support.browser import chromium, part, visit
+from support.browser import chromium, part, search, visit
 from support.fed_cluster import fed_cluster
 from support.fleets import Fleet
 from support.topologies import shared_graph, simulated_graph
@@ -74,17 +74,23 @@ def test_a_link_turns_and_shows_its_rate_its_rising_errors_and_its_finding(brows
         agent.simulation.inject("nvlink-errors:gpu6/link5")
         expect(details.locator(".rise").first).to_contain_text("+")
         agent.simulation.inject("nvlink-down:gpu6/link5")
-        expect(link).to_have_attribute("data-state", "degraded")
+        expect(link).to_have_attribute("data-state", "critical")
         expect(details).to_contain_text("100 GB/s of 125 GB/s expected")
         expect(details).to_contain_text("17 of 18 NVLinks")
 
 
 def test_a_placement_is_marked_in_the_diagram_and_a_refusal_says_why(browser, agent):
-    with visit(browser, agent.url + "/", tolerated=["409 (Conflict)"]) as page:
+    with visit(browser, agent.url + "/", tolerated=["409 (Conflict)", "400 (Bad Request)"]) as page:
         placement = page.locator("#placement")
         placement.get_by_label("Kind").select_option("7g.80gb")
         placement.get_by_role("button").click()
         expect(part(page, "gpu3/mig0")).to_contain_text("chosen")
+        uuid = placement.locator("dt:text('UUIDs') + dd").inner_text()
+        placement.get_by_label("GPUs", exact=True).fill("3")
+        placement.get_by_role("button").click()
+        expect(placement).to_contain_text("must be 1 for a MIG device")
+        search(page, uuid)
+        expect(page.locator("#details .subject")).to_have_text("gpu3/mig0")
         placement.get_by_label("Kind").select_option("")
         placement.get_by_label("GPUs", exact=True).fill("8")
         placement.get_by_role("button").click()

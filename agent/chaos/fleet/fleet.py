@@ -11,6 +11,7 @@ from ...cluster.cluster import Cluster
 from ...cluster.process import served
 from ...cluster.view import Plugin
 from ...health.finding import Status
+from ...history.records import Incident
 from ...settings.cluster import ClusterSettings
 from ...settings.values import Address
 from ...simulator import targets
@@ -96,6 +97,12 @@ class SimulatedFleet:
             await self._wait_until_healthy()
             yield
             serving.cancel()
+
+    async def record(self, *incidents: Incident) -> None:
+        """Gives the running cluster service a past."""
+        assert self._cluster
+        self._cluster.history.add(*incidents)
+        await self._cluster.history.flush()
 
     def _host(self, name: str | None) -> SimulatedHost:
         if name is None:

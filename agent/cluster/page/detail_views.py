@@ -1,10 +1,12 @@
 """What the page needs beside the overview: the cables of a few groups, one part, one host, and traffic."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
 
 from msgspec.structs import replace
 
+from ...health.cluster.causes import FABRIC
 from ...health.finding import Finding
 from ...topology.cluster.model import Cable, Fabric, FabricHost, FabricSwitch, host_of
 from ...topology.graph import NODE, EdgeKind, Load
@@ -13,6 +15,7 @@ from ..documents import host_report
 from .overview import Json
 from .snapshot import PageSnapshot
 
+_MOST_PORTS = 50
 _WAITS = "port_xmit_wait"  # congestion, which is no error
 
 
@@ -37,16 +40,19 @@ def part(snapshot: PageSnapshot, component: str | None) -> Json:
 
 
 def node(snapshot: PageSnapshot, name: str) -> Json:
-    if not (host := snapshot.hosts.get(name)):
-        return {"name": name}
-    fabric, report = snapshot.fabric, host_report(host)
-    held = {workload.id for workload in host.workloads}
+    fabric = snapshot.fabric
     cables = fabric.hosts[name].cables if name in fabric.hosts else ()
+    if not (host := snapshot.hosts.get(name)):
+        return {"name": name, "cables": cables}
+    report, held = host_report(host), {workload.id for workload in host.workloads}
+    dead = {each.device: each.switch for each in snapshot.stranded if each.host == name}
+    own = (each for each in report.findings if each.check != "port_down" or each.device not in dead)
+    findings = (*_dead_leaves(snapshot, dead.values(), held), *own, *_seen_from_outside(snapshot, name))
     return {
         "name": name,
         "fresh": host.fresh,
         "topology": unpack_graph(snapshot.packed_graphs[name]),
-        "findings": replace(report, findings=(*report.findings, *_seen_from_outside(snapshot, name))),
+        "findings": replace(report, findings=findings),
         "workloads": snapshot.allocations[name],
         "job_findings": [each for each in snapshot.job_findings if not held.isdisjoint(each.workloads)],
         "leaves": {
@@ -84,6 +90,25 @@ def traffic(
     _, cables, links = _in_scope(snapshot, scope)
     visible = {component or "", *(cable.id for cable in (*cables, *links))}
     return {"busiest": busiest, "edges": {name: loads[name] for name in visible if name in loads}}
+
+
+def ports(fabric: Fabric, text: str) -> list[Cable]:
+    """The cables of the adapter ports whose GUID or description has every word of the text."""
+    words = [word.removeprefix("0x") for word in text.lower().split()]
+    described = (
+        (cable, f"{cable.guid} {cable.description}".lower()) for cable in fabric.cables() if cable.guid
+    )
+    found = (cable for cable, names in described if all(word in names for word in words))
+    return list(islice(found, _MOST_PORTS))
+
+
+def _dead_leaves(snapshot: PageSnapshot, switches: Iterable[str], held: Collection[str]) -> Iterator[Finding]:
+    """As in the fleet's list, the switch stands for the ports that it took down."""
+    findings = {each.component: each for each in snapshot.fabric_findings if each.check == "switch_down"}
+    for switch in sorted(set(switches)):
+        if finding := findings.get(switch) or findings.get(FABRIC):
+            workloads = tuple(each for each in finding.workloads if each in held)
+            yield replace(finding, component=switch, device=switch, workloads=workloads)
 
 
 def _seen_from_outside(snapshot: PageSnapshot, host: str) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import asdict
 
+from ...common.sorting import natural
 from ...health.finding import Status, worst_status
 from ...topology.cluster.model import FabricSwitch, cable_id, host_id
 from ...topology.graph import EdgeKind, State, worst
@@ -12,6 +13,7 @@ from ..documents import FleetFinding, fleet_report
 from .snapshot import PageSnapshot
 
 MOST_FINDINGS = 200
+_WORST_HOSTS = 5
 _SHOWN_AS = {Status.OK: State.UP, Status.WARNING: State.DEGRADED}
 
 Json = dict[str, object]
@@ -31,14 +33,34 @@ def overview(snapshot: PageSnapshot) -> Json:
         "switches": [_switch(switch, bad_uplinks) for switch in fabric.switches.values()],
         "groups": [_group(snapshot, name) for name in snapshot.groups],
         "findings": [
-            asdict(each) | {"part": _part(snapshot, each), "workloads": snapshot.jobs_of(each.workloads)}
+            asdict(each)
+            | {
+                "part": _part(snapshot, each),
+                "place": each.part,
+                "workloads": snapshot.jobs_of(each.workloads),
+            }
             for each in findings[:MOST_FINDINGS]
         ],
         "job_findings": snapshot.job_findings[:MOST_FINDINGS],
         "pod_jobs": [(f"pod:{pod}", f"job:{job}") for pod, job in snapshot.pod_jobs.items()],
         "total_findings": len(findings),
         "blind_spots": snapshot.blind_spots,
+        "notices": _notices(snapshot),
+        "worst_hosts": [each for each in snapshot.host_ranking if each.incidents][:_WORST_HOSTS],
     }
+
+
+def _notices(snapshot: PageSnapshot) -> list[Json]:
+    accepted = {name: host.accepted for name, host in snapshot.hosts.items() if host.accepted}
+    return [
+        {
+            "host": name,
+            "maintenance": snapshot.maintenance.get(name),
+            "readmission": snapshot.readmissions.get(name),
+            "accepted": accepted.get(name, ()),
+        }
+        for name in sorted({*accepted, *snapshot.maintenance, *snapshot.readmissions}, key=natural)
+    ]
 
 
 def _causes(snapshot: PageSnapshot) -> list[FleetFinding]:
@@ -52,6 +74,7 @@ def _causes(snapshot: PageSnapshot) -> list[FleetFinding]:
 
 def _host(snapshot: PageSnapshot, name: str, severest: Status) -> Json:
     view, score, placed = snapshot.hosts.get(name), snapshot.scores.get(name), snapshot.fabric.hosts.get(name)
+    allocations = snapshot.allocations.get(name)
     status, detail = Status.UNKNOWN, "its agent is silent" if view else "no agent has reported"
     if view and view.fresh:
         cables = worst(cable.state for cable in placed.compute_cables) if placed else State.UP
@@ -68,6 +91,7 @@ def _host(snapshot: PageSnapshot, name: str, severest: Status) -> Json:
         "gpus": score.gpus if score and score.known else 0,
         "free": score.free_gpus if score and score.known else 0,
         "jobs": snapshot.jobs_of(workload.id for workload in view.workloads) if view else (),
+        "jobs_known": bool(view and view.fresh and allocations and allocations.known),
     }
 
 

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from ...common.http import InvalidResponseError, UnreachableError
 from ...common.http_async import open_client
+from ...history.query import Query
 from ...protocol import LiveStats
 from ...web.document import Document, Encoded, respond_with_changes, tagged
 from ...web.page.routes import page_routes
@@ -30,6 +31,8 @@ from .snapshot import PageSnapshot
 
 _LEAST_PERIOD = 0.25  # between two snapshots
 _REST = 10  # times what the last overview took
+_HISTORY_SPAN, _MOST_INCIDENTS = 30 * 86_400, 100
+_LONGEST_SEARCH = 200
 _LIVE_STATS_TIMEOUT = 3.0
 _MOST_ASKING = 8  # agents that are asked for live stats at once
 
@@ -70,11 +73,11 @@ class ClusterPage:
         self.routes = [
             *page_routes("cluster"),
             Route("GET", "/page/job", self._job, "A job's hosts and incidents.", (JSON,), described=False),
+            Route("GET", "/page/incidents", self._incidents, "A host's incidents.", (JSON,), described=False),
+            Route("GET", "/page/ports", self._ports, "The ports that match.", (JSON,), described=False),
             Route("GET", "/page/changes", self._changes, "A view's documents.", (JSON,), described=False),
             Route("GET", "/page/traffic", self._traffic, "The load in a view.", (JSON,), described=False),
-            Route(
-                "GET", "/page/vitals", self._live_stats, "A host's vitals, or null.", (JSON,), described=False
-            ),
+            Route("GET", "/page/vitals", self._live_stats, "A host's live stats.", (JSON,), described=False),
         ]
 
     async def run(self) -> None:
@@ -94,7 +97,8 @@ class ClusterPage:
         blind_spots = cluster.blind_spots()
         job_findings = all_job_findings(fleet)
         stamp: tuple[object, ...] = fleet.revision, fleet.ready, blind_spots, len(cluster.registry.agents)
-        stamp += (job_findings, fleet.pod_jobs)
+        host_ranking = cluster.reliability.current.hosts
+        stamp += (job_findings, fleet.pod_jobs, host_ranking)
         if self._snapshot and stamp == self._stamp:
             return self._snapshot
         self._stamp = stamp
@@ -112,6 +116,9 @@ class ClusterPage:
             switch_counters=tuple(filter(None, fleet.switch_counters.values())),
             pod_jobs=fleet.pod_jobs,
             job_findings=job_findings,
+            maintenance=dict(fleet.maintenance.current),
+            readmissions=fleet.readmissions.listing(time.time()),
+            host_ranking=host_ranking,
         )
         self._due = time.monotonic() + _REST * (time.thread_time() - began + self._overview.seconds)
         for waiter in self.waiters:
@@ -148,6 +155,16 @@ class ClusterPage:
         incidents = await incidents_of(self._cluster.history, names_of(job, asked))
         body = await asyncio.to_thread(lambda: as_json(job_view(job, diagnosis, incidents)))
         return web.Response(body=body, content_type=JSON)
+
+    async def _incidents(self, request: web.Request) -> web.Response:
+        history, host = self._cluster.history, request.query.get("host", "")
+        query = Query(hosts=(host,), since=history.clock.wall() - _HISTORY_SPAN, limit=_MOST_INCIDENTS)
+        report = await history.query(query)
+        return json_response({"incidents": report.incidents, "truncated": report.truncated})
+
+    async def _ports(self, request: web.Request) -> web.Response:
+        fabric, text = self._cluster.fleet.fabric, request.query.get("text", "")[:_LONGEST_SEARCH]
+        return json_response(await asyncio.to_thread(detail_views.ports, fabric, text))
 
     async def _live_stats(self, request: web.Request) -> web.Response:
         """They change too often to be watched, so only the host that a page shows is asked."""

@@ -13,10 +13,13 @@ from ...health.cluster.jobs import AffectedJobs
 from ...health.finding import Finding
 from ...health.jobs.activity import JobFinding
 from ...health.jobs.grouping import pod_job
+from ...health.maintenance import Maintenance
 from ...health.thresholds import Thresholds
+from ...history.query import Rank
 from ...placement.cluster.document import NodeScore
 from ...protocol import Allocations
 from ...topology.cluster.model import Fabric, Level
+from ..documents import HostReadmission
 from ..view import HostView
 
 _UNPLACED_PER_GROUP = 32
@@ -37,6 +40,9 @@ class PageSnapshot(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     switch_counters: tuple[SwitchCounters, ...]
     pod_jobs: Mapping[str, str]
     job_findings: Sequence[JobFinding]
+    maintenance: Mapping[str, Maintenance]
+    readmissions: Mapping[str, HostReadmission]
+    host_ranking: Sequence[Rank]
 
     def jobs_of(self, workloads: Iterable[str]) -> list[str]:
         """The pods of a Kubernetes job are one job."""

@@ -7,6 +7,7 @@ import { name } from "./widgets.js";
 import { capital } from "./words.js";
 
 const SCOPES = { host: "On a host", fabric: "In the fabric" };
+const MOST_HEALERS = 2;
 
 let chosenFault = "ib-slow";
 
@@ -33,8 +34,29 @@ export function demoBar(page) {
     demoRefusal
       ? h("p.refusal", { role: "alert" }, capital(demoRefusal))
       : h("p.note", { title: fault.description }, fault.description),
-    demo.active.map(healer),
+    h("button", { onclick: () => stallJob(page.store, fleetModel(documents.overview)) }, "Stall a job"),
+    demo.active.length > MOST_HEALERS
+      ? h(
+          "button.heal",
+          { onclick: () => drillAll(page.store, "heal", demo.active) },
+          `Heal all ${demo.active.length}`,
+        )
+      : demo.active.map(healer),
   );
+}
+
+async function drillAll(store, action, faults) {
+  for (const each of faults) await store.drill(action, each);
+}
+
+/** Pulls a cable under the largest job, whose ranks then wait for each other. */
+function stallJob(store, fleet) {
+  const [job] = [...fleet.jobs.values()].sort((a, b) => b.hosts.length - a.hosts.length);
+  const hosts = job?.hosts.map((host) => host.name) ?? [];
+  const hangs = hosts.map((host) => ({ host, fault: "job-hang" }));
+  const pulled = hosts.slice(-2, -1).map((host) => ({ host, fault: "ib-down:mlx5_4" }));
+  // The cable goes last: a fault that a job has worked through for some seconds is not blamed for its stall.
+  return drillAll(store, "inject", [...hangs, ...pulled]);
 }
 
 function form(page, demo, fault, titleOf) {

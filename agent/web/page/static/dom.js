@@ -49,4 +49,7 @@ function assign(node, name, value) {
   if (name.startsWith("on")) node[name] = value ?? null;
   else if (value == null || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? "" : value);
+  // Once a person has changed a field, its attribute no longer sets what it shows.
+  if (name === "value" && node instanceof HTMLInputElement) node.value = value ?? "";
+  if (name === "selected") node.selected = Boolean(value);
 }

@@ -7,7 +7,7 @@ const RETRY = 2;
 const LEAST_PAUSE = 0.2;
 
 /** The service answered, and said no. */
-export class Refusal extends Error {}
+export class ErrorResponse extends Error {}
 
 /** The JSON answer, or null if nothing has changed. With a body, it is a POST. */
 export async function ask(path, { query = {}, body, wait = 0, signal }) {
@@ -25,25 +25,25 @@ export async function ask(path, { query = {}, body, wait = 0, signal }) {
   const text = await response.text();
   if (response.ok || response.status === 304) return text ? JSON.parse(text) : null;
   const ours = response.headers.get("Content-Type")?.startsWith("application/json");
-  throw new Refusal((ours && JSON.parse(text).error) || `it answered ${response.status}`);
+  throw new ErrorResponse((ours && JSON.parse(text).error) || `it answered ${response.status}`);
 }
 
 export function cause(error) {
-  if (error instanceof Refusal) return error.message;
+  if (error instanceof ErrorResponse) return error.message;
   return error.name === "TimeoutError" ? "it does not answer in time" : "it cannot be reached";
 }
 
 const sleep = (seconds) => new Promise((wake) => setTimeout(wake, seconds * 1000));
 
 /** Long-polls for named documents. `tags` holds the ETags of those that the caller has. */
-export async function follow(path, query, tags, signal, { onNews, onFailure }) {
+export async function follow(path, query, tags, signal, { onUpdate, onFailure }) {
   for (let wait = 0; !signal.aborted;) {
     try {
       const answer = await ask(path, { query: { ...query, ...tags, wait: `${wait}s` }, wait, signal });
       if (signal.aborted) return;
       const changes = Object.entries(answer ?? {}).filter(([, change]) => change?.etag);
       for (const [name, change] of changes) tags[name] = change.etag;
-      onNews(Object.fromEntries(changes.map(([name, change]) => [name, change.document])));
+      onUpdate(Object.fromEntries(changes.map(([name, change]) => [name, change.document])));
       wait = WAIT;
     } catch (error) {
       if (signal.aborted) return;

@@ -4,10 +4,11 @@ import { unique } from "./collections.js";
 import { h } from "./dom.js";
 import { icon } from "./marks.js";
 import { OF_SEVERITY, worst } from "./states.js";
-import { jobChips, name, note, section } from "./widgets.js";
+import { isJob, jobChips, name, note, section } from "./widgets.js";
 import { capital, duration, number, plural } from "./words.js";
 
 const SHOWN = 4;
+const SHOWN_CARDS = 8;
 
 const age = (finding) => duration(Date.now() / 1000 - finding.since);
 const sign = (finding) => icon(OF_SEVERITY[finding.severity], finding.severity);
@@ -20,8 +21,18 @@ const summary = (finding) => [
 ];
 
 /** `unseen` says what cannot be seen, if anything: no finding is then no proof of health. */
-export function verdict({ ofJobs, ...hardware }) {
-  const own = ofHardware(hardware);
+export function verdict(page, facts) {
+  const last = lastVerdict(page, facts);
+  if (!page.stale) return last;
+  const wrong = facts.findings.length + facts.ofJobs.length > 0;
+  return {
+    state: "unknown",
+    text: `The current state is not known${wrong ? `. Last seen: ${last.text}` : ""}`,
+  };
+}
+
+function lastVerdict(page, { ofJobs, ...hardware }) {
+  const own = ofHardware(page, hardware);
   if (!ofJobs.length) return own;
   const stalled = ofJobs.filter((finding) => finding.check === "job_stalled").length;
   const counts = [
@@ -35,10 +46,12 @@ export function verdict({ ofJobs, ...hardware }) {
   };
 }
 
-function ofHardware({ findings, total = findings.length, unseen, calm }) {
+function ofHardware(page, { findings, total = findings.length, unseen, calm }) {
   if (!total) return unseen ? { state: "unknown", text: capital(unseen) } : { state: "up", text: calm };
-  const jobs = new Set(findings.flatMap((finding) => finding.workloads)).size;
-  const harm = jobs ? `${total > findings.length ? "at least " : ""}${plural(jobs, "job")}` : "no known job";
+  const named = unique(findings.flatMap((finding) => finding.workloads));
+  const jobs = named.filter(page.isRunning).length;
+  const least = total > findings.length || !named.every(isJob) ? "at least " : "";
+  const harm = jobs ? least + plural(jobs, "job") : named.length ? "no running job" : "no known job";
   const drills = findings.filter((finding) => finding.drill).length;
   const faults = `${plural(total, "fault")}${drills ? ` (${plural(drills, "drill")})` : ""}`;
   return {
@@ -67,8 +80,8 @@ export function findingList(page, findings, locate, total = findings.length, id 
       "li",
       { class: [finding.severity, current && "current"] },
       sign(finding),
-      h("a.what", { href }, h("strong", null, name(place)), h("span", null, summary(finding))),
-      finding.workloads.length ? jobChips(page, finding.workloads, 2) : h("span.note", null, "no job"),
+      h("a.what", { href }, h("strong", { title: place }, name(place)), h("span", null, summary(finding))),
+      finding.workloads.length ? jobChips(page, finding.workloads, 2) : h("span.note", null, "no known job"),
       h("time.note", { title: new Date(finding.since * 1000).toLocaleString() }, age(finding)),
     );
   };
@@ -81,7 +94,12 @@ export function findingList(page, findings, locate, total = findings.length, id 
     total > findings.length && note(`The other ${number(total - findings.length)} are in /v1/findings.`),
   );
   const list = h("ul", null, findings.slice(0, shown).map(row));
-  return h("section.panel.findings", { id, "aria-label": capital(id.replace("-", " ")) }, list, total > shown && rest);
+  return h(
+    "section.panel.findings",
+    { id, "aria-label": capital(id.replace("-", " ")) },
+    list,
+    total > shown && rest,
+  );
 }
 
 export function blindSpots(spots) {
@@ -92,8 +110,9 @@ export function blindSpots(spots) {
   );
 }
 
-/** A part's own findings in full, for its details. */
-export function findingCards(findings) {
+/** Findings in full, for the details. `locate` is for those of several parts, as a job's are. */
+export function findingCards(findings, locate) {
+  const where = ({ place, href }) => h("p.place", null, h("a", { href }, name(place)));
   const card = (finding) =>
     h(
       "div.finding",
@@ -105,6 +124,7 @@ export function findingCards(findings) {
         name(finding.check),
         h("span.note", null, `${finding.severity} for ${age(finding)}`),
       ),
+      locate && !finding.check.startsWith("job_") && where(locate(finding)),
       h("p", null, summary(finding)),
       finding.peer && h("p", null, `Far end: ${finding.peer}`),
       finding.serial && h("p", null, "Serial: ", h("code", null, finding.serial)),
@@ -115,8 +135,14 @@ export function findingCards(findings) {
         finding.action.split("`").map((text, place) => (place % 2 ? h("code", null, text) : text)),
       ),
     );
+  const rest = findings.slice(SHOWN_CARDS);
   return (
     findings.length > 0 &&
-    section(findings.length > 1 ? "Findings" : "Finding", findings.slice(0, 8).map(card))
+    section(
+      findings.length > 1 ? `${number(findings.length)} findings` : "Finding",
+      findings.slice(0, SHOWN_CARDS).map(card),
+      rest.length > 0 &&
+        h("details", null, h("summary", null, `${number(rest.length)} more`), rest.map(card)),
+    )
   );
 }

@@ -3,9 +3,11 @@
 import { unique } from "./collections.js";
 import { h } from "./dom.js";
 import { findingCards } from "./findings.js";
+import { locate } from "./fleet-links.js";
 import { groupTitle, tierName } from "./fleet-model.js";
 import { jobSubject } from "./jobs.js";
 import { loadClass } from "./marks.js";
+import { noticesOf } from "./notices.js";
 import { worstFirst } from "./states.js";
 import {
   details,
@@ -28,13 +30,16 @@ export function fleetDetails(page, fleet) {
   const part = page.store.part(page.address);
   if (!part) return details(page, { kind: "Loading", title: fleet.title(select) });
   const subject = fleet.hostsById.get(select) ?? fleet.switches.get(select) ?? part.cables[0];
-  if (!subject) return missing(page, select);
+  const findings = fleet.overview.findings.filter(
+    (each) => each.part === select || fleet.owner(each.part) === select,
+  );
+  if (!subject) {
+    if (!findings.length) return missing(page, select);
+    return details(page, { kind: "Fleet", title: select }, findingCards(findings));
+  }
   const [kind, sections] = subject.source
     ? cable(page, fleet, part)
     : (subject.tier ? switchOf : host)(page, fleet, part, subject);
-  const findings = fleet.overview.findings.filter(
-    (each) => each.part === select || fleet.holder(each.part) === select,
-  );
   const state = fleet.state(subject);
   // A cable to a dead switch has no finding of its own.
   const behind = subject.tier ? [] : part.cables.filter((each) => each.state === "down");
@@ -43,7 +48,7 @@ export function fleetDetails(page, fleet) {
   findings.push(...dead.flatMap((id) => fleet.findingsOn.get(id) ?? []));
   return details(
     page,
-    { kind, title: fleet.title(select), state, detail: subject.detail },
+    { kind, title: subject.description || fleet.title(select), state, detail: subject.detail },
     findingCards(findings),
     sections,
   );
@@ -60,7 +65,7 @@ function cableRows(page, fleet, title, cables, titleOf) {
     state: fleet.state(each),
     title: titleOf(each),
     text: each.detail,
-    href: page.link({ select: each.id }),
+    href: page.link({ host: null, select: each.id }),
   });
   return (
     cables.length > 0 &&
@@ -68,14 +73,20 @@ function cableRows(page, fleet, title, cables, titleOf) {
   );
 }
 
+export function hostCables(page, fleet, cables) {
+  const far = ({ target, target_port: port }) =>
+    target ? ` → ${fleet.title(target)}${port ? `/${port}` : ""}` : "";
+  return cableRows(page, fleet, "Cables", cables, (each) => each.source_port + far(each));
+}
+
 function cable(page, fleet, { cables: [cable], host, errors: counters, workloads: jobs }) {
-  const { traffic, vitals, firstErrors } = page.store;
+  const { traffic, liveStats, firstErrors } = page.store;
   const inside = `cable:${cable.source_port}`; // its id in its host's own graph
   const end = (id, port) =>
     id
       ? [h("a", { href: page.link({ select: id }) }, name(fleet.title(id))), port && ` port ${port}`]
       : "not known";
-  const own = host && vitals?.errors[inside];
+  const own = host && liveStats?.errors[inside];
   const far = Object.entries(counters ?? {}).map(([counter, count]) => [
     host ? `${counter} (switch)` : counter,
     count,
@@ -85,12 +96,16 @@ function cable(page, fleet, { cables: [cable], host, errors: counters, workloads
     [
       rates(
         cable,
-        (host && vitals?.loads[inside]) || traffic?.edges[cable.id],
+        (host && liveStats?.loads[inside]) || traffic?.edges[cable.id],
         gigabits,
         host ? ["Sending", "Receiving"] : ["Upwards", "Downwards"],
       ),
-      errors(own || counters ? { ...own, ...Object.fromEntries(far) } : null, host && firstErrors?.[inside]),
-      workloads(page, jobs, host ? undefined : "Workloads that may cross it"),
+      errors(
+        own || counters ? { ...own, ...Object.fromEntries(far) } : null,
+        host && firstErrors?.[inside],
+        host && !liveStats,
+      ),
+      workloads(page, jobs, fleet.jobsKnown(host), host ? undefined : "Workloads that may cross it"),
       section(
         "Link",
         facts([
@@ -116,14 +131,15 @@ function host(page, fleet, part, host) {
         null,
         host.score != null && gauge("Score", `${host.score} of 100`, host.score / 100, host.state),
         part.reasons.map((reason) => note(reason)),
+        noticesOf(fleet.notices.get(host.name)).map(({ title, text }) => note(`${title}: ${text}`)),
         facts([
-          ["GPUs", host.score != null && `${host.gpus} usable, ${host.free} free`],
+          ["GPUs", host.state !== "unknown" && `${host.gpus} usable, ${host.free} free`],
           ["Group", groupLink(page, host.group)],
         ]),
         opener("Look inside the node", page.link({ host: host.name, group: null, select: null })),
       ),
-      workloads(page, host.jobs),
-      cableRows(page, fleet, "Cables", part.cables, (each) => each.source_port),
+      workloads(page, host.jobs, host.jobs_known),
+      hostCables(page, fleet, part.cables),
     ],
   ];
 }
@@ -148,7 +164,12 @@ function switchOf(page, fleet, part, subject) {
           ["Id", name(subject.id)],
         ]),
       ),
-      workloads(page, part.workloads, subject.tier > 1 ? "Workloads that may cross it" : undefined),
+      workloads(
+        page,
+        part.workloads,
+        fleet.jobsKnown(),
+        subject.tier > 1 ? "Workloads that may cross it" : undefined,
+      ),
       cableRows(page, fleet, plural(upward.length, "uplink"), upward, (each) =>
         far(each.target, each.target_port),
       ),
@@ -164,8 +185,9 @@ function switchOf(page, fleet, part, subject) {
 }
 
 function jobDetails(page, fleet, id) {
-  const job = fleet.jobs.get(id);
-  if (!job) return missing(page, id);
+  const job = fleet.jobs.get(id) ?? { id, hosts: [], findings: fleet.jobFindings(id), ended: true };
+  const recorded = page.store.job?.asked === page.address.job && page.store.job.incidents.length > 0;
+  if (job.ended && !job.findings.length && !recorded) return missing(page, id);
   const row = (host) => ({
     state: host.state,
     title: host.name,
@@ -173,5 +195,6 @@ function jobDetails(page, fleet, id) {
     href: page.link({ host: host.name, group: null, job: id.startsWith("job:") ? null : id }),
   });
   const hosts = section(plural(job.hosts.length, "host"), rows(job.hosts.map(row).sort(worstFirst)));
-  return details(page, jobSubject(id, job.findings), findingCards(job.findings), hosts);
+  const cards = findingCards(job.findings, (finding) => locate(page, fleet, finding));
+  return details(page, jobSubject(job), cards, !job.ended && hosts);
 }

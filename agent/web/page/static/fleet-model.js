@@ -1,7 +1,7 @@
 // The cluster service's overview, indexed.
 
 import { grouped, indexed } from "./collections.js";
-import { OF_SEVERITY, worst } from "./states.js";
+import { withFindings } from "./states.js";
 
 export const tierName = (tier) => ["Leaf", "Spine", "Core"][tier - 1] ?? `Tier ${tier}`;
 
@@ -28,7 +28,8 @@ export class FleetModel {
       ...overview.job_findings.map((finding) => ({ job: this.jobOf(finding.component), finding })),
       ...overview.findings.flatMap((finding) => finding.workloads.map((job) => ({ job, finding }))),
     ];
-    const hurts = grouped(hurt, ({ job }) => job);
+    this.hurts = grouped(hurt, ({ job }) => job);
+    this.notices = indexed(overview.notices, "host");
     const shares = overview.hosts.flatMap((host) => host.jobs.map((job) => ({ job, host })));
     this.jobs = new Map(
       [...grouped(shares, ({ job }) => job)].map(([id, own]) => [
@@ -36,10 +37,21 @@ export class FleetModel {
         {
           id,
           hosts: own.map(({ host }) => host),
-          findings: (hurts.get(id) ?? []).map(({ finding }) => finding),
+          findings: this.jobFindings(id),
+          unseen: own.filter(({ host }) => host.state === "unknown" || !host.jobs_known).length,
         },
       ]),
     );
+  }
+
+  jobFindings(id) {
+    return (this.hurts.get(id) ?? []).map(({ finding }) => finding);
+  }
+
+  /** Whether an empty list of a part's workloads means that it has none. */
+  jobsKnown(host) {
+    const hosts = host ? [this.hosts.get(host)] : this.overview.hosts;
+    return hosts.length > 0 && hosts.every((each) => each?.jobs_known);
   }
 
   /** A pod's job, or else the workload itself. */
@@ -55,8 +67,7 @@ export class FleetModel {
 
   /** A part's state, or worse if a finding says so. */
   state({ id, state }) {
-    const findings = this.findingsOn.get(id) ?? [];
-    return state === "up" ? worst(findings.map((finding) => OF_SEVERITY[finding.severity])) : state;
+    return withFindings(state, this.findingsOn.get(id) ?? []);
   }
 
   /** The name that people know a part by. Ids are spelt in agent/topology/cluster/model.py. */
@@ -85,7 +96,7 @@ export class FleetModel {
   }
 
   /** The host or switch that stands for a part where the map is too coarse to show it. */
-  holder(id) {
+  owner(id) {
     const cable = /^cable:([^/]*)\//.exec(id);
     return cable ? `host:${cable[1]}` : (this.ends(id)[0]?.id ?? id);
   }

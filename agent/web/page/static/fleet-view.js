@@ -4,11 +4,13 @@ import { grouped, remembered } from "./collections.js";
 import { h } from "./dom.js";
 import { blindSpots, findingList, headline, verdict } from "./findings.js";
 import { fleetDetails } from "./fleet-details.js";
+import { groupFor, locate } from "./fleet-links.js";
 import { FleetModel, groupTitle, tierName } from "./fleet-model.js";
 import { jobView } from "./job-view.js";
 import { jobFindingList, jobsPanel, jobState } from "./jobs.js";
 import { colouring, legend } from "./legend.js";
 import { icon } from "./marks.js";
+import { noticesPanel, worstHostsPanel } from "./notices.js";
 import { placementPanel } from "./placement.js";
 import { railsMap } from "./rails-map.js";
 import { faulty, worst } from "./states.js";
@@ -18,11 +20,12 @@ import { capital, number, plural } from "./words.js";
 
 export const fleetModel = remembered((overview) => new FleetModel(overview));
 
-export function fleetView(page) {
-  const { overview } = page.store.documents;
+export function fleetView(frame) {
+  const { overview } = frame.store.documents;
   const fleet = fleetModel(overview);
+  const page = { ...frame, isRunning: (job) => fleet.jobs.has(fleet.jobOf(job)) };
   const { findings, total_findings: total } = overview;
-  const summary = verdict({
+  const summary = verdict(page, {
     findings,
     total,
     unseen: unseen(overview),
@@ -40,13 +43,15 @@ export function fleetView(page) {
       jobFindingList(page, overview.job_findings),
       findingList(page, findings, (finding) => locate(page, fleet, finding), total),
       blindSpots(overview.blind_spots),
-      jobView(page),
+      jobView(page, fleet),
       fabric(page, fleet),
     ],
     side: [
       fleetDetails(page, fleet),
       placementPanel(page, { locate: (answer) => locateBottleneck(page, fleet, answer) }),
-      jobsPanel(page, jobs),
+      jobsPanel(page, jobs, unknownJobs(overview)),
+      noticesPanel(page, overview.notices),
+      worstHostsPanel(page, overview.worst_hosts),
     ],
   };
 }
@@ -59,40 +64,23 @@ function unseen({ ready, hosts, blind_spots: spots }) {
   return spots.length > 0 && "some checks cannot run";
 }
 
+function unknownJobs({ hosts }) {
+  const count = hosts.filter((host) => !host.jobs_known).length;
+  if (count === hosts.length) return "No agent reports workloads.";
+  return count > 0 && `The workloads of ${plural(count, "host")} are not known.`;
+}
+
 function figures({ hosts, switches }) {
-  const well = (parts) =>
+  const healthy = (parts) =>
     `${number(parts.filter((part) => part.state === "up").length)}/${number(parts.length)}`;
-  const sum = (field) => number(hosts.reduce((total, host) => total + host[field], 0));
+  const seen = hosts.some((host) => host.gpus > 0 || host.state !== "unknown");
+  const sum = (field) => (seen ? number(hosts.reduce((total, host) => total + host[field], 0)) : "–");
   return [
-    ["Hosts well", well(hosts)],
-    ["Switches well", switches.length ? well(switches) : "–"],
+    ["Hosts healthy", hosts.length ? healthy(hosts) : "–"],
+    ["Switches healthy", switches.length ? healthy(switches) : "–"],
     ["GPUs usable", sum("gpus")],
     ["GPUs free", sum("free")],
   ];
-}
-
-// What lies inside a host is shown in that host's diagram.
-function locate(page, fleet, { part, host, component, scope }) {
-  if (scope === "host" && !part.startsWith("cable:")) {
-    return {
-      place: `${host} ${component}`,
-      href: page.link({ host, group: null, select: component, job: null }),
-    };
-  }
-  const href = page.link({ select: part, job: null, group: groupFor(page, fleet, part) });
-  const [lower] = fleet.ends(part);
-  return {
-    place: lower ? `${lower.name}/${lower.port}` : fleet.title(part),
-    href,
-    current: page.address.select === part,
-  };
-}
-
-/** The group to have open so that a part is in sight. A small fleet is in sight as a whole. */
-function groupFor(page, fleet, id) {
-  const holder = fleet.holder(id);
-  const group = (fleet.hostsById.get(holder) ?? fleet.switches.get(holder))?.group;
-  return fleet.overview.wide && fleet.groups.has(group) ? group : null;
 }
 
 export function locateBottleneck(page, fleet, { bottleneck, bottleneck_host: host }) {
@@ -158,11 +146,11 @@ export function fleetEntries(page, fleet) {
       state: host.state,
       href: to({ host: host.name }),
     })),
-    ...[...fleet.jobs.values()].map(({ id, findings }) => ({
+    ...[...fleet.jobs.values()].map((job) => ({
       kind: "Job",
-      title: id,
-      state: jobState(findings),
-      href: to({ job: id }),
+      title: job.id,
+      state: jobState(job),
+      href: to({ job: job.id }),
     })),
     ...switches.map((each) => ({
       kind: tierName(each.tier),
@@ -176,6 +164,13 @@ export function fleetEntries(page, fleet) {
       title: groupTitle(group.name),
       state: worst(group.hosts.map((host) => host.state)),
       href: to({ group: group.name }),
+    })),
+    ...page.store.ports.map((cable) => ({
+      kind: "Port",
+      title: cable.description || fleet.title(cable.id),
+      also: `0x${cable.guid}`,
+      state: fleet.state(cable),
+      href: to({ select: cable.id, group: groupFor(page, fleet, cable.id) }),
     })),
   ];
 }

@@ -12,15 +12,15 @@ const RECENT = 20_000; // milliseconds; a tab that was hidden has heard nothing 
 const SLOW_SAMPLE = 5; // seconds that a busy node may take over one
 
 /** Why what the page shows may no longer be true, or null. */
-export function staleness({ failure, heard, vitals, isCluster }, ofOneNode) {
+export function staleness({ failure, heard, liveStats, isCluster }, ofOneNode) {
   const service = isCluster ? "cluster service" : "agent";
   if (failure && !heard) return `No data from the ${service}: ${failure}. Trying again.`;
   if (failure) {
     const when = `${new Date(heard).toLocaleTimeString()}, ${duration((Date.now() - heard) / 1000)} ago`;
     return `This is how things stood at ${when}. No news from the ${service}: ${failure}. Trying again.`;
   }
-  const overdue = ofOneNode && vitals && vitals.age > MISSED_SAMPLES * vitals.interval + SLOW_SAMPLE;
-  return overdue ? `The agent answers, but its last sample is ${duration(vitals.age)} old.` : null;
+  const overdue = ofOneNode && liveStats && liveStats.age > MISSED_SAMPLES * liveStats.interval + SLOW_SAMPLE;
+  return overdue ? `The agent answers, but its last sample is ${duration(liveStats.age)} old.` : null;
 }
 
 export function header(page, view, stale, redraw) {
@@ -42,9 +42,10 @@ export function header(page, view, stale, redraw) {
     view.simulated &&
       h("span.badge", { id: "simulated", title: "None of these values comes from hardware." }, "Simulated"),
     searchBox(
-      page.store.isCluster ? "Search hosts, jobs and switches" : "Search devices and jobs",
+      page.store.isCluster ? "Search hosts, jobs, switches, GUIDs" : "Search devices and jobs",
       view.entries,
       redraw,
+      (text) => page.store.searchPorts(text),
     ),
     h("span", { id: "pulse", role: "status", class: state }, stale ? icon("degraded", "") : h("i"), text),
     h(

@@ -1,12 +1,13 @@
 // One job of the fleet: its diagnosis, its hosts side by side, and its incidents.
 
 import { h } from "./dom.js";
+import { locate } from "./fleet-links.js";
 import { icon } from "./marks.js";
-import { OF_SEVERITY } from "./states.js";
-import { bar, name, note, panel, rows, section } from "./widgets.js";
-import { capital, duration, gigabits, gigabytes, number, percent, plural } from "./words.js";
+import { timeline } from "./timeline.js";
+import { bar, name, note, panel, section } from "./widgets.js";
+import { capital, gigabits, gigabytes, number, percent, plural } from "./words.js";
 
-const STATES = { healthy: "up", slow: "degraded", stalled: "critical", unknown: "unknown" };
+const STATES = { healthy: "up", slow: "degraded", stalled: "critical", ended: "unused" };
 const APART = 0.2; // of the median, from which an outlier's figure is picked out
 const MEASURES = [
   ["utilization", "Utilisation", percent],
@@ -17,23 +18,19 @@ const MEASURES = [
   ["network", "Network", gigabits],
 ];
 
-export function jobView(page) {
+export function jobView(page, fleet) {
   const { job } = page.store;
   if (!job || job.asked !== page.address.job || !(job.diagnosis || job.incidents.length)) return null;
-  const state = STATES[job.diagnosis?.verdict] ?? "unknown";
-  const status = h(
-    "p.status",
-    { class: state },
-    icon(state, ""),
-    h("strong", null, capital(job.diagnosis?.verdict ?? "unknown")),
-  );
+  const verdict = job.diagnosis?.verdict ?? (page.isRunning(job.asked) ? "unknown" : "ended");
+  const state = STATES[verdict] ?? "unknown";
+  const status = h("p.status", { class: state }, icon(state, ""), h("strong", null, capital(verdict)));
   return panel(
     "job",
     ["Job ", name(job.diagnosis?.job ?? job.asked)],
     status,
     job.diagnosis && diagnosis(job.diagnosis, state),
     job.hosts.length > 0 && hosts(page, job, state),
-    section("Incidents", job.incidents.length ? rows(job.incidents.map(incident(page))) : note("None.")),
+    section("Incidents", timeline(job.incidents, incident(page, fleet))),
   );
 }
 
@@ -89,14 +86,8 @@ function hosts(page, { hosts: members, total_hosts: total }, state) {
 }
 
 const incident =
-  (page) =>
-  ({ check, severity, host, scope, component, opened, closed, excused }) => {
-    const ofHost = scope === "host" && excused !== "job";
-    const lasted = closed ? `for ${duration(closed - opened)}` : "open";
-    return {
-      state: OF_SEVERITY[severity],
-      title: `${check} on ${ofHost ? `${host} ` : ""}${component}`,
-      text: `${new Date(opened * 1000).toLocaleString()}, ${lasted}`,
-      href: page.link(excused === "job" ? {} : { host: ofHost ? host : null, select: component, job: null }),
-    };
-  };
+  (page, fleet) =>
+  ({ host, scope, component, part, excused }) =>
+    excused === "job"
+      ? { place: component, href: page.link({}) }
+      : locate(page, fleet, { host, scope, component, part: scope === "host" ? "" : component, place: part });

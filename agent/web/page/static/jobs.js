@@ -1,4 +1,5 @@
-// The running jobs, those that a fault hurts first. A job is {id, size, findings}.
+// The running jobs, those that a fault hurts first.
+// A job is {id, size, findings, unseen}; `unseen` counts its hosts whose state is not known.
 
 import { h } from "./dom.js";
 import { findingList } from "./findings.js";
@@ -8,7 +9,8 @@ import { natural, number, plural } from "./words.js";
 
 const SHOWN = 8;
 
-export const jobState = (findings) => worst(findings.map((finding) => OF_SEVERITY[finding.severity]));
+export const jobState = ({ findings, unseen }) =>
+  worst([unseen ? "unknown" : "up", ...findings.map((finding) => OF_SEVERITY[finding.severity])]);
 
 const WORDS = new Map([
   ["job_stalled", "Stalled"],
@@ -28,10 +30,11 @@ export function jobFindingList(page, findings) {
   return findingList(page, brief, locate, brief.length, "job-findings");
 }
 
-export function jobsPanel(page, jobs) {
-  const items = jobs.map(({ id, size, findings }) => ({
+/** `gap` says why there may be jobs that are not listed. */
+export function jobsPanel(page, jobs, gap) {
+  const items = jobs.map(({ id, size, findings, unseen }) => ({
     title: id,
-    state: jobState(findings),
+    state: jobState({ findings, unseen: unseen || page.stale }),
     text: [ownWord(findings), faults(findings) && plural(faults(findings), "fault"), size]
       .filter(Boolean)
       .join(" · "),
@@ -42,25 +45,36 @@ export function jobsPanel(page, jobs) {
   return panel(
     "jobs",
     "Jobs",
-    h("span.note", null, number(jobs.length)),
+    h("span.note", null, gap && !jobs.length ? "–" : number(jobs.length)),
     h(
       "div.section",
       null,
-      jobs.length ? rows(items.slice(0, SHOWN)) : note("No workload holds a GPU."),
+      jobs.length ? rows(items.slice(0, SHOWN)) : !gap && note("No workload holds a GPU."),
+      gap && note(gap),
       jobs.length > SHOWN && note(`Search finds the other ${number(jobs.length - SHOWN)}.`),
     ),
   );
 }
 
 /** A job is not itself up or down, so its details say how it fares in other words. */
-export function jobSubject(id, findings) {
+export function jobSubject({ id, findings, unseen, ended }) {
   const [word, count] = [ownWord(findings), faults(findings)];
-  const detail = count ? `${word ? "with" : "by"} ${plural(count, "fault")}` : "no fault touches it";
+  const subject = { kind: "Job", title: id };
+  if (ended)
+    return {
+      ...subject,
+      state: "unused",
+      word: "Ended",
+      detail: count > 0 && `it met ${plural(count, "fault")}`,
+    };
+  const detail = [
+    count && `${word ? "with" : "by"} ${plural(count, "fault")}`,
+    unseen && `${plural(unseen, "host")} cannot be seen`,
+  ].filter(Boolean);
   return {
-    kind: "Job",
-    title: id,
-    state: jobState(findings),
-    word: word ?? (count ? "Hurt" : "Well"),
-    detail,
+    ...subject,
+    state: jobState({ findings, unseen }),
+    word: word ?? (count ? "Hurt" : unseen ? "Unknown" : "Healthy"),
+    detail: detail.join("; ") || (!word && "no fault touches it"),
   };
 }

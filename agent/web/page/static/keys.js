@@ -14,12 +14,17 @@ const HINTS = [
 
 export const hints = () => HINTS.map(([key, does]) => h("span", null, h("kbd", null, key), does));
 
+export const leaveField = () => document.querySelector("main").focus({ preventScroll: true });
+
+export const partOf = (id) =>
+  [...document.querySelectorAll(".map [data-id]")].find((part) => part.dataset.id === id);
+
 export function listenToKeys(goBack) {
   document.addEventListener("keydown", (event) => {
     const { key, target } = event;
     if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
     if (target.matches("input, select")) {
-      if (key === "Escape") target.blur();
+      if (key === "Escape") leaveField();
       return;
     }
     const map = target.closest(".map");
@@ -33,11 +38,12 @@ export function listenToKeys(goBack) {
 
 /** Parts change places as their states change, and the focus must stay with the one that had it. */
 export function keepingFocus(redraw) {
-  const { id } = document.activeElement?.dataset ?? {};
+  const before = document.activeElement;
+  const { id } = before?.dataset ?? {};
   redraw();
-  if (id === undefined || document.activeElement?.dataset.id === id) return;
-  const same = [...document.querySelectorAll(".map [data-id]")].find((part) => part.dataset.id === id);
-  (same ?? document.querySelector(".map"))?.focus({ preventScroll: true });
+  if (id !== undefined && document.activeElement?.dataset.id !== id)
+    (partOf(id) ?? document.querySelector(".map"))?.focus({ preventScroll: true });
+  if (before !== document.body && document.activeElement === document.body) leaveField();
 }
 
 function step(map, from, direction) {

@@ -5,7 +5,7 @@ import { demoBar } from "./demo.js";
 import { h, render } from "./dom.js";
 import { fleetView } from "./fleet-view.js";
 import { header, restoreTheme, staleness } from "./header.js";
-import { hints, keepingFocus, listenToKeys } from "./keys.js";
+import { hints, keepingFocus, leaveField, listenToKeys, partOf } from "./keys.js";
 import { icon } from "./marks.js";
 import { nodeView } from "./node-view.js";
 import { Store } from "./store.js";
@@ -18,6 +18,7 @@ const { service, demo } = document.documentElement.dataset;
 const store = new Store({ isCluster: service === "cluster", isDemo: demo === "true" }, redraw);
 const [top, body] = ["header", "view"].map((id) => document.getElementById(id));
 let [frame, back] = [null, null];
+let arrival = parse(location.hash); // what a link has opened, until it has been drawn and brought into view
 
 function redraw() {
   store.watch(parse(location.hash), !document.hidden);
@@ -31,22 +32,24 @@ function draw() {
     store,
     address,
     redraw,
+    stale: staleness(store, !store.isCluster || address.host),
     byLoad: address.colour === "load",
     width: (body.querySelector("main")?.clientWidth ?? 0) - MAP_MARGIN,
     link: (changes) => link(address, changes),
     go: (changes) => location.assign(link(address, changes)),
   };
   const view = viewOf(page);
-  const stale = staleness(store, !store.isCluster || address.host) ?? view.stale;
+  const stale = page.stale ?? view.stale;
   const drawHeader = () => render(top, header(page, view, stale, drawHeader));
   drawHeader();
   const content = [
     demoBar(page),
     stale && h("p", { id: "stale" }, icon("degraded", ""), h("strong", null, "Stale."), stale),
-    h("main", { class: stale && "stale" }, view.main),
+    h("main", { class: stale && "stale", tabindex: -1 }, view.main),
     h("aside", null, view.side),
   ];
   keepingFocus(() => render(body, content));
+  if (arrival) arrive(arrival);
   document.title = [view.crumbs.at(-1)?.title, stale ? "Stale" : view.title, "railwatch"]
     .filter(Boolean)
     .join(" · ");
@@ -68,6 +71,18 @@ function reveal({ oldURL, newURL }) {
   const [before, now] = [oldURL, newURL].map((url) => parse(new URL(url).hash));
   if (before.host !== now.host || before.group !== now.group) scrollTo(0, 0);
   if (before.select !== now.select || before.job !== now.job) body.querySelector("aside").scrollTo(0, 0);
+  if (document.activeElement === document.body) leaveField();
+  if (now.select !== before.select || now.job !== before.job || now.host !== before.host)
+    arrival = { ...now, closed: now.host === before.host && before.select };
+}
+
+// The keyboard goes on from the part that was opened, or from the one whose details were closed.
+function arrive({ select, job, closed }) {
+  const target = select ? partOf(select) : job ? document.getElementById("job") : partOf(closed);
+  if (!target) return;
+  arrival = null;
+  target.scrollIntoView({ block: "nearest", inline: "nearest" });
+  if (document.activeElement?.localName === "main") target.focus({ preventScroll: true });
 }
 
 restoreTheme();

@@ -17,25 +17,42 @@ export function nodeDetails(page, model) {
   if (!select) return job && jobDetails(page, model, job);
   const part = model.parts.get(select);
   if (!part) return missing(page, select);
+  const leaf = part.kind === "peer" && model.leaf(model.links(part.id)[0]);
   return details(
     page,
-    { kind: KINDS[part.kind], title: part.id, state: part.state, detail: part.detail },
+    {
+      kind: KINDS[part.kind],
+      title: leaf?.name ?? part.id,
+      state: leaf?.state ?? part.state,
+      detail: part.detail,
+    },
     findingCards(model.findings(part)),
     part.source ? linkSections(page, model, part) : vertexSections(page, model, part),
   );
 }
 
+/** Of a finding or an incident. A dead leaf is no part of the node, so it opens in the fabric. */
+export function locateInNode(page, model, { component }) {
+  const leaf = [...model.leaves.values()].find((each) => each.id === component);
+  if (leaf) return { place: leaf.name, href: page.link({ host: null, select: component, job: null }) };
+  return {
+    place: component,
+    href: page.link({ select: component, job: null }),
+    current: page.address.select === component,
+  };
+}
+
 function linkSections(page, model, edge) {
-  const { vitals, firstErrors } = page.store;
+  const { liveStats, firstErrors } = page.store;
   const isCable = edge.kind === "cable";
   const to = (id) => h("a", { href: page.link({ select: id }) }, name(id));
   const ways = isCable ? ["Sending", "Receiving"] : [`From ${edge.source}`, `To ${edge.source}`];
   const against = (now, expected) =>
     now != null && `${now}${expected && expected !== now ? `, expected ${expected}` : ""}`;
   return [
-    rates(edge, vitals?.loads[edge.id], isCable ? gigabits : gigabytes, ways),
-    errors(vitals?.errors[edge.id], firstErrors?.[edge.id]),
-    workloads(page, model.workloads(edge.id)),
+    rates(edge, liveStats?.loads[edge.id], isCable ? gigabits : gigabytes, ways),
+    errors(liveStats?.errors[edge.id], firstErrors?.[edge.id], !liveStats),
+    workloads(page, model.workloads(edge.id), model.jobsKnown),
     section(
       "Link",
       facts([
@@ -84,17 +101,17 @@ function vertexSections(page, model, vertex) {
     ...(vertex.devices ?? []).map((device) => [device.profile, code(device.uuid)]),
   ]);
   return [
-    activity(page.store.vitals?.gpus[vertex.id], vertex),
-    workloads(page, model.workloads(vertex.id)),
+    activity(page.store.liveStats?.gpus[vertex.id], vertex),
+    workloads(page, model.workloads(vertex.id), model.jobsKnown),
     links.length > 0 && section("Links", rows(links.map(row))),
     inside.length > 0 && section(vertex.kind === "gpu" ? "MIG instances" : "Ports", rows(inside.map(row))),
     about && section("About", about),
   ];
 }
 
-function activity(vitals, gpu) {
-  if (!vitals) return null;
-  const { utilization, memory_used: used, power, power_limit: limit, temperature } = vitals;
+function activity(liveStats, gpu) {
+  if (!liveStats) return null;
+  const { utilization, memory_used: used, power, power_limit: limit, temperature } = liveStats;
   const meter = (title, text, share) => gauge(title, text, share, loadClass(share));
   return section(
     "Now",
@@ -106,22 +123,26 @@ function activity(vitals, gpu) {
 }
 
 function jobDetails(page, model, job) {
-  const holder = model.holders.find((each) => each.id === job);
-  if (!holder) return missing(page, job);
+  const allocation = model.allocations.find((each) => each.id === job);
+  const findings = model.jobFindings(job);
+  const cards = findingCards(findings, (finding) => locateInNode(page, model, finding));
+  if (!allocation)
+    return findings.length
+      ? details(page, jobSubject({ id: job, findings, ended: true }), cards)
+      : missing(page, job);
   const held = ["gpu", "mig", "adapter"]
     .flatMap((kind) => model.all(kind))
-    .filter((vertex) => model.holds(holder, vertex));
+    .filter((vertex) => model.holds(allocation, vertex));
   const row = (part) => ({
     state: part.state,
     title: part.id,
     text: KINDS[part.kind],
     href: page.link({ select: part.id, job: null }),
   });
-  const findings = model.jobFindings(job);
   return details(
     page,
-    jobSubject(job, findings),
-    findingCards(findings),
+    jobSubject({ id: job, findings, unseen: Number(model.report.status === "unknown") }),
+    cards,
     section(`${plural(held.length, "device")} here`, rows(held.map(row))),
   );
 }

@@ -42,12 +42,12 @@ function headings({ numa, deviceX, leaves, lanes, bridges, lanesX }) {
 
 class NodeRenderer {
   constructor(page, model) {
-    const { placement, vitals } = page.store;
-    Object.assign(this, { page, model, vitals });
+    const { placement, liveStats } = page.store;
+    Object.assign(this, { page, model, liveStats });
     this.placed = placement?.answer?.hosts.find((each) => each.host === model.graph.host);
     const inside = !page.store.isCluster || placement?.answer?.bottleneck_host === model.graph.host;
     this.bottleneck = this.placed && inside && placement.answer.bottleneck;
-    this.job = model.holders.find((holder) => holder.id === page.address.job);
+    this.job = model.allocations.find((allocation) => allocation.id === page.address.job);
   }
 
   part(subject, { classes = [], state = subject.state, minor }, ...shapes) {
@@ -72,7 +72,7 @@ class NodeRenderer {
 
   /** Undefined unless the map shows load. */
   share(edge) {
-    return this.page.byLoad ? utilisation(this.vitals?.loads[edge.id], edge.bandwidth) : undefined;
+    return this.page.byLoad ? utilisation(this.liveStats?.loads[edge.id], edge.bandwidth) : undefined;
   }
 
   edge(edge, ...shapes) {
@@ -148,7 +148,7 @@ class NodeRenderer {
     const chosen = this.chosen(vertex);
     const title = fitted(vertex.id, slices.length ? 52 : 120);
     const next = left + Math.max(56, textWidth(title) + 12);
-    const busy = this.vitals?.gpus[vertex.id]?.utilization;
+    const busy = this.liveStats?.gpus[vertex.id]?.utilization;
     const jobs = this.model.workloads(vertex.id);
     const use = faulty(vertex.state)
       ? vertex.detail || vertex.state
@@ -161,7 +161,7 @@ class NodeRenderer {
     const useX = next + textWidth(model) + 16;
     const summary = [
       label("faint", next, y, model),
-      label(use ? "use" : "faint", useX, y, fitted(use ?? "free", right - 92 - useX)),
+      label(use ? "use" : "faint", useX, y, fitted(use ?? this.model.vacancy(vertex), right - 92 - useX)),
       busy != null && [
         box("track", { x: right - 84, y: y - 2, width: 48, height: 4 }, 2),
         box("level", { x: right - 84, y: y - 2, width: 48 * busy, height: 4 }, 2),
@@ -190,7 +190,7 @@ class NodeRenderer {
     return this.part(
       vertex,
       { classes: [chosen && "chosen"] },
-      box(jobs.length ? "body tinted" : "body vacant", place, 3),
+      box(jobs.length || this.model.vacancy(vertex) !== "free" ? "body tinted" : "body vacant", place, 3),
       label(
         jobs.length || chosen ? "use middle" : "faint middle",
         place.x + place.width / 2,

@@ -1,7 +1,7 @@
 // One node's documents, indexed: what hangs from what, and which workloads use each part.
 
 import { grouped, indexed, unique } from "./collections.js";
-import { faulty } from "./states.js";
+import { faulty, withFindings } from "./states.js";
 import { natural } from "./words.js";
 
 export const KINDS = {
@@ -23,14 +23,34 @@ export const KINDS = {
   internal: "Connection",
 };
 
+/** The node has them all. A finding of several parts is on the node or on their GPU, and marked on each. */
+function findingsOf({ id, kind, source, target, findings: marks = [] }, { findings }) {
+  const covers = ({ component, check }) =>
+    marks.includes(check) && ["node", source, target].includes(component);
+  return findings.filter(
+    (each) => kind === "node" || [each.component, each.device].includes(id) || covers(each),
+  );
+}
+
 export class NodeModel {
   /** `leaves` says, by port, where the cluster service has found its cable to lead. */
-  constructor(graph, report, holdings, ofJobs = [], leaves = {}) {
+  constructor(graph, report, allocations, ofJobs = [], leaves = {}) {
+    const marked = (part) => {
+      const findings = findingsOf(part, report);
+      return {
+        ...part,
+        state: withFindings(part.state, findings),
+        detail: part.detail || findings[0]?.check,
+      };
+    };
+    graph = { ...graph, nodes: graph.nodes.map(marked), edges: graph.edges.map(marked) };
     Object.assign(this, {
       graph,
       report,
       ofJobs,
-      holders: holdings.workloads,
+      allocations: allocations.workloads,
+      jobsKnown: allocations.known !== false,
+      taken: new Set([...allocations.taken_gpus, ...allocations.taken_mig_devices]),
       leaves: new Map(Object.entries(leaves)),
     });
     this.parts = indexed([...graph.nodes, ...graph.edges], "id");
@@ -79,38 +99,48 @@ export class NodeModel {
     return this.leaves.get(cable.source) ?? (name ? { name, port: peer.switch_port } : null);
   }
 
-  /** A link that is hurt with no finding of its own shows those of its ends, such as a GPU that is lost. */
+  /** A link that is hurt with no finding of its own shows those of its ends, such as a lost GPU or a dead leaf. */
   findings(part) {
     const about = (...ids) =>
       this.report.findings.filter((each) => ids.includes(each.component) || ids.includes(each.device));
-    const own = about(part.id);
+    if (part.kind === "peer") return about(...this.links(part.id).map((cable) => this.leaf(cable)?.id));
+    const own = findingsOf(part, this.report);
     if (own.length || !part.source || !faulty(part.state)) return own;
-    return about(part.source, part.target, this.parts.get(part.source).adapter);
+    const source = this.parts.get(part.source);
+    return about(part.source, part.target, source.adapter, this.leaves.get(part.source)?.id);
+  }
+
+  /** What to call a GPU or a MIG instance that no known workload holds. */
+  vacancy({ uuid, devices = [] }) {
+    if ([uuid, ...devices.map((device) => device.uuid)].some((each) => this.taken.has(each))) return "in use";
+    return this.jobsKnown ? "free" : "";
   }
 
   jobFindings(job) {
     return [...this.ofJobs, ...this.report.findings].filter((finding) => finding.workloads.includes(job));
   }
 
-  holds(holder, vertex) {
+  holds(allocation, vertex) {
     if (vertex.kind === "mig")
-      return (vertex.devices ?? []).some((device) => holder.mig_devices.includes(device.uuid));
-    if (vertex.kind === "gpu") return holder.gpus.includes(vertex.uuid);
-    return holder.adapters.includes(vertex.adapter ?? vertex.id);
+      return (vertex.devices ?? []).some((device) => allocation.mig_devices.includes(device.uuid));
+    if (vertex.kind === "gpu") return allocation.gpus.includes(vertex.uuid);
+    return allocation.adapters.includes(vertex.adapter ?? vertex.id);
   }
 
   /** The workloads whose traffic can cross a part. */
   workloads(id) {
     const part = this.parts.get(id);
     const within = (vertex) =>
-      this.holders.filter((holder) => this.subtree(vertex).some((each) => this.holds(holder, each)));
-    const jobs = (holders) => unique(holders.map((holder) => holder.id)).sort(natural);
-    if (part.kind === "node") return jobs(this.holders);
+      this.allocations.filter((allocation) =>
+        this.subtree(vertex).some((each) => this.holds(allocation, each)),
+      );
+    const jobs = (allocations) => unique(allocations.map((allocation) => allocation.id)).sort(natural);
+    if (part.kind === "node") return jobs(this.allocations);
     if (part.kind === "nvswitch" || part.kind === "peer")
       return jobs(this.links(id).flatMap((edge) => within(edge.source)));
     const twoSided =
       part.kind === "socket" || (part.kind === "nvlink" && this.parts.get(part.target).kind === "gpu");
     const near = within(part.source ?? id);
-    return jobs(twoSided ? near.filter((holder) => within(part.target).includes(holder)) : near);
+    return jobs(twoSided ? near.filter((allocation) => within(part.target).includes(allocation)) : near);
   }
 }

@@ -3,14 +3,18 @@
 import { remembered, unique } from "./collections.js";
 import { h } from "./dom.js";
 import { blindSpots, findingList, headline, verdict } from "./findings.js";
+import { hostCables } from "./fleet-details.js";
+import { locate } from "./fleet-links.js";
 import { fleetCrumbs, fleetEntries, fleetModel, locateBottleneck } from "./fleet-view.js";
 import { jobFindingList, jobsPanel, jobState } from "./jobs.js";
 import { colouring, legend } from "./legend.js";
-import { nodeDetails } from "./node-details.js";
+import { locateInNode, nodeDetails } from "./node-details.js";
 import { nodeMap } from "./node-map.js";
 import { KINDS, NodeModel } from "./node-model.js";
+import { noticeList, noticesOf } from "./notices.js";
 import { placementPanel } from "./placement.js";
-import { panel } from "./widgets.js";
+import { timeline } from "./timeline.js";
+import { note, panel } from "./widgets.js";
 import { natural, plural } from "./words.js";
 
 const nodeModel = remembered((...documents) => new NodeModel(...documents));
@@ -30,17 +34,42 @@ export function nodeView(page) {
     entries: () => fleetEntries(page, fleet),
     simulated: overview.simulated,
   };
+  const notices = noticesOf(fleet.notices.get(node.name));
+  const history = incidentsPanel(page, ({ scope, component, part }) =>
+    scope === "host"
+      ? { place: component, href: page.link({ select: component, job: null }) }
+      : locate(page, fleet, { part: component, place: part }),
+  );
   if (!node.topology) {
     const text = host ? "No agent has reported on this host" : "No host has this name";
-    return { ...frame, main: [headline({ state: "unknown", text }, [])], side: [] };
+    const cables =
+      node.cables.length > 0 &&
+      panel("cables", "Seen from the fabric", null, hostCables(page, fleet, node.cables));
+    const main = [headline({ state: "unknown", text }, []), noticeList(notices), cables, host && history];
+    return { ...frame, main, side: [] };
   }
   const model = nodeModel(node.topology, node.findings, node.workloads, node.job_findings, node.leaves);
   const placing = { locate: (answer) => locateBottleneck(page, fleet, answer) };
+  const stale = node.fresh ? null : "This host's agent is silent. This is what it said last.";
+  const moreFigures = host?.score == null || stale ? [] : [["Score", host.score]];
   return {
     ...frame,
-    ...content(page, model, placing, host?.score == null ? [] : [["Score", host.score]]),
-    stale: node.fresh ? null : "This host's agent is silent. This is what it said last.",
+    ...content({ ...page, stale: page.stale ?? stale }, model, { placing, moreFigures, notices, history }),
+    entries: () => [...entries(page, model), ...frame.entries()],
+    stale,
   };
+}
+
+function incidentsPanel(page, locate) {
+  const { history } = page.store;
+  if (history === undefined) return null;
+  const body = history
+    ? [
+        timeline(history.incidents, locate),
+        history.truncated && note("railwatch history lists the earlier ones."),
+      ]
+    : note("The history cannot be read now.");
+  return panel("incidents", "Incidents", h("span.note", null, "30 days"), h("div.section", null, body));
 }
 
 function ownView(page, { topology, findings, workloads, activity }) {
@@ -58,48 +87,72 @@ function ownView(page, { topology, findings, workloads, activity }) {
     crumbs: [{ title: topology.host, href: "#" }],
     entries: () => entries(page, model),
     simulated: topology.simulated,
-    ...content(page, model, placing, []),
+    ...content(page, model, {
+      placing,
+      notices: noticesOf(findings),
+      history: incidentsPanel(page, (incident) => locateInNode(page, model, incident)),
+    }),
   };
 }
 
-function content(page, model, placing, moreFigures) {
+function content(frame, model, { placing, moreFigures = [], notices, history }) {
+  const page = { ...frame, isRunning: (job) => model.allocations.some(({ id }) => id === job) };
   const { findings, blind_spots: spots, status } = model.report;
-  const unseen = (spots.length > 0 || status === "unknown") && "some checks cannot run";
-  const summary = verdict({ findings, unseen, calm: "Nothing is wrong on this node", ofJobs: model.ofJobs });
-  const working = (parts) =>
-    `${parts.filter(({ state }) => state === "up" || state === "degraded").length}/${parts.length}`;
+  const absent = [
+    ["gpu", "GPU"],
+    ["adapter", "network adapter"],
+  ].filter(([kind]) => !model.all(kind).length);
+  const noGpu =
+    !model.all("gpu").length && `no ${absent.map(([, word]) => word).join(" or ")} is found on this node`;
+  const unseen = noGpu || ((spots.length > 0 || status === "unknown") && "some checks cannot run");
+  const summary = verdict(page, {
+    findings,
+    unseen,
+    calm: "Nothing is wrong on this node",
+    ofJobs: model.ofJobs,
+  });
+  // A part that the node has never shown is only in the finding that counts them.
+  const healthy = (parts, check) => {
+    const expected = findings.find((each) => each.check === check && each.component === "node")?.expected;
+    const total = Math.max(parts.length, Number(expected) || 0);
+    return total ? `${parts.filter(({ state }) => state === "up").length}/${total}` : "–";
+  };
+  const cables = model.all("cable").filter((cable) => cable.state !== "unused");
   const figures = [
-    ["GPUs working", working(model.all("gpu"))],
-    ["Cables up", working(model.all("cable").filter((cable) => cable.state !== "unused"))],
+    ["GPUs healthy", healthy(model.all("gpu"), "gpu_missing")],
+    ["Cables healthy", healthy(cables, "port_count_low")],
     ...moreFigures,
   ];
-  const locate = ({ component }) => ({
-    place: component,
-    href: page.link({ select: component, job: null }),
-    current: page.address.select === component,
-  });
-  const jobs = model.holders.map(({ id, gpus, mig_devices: migs }) => ({
+  const idleCollectors = (noGpu ? (page.store.collectors ?? []) : [])
+    .filter(({ state }) => state !== "ok")
+    .map(({ name, state, detail }) => `collector ${name}: ${state}${detail ? `, ${detail}` : ""}`);
+  const jobs = model.allocations.map(({ id, gpus, mig_devices: migs }) => ({
     id,
     size: migs.length ? plural(migs.length, "MIG device") : plural(gpus.length, "GPU"),
     findings: model.jobFindings(id),
+    unseen: status === "unknown",
   }));
+  const gap = !model.jobsKnown && "Workloads are not known: their collector is off, or has no reading.";
   const { drawing, remark } = nodeMap(page, model);
   return {
     title: summary.text,
     main: [
       headline(summary, figures),
       jobFindingList(page, model.ofJobs),
-      findingList(page, findings, locate),
-      blindSpots(spots),
-      panel(
-        "diagram",
-        "Inside the node",
-        colouring(page),
-        h("div.canvas", null, drawing),
-        legend(page, remark),
-      ),
+      findingList(page, findings, (finding) => locateInNode(page, model, finding)),
+      noticeList(notices),
+      blindSpots([...spots, ...idleCollectors]),
+      absent.length < 2 &&
+        panel(
+          "diagram",
+          "Inside the node",
+          colouring(page),
+          h("div.canvas", null, drawing),
+          legend(page, remark),
+        ),
+      history,
     ],
-    side: [nodeDetails(page, model), placementPanel(page, placing), jobsPanel(page, jobs)],
+    side: [nodeDetails(page, model), placementPanel(page, placing), jobsPanel(page, jobs, gap)],
   };
 }
 
@@ -109,14 +162,18 @@ function entries(page, model) {
     ...parts.map((part) => ({
       kind: KINDS[part.kind],
       title: part.id,
-      also: [part.uuid, part.guid, part.pci_address, part.switch_name, part.interfaces].join(" "),
+      also: [
+        ...[part, ...(part.devices ?? [])].map(({ uuid }) => uuid),
+        part.guid && `0x${part.guid}`,
+        ...[part.pci_address, part.switch_name, part.interfaces],
+      ].join(" "),
       state: part.state,
       href: () => page.link({ select: part.id, job: null }),
     })),
-    ...model.holders.map(({ id }) => ({
+    ...model.allocations.map(({ id }) => ({
       kind: "Job",
       title: id,
-      state: jobState(model.jobFindings(id)),
+      state: jobState({ findings: model.jobFindings(id), unseen: model.report.status === "unknown" }),
       href: () => page.link({ job: id, select: null }),
     })),
   ];

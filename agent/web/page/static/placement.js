@@ -1,6 +1,7 @@
 // "Where would this job go?"
 
 import { h } from "./dom.js";
+import { MOST_GPUS } from "./store.js";
 import { closer, facts, gauge, name, note, panel, rows, section } from "./widgets.js";
 import { capital, gigabytes, microseconds, plural, ranges } from "./words.js";
 
@@ -25,7 +26,7 @@ export function placementPanel(page, { migProfiles = [], locate }) {
 function form(page, migProfiles) {
   const { address, store } = page;
   const field = (title, control) => h("label", null, title, control);
-  const count = (id, more) => h("input", { id, name: id, type: "number", min: 1, max: 2 ** 20, ...more });
+  const count = (id, more) => h("input", { id, name: id, type: "number", min: 1, max: MOST_GPUS, ...more });
   const option = (value, text) => h("option", { value, selected: value === (address.mig ?? "") }, text);
   const onsubmit = (event) => {
     event.preventDefault();
@@ -48,6 +49,17 @@ function form(page, migProfiles) {
       ),
     h("button.primary", null, "Place"),
   );
+}
+
+function devices({ host, cpus, numa_nodes: numa, nics, gpu_uuids: gpus, mig_uuids: migs }) {
+  const list = (names) => names.length > 0 && h("code.copy", null, names.join(","));
+  return facts([
+    ["Host", name(host)],
+    ["CPUs", cpus && list([cpus])],
+    ["NUMA nodes", ranges(numa)],
+    ["Adapters", list(nics)],
+    ["UUIDs", list(migs.length ? migs : gpus)],
+  ]);
 }
 
 function answer(page, placement, locate) {
@@ -73,6 +85,9 @@ function answer(page, placement, locate) {
       ]),
     ),
     section(hosts.length > 1 ? `${hosts.length} hosts, in rank order` : "Chosen", rows(hosts.map(host))),
+    hosts.length > 1
+      ? h("details.section", null, h("summary", null, "CPUs, adapters and UUIDs"), hosts.map(devices))
+      : h("div.section", null, hosts.map(devices)),
     section(
       "Why",
       h(

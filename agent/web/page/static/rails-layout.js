@@ -13,7 +13,8 @@ const CARD_GAP = 16;
 const LEAST_PITCH = 18;
 const MOST_PITCH = 88;
 const GPUS_WIDTH = 56;
-const JOB_WIDTH = 112;
+const JOB_WIDTH = 118;
+const LEAST_SWITCH_WIDTH = 124;
 
 /** `groups` have their hosts and leaves; `wiring` has their cables, and the links above them. */
 export function layOutRails(groups, wiring, switches, available) {
@@ -63,7 +64,7 @@ const nameWidths = (group) => [
 function assignColumns(group, cables, switches) {
   const own = new Set(group.leaves.map((leaf) => leaf.id));
   const columns = new Map();
-  const plugs = group.hosts.map((host) => {
+  const hostLinks = group.hosts.map((host) => {
     const taken = new Set();
     return (cables.get(host.id) ?? []).map((cable) => {
       const target = cable.expected_target ?? cable.target;
@@ -79,14 +80,15 @@ function assignColumns(group, cables, switches) {
   const bare = [...own].filter((leaf) => !used.has(leaf)).map((leaf) => ({ key: leaf, leaf }));
   const firstRail = (column) => switches.get(column.leaf)?.rails[0] ?? column.rail ?? 0;
   const order = (a, b) => firstRail(a) - firstRail(b) || natural(a.key, b.key);
-  return { plugs, columns: [...columns.values(), ...bare].sort(order) };
+  return { hostLinks, columns: [...columns.values(), ...bare].sort(order) };
 }
 
 function placeTier(tier, members, y, width) {
   const margin = 64; // for the tier's name
-  const pitch = Math.min((width - 2 * margin) / members.length, 170);
+  const wanted = Math.max(LEAST_SWITCH_WIDTH, ...members.map((each) => textWidth(each.name) + 24));
+  const pitch = Math.min((width - 2 * margin) / members.length, wanted + 46);
   const left = (width - pitch * members.length) / 2;
-  const size = Math.max(pitch * 0.7, Math.min(pitch - 8, 124));
+  const size = Math.max(pitch * 0.7, Math.min(pitch - 8, wanted));
   const boxes = members
     .sort((a, b) => natural(a.name, b.name))
     .map((subject, place) => ({
@@ -100,17 +102,22 @@ function placeTier(tier, members, y, width) {
 }
 
 // Spare width goes first to the GPUs and the job of each row, and then to the rails.
-function placeCard({ group, columns, plugs }, frame, nameWidth, rowPitch) {
+function placeCard({ group, columns, hostLinks }, frame, nameWidth, rowPitch) {
   const spare = frame.width - 2 * MARGIN - nameWidth - columns.length * LEAST_PITCH;
   const extras = [GPUS_WIDTH + JOB_WIDTH, GPUS_WIDTH, 0].find((each) => spare >= each) ?? 0;
-  const pitch = Math.min(MOST_PITCH, LEAST_PITCH + (spare - extras) / Math.max(1, columns.length));
+  const widest = Math.max(MOST_PITCH, ...group.leaves.map((leaf) => textWidth(leaf.name) + 16));
+  const pitch = Math.min(widest, LEAST_PITCH + (spare - extras) / Math.max(1, columns.length));
   const left = frame.x + MARGIN + nameWidth;
   const columnX = new Map(columns.map((column, place) => [column, left + (place + 0.5) * pitch]));
   const right = left + columns.length * pitch;
 
   const rows = group.hosts.map((host, place) => {
     const y = frame.y + 40 + (place + 0.5) * rowPitch;
-    return { host, y, joints: plugs[place].map(({ cable, column }) => ({ cable, x: columnX.get(column) })) };
+    return {
+      host,
+      y,
+      joints: hostLinks[place].map(({ cable, column }) => ({ cable, x: columnX.get(column) })),
+    };
   });
   const leaves = group.leaves.map((subject) => {
     const xs = columns.filter((column) => column.leaf === subject.id).map((column) => columnX.get(column));

@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { groupTitle, tierName } from "./fleet-model.js";
 import { FleetStyling } from "./fleet-styling.js";
 import { box, faultMark, joint, label, loadClass, map, wire } from "./marks.js";
+import { noticesOf } from "./notices.js";
 import { layOutRails } from "./rails-layout.js";
 import { faulty } from "./states.js";
 import { fitted, plural, ranges } from "./words.js";
@@ -99,7 +100,9 @@ function host(styling, card, { host, y }) {
   const rank = styling.ranks.get(host.name);
   const chosen = rank !== undefined;
   const use = chosen ? `rank ${rank}` : host.jobs.length > 1 ? plural(host.jobs.length, "job") : host.jobs[0];
-  const idle = host.state === "unknown" ? "" : "idle";
+  const [notice] = noticesOf(styling.fleet.notices.get(host.name));
+  const idle =
+    notice?.title.toLowerCase() ?? (host.free < host.gpus ? "in use" : host.jobs_known ? "idle" : "");
   return styling.part(
     host,
     { classes: [chosen && "chosen", styling.dimmed(host) && "aside"] },

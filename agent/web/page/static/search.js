@@ -1,33 +1,46 @@
 // The search box. What it searches is a list of {kind, title, also, state, href}.
 
 import { h } from "./dom.js";
+import { leaveField } from "./keys.js";
 import { icon } from "./marks.js";
 import { name } from "./widgets.js";
 
 const SHOWN = 10;
 const box = { text: "", place: 0 };
 
+// sysfs writes a GUID in four groups.
+const plainGuid = (word) => (/^[0-9a-f]{4}(:[0-9a-f]{4}){3}$/.test(word) ? word.replaceAll(":", "") : word);
+
 /** Whole names first, then those that begin with the text, then those that hold every word of it. */
 function matches(entries, text) {
   const wanted = text.trim().toLowerCase();
-  const words = wanted.split(/\s+/);
-  const closeness = ({ title }) =>
-    title.toLowerCase() === wanted ? 0 : title.toLowerCase().startsWith(wanted) ? 1 : 2;
+  const words = wanted.split(/\s+/).map(plainGuid);
+  const closeness = ({ title }) => {
+    const [own, joined] = [title.toLowerCase().replace(/\s/g, ""), words.join("")];
+    return own === joined
+      ? 0
+      : own.startsWith(joined)
+        ? 1
+        : words.every((word) => own.includes(word))
+          ? 2
+          : 3;
+  };
   const holds = (entry) =>
     words.every((word) => `${entry.title} ${entry.also ?? ""}`.toLowerCase().includes(word));
   return wanted ? entries.filter(holds).sort((a, b) => closeness(a) - closeness(b)) : [];
 }
 
-export function searchBox(placeholder, entries, redraw) {
+export function searchBox(placeholder, entries, redraw, onText) {
   const all = box.text ? matches(entries(), box.text) : [];
   const found = all.slice(0, SHOWN);
   const set = (fields) => {
     Object.assign(box, fields);
+    onText(box.text.toLowerCase().split(/\s+/).map(plainGuid).join(" "));
     redraw();
   };
   const open = (entry) => {
     location.hash = entry.href();
-    document.getElementById("search").blur();
+    leaveField();
   };
   const onkeydown = (event) => {
     const step = { ArrowDown: 1, ArrowUp: found.length - 1 }[event.key];

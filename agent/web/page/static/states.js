@@ -8,6 +8,10 @@ export const worst = (states) => states.reduce((a, b) => (rank(b) > rank(a) ? b 
 export const worstFirst = (a, b) => rank(b.state) - rank(a.state);
 export const OF_SEVERITY = { warning: "degraded", critical: "critical" };
 
+/** A part is never shown as better than its findings. What a silent agent said last does not count. */
+export const withFindings = (state, findings) =>
+  findings.reduce((own, { severity, stale }) => (stale ? own : worst([own, OF_SEVERITY[severity]])), state);
+
 /** The share of a link that its busier direction takes, or null if that is not known. */
 export function utilisation(load, bandwidth) {
   return load && bandwidth ? Math.min(1, Math.max(load.transmit ?? 0, load.receive ?? 0) / bandwidth) : null;

@@ -1,18 +1,34 @@
 // What the page knows, and the requests that keep it current for the view that is open.
 
-import { ask, cause, follow, Refusal, repeat, Task } from "./feed.js";
+import { ask, cause, follow, ErrorResponse, repeat, Task } from "./feed.js";
 
 const FIGURES_PERIOD = 3; // seconds
-const TASKS = ["news", "vitals", "traffic", "job", "placement", "demo"];
+const TASKS = [
+  "changes",
+  "liveStats",
+  "traffic",
+  "job",
+  "history",
+  "collectors",
+  "ports",
+  "placement",
+  "demo",
+];
+const HISTORY = { since: "30d", limit: 100 };
+const HISTORY_PERIOD = 5;
+export const MOST_GPUS = 2 ** 20;
 
 export class Store {
   documents = {};
   heard = null; // when the service last answered
   failure = null; // why it does not now
-  vitals = null; // of one host
+  liveStats = null; // of one host
   firstErrors = null; // that host's counters when the page first saw them
   traffic = null; // of the fabric
   job = null; // {asked, diagnosis, hosts, total_hosts, incidents}
+  history; // the open host's incidents; undefined until they come, and null if they cannot be read
+  collectors = null; // of an agent that finds no GPU
+  ports = []; // the cables that match the search
   placement = null; // {request, answer} or {request, refusal}
   demo = null;
   demoRefusal = null;
@@ -32,10 +48,10 @@ export class Store {
     const keep = (name, key, start) => this.#tasks[name].keep(visible ? key : null, start);
     const { host, group } = address;
     const scope = !this.isCluster ? {} : host ? { host } : { group, select: address.select };
-    keep("news", scope, (signal) => this.#followNews(scope, signal));
+    keep("changes", scope, (signal) => this.#followChanges(scope, signal));
 
     const subject = this.isCluster ? (host ?? this.part(address)?.host) : "";
-    keep("vitals", subject, (signal) => this.#followVitals(subject, signal));
+    keep("liveStats", subject, (signal) => this.#followLiveStats(subject, signal));
 
     const wantsTraffic = this.isCluster && !host && (address.colour === "load" || address.select);
     keep("traffic", wantsTraffic ? scope : null, (signal) =>
@@ -46,6 +62,19 @@ export class Store {
     keep("job", asked, (signal) =>
       repeat("page/job", { job: asked }, FIGURES_PERIOD, signal, (job) =>
         this.#set({ job: job && { asked, ...job } }),
+      ),
+    );
+
+    keep("history", this.isCluster ? host : "", (signal) => {
+      this.history = undefined;
+      const [path, query] = this.isCluster ? ["page/incidents", { host }] : ["v1/incidents", HISTORY];
+      repeat(path, query, HISTORY_PERIOD, signal, (history) => this.#set({ history }));
+    });
+
+    const noGpu = this.documents.topology?.nodes.every((each) => each.kind !== "gpu");
+    keep("collectors", noGpu || null, (signal) =>
+      repeat("v1/status", {}, HISTORY_PERIOD, signal, (status) =>
+        this.#set({ collectors: status?.collectors }),
       ),
     );
 
@@ -67,6 +96,14 @@ export class Store {
     return address.select && this.documents.part?.id === address.select ? this.documents.part : null;
   }
 
+  /** The page has few of a fleet's cables, so the service searches those. */
+  searchPorts(text) {
+    this.#tasks.ports.keep(this.isCluster && text.trim().length > 2 ? text : null, async (signal) => {
+      const ports = await ask("page/ports", { query: { text }, signal }).catch(() => []);
+      if (!signal.aborted && ports.length + this.ports.length) this.#set({ ports });
+    });
+  }
+
   /** `action` is inject or heal. */
   async drill(action, body) {
     try {
@@ -76,27 +113,32 @@ export class Store {
     }
   }
 
-  #followNews(scope, signal) {
+  #followChanges(scope, signal) {
     follow(this.isCluster ? "page/changes" : "v1/changes", scope, this.#tags, signal, {
-      onNews: (news) =>
-        this.#set({ documents: { ...this.documents, ...news }, heard: Date.now(), failure: null }),
+      onUpdate: (update) =>
+        this.#set({ documents: { ...this.documents, ...update }, heard: Date.now(), failure: null }),
       onFailure: (failure) => this.#set({ failure }),
     });
   }
 
-  #followVitals(host, signal) {
-    this.vitals = this.firstErrors = null;
+  #followLiveStats(host, signal) {
+    this.liveStats = this.firstErrors = null;
     const [path, query] = this.isCluster ? ["page/vitals", { host }] : ["v1/vitals", {}];
-    repeat(path, query, FIGURES_PERIOD, signal, (vitals) =>
-      this.#set({ vitals, firstErrors: this.firstErrors ?? vitals?.errors }),
+    repeat(path, query, FIGURES_PERIOD, signal, (liveStats) =>
+      this.#set({ liveStats, firstErrors: this.firstErrors ?? liveStats?.errors }),
     );
   }
 
   async #place(request, signal) {
-    const outcome = await ask("v1/placements", { body: request, signal }).then(
-      (answer) => ({ answer }),
-      (error) => ({ refusal: explained(error) }),
-    );
+    const counts = [request.gpus, request.gpus_per_host ?? 1];
+    const outcome = await (counts.every(
+      (count) => Number.isInteger(count) && count >= 1 && count <= MOST_GPUS,
+    )
+      ? ask("v1/placements", { body: request, signal }).then(
+          (answer) => ({ answer }),
+          (error) => ({ refusal: explained(error) }),
+        )
+      : { refusal: `a count of GPUs is a whole number from 1 to ${MOST_GPUS.toLocaleString("en")}` });
     if (!signal.aborted) this.#set({ placement: { request, ...outcome } });
   }
 
@@ -107,10 +149,10 @@ export class Store {
 }
 
 const explained = (error) =>
-  error instanceof Refusal ? error.message : `no answer from the service: ${cause(error)}`;
+  error instanceof ErrorResponse ? error.message : `no answer from the service: ${cause(error)}`;
 
 function placementRequest({ gpus, per_host, mig }, isCluster) {
-  if (mig && !isCluster) return { mig_profile: mig };
+  if (mig && !isCluster) return { mig_profile: mig, gpus: Number(gpus ?? 1) };
   if (!gpus) return null;
   return { gpus: Number(gpus), ...(per_host && isCluster && { gpus_per_host: Number(per_host) }) };
 }

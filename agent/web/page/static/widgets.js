@@ -15,7 +15,8 @@ export const note = (...text) => h("p.note", null, text);
 export const section = (title, ...body) => h("div.section", null, h("h3", null, title), body);
 export const closer = (href, what) => h("a.close", { href, "aria-label": what, title: what }, "×");
 
-const chip = (text, href) => h("a.chip", { href, title: text }, name(text));
+/** A finding with very many jobs ends their list with "and 30 more". */
+export const isJob = (text) => !/^and \d+ more$/.test(text);
 
 /** Rows of [term, value]. One without a value is left out: absent is not zero. */
 export function facts(rows) {
@@ -46,6 +47,8 @@ export function gauge(title, value, share, kind) {
 }
 
 export function details(page, { kind, title, state, word, detail }, ...body) {
+  if (page.stale && state === "up")
+    [state, word, detail] = ["unknown", null, `last seen ${(word ?? state).toLowerCase()}`];
   const status =
     state &&
     h(
@@ -92,9 +95,10 @@ export function rates(link, load, unit, ways) {
   );
 }
 
-/** Counters that are not zero, with their rise since `first`. */
-export function errors(counters, first) {
-  if (!counters) return section("Errors", note("No error counters are reported for it."));
+/** Counters that are not zero, with their rise since `first`. `unread`: its agent gives none now. */
+export function errors(counters, first, unread) {
+  const gap = unread && note("Its error counters cannot be read from the agent now.");
+  if (!counters) return section("Errors", gap || note("No error counters are reported for it."));
   const counted = Object.entries(counters).filter(([, count]) => count > 0);
   const row = ([counter, count]) => {
     const rise = count - (first?.[counter] ?? count);
@@ -105,22 +109,30 @@ export function errors(counters, first) {
   return section(
     "Errors",
     counted.length > 0 && h("div.counters", null, facts(counted.sort((a, b) => b[1] - a[1]).map(row))),
-    zeros > 0 && note(counted.length ? `${zeros} more at zero.` : "Every counter is at zero."),
+    gap || (zeros > 0 && note(counted.length ? `${zeros} more at zero.` : "Every counter is at zero.")),
   );
 }
 
 export function jobChips(page, jobs, most = 12) {
-  const chips = jobs.slice(0, most).map((job) => chip(job, page.link({ job, select: null })));
+  const chip = (job) =>
+    h(
+      "a.chip",
+      { href: page.link({ job, select: null }), title: job },
+      name(job),
+      !page.isRunning(job) && h("span.note", null, " ended"),
+    );
+  const chips = jobs.filter(isJob).slice(0, most).map(chip);
   return h(
     "div.chips",
     null,
     chips,
-    jobs.length > most && h("span.note", null, `+${number(jobs.length - most)} more`),
+    jobs.length > chips.length &&
+      h("span.note", null, jobs.every(isJob) ? `+${number(jobs.length - most)} more` : "and more"),
   );
 }
 
-export function workloads(page, jobs, title = "Workloads on it") {
-  return section(title, jobs.length ? jobChips(page, jobs) : note("None."));
+export function workloads(page, jobs, known, title = "Workloads on it") {
+  return section(title, jobs.length ? jobChips(page, jobs) : note(known ? "None." : "Not known."));
 }
 
 /** Rows of {state, title, text, href}. */

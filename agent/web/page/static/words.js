@@ -8,6 +8,8 @@ export const gibibytes = (bytes) => `${rounded(bytes / 2 ** 30)} GiB`;
 export const gigabytes = (rate) => `${rate < 1e7 ? 0 : rounded(rate / 1e9)} GB/s`;
 export const gigabits = (rate) => `${rate < 1e7 ? 0 : rounded((rate * 8) / 1e9)} Gb/s`;
 export const microseconds = (seconds) => `${rounded(seconds * 1e6)} µs`;
+export const date = (time) =>
+  new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const natural = new Intl.Collator("en", { numeric: true }).compare;
 

@@ -98,7 +98,7 @@ def test_hosts_that_nothing_places_come_in_groups_that_can_be_drawn():
 
 
 def test_a_name_that_nothing_has_is_no_error(cluster):
-    assert document(cluster, "node", host="absent") == {"name": "absent"}
+    assert document(cluster, "node", host="absent") == {"name": "absent", "cables": []}
     assert document(cluster, "part", select="cable:%ff/")["cables"] == []
     assert document(cluster, "wiring", group="absent")["groups"] == []
     assert cluster.json("/page/vitals", host="absent") is None
