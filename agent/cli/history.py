@@ -31,7 +31,7 @@ def _filters(command: Command) -> Command:
 def command(
     settings: Settings, output: str, cluster: str | None, client_config_file: Path | None, **filters: Any
 ) -> None:
-    """List past and present faults, newest first, or rank hosts, parts or checks by them.
+    """List past and present faults, or rank hosts and parts.
 
     \b
       railwatch history --since 7d

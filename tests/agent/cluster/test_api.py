@@ -69,6 +69,7 @@ def test_every_route_of_the_description_answers(cluster):
         "/v1/scores",
     }
     del gets["/v1/diagnosis"]  # it needs a job
+    del gets["/v1/hosts/{host}/status"]  # it needs a real agent
     for path, operation in gets.items():
         response = cluster.get(path.format(host="gpu003"))
         assert response.status == 200, path

@@ -35,10 +35,14 @@ def test_it_follows_real_agents_through_a_fault(tmp_path):
         assert (found["host"], found["check"], found["component"]) == ("gpu1", "port_slow", "cable:mlx5_0/1")
         assert scores()["gpu1"] < scores()[ODD]
         assert cluster.scrape().by("host", "railwatch_node_score") == scores()
+        until(lambda: cluster.json("/v1/incidents")["incidents"])
 
         cluster.process.terminate()
         assert cluster.process.wait(30) == 0
-        assert [line.split()[1] for line in cluster.log.read_text().splitlines()] == ["INFO"] * 3
+        lines = cluster.log.read_text().splitlines()
+        (raised,) = (line for line in lines if line.split()[1] != "INFO")
+        assert "raised critical port_slow" in raised
+        assert len(lines) == 4
 
 
 def test_it_has_more_descriptors_than_the_usual_limit(tmp_path):
