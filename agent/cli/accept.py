@@ -41,7 +41,9 @@ def command(
     admin_token_file: Path | None,
     output: str,
 ) -> int:
-    """Accept the findings of a COMPONENT, such as gpu3 or cable:mlx5_0/1.
+    """Accept the findings of a component.
+
+    COMPONENT is as a finding gives it, such as gpu3 or cable:mlx5_0/1.
 
     An accepted fault no longer pages or drains the node. It stays listed, lowers its part's score, and is a
     finding again if it changes. With --cluster, HOSTS is a list such as gpu[001-004]. The exit status is 1 if

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     help="Also run Prometheus and Alertmanager from PATH, with the shipped rules.",
 )
 def command(listen: values.Address, monitoring: bool) -> None:
-    """Run 16 simulated nodes, with a web page to inject and fix faults."""
+    """Run 16 simulated nodes, with a web page to inject faults."""
     from ..chaos import demo
     from ..chaos.interrupts import run_until_interrupted
 

@@ -43,7 +43,9 @@ class _Machine(NamedTuple):
 def command(
     settings: Settings, component: str, file: Path, cluster: str | None, client_config_file: Path | None
 ) -> None:
-    """Write an archive for an RMA: a part's serials, history, kernel log lines and a capture.
+    """Write an archive of a part's evidence, for an RMA.
+
+    It holds the serial numbers, the history, kernel log lines and a capture.
 
     Run it on the node, as root. COMPONENT is a device such as gpu3 or mlx5_0, one of its links, its serial
     number or UUID, or node. FILE ends in .tar.gz or .zip. --cluster adds the part's past on other nodes.
