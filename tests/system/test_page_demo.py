@@ -69,6 +69,6 @@ def stall_a_job(page):
     expect(page.locator("#restricted li", has_text="gpu16")).to_contain_text("Repeat offender")
     page.get_by_role("button", name="Stall a job").click()
     expect(page.locator("h1")).to_contain_text("1 stalled job")
-    page.locator("#job-findings .what").click()
+    page.locator("#job-findings .what", has_text="is stalled").click()
     expect(page.locator("#job .culprit").first).to_contain_text("gpu03")
     expect(page.locator("#job .timeline")).to_contain_text("job_stalled")

@@ -212,6 +212,7 @@ def test_the_past_and_the_restrictions_of_hosts_are_shown(browser, cluster):
         expect(page.locator("#worst li")).to_have_text(["gpu0023 incidents · 3 h out of service"])
         page.locator("#worst a").click()
         expect(page.locator("#notices")).to_contain_text("3 outages in 7d")
+        expect(page.locator("h1")).to_have_text("No finding is open on this node")
         expect(page.locator("#incidents li .note")).to_have_text(["3 times, 3 h"])
         newest, middle, oldest = (bar.bounding_box()["x"] for bar in page.locator(".spans rect").all())
         assert (newest - middle) / (middle - oldest) == pytest.approx(2.5 / 3, abs=0.02)

@@ -45,7 +45,12 @@ export function nodeView(page) {
     const cables =
       node.cables.length > 0 &&
       panel("cables", "Seen from the fabric", null, hostCables(page, fleet, node.cables));
-    const main = [headline({ state: "unknown", text }, []), noticeList(notices), cables, host && history];
+    const main = [
+      headline({ state: "unknown", text }, []),
+      noticeList(notices),
+      cables,
+      page.store.history?.incidents.length > 0 && history,
+    ];
     return { ...frame, main, side: [] };
   }
   const model = nodeModel(node.topology, node.findings, node.workloads, node.job_findings, node.leaves);
@@ -108,7 +113,7 @@ function content(frame, model, { placing, moreFigures = [], notices, history }) 
   const summary = verdict(page, {
     findings,
     unseen,
-    calm: "Nothing is wrong on this node",
+    calm: notices.length ? "No finding is open on this node" : "Nothing is wrong on this node",
     ofJobs: model.ofJobs,
   });
   // A part that the node has never shown is only in the finding that counts them.

@@ -85,7 +85,7 @@ function answer(page, placement, locate) {
       ]),
     ),
     section(hosts.length > 1 ? `${hosts.length} hosts, in rank order` : "Chosen", rows(hosts.map(host))),
-    hosts.length > 1
+    hosts.length > 1 || hosts[0].gpus.length > 1
       ? h("details.section", null, h("summary", null, "CPUs, adapters and UUIDs"), hosts.map(devices))
       : h("div.section", null, hosts.map(devices)),
     section(
