@@ -42,6 +42,7 @@ from support.waiting import until
 REQUIRED = "RequireAndVerifyClientCert"
 PROBES = {"/healthz", "/readyz"}
 EXTENDER = {"/v1/kubernetes/filter", "/v1/kubernetes/prioritize"}
+NODE = Mock(hardware=Mock(host="gpu000"))
 
 
 def routes_of(name, secrets):
@@ -49,7 +50,7 @@ def routes_of(name, secrets):
         return ClusterApi(Cluster(ClusterSettings())).routes
     settings = Settings(drill_token_file=secrets / "drill-token")
     return [
-        *NodeApi(Mock(), settings).routes,
+        *NodeApi(NODE, settings).routes,
         *DrillApi(Mock(hardware=Mock(settings=settings)), settings).routes,
     ]
 
@@ -95,7 +96,7 @@ def test_every_route_but_the_probes_refuses_a_missing_or_wrong_credential(secure
         else:  # an extender's 400 is for the empty body
             assert statuses == [403, 403, *[400 if path in EXTENDER else 401] * 2], (method, path)
         if method == "GET":
-            admitted = secured.get(url + filled(path))
+            admitted = secured.get(url + filled(path) + ("?job=1" if path == "/v1/diagnosis" else ""))
             assert admitted.status in (200, 404), path
             assert MARKER.encode() not in admitted.body
 
@@ -229,7 +230,8 @@ def test_by_default_no_route_changes_anything(tmp_path):
         return {"Pod": {"metadata": metadata, "spec": spec}, "NodeNames": names}
 
     def state(cluster):
-        documents = [cluster.get(f"/v1/{name}").body for name in ("jobs", "scores", "findings", "topology")]
+        names = "jobs", "scores", "findings", "topology", "hosts", "incidents"
+        documents = [cluster.get(f"/v1/{name}").body for name in names]
         return [*documents, cluster.post("/v1/kubernetes/prioritize", about("next", fleet.names)).body]
 
     def what_changes(*flags):
@@ -250,11 +252,20 @@ def test_by_default_no_route_changes_anything(tmp_path):
         "/v1/jobs": {"name": "job", "hosts": ["gpu000", "gpu011"]},
         "/v1/jobs/{name}": None,
     }
+    admin = {
+        "/v1/admin/accept": {"hosts": ["gpu001"], "component": None, "reason": "a"},
+        "/v1/admin/undo-accept": {"hosts": ["gpu001"], "component": None},
+        "/v1/admin/start-maintenance": {"hosts": ["gpu001"], "reason": "a", "seconds": 3600},
+        "/v1/admin/end-maintenance": {"hosts": ["gpu002"]},
+        "/v1/admin/readmit": {"hosts": ["gpu001"], "reason": "a"},
+    }
+    bodies |= admin
     routes = [route for route in routes_of("cluster", secrets) if route.method != "GET"]
     with stand_ins(fleet) as agents:
         assert what_changes() == set()
-        assert what_changes("--accept-jobs") == {route.path for route in routes if route.changes_state}
-    of_agent = [route for route in NodeApi(Mock(), Settings()).routes if route.method != "GET"]
+        changing = {route.path for route in routes if route.changes_state}
+        assert what_changes("--accept-jobs") == changing - admin.keys()
+    of_agent = [route for route in NodeApi(NODE, Settings()).routes if route.method != "GET"]
     assert [(route.path, route.changes_state) for route in of_agent] == [("/v1/placements", False)]
 
 
@@ -270,7 +281,7 @@ def test_otlp_credentials_stay_out_of_the_debug_log_the_documents_and_a_capture(
         log, state = tmp_path / "agent.log", f"--state-dir={tmp_path / 'state'}"
         with service(log, "agent", "--log-level=debug", state, env=env) as url:
             until(lambda: "not being accepted" in log.read_text())
-            routes = NodeApi(Mock(), Settings()).routes
+            routes = NodeApi(NODE, Settings()).routes
             outputs = [call(url + filled(route.path)).body.decode(errors="replace") for route in routes]
             outputs.append(railwatch("status", "--format=json", state).stdout)
         assert railwatch("capture", tmp_path / "capture.json", env=env).returncode == 0
