@@ -106,7 +106,7 @@ async def test_a_fault_raises_the_check_and_its_cure_clears_it(tmp_path, name):
         if case.steps:
             if case.flags is SHORT_HANG:
                 await node.sample_until(lambda snapshot: not snapshot.readings.gpus.overdue)
-            assert node.snapshot.report.status == "ok"
+            assert node.snapshot.report.status == "ok", node.snapshot.report.blind_spots
             node.simulation.inject(case.fault)
         for seconds in case.steps:
             await node.step(seconds)
