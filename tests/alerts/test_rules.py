@@ -16,7 +16,7 @@ WITH_OWN_CASES = {
     *("RailwatchOutbreak", "RailwatchOutbreakMember"),
     *("RailwatchSchedulerUnreachable", "RailwatchExclusionCapReached"),
     *("RailwatchBehindDeadSwitch", "RailwatchClusterServiceDown"),
-    *("RailwatchAgentSilent", "RailwatchCableDown", "RailwatchHostUnplugged"),
+    *("RailwatchAgentSilent", "RailwatchCableDown", "RailwatchHostUnplugged", "RailwatchHistoryNotSaved"),
     *("RailwatchJobStalled", "RailwatchJobSlowHost", "RailwatchNodeAwaitingVerify", "RailwatchNodeKeptOut"),
 }
 FROM_5 = minutes((5, 45))

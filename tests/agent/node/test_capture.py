@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from railwatch.agent.metrics.model import collect
+from railwatch.agent.metrics.node.changes import Shown
 from railwatch.agent.metrics.node.sections import catalogue
 from railwatch.agent.metrics.text import Renderer
 from railwatch.agent.node.capture.document import read_capture, write_capture
@@ -34,7 +35,7 @@ async def captured(folder, machine, faults=(), **flags):
         for fault in faults:
             simulation.inject(fault)
         capture, snapshot = await record(simulated(simulation, settings_of(**flags), clock))
-    return capture, Renderer().render(collect(catalogue(settings_of()), snapshot)).decode()
+    return capture, Renderer().render(collect(catalogue(settings_of(), Shown.NONZERO), snapshot)).decode()
 
 
 def replayed(folder, capture):

@@ -23,7 +23,7 @@ def on_fleet(graph, hosts):
     placer = ClusterPlacer()
     for number in range(hosts):
         placer.update_host(f"host{number}", graph)
-    return placer.place(FleetRequest(gpus=hosts * len(graph.gpus)))
+    return placer.place(FleetRequest(gpus=hosts * len(graph.gpus), best_effort=True))
 
 
 @pytest.mark.parametrize("machine", ["gb300", "gb300-roce"])
