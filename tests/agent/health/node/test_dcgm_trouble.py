@@ -34,7 +34,8 @@ TROUBLES = {
 @pytest.mark.parametrize("trouble", TROUBLES)
 async def test_as_the_only_source_it_leaves_the_node_unknown(tmp_path, dcgm_engine, trouble, from_the_start):
     begin, end = TROUBLES[trouble]
-    flags = {"dcgm": dcgm_engine.address, "dcgm_library": dcgm_engine.library, "collector_timeout": "1s"}
+    timeout = "1s" if trouble == "frozen" else "30s"  # only a frozen engine is waited out
+    flags = {"dcgm": dcgm_engine.address, "dcgm_library": dcgm_engine.library, "collector_timeout": timeout}
     async with contextlib.AsyncExitStack() as stack:
         dcgm_engine.stop()  # until it holds the machine's GPUs
         node = await stack.enter_async_context(
