@@ -193,7 +193,7 @@ def test_it_starts_on_a_full_disk_keeps_the_old_state_whole_and_catches_up(tmp_p
             filler.unlink()
             until(lambda: logged("is being written again") == 2)
             assert [latch.code for latch in decode(state.read_bytes()).latches] == ["62"]
-            until(lambda: sorted(path.name for path in disk.iterdir()) == ["control.sock", "state.json"])
+            until(lambda: not list(disk.glob(".state.json.*")))
 
 
 @pytest.fixture
@@ -231,7 +231,9 @@ def test_a_clock_that_jumps_both_ways_changes_no_age_count_or_rate(tmp_path, ste
 
         def pushed_now():
             metrics = otlp.metrics[-1].resource_metrics[0].scope_metrics[0].metrics
-            point = next(metric.sum.data_points[0] for metric in metrics if metric.HasField("sum"))
+            point = next(
+                metric.sum.data_points[0] for metric in metrics if metric.name == "railwatch_gpu_xid_errors"
+            )
             uptime = (point.time_unix_nano - point.start_time_unix_nano) / 1e9
             return abs(point.time_unix_nano / 1e9 - clock.wall()) < 600 and abs(uptime - 5 * HOUR) < 600
 

@@ -34,7 +34,7 @@ TROUBLES = {
 @pytest.mark.parametrize("trouble", TROUBLES)
 async def test_as_the_only_source_it_leaves_the_node_unknown(tmp_path, dcgm_engine, trouble, from_the_start):
     begin, end = TROUBLES[trouble]
-    timeout = "1s" if trouble == "frozen" else "30s"  # only a frozen engine is waited out
+    timeout = "1s" if trouble == "frozen" else "4s"  # a fifth of it is the worker's time to answer
     flags = {"dcgm": dcgm_engine.address, "dcgm_library": dcgm_engine.library, "collector_timeout": timeout}
     async with contextlib.AsyncExitStack() as stack:
         dcgm_engine.stop()  # until it holds the machine's GPUs
