@@ -10,6 +10,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -56,7 +57,6 @@ SelectType=select/cons_tres
 TopologyPlugin=topology/tree
 GresTypes=gpu
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool/%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd-%n.pid
 {nodes}
@@ -148,8 +148,7 @@ def slurmctld(folder, hosts, topology, gpus=8, edit=lambda configuration: config
     command = [needs.program("unshare"), "--net", "--uts", "--mount", "sh", "-c", _ISOLATE, "sh"]
     command += [needs.program("ip")]
     command += [folder / "slurmctld", _usr_of(suite)] if suite else [needs.program("slurmctld"), ""]
-    for name in ("state", "spool"):
-        (folder / name).mkdir(parents=True)
+    (folder / "state").mkdir(parents=True)
     (folder / "slurmctld").symlink_to("/usr/sbin/slurmctld-wlm")  # it looks at its own name
     nodes = "\n".join(
         _NODE.format(host, port, "" if host.startswith("cpu") else f"Gres=gpu:{gpus}")
@@ -192,12 +191,15 @@ def running_nodes(folder, hosts, lines="", edit=lambda configuration: configurat
         added = added.replace(
             "SchedulerParameters=", "SchedulerParameters=sched_interval=1,batch_sched_delay=0,"
         )
+        text += f"SlurmdSpoolDir={spool}/%n\n"
         return text + added.replace("/usr/local/sbin", str(folder))
 
     folder.mkdir(exist_ok=True)
     install_check(folder)
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # v2 would call the machine's systemd
     with ExitStack() as stack:
+        # Each step has a socket in there, whose whole path must fit in 108 bytes.
+        spool = stack.enter_context(tempfile.TemporaryDirectory(prefix="spool-", ignore_cleanup_errors=True))
         tree = f"SwitchName=all Nodes={','.join(hosts)}\n"
         slurm = stack.enter_context(slurmctld(folder, hosts, tree, edit=configure))
         for host in hosts:
