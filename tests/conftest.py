@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from collections import Counter
@@ -76,3 +77,10 @@ def _no_overlapping_nvml_calls(overlap_log):
         calls = sorted(set(overlap_log.read_text().split()))
         overlap_log.unlink()
         pytest.fail(f"made while another of their kind was in flight: {', '.join(calls)}")
+
+
+@pytest.fixture(autouse=True)
+def _close_files_of_earlier_agents():
+    """An agent in this process keeps hundreds of files open until it is collected, which may be late."""
+    if len(os.listdir("/proc/self/fd")) > 1500:
+        gc.collect()

@@ -163,9 +163,9 @@ class Latches:
         whole = event.device not in self.resolved_until and critical and not fatal and not event.recovery
         whole = whole and event.kind is not EventKind.MLX5  # an adapter may have recovered in between
         first = tally.first_time if whole and tally.first_time else time
-        since = (
-            first if first and (context.uptime is None or context.wall - first <= context.uptime) else time
-        )
+        # The boot time is rounded down to the second, and no driver logs in a boot's first one.
+        this_boot = first and (context.uptime is None or context.wall - first <= context.uptime - 1)
+        since = first if this_boot else time
         self._raise(key, critical, since or context.wall, uptime, gpu, context)
         self._last[key] = context.now - age
         if age > self._thresholds.quiet and self._recovery_was_logged(event.device, time, context):

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import time
 
 from support.agents import RAILWATCH, command_for, railwatch, running_agent, simulated_agent
 from support.clusters import running_cluster
@@ -62,9 +61,6 @@ def test_from_a_second_loss_of_a_gpu_to_the_nodes_return(tmp_path):
         def reboot():
             agent.simulation.reboot()
             until(lambda: not open_incidents())
-            # The boot time is in whole seconds, so a logged fault can seem a second older than it is.
-            closed = max(each["closed"] for each in cluster.json("/v1/incidents")["incidents"])
-            until(lambda: time.time() > closed + 1)
 
         agent.simulation.inject("gpu-lost:gpu3")
         until(open_incidents)
