@@ -200,8 +200,10 @@ class Bench:
     async def faults(self):
         """Until the fabric and the cluster's findings have caught up too, and /v1/scores has answered."""
         fleet, seconds = self.cluster.fleet, []
-        for name in self.rng.sample(self.fleet.names, FAULTS):
-            before = fleet.placer.score(name).score
+        # A host with a slow cable may score no higher than it would with the fault.
+        well = [name for name in self.fleet.names if fleet.placer.score(name).score == 100]
+        for name in self.rng.sample(well, FAULTS):
+            before = fleet.placer.score(name)
             self.fleet.pull_cable(name, 0)
             body = answer(**with_lost_gpu(self.fleet.graph(name)))
             began = time.perf_counter()
@@ -209,7 +211,8 @@ class Bench:
             await fleet.settled()
             scores = await self.call("/v1/scores")
             seconds.append(time.perf_counter() - began)
-            assert next(h["score"] for h in json.loads(scores)["hosts"] if h["host"] == name) < before
+            after = next(host for host in json.loads(scores)["hosts"] if host["host"] == name)
+            assert after["score"] < before.score, (before, after)
         return {"finding to score, worst (ms)": 1e3 * max(seconds)}
 
     async def meanwhile(self, what, prepare):

@@ -51,7 +51,7 @@ def scale(folder, options):
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children()]))
-            time.sleep(0.05)
+            time.sleep(0.25)  # listing the children reads all of /proc, on the readers' cores
         named = [each["rank"] for each in json.load(process.stdout)["culprits"]]
     wall, usage = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"{options.ranks} dumps, {size >> 20} MiB: named {named}, and rank {victim} was frozen")
