@@ -40,6 +40,15 @@ def test_a_node_that_loses_a_gpu_twice_returns_only_after_a_test_and_a_persons_r
         def reason_becomes(start):
             return until(lambda: (now := slurm.drained().get("gpu000", "")).startswith(start) and now)
 
+        def lose_gpu():
+            def has_read_the_log():  # which the reboot will clear
+                incidents = agent.json("/v1/incidents")["incidents"]
+                return any("Xid" in str(each["kernel_lines"]) for each in incidents if not each["closed"])
+
+            agent.simulation.inject("gpu-lost:gpu3")
+            reason_becomes("railwatch: gpu_lost: ")
+            until(has_read_the_log)
+
         def first_choice():
             return json.loads(cluster.post("/v1/placements", {"gpus": 4}).body)["hosts"][0]["host"]
 
@@ -54,8 +63,7 @@ def test_a_node_that_loses_a_gpu_twice_returns_only_after_a_test_and_a_persons_r
         agent.simulation.set_load("busy")
         until(lambda: agent.json("/v1/workloads")["workloads"])
         until(lambda: (tmp_path / f"slurm-{job}.out").exists())
-        agent.simulation.inject("gpu-lost:gpu3")
-        reason_becomes("railwatch: gpu_lost: ")
+        lose_gpu()
         slurm.run("scancel", job)
         agent.simulation.set_load("idle")
         agent.simulation.reboot()
@@ -74,8 +82,7 @@ def test_a_node_that_loses_a_gpu_twice_returns_only_after_a_test_and_a_persons_r
         assert first_choice() == "gpu001"  # gpu000 is on probation
 
         (tmp_path / "bad").touch()
-        agent.simulation.inject("gpu-lost:gpu3")
-        reason_becomes("railwatch: gpu_lost: ")
+        lose_gpu()
         agent.simulation.reboot()
         reason_becomes("railwatch: verify_failed: ")
 
