@@ -54,8 +54,7 @@ class Cluster:
         self.fleet = ClusterState(thresholds, checks, Clock(), stored, Readmissions(settings))
         self.registry = TargetRegistry(self.fleet, Clock(), stored.hosts)
         path = settings.state_dir / CLUSTER_FILE if settings.state_dir else None
-        writable = bool(self._state_file and self._state_file.writable)
-        self.history = History(path, Clock(), _MAX_HISTORY_BYTES, writable=writable)
+        self.history = History(path, Clock(), _MAX_HISTORY_BYTES, writable=self._may_write())
         self.history.subscribe(
             lambda hosts: self.fleet.update_histories({host: self.history.hosts[host] for host in hosts})
         )
@@ -140,12 +139,15 @@ class Cluster:
         self.save_state()
         return await self._state_file.flush() if self._state_file else True
 
+    def _may_write(self) -> bool:
+        return bool(self._state_file and self._state_file.writable)
+
     async def _keep_current(self) -> None:
         await self.fleet.changed(-1)
         while True:
             self.fleet.refresh_probation()
             self.save_state()
-            self.history.set_writable(bool(self._state_file and self._state_file.writable))
+            self.history.set_writable(self._may_write())
             await asyncio.sleep(_SAVE_PERIOD)
 
     def blind_spots(self) -> tuple[str, ...]:

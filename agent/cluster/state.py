@@ -162,7 +162,9 @@ class ClusterState:
                 lambda aggregator: aggregator.monitor.update_workloads(name, allocations.workloads),
             )
             host = replace(host, workloads=allocations.workloads)
-        self.hosts[name] = self._with_fabric(host, dead_switches(self.aggregate.stranded))
+        if host.findings:
+            host = self._with_fabric(host, dead_switches(self.aggregate.stranded))
+        self.hosts[name] = host
         self._touch()
 
     def update_scheduler_nodes(self, source: str, nodes: Mapping[str, SchedulerNode]) -> None:
