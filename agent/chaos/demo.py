@@ -70,6 +70,7 @@ class Demo(Struct, frozen=True, kw_only=True):
     hosts: list[DemoHost]
     faults: list[DemoFault]
     active: list[InjectedFault]
+    job_hosts: Annotated[list[str], Meta(description="Those of the largest job, while it is judged healthy.")]
 
 
 async def run(address: Address, monitored: bool, announce: Callable[[str, Monitoring | None], None]) -> None:
@@ -110,7 +111,8 @@ class _DemoApi:
         active = [InjectedFault(host=host.name, fault=fault) for host in hosts for fault in host.active]
         active += [InjectedFault(fault=fault) for fault in self._fleet.subnet.active]
         listed = [DemoHost(host.name, host.machine) for host in hosts]
-        return json_response(Demo(hosts=listed, faults=self._faults, active=active))
+        job_hosts = self._fleet.largest_job_hosts()
+        return json_response(Demo(hosts=listed, faults=self._faults, active=active, job_hosts=job_hosts))
 
     def _changing(self, change: Callable[[str, str | None], Awaitable[None]]) -> Handler:
         async def handle(request: web.Request) -> web.Response:

@@ -10,7 +10,9 @@ from ....collectors.common.errors import CollectorError, InputError
 from ...cluster.cluster import Cluster
 from ...cluster.process import served
 from ...cluster.view import Plugin
+from ...health.diagnosis import Verdict
 from ...health.finding import Status
+from ...health.jobs.fleet import JobsView
 from ...history.records import Incident
 from ...settings.cluster import ClusterSettings
 from ...settings.values import Address
@@ -97,6 +99,14 @@ class SimulatedFleet:
             await self._wait_until_healthy()
             yield
             serving.cancel()
+
+    def largest_job_hosts(self) -> list[str]:
+        """Empty unless the job is judged healthy: one that has never been seen to work cannot stall."""
+        view = self._cluster.fleet.running_jobs if self._cluster else JobsView()
+        job = max(view.jobs.values(), key=lambda job: job.hosts, default=None)
+        if job is None or view.diagnoses[job.id].verdict is not Verdict.HEALTHY:
+            return []
+        return sorted(member.host for member in job.members)
 
     async def record(self, *incidents: Incident) -> None:
         """Gives the running cluster service a past."""

@@ -34,7 +34,15 @@ export function demoBar(page) {
     demoRefusal
       ? h("p.refusal", { role: "alert" }, capital(demoRefusal))
       : h("p.note", { title: fault.description }, fault.description),
-    h("button", { onclick: () => stallJob(page.store, fleetModel(documents.overview)) }, "Stall a job"),
+    h(
+      "button",
+      {
+        disabled: !demo.job_hosts.length,
+        title: "Available while the largest job is seen to work",
+        onclick: () => stallJob(page.store, page.store.demo.job_hosts),
+      },
+      "Stall a job",
+    ),
     demo.active.length > MOST_HEALERS
       ? h(
           "button.heal",
@@ -50,9 +58,7 @@ async function drillAll(store, action, faults) {
 }
 
 /** Pulls a cable under the largest job, whose ranks then wait for each other. */
-function stallJob(store, fleet) {
-  const [job] = [...fleet.jobs.values()].sort((a, b) => b.hosts.length - a.hosts.length);
-  const hosts = job?.hosts.map((host) => host.name) ?? [];
+function stallJob(store, hosts) {
   const hangs = hosts.map((host) => ({ host, fault: "job-hang" }));
   const pulled = hosts.slice(-2, -1).map((host) => ({ host, fault: "ib-down:mlx5_4" }));
   // The cable goes last: a fault that a job has worked through for some seconds is not blamed for its stall.
