@@ -41,6 +41,9 @@ class _WithEvidence(_Record, frozen=True, kw_only=True):
 class Accepted(_WithEvidence, frozen=True, kw_only=True):
     """A finding that the operator can live with, for as long as its fingerprint stays the same."""
 
+    # A rate is observed only when its counter rises, so it stays accepted through pauses of this length.
+    keep_for: float = 0
+
 
 class ActiveFinding(_WithEvidence, frozen=True, kw_only=True):
     """A check that is firing, whether it is shown or another one inhibits it."""

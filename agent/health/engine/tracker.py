@@ -13,6 +13,7 @@ from .records import MIGRATED, Accepted, ActiveFinding, Pending
 
 _FEWEST_EVALUATIONS = 3  # of a noisy observation, however far apart they are
 _LAST_SEEN_STEP = 300.0
+_MUCH_WORSE = 10  # the factor by which an accepted rate must grow to be reported again
 _LONGEST_GAP = 900.0  # between two runs that see a fault, for it to have lasted from one to the other
 
 
@@ -130,6 +131,10 @@ class FindingTracker:
             else:
                 self.active[each.key] = replace(each, keep_firing_for=0)
 
+    def keep_accepted(self, key: Key, seconds: float) -> None:
+        if key in self.accepted:
+            self.accepted[key] = replace(self.accepted[key], keep_for=seconds)
+
     def undo(self, finding: ActiveFinding) -> None:
         """It is back at once, with its age, and clears as any other if it is no longer observed."""
         self.accepted.pop(finding.key, None)
@@ -147,7 +152,7 @@ class FindingTracker:
         self._clear(over, observations, context)
         self._observed, self.waiting = observations, {}
         if not booting:
-            self.accepted = _still_there(self.accepted, observations, result)
+            self._drop_ended_acceptances(result, context.now)
         self._timers = _still_there(self._timers, observations, result)
         for key, observation in observations.items():
             if self._is_accepted(observation):
@@ -159,10 +164,27 @@ class FindingTracker:
             elif not observation.noisy:
                 self.waiting[key] = observation
 
+    def _drop_ended_acceptances(self, result: RuleResult, now: float) -> None:
+        present = _still_there(self.accepted, self._observed, result)
+        for key, each in list(self.accepted.items()):
+            if key in present:
+                self._seen_at[key] = now
+            elif not each.keep_for or now - self._seen_at.setdefault(key, now) >= each.keep_for:
+                del self.accepted[key]
+
     def _is_accepted(self, observation: Observation) -> bool:
         key = observation.key
         if (accepted := self.accepted.get(key)) is None:
-            return False
+            # Errors that were accepted must not come back as a trend.
+            return any(
+                each.keep_for
+                and each.component == observation.component
+                and observation.check in self.checks[each.check].inhibits
+                for each in self.accepted.values()
+                if each.check in self.checks
+            )
+        if accepted.keep_for:  # one bad link moves several counters, and each gives other evidence
+            return not _has_grown(observation.evidence, accepted.evidence, _MUCH_WORSE)
         if accepted.evidence.reason == MIGRATED:  # it stands for the fault as that is first seen
             accepted = self.accepted[key] = replace(accepted, evidence=observation.evidence)
         return accepted.evidence.fingerprint(key) == observation.evidence.fingerprint(key)
@@ -269,11 +291,13 @@ class FindingTracker:
 
 def _supersedes(new: Evidence, old: Evidence) -> bool:
     """Rates vary from sample to sample, so a finding keeps its first evidence until that rate has doubled."""
-    if old.reason == MIGRATED:
-        return True
+    return old.reason == MIGRATED or _has_grown(new, old, 2)
+
+
+def _has_grown(new: Evidence, old: Evidence, factor: float) -> bool:
     if new.unit not in RATES or (new.reason, new.unit, new.expected) != (old.reason, old.unit, old.expected):
         return False
-    return float(new.observed or 0) >= 2 * float(old.observed or 0)
+    return float(new.observed or 0) >= factor * float(old.observed or 0)
 
 
 def _merged(observations: Iterable[Observation]) -> dict[Key, Observation]:

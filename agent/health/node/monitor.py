@@ -164,6 +164,9 @@ class NodeMonitor:
             )
         present = {each.key for result in self._results.values() for each in result.observations}
         self._tracker.accept(chosen, present)
+        for each in self._accepted_among(ids):
+            if quiet := each.finding.keep_firing_for:
+                self._tracker.keep_accepted(each.key, max(quiet, seconds or 0))
         self._lower()
         self._store()
 
