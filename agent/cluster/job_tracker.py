@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from ...collectors.common.clock import Clock
 from ..health.finding import Finding
 from ..health.jobs.fleet import FleetJobs, HostActivity, JobHost, JobsView
+from ..health.jobs.monitor import StoredJobFinding
 from ..health.overrides import job_checks
 from ..health.thresholds import parse_thresholds
 from ..settings.cluster import ClusterSettings
@@ -15,11 +16,14 @@ from .view import HostView, Plugin
 _TURNS = 12  # in `stall`
 
 
-def job_tracker(fleet: ClusterState, settings: ClusterSettings) -> Plugin:
+def job_tracker(
+    fleet: ClusterState, settings: ClusterSettings, stored: tuple[StoredJobFinding, ...] = ()
+) -> Plugin:
     thresholds, checks, clock = parse_thresholds(settings.threshold), job_checks(settings.check), Clock()
+    fleet.show_jobs(JobsView(stored=stored))
 
     async def run() -> None:
-        jobs = FleetJobs(thresholds, checks)
+        jobs = FleetJobs(thresholds, checks, fleet.running_jobs.stored)
 
         def assess(
             views: Mapping[str, HostView],

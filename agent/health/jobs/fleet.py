@@ -12,7 +12,7 @@ from ..thresholds import Thresholds
 from .activity import Activity, JobFinding
 from .grouping import JobMembers
 from .job import Job, PathFault
-from .monitor import JobMonitor
+from .monitor import JobMonitor, StoredJobFinding
 
 
 class HostActivity(NamedTuple):
@@ -33,13 +33,16 @@ class JobsView(NamedTuple):
     jobs: Mapping[str, Job] = {}
     diagnoses: Mapping[str, Diagnosis] = {}
     findings: tuple[JobFinding, ...] = ()  # less those of jobs within one node, which their agents raise
+    stored: tuple[StoredJobFinding, ...] = ()
 
 
 class FleetJobs:
-    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check]) -> None:
+    def __init__(
+        self, thresholds: Thresholds, checks: Mapping[str, Check], stored: tuple[StoredJobFinding, ...] = ()
+    ) -> None:
         self._remembered_for = 2 * thresholds.stall
         self._members = JobMembers()
-        self._monitor = JobMonitor(thresholds, checks)
+        self._monitor = JobMonitor(thresholds, checks, stored)
         self._reported: dict[str, HostActivity] = {}
 
     def assess(
@@ -73,6 +76,7 @@ class FleetJobs:
             jobs,
             {name: self._monitor.diagnose(job) for name, job in jobs.items()},
             tuple(each for each in self._monitor.findings if not jobs[each.component].within_one_node),
+            self._monitor.stored,
         )
 
     def _follow(self, hosts: Mapping[str, JobHost], now: float) -> None:

@@ -1,14 +1,15 @@
 """From jobs and the faults on their paths to findings and diagnoses. Values and times in, values out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from ....collectors.common.text import printable
 from ...topology.cluster.model import host_id
 from ...topology.words import plural
-from ..diagnosis import Diagnosis, Verdict
+from ..diagnosis import Culprit, Diagnosis, Verdict
 from ..engine.check import Check
 from ..engine.observation import Evidence, Observation, RuleResult, Unknown
 from ..engine.records import ActiveFinding
@@ -25,14 +26,31 @@ _NO_PACE = 0.05  # of its usual traffic: it is doing something else, such as an 
 _SUMMARIES = {STALLED: "$job is stalled on $size; $blame", SLOW: "$job is held back on $size; $blame"}
 
 
+class StoredJobFinding(Struct, frozen=True):
+    """What a restarted cluster service needs to go on with a finding."""
+
+    active: ActiveFinding
+    reasons: tuple[str, ...]
+    culprits: tuple[Culprit, ...]
+
+    @property
+    def conclusion(self) -> Conclusion:
+        verdict = Verdict.STALLED if self.active.check == STALLED else Verdict.SLOW
+        since, cause = self.active.since, self.active.evidence.reason
+        return Conclusion(verdict, self.reasons, self.culprits, since, cause)
+
+
 @dataclass
 class _JobContext(Context):
     jobs: Mapping[str, Job]
+    awaited: Collection[str]
     wall: float
     now: float
 
     def presence(self, finding: ActiveFinding) -> Presence:
-        return Presence.PRESENT if finding.component in self.jobs else Presence.GONE
+        if finding.component in self.jobs:
+            return Presence.PRESENT
+        return Presence.UNREADABLE if finding.component in self.awaited else Presence.GONE
 
 
 @dataclass
@@ -46,16 +64,28 @@ class _Pace:
 
 
 class JobMonitor:
-    def __init__(self, thresholds: Thresholds, checks: Mapping[str, Check] = JOB_CHECKS) -> None:
+    def __init__(
+        self,
+        thresholds: Thresholds,
+        checks: Mapping[str, Check] = JOB_CHECKS,
+        stored: tuple[StoredJobFinding, ...] = (),
+    ) -> None:
         self.findings: tuple[JobFinding, ...] = ()  # the same object while they are unchanged
+        self.stored = stored
         self._thresholds = thresholds
-        self._tracker = FindingTracker(checks)
+        self._tracker = FindingTracker(checks, active=(each.active for each in stored))
         self._paces: dict[str, _Pace] = {}
         self._waits: dict[str, Conclusion] = {}
-        self._found: dict[tuple[str, str], Conclusion] = {}
+        self._found = {each.active.key: each.conclusion for each in stored}
+        # After a restart, a job is unknown until its agents, and Kubernetes, have answered.
+        self._awaited = {each.active.component for each in stored}
+        self._started: float | None = None
 
     def assess(self, jobs: Mapping[str, Job], faults_of: FaultsOf, wall: float, now: float) -> None:
         result, self._waits = RuleResult(), {}
+        self._started = now if self._started is None else self._started
+        starting = now - self._started < self._thresholds.sustained
+        self._awaited = {name for name in self._awaited if starting and name not in jobs}
         self._paces = {name: self._paces.get(name) or _Pace() for name in jobs}
         for name, job in jobs.items():
             if not job.present:
@@ -70,14 +100,20 @@ class JobMonitor:
                 lasting = self._thresholds.sustained
                 observation = self._observe(SLOW, name, slow)
                 result.add([observation._replace(pending_for=lasting, keep_firing_for=lasting)])
-        self._tracker.update(result, _JobContext(jobs, wall, now))
+        self._tracker.update(result, _JobContext(jobs, self._awaited, wall, now))
         active = self._tracker.active
         self._found = {key: each for key, each in self._found.items() if key in active}
         findings = tuple(
             self._finding(each, jobs[name])
             for (check, name), each in sorted(active.items())
-            if check == STALLED or (STALLED, name) not in active
+            if name in jobs and (check == STALLED or (STALLED, name) not in active)
         )
+        # Reasons change with every sample, which is no cause to write the state file.
+        if findings != self.findings or list(active.values()) != [each.active for each in self.stored]:
+            self.stored = tuple(
+                StoredJobFinding(each, self._found[key].reasons, self._found[key].culprits)
+                for key, each in active.items()
+            )
         if findings != self.findings:
             self.findings = findings
 
@@ -113,18 +149,15 @@ class JobMonitor:
         return Conclusion(Verdict.HEALTHY, reasons)
 
     def _slowness(self, job: Job, faults_of: FaultsOf, wall: float, now: float) -> Conclusion | None:
-        last, sustained, share = (
-            self._paces[job.id],
-            self._thresholds.sustained,
-            self._thresholds.slower_share,
-        )
+        last, firing = self._paces[job.id], self._tracker.active.get((SLOW, job.id))
+        sustained, share = self._thresholds.sustained, self._thresholds.slower_share
         if now < last.due:
             return last.conclusion
         last.due, last.conclusion = now + sustained / 5, None
         kept = last.kept = pace(job)
         behind = outliers(job, share)
         slowed = job.steady and kept is not None and _NO_PACE < kept <= 1 - share
-        last.slowed_since = (last.slowed_since or wall) if slowed else None
+        last.slowed_since = (last.slowed_since or (firing.since if firing else wall)) if slowed else None
         if behind:
             hosts = {each.host for each in behind}
             faults = [each.culprit() for each in faults_of(job) if each.slows_jobs and each.host in hosts]

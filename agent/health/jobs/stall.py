@@ -37,6 +37,7 @@ class Wait:
         self._seconds = min(pause.seconds + age for pause, age in pauses)
         self._unchanged = min(pause.unchanged + age for pause, age in pauses)
         self._since = wall - self._seconds
+        self._has_past = all(any(gpu.usual for gpu in each.activity.gpus) for each in job.present)
         # The other ranks go on until they need the lost one's part, so a cause comes before the pause.
         lead, onset = 2 * thresholds.stall, now - self._seconds
         self._in: dict[RankState, list[_Rank]] = {state: [] for state in RankState}
@@ -60,6 +61,8 @@ class Wait:
     def conclusion(self, before: Conclusion | None) -> Conclusion:
         """`before` is its stall so far. That stands while any GPU spins, and keeps its culprits: a restarted
         agent has forgotten the job's past, and what is killed or reset later caused nothing."""
+        if before and before.since and self._has_past and self._since > before.since + self._thresholds.stall:
+            before = None  # the job has worked since, while the cluster service was down
         spinning = self._in[RankState.SPINNING]
         if not spinning or (len(spinning) < len(self._in[RankState.IDLE]) and not before):
             idle = f"No GPU of the job has worked for {duration(self._seconds)}. It is idle, not waiting."

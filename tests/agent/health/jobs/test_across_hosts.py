@@ -10,6 +10,7 @@ from railwatch.agent.health.finding import Drill, Severity
 from railwatch.agent.health.jobs.activity import Activity, RankState
 from railwatch.agent.health.jobs.checks import JOB_CHECKS
 from railwatch.agent.health.jobs.fleet import FleetJobs, HostActivity, JobHost
+from railwatch.agent.health.jobs.monitor import StoredJobFinding
 from railwatch.agent.health.thresholds import Thresholds
 from support.clusters import finding
 from support.jobs import workload
@@ -22,6 +23,12 @@ class Rig:
         self.now, self.hosts, self.fabric, self.pod_jobs = 0.0, {}, [], {}
         self._jobs = FleetJobs(Thresholds(), JOB_CHECKS)
         self.report_all()
+
+    def restart(self, down_for):
+        """Of the cluster service."""
+        stored = msgspec.json.decode(msgspec.json.encode(self.view.stored), type=tuple[StoredJobFinding, ...])
+        self._jobs = FleetJobs(Thresholds(), JOB_CHECKS, stored)
+        self.now += down_for
 
     def report(self, host, *workloads):
         reported = HostActivity(Activity(host=host, workloads=workloads), self.now)
@@ -240,6 +247,40 @@ def test_a_job_that_slows_everywhere_is_a_finding_only_beside_a_congested_uplink
     rig.fabric = [rig.fault("switch_congested", "switch:1", ago=300, severity=Severity.WARNING)]
     [found] = rig.run(370)
     assert (found.check, found.culprit_component) == ("job_slow_host", "switch:1")
+
+
+@pytest.mark.parametrize("cause", ["outlier", "fault"])
+def test_a_slow_job_stays_one_finding_over_a_restart_of_the_cluster_service(rig, cause):
+    if cause == "fault":
+        rig.report_all(recent={"network": 6e9})
+        rig.fabric = [rig.fault("switch_congested", "switch:1", severity=Severity.WARNING)]
+    else:
+        rig.report("gpu2", workload(JOB, recent={"utilization": 0.5}))
+    [found] = rig.run(3600)
+    assert found.reason == cause
+    rig.restart(down_for=30)
+    hosts, rig.hosts = rig.hosts, {}
+    assert rig.run(20) == ()  # its agents have yet to answer
+    rig.hosts = hosts
+    assert rig.run() == rig.run(900) == (found,)
+    rig.report_all()
+    assert (rig.run(370), rig.view.stored) == ((), ())
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "it ended", "it went on"])
+def test_a_stall_keeps_its_dead_host_over_a_restart_of_the_cluster_service(rig, meanwhile):
+    rig.report_all(paused=20)
+    rig.change("gpu2", fresh=False)
+    [found] = rig.run(60)
+    rig.restart(down_for=600)
+    rig.hosts = {}
+    if meanwhile != "it ended":
+        for host in ("gpu1", "gpu10"):
+            rig.report(host, workload(JOB, paused=680 if meanwhile == "nothing" else 20))
+    expected = [(found.since, "gpu2")] if meanwhile == "nothing" else []
+    assert [(each.since, each.culprit_host) for each in rig.run()] == expected
+    if meanwhile == "it ended":
+        assert (rig.run(300), rig.view.stored) == ((), ())
 
 
 def test_any_documents_that_decode_can_be_judged():
