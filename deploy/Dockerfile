@@ -36,7 +36,7 @@ COPY --from=build /opt/railwatch /opt/railwatch
 LABEL org.opencontainers.image.title="railwatch" \
       org.opencontainers.image.description="GPU, NVLink, InfiniBand and NUMA telemetry" \
       org.opencontainers.image.licenses="Apache-2.0"
-# Every user then has root's state folder, so a command in the container finds the agent.
+# Every user then has root's state directory, so a command in the container finds the agent.
 ENV XDG_STATE_HOME=/var/lib
 USER 65532:65532
 EXPOSE 9450 9451

@@ -32,7 +32,7 @@ class ClusterService(ClientSecurity, ServerSecurity):
     agent_timeout: float = setting(
         values.duration_from("1s"),
         "DURATION",
-        "How long after its agent's last answer a host becomes unknown, at most.",
+        "How long an agent may be silent before its host is unknown.",
         default="30s",
     )
     load_interval: float = setting(
@@ -47,7 +47,7 @@ class ClusterService(ClientSecurity, ServerSecurity):
     state_dir: Path | None = setting(
         values.path,
         "DIR",
-        "The state directory. Each replica needs its own. Unset, it is $STATE_DIRECTORY, else "
+        "The state directory. Each replica needs its own. Default: $STATE_DIRECTORY, else "
         "/var/lib/railwatch-cluster for root and ~/.local/state/railwatch-cluster for others.",
     )
     agent_admin_token_file: Path | None = setting(
@@ -59,13 +59,13 @@ class ClusterService(ClientSecurity, ServerSecurity):
     job_lifetime: float = setting(
         values.duration_from("200ms"),
         "DURATION",
-        "How long such a job counts unless it is declared again.",
+        "How long a declared job counts unless it is declared again.",
         default="10m",
     )
     check: tuple[tuple[str, str], ...] = setting(
         values.pair(values.one_of("off", "warning", "critical")),
         "NAME=LEVEL",
-        "Overrule one of the cluster's checks: off, warning or critical.",
+        "Set a cluster check's severity: off, warning or critical.",
         repeatable=True,
     )
     threshold: tuple[str, ...] = setting(
@@ -79,7 +79,7 @@ class ClusterService(ClientSecurity, ServerSecurity):
 
 @dataclass(frozen=True, kw_only=True)
 class FabricSources:
-    """Where the cluster service learns the fabric, besides from its agents."""
+    """Fabric sources."""
 
     fabric_file: tuple[Path, ...] = setting(
         values.path,

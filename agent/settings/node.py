@@ -27,7 +27,7 @@ OTLP_PROTOCOLS = ("http/protobuf", "grpc")
 
 @dataclass(frozen=True, kw_only=True)
 class MachineSource:
-    """Which machine is read, and how."""
+    """Data sources."""
 
     sysfs_root: Path = setting(values.path, "DIR", "Where sysfs is mounted.", default="/sys")
     procfs_root: Path = setting(values.path, "DIR", "Where the host's procfs is mounted.", default="/proc")
@@ -37,14 +37,14 @@ class MachineSource:
     state_dir: Path | None = setting(
         values.path,
         "DIR",
-        "Holds the state file and the control socket. Unset, it is /var/lib/railwatch for root, "
+        "Holds the state file and the control socket. Default: /var/lib/railwatch for root, "
         "~/.local/state/railwatch for others, and none for a simulation or a replay.",
     )
     simulate: str | None = setting(values.utf8, "MACHINE", "Read a simulated machine, such as dgx-h100.")
     simulate_load: str | None = setting(
         values.one_of("varying", "idle", "busy"),
         "LOAD",
-        "varying, idle or busy. Unset, simulated Slurm jobs come and go.",
+        "varying, idle or busy. By default, simulated Slurm jobs come and go.",
     )
     fault: tuple[str, ...] = setting(
         values.utf8,
@@ -54,10 +54,10 @@ class MachineSource:
     )
     replay: Path | None = setting(values.path, "FILE", "Read a capture in place of this machine.")
     node_name: str | None = setting(
-        values.utf8, "NAME", "This node's name. Unset, it is the NODE_NAME variable or the host name."
+        values.utf8, "NAME", "This node's name. Default: the NODE_NAME variable or the host name."
     )
     disable_collector: tuple[str, ...] = setting(
-        values.one_of(*COLLECTORS), "NAME", f"Leave out one of {', '.join(COLLECTORS)}.", repeatable=True
+        values.one_of(*COLLECTORS), "NAME", f"Disable a collector: {', '.join(COLLECTORS)}.", repeatable=True
     )
     collector_timeout: float = setting(
         values.duration_from("100ms"),
@@ -128,12 +128,12 @@ class MachineSource:
 
 @dataclass(frozen=True, kw_only=True)
 class Series:
-    """Which series are served."""
+    """Series."""
 
     all_series: bool = setting(
         values.boolean,
         None,
-        "Serve each link's and each error counter's own series, also while it has nothing to report.",
+        "Serve a series for every link and error counter, even a healthy one.",
         default="false",
     )
     fold_nvlinks: bool = setting(
@@ -143,12 +143,12 @@ class Series:
 
 @dataclass(frozen=True, kw_only=True)
 class HealthSettings:
-    """What counts as a fault."""
+    """Health checks."""
 
     check: tuple[tuple[str, str], ...] = setting(
         values.pair(values.one_of("off", "warning", "critical")),
         "NAME=LEVEL",
-        "Overrule a check: off, warning or critical.",
+        "Set a check's severity: off, warning or critical.",
         repeatable=True,
     )
     threshold: tuple[str, ...] = setting(
@@ -164,20 +164,20 @@ class HealthSettings:
     expect_port_rate: tuple[str, ...] = setting(
         values.utf8,
         "[PATTERN=]GBPS",
-        "The rate of matching ports, or with no pattern of the compute ports; 0 says that one has no cable.",
+        "The rate of matching ports, or with no pattern of the compute ports; 0 means no cable.",
         repeatable=True,
     )
     adapter_role: tuple[tuple[str, str], ...] = setting(
         values.pair(values.one_of("compute", "storage", "management")),
         "PATTERN=ROLE",
-        "Say what matching adapters are for: compute, storage or management.",
+        "The role of matching HCAs: compute, storage or management.",
         repeatable=True,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Service(ServerSecurity):
-    """The long-running agent."""
+    """The agent."""
 
     listen: values.Address = setting(
         values.address, "HOST:PORT", "Where to serve HTTP. Port 0 picks a free one.", default=":9450"
@@ -186,17 +186,17 @@ class Service(ServerSecurity):
         values.duration_from("200ms"), "DURATION", "The time between full samples.", default="10s"
     )
     otlp_endpoint: str | None = setting(
-        values.url, "URL", "Push metrics and logs here. Unset, OTEL_EXPORTER_OTLP_ENDPOINT decides."
+        values.url, "URL", "Push metrics and logs here. Default: OTEL_EXPORTER_OTLP_ENDPOINT."
     )
     otlp_protocol: str | None = setting(
         values.one_of(*OTLP_PROTOCOLS),
         "PROTOCOL",
-        "http/protobuf or grpc. Unset, it is OTEL_EXPORTER_OTLP_PROTOCOL or http/protobuf.",
+        "http/protobuf or grpc. Default: OTEL_EXPORTER_OTLP_PROTOCOL or http/protobuf.",
     )
     otlp_interval: float | None = setting(
         values.duration_from("200ms"),
         "DURATION",
-        "The time between pushes. Unset, it is OTEL_METRIC_EXPORT_INTERVAL or 60s.",
+        "The time between pushes. Default: OTEL_METRIC_EXPORT_INTERVAL or 60s.",
     )
 
 

@@ -88,7 +88,7 @@ def percentage(text: str) -> Fraction:
 
 @dataclass(frozen=True, kw_only=True)
 class SchedulerSettings:
-    """How Kubernetes and Slurm are steered."""
+    """Kubernetes and Slurm."""
 
     max_excluded: Fraction = setting(
         percentage,
@@ -124,13 +124,13 @@ class SchedulerSettings:
     dry_run: tuple[str, ...] = setting(
         values.one_of(*Action),
         "ACTION",
-        f"Log what this would do, and do not do it: {', '.join(Action)}.",
+        f"Only log this action: {', '.join(Action)}.",
         repeatable=True,
     )
     kubeconfig: Path | None = setting(
         values.path,
         "FILE",
-        f"A kubeconfig file, or {IN_CLUSTER} for the pod's service account. Unset, no API server is asked.",
+        f"A kubeconfig file, or {IN_CLUSTER} for the pod's service account. Needed to use Kubernetes.",
     )
     kubernetes_agents: ObjectName | None = setting(
         object_name, "[NAMESPACE/]SERVICE", "Follow the agents behind this Service, ready or not."
@@ -162,7 +162,7 @@ class SchedulerSettings:
     kubernetes_lease_duration: float = setting(
         values.duration_from("2s"),
         "DURATION",
-        "How long a holder that has stopped renewing keeps the Lease.",
+        "How long the Lease lasts without renewal.",
         default="15s",
     )
     slurm: bool = setting(
@@ -180,7 +180,7 @@ class SchedulerSettings:
     slurm_topology_format: str | None = setting(
         values.one_of("tree", "block", "yaml"),
         "FORMAT",
-        "tree, block or yaml. Unset, it is yaml for a file named *.yaml, and else what Slurm uses now.",
+        "tree, block or yaml. Default: yaml for a file named *.yaml, else what Slurm uses now.",
     )
     slurm_reconfigure: bool = setting(
         values.boolean, None, "Run scontrol reconfigure when the topology file has changed.", default="false"

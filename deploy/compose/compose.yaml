@@ -1,5 +1,5 @@
 # railwatch on a simulated node, with Prometheus, Alertmanager and Grafana. It needs no GPU.
-# node.yaml turns it to the real node. MONITORING_DIR may name a folder from `railwatch export`.
+# node.yaml turns it to the real node. MONITORING_DIR may name a directory from `railwatch export`.
 name: railwatch
 
 x-confined: &confined

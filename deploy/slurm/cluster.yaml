@@ -9,5 +9,5 @@ slurm_drain: true
 # Remove this once the log shows what you want.
 dry_run: [topology, drain]
 
-# A mended node stays drained until it has passed a test under load. It needs HealthCheckProgram.
+# A repaired node stays drained until it has passed a test under load. It needs HealthCheckProgram.
 #require_verify: true

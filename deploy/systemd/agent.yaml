@@ -1,6 +1,6 @@
 # /etc/railwatch/agent.yaml. No setting is needed; docs/configuration.md lists them all.
 
-# What every node of this kind should have, so that a part that is dead from the first start is missed too.
+# What every node of this kind should have, so that a part that is dead from the first start is noticed too.
 #expect_gpus: 8
 #expect_port_rate: 400    # of the compute ports
 

@@ -27,8 +27,8 @@ STRANDED_RULE = record(
 _BEHIND = own_check(
     "behind_dead_switch",
     Severity.WARNING,
-    title="This adapter's switch is down",
-    meaning="This alert inhibits the page for the HCA's port, and is sent to no one.",
+    title="This HCA's switch is down",
+    meaning="An HCA's switch is down. This alert only inhibits the page for the HCA's port.",
     confirm="amtool alert query alertname=RailwatchSwitchDown",
     action="Follow the switch's page.",
     clears="With the switch's finding.",
@@ -39,7 +39,7 @@ _SERVICE = own_check(
     Severity.WARNING,
     title="The cluster service cannot be reached",
     meaning=f"No scrape of this replica has succeeded for {_SERVICE_MINUTES} minutes. With none left, "
-    "faults between switches go unseen, and schedulers place without advice.",
+    "faults between switches are missed, and schedulers place jobs without railwatch.",
     confirm=silence.TARGETS_DOWN,
     action="Read the service's log, and restart it.",
     clears="At the next good scrape, when it is taken out of service discovery, "

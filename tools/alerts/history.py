@@ -12,11 +12,11 @@ _UNSAVED = own_check(
     "history_not_saved",
     Severity.WARNING,
     title="The history cannot be written",
-    meaning=f"For {_MINUTES} minutes an agent or the cluster service has kept its incidents in memory alone, "
+    meaning=f"For {_MINUTES} minutes an agent or the cluster service has kept its incidents only in memory, "
     "so a restart would lose them.",
     confirm="promtool query instant PROMETHEUS_URL "
     "'railwatch_history_saved == 0 or railwatch_cluster_history_saved == 0'",
-    action="Read the service's log, and free or repair the disk of its state folder. Do not restart it.",
+    action="Read the service's log, and free or repair the disk of its state directory. Do not restart it.",
     clears="When the file is written again.",
 )
 

@@ -57,7 +57,7 @@ _OUTBREAK = own_check(
     Severity.CRITICAL,
     title="One fault has struck many nodes at once",
     meaning=f"The same critical check began on {_NODES} nodes within {_MINUTES} minutes, "
-    f"or on {_FLEET_WIDE_NODES} if its cause is usually shared. This page stands for them all.",
+    f"or on {_FLEET_WIDE_NODES} if its cause is usually shared. This page replaces theirs.",
     confirm=f"promtool query instant PROMETHEUS_URL {OUTBREAK}",
     action="Look for what the nodes share: a switch, a subnet manager, a power feed or a rollout. "
     "Then follow the runbook of the check that the page names.",
@@ -67,7 +67,7 @@ _MEMBER = own_check(
     "outbreak_member",
     Severity.WARNING,
     title="This node's fault is part of an outbreak",
-    meaning="This alert inhibits the node's own page, and is sent to no one.",
+    meaning="The node's fault is part of an outbreak. This alert only inhibits the node's own page.",
     confirm="amtool alert query alertname=RailwatchOutbreak",
     action="Follow the outbreak's page.",
     clears="With the node's fault.",

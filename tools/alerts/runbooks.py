@@ -9,7 +9,7 @@ from railwatch.agent.health.engine.check import AT_ONCE, Area
 from .alert import Alert
 
 _INTRODUCTION = (
-    "One entry for each alert. A critical alert pages; a warning never does. "
+    "A critical alert pages, and a warning does not. "
     "In a command, a word in capitals stands for a name or address, which the alert fills in. "
     "An alert clears as soon as its fault is gone, unless its entry says otherwise. "
     "Names such as `quiet` are `--threshold` settings."
@@ -30,8 +30,9 @@ def _by_area(alerts: Sequence[Alert]) -> Iterator[tuple[str, list[Alert]]]:
 
 
 def _description(alert: Alert) -> str:
-    severity = "" if "severity" in alert.labels else f" ({alert.severity})"
-    return f"{alert.check.title}{severity}. {alert.check.meaning}"
+    """Without the check's title, which the alert's name and summary already give."""
+    severity = "" if "severity" in alert.labels else f"{alert.severity.capitalize()}. "
+    return severity + alert.check.meaning
 
 
 def _entry(alert: Alert) -> dict[str, str]:

@@ -28,16 +28,16 @@ _AWAITING = own_check(
     "node_awaiting_verify",
     Severity.WARNING,
     title="A repaired node still waits for its test",
-    meaning="It has been healthy for an hour, and stays excluded until it passes `railwatch verify`.",
+    meaning="The node has been healthy for an hour, and stays excluded until it passes `railwatch verify`.",
     confirm="railwatch history --host HOST",
-    action="Run `railwatch verify` on the node, and see why that was not started for you.",
+    action="Run `railwatch verify` on the node, and find out why it did not start automatically.",
     clears="When it passes the test.",
 )
 _KEPT_OUT = own_check(
     "node_kept_out",
     Severity.WARNING,
     title="A node stays excluded until a person looks at it",
-    meaning="It has no critical finding now, but it failed `railwatch verify`, or has failed too often.",
+    meaning="The node has no critical finding, but it failed `railwatch verify` or is a repeat offender.",
     confirm="railwatch history --host HOST",
     action="Have the part that failed repaired; `railwatch evidence` bundles what its vendor asks for. Then "
     "run `railwatch verify` on the node, or for a repeat offender `railwatch readmit`.",

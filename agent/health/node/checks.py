@@ -49,10 +49,10 @@ _TABLE = (
           "Run `modprobe nvidia`. If it fails, rebuild the driver for the running kernel.",
           AT_ONCE, inhibits=_OF_DRIVER, fleet_wide=True),
     Check("driver_mismatch", Area.GPU, _CRITICAL, _FAILS, "The NVIDIA library and kernel module differ",
-          "The driver's packages were upgraded under a loaded module. Running jobs continue, and new ones "
-          "fail.",
+          "The NVIDIA library no longer matches the loaded kernel module, usually after a package upgrade. "
+          "Running jobs continue, and new ones fail.",
           "nvidia-smi",
-          "Drain the node and reboot it, or put the earlier packages back.",
+          "Drain the node and reboot it, or reinstall the earlier packages.",
           AT_ONCE, inhibits=_OF_DRIVER, fleet_wide=True),
     Check("driver_hung", Area.GPU, _CRITICAL, _FAILS, "The NVIDIA driver does not answer",
           "Calls into the driver block for every GPU, so jobs can neither start nor end.",
@@ -98,8 +98,7 @@ _TABLE = (
           "The driver logged an Xid that leaves the GPU unusable until it is reset.",
           _XID_LOG, _RESET, _ON_RESET, inhibits=_OF_SICK_GPU, aggregates=True),
     Check("gpu_recovery_needed", Area.GPU, _CRITICAL, _FAILS, "The driver asks for a GPU to be recovered",
-          "The driver's recovery action for the GPU is a reset or a reboot (Xid 154). It will not run work "
-          "until that is done.",
+          "The driver asks for a reset or a reboot (Xid 154). The GPU runs no work until then.",
           "nvidia-smi --id=GPU --query | grep 'Recovery Action'",
           _RESET, "When the driver's recovery action is none again.",
           inhibits=("gpu_xid_warning", "gpu_remap_pending", "gpu_slow"), aggregates=True),
@@ -109,8 +108,7 @@ _TABLE = (
           "Reset the GPU when it is next idle.", "When the reset has applied the repair.",
           inhibits=("gpu_xid_warning",)),
     Check("gpu_xid_warning", Area.GPU, _WARNING, _NONE, "A GPU reported a non-fatal error",
-          "The driver logged an Xid that points at hardware but needs no reset, or one that "
-          "is not in the table.",
+          "The driver logged a hardware Xid that needs no reset, or an unknown Xid.",
           _XID_LOG, "If it recurs on this GPU under different jobs, run `dcgmi diag --run 3` on it.",
           _AFTER_EVENT, aggregates=True),
     Check("gpu_inforom_corrupt", Area.GPU, _WARNING, _NONE, "A GPU's InfoROM is corrupt",
@@ -119,7 +117,7 @@ _TABLE = (
           "nvidia-smi --id=GPU", "Have the InfoROM flashed again, or the GPU replaced.", _ON_REPAIR,
           inhibits=("gpu_xid_warning",), acceptable=True),
     Check("gpu_thermal_slowdown", Area.GPU, _CRITICAL, _DEGRADES, "A GPU is slowed by heat",
-          "The hardware has cut the GPU's clocks by half or more to protect it. The whole job waits for it.",
+          "The GPU is so hot that it has cut its clocks by half or more, which slows its whole job.",
           "nvidia-smi --id=GPU --query --display=TEMPERATURE,PERFORMANCE",
           "Check fans, coolant and inlet temperature. If one GPU alone is hot, have its heat sink inspected.",
           _WHEN_QUIET, inhibits=("gpu_thermal_capped", "gpu_hot", "gpu_slow", "gpu_hw_slowdown"),
@@ -130,25 +128,23 @@ _TABLE = (
           "Check the power supplies and their feeds in the BMC's event log.",
           _WHEN_QUIET, inhibits=("gpu_slow", "gpu_hw_slowdown"), aggregates=True, over_time=True),
     Check("gpu_hw_slowdown", Area.GPU, _CRITICAL, _DEGRADES, "A GPU is slowed by its hardware",
-          "The hardware has at least halved the GPU's clocks, and names neither heat nor the power brake.",
+          "The GPU has cut its clocks by half or more, and reports neither heat nor the power brake.",
           "nvidia-smi --id=GPU --query --display=PERFORMANCE,POWER,TEMPERATURE",
           "Check the GPU's power cables, the supplies and the BMC's event log, then power-cycle the node.",
           _WHEN_QUIET, inhibits=("gpu_slow",), aggregates=True, over_time=True),
     Check("gpu_thermal_capped", Area.GPU, _WARNING, _DEGRADES, "A GPU stays at its temperature limit",
-          "The driver keeps lowering the clocks to hold the GPU or its memory at the "
-          "highest allowed temperature.",
+          "The driver keeps lowering the clocks, because the GPU or its memory is at its temperature limit.",
           "nvidia-smi --id=GPU --query --display=TEMPERATURE,PERFORMANCE",
           "Check airflow and inlet temperature.", _WHEN_QUIET, inhibits=("gpu_hot", "gpu_slow"),
           aggregates=True, over_time=True),
     Check("gpu_hot", Area.GPU, _WARNING, _NONE, "A GPU runs hotter than the others",
-          "It is much hotter than GPUs of its model that draw the same power, so its cooling is failing.",
+          "The GPU is much hotter than others of its model at the same power, so its cooling is failing.",
           "nvidia-smi --query-gpu=index,temperature.gpu,power.draw --format=csv",
           "Have its heat sink and airflow inspected at the next maintenance.",
           "After `quiet`, once it matches the other GPUs under load.", acceptable=True,
           over_time=True),
     Check("gpu_slow", Area.GPU, _WARNING, _DEGRADES, "A GPU runs slower than the others",
-          "Its clock is far below that of equally busy GPUs of its model. A job runs at its "
-          "slowest GPU's pace.",
+          "The GPU's clock is far below that of equally busy GPUs of its model, so it slows its whole job.",
           "nvidia-smi --query-gpu=index,clocks.sm,utilization.gpu,power.limit --format=csv",
           "Undo any locked clock or lowered power limit. Otherwise reset the GPU and run "
           "`dcgmi diag --run 3`.",
@@ -171,8 +167,8 @@ _TABLE = (
           "The driver logged an SXid such as a thermal event or a burst of link errors.",
           _SXID_LOG, "Check the node's cooling. If it recurs, reboot at the next maintenance.", _AFTER_EVENT),
     Check("nvswitch_hot", Area.NVLINK, _WARNING, _DEGRADES, "An NVSwitch is too hot",
-          "DCGM reads a temperature at or above the switch's slowdown limit, or above `nvswitch_celsius` "
-          "where it gives none. Hotter still, the switch shuts down.",
+          "The switch has reached its slowdown temperature, or `nvswitch_celsius` if it reports none. "
+          "It shuts down if it gets hotter.",
           "railwatch metrics | grep railwatch_nvswitch_temperature_celsius",
           "Check fans, coolant and inlet temperature.", _WHEN_QUIET, inhibits=("nvswitch_sxid_warning",)),
     Check("imex_unhealthy", Area.NVLINK, _WARNING, _NONE, "The IMEX domain is unhealthy",
@@ -181,8 +177,8 @@ _TABLE = (
           "nvidia-imex-ctl -N", "Start nvidia-imex on the nodes that are not ready.", AT_ONCE,
           fleet_wide=True),
     Check("nvlink_down", Area.NVLINK, _CRITICAL, _DEGRADES, "NVLinks are down",
-          "A GPU has fewer working links than its model or the other GPUs have, or than it had before, or "
-          "one failed (Xid 74).",
+          "A link has failed (Xid 74), or a GPU has fewer working links than before, than its model "
+          "has, or than the other GPUs have.",
           "nvidia-smi nvlink --status --id=GPU",
           f"{_RESET} If links stay down, have the GPU or its bridge reseated.",
           "When the links are up again, or on `railwatch accept`. After an Xid, also as for "
@@ -191,34 +187,33 @@ _TABLE = (
           "gpu_xid_warning"),
           inhibits_elsewhere=("nvswitch_sxid_warning",), aggregates=True),
     Check("nvlink_errors", Area.NVLINK, _WARNING, _DEGRADES, "An NVLink has many errors",
-          "The link is up, but corrupts and resends data, or its bit error ratio is too high. If the "
+          "The link corrupts and resends data, or its bit error ratio is too high. If the "
           "component is `node`, the driver logged that it could not detect a GPU's links.",
           "nvidia-smi nvlink --errorcounters --id=GPU",
           "Reset the GPU when it is next idle. If the errors return, have it or its bridge reseated.",
           _WHEN_QUIET, inhibits=("nvlink_errors_rising",), over_time=True),
     Check("fabric_not_ready", Area.NVLINK, _CRITICAL, _FAILS, "A GPU has not joined the NVLink fabric",
-          "Its registration with Fabric Manager has not completed, or has failed, so CUDA "
-          "does not start on it.",
+          "The GPU has not registered with Fabric Manager, so CUDA does not start on it.",
           "nvidia-smi --query | grep -A 4 '^ *Fabric'",
           "Check that nvidia-fabricmanager runs and matches the driver's version, and restart it.",
           AT_ONCE, inhibits=("nvlink_down", "fabric_degraded"), aggregates=True, fleet_wide=True),
     Check("fabric_unhealthy", Area.NVLINK, _CRITICAL, _FAILS, "The NVLink fabric is unhealthy",
-          "The fabric reports an unhealthy route or a wrong configuration, or a recovery that does not end.",
+          "The NVLink fabric reports an unhealthy route, a misconfiguration, or a recovery that never ends.",
           "nvidia-smi --query | grep -A 12 '^ *Fabric'",
           "Read Fabric Manager's log, and check the NVLink switch trays and the GPU's partition. Then reset "
           "the GPU.",
           AT_ONCE, inhibits=("fabric_degraded",), aggregates=True, fleet_wide=True),
     Check("fabric_degraded", Area.NVLINK, _WARNING, _DEGRADES, "The NVLink fabric is degraded",
-          "The fabric gives this GPU less than its full bandwidth or is recovering a route, or the driver "
-          "asks for peer-to-peer traffic to be drained or for the IMEX domain to be recovered.",
+          "The NVLink fabric reports reduced bandwidth or a route recovery, or the driver's recovery action "
+          "is Drain P2P or Recover IMEX Domain.",
           "nvidia-smi --query | grep -A 12 '^ *Fabric'",
           "Check the rack's NVLink switch trays and cable cartridges.", AT_ONCE, aggregates=True,
           fleet_wide=True),
 
     Check("pcie_link_degraded", Area.PCIE, _WARNING, _DEGRADES, "A PCIe link is narrow or slow",
-          "A link on the path of a GPU or adapter has trained below what both of its ends can do.",
+          "A link above a GPU or HCA has trained at a lower width or speed than both of its ends support.",
           "lspci -vv -s ADDRESS | grep -E 'LnkCap:|LnkSta:'",
-          "Power-cycle the node. If the link stays as it is, have the card or riser reseated.", _ON_REPAIR),
+          "Power-cycle the node. If that does not help, have the card or riser reseated.", _ON_REPAIR),
     Check("pcie_errors", Area.PCIE, _WARNING, _DEGRADES, "A PCIe link has many errors",
           "The link resends packets or reports errors at a high rate, which often precedes "
           "the loss of a device.",
@@ -235,21 +230,21 @@ _TABLE = (
           "On bare metal, turn ACS off in the firmware. Where virtual machines need it, accept the finding.",
           _ON_REPAIR, acceptable=True, fleet_wide=True),
 
-    Check("adapter_missing", Area.NETWORK, _CRITICAL, _FAILS, "A network adapter is missing",
+    Check("adapter_missing", Area.NETWORK, _CRITICAL, _FAILS, "An HCA is missing",
           "An HCA that jobs need is gone, or its card is on the PCI bus with no RDMA device.",
           "ibv_devices && lspci -d 15b3:",
           "Look for firmware errors in the kernel log, then power-cycle the node. If the HCA is still "
           "missing, replace it.",
           _ON_REPAIR, inhibits=(*_OF_ADAPTER, *_OF_BUS), aggregates=True, acceptable=True),
-    Check("adapter_failed", Area.NETWORK, _CRITICAL, _FAILS, "A network adapter's firmware has failed",
-          "The driver logged a fatal error of an HCA that jobs need, and no recovery. Its ports may "
-          "still read as active.",
+    Check("adapter_failed", Area.NETWORK, _CRITICAL, _FAILS, "An HCA's firmware has failed",
+          "An HCA that jobs need had a fatal firmware error, and has not recovered. Its ports may still "
+          "show as active.",
           "devlink health show pci/ADDRESS reporter fw_fatal",
           "Run `devlink health recover pci/ADDRESS reporter fw_fatal`. If that fails, power-cycle the node.",
           "When the driver logs a recovery, on a reboot or a new card, or on `railwatch accept`.",
           inhibits=(*_OF_ADAPTER, *_OF_BUS, "adapter_missing"), aggregates=True),
-    Check("adapter_error", Area.NETWORK, _WARNING, _NONE, "A network adapter reported an error",
-          "Its driver logged trouble with the cable module, slot power, temperature or firmware.",
+    Check("adapter_error", Area.NETWORK, _WARNING, _NONE, "An HCA reported an error",
+          "The HCA's driver logged a problem with the cable module, slot power, temperature or firmware.",
           "dmesg --ctime | grep mlx5_core",
           "Read the kernel's message, and check the part that it names.", _AFTER_EVENT),
     Check("port_down", Area.NETWORK, _CRITICAL, _FAILS, "A network port is down",
@@ -261,8 +256,8 @@ _TABLE = (
           "The link trained with fewer lanes or at a lower speed, and caps every job that uses its rail.",
           "ibstatus ADAPTER", RECABLE, _ON_REPAIR, inhibits=("port_congested",)),
     Check("secondary_port_fault", Area.NETWORK, _WARNING, _DEGRADES, "A secondary port is down or slow",
-          "Jobs can do without it: it is for management, one leg of a bond, or one of several storage or "
-          "front-end ports. Its adapter may also be gone.",
+          "A port that jobs can do without is down, slow or missing: a management port, one leg of a bond, "
+          "or one of several storage or front-end ports.",
           "ibstatus ADAPTER", f"Check the switch port. {RECABLE}", "As `port_down` and `port_slow` do."),
     Check("port_count_low", Area.NETWORK, _CRITICAL, _DEGRADES, "Fewer ports are cabled than configured",
           "The node has fewer cabled ports than `--expect-ports`, and has never shown the others.",
@@ -279,12 +274,12 @@ _TABLE = (
           "The link is up, but damages or drops packets.", _COUNTERS, RECABLE, _WHEN_QUIET,
           inhibits=("port_errors_rising",), over_time=True),
     Check("port_counter_saturated", Area.NETWORK, _WARNING, _NONE, "A port's counter is saturated",
-          "The counter has reached its maximum, so further errors are not counted.", _COUNTERS,
+          "A port's counter has reached its maximum, so further errors are not counted.", _COUNTERS,
           "Clear the counters with `perfquery --Reset_only --Ca ADAPTER --Port PORT`, and "
           "see if they rise again.",
           "When the counter is cleared, or on `railwatch accept`.", acceptable=True),
     Check("port_bad_gid", Area.NETWORK, _WARNING, _DEGRADES, "An active port has no address",
-          "The first entry of its GID table is empty, so connections that use it fail.",
+          "An active port's first GID is empty, so connections that use it fail.",
           "cat /sys/class/infiniband/ADAPTER/ports/PORT/gids/0",
           "Take the port's interface down and up. If that does not help, reload its driver.",
           _ON_REPAIR, acceptable=True),
@@ -313,13 +308,12 @@ _TABLE = (
           "Clean or replace the cable at the next maintenance.", _AFTER_TREND, over_time=True),
 
     Check("workload_misaligned", Area.WORKLOADS, _WARNING, _NONE, "A workload runs far from its GPU",
-          "Its CPUs, memory or HCA are on another socket than its GPU, so its traffic crosses "
-          "between sockets. The hardware is sound.",
+          "The workload's CPUs, memory or HCA are not on its GPU's socket. The hardware is healthy.",
           "railwatch check; railwatch topology",
           "Bind the workload as the finding says.", AT_ONCE, fleet_wide=True),
 
     Check("collector_failing", Area.AGENT, _WARNING, _NONE, "The agent cannot read part of the node",
-          "A collector fails, or it or a GPU does not answer in time, so faults there would go unseen.",
+          "A collector fails, or a collector or GPU answers too slowly, so faults there would be missed.",
           "railwatch status",
           "Fix the cause that `railwatch status` gives, such as a mount or a permission.",
           AT_ONCE, fleet_wide=True),

@@ -29,17 +29,17 @@ agent:
   maxUnavailable: 10%
 
   driver:
-    # host: the agent loads the library from a folder of the node, and starts whatever the driver's state.
+    # host: the agent loads the library from a directory of the node, and starts whatever the driver's state.
     # runtime: NVIDIA's container runtime supplies it, and cannot start the agent while the driver is broken.
     source: host
     # For host. Not /run/nvidia/driver itself, which the GPU Operator mounts anew with each driver.
     folder: /run/nvidia
-    # For host, within that folder.
+    # For host, within that directory.
     library: driver/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1
     # For runtime. Empty: the node's default runtime.
     runtimeClassName: nvidia
 
-  # docs/install.md says which data each of these buys.
+  # docs/install.md says which data needs each of these.
   privileges:
     # Kubernetes has no narrower way to open /dev/kmsg, or the GPUs without NVIDIA's runtime.
     privileged: true
@@ -47,7 +47,7 @@ agent:
     capabilities: [SYS_ADMIN]
     hostNetwork: true
     hostPID: true
-  # Folders of the node. An empty one is not mounted. Only state is written to.
+  # Directories of the node. An empty one is not mounted. Only state is written to.
   hostPaths:
     state: /var/lib/railwatch
     sysfs: /sys

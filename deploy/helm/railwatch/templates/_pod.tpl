@@ -58,7 +58,7 @@ readinessProbe:
   timeoutSeconds: 5
 {{- end }}
 
-{{/* Whole folders, since the kubelet never updates a file that is mounted by subPath. */}}
+{{/* Whole directories, since the kubelet never updates a file that is mounted by subPath. */}}
 {{- define "railwatch.volumeMounts" -}}
 {{- $root := first . -}}
 - {name: tmp, mountPath: /tmp}
@@ -89,7 +89,7 @@ readinessProbe:
 {{- end }}
 {{- end }}
 
-{{/* The node's folders, for the agent and for verify. Each takes the root. */}}
+{{/* The node's directories, for the agent and for verify. Each takes the root. */}}
 {{- define "railwatch.readOnlyFolders" -}}
 {{- with .Values.agent.hostPaths }}{{ dict "sys" .sysfs "pod-resources" .podResources "pod-logs" .podLogs | toJson }}{{ end -}}
 {{- end }}
@@ -104,7 +104,7 @@ readinessProbe:
 {{- end }}{{ end }}
 {{- end }}
 
-{{/* No folder has to be there: a missing one must not keep the agent from starting. */}}
+{{/* No directory has to be there: a missing one must not keep the agent from starting. */}}
 {{- define "railwatch.hostVolumes" -}}
 {{- $agent := .Values.agent -}}
 {{- with $agent.hostPaths.state -}}

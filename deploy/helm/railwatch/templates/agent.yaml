@@ -34,7 +34,7 @@ spec:
   minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
-    # No surge: a node's port and state folder serve one agent at a time.
+    # No surge: a node's port and state directory serve one agent at a time.
     rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson $agent.maxUnavailable }}}
   template:
     metadata: {{- include "railwatch.podMetadata" $self | nindent 6 }}
