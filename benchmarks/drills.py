@@ -122,14 +122,13 @@ def tables(times: Times, trials: int) -> Iterator[str]:
     yield from (row(f"{key[0]}: {key[1]}", counts[key], name, times) for key, name in SEEN.items())
     yield f"\n| Cause in Llama 3's training {head}"
     yield from (row(title, count, name, times) for title, count, name in LLAMA)
-    unseen: dict[str, int] = defaultdict(int)
+    unseen: Counter[str] = Counter()
     for (kind, description), count in counts.items():
         if (kind, description) not in SEEN:
             unseen[f"{kind}: {description}" if kind == "GPU" else kind] += count
     total, seen = sum(counts.values()), sum(counts[key] for key in SEEN)
     yield f"\nThat is {seen} of the trace's {total} faults. The rest have no check:\n"
-    yield "| Class in the trace | Count |\n|---|---|"
-    yield from (f"| {kind} | {count} |" for kind, count in sorted(unseen.items(), key=lambda each: -each[1]))
+    yield ", ".join(f"{kind} ({count})" for kind, count in unseen.most_common()) + "."
 
 
 def main() -> None:

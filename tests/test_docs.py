@@ -14,6 +14,11 @@ def test_a_generated_page_is_current(name):
     assert (REPOSITORY / "docs" / name).read_text() == REFERENCE["current"](name), "run `make generate`"
 
 
+def test_a_metrics_name_tells_its_type_as_the_reference_says():
+    metrics = [each for section in REFERENCE["metric_sections"]().values() for each in section]
+    assert [each.name for each in metrics if each.name.endswith("_total") != (each.kind == "counter")] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []

@@ -1,6 +1,7 @@
 """What a release has offered stays: `released.txt` lists it. Run this file as a script to add what is new."""
 
 import dataclasses
+import itertools
 import re
 import runpy
 import tempfile
@@ -28,9 +29,9 @@ def flags(command, words):
 
 
 def metrics():
-    reference = runpy.run_path(str(REPOSITORY / "tools/reference.py"))["PAGES"]["metrics.md"]()
-    for name, kind, labels in re.findall(r"^\| `(\w+)` \| (\w+) \| (.*?) ?\|", reference, re.MULTILINE):
-        yield f"{kind} {name}{{{labels.replace(' ', '')}}}"
+    sections = runpy.run_path(str(REPOSITORY / "tools/reference.py"))["metric_sections"]()
+    for each in itertools.chain(*sections.values()):
+        yield f"{each.kind} {each.name}{{{','.join(each.labels)}}}"
 
 
 def rules():

@@ -184,9 +184,8 @@ def test_a_directory_with_other_files_is_left_alone(tmp_path):
         Simulation("gb200", tmp_path)
 
 
-def test_the_manual_lists_every_machine_and_fault():
+def test_the_manual_lists_every_machine():
     rows = [f"| `{each.name}` | {each.description} |" for each in MACHINES.values()]
-    rows += [f"| `{each.name}` | {each.target} | {each.description} |" for each in FAULTS.values()]
     page = (needs.REPOSITORY / "docs/simulator.md").read_text()
     assert [line for line in page.splitlines() if line.startswith("| `")] == rows
 

@@ -22,8 +22,11 @@ def test_the_table_shares_no_name_with_the_nodes_and_explains_only_its_own():
 
 def test_the_manual_lists_every_check_with_its_severity():
     page = (needs.REPOSITORY / "docs" / "fabric-health.md").read_text()
-    listed = dict(re.findall(r"^\| `(\w+)` \| (\w+) \|", page, re.MULTILINE))
-    assert listed == {name: check.severity for name, check in FABRIC_CHECKS.items()}
+    severities, _, rows = page.partition("## Checks")[2].partition("\n\n| Raised |")
+    assert set(re.findall(r"`(\w+)`", severities)) == {
+        name for name, check in FABRIC_CHECKS.items() if check.severity == "critical"
+    }
+    assert [name for name in FABRIC_CHECKS if f"`{name}`" not in rows.partition("\n\n")[0]] == []
 
 
 def test_a_dead_leaf_is_one_finding_that_names_the_adapters_behind_it(fleet, watch):
