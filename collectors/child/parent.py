@@ -6,7 +6,6 @@ The main thread only waits and hands out work, so the worker can always answer a
 
 import contextlib
 import os
-import select
 import signal
 import sys
 import threading
@@ -37,7 +36,7 @@ class Parent:
     """The worker's connection to the agent. Make it before loading anything that might print."""
 
     def __init__(self) -> None:
-        self._requests = os.dup(0)
+        self._requests = os.fdopen(os.dup(0), "rb")
         self._answers = os.fdopen(os.dup(1), "wb")
         self._sending = threading.Lock()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -52,17 +51,15 @@ class Parent:
         request_type: type[Request],
         answer: Callable[[Request], object],
         clean_up: Callable[[], None],
-        on_alarm: Callable[[], None],
+        on_alarm: object = None,
     ) -> NoReturn:
-        """Answer requests until the agent closes the pipe, dies or sends SIGTERM; then end the process.
-
-        `on_alarm` runs between requests after `signal.setitimer` has run out: a watchdog that costs
-        no wake-up while all is well.
-        """
+        """Answer requests until the agent closes the pipe, dies or sends SIGTERM; then end the process."""
         status = 0
         try:
             signal.signal(signal.SIGTERM, _exit)
-            self._answer_requests(msgspec.json.Decoder(request_type).decode, answer, on_alarm)
+            decode = msgspec.json.Decoder(request_type).decode
+            for line in self._requests:
+                self._send(WorkerMessage(reply=answer(decode(line))))
         except SystemExit:
             pass
         except InputError as error:
@@ -75,26 +72,6 @@ class Parent:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             start_thread(clean_up).join(_CLEAN_UP_SECONDS)
             os._exit(status)  # a library's exit handlers would wait for a stuck driver
-
-    def _answer_requests(
-        self,
-        decode: Callable[[bytes], Request],
-        answer: Callable[[Request], object],
-        on_alarm: Callable[[], None],
-    ) -> None:
-        alarms, alarm_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(alarm_writer, warn_on_full_buffer=False)
-        signal.signal(signal.SIGALRM, lambda *_: None)
-        requests = os.fdopen(self._requests, "rb")  # one is open at a time, so none hides in the buffer
-        while True:
-            ready, _, _ = select.select([self._requests, alarms], [], [])
-            if alarms in ready:
-                os.read(alarms, 4096)
-                on_alarm()
-            if self._requests in ready:
-                if not (line := requests.readline()):
-                    return
-                self._send(WorkerMessage(reply=answer(decode(line))))
 
     def _send(self, message: WorkerMessage[object, object]) -> None:
         # The first newline ends whatever was printed before this object took the pipe over.

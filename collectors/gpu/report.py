@@ -14,9 +14,7 @@ class GpuReport(msgspec.Struct, frozen=True, omit_defaults=True):
     detail: str = ""
     sample: GpuSample | None = None
     late: bool = False  # it was begun for an earlier read
-    same_nvlinks: bool = (
-        False  # on the pipe alone: the sample lacks them, as they are those of the last report
-    )
+    abridged: bool = False  # on the pipe alone: what seldom changes is left out, being as in the last report
 
 
 class Versions(msgspec.Struct, frozen=True):

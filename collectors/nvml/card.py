@@ -1,13 +1,14 @@
 """Asks one device, and learns what it does not answer so as to stop asking."""
 
+import operator
 from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import Any, TypeVar
 
 from ..readings.gpu import FAILED, NO_PERMISSION, UNSUPPORTED
-from .gateway import BUSY, Field, Gateway, NvmlCode, NvmlFailure
+from .gateway import BUSY, Gateway, NvmlCode, NvmlFailure, Query
 
 Value = TypeVar("Value")
-Query = tuple[Any, ...]  # a `Field`, or a call's name and its arguments
 
 # Any other code is a failure, and the query is asked again.
 _PERMANENT: dict[int, str] = {
@@ -32,11 +33,6 @@ def number(value: Any) -> Any:
     return value if usable else None
 
 
-def _all_valid(answers: list[Any]) -> bool:
-    """The usual case, told without a loop in Python."""
-    return set(map(type, answers)) == {int} and max(answers) < _BLANK_64 and _BLANK_32.isdisjoint(answers)
-
-
 class Card:
     """`what`, in each method, is the name under which a missing answer goes into `unavailable`."""
 
@@ -45,59 +41,64 @@ class Card:
         self.device = device
         self.unavailable: dict[str, str] = {}
         self.failures: list[int] = []  # the codes of failures, until the caller clears them
+        self.loaded: dict[Query, Any] = {}  # the last answers to `load`
+        self._missing: dict[Query, str] = {}  # why `load` got none
         self._lacking: dict[Query, str] = {}  # each with its reason
         self._answered: set[Query] = set()
-        self._batches: dict[str, tuple[Field, ...]] = {}
-        self._complete_batches: set[str] = set()  # batches all of whose fields have answered
-        self._fields: dict[Query, Any] = {}
+        self._batches: dict[str, tuple[Query, ...]] = {}
         self._cache: dict[str, Any] = {}
+        self._inputs: dict[str, set[Query]] = {}  # of each value that was `derived`
+        self._used: set[Query] = set()  # by `get`
+        self._calls = 0  # made one by one
         self.fields_busy = False  # the last fields were not asked for: another GPU is stuck in that call
         self._reason = UNSUPPORTED
 
     def reset(self) -> None:
         """Ask everything afresh."""
         self.unavailable.clear()
+        self.loaded.clear()
+        self._missing.clear()
         self._lacking.clear()
         self._answered.clear()
         self._batches.clear()
-        self._complete_batches.clear()
         self._cache.clear()
 
-    def fetch(self, batch: str, fields: tuple[Field, ...]) -> tuple[tuple[Field, ...], list[Any]]:
-        """Ask for fields in one call. Return those that have a value, and their values."""
-        asked = self._batches.get(batch, fields)
-        answers = self.gateway.fields(self.device, asked) if asked else []
-        if answers:
+    def load(self, batch: str, queries: tuple[Query, ...]) -> bool:
+        """Ask for fields, or make calls, for `get` and `group`. Return whether any changed or failed."""
+        if not (asked := self._batches.get(batch, queries)):
+            return False
+        if fields := type(asked[0][0]) is int:
+            answers = self.gateway.fields(self.device, asked)
             self.fields_busy = answers[0] is BUSY
-        if batch in self._complete_batches and _all_valid(answers):
-            return asked, answers
-        values = {}
-        for field, answer in zip(asked, answers, strict=True):
-            if number(answer) is None:
-                self._record_failure(field, answer if type(answer) is NvmlFailure else _BLANK)
-            else:  # the driver picks the type, and may give a count as a double
-                values[field] = answer if field[0] in _FRACTIONAL_FIELDS else round(answer)
-        self._answered.update(values)
-        self._batches[batch] = tuple(field for field in asked if field not in self._lacking)
-        if len(values) == len(self._batches[batch]):
-            self._complete_batches.add(batch)
-        return tuple(values), list(values.values())
-
-    def load(self, batch: str, fields: tuple[Field, ...]) -> dict[Field, Any]:
-        """Fetch fields for `get` and `group` to find."""
-        values = dict(zip(*self.fetch(batch, fields), strict=True))
-        if len(values) < len(self._batches[batch]):
-            for field in fields:
-                self._fields.pop(field, None)
-        self._fields.update(values)
-        return values
+        else:
+            answers = list(self.gateway.ask_each(self.device, asked))
+        loaded = self.loaded
+        changed = dict(compress(zip(asked, answers), map(operator.ne, answers, map(loaded.get, asked))))  # noqa: B905
+        for query, answer in changed.items():
+            if (
+                number(answer) is not None
+            ):  # the driver picks a field's type, and may give a count as a double
+                loaded[query] = round(answer) if fields and query[0] not in _FRACTIONAL_FIELDS else answer
+            elif not fields and type(answer) not in (int, float, NvmlFailure):
+                loaded[query] = answer
+            else:
+                if loaded.pop(query, None) is not None:
+                    self._answered.add(query)
+                reason = self._record_failure(query, answer if type(answer) is NvmlFailure else _BLANK)
+                self._missing[query] = FAILED if fields else reason
+                if query in self._lacking:
+                    self._batches[batch] = asked = tuple([each for each in asked if each != query])
+        for name, inputs in self._inputs.items():
+            if not inputs.isdisjoint(changed):
+                self.forget(name)
+        return bool(changed)
 
     def get(self, what: str | None, *sources: Query) -> Any:
         """The answer of the first source that the card supports, or None."""
         reason = UNSUPPORTED
         for source in sources:
-            answer = self._ask(source)
-            if answer is not None:
+            self._used.add(source)
+            if (answer := self.loaded.get(source)) is not None or (answer := self._ask(source)) is not None:
                 if what in self.unavailable:
                     del self.unavailable[what]
                 return answer
@@ -115,7 +116,7 @@ class Card:
         values = {}
         reason = UNSUPPORTED
         for key, source in sources.items():
-            if (answer := self._ask(source)) is not None:
+            if (answer := self.loaded.get(source)) is not None or (answer := self._ask(source)) is not None:
                 values[key] = answer * factor
             elif self._reason != UNSUPPORTED:
                 reason = self._reason
@@ -134,6 +135,17 @@ class Card:
         kept: Value = self._cache[name]
         return kept
 
+    def derived(self, name: str, read: Callable[[], Value]) -> Value:
+        """Keep what `read` makes of loaded answers, until one that it took with `get` changes."""
+        if name not in self._cache:
+            self._used, before = set(), (self._calls, len(self.failures))
+            value = read()
+            if (self._calls, len(self.failures)) != before:  # they were not enough
+                return value
+            self._cache[name], self._inputs[name], self._used = value, self._used, set()
+        kept: Value = self._cache[name]
+        return kept
+
     def forget(self, name: str) -> None:
         """Something that was `cached` may have changed."""
         self._cache.pop(name, None)
@@ -148,12 +160,12 @@ class Card:
             self.unavailable.pop(what, None)
 
     def _ask(self, query: Query) -> Any:
-        if reason := self._lacking.get(query):
-            self._reason = reason
+        """For an answer that is not loaded."""
+        reason = self._lacking.get(query) or self._missing.get(query)
+        if reason or type(query[0]) is int:
+            self._reason = reason or FAILED
             return None
-        if type(query[0]) is int:
-            self._reason = FAILED
-            return self._fields.get(query)
+        self._calls += 1
         answer = self.gateway.ask(query[0], self.device, *query[1:])
         if type(answer) in (int, float) and number(answer) is None:
             answer = _BLANK

@@ -7,10 +7,10 @@ https://github.com/DataDog/datadog-agent/pull/54458, https://github.com/DataDog/
 
 import fcntl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from .gateway import BUSY, Field, GatewayWrapper
+from .gateway import BUSY, Field, GatewayWrapper, Query
 from .watchdog import Watchdog
 
 _SLOWER_THAN_OWN = 20  # a call that takes this many of the waiter's is no sign of a driver that is just slow
@@ -27,7 +27,7 @@ class _Mutex:
         self._lock = threading.Lock()
         self._holder: str | None = None
 
-    def call(self, device: str, call: Callable[[], Any]) -> Any:
+    def call(self, device: str, call: Callable[..., Any], *arguments: Any) -> Any:
         """Its answer, or `BUSY` if the holder is stuck."""
         gpu = device.partition("/")[0]
         while not self._lock.acquire(blocking=False):
@@ -37,20 +37,15 @@ class _Mutex:
                 break
         try:
             self._holder = gpu
-            return self._call_unless_held_elsewhere(call)
-        finally:
-            self._holder = None
-            self._lock.release()
-
-    def _call_unless_held_elsewhere(self, call: Callable[[], Any]) -> Any:
-        try:
-            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
-        except (BlockingIOError, PermissionError):  # by a worker that was terminated and has yet to end
-            return BUSY
-        try:
-            return call()
+            try:
+                fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self._byte)
+            except (BlockingIOError, PermissionError):  # held by a terminated worker that has yet to end
+                return BUSY
+            return call(*arguments)
         finally:
             fcntl.lockf(self._file, fcntl.LOCK_UN, 1, self._byte)
+            self._holder = None
+            self._lock.release()
 
     def _holder_is_stuck(self, waiter: str) -> bool:
         watchdog, holder = self._watchdog, self._holder
@@ -67,9 +62,13 @@ class ExclusiveGateway(GatewayWrapper):
 
     def ask(self, call: str, device: str, *arguments: Any) -> Any:
         if call.startswith("Gpm"):
-            return self._gpm.call(device, lambda: self._inner.ask(call, device, *arguments))
+            return self._gpm.call(device, self._inner.ask, call, device, *arguments)
         return self._inner.ask(call, device, *arguments)
 
+    def ask_each(self, device: str, calls: tuple[Query, ...]) -> Iterable[Any]:
+        """Not for GPM calls."""
+        return self._inner.ask_each(device, calls)
+
     def fields(self, device: str, fields: tuple[Field, ...]) -> list[Any]:
-        answers = self._fields.call(device, lambda: self._inner.fields(device, fields))
+        answers = self._fields.call(device, self._inner.fields, device, fields)
         return [BUSY] * len(fields) if answers is BUSY else answers

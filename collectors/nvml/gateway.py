@@ -1,6 +1,6 @@
 """The one way to the driver. It has three forms: live, recording and replaying."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import Any, Literal, Protocol
 
@@ -9,6 +9,7 @@ import msgspec
 SYSTEM = ""  # the device of a call that takes none. GPU 3 is "3", and its second MIG device "3/1"
 
 Field = tuple[int, int]  # id, scope
+Query = tuple[Any, ...]  # a `Field`, or a call's name and its arguments
 Unanswered = Mapping[str, Literal["hung", "late"]]  # by GPU, or SYSTEM
 
 
@@ -69,6 +70,10 @@ class Gateway(Protocol):
     def ask(self, call: str, device: str, *arguments: Any) -> Any:
         """Make a call, named without its `nvmlDeviceGet` or `nvml`. Return its answer or an `NvmlFailure`."""
 
+    def ask_each(self, device: str, calls: tuple[Query, ...]) -> Iterable[Any]:
+        """The answers to several calls. Each is made no later than its answer is taken."""
+        return (self.ask(call, device, *arguments) for call, *arguments in calls)
+
     def fields(self, device: str, fields: tuple[Field, ...]) -> list[Any]:
         """Return a number or an `NvmlFailure` for each field, from one call."""
 
@@ -77,12 +82,14 @@ class Gateway(Protocol):
 
     def begin_read(self) -> None:
         """A read of all GPUs starts."""
+        return
 
     def end_read(self, unanswered: Unanswered) -> None:
         """The read is about to be reported, without a sample of these devices."""
+        return
 
 
-class GatewayWrapper:
+class GatewayWrapper(Gateway):
     """The base of a gateway that adds to another's `ask` and `fields`."""
 
     def __init__(self, inner: Gateway) -> None:

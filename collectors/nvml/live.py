@@ -5,16 +5,15 @@ import functools
 import operator
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pynvml
 
-from .gateway import Field, NvmlCode, NvmlFailure, Unanswered
+from .gateway import Field, Gateway, NvmlCode, NvmlFailure, Query
 
 _GPM_METRIC = struct.Struct(f"=IId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")  # id, nvmlReturn, value
-_MemoryWords = ctypes.c_ulonglong * 3  # an nvmlMemory_t
 _MOST_PROCESSES = 16_384
 _MASK_WORDS = 64  # 4,096 CPUs
 
@@ -46,25 +45,26 @@ def _processes(symbol: str, handle: Any, room: int = 16) -> list[dict[str, Any]]
     return [_numbers(each) for each in records[: count.value]]
 
 
-def _memory(handle: Any) -> dict[str, int]:
-    """Asked of each GPU every second, so without pynvml's structure, whose every access runs Python."""
-    words = _MemoryWords()
-    if status := pynvml._nvmlGetFunctionPointer("nvmlDeviceGetMemoryInfo")(handle, ctypes.byref(words)):
-        raise pynvml.NVMLError(status)
-    return {"total": words[0], "free": words[1], "used": words[2]}
+def _filling(call: str, record: Any, shape: Callable[[Any], Any] = _numbers) -> Callable[..., Any]:
+    """A call that fills in a copy of `record`. Unpacking one is slow, so one seen before is looked up."""
+    symbol, blank, copy = "nvmlDeviceGet" + call, bytes(record), type(record).from_buffer_copy
+    unpack = functools.lru_cache(maxsize=64)(lambda content: shape(copy(content)))
+
+    def get(handle: Any, *_: Any) -> Any:
+        filled = copy(blank)
+        if status := pynvml._nvmlGetFunctionPointer(symbol)(handle, ctypes.byref(filled)):
+            return NvmlFailure(status)
+        return unpack(bytes(filled))
+
+    return get
 
 
 def _mask(words: Any) -> str:
     return hex(sum(word << 64 * place for place, word in enumerate(words)))
 
 
-def _filled(getter: Any, handle: Any, record: Any) -> Any:
-    getter(handle, ctypes.byref(record))
-    return record
-
-
-def _fabric(getter: Any, handle: Any, record: Any) -> dict[str, Any]:
-    answer = _numbers(_filled(getter, handle, record))
+def _fabric(record: Any) -> dict[str, Any]:
+    answer = _numbers(record)
     # The state is one byte in C. pynvml reads four, three of them padding.
     return answer | {"clusterUuid": bytes(answer["clusterUuid"]).hex(), "state": answer["state"] & 0xFF}
 
@@ -86,18 +86,21 @@ _DEVICE_CALLS: dict[str, Callable[..., Any]] = {
     "ComputeRunningProcesses": lambda h: _processes("nvmlDeviceGetComputeRunningProcesses_v3", h),
     "CpuAffinity": lambda h: _mask(pynvml.nvmlDeviceGetCpuAffinity(h, _MASK_WORDS)),
     "GpmQueryDeviceSupport": lambda h: pynvml.nvmlGpmQueryDeviceSupport(h).isSupportedDevice,
-    "GpuFabricInfo": lambda h: _fabric(pynvml.nvmlDeviceGetGpuFabricInfo, h, pynvml.c_nvmlGpuFabricInfo_t()),
-    "GpuFabricInfoV": lambda h: _fabric(
-        pynvml.nvmlDeviceGetGpuFabricInfoV, h, pynvml.c_nvmlGpuFabricInfoV_t()
-    ),
+    "GpuFabricInfo": _filling("GpuFabricInfo", pynvml.c_nvmlGpuFabricInfo_t(), _fabric),
+    "GpuFabricInfoV": _filling("GpuFabricInfoV", pynvml.c_nvmlGpuFabricInfoV_t(), _fabric),
     "GpuInstancePlacement": _placement,
     "GraphicsRunningProcesses": lambda h: _processes("nvmlDeviceGetGraphicsRunningProcesses_v3", h),
     "GridLicensableFeatures": _licences,
+    "MarginTemperature": _filling(
+        "MarginTemperature",
+        pynvml.c_nvmlMarginTemperature_v1_t(pynvml.nvmlMarginTemperature_v1),
+        operator.attrgetter("marginTemperature"),
+    ),
     "MemoryAffinity": lambda h: _mask(
         pynvml.nvmlDeviceGetMemoryAffinity(h, _MASK_WORDS, pynvml.NVML_AFFINITY_SCOPE_NODE)
     ),
-    "MemoryInfo": _memory,
-    "MemoryInfo_v2": lambda h: _numbers(pynvml.nvmlDeviceGetMemoryInfo(h, pynvml.nvmlMemory_v2)),
+    "MemoryInfo": _filling("MemoryInfo", pynvml.c_nvmlMemory_t()),
+    "MemoryInfo_v2": _filling("MemoryInfo_v2", pynvml.c_nvmlMemory_v2_t(pynvml.nvmlMemory_v2)),
     # pynvml's default argument is one buffer, which all threads would share.
     "ModuleId": lambda h: pynvml.nvmlDeviceGetModuleId(h, ctypes.c_uint()),
     "NvLinkRemotePciInfo": lambda h, link: pynvml.nvmlDeviceGetNvLinkRemotePciInfo(h, link).busId,
@@ -108,11 +111,23 @@ _DEVICE_CALLS: dict[str, Callable[..., Any]] = {
     ],
     "RetiredPages": lambda h, cause: len(pynvml.nvmlDeviceGetRetiredPages(h, cause)),
     "RowRemapperHistogram": lambda h: _numbers(pynvml.nvmlDeviceGetRowRemapperHistogram(h)),
-    "SramEccErrorStatus": lambda h: _numbers(
-        _filled(pynvml.nvmlDeviceGetSramEccErrorStatus, h, pynvml.c_nvmlEccSramErrorStatus_v1_t())
+    "SramEccErrorStatus": _filling("SramEccErrorStatus", pynvml.c_nvmlEccSramErrorStatus_v1_t()),
+    "TemperatureV": _filling(  # of sensor 0, the only one
+        "TemperatureV",
+        pynvml.c_nvmlTemperature_v1_t(pynvml.nvmlTemperature_v1),
+        operator.attrgetter("temperature"),
     ),
-    "UtilizationRates": lambda h: _numbers(pynvml.nvmlDeviceGetUtilizationRates(h)),
+    "UtilizationRates": _filling("UtilizationRates", pynvml.c_nvmlUtilization_t()),
 }
+
+
+def _getter(call: str) -> Callable[..., Any]:
+    return _DEVICE_CALLS.get(call) or getattr(pynvml, "nvmlDeviceGet" + call)
+
+
+@functools.lru_cache(maxsize=64)
+def _getters(calls: tuple[Query, ...]) -> list[tuple[Callable[..., Any], Query]]:
+    return [(_getter(call[0]), call[1:]) for call in calls]
 
 
 @functools.lru_cache(maxsize=64)
@@ -139,7 +154,7 @@ def withheld_gpus(dev: Path) -> int:
     return sum(not os.access(path, os.R_OK | os.W_OK) for path in dev.glob("nvidia[0-9]*"))
 
 
-class LiveGateway:
+class LiveGateway(Gateway):
     def __init__(self, library: str | None = None, dev: Path = Path("/dev")) -> None:
         self._library = library
         self._handles: dict[str, Any] = {}
@@ -168,12 +183,19 @@ class LiveGateway:
         try:
             if stateful := self._stateful_calls.get(call):
                 return stateful(device, *arguments)
-            getter = _DEVICE_CALLS.get(call) or getattr(pynvml, "nvmlDeviceGet" + call)
-            return getter(self._handles[device], *arguments)
+            return _getter(call)(self._handles[device], *arguments)
         except pynvml.NVMLError as error:
             return NvmlFailure(error.value)
         except UnicodeDecodeError as error:  # only calls whose answer is one string decode anything
             return error.object.decode(errors="replace")
+
+    def ask_each(self, device: str, calls: tuple[Query, ...]) -> Iterator[Any]:
+        handle = self._handles[device]
+        for getter, arguments in _getters(calls):
+            try:
+                yield getter(handle, *arguments)
+            except pynvml.NVMLError as error:
+                yield NvmlFailure(error.value)
 
     def fields(self, device: str, fields: tuple[Field, ...]) -> list[Any]:
         array, request = _field_request(fields)
@@ -201,12 +223,6 @@ class LiveGateway:
             return NvmlFailure(error.value)
         device = self._gpus.get(_address(event.device))
         return _members(event, "eventType", "eventData", "gpuInstanceId") | {"device": device}
-
-    def begin_read(self) -> None:
-        pass
-
-    def end_read(self, unanswered: Unanswered) -> None:
-        pass
 
     def _init(self, _: str) -> None:
         if self._library is not None:

@@ -1,7 +1,7 @@
 """A GPU's NVLinks, of any generation: each counter is tried, and those that answer are kept."""
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -86,7 +86,6 @@ class NvLinks:
         self.errors_rose = False  # in the last sample
         self._per_link = per_link
         self._count = 0
-        self._common_speed: int | None = None
         self._state_fields: tuple[Field, ...] = ()
         self._fields: tuple[Field, ...] = ()
         self._states: list[NvLinkState | None] = []
@@ -97,15 +96,15 @@ class NvLinks:
 
     def read(self, *, errors: bool) -> NvLinkReading:
         card, before = self.card, self._states
-        values = self._fetch()
+        self._fetch()
         changed = self._states != before
         if changed and before and _trained(self._states) - _trained(before):
             card.reset()  # a link that was down may have refused what it will now answer
-            values = self._fetch()
+            self._fetch()
         self._far_ends = card.cached("far ends", self._read_far_ends)
         if not self._per_link and self._count and self._needs_each_link():
             self._per_link, self._state_fields = True, ()
-            values = self._fetch()
+            self._fetch()
         if card.fields_busy and NvLinkState.DOWN in self._states and self._can_sleep():
             card.note("nvlink", FAILED)  # only the field tells a link that sleeps from one that is down
             self._complete = False
@@ -113,15 +112,18 @@ class NvLinks:
         self.errors_rose = False
         kept = self._complete and not (errors or changed or card.failures)
         if not kept:
-            self._read_links(retrained=changed)
+            counted = card.load(f"errors of {self._count}", self._of_each_link(*_HEALTH))
+            if counted or changed or card.failures or not self._complete:
+                card.forget("links")
+            self._links = card.derived("links", lambda: self._read_links(retrained=changed))
         if self._per_link:
-            links = tuple([self._with_traffic(link, values) for link in self._links])
+            links = tuple([self._with_traffic(link) for link in self._links])
             return NvLinkReading(links, errors_kept=kept)
         sent, received = self._totals
         return NvLinkReading(
             self._links,
-            sent.update(values.get(_TOTALS[0])),
-            received.update(values.get(_TOTALS[1])),
+            sent.update(card.loaded.get(_TOTALS[0])),
+            received.update(card.loaded.get(_TOTALS[1])),
             kept,
         )
 
@@ -132,47 +134,46 @@ class NvLinks:
         direct = (end.kind in ("gpu", "cpu") for end in self._far_ends.values())
         return self.card.lacks(_TOTALS[0]) or self.card.cached("direct", lambda: any(direct))
 
-    def _fetch(self) -> dict[Field, Any]:
+    def _fetch(self) -> None:
         card = self.card
         # Never fewer: a link that the driver stops counting is the one to show.
         self._count = max(self._count, card.cached("count", self._read_count))
         if len(self._state_fields) != self._count:
             self._state_fields = self._of_each_link(_STATE)
             self._fields = self._state_fields + (self._of_each_link(*_TRAFFIC) if self._per_link else _TOTALS)
-        values = dict(zip(*card.fetch(f"{len(self._fields)} states and counts", self._fields), strict=True))
-        self._states = [
-            _STATES.get(values[field] if field in values else card.get(None, ("NvLinkState", field[1])))
-            for field in self._state_fields
+        card.load(f"{len(self._fields)} states and counts", self._fields)
+        self._states = card.derived(f"states of {self._count}", self._read_states)
+
+    def _read_states(self) -> list[NvLinkState | None]:
+        get = self.card.get
+        states = [get(None, field) for field in self._state_fields]
+        return [
+            _STATES.get(get(None, ("NvLinkState", link)) if state is None else state)
+            for link, state in enumerate(states)
         ]
-        return values
 
     def _of_each_link(self, *fields: int) -> tuple[Field, ...]:
         return _of_links(self._count, fields)
 
-    def _read_links(self, *, retrained: bool) -> None:
+    def _read_links(self, *, retrained: bool) -> tuple[NvLink, ...]:
         card, before = self.card, {link.link: link.errors for link in self._links}
-        values = dict(zip(*card.fetch(f"errors of {self._count}", self._of_each_link(*_HEALTH)), strict=True))
-        errors = {link: self._errors(link, values) for link, state in enumerate(self._states) if state}
+        errors = {link: self._errors(link) for link, state in enumerate(self._states) if state}
         self.errors_rose = any(_rose(before[link], errors[link]) for link in errors.keys() & before.keys())
         if retrained or self.errors_rose:  # a link changes its speed only by training again
             card.forget("speeds")
-        speeds = card.cached(
-            "speeds", lambda: card.load(f"speeds of {self._count}", self._of_each_link(_SPEED))
-        )
-        self._links = links = tuple(
-            self._link(link, state, speeds.get((_SPEED, link)), errors[link], values)
-            for link, state in enumerate(self._states)
-            if state
+        card.cached("speeds", lambda: card.load(f"speeds of {self._count}", self._of_each_link(_SPEED)))
+        links = tuple(
+            self._link(link, state, errors[link]) for link, state in enumerate(self._states) if state
         )
         self._complete = not card.failures
         missing = FAILED if card.failures else UNSUPPORTED
         card.note("nvlink", None if links else missing)
         card.note("nvlink_errors", missing if links and not any(errors.values()) else None)
+        return links
 
     def _read_count(self) -> int:
-        values = self.card.load("count", (_COUNT, _COMMON_SPEED))
-        self._common_speed = values.get(_COMMON_SPEED)
-        count = values.get(_COUNT)
+        self.card.load("count", (_COUNT, _COMMON_SPEED))
+        count = self.card.loaded.get(_COUNT)
         if count is None:
             answering = (n for n in range(_MOST_LINKS) if self.card.get(None, ("NvLinkState", n)) is not None)
             count = max(answering, default=-1) + 1
@@ -199,22 +200,17 @@ class NvLinks:
             far_ends[link] = _FarEnd._make(old if new is None else new for new, old in pairs)
         return far_ends
 
-    def _errors(self, link: int, values: dict[Field, Any]) -> dict[str, int]:
+    def _errors(self, link: int) -> dict[str, int]:
+        values = self.card.loaded
         errors = {kind: values[field, link] for kind, field in _ERRORS.items() if (field, link) in values}
         if not errors and (self.card.fields_busy or self.card.lacks((_ERRORS["replay"], link))):
             counters = {kind: ("NvLinkErrorCounter", link, n) for kind, n in _ERROR_COUNTERS.items()}
             errors = self.card.group(None, counters)
         return errors
 
-    def _link(
-        self,
-        link: int,
-        state: NvLinkState,
-        speed: int | None,
-        errors: dict[str, int],
-        values: dict[Field, Any],
-    ) -> NvLink:
-        speed = speed or self._common_speed
+    def _link(self, link: int, state: NvLinkState, errors: dict[str, int]) -> NvLink:
+        values = self.card.loaded
+        speed = values.get((_SPEED, link)) or values.get(_COMMON_SPEED)
         version, remote_kind, remote_pci_address, remote_link = self._far_ends.get(link, _UNKNOWN_END)
         return NvLink(
             link=link,
@@ -232,7 +228,8 @@ class NvLinks:
             },
         )
 
-    def _with_traffic(self, link: NvLink, values: dict[Field, Any]) -> NvLink:
+    def _with_traffic(self, link: NvLink) -> NvLink:
+        values = self.card.loaded
         # NVLink 5's own byte counters stand in for payload ones that are unsupported, not for failing ones.
         if self.card.lacks((_TRANSMIT_KIB, link.link)):
             transmit, receive, unit = _TRANSMIT_BYTES, _RECEIVE_BYTES, 1

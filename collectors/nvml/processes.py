@@ -7,7 +7,7 @@ from ..readings.gpu import UNSUPPORTED, GpuProcess
 from .card import Card, number, reason_for
 from .gateway import NvmlFailure
 
-_COMPUTE = ("ComputeRunningProcesses",)
+LISTS = _COMPUTE, _GRAPHICS = ("ComputeRunningProcesses",), ("GraphicsRunningProcesses",)
 
 
 class Processes:
@@ -26,7 +26,7 @@ class Processes:
             if len(lists) == len(mig_devices):
                 self._card.note("processes", None)
             listed = [process for each in lists for process in each]
-        graphics = self._card.get(None, ("GraphicsRunningProcesses",)) or []
+        graphics = self._card.get(None, _GRAPHICS) or []
         unique = {
             (each["pid"], number(each["gpuInstanceId"]), number(each["computeInstanceId"])): each
             for each in (*graphics, *listed)

@@ -93,7 +93,7 @@ class RecordingGateway(GatewayWrapper):
                 self._reads[-1].answers.setdefault(device, {})[key] = answer
 
 
-class ReplayGateway:
+class ReplayGateway(Gateway):
     """A call that never returned raises `TimeoutError`, which spares a replay the wait."""
 
     def __init__(self, recording: Recording) -> None:
@@ -124,6 +124,3 @@ class ReplayGateway:
             for device, calls in read.answers.items():
                 self._answers.setdefault(device, {}).update(calls)
             self._events.extend(read.events)
-
-    def end_read(self, unanswered: Unanswered) -> None:
-        pass

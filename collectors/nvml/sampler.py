@@ -25,7 +25,7 @@ from .gpm import Gpm
 from .identity import read_identity
 from .mig import Mig
 from .nvlink import NvLinks
-from .processes import Processes
+from .processes import LISTS, Processes
 
 PROBE_EVERY = 600.0  # seconds after which what was unsupported or static is asked again
 # Error counts that seldom move are read after so many samples or seconds, and in each sample while they move.
@@ -53,6 +53,15 @@ _MAX_CLOCKS = {name: ("MaxClockInfo", kind) for name, kind in _CLOCK_KINDS.items
 _CODECS = {"encoder": ("EncoderUtilization",), "decoder": ("DecoderUtilization",)}
 _THROTTLES = ("power_cap", "thermal", "sync_boost", "board_limit", "low_utilization", "reliability")
 _FABRIC_STATES = {1: "not_started", 2: "in_progress", 3: "completed"}
+
+# The calls of each sample, in order. An older driver's substitutes are asked where they are used.
+_CALLS = (
+    *(("MigMode",), ("UtilizationRates",), *_CODECS.values(), ("TemperatureV", 0), ("MarginTemperature",)),
+    # The link between the two signs of load, or a GPU that goes idle just now would seem busy on a slow one.
+    *(("CurrPcieLinkGeneration",), ("CurrPcieLinkWidth",), ("PerformanceState",)),
+    *(("PowerUsage",), ("FanSpeed",), *_CLOCKS.values(), ("CurrentClocksEventReasons",)),
+    *(("MemoryInfo_v2",), ("GpuFabricInfoV",), *LISTS),
+)
 
 
 def throttle_fields(driver_version: str | None) -> dict[str, Field]:
@@ -127,39 +136,30 @@ class GpuSampler:
         card = self._card
         card.failures.clear()
         self._nvlinks.card.failures.clear()
-        self._probe_if_due(now, max(PROBE_EVERY, _PROBE_FACTOR * last_took))
-        # These first, so that a GPU that has hung sticks in a call that holds up no other GPU.
-        utilization = self._utilization()
-        temperature = celsius(card.get("temperature", ("TemperatureV", 0), ("Temperature", 0)))
+        # The calls first, so that a GPU that has hung sticks in one that holds up no other GPU.
+        self._make_calls(now, max(PROBE_EVERY, _PROBE_FACTOR * last_took))
         card.load("gpu", self._fields)
         errors = self._errors.is_due(now)
         self._read_memory_errors(due=errors)
         nvlinks = self._nvlinks.read(errors=errors)
         if self._nvlinks.errors_rose:
             self.expect_errors()
-        limits, margin_limits = card.cached("limits", self._temperature_limits)
-        # Between the two signs of load, or a GPU that goes idle just now would seem busy on a slow link.
-        pcie = self._pcie()
-        state = performance_state(card.get("performance_state", ("PerformanceState",)))
+        steady = card.derived("steady", self._read_steady)
+        utilization = self._utilization()
+        temperature = celsius(card.get("temperature", ("TemperatureV", 0), ("Temperature", 0)))
         mig_instances = self._mig.read() if self._mig_enabled else ()
-        return GpuSample(
+        return msgspec.structs.replace(
+            steady,
             utilization=utilization,
             activity=self._gpm.read(utilization.get("gpu")),
-            memory=memory.read_memory(card),
             temperature=temperature,
             memory_temperature=celsius(card.get("memory_temperature", _MEMORY_TEMPERATURE)),
-            temperature_margin=self._margin(temperature, limits),
-            temperature_limits=limits,
-            margin_limits=margin_limits,
+            temperature_margin=self._margin(temperature, steady.temperature_limits),
             power=_thousandths(self._power()),
-            instant_power=_thousandths(card.get(None, _INSTANT_POWER)),
-            module_power=_thousandths(card.get(None, _MODULE_POWER)) or None,
-            power_limit=_thousandths(card.get("power_limit", _POWER_LIMIT, ("EnforcedPowerLimit",))),
+            instant_power=_thousandths(card.loaded.get(_INSTANT_POWER)),
+            module_power=_thousandths(card.loaded.get(_MODULE_POWER)) or None,
             energy=_thousandths(card.get("energy", _ENERGY, ("TotalEnergyConsumption",))),
-            fan_speed=scaled(card.get("fan_speed", ("FanSpeed",)), 0.01),  # may pass 100%
-            performance_state=state,
             clocks=card.group("clocks", _CLOCKS, 1e6),
-            max_clocks=card.cached("max clocks", lambda: card.group(None, _MAX_CLOCKS, 1e6)),
             clock_events=card.get(
                 "clock_events", ("CurrentClocksEventReasons",), ("CurrentClocksThrottleReasons",)
             ),
@@ -169,14 +169,11 @@ class GpuSampler:
             },
             ecc=self._ecc,
             bad_memory=self._bad_memory,
-            pcie=pcie,
-            fabric=_fabric(card.get("fabric", ("GpuFabricInfoV",), ("GpuFabricInfo",))),
             nvlinks=nvlinks.links,
             nvlink_transmit_bytes=nvlinks.transmit_bytes,
             nvlink_receive_bytes=nvlinks.receive_bytes,
             nvlink_errors_kept=nvlinks.errors_kept,
             c2c_bandwidth=self._c2c_bandwidth(),
-            vgpu_licensed=self._licensed(),
             mig_enabled=self._mig_enabled,
             mig_instances=mig_instances,
             processes=self._processes.read(self._mig.devices),
@@ -195,17 +192,37 @@ class GpuSampler:
         self._identity = msgspec.structs.replace(self._identity, **answered)
         return self._identity
 
-    def _probe_if_due(self, now: float, every: float) -> None:
-        mode = self._card.get(None, ("MigMode",))
-        enabled = bool(mode[0]) if mode else self._mig_enabled
+    def _read_steady(self) -> GpuSample:
+        """The members that seldom change under a steady load."""
+        card = self._card
+        limits, margin_limits = card.cached("limits", self._temperature_limits)
+        return GpuSample(
+            memory=memory.read_memory(card),
+            temperature_limits=limits,
+            margin_limits=margin_limits,
+            power_limit=_thousandths(card.get("power_limit", _POWER_LIMIT, ("EnforcedPowerLimit",))),
+            fan_speed=scaled(card.get("fan_speed", ("FanSpeed",)), 0.01),  # may pass 100%
+            performance_state=performance_state(card.get("performance_state", ("PerformanceState",))),
+            max_clocks=card.cached("max clocks", lambda: card.group(None, _MAX_CLOCKS, 1e6)),
+            pcie=self._pcie(),
+            fabric=_fabric(card.get("fabric", ("GpuFabricInfoV",), ("GpuFabricInfo",))),
+            vgpu_licensed=self._licensed(),
+        )
+
+    def _make_calls(self, now: float, probe_every: float) -> None:
+        first = self._probed_at is None
         if self._probed_at is None:
             self._probed_at = now + self._identity.index * _PROBE_STAGGER
-        elif enabled != self._mig_enabled:
-            self.close()
+        elif now - self._probed_at >= probe_every:
             self._reset(now)
-        elif now - self._probed_at >= every:
-            self._reset(now)
-        self._mig_enabled = enabled
+        self._card.load("calls", _CALLS)
+        mode = self._card.loaded.get(("MigMode",))
+        if mode and bool(mode[0]) != self._mig_enabled:
+            self._mig_enabled = bool(mode[0])
+            if not first:
+                self.close()
+                self._reset(now)
+                self._card.load("calls", _CALLS)
 
     def _reset(self, now: float) -> None:
         self._probed_at = now
@@ -217,7 +234,7 @@ class GpuSampler:
     def _read_memory_errors(self, *, due: bool) -> None:
         """Any new memory error shows in the volatile counts first."""
         card, failures = self._card, len(self._card.failures)
-        volatile = memory.read_volatile(card)
+        volatile = card.derived("volatile", lambda: memory.read_volatile(card))
         if self._ecc.volatile not in (volatile, {}):
             self.expect_errors()
         if due or card.fields_busy or volatile != self._ecc.volatile:
@@ -272,12 +289,16 @@ class GpuSampler:
 
     def _c2c_bandwidth(self) -> float | None:
         card = self._card
-        links = range(min(card.cached("c2c", lambda: card.load("c2c", (_C2C_COUNT,)).get(_C2C_COUNT, 0)), 64))
-        if not links:
+        if not (links := card.cached("c2c", self._read_c2c_links)):
             return None
-        values = card.load("c2c links", tuple((f, link) for link in links for f in (_C2C_STATUS, _C2C_SPEED)))
-        speeds = [0 if values.get((_C2C_STATUS, n)) == 0 else values.get((_C2C_SPEED, n)) for n in links]
+        card.load("c2c links", tuple([(f, link) for link in links for f in (_C2C_STATUS, _C2C_SPEED)]))
+        value = card.loaded.get
+        speeds = [0 if value((_C2C_STATUS, link)) == 0 else value((_C2C_SPEED, link)) for link in links]
         return None if None in speeds else sum(filter(None, speeds)) * 1e6
+
+    def _read_c2c_links(self) -> range:
+        self._card.load("c2c", (_C2C_COUNT,))
+        return range(min(self._card.loaded.get(_C2C_COUNT, 0), 64))
 
     def _licensed(self) -> bool | None:
         def read() -> bool | None:

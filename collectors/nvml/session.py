@@ -1,12 +1,12 @@
-"""Inside the worker: opens the driver, and samples all GPUs at once, each against the deadline."""
+"""Inside the worker: opens the driver, and samples the GPUs, each against the deadline."""
 
 import time
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from ..child.device_thread import DeviceThread
+from ..child.device_thread import DeviceThread, SharedThread
 from ..gpu.report import DriverReport, GpuReport, Versions
 from ..gpu.values import cuda_version
 from ..readings.gpu import DriverState, GpuState
@@ -25,6 +25,7 @@ _DRIVER_STATES: dict[int, DriverState] = {
     NvmlCode.LIB_RM_VERSION_MISMATCH: DriverState.MISMATCH,
 }
 _Count = int | NvmlFailure | Literal["hung", "late"]
+_IN_TURN_SECONDS = 0.2  # after this long the GPUs that are left are sampled at once
 
 
 class NvmlSession:
@@ -44,6 +45,7 @@ class NvmlSession:
         self._open = False
         self._versions = Versions()
         self._withheld = 0
+        self._shared = SharedThread()
         self._system: DeviceThread[_Count] = DeviceThread(self._changed)
         self._gpus: list[NvmlDevice] = []
         self._schedules: list[Schedule] = []
@@ -60,19 +62,21 @@ class NvmlSession:
         self._system.start(self._count)
         for schedule in self._schedules:
             schedule.start(request, register=register, only_if_changed=collecting)
+        self._run_jobs()
         count: _Count
         try:
             count = self._system.finish(until)
         except TimeoutError:
             count = "late"
-        if isinstance(count, int):
+        if isinstance(count, int) and count > len(self._gpus):
             for index in range(len(self._gpus), count):
                 gpu = NvmlDevice(self._gateway, index, self._versions.driver, per_link=request.per_link)
                 schedule = Schedule(gpu, DeviceThread(self._changed), self._watchdog)
                 self._gpus.append(gpu)
                 self._schedules.append(schedule)
                 schedule.start(request, register=register, only_if_changed=False)
-                until = max(until, time.monotonic() + self._watchdog.deadline / 4)  # after a slow nvmlInit
+            self._run_jobs()
+            until = max(until, time.monotonic() + self._watchdog.deadline / 4)  # after a slow nvmlInit
         report = self._report(count, tuple(each.finish(request, until) for each in self._schedules))
         late = [each.gpu.device for each in self._schedules[: len(report.gpus)] if each.overdue]
         self._gateway.end_read(_unanswered(report, count, late))
@@ -80,10 +84,6 @@ class NvmlSession:
             self._watcher = Watcher(self._watchdog, self._gpus, self._notify, request.watch_interval)
         overdue = report.driver is DriverState.UNKNOWN or (report.driver is DriverState.OK and bool(late))
         return replace(report, overdue=overdue, withheld=self._withheld)
-
-    def on_alarm(self) -> None:
-        if self._watcher is not None:
-            self._watcher.on_alarm()
 
     def close(self) -> None:
         """Shut NVML down once no GPU is being asked. With one hung this does not return."""
@@ -94,6 +94,10 @@ class NvmlSession:
             gpu.close()
         if self._open:
             self._gateway.ask("Shutdown", SYSTEM)
+
+    def _run_jobs(self) -> None:
+        threads: list[DeviceThread[Any]] = [self._system, *[schedule.thread for schedule in self._schedules]]
+        self._shared.run(threads, min(_IN_TURN_SECONDS, self._watchdog.deadline / 8))
 
     def _changed(self) -> None:
         self._notify(NvmlUpdate())

@@ -3,12 +3,13 @@
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from ..child.device_thread import start_thread
 from ..common.timer import Timer
-from .gateway import SYSTEM, Field, Gateway, GatewayWrapper, NvmlFailure
+from .gateway import SYSTEM, Field, Gateway, GatewayWrapper, NvmlFailure, Query
 
 
 class RunningTime:
@@ -47,10 +48,10 @@ class RunningTime:
 
 _FIRMWARE_XIDS = (119, 120)  # the GSP firmware has timed out or failed
 _CACHED = ("Handle", "UUID")  # an answer to these need not have come from the kernel
+_TIMED_AS_ONE = 0.01  # seconds within which calls in a row are, while no other is in flight
 
 
-@dataclass(slots=True)
-class _Call:
+class _Call(msgspec.Struct, gc=False):
     began: float
     counted_from: float  # until then the whole driver was silent
     hung: bool = False
@@ -69,6 +70,7 @@ class Watchdog(GatewayWrapper):
         super().__init__(inner)
         self.deadline, self.hang_timeout = deadline, hang_timeout
         self.stall_timeout = min(deadline, hang_timeout) / 2
+        self.after_tick: Callable[[], None] = lambda: None  # ticks come whenever a call is stuck
         self._on_hang = on_hang
         self._lock = threading.Lock()
         self._calls: dict[str, _Call] = {}  # by GPU
@@ -90,6 +92,22 @@ class Watchdog(GatewayWrapper):
             return answer
         finally:
             self._end(gpu, from_kernel)
+
+    def ask_each(self, device: str, calls: tuple[Query, ...]) -> list[Any]:
+        answers: list[Any] = []
+        pending, count = iter(self._inner.ask_each(device, calls)), len(calls)
+        while len(answers) < count:
+            gpu, from_kernel = self._begin(device), False
+            try:
+                until = time.monotonic() + _TIMED_AS_ONE
+                for answer in pending:
+                    answers.append(answer)
+                    if len(self._calls) > 1 or time.monotonic() > until:
+                        break
+                from_kernel = calls[len(answers) - 1][0] not in _CACHED and type(answer) is not NvmlFailure
+            finally:
+                self._end(gpu, from_kernel)
+        return answers
 
     def fields(self, device: str, fields: tuple[Field, ...]) -> list[Any]:
         gpu = self._begin(device)
@@ -184,3 +202,4 @@ class Watchdog(GatewayWrapper):
         was_silent, self._was_silent = self._was_silent, self.silent()
         if found or (self._was_silent and not was_silent):
             self._on_hang()
+        self.after_tick()

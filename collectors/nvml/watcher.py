@@ -1,7 +1,6 @@
 """Between samples: waits for Xids, and sees whether each GPU is still there. One wake-up an interval."""
 
-import contextlib
-import signal
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -16,7 +15,6 @@ from .watchdog import Watchdog
 
 # A GPU is left alone for this many times as long as its last call took, up to so many intervals.
 _COOLDOWN_FACTOR, _LONGEST_COOLDOWN = 100, 30
-_ALARM_SLACK = 0.01  # an alarm that was set for the GPU before serves the next too
 
 
 class Watcher:
@@ -33,45 +31,44 @@ class Watcher:
         self._interval, self._deadline = interval, watchdog.deadline
         self._waiting = threading.Lock()
         self._generation = 0  # a thread ends once this is no longer its own
-        self._due = 0.0
+        self._due = math.inf  # by then the thread should be back from its call
         self._next_polls: dict[NvmlDevice, float] = {}
         self._replace()
-
-    def on_alarm(self) -> None:
-        if time.monotonic() < self._due:  # it came unstuck while the alarm waited its turn
-            return
-        self._replace()
-        self._notify(NvmlUpdate())
+        watchdog.after_tick = self._replace_if_stuck
 
     def stop(self) -> None:
         self._generation += 1
+        self._due = math.inf
+
+    def _replace_if_stuck(self) -> None:
+        if time.monotonic() >= self._due:
+            self._replace()
+            self._notify(NvmlUpdate())
 
     def _replace(self) -> None:
-        self._generation = generation = self._generation + 1
+        self.stop()
+        generation = self._generation
         start_thread(lambda: self._watch(generation))
 
     def _watch(self, generation: int) -> None:
         while generation == self._generation:
-            self._set_alarm(self._interval + self._deadline)
-            self._wait(time.monotonic() + self._interval)
+            until = time.monotonic() + self._interval
+            self._due = until + self._deadline
+            self._wait(until)
             for gpu in self._gpus:
-                due = time.monotonic() >= self._next_polls.get(gpu, 0)
-                if generation == self._generation and due and gpu.lock.acquire(blocking=False):
-                    try:
-                        self._poll(gpu, generation)
-                    finally:
-                        gpu.lock.release()
-
-    def _set_alarm(self, seconds: float) -> None:
-        self._due = time.monotonic() + seconds
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+                now = time.monotonic()
+                due = generation == self._generation and now >= self._next_polls.get(gpu, 0)
+                if due and gpu.lock.acquire(blocking=False):
+                    self._due = now + self._deadline
+                    self._poll(gpu, generation)
 
     def _poll(self, gpu: NvmlDevice, generation: int) -> None:
-        if not 0 <= time.monotonic() + self._deadline - self._due < _ALARM_SLACK:
-            self._set_alarm(self._deadline)
-        changed = False
-        with contextlib.suppress(Exception):  # the next sample meets the same trouble, and reports it
+        try:
             changed = gpu.poll()
+        except Exception:  # the next sample meets the same trouble, and reports it
+            changed = False
+        finally:
+            gpu.lock.release()
         cooldown = min(self._watchdog.took(gpu.device) * _COOLDOWN_FACTOR, self._interval * _LONGEST_COOLDOWN)
         self._next_polls[gpu] = time.monotonic() + cooldown
         if changed or generation != self._generation:

@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     def answer(request: NvmlRequest) -> object:
         return repeats.leave_out(session.read(request), request.taken)
 
-    parent.serve(NvmlRequest, answer, session.close, session.on_alarm)
+    parent.serve(NvmlRequest, answer, session.close)
 
 
 def _gateway(library: str | None, dev: Path, record: Path | None, replay: Path | None) -> Gateway:

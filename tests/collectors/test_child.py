@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from railwatch.collectors.child import process as child_process
-from railwatch.collectors.child.device_thread import DeviceThread
+from railwatch.collectors.child.device_thread import DeviceThread, SharedThread
 from railwatch.collectors.child.parent import WorkerMessage
 from railwatch.collectors.child.supervisor import MAX_STUCK, STABLE_AFTER, Supervisor, WorkerDownError
 from railwatch.collectors.common.clock import ManualClock
@@ -26,7 +26,7 @@ print("noise before the pipe is taken over", end="", flush=True)
 parent = Parent()
 def clean_up():
     open(sys.argv[1], "w").close()
-parent.serve(str, lambda code: str(eval(code)), clean_up, lambda: parent.notify("alarm"))
+parent.serve(str, lambda code: str(eval(code)), clean_up)
 """
 PID = "os.getpid()"
 PATIENT = 60
@@ -75,11 +75,6 @@ async def test_a_library_that_prints_cannot_forge_a_reply(rig):
 
 async def test_the_terminals_signals_do_not_reach_the_worker(rig):
     assert os.getsid(await rig.pid()) != os.getsid(0)
-
-
-async def test_an_alarm_reaches_an_idle_worker(rig):
-    await rig.ask("signal.setitimer(signal.ITIMER_REAL, 0.01)")
-    assert await eventually(lambda: rig.notices) == ["alarm"]
 
 
 async def test_a_worker_that_owes_a_reply_is_not_asked_again_and_its_late_reply_is_used(rig):
@@ -253,3 +248,28 @@ def test_a_device_thread_hands_back_its_jobs_error():
     thread.start(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         thread.finish(time.monotonic() + PATIENT)
+
+
+def test_prompt_jobs_share_one_thread():
+    shared, devices = SharedThread(), [DeviceThread(lambda: None) for _ in range(3)]
+    ran_in = []
+    for _ in range(2):
+        for device in devices:
+            device.start(threading.current_thread)
+        shared.run(devices, PATIENT)
+        ran_in += [device.finish(time.monotonic()) for device in devices]
+    assert len(set(ran_in) - {threading.current_thread()}) == 1
+
+
+def test_a_job_that_sticks_in_the_shared_thread_holds_up_no_other():
+    shared, gate = SharedThread(), threading.Event()
+    stuck, *others = devices = [DeviceThread(lambda: None) for _ in range(3)]
+    together = threading.Barrier(len(others))
+    stuck.start(gate.wait)
+    for _ in range(2):
+        for device in others:
+            device.start(lambda: together.wait(PATIENT))
+        shared.run(devices, 0.01)
+        assert {device.finish(time.monotonic() + PATIENT) for device in others} == {0, 1}
+    gate.set()
+    assert stuck.finish(time.monotonic() + PATIENT) is True

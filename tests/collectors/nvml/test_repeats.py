@@ -24,6 +24,15 @@ def test_only_links_that_changed_are_sent_again():
     assert [len(gpu.sample.nvlinks) for gpu in sent.gpus] == [0, 1]
 
 
+def test_the_agent_keeps_the_objects_that_have_not_changed():
+    worker, agent = Repeats(), Repeats()
+    reports = [report_of([0, 0]), report_of([0, 1])]
+    first, second = (agent.put_back(worker.leave_out(report, agent.last)).gpus for report in reports)
+    for member, kept in ("nvlinks", [True, False]), ("max_clocks", [True, True]):
+        pairs = zip(first, second, strict=True)
+        assert [getattr(a.sample, member) is getattr(b.sample, member) for a, b in pairs] == kept
+
+
 @given(
     st.lists(
         st.tuples(

@@ -79,6 +79,19 @@ def test_a_value_that_stops_is_absent_and_is_picked_up_again():
     assert seen == [50, 51, None, None, 52]
 
 
+@pytest.mark.parametrize(
+    "source",
+    ["Field(190, 0)", "EnforcedPowerLimit"],
+    ids=["asked with the rest", "an old driver's substitute"],
+)
+def test_a_value_that_seldom_changes_is_still_seen_to_change_in_the_next_sample(source):
+    driver, seen = Driver({}), []
+    for answer in (700_000, 700_000, 700_000, 500_000, TIMED_OUT, 500_000):
+        driver.answers[source] = answer
+        seen.append(driver.sample().power_limit)
+    assert seen == [700, 700, 700, 500, None, 500]
+
+
 def test_a_failure_does_not_take_a_label_away():
     driver = Driver({"Name": "NVIDIA H100", "Serial": TIMED_OUT})
     driver.sample()

@@ -112,6 +112,12 @@ def test_a_queue_that_moves_is_no_hang_however_long(driver):
         assert driver.hung() == []
 
 
+def test_calls_in_a_row_are_timed_one_by_one_when_they_are_slow(driver):
+    driver.seconds = 1.5
+    assert driver.watchdog.ask_each("0", (("PowerUsage",),) * 40) == [1000] * 40
+    assert driver.watchdog.took("0") == 1.5
+
+
 def test_failures_and_cached_answers_do_not_show_that_the_driver_works(driver):
     driver.block("1")
     for _ in range(HANG + 1):

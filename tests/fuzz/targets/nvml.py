@@ -60,18 +60,10 @@ def recorded(devices, events=()):
     return json.dumps({"schema": 1, "reads": reads}, indent=0).encode()
 
 
-class InlineDeviceThread:
-    busy = overdue = returned_late = False
-
-    def __init__(self, on_late_return):
-        self._job = None
-
-    def start(self, job):
-        self._job, self.busy = job, True
-
-    def finish(self, until):
-        self.busy = False
-        return self._job()
+class InlineThread:
+    def run(self, devices, seconds):
+        for device in devices:
+            device.run_here()
 
 
 def never_start(target):
@@ -79,7 +71,7 @@ def never_start(target):
 
 
 @mock.patch.object(gpm, "_SPACING", 0)
-@mock.patch.object(session, "DeviceThread", InlineDeviceThread)
+@mock.patch.object(session, "SharedThread", InlineThread)
 @mock.patch.object(watchdog, "start_thread", never_start)
 @mock.patch.object(watcher, "start_thread", never_start)
 def replayed(data):
