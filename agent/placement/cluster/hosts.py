@@ -1,8 +1,9 @@
 """The little that is kept of each host: its profile, its GPUs' names, what is taken, and where it is."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from ...common.sorting import natural
 from ...topology.cluster.model import Cable, Fabric, FabricHost, Level
@@ -11,7 +12,7 @@ from ...topology.words import plural
 from ..request import Occupancy
 from .node_profile import UNREPORTED, FabricIssue, NodeProfile, NodeProfiles, Rates
 
-IN_USE = ("allocated", "reserved")  # reasons that do not keep the job that is there from staying
+_IN_USE = ("allocated", "reserved")  # reasons that do not keep the job that is there from staying
 _LOWERED = (State.DEGRADED, State.FAILED, State.DOWN)
 
 
@@ -60,19 +61,23 @@ class PlacementHost:
         self.free = self.profile.whole & ~self.held
 
 
+class HostKind:
+    """Shared by hosts that are interchangeable: one profile, location and state, and as many free GPUs."""
+
+
 class HostTable:
     def __init__(self) -> None:
         self.by_name: dict[str, PlacementHost] = {}
         self.unavailable: dict[str, str] = {}  # why a host is not on offer
+        self.out_of_service: frozenset[str] = frozenset()  # those of them that are not merely in use
         self.probation: frozenset[str] = frozenset()
         self._unavailable: dict[str, Mapping[str, str]] = {}  # by source
         self._profiles = NodeProfiles()
         self._fabric = Fabric()
         self._profile_counts: dict[str, Counter[NodeProfile]] = defaultdict(Counter)  # by GPU model
         self._typical: dict[str, NodeProfile] = {}
-
-    def add(self, name: str) -> PlacementHost:
-        return self.by_name.setdefault(name, self.get(name))
+        self._kind_of: dict[str, HostKind] = {}  # by host, until it changes
+        self._kinds: WeakValueDictionary[object, HostKind] = WeakValueDictionary()
 
     def get(self, name: str) -> PlacementHost:
         """A host that was never added is not kept. The fabric may still know its place."""
@@ -81,20 +86,27 @@ class HostTable:
             self._locate(host)
         return host
 
+    def kinds(self, names: Iterable[str]) -> list[HostKind]:
+        return [self._kind_of.get(name) or self._kind(name) for name in names]
+
     def update(self, name: str, graph: Graph) -> None:
         profile = self._profiles.of(graph)
-        host = self.add(name)
+        host = self._to_change(name)
         self._count(host, profile)
         host.known, host.simulated = True, graph.simulated
         host.uuids = tuple(gpu.uuid for gpu in graph.gpus)
         self._locate(host)
 
     def occupy(self, name: str, occupancy: Occupancy) -> None:
-        host = self.add(name)
+        host = self._to_change(name)
         host.taken = occupancy.gpus | {uuid for uuid, sharers in occupancy.sharers.items() if sharers}
         host.recount()
 
+    def mark_unknown(self, name: str) -> None:
+        self._to_change(name).known = False
+
     def remove(self, name: str) -> None:
+        self._kind_of.pop(name, None)
         if host := self.by_name.pop(name, None):
             self._count(host, UNREPORTED)
 
@@ -102,10 +114,14 @@ class HostTable:
         self._unavailable[source] = dict(reasons)
         found = [each for _, own in sorted(self._unavailable.items()) for each in own.items() if each[1]]
         # The last wins, and that a host is in use matters least.
-        self.unavailable = dict(sorted(found, key=lambda each: each[1] not in IN_USE))
+        self.unavailable = dict(sorted(found, key=lambda each: each[1] not in _IN_USE))
+        out_of_service = frozenset(name for name, why in self.unavailable.items() if why not in _IN_USE)
+        self._forget_kinds(out_of_service ^ self.out_of_service)
+        self.out_of_service = out_of_service
 
-    def is_out_of_service(self, name: str) -> bool:
-        return name in self.unavailable and self.unavailable[name] not in IN_USE
+    def set_probation(self, hosts: frozenset[str]) -> None:
+        self._forget_kinds(hosts ^ self.probation)
+        self.probation = hosts
 
     def set_fabric(self, fabric: Fabric) -> None:
         before, self._fabric = self._fabric, fabric
@@ -114,7 +130,7 @@ class HostTable:
         everyone = fabric.switches is not before.switches and _lowered(fabric) != _lowered(before)
         for host in self.by_name.values():
             if everyone or fabric.hosts.get(host.name) is not host.fabric_host:
-                self._locate(host)
+                self._locate(self._to_change(host.name))
 
     def typical(self, profile: NodeProfile, size: int = 0) -> NodeProfile:
         """What a host is compared with: the commonest profile of its GPU model, if that has `size` GPUs.
@@ -138,6 +154,22 @@ class HostTable:
         expected = max(profile.size, self.typical(profile).size)
         causes = ", ".join(profile.blockers[:2]) or f"its peers have {expected}"
         return f"{profile.usable.bit_count()} of {plural(expected, 'GPU')} can be used ({causes})"
+
+    def _to_change(self, name: str) -> PlacementHost:
+        self._kind_of.pop(name, None)
+        return self.by_name.setdefault(name, self.get(name))
+
+    def _forget_kinds(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._kind_of.pop(name, None)
+
+    def _kind(self, name: str) -> HostKind:
+        host = self.get(name)
+        state = host.known, name in self.probation, name in self.out_of_service
+        kind = self._kinds.setdefault((host.profile, host.location, host.free.bit_count(), state), HostKind())
+        if name in self.by_name:
+            self._kind_of[name] = kind
+        return kind
 
     def _count(self, host: PlacementHost, profile: NodeProfile) -> None:
         if profile is host.reported:

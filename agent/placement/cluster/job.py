@@ -10,7 +10,7 @@ from ....collectors.common.errors import InputError
 from ...topology.cluster.model import Level
 from ...topology.words import listing, plural
 from ..request import NoFitError
-from .hosts import IN_USE, HostTable, PlacementHost
+from .hosts import HostTable, PlacementHost
 from .network import SwitchNetwork
 from .node_profile import FULL_MEMBER, GpuSet
 from .proximity import Proximity
@@ -135,7 +135,7 @@ class JobCandidates:
                 self._filtered[f"outside fabric {request.fabric!r}"] += 1
             elif why := self.hosts.unavailable.get(name):
                 self._filtered[why] += 1
-                if why not in IN_USE:
+                if name in self.hosts.out_of_service:
                     self.out_of_service.append(host)
             else:
                 admitted[host.profile.model].append(host)

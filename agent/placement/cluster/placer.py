@@ -36,7 +36,7 @@ class ClusterPlacer:
 
     def mark_unknown(self, name: str) -> None:
         """Its agent is silent. It stays as last seen until the next `update_host`."""
-        self._hosts.add(name).known = False
+        self._hosts.mark_unknown(name)
 
     def remove_host(self, name: str) -> None:
         self._hosts.remove(name)
@@ -50,7 +50,7 @@ class ClusterPlacer:
 
     def update_probation(self, hosts: Iterable[str]) -> None:
         """All the hosts that have lately come back. They rank last among equals, and keep their scores."""
-        self._hosts.probation = frozenset(hosts)
+        self._hosts.set_probation(frozenset(hosts))
 
     def update_fabric(self, fabric: Fabric) -> None:
         """The marked fabric. Only the parts that are new objects cost anything."""

@@ -52,7 +52,7 @@ def _current(job: JobCandidates, demand: Demand, host: PlacementHost) -> Candida
     profile, size = host.profile, demand.size
     if (
         host.name in job.request.exclude
-        or job.hosts.is_out_of_service(host.name)
+        or host.name in job.hosts.out_of_service
         or host.held & ~profile.usable
     ):
         return None
@@ -107,7 +107,7 @@ def _why_lost(job: JobCandidates, name: str) -> str:
     host = job.hosts.get(name)
     if name in job.request.exclude:
         return "the request excludes it"
-    if job.hosts.is_out_of_service(name):
+    if name in job.hosts.out_of_service:
         return job.hosts.unavailable[name]
     if host.profile is UNREPORTED:
         return "it is not in the fleet"

@@ -1,7 +1,7 @@
 """How good each host is, whatever the job; and which of some hosts one more pod of a job should take."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from math import ceil, sqrt
 from typing import NamedTuple
 
@@ -101,38 +101,45 @@ class HostScorer:
 def preferences(
     hosts: HostTable, network: SwitchNetwork, traffic: TrafficModel, names: Sequence[str], pod: PodRequest
 ) -> list[int]:
+    """One host is rated for each kind: the scheduler offers thousands, of a few hundred kinds at most."""
     gpus, job_hosts, pods, proximity = pod
     scorer, own = HostScorer(hosts, network), frozenset(job_hosts)
-    feasible = [hosts.get(name) for name in names]
     footprint = Footprint(hosts.get(name).location for name in job_hosts)
-    scores = [scorer.factor(host) for host in feasible]
-    best = max(scores, default=0)
+    kinds: Sequence[Hashable] = hosts.kinds(names)
+    if own or proximity:
+        kinds = [
+            (kind, name in own, proximity and proximity.factor(hosts.get(name)))
+            for kind, name in zip(kinds, names, strict=True)
+        ]
+    examples = {kind: hosts.get(name) for kind, name in dict(zip(kinds, names, strict=True)).items()}
+    scores = {kind: scorer.factor(host) for kind, host in examples.items()}
+    best = max(scores.values(), default=0)
     room: Counter[Location] = Counter()
-    for host, score in zip(feasible, scores, strict=True):
-        if score >= best:
-            room[host.location] += max(1, host.free.bit_count() // gpus)
+    for kind, count in Counter(kinds).items():
+        if scores[kind] >= best:
+            room[examples[kind].location] += count * max(1, examples[kind].free.bit_count() // gpus)
     most = max(room.values(), default=1)
-    examples = {host.location: host for host in feasible}
     location_factors = {}
-    for location, host in examples.items():
+    for location, host in {host.location: host for host in examples.values()}.items():
         fit = _fit(traffic, footprint, host, room[location], most, pods)
         location_factors[location] = footprint.affinity(traffic, host) * fit
         if not location.leaf and network.fabric.switches and pods != 1:
             location_factors[location] *= UNPLACED_FACTOR
-    values = []
-    for host, score in zip(feasible, scores, strict=True):
-        value = score * location_factors[host.location] * (proximity.factor(host) if proximity else 1)
+    values = {}
+    for kind, host in examples.items():
+        value = scores[kind] * location_factors[host.location] * (proximity.factor(host) if proximity else 1)
         profile = host.profile
         if host.name in hosts.probation:
             value *= _PROBATION
         too_few = host.known and profile.usable.bit_count() < min(gpus, hosts.typical(profile).size)
-        if too_few or hosts.is_out_of_service(host.name):
+        if too_few or host.name in hosts.out_of_service:
             value = 0
         elif gpus < profile.size and host.name not in own:
             value *= 1 - _TIE_BREAK * (1 + host.free.bit_count()) / (1 + profile.size)
-        values.append(value)
-    scale = _scale(set(values))
-    return [scale[value] for value in values]
+        values[kind] = value
+    scale = _scale(set(values.values()))
+    by_kind = {kind: scale[value] for kind, value in values.items()}
+    return [by_kind[kind] for kind in kinds]
 
 
 def _fit(

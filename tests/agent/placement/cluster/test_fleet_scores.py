@@ -168,3 +168,27 @@ def test_a_failing_pci_collector_is_one_fault_and_hides_no_other(placed):
     slow = blind("ib-slow:mlx5_0")
     assert slow.score < 25
     assert slow.reasons[0].startswith("cable:mlx5_0/1 is degraded")
+
+
+def unlike_its_peers(placed):
+    host = replace(placed.fabric.hosts["gpu001"], state=State.DEGRADED, findings=("host_unlike_peers",))
+    placed.placer.update_fabric(replace(placed.fabric, hosts=placed.fabric.hosts | {"gpu001": host}))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(lambda placed: placed.occupy(["gpu001"], [0]), id="occupied"),
+        pytest.param(lambda placed: placed.placer.mark_unknown("gpu001"), id="silent"),
+        pytest.param(lambda placed: placed.placer.remove_host("gpu001"), id="removed"),
+        pytest.param(lambda placed: placed.placer.update_probation(["gpu001"]), id="probation"),
+        pytest.param(lambda placed: placed.placer.update_unavailable("slurm", {"gpu001": "down"}), id="down"),
+        pytest.param(lambda placed: placed.refresh(placed.fleet.slow_cable("gpu001", 0)), id="slow cable"),
+        pytest.param(unlike_its_peers, id="marked on the fabric"),
+    ],
+)
+def test_a_host_that_changes_between_two_pods_is_told_from_its_equals(placed, change):
+    assert len(set(placed.preferences(gpus=1, pods=1).values())) == 1
+    change(placed)
+    after = placed.preferences(gpus=1, pods=1)
+    assert after["gpu000"] == after["gpu002"] != after["gpu001"]
