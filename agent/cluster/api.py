@@ -99,7 +99,9 @@ class ClusterApi:
         """Keeps the documents current, for the long polls that wait on them."""
         revision = await self._fleet.changed(-1)
         while True:
-            self._refresh()
+            self._topology.update(self._fleet.fabric)
+            if self._findings.waiters:  # a request refreshes them itself
+                self._refresh()
             with contextlib.suppress(TimeoutError):
                 # Python 3.11's wait_for drops a cancellation that comes together with the result.
                 async with asyncio.timeout(_REPORT_PERIOD):

@@ -38,6 +38,8 @@ class HostNames:
         """The host of each node that has one, and no host twice."""
         hosts = self.hosts
         pairs = {node: node for node in nodes if node in hosts}
+        if len(pairs) == len(nodes):
+            return pairs
         guesses = {
             node: host
             for node in nodes

@@ -1,7 +1,7 @@
 """kube-scheduler's two questions about a pod: which nodes will not do, and how good the others are."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import msgspec
 from aiohttp import web
@@ -104,7 +104,7 @@ class Extender:
         names, pod = _names(args), args.pod
         if _needs_no_gpu(pod):
             return _passing(args, names, {})
-        hosts, refused = self._hosts(names), {}
+        hosts, refused = self._nodes.hosts(names), {}
         # Only by its key: many jobs tolerate every taint, and would not want a broken node.
         is_test = any(each.key == TAINT for each in pod.spec.tolerations or ())
         if Action.FILTER not in self._action_log.dry and not is_test:
@@ -128,7 +128,7 @@ class Extender:
             whose = job or f"{pod.metadata.namespace}/{pod.metadata.name}"[:LONGEST_NAME]
             self._action_log.complain(f"{whose!r}: {mistake}")
         peers = self._jobs.nodes(job, _identity(pod)) if job else []
-        hosts = self._hosts([*names, *peers])
+        hosts = self._nodes.hosts([*names, *peers])
         offered = [hosts.get(node, node) for node in names]
         pods_to_come = max(1, preferences.pods - len(peers)) if preferences.pods else None
         scores = self._view.placer.preferences(
@@ -176,10 +176,6 @@ class Extender:
             (self._view.placer.score(host).gpus for host in hosts if host in self._view.hosts), default=1
         )
 
-    def _hosts(self, names: Sequence[str]) -> Mapping[str, str]:
-        exclusions = self._nodes.exclusions()
-        return self._nodes.translator.pair(set(names)) if exclusions.nodes is None else exclusions.hosts
-
     def _outside_partition(
         self, names: list[str], hosts: Mapping[str, str], preferences: PodPreferences
     ) -> dict[str, str]:
@@ -198,17 +194,19 @@ class Extender:
 
         Leaves the top score to one group alone, and returns the place of a host that has it.
         """
-        sites, best = self._view.fabric.hosts, max(scores)
+        fabric, best = self._view.fabric, max(scores)
 
         def group(host: str) -> tuple[str, str | None] | None:
-            site = sites.get(host)
+            site = fabric.hosts.get(host)
             return (site.levels[Level.LEAF], site.nvlink_domain) if site and site.placed else None
 
         tied = [place for place, score in enumerate(scores) if score == best]
         first = min(tied, key=hosts.__getitem__)
         chosen = group(hosts[first])
+        nearby = fabric.groups[chosen[0]].hosts if chosen else hosts
+        members = {host for host in nearby if group(host) == chosen}
         for place in tied:
-            if best > 1 and group(hosts[place]) != chosen:
+            if best > 1 and hosts[place] not in members:
                 scores[place] -= 1
         return first
 

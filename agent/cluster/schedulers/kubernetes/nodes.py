@@ -1,6 +1,6 @@
 """What is kept of each Node, and which nodes are excluded."""
 
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 import msgspec
@@ -97,11 +97,18 @@ class Nodes:
         self._readmission = ReadmissionDelay(settings.readmit_after)
         self._devices = DevicePlanner(view, settings)
         self._listed: Mapping[str, NodeState] | None = None
+        self._by_name: Mapping[str, NodeState] | None = None
         self._exclusions: ExclusionState | None = None
         self._revision: int | None = None
 
     def update(self, listed: Mapping[str, NodeState]) -> None:
-        self._listed, self._revision = listed, None
+        """By uid."""
+        self._listed, self._by_name, self._revision = listed, None, None
+
+    def hosts(self, names: Iterable[str]) -> Mapping[str, str]:
+        """By node, for at least those of these nodes that have a host."""
+        nodes = self._nodes()
+        return self.translator.pair(set(names)) if nodes is None else self.translator.pair_all(nodes.keys())
 
     def update_devices(
         self, slices: Collection[SliceState], rules: Collection[StoredRule], unavailable: str
@@ -135,8 +142,13 @@ class Nodes:
             states[host] = SchedulerNode(maintenance, unavailable)
         return states
 
+    def _nodes(self) -> Mapping[str, NodeState] | None:
+        if self._by_name is None and self._listed is not None:
+            self._by_name = {node.name: node for node in self._listed.values()}
+        return self._by_name
+
     def _decide(self) -> ExclusionState:
-        nodes = None if self._listed is None else {node.name: node for node in self._listed.values()}
+        nodes = self._nodes()
         held: set[str] = set()
         hosts: Mapping[str, str]
         if nodes is None:
