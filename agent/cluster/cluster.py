@@ -70,7 +70,8 @@ class Cluster:
         self.sources = SourceReaders()
         self.turns = Turns()
         scheme = self.credentials.config.scheme  # which no reload changes
-        self.plugins = [*plugins(self.fleet, settings, scheme), job_tracker(self.fleet, settings), *added]
+        jobs = job_tracker(self.fleet, settings, stored.jobs)
+        self.plugins = [*plugins(self.fleet, settings, scheme), jobs, *added]
         self._watchers = AgentWatchers(self.registry, settings.forget_after)
         # A variable's items were split at every comma, also at those within a range.
         self._watchers.set_targets("--agents", from_host_list(",".join(settings.agents), scheme))
@@ -129,6 +130,7 @@ class Cluster:
                 StoredCluster(
                     baseline=aggregate.baseline,
                     active=aggregate.active,
+                    jobs=self.fleet.running_jobs.stored,
                     hosts=self.registry.urls(),
                     maintenance=self.fleet.maintenance.stored,
                 )

@@ -15,6 +15,7 @@ from ...collectors.common.errors import InputError
 from ..common.files import NewerVersionError
 from ..common.saved_state import FileFormat, SavedState
 from ..health.engine.records import ActiveFinding
+from ..health.jobs.monitor import StoredJobFinding
 from ..topology.cluster.tracker import Baseline
 from .maintenance import StoredMaintenance
 
@@ -27,6 +28,7 @@ class StoredCluster(msgspec.Struct, frozen=True, kw_only=True):
     version: int = VERSION
     baseline: Baseline = Baseline()
     active: tuple[ActiveFinding, ...] = ()
+    jobs: tuple[StoredJobFinding, ...] = ()
     hosts: dict[str, str] = {}  # the URL of each host's agent
     maintenance: StoredMaintenance = StoredMaintenance()
 
