@@ -11,6 +11,7 @@ from ...health.finding import Drill, Finding, Severity
 from ...health.node.checks import CHECKS
 
 _LONGEST_REASON = 200
+_LONGEST_REBOOT = 3600.0  # seconds; a node that is down for longer has been switched off
 
 
 class Harm(IntEnum):
@@ -64,7 +65,7 @@ def decide(
     those that could take a job but for that.
 
     A held node keeps its place until it is healthy, or a node that does more harm needs the place, and the
-    scheduler shows it released. That is so even if it is cordoned or rebooted: else a tool that cordons
+    scheduler shows it released. That is so even if it is cordoned or rebooting: else a tool that cordons
     tainted nodes would work through the whole fleet. Among equal harms, free places go to those `chosen` last
     time, then to the oldest faults, so that the choice stands still and replicas agree.
     """
@@ -130,24 +131,46 @@ def _harm(finding: Finding) -> Harm:
     return Harm.NO_NETWORK if check.area is Area.NETWORK else Harm.NO_GPU
 
 
-class ReadmissionDelay:
-    """Keeps a flapping part from letting a job in: a held node must stay healthy for a while."""
+class ExclusionPolicy:
+    """`decide`, with the rules that depend on time.
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._healthy_since: dict[str, float] = {}
-        self._next_end = math.inf
+    A held node must stay healthy for a while, so that a flapping part lets no job in. One that is switched
+    off stays excluded, and gives up its place: it is not railwatch that keeps jobs from it.
+    """
+
+    def __init__(self, share: Fraction, readmit_after: float) -> None:
+        self._share = share
+        self._healthy, self._down = _Timers(readmit_after), _Timers(_LONGEST_REBOOT)
+        self._chosen: Container[str] = ()
 
     def has_expired(self, now: float) -> bool:
-        """Whether some node has waited long enough since the last `apply`."""
-        return now >= self._next_end
+        """Whether time alone may have changed the last decision."""
+        return now >= min(self._healthy.next_end, self._down.next_end)
 
-    def apply(self, health: NodeHealth, held: Set[str], now: float) -> NodeHealth:
-        self._healthy_since = {
-            node: self._healthy_since.get(node, now) for node in held if node in health.healthy
-        }
-        ends = {
-            node: end for node, since in self._healthy_since.items() if (end := since + self._seconds) > now
-        }
-        self._next_end = min(ends.values(), default=math.inf)
-        return health._replace(healthy=health.healthy - ends.keys()) if ends else health
+    def decide(
+        self, health: NodeHealth, in_service: Set[str], held: Set[str], down: Set[str], now: float
+    ) -> Decision:
+        """`down` are the nodes that do not answer the scheduler."""
+        silent = {node for node in down & held if node not in health.faults and node not in health.healthy}
+        off = silent - self._down.running(silent, now)
+        if recovering := self._healthy.running(held & health.healthy, now):
+            health = health._replace(healthy=health.healthy - recovering)
+        decision = decide(health, in_service - off, held - off, self._share, self._chosen)
+        self._chosen = decision.excluded
+        return decision._replace(kept=decision.kept | off)
+
+
+class _Timers:
+    """One for each node, for as long as some condition holds of it."""
+
+    def __init__(self, seconds: float) -> None:
+        self.next_end = math.inf
+        self._seconds = seconds
+        self._ends: dict[str, float] = {}
+
+    def running(self, nodes: Set[str], now: float) -> set[str]:
+        """Of the nodes of which it holds now, those of which it has not held for long enough."""
+        self._ends = {node: self._ends.get(node, now + self._seconds) for node in nodes}
+        running = {node: end for node, end in self._ends.items() if end > now}
+        self.next_end = min(running.values(), default=math.inf)
+        return set(running)

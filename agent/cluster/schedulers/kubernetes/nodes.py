@@ -13,7 +13,7 @@ from ...readmission import AWAITING_VERIFY
 from ...state import ClusterState
 from ...view import SchedulerNode
 from ..action_log import ActionLog
-from ..policy import Decision, NodeHealth, ReadmissionDelay, decide
+from ..policy import Decision, ExclusionPolicy, NodeHealth
 from ..translator import Translator
 from .device_plans import DevicePlan, DevicePlanner, ExcludedNode
 from .devices import SliceState, StoredRule
@@ -42,6 +42,7 @@ class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     has_device_plugin: bool = False
     verify: str | None = None  # the value of its label
     unavailable: str = ""  # why it takes no pod, whatever railwatch says
+    unreachable: bool = False  # its kubelet has stopped reporting
     planned: PlannedWork | None = None
     restarting_driver: bool = False
 
@@ -53,7 +54,7 @@ def is_ours(taint: Mapping[str, Any]) -> bool:
 def state_of(node: NodeObject, label_keys: LabelKeys) -> NodeState:
     labels, taints = node.metadata.labels or {}, node.spec.taints or ()
     conditions = {each.type: each for each in node.status.conditions or ()}
-    ready = "Ready" in conditions and conditions["Ready"].status == "True"
+    ready = conditions["Ready"].status if "Ready" in conditions else None
     gpus = [amount for name, amount in (node.status.capacity or {}).items() if is_gpu(name)]
     return NodeState(
         name=node.metadata.name,
@@ -65,7 +66,8 @@ def state_of(node: NodeObject, label_keys: LabelKeys) -> NodeState:
         has_device_plugin=any(amount != "0" for amount in gpus),
         verify=labels.get(VERIFY_LABEL),
         has_gpus=bool(gpus) or labels.get(f"{GPU}.present") == "true",
-        unavailable="cordoned" if node.spec.unschedulable else "" if ready else "down",
+        unavailable="cordoned" if node.spec.unschedulable else "" if ready == "True" else "down",
+        unreachable=ready == "Unknown",
         planned=planned_work(node),
         restarting_driver=labels.get(UPGRADE_STATE) == RESTARTING_DRIVER,
     )
@@ -93,8 +95,7 @@ class Nodes:
     ) -> None:
         self.translator = Translator(view)
         self._view, self._action_log, self._clock = view, action_log, clock
-        self._share = settings.max_excluded
-        self._readmission = ReadmissionDelay(settings.readmit_after)
+        self._policy = ExclusionPolicy(settings.max_excluded, settings.readmit_after)
         self._devices = DevicePlanner(view, settings)
         self._listed: Mapping[str, NodeState] | None = None
         self._by_name: Mapping[str, NodeState] | None = None
@@ -120,7 +121,7 @@ class Nodes:
         if (
             not self._exclusions
             or self._revision != self._view.revision
-            or self._readmission.has_expired(self._clock.monotonic())
+            or self._policy.has_expired(self._clock.monotonic())
             or self._devices.next_expiry <= self._clock.monotonic()
         ):
             self._revision, self._exclusions = self._view.revision, self._decide()
@@ -162,9 +163,8 @@ class Nodes:
             held = {name for name, node in nodes.items() if node.tainted}
             held |= self._devices.held() & nodes.keys()
         health = self.translator.health(hosts)
-        proven = self._readmission.apply(health, held, self._clock.monotonic())
-        chosen = self._exclusions.decision.excluded if self._exclusions else ()
-        decision = decide(proven, in_service, held, self._share, chosen)
+        down = {name for name in held if nodes and nodes[name].unreachable}
+        decision = self._policy.decide(health, in_service, held, down, self._clock.monotonic())
         out = (*decision.excluded, *decision.kept)
         awaiting_driver = {
             name

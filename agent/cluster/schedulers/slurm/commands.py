@@ -17,6 +17,7 @@ _FORMAT = "--Format=NodeList:0|,NodeHost:0|,StateComplete:0|,Gres:0|,GresUsed:0|
 _LINE = re.compile(r"([^\s|,\[\]]+)\|([^\s|]*)\|([a-z_+]+)\|([^\s|]*)\|([^\s|]*)\|(\w{0,18})\|(.*)", re.ASCII)
 _GPUS_IN_USE = re.compile(r"(?:^|,)gpu:(?:[^:,]+:)?[1-9][0-9]*(?:\(|,|$)")
 _OUT_OF_SERVICE = frozenset(("down", "drain", "fail", "future", "invalid_reg", "maintenance"))
+_POWER_SAVING = frozenset(("powering_down", "powered_down", "powering_up"))
 
 
 class SlurmError(CollectorError):
@@ -39,6 +40,11 @@ class SlurmNode(NamedTuple):
     @property
     def ours(self) -> bool:
         return "drain" in self.states and self.reason.startswith(MARK)
+
+    @property
+    def unreachable(self) -> bool:
+        """Not by power saving, which switches off any idle node, and so would work through the fleet."""
+        return "not_responding" in self.states and not self.states & _POWER_SAVING
 
     @property
     def usable(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....settings.schedulers import Action, SchedulerSettings
 from ..action_log import ActionLog, Intent
-from ..policy import ReadmissionDelay, decide
+from ..policy import ExclusionPolicy
 from ..translator import Translator
 from .commands import MARK, Slurm, SlurmError, SlurmNode
 
@@ -22,17 +22,16 @@ class Drains:
         self, slurm: Slurm, translator: Translator, settings: SchedulerSettings, action_log: ActionLog
     ) -> None:
         self._slurm, self._translator, self._action_log = slurm, translator, action_log
-        self._share = settings.max_excluded
-        self._readmission = ReadmissionDelay(settings.readmit_after)
+        self._policy = ExclusionPolicy(settings.max_excluded, settings.readmit_after)
 
     def plan(self, nodes: Mapping[str, SlurmNode], hosts: Mapping[str, str]) -> list[Step]:
-        translator, last = self._translator, self._action_log.decision
+        translator = self._translator
         fleet = translator.gpu_nodes({name: node.has_gpus for name, node in nodes.items()}, hosts)
         self._action_log.unpaired = translator.without_agent(fleet, hosts)
         held = {name for name, node in nodes.items() if node.ours}
-        health = self._readmission.apply(translator.health(hosts), held, time.monotonic())
+        down = {name for name in held if nodes[name].unreachable}
         in_service = {name for name in fleet if nodes[name].usable}
-        decision = decide(health, in_service, held, self._share, last.excluded if last else ())
+        decision = self._policy.decide(translator.health(hosts), in_service, held, down, time.monotonic())
         self._action_log.decided(decision)
         return [
             *(

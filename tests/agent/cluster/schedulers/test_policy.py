@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from railwatch.agent.cluster.schedulers.policy import (
     ExclusionCause,
+    ExclusionPolicy,
     Harm,
     NodeHealth,
-    ReadmissionDelay,
     cap_of,
     decide,
     fault_of,
@@ -119,12 +119,35 @@ def test_whatever_is_reported_and_whichever_writes_fail(rounds, share):
 
 
 def test_the_delay_begins_anew_when_a_node_relapses_or_falls_silent():
-    delay, held, healthy = ReadmissionDelay(60), {"n01"}, health(["n01", "n02"])
-    assert delay.apply(healthy, held, 0).healthy == {"n02"}
-    delay.apply(health(), held, 50)
-    assert delay.apply(healthy, held, 70).healthy == {"n02"}
-    assert (delay.has_expired(129), delay.has_expired(130)) == (False, True)
-    assert delay.apply(healthy, held, 130).healthy == {"n01", "n02"}
+    def released(known, now):
+        return policy.decide(known, NODES, {"n01"}, set(), now).released
+
+    policy, healthy = ExclusionPolicy(TENTH, 60), health(["n01", "n02"])
+    assert released(healthy, 0) == released(health(), 50) == released(healthy, 70) == set()
+    assert (policy.has_expired(129), policy.has_expired(130)) == (False, True)
+    assert released(healthy, 130) == {"n01"}
+
+
+def test_a_node_that_is_switched_off_stays_out_and_gives_up_its_place():
+    def decided(now, held, down, **faults):
+        return policy.decide(health(n02=1, **faults), NODES - down, held, down, now)
+
+    policy = ExclusionPolicy(Fraction(1, 20), 60)
+    for now in (0, 3599):  # it may be rebooting
+        assert list(decided(now, {"n01"}, {"n01"}).held_back) == ["n02"]
+    assert policy.has_expired(3600)
+    decision = decided(3600, {"n01"}, {"n01"})
+    assert (list(decision.excluded), decision.kept, decision.released) == (["n02"], {"n01"}, set())
+    # Back, and still broken: it counts again, so no third node is taken.
+    decision = decided(9000, {"n01", "n02"}, set(), n01=0, n03=2)
+    assert (list(decision.excluded), list(decision.held_back)) == (["n01", "n02"], ["n03"])
+
+
+@pytest.mark.parametrize(("down", "faults"), [(set(), {}), ({"n01"}, {"n01": 0})])
+def test_a_node_that_answers_the_scheduler_or_railwatch_keeps_its_place(down, faults):
+    policy = ExclusionPolicy(Fraction(1, 20), 60)
+    for now in (0, 86400):
+        assert list(policy.decide(health(n02=1, **faults), NODES, {"n01"}, down, now).held_back) == ["n02"]
 
 
 def test_only_critical_findings_are_faults():

@@ -24,6 +24,18 @@ def test_what_is_ours_usable_and_has_gpus():
     assert [node.name for node in nodes if node.has_gpus] == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize(
+    ("states", "unreachable"),
+    [
+        ("down+drain+not_responding", True),
+        ("down+drain", False),
+        ("idle+drain+powered_down+not_responding", False),
+    ],
+)
+def test_power_saving_does_not_make_a_node_unreachable(states, unreachable):
+    assert parse_nodes(f"a|a|{states}|gpu:8|gpu:0|Unknown|none")["a"].unreachable is unreachable
+
+
 @given(st.text("ab|+ \n,[") | st.text())
 def test_any_output_gives_single_nodes_or_an_error(text):
     with contextlib.suppress(SlurmError):
