@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ....health.finding import Finding
-from ....topology.graph import AdapterVertex, GpuVertex, Graph, State
+from ....topology.graph import AdapterVertex, GpuVertex, Graph, NodeVertex, State
 from .objects import DOMAIN, MANAGED_BY, NO_SCHEDULE, TAINT, DeviceTaintRule, ResourceSlice
 
 # Without their domains. A MIG device has its GPU's parentUUID; NVIDIA's driver had pcieBusID until 25.8.
@@ -63,11 +63,13 @@ def devices_in(slices: Iterable[SliceState]) -> dict[Device, Identifiers]:
 
 
 def parts_at_fault(findings: Collection[Finding], graph: Graph) -> set[Identifiers]:
-    """A lost GPU inhibits the findings of the others that it hangs, so their states are looked at too."""
+    """A lost GPU inhibits the findings of the parts that it takes with it, and then marks the node."""
     named = {finding.device for finding in findings}
     parts = {_part(device, graph) for device in named}
     others = (gpu.state for gpu in graph.gpus if gpu.id not in named)
-    return parts | {WHOLE_NODE} if parts and State.UNKNOWN in others else parts
+    on_node = {check for node in graph.all(NodeVertex) for check in node.findings}
+    spread = State.UNKNOWN in others or any(finding.check in on_node for finding in findings)
+    return parts | {WHOLE_NODE} if parts and spread else parts
 
 
 def _part(device: str, graph: Graph) -> Identifiers:
