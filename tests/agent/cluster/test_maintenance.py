@@ -1,9 +1,16 @@
 """Whose word on a host's maintenance counts, and for how long."""
 
 import msgspec
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
+from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.maintenance import MaintenanceRegistry, Pending, StoredMaintenance
+from railwatch.agent.cluster.view import SchedulerNode
 from railwatch.agent.health.maintenance import Maintenance, MaintenanceSource
+from railwatch.agent.settings.cluster import ClusterSettings
+from support.kubernetes import write_kubeconfig
+from support.waiting import eventually
 
 OWN = Maintenance("new cables", since=100, until=200)
 DRAINED = Maintenance("bios", since=50, source=MaintenanceSource.SLURM)
@@ -35,6 +42,25 @@ def test_a_scheduler_that_is_not_heard_after_a_restart_counts_for_an_hour():
     for each in (heard, unheard):
         each.expire(1000 + 3600)
     assert (heard.current, unheard.current) == ({"a": DRAINED}, {})
+
+
+async def test_maintenance_outlasts_a_restart_while_the_schedulers_are_down(tmp_path, monkeypatch):
+    planned = {
+        name: Maintenance("bios", 1, source=MaintenanceSource(name)) for name in ("slurm", "kubernetes")
+    }
+    cluster = Cluster(ClusterSettings(state_dir=tmp_path))
+    async with cluster.running():
+        await cluster.fleet.changed(-1)
+        for name, maintenance in planned.items():
+            cluster.fleet.update_scheduler_nodes(name, {name: SchedulerNode(maintenance)})
+    monkeypatch.setenv("PATH", str(tmp_path))  # which has no sinfo
+    async with TestServer(web.Application()) as server:
+        kubeconfig = write_kubeconfig(tmp_path / "config", str(server.make_url("")), "token")
+        cluster = Cluster(ClusterSettings(state_dir=tmp_path, slurm=True, kubeconfig=kubeconfig))
+        kubernetes, slurm = (each.action_log for each in cluster.plugins if each.action_log)
+        async with cluster.running():
+            await eventually(lambda: kubernetes.decision and slurm.up is False)
+            assert cluster.fleet.maintenance.current == planned
 
 
 def test_a_pending_change_overrules_the_agents_older_word_and_not_its_newer():

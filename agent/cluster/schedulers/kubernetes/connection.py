@@ -146,7 +146,8 @@ class Controller:
         ) != self._view.pod_jobs:
             self._view.pod_jobs = pod_jobs
         exclusions = self._nodes.exclusions()
-        self._view.update_scheduler_nodes("kubernetes", self._nodes.states(exclusions))
+        if exclusions.nodes is not None:  # until then, the maintenance from before a restart stands
+            self._view.update_scheduler_nodes("kubernetes", self._nodes.states(exclusions))
         if (declared := self._jobs.declared(exclusions.hosts)) != self._declared:
             self._declared = declared
             self._view.declare("kubernetes", declared)

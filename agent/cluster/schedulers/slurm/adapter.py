@@ -55,7 +55,8 @@ class _Adapter:
         with contextlib.suppress(SlurmError):
             await self._read_nodes()
         while True:
-            self._states.publish(self._nodes, self._hosts())
+            if self._nodes:  # until Slurm has answered, the maintenance from before a restart stands
+                self._states.publish(self._nodes, self._hosts())
             await trigger.wait(self._interval)
             if self._view.ready:
                 await self._round()
