@@ -4,7 +4,11 @@ The Operator's labels are those of k8s-operator-libs (pkg/upgrade/consts.go), k8
 mig-parted, as of its release 26.7.
 """
 
-from typing import NamedTuple
+import contextlib
+from datetime import datetime
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from ....health.maintenance import MaintenanceSource
 from .objects import NodeObject
@@ -26,6 +30,7 @@ _UPGRADING = frozenset(
     }
 )
 _CORDONED_BEFORE = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
+_CORDON = "node.kubernetes.io/unschedulable"  # a taint, which kube-controller-manager adds with the time
 _OPERAND = "nvidia.com/gpu.deploy."
 _PAUSES = {"paused-for-driver-upgrade": "driver upgrade", "paused-for-mig-change": "MIG change"}
 
@@ -33,6 +38,15 @@ _PAUSES = {"paused-for-driver-upgrade": "driver upgrade", "paused-for-mig-change
 class PlannedWork(NamedTuple):
     source: MaintenanceSource
     reason: str
+
+
+def cordon_time(node: NodeObject) -> float | None:
+    for taint in node.spec.taints or ():
+        if taint.get("key") == _CORDON:
+            with contextlib.suppress(msgspec.ValidationError):
+                added = msgspec.convert(taint.get("timeAdded"), Annotated[datetime, msgspec.Meta(tz=True)])
+                return max(0.0, float(added.timestamp()))
+    return None
 
 
 def planned_work(node: NodeObject) -> PlannedWork | None:

@@ -17,7 +17,7 @@ from ..policy import Decision, ExclusionPolicy, NodeHealth
 from ..translator import Translator
 from .device_plans import DevicePlan, DevicePlanner, ExcludedNode
 from .devices import SliceState, StoredRule
-from .maintenance import RESTARTING_DRIVER, UPGRADE_STATE, PlannedWork, planned_work
+from .maintenance import RESTARTING_DRIVER, UPGRADE_STATE, PlannedWork, cordon_time, planned_work
 from .objects import (
     CONDITION,
     GPU,
@@ -44,6 +44,7 @@ class NodeState(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     unavailable: str = ""  # why it takes no pod, whatever railwatch says
     unreachable: bool = False  # its kubelet has stopped reporting
     planned: PlannedWork | None = None
+    cordoned_at: float | None = None
     restarting_driver: bool = False
 
 
@@ -69,6 +70,7 @@ def state_of(node: NodeObject, label_keys: LabelKeys) -> NodeState:
         unavailable="cordoned" if node.spec.unschedulable else "" if ready == "True" else "down",
         unreachable=ready == "Unknown",
         planned=planned_work(node),
+        cordoned_at=cordon_time(node),
         restarting_driver=labels.get(UPGRADE_STATE) == RESTARTING_DRIVER,
     )
 
@@ -139,6 +141,7 @@ class Nodes:
             if node.planned:
                 earlier = before.get(host, SchedulerNode()).maintenance
                 since = earlier.since if earlier else self._clock.wall()
+                since = min(since, node.cordoned_at or since)  # which a new replica has not seen
                 maintenance = Maintenance(node.planned.reason, since, source=node.planned.source)
             states[host] = SchedulerNode(maintenance, unavailable)
         return states
