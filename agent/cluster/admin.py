@@ -72,15 +72,16 @@ class FleetAdmin:
     async def carry_out(self, request: AdminRequest) -> Results:
         if not request.hosts:
             raise InputError("hosts: name at least one")
-        hosts, known, up = list(dict.fromkeys(request.hosts)), self._known_hosts(), self._urls()
+        hosts, known = list(dict.fromkeys(request.hosts)), self._known_hosts()
+        up = self._registry.answering()
         async with open_client() as http:
             agents = _Agents(http, self._credentials, self._agents_token_file, up)
             results = await asyncio.gather(*(self._on_host(agents, h, request, h in known) for h in hosts))
-        held = self._fleet.maintenance.pending
-        if any(host in held for host in hosts) and not await self._save():
+        pending = self._fleet.maintenance.pending
+        if any(host in pending for host in hosts) and not await self._save():
             note = "a restart would forget this: the cluster service cannot write its state file"
             results = [
-                HostResult(e.host, False, (*e.details, note)) if e.host in held else e for e in results
+                HostResult(e.host, False, (*e.details, note)) if e.host in pending else e for e in results
             ]
         for each in results:
             _log.info("%s on %s: %s", request.path, each.host, "; ".join(each.details))
@@ -93,7 +94,7 @@ class FleetAdmin:
             await asyncio.sleep(_PERIOD)
             maintenance.expire(time.time())
             waiting = maintenance.pending.keys() | (releases := self._pending_releases())
-            up, now = self._urls() if waiting else {}, time.monotonic()
+            up, now = self._registry.answering() if waiting else {}, time.monotonic()
             self._tried = {host: at for host, at in self._tried.items() if host in up and now - at < _RETRY}
             if due := (waiting & up.keys()) - self._tried.keys():
                 self._tried |= dict.fromkeys(due, now)
@@ -125,9 +126,9 @@ class FleetAdmin:
             return HostResult(host, False, (str(error),))
 
     async def _start_maintenance(self, agents: "_Agents", host: str, request: StartMaintenance) -> HostResult:
-        registry, now = self._fleet.maintenance, round(time.time(), 3)
-        earlier, until = registry.of_operator(host), now + request.seconds
-        registry.set_pending(
+        maintenance, now = self._fleet.maintenance, round(time.time(), 3)
+        earlier, until = maintenance.of_operator(host), now + request.seconds
+        maintenance.set_pending(
             host, Pending(now, Maintenance(request.reason, earlier.since if earlier else now, until))
         )
         trouble = await self._deliver(agents, host)
@@ -135,14 +136,14 @@ class FleetAdmin:
         return HostResult(host, True, (f"in maintenance until {date(until)}", *notes))
 
     async def _end_maintenance(self, agents: "_Agents", host: str) -> HostResult:
-        registry = self._fleet.maintenance
-        details = ["maintenance has ended" if registry.of_operator(host) else "was not in maintenance"]
-        registry.set_pending(host, Pending(time.time(), None))
+        maintenance = self._fleet.maintenance
+        details = ["maintenance has ended" if maintenance.of_operator(host) else "was not in maintenance"]
+        maintenance.set_pending(host, Pending(time.time(), None))
         if trouble := await self._deliver(agents, host):
-            if registry.of_operator(host):
+            if maintenance.of_operator(host):
                 return HostResult(host, False, (f"still in maintenance, as {trouble}",))
             details.append(f"only this cluster service knows, as {trouble}")
-        if other := registry.current.get(host):
+        if other := maintenance.current.get(host):
             details.append(f"{other.source} keeps it in maintenance: {other.reason}")
         return HostResult(host, True, tuple(details))
 
@@ -168,14 +169,14 @@ class FleetAdmin:
             if history.saved is False:
                 note = "a restart would forget this: the cluster service cannot write its history"
                 return HostResult(host, False, (*details, note))
-        if (standing := self._fleet.readmissions.listing(time.time()).get(host)) and standing.verify:
-            details.append(f"it still waits for a test: {standing.verify}")
+        if (waits := self._fleet.readmissions.listing(time.time()).get(host)) and waits.verify:
+            details.append(f"it still waits for a test: {waits.verify}")
         return HostResult(host, True, tuple(details))
 
     async def _deliver(self, agents: "_Agents", host: str) -> str:
         """Returns why the agent has not taken the host's pending change, if there is one."""
-        registry = self._fleet.maintenance
-        if not (pending := registry.pending.get(host)):
+        maintenance = self._fleet.maintenance
+        if not (pending := maintenance.pending.get(host)):
             return ""
         request: AdminRequest = EndMaintenance()
         if (wanted := pending.maintenance) and (seconds := (wanted.until or 0) - time.time()) > 0:
@@ -188,17 +189,11 @@ class FleetAdmin:
         except UnreachableError as error:
             return str(error)
         except InvalidResponseError as error:
-            if not wanted and registry.pending.get(host) is pending:
-                registry.set_pending(host, None)  # the agent's own metric would contradict ours
+            if not wanted and maintenance.pending.get(host) is pending:
+                maintenance.set_pending(host, None)  # the agent's own metric would contradict ours
             return str(error)
-        registry.delivered(host, pending)
+        maintenance.delivered(host, pending)
         return ""
-
-    def _urls(self) -> dict[str, str]:
-        """Of the agents that answer, by host."""
-        return {
-            each.host: each.target.url for each in self._registry.agents.values() if each.up and each.host
-        }
 
     def _known_hosts(self) -> set[str]:
         """A node may have been off since before this service first started."""
@@ -227,7 +222,7 @@ class _Agents:
         self, http: HttpClient, credentials: ClientCredentials, token_file: Path | None, urls: dict[str, str]
     ) -> None:
         self._http, self._credentials, self._token_file, self._urls = http, credentials, token_file, urls
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._limit = asyncio.Semaphore(_AT_ONCE)
         self._deadline = time.monotonic() + _TIMEOUT
 
     async def send(self, host: str, request: AdminRequest) -> HostResult:
@@ -235,7 +230,7 @@ class _Agents:
         if host not in self._urls:
             raise UnreachableError("its agent is silent")
         body = msgspec.json.encode(replace(request, hosts=(host,)))
-        async with self._turns:
+        async with self._limit:
             try:
                 response = await self._http.request(
                     "POST",

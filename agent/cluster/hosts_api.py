@@ -105,16 +105,13 @@ class HostsApi:
 
     async def _hosts(self, request: web.Request) -> web.Response:
         hosts = sorted(self._named(request.query).values(), key=lambda host: natural(host.name))
-        standing = self._fleet.readmissions.listing(time.time())
-        summaries = tuple(_summary(host, standing.get(host.name)) for host in hosts)
+        readmissions = self._fleet.readmissions.listing(time.time())
+        summaries = tuple(_summary(host, readmissions.get(host.name)) for host in hosts)
         return json_response(Hosts(simulated=self._fleet.simulated, hosts=summaries))
 
     async def _status(self, request: web.Request) -> web.Response:
         name, cluster = request.match_info["host"], self._cluster
-        agent = next(
-            (each for each in cluster.registry.agents.values() if each.up and each.host == name), None
-        )
-        if agent is None:
+        if not (url := cluster.registry.answering().get(name)):
             raise HttpError(
                 HTTPStatus.NOT_FOUND,
                 f"no agent answers for {name[:253]!r}; `railwatch check` has its last findings",
@@ -122,7 +119,7 @@ class HostsApi:
         try:
             async with self._asking, open_client() as http:
                 client = AgentClient(http, cluster.credentials)
-                body = await client.get(agent.target.url, "/v1/status", {}, _STATUS_TIMEOUT)
+                body = await client.get(url, "/v1/status", {}, _STATUS_TIMEOUT)
             status = decode_json(body or b"", dict[str, object])
         except (CollectorError, ValueError) as error:
             raise HttpError(HTTPStatus.NOT_FOUND, f"host: its agent gives no status: {error}") from None

@@ -68,6 +68,10 @@ class TargetRegistry:
         """By host."""
         return {host: agent.target.url for host, agent in self._host_owners.items()}
 
+    def answering(self) -> dict[str, str]:
+        """The URLs of the agents that are up, by host."""
+        return {agent.host: agent.target.url for agent in self.agents.values() if agent.up and agent.host}
+
     def remove(self, agent: Agent) -> None:
         """Its host stays, as unknown: a dead node leaves Kubernetes's endpoints too."""
         agent.listed = False
