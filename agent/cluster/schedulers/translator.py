@@ -23,7 +23,6 @@ class Translator:
         self._revision: int | None = None
         self._with_agent = self._without_agent = HostNames(())
         self._all: tuple[frozenset[str], Mapping[str, str]] | None = None
-        self._with_gpus: dict[str, tuple[HostView, bool]] = {}
         self._submitted: dict[str, Levels] = {}
 
     def pair(self, nodes: Collection[str]) -> dict[str, str]:
@@ -56,14 +55,13 @@ class Translator:
         A node whose driver is broken, or whose GPUs come through DRA, offers none, so its agent is asked too.
         """
         hosts, placer = self._view.hosts, self._view.placer
-        offering = {node for node, offers in has_gpus.items() if offers}
-        others = {node: hosts[pairs[node]] for node in has_gpus.keys() - offering if pairs.get(node) in hosts}
-        before, self._with_gpus = self._with_gpus, {}
-        for node, host in others.items():
-            if (entry := before.get(node)) is None or entry[0] is not host:
-                entry = host, placer.score(host.name).gpus > 0 or any(map(_is_about_gpus, host.findings))
-            self._with_gpus[node] = entry
-        return offering | {node for node, (_, has) in self._with_gpus.items() if has}
+
+        def has_any(host: HostView | None) -> bool:
+            return bool(host and (placer.usable_gpus(host.name) or any(map(_is_about_gpus, host.findings))))
+
+        return {
+            node for node, offers in has_gpus.items() if offers or has_any(hosts.get(pairs.get(node, "")))
+        }
 
     def without_agent(self, nodes: Iterable[str], pairs: Mapping[str, str]) -> int:
         hosts = self._view.hosts

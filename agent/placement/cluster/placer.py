@@ -84,6 +84,10 @@ class ClusterPlacer:
     def score(self, name: str) -> NodeScore:
         return HostScorer(self._hosts, self._network).score(self._hosts.get(name))
 
+    def usable_gpus(self, name: str) -> int:
+        host = self._hosts.by_name.get(name)
+        return host.profile.usable.bit_count() if host else 0
+
     def scores(self) -> Scores:
         scorer = HostScorer(self._hosts, self._network)
         hosts = sorted(self._hosts.by_name.values(), key=lambda host: host.order)

@@ -172,9 +172,7 @@ class Extender:
     def _gpus(self, pod: Pod, hosts: list[str]) -> int:
         if (claimed := self.claims.gpus(pod)) < math.inf:
             return gpus_of(pod) + int(claimed)
-        return max(
-            (self._view.placer.score(host).gpus for host in hosts if host in self._view.hosts), default=1
-        )
+        return max(map(self._view.placer.usable_gpus, hosts), default=1)
 
     def _outside_partition(
         self, names: list[str], hosts: Mapping[str, str], preferences: PodPreferences
