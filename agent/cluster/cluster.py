@@ -8,9 +8,6 @@ from collections.abc import AsyncIterator
 
 from ...collectors.common.clock import Clock
 from ..common.http_async import open_client
-from ..health.cluster.checks import FABRIC_CHECKS
-from ..health.overrides import overridden
-from ..health.thresholds import parse_thresholds
 from ..history.history import History
 from ..history.store import CLUSTER_FILE
 from ..metrics.cluster.snapshot import AgentState
@@ -23,7 +20,6 @@ from .history_copy import HistoryCopier
 from .incidents import ClusterIncidents
 from .job_tracker import job_tracker
 from .pacing import Turns, keep_running
-from .readmission import Readmissions
 from .registry import TargetRegistry
 from .reliability import ReliabilityTotals
 from .schedulers.kubernetes import adapter as kubernetes
@@ -47,19 +43,17 @@ class Cluster:
 
     def __init__(self, settings: ClusterSettings, *added: Plugin) -> None:
         self.settings = settings
-        checks = overridden(FABRIC_CHECKS, settings.check)
         self._state_file = ClusterStateFile(settings.state_dir) if settings.state_dir else None
         stored = self._state_file.load() if self._state_file else NOTHING_STORED
-        thresholds = parse_thresholds(settings.threshold)
-        self.fleet = ClusterState(thresholds, checks, Clock(), stored, Readmissions(settings))
+        self.fleet = ClusterState(settings, Clock(), stored)
         self.registry = TargetRegistry(self.fleet, Clock(), stored.hosts)
-        path = settings.state_dir / CLUSTER_FILE if settings.state_dir else None
-        self.history = History(path, Clock(), _MAX_HISTORY_BYTES, writable=self._may_write())
+        database = settings.state_dir / CLUSTER_FILE if settings.state_dir else None
+        self.history = History(database, Clock(), _MAX_HISTORY_BYTES, writable=self._may_write())
         self.history.subscribe(
             lambda hosts: self.fleet.update_histories({host: self.history.hosts[host] for host in hosts})
         )
         self._incidents = ClusterIncidents(
-            self.history, self.fleet, self.registry, thresholds.collector_grace
+            self.history, self.fleet, self.registry, self.fleet.thresholds.collector_grace
         )
         self.credentials = ClientCredentials(settings.client_config_file)
         self.admin = FleetAdmin(

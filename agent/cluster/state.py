@@ -14,19 +14,20 @@ from msgspec.structs import replace
 
 from ...collectors.common.clock import Clock
 from ...collectors.readings.fabric import SwitchCounters
+from ..health.cluster.checks import FABRIC_CHECKS
 from ..health.cluster.host_findings import DeadSwitches, dead_switches, with_fabric
-from ..health.engine.check import Check
 from ..health.finding import Finding, Report, Status, worst_status
 from ..health.jobs.activity import JobFinding
 from ..health.jobs.fleet import HostActivity, JobsView
-from ..health.thresholds import Thresholds
+from ..health.overrides import overridden
+from ..health.thresholds import parse_thresholds
 from ..history.records import HostHistory
 from ..metrics.cluster.snapshot import AgentState, AgentStatus
 from ..placement.cluster.placer import ClusterPlacer
 from ..placement.cluster.request import DeclaredJob
 from ..placement.request import Occupancy
 from ..protocol import Allocations
-from ..settings.schedulers import SchedulerSettings
+from ..settings.cluster import ClusterSettings
 from ..topology.cluster.model import Declaration, Fabric, Scan
 from ..topology.cluster.read import feed
 from ..topology.graph import Load
@@ -34,7 +35,7 @@ from .aggregator import Aggregate, Aggregator
 from .answers import HostUpdate
 from .maintenance import MaintenanceRegistry
 from .readmission import Readmissions
-from .stored import NOTHING_STORED, StoredCluster
+from .stored import StoredCluster
 from .view import HostView, SchedulerNode
 
 _GATHER = 0.02  # one fault reaches us from many agents; this long, they count as one change
@@ -46,19 +47,13 @@ _Update = Callable[[Aggregator], object]
 class ClusterState:
     """A host's update reaches the placer at once. The fabric follows, once for all that came meanwhile."""
 
-    def __init__(
-        self,
-        thresholds: Thresholds,
-        checks: Mapping[str, Check],
-        clock: Clock,
-        stored: StoredCluster = NOTHING_STORED,
-        readmissions: Readmissions | None = None,
-    ) -> None:
+    def __init__(self, settings: ClusterSettings, clock: Clock, stored: StoredCluster) -> None:
+        self.thresholds = parse_thresholds(settings.threshold)
         self.ready = False  # every source has had its chance; nothing is written to a scheduler before
         self.revision = 0  # rises with every change, but for load
         self.hosts: dict[str, HostView] = {}  # one that has not changed is the same object
         self.placer = ClusterPlacer()
-        self.readmissions = readmissions or Readmissions(SchedulerSettings())
+        self.readmissions = Readmissions(settings)
         self.on_probation: frozenset[str] = frozenset()
         self.maintenance = MaintenanceRegistry(self._show_maintenance)  # also of hosts that no agent reports
         self.scheduler_nodes: dict[str, Mapping[str, SchedulerNode]] = {}  # by source, then host
@@ -72,7 +67,9 @@ class ClusterState:
         self.host_loads: dict[str, Mapping[str, Load]] = {}  # by host, then port
         self.switch_counters: dict[str, SwitchCounters | None] = {}  # by source
         self._clock = clock
-        self._aggregator = Aggregator(thresholds, checks, clock, stored)
+        self._aggregator = Aggregator(
+            self.thresholds, overridden(FABRIC_CHECKS, settings.check), clock, stored
+        )
         self._fabric_sources: set[str] = set()
         self._reports: dict[str, Report] = {}
         self._unread: dict[str, Mapping[str, list[str]]] = {}  # by host, then document

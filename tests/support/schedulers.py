@@ -5,8 +5,8 @@ import contextlib
 
 from railwatch.agent.cluster.answers import HostUpdate
 from railwatch.agent.cluster.state import ClusterState
-from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
-from railwatch.agent.health.thresholds import parse_thresholds
+from railwatch.agent.cluster.stored import NOTHING_STORED
+from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.simulator.fabric import SimulatedFabric
 from railwatch.agent.topology.graph import PortVertex
 from railwatch.collectors.common.clock import Clock
@@ -59,7 +59,7 @@ class FedView(ClusterState):
     """The service's own view, fed with no agents."""
 
     def __init__(self, fleet):
-        super().__init__(parse_thresholds(()), FABRIC_CHECKS, Clock())
+        super().__init__(ClusterSettings(), Clock(), NOTHING_STORED)
         self._fleet = fleet
 
     async def tell(self, hosts, *findings):

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from railwatch.agent.cluster.registry import TargetRegistry
 from railwatch.agent.cluster.state import ClusterState
+from railwatch.agent.cluster.stored import NOTHING_STORED
 from railwatch.agent.cluster.view import Target
-from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
-from railwatch.agent.health.thresholds import parse_thresholds
 from railwatch.agent.metrics.cluster.snapshot import AgentState
 from railwatch.agent.placement.cluster.request import FleetRequest
+from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.topology.graph import Mark, State, mark
 from railwatch.collectors.common.clock import ManualClock
 from support.clusters import answer, documents_of, finding, report_of
@@ -26,7 +26,7 @@ FLEET = Fleet(8, per_leaf=4, neighbours=True)
 class Bench:
     def __init__(self):
         self.clock = ManualClock()
-        self.view = ClusterState(parse_thresholds(), FABRIC_CHECKS, self.clock)
+        self.view = ClusterState(ClusterSettings(), self.clock, NOTHING_STORED)
         self.registry = TargetRegistry(self.view, self.clock)
 
     def hear(self, address, graph):

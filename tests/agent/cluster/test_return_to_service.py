@@ -10,14 +10,14 @@ import pytest
 from railwatch.agent.cluster.history_copy import HistoryCopier
 from railwatch.agent.cluster.readmission import Readmissions
 from railwatch.agent.cluster.state import ClusterState
+from railwatch.agent.cluster.stored import NOTHING_STORED
 from railwatch.agent.cluster.view import SchedulerNode
-from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 from railwatch.agent.health.finding import Severity
 from railwatch.agent.health.maintenance import Maintenance, MaintenanceSource
-from railwatch.agent.health.thresholds import Thresholds
 from railwatch.agent.health.verification import Outcome, Verification
 from railwatch.agent.history.history import History
 from railwatch.agent.history.records import Excuse, HostHistory, Incident, Release
+from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.loading import load
 from railwatch.agent.settings.schedulers import SchedulerSettings
 from railwatch.collectors.common.clock import Clock
@@ -85,7 +85,7 @@ async def test_a_node_that_never_failed_is_not_said_to_wait_for_a_test():
 
 async def test_a_drain_that_is_heard_of_late_excuses_the_work_and_not_a_fault_that_met_a_job():
     node = await history_of(fault(100, workloads=("slurm:812",)), fault(1000))
-    history, fleet = await history_of(), ClusterState(Thresholds(), FABRIC_CHECKS, Clock())
+    history, fleet = await history_of(), ClusterState(ClusterSettings(), Clock(), NOTHING_STORED)
     agent = SimpleNamespace(host="a", up=True, tags={"history": node.head}, target=SimpleNamespace(url=""))
 
     async def get(url, path, query, _):
