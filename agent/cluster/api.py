@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from ..health.finding import Report
 from ..placement.cluster.document import FleetPlacement, Scores
-from ..placement.cluster.request import MOST_JOBS, DeclaredJob, FleetRequest
+from ..placement.cluster.request import FleetRequest
 from ..protocol import Allocations
 from ..topology.cluster.model import cable_id
 from ..topology.cluster.writers import document as fabric_document
@@ -26,59 +25,25 @@ from ..web.responses import JSON, HttpError, as_json, json_response
 from ..web.routes import AUTH, AuthRequirement, Route, probe
 from .answers import unpack_graph
 from .cluster import Cluster
-from .documents import Agents, FleetLoads, FleetReport, Jobs, fleet_report, host_report
+from .declared_jobs import DeclaredJobRoutes
+from .documents import MAX_REQUEST_BYTES, Agents, FleetLoads, FleetReport, fleet_report, host_report
 from .hosts_api import FINDINGS_QUERY, HostsApi
 from .job_routes import JobRoutes
 from .page.routes import ClusterPage
 from .scrape import Scrape
 from .view import HostView
 
-MOST_NAMED_HOSTS = 65_536  # in all jobs together
-MAX_REQUEST_BYTES = 1 << 20  # room to name every host
 _NOT_READY = {HTTPStatus.SERVICE_UNAVAILABLE: "The service is still gathering its first view."}
 _NO_HOST = {HTTPStatus.NOT_FOUND: "No agent has reported that host."}
-_NO_JOBS = {HTTPStatus.FORBIDDEN: "The service runs without --accept-jobs."}
 _REPORT_PERIOD = 1.0  # for the agents and sources, whose trouble is no change of the fleet
-
-
-class DeclaredJobs:
-    def __init__(self, lifetime: float, publish: Callable[[list[DeclaredJob]], None]) -> None:
-        self._lifetime = lifetime
-        self._publish = publish
-        self._jobs: dict[str, DeclaredJob] = {}
-        self._timers: dict[str, asyncio.TimerHandle] = {}
-
-    def declare(self, job: DeclaredJob) -> None:
-        """It takes the place of a job of the same name, and its time starts again."""
-        jobs = self._jobs | {job.name: job}
-        if len(jobs) > MOST_JOBS:
-            raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, f"name: {MOST_JOBS} jobs are already declared")
-        if sum(len(each.hosts) for each in jobs.values()) > MOST_NAMED_HOSTS:
-            reason = f"hosts: the declared jobs may name {MOST_NAMED_HOSTS} hosts in all"
-            raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, reason)
-        if timer := self._timers.get(job.name):
-            timer.cancel()
-        self._jobs = jobs
-        self._timers[job.name] = asyncio.get_running_loop().call_later(
-            self._lifetime, self.withdraw, job.name
-        )
-        self._publish(list(jobs.values()))
-
-    def withdraw(self, name: str) -> bool:
-        if self._jobs.pop(name, None) is None:
-            return False
-        self._timers.pop(name).cancel()
-        self._publish(list(self._jobs.values()))
-        return True
 
 
 class ClusterApi:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._fleet = fleet = cluster.fleet
+        self._fleet = cluster.fleet
         self._topology = LargeDocument(fabric_document.encode)
         self._findings = LargeDocument(lambda parts: as_json(fleet_report(*parts)))
-        self._jobs = DeclaredJobs(cluster.settings.job_lifetime, lambda jobs: fleet.declare("http", jobs))
         metrics = ("text/plain", "application/openmetrics-text")
         self._hosts = HostsApi(cluster)
         self.page = ClusterPage(cluster)
@@ -88,7 +53,7 @@ class ClusterApi:
             *map(self._once_ready, self._fleet_routes()),
             *map(self._once_ready, JobRoutes(cluster).routes),
             *(route for plugin in cluster.plugins for route in plugin.routes),
-            *self._job_routes(),
+            *DeclaredJobRoutes(cluster).routes,
             Route("GET", "/v1/agents", self._agents, "Which agents and sources answer, or why not.", Agents),
             probe("/healthz", "The service is running, whatever its agents do."),
             self._once_ready(probe("/readyz", "Its view is complete enough.")),
@@ -153,31 +118,6 @@ class ClusterApi:
             ),
         ]
 
-    def _job_routes(self) -> list[Route]:
-        return [
-            Route("GET", "/v1/jobs", self._list_jobs, "The running jobs whose needs are known.", Jobs),
-            Route(
-                "POST",
-                "/v1/jobs",
-                self._declare_job,
-                "Declare a running job to this replica, for --job-lifetime.",
-                DeclaredJob,
-                takes=DeclaredJob,
-                errors=_NO_JOBS | {HTTPStatus.TOO_MANY_REQUESTS: "Too many jobs are declared."},
-                max_body=MAX_REQUEST_BYTES,
-                changes_state=True,
-            ),
-            Route(
-                "DELETE",
-                "/v1/jobs/{name}",
-                self._withdraw_job,
-                "Withdraw such a job.",
-                ("text/plain",),
-                errors=_NO_JOBS | {HTTPStatus.NOT_FOUND: "No such job was declared here."},
-                changes_state=True,
-            ),
-        ]
-
     def _once_ready(self, route: Route) -> Route:
         async def handle(request: web.Request) -> web.StreamResponse:
             if not self._fleet.ready:
@@ -235,26 +175,6 @@ class ClusterApi:
         if name not in self._fleet.hosts:
             raise HttpError(HTTPStatus.NOT_FOUND, f"host: no agent has reported {name[:253]!r}")
         return self._fleet.hosts[name]
-
-    async def _list_jobs(self, _: web.Request) -> web.Response:
-        return json_response(Jobs(jobs=self._fleet.jobs))
-
-    async def _declare_job(self, request: web.Request) -> web.Response:
-        self._check_jobs_accepted()
-        job = await read_json(request, DeclaredJob)
-        self._jobs.declare(job)
-        return json_response(job)
-
-    async def _withdraw_job(self, request: web.Request) -> web.Response:
-        self._check_jobs_accepted()
-        if not self._jobs.withdraw(name := request.match_info["name"]):
-            raise HttpError(HTTPStatus.NOT_FOUND, f"name: no job {name[:253]!r} was declared here")
-        return web.Response(text="ok\n")
-
-    def _check_jobs_accepted(self) -> None:
-        if not self._cluster.settings.accept_jobs:
-            reason = "this service runs without --accept-jobs; give `running` with each placement instead"
-            raise HttpError(HTTPStatus.FORBIDDEN, reason)
 
     async def _agents(self, _: web.Request) -> web.Response:
         cluster = self._cluster

@@ -16,6 +16,8 @@ from ..topology.graph import Load
 if TYPE_CHECKING:  # the commands read these documents, and import no server
     from .view import HostView
 
+MAX_REQUEST_BYTES = 1 << 20  # room to name every host
+
 
 class FleetFinding(Finding, frozen=True, kw_only=True):
     host: Annotated[str | None, Meta(description="Null for a switch, or a link between switches.")]

@@ -10,8 +10,8 @@ import pytest
 from aiohttp import web
 
 from railwatch.agent.cluster import watcher
-from railwatch.agent.cluster.api import DeclaredJobs
 from railwatch.agent.cluster.cluster import Cluster
+from railwatch.agent.cluster.declared_jobs import DeclaredJobs
 from railwatch.agent.cluster.pacing import Turns
 from railwatch.agent.cluster.process import served
 from railwatch.agent.cluster.view import Plugin, Target

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from railwatch.agent.chaos.observer import Urls, observing
 from railwatch.agent.chaos.pager import Pager
 from railwatch.agent.cli.main import exit_status, railwatch
-from railwatch.agent.cluster.schedulers.kubernetes.connection import targets_of
+from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice
 from railwatch.agent.cluster.targets import from_file_sd, from_host_list
 from railwatch.agent.common.redaction import scrubbed

@@ -22,7 +22,6 @@ from railwatch.agent.cluster.schedulers.kubernetes import objects
 from railwatch.agent.cluster.schedulers.kubernetes.api import ApiError, KubernetesClient, decode
 from railwatch.agent.cluster.schedulers.kubernetes.changes import condition_change, label_change
 from railwatch.agent.cluster.schedulers.kubernetes.claims import size_of
-from railwatch.agent.cluster.schedulers.kubernetes.connection import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.devices import (
     Device,
     Rule,
@@ -30,6 +29,7 @@ from railwatch.agent.cluster.schedulers.kubernetes.devices import (
     slice_of,
     stored_rule,
 )
+from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.extender import Extender, ExtenderArgs
 from railwatch.agent.cluster.schedulers.kubernetes.informer import Informer, _Event
 from railwatch.agent.cluster.schedulers.kubernetes.jobs import JobIndex

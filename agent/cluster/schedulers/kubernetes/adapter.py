@@ -32,7 +32,7 @@ def adapter(view: ClusterState, settings: ClusterSettings, agent_scheme: str) ->
     extender = Extender(view, nodes, jobs, settings, action_log)
     controller = None
     if settings.kubeconfig:
-        from .connection import Controller
+        from .controller import Controller
 
         controller = Controller(
             settings.kubeconfig,

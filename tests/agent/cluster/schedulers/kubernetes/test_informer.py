@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 
 from railwatch.agent.cluster.schedulers.action_log import ActionLog
 from railwatch.agent.cluster.schedulers.kubernetes.api import KubernetesClient
-from railwatch.agent.cluster.schedulers.kubernetes.connection import targets_of
+from railwatch.agent.cluster.schedulers.kubernetes.discovery import targets_of
 from railwatch.agent.cluster.schedulers.kubernetes.informer import Informer
 from railwatch.agent.cluster.schedulers.kubernetes.objects import EndpointSlice, Object, OptionalResource
 from railwatch.collectors.common.errors import InputError

@@ -1,78 +1,27 @@
 """All that needs the API server: watching nodes, pods and agents, and publishing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from pathlib import Path
 
 from ....placement.cluster.request import DeclaredJob
-from ....settings.schedulers import Action, ObjectName, SchedulerSettings
-from ....settings.values import Address
+from ....settings.schedulers import Action, SchedulerSettings
 from ....topology.cluster.writers.labels import label_keys
 from ...state import ClusterState
-from ...view import Discovery, Target, Task
+from ...view import Discovery, Task
 from ..action_log import ActionLog, Intent
 from ..trigger import ReconcileTrigger
-from .api import ApiError, KubernetesClient
+from .api import KubernetesClient
 from .claims import ClaimIndex, ClaimSize, size_of
 from .device_watch import DeviceWatch
+from .discovery import AgentFinder
 from .informer import Informer
 from .jobs import JobIndex
 from .lease import Lease
 from .nodes import Nodes, state_of
-from .objects import RESOURCE_CLAIMS, EndpointSlice, NodeObject, Pod, ResourceClaim
+from .objects import RESOURCE_CLAIMS, NodeObject, Pod, ResourceClaim
 from .pods import job_pod
 from .publisher import NodePublisher
-
-_PORT_NAMES = ("railwatch", "http", "https", "metrics")  # where a Service has several ports
-
-
-def targets_of(slices: Iterable[EndpointSlice], scheme: str = "http") -> list[Target]:
-    """Readiness is ignored: the agent of a node in trouble is the one that matters most."""
-    urls: set[str] = set()
-    families: dict[str, str] = {}  # by node; a dual-stack Service lists each pod twice, and IPv4 sorts first
-    for each in sorted(slices, key=lambda each: each.address_type):
-        if not (ports := {port.name: port.port for port in each.ports or () if port.port}):
-            continue
-        name = next((name for name in _PORT_NAMES if name in ports), next(iter(ports)))
-        own_scheme = "https" if name == "https" else scheme
-        for endpoint in each.endpoints or ():
-            node = endpoint.node_name
-            family = families.setdefault(node, each.address_type) if node else each.address_type
-            if endpoint.addresses and family == each.address_type:
-                urls.add(f"{own_scheme}://{Address(endpoint.addresses[0], ports[name])}")
-    # With no host: an agent may know its node by the short name where Kubernetes has the long one.
-    return [Target(url) for url in sorted(urls)]
-
-
-class AgentFinder:
-    """Finds the agents behind a Service."""
-
-    def __init__(
-        self, api: KubernetesClient, service: ObjectName, scheme: str, action_log: ActionLog
-    ) -> None:
-        self._scheme = scheme
-        self._changed = asyncio.Event()
-        self.slices = Informer(
-            api,
-            f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace or api.namespace}/endpointslices",
-            EndpointSlice,
-            lambda each: each,
-            self._changed.set,
-            action_log,
-            {"labelSelector": f"kubernetes.io/service-name={service.name}"},
-        )
-
-    async def targets(self) -> AsyncIterator[list[Target]]:
-        last = None
-        while True:
-            self._changed.clear()
-            if self.slices.failure:
-                raise ApiError(self.slices.failure)
-            if self.slices.listed and (found := targets_of(self.slices.items.values(), self._scheme)) != last:
-                yield (last := found)
-            await self._changed.wait()
-
 
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
