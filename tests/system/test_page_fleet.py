@@ -9,18 +9,12 @@ from playwright.sync_api import expect
 from railwatch.agent.health.finding import Drill
 from railwatch.agent.topology.cluster.model import host_id
 from railwatch.agent.topology.graph import Load
-from support.browser import chromium, part, search, visit
+from support.browser import part, search, visit
 from support.clusters import finding
 from support.fed_cluster import fed_cluster
 from support.fleets import Fleet
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&#%2F=/ ]]></svg>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture
@@ -56,7 +50,7 @@ def test_hostile_names_stay_text_in_every_view(browser):
             expect(subject).to_have_text(name)
         page.locator("#findings .what").click()
         expect(page.locator("#details code")).to_have_text(HOSTILE)
-        expect(page).to_have_title(f"{host} · 1 fault hurts 1 job · railwatch")
+        expect(page).to_have_title(f"{host} · 1 fault affects 1 job · railwatch")
         search(page, "__proto__")
         expect(page.get_by_role("group", name="Diagram of __proto__")).to_be_visible()
         page.goto(f"{cluster.url}/#gpus=16")
@@ -83,10 +77,14 @@ def test_2048_hosts_are_all_drawn_and_a_fault_among_them_leads_to_its_cable(brow
         cluster.run_job("slurm:812", fleet.names[1024:1088])
         cluster.change(fleet.slow_cable("gpu1030", rail=2))
         cluster.report("gpu1030", finding("port_slow", "cable:mlx5_4/1", workloads=("slurm:812",)))
-        expect(page.locator("h1")).to_have_text("1 fault hurts 1 job")
+        expect(page.locator("h1")).to_have_text("1 fault affects 1 job")
         expect(page.locator(".map [data-id^='host:']:has(.mark)")).to_have_attribute(
             "data-id", "host:gpu1030"
         )
+
+        part(page, host_id("gpu1030")).click()
+        expect(page.locator("#details .check .name")).to_have_text("port_slow")
+        expect(page.locator(".map .selected")).to_have_attribute("data-id", "host:gpu1030")
 
         search(page, "slurm:812")
         expect(page.locator(".map [data-id^='host:']:not(.aside)")).to_have_count(64)
@@ -137,13 +135,13 @@ def test_the_page_says_when_the_service_or_an_agent_is_gone_and_recovers(browser
     with visit(browser, cluster.url + "/#host=gpu001", tolerated=["net::ERR_"]) as page:
         expect(page.locator("#pulse")).to_have_text("Live")
         cluster.do(lambda fleet: fleet.silence("gpu001"))
-        expect(page.locator("#stale")).to_contain_text("This host's agent is silent")
+        expect(page.locator("#stale")).to_contain_text("This host's agent does not answer")
         page.get_by_role("link", name="Fleet").click()
-        expect(page.locator("h1")).to_have_text("1 host cannot be seen")
+        expect(page.locator("h1")).to_have_text("1 host in an unknown state")
         expect(page.locator("#pulse")).to_have_text("Live")
 
         cluster.stop()
-        expect(page.locator("#stale")).to_contain_text("No news from the cluster service")
+        expect(page.locator("#stale")).to_contain_text("No data from the cluster service")
         expect(page).to_have_title("Fleet · Stale · railwatch")
         cluster.start()
         expect(page.locator("h1")).to_have_text("Nothing is wrong in the fleet")
@@ -171,7 +169,7 @@ def test_a_hidden_tab_gives_up_its_connection(browser, cluster):
             hide("true")
         cluster.report("gpu003", finding(drill=Drill.ADVISORY))
         hide("false")
-        expect(page.locator("h1")).to_have_text("1 fault (1 drill) hurts no known job")
+        expect(page.locator("h1")).to_have_text("1 fault (1 drill), no known job affected")
         expect(page.locator("#findings .tag")).to_have_text("Drill")
 
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from railwatch.agent.simulator.machines import MACHINES
 from support.agents import simulated_agent
-from support.browser import chromium, part, search, visit
+from support.browser import part, search, visit
 from support.fed_cluster import fed_cluster
 from support.fleets import Fleet
 from support.topologies import shared_graph, simulated_graph
@@ -19,12 +19,6 @@ REAL = ["topo-m-dgx1-v100.txt", "hwloc-dgx2-16xv100.xml", "hwloc-aws-p5.48xl.xml
 BOXES = """parts => parts.filter((part) => !part.dataset.id.includes("/mig")).flatMap((part) =>
     [...part.querySelectorAll(".body")].map((body) => body.getBBox())
         .map(({x, y, width, height}) => [part.dataset.id, x, y, x + width, y + height]))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +82,7 @@ def test_a_placement_is_marked_in_the_diagram_and_a_refusal_says_why(browser, ag
         uuid = placement.locator("dt:text('UUIDs') + dd").inner_text()
         placement.get_by_label("GPUs", exact=True).fill("3")
         placement.get_by_role("button").click()
-        expect(placement).to_contain_text("must be 1 for a MIG device")
+        expect(placement).to_contain_text("GPUs must be 1 for a MIG device")
         search(page, uuid)
         expect(page.locator("#details .subject")).to_have_text("gpu3/mig0")
         placement.get_by_label("Kind").select_option("")

@@ -1,5 +1,6 @@
 """The page never shows the unknown as healthy, agrees with the findings, and leads to the fault."""
 
+import re
 import time
 
 import pytest
@@ -13,17 +14,16 @@ from railwatch.agent.health.maintenance import Maintenance
 from railwatch.agent.history.records import Incident
 from railwatch.agent.settings.node import COLLECTORS
 from railwatch.agent.topology.cluster.model import ScannedPort
+from railwatch.agent.topology.cluster.read import read_fabric
 from support.agents import railwatch, running_agent
-from support.browser import chromium, part, search, visit
-from support.clusters import allocations_of, finding, report_of, running_cluster
+from support.browser import part, search, visit
+from support.clusters import allocations_of, finding, report_of, running_cluster, stand_ins
 from support.fed_cluster import fed_cluster
 from support.fleets import Fleet
+from support.needs import shared
+from support.topologies import simulated_graph
 
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+NOT_KNOWN = "\N{EN DASH}"
 
 
 @pytest.fixture
@@ -38,20 +38,32 @@ def test_a_host_without_gpus_says_what_is_missing(browser, tmp_path):
         running_agent(tmp_path / "agent", f"--sysfs-root={tmp_path}", *off) as agent,
         visit(browser, agent.url + "/") as page,
     ):
-        expect(page.locator("h1")).to_have_text("No GPU or network adapter is found on this node")
+        expect(page.locator("h1")).to_have_text("No GPU or HCA was found on this node")
         expect(page.locator("h1")).to_have_attribute("data-state", "unknown")
         expect(page.locator("#blind")).to_contain_text("Collector infiniband: absent")
         expect(page.locator("#jobs")).to_contain_text("Workloads are not known")
         expect(page.locator(".map")).to_have_count(0)
 
 
-def test_a_refused_sign_in_is_a_sentence(tmp_path):
-    (tokens := tmp_path / "tokens").write_text("a-token-that-is-long-enough-to-pass\n")
-    (agents := tmp_path / "agents.json").write_text("[]")
-    with running_cluster(tmp_path, f"--bearer-token-file={tokens}", f"--agents-file={agents}") as cluster:
-        answer = cluster.get("/", Accept="text/html")
-        assert (answer.status, answer.body.split(b".")[0]) == (401, b"railwatch refused the sign-in")
+def test_a_refused_sign_in_is_a_sentence_and_an_agent_that_stops_is_named_by_its_host(browser, tmp_path):
+    (tokens := tmp_path / "tokens").write_text("a-token-that-is-long-enough-to-pass")
+    flags = f"--bearer-token-file={tokens}", "--threshold=collector_grace=1s"
+    with stand_ins(Fleet(2)) as agents, running_cluster(tmp_path, agents.flag, *flags) as cluster:
         assert "error" in cluster.json("/")
+        login = {"username": "me", "password": "wrong"}
+        with visit(browser, cluster.url + "/", tolerated=["401"], http_credentials=login) as page:
+            expect(page.locator("body")).to_contain_text("railwatch refused the sign-in.")
+
+        agents["gpu001"].run_jobs("slurm:7")
+        login["password"] = tokens.read_text()
+        with visit(browser, cluster.url + "/#job=slurm:7", http_credentials=login) as page:
+            status = page.locator("#details .status")
+            expect(status).to_contain_text("Healthy")
+            agents["gpu001"].stop()
+            expect(status).to_contain_text("no current data from 1 host")
+            expect(status).not_to_contain_class("up")
+            expect(page.locator("#findings")).to_contain_text("gpu001the agent of gpu001 does not answer")
+            expect(page.locator("main")).not_to_contain_text("127.0.0.1")
 
 
 def test_what_is_not_known_is_neither_healthy_nor_none(browser, cluster):
@@ -66,17 +78,22 @@ def test_what_is_not_known_is_neither_healthy_nor_none(browser, cluster):
 
         page.goto(f"{cluster.url}/#job=slurm:7")
         expect(page.locator("#jobs .section")).to_have_text("The workloads of 1 host are not known.")
+        expect(page.locator(".figures dd").last).to_have_text("56")  # GPUs free, on the other seven hosts
         cluster.run_job("slurm:7", ["gpu001"])
         expect(details.locator(".status")).to_contain_text("Healthy")
         cluster.do(lambda fleet: fleet.silence("gpu001"))
-        expect(details.locator(".status")).to_have_text("Unknown1 host cannot be seen")
+        expect(details.locator(".status")).to_have_text("Unknownno current data from 1 host")
 
         page.goto(f"{cluster.url}/#host=gpu003&select=cable:mlx5_0/1")
         expect(page.locator("h1")).to_have_text("Nothing is wrong on this node")
+        expect(part(page, "gpu1")).to_contain_text("free")
         cluster.stop()
         expect(page.locator("h1")).to_have_text("The current state is not known")
-        expect(details.locator(".status")).to_have_text("Unknownlast seen up")
+        expect(details.locator(".status")).to_have_text("Unknownlast known: up")
         expect(details).to_contain_text("cannot be read from the agent now")
+        expect(part(page, "gpu1")).not_to_contain_text("free")
+        expect(page.locator(".figures dd")).to_have_text([NOT_KNOWN] * 3)
+        expect(page.locator("#jobs .section")).to_have_text("The current workloads are not known.")
         cluster.start()
 
 
@@ -92,14 +109,30 @@ def test_labels_agree_with_findings(browser, cluster):
         expect(status).to_have_text("Critical")
         expect(part(page, "nvlink:gpu6-nvswitch1")).to_have_attribute("data-state", "critical")
         expect(page.locator(".figures dd").first).to_have_text("7/9")
-        expect(page.locator("h1")).to_have_text("2 faults hurt 1 job")
+        expect(page.locator("h1")).to_have_text("2 faults affect 1 job")
 
         cluster.run_job("slurm:8", ["gpu001"])
         for view in ("#host=gpu001", "#"):
             page.goto(f"{cluster.url}/{view}")
-            expect(page.locator("h1")).to_have_text("2 faults hurt no running job")
+            expect(page.locator("h1")).to_have_text("2 faults, no running job affected")
             page.locator("#findings .chip", has_text="slurm:7 ended").click()
             expect(status).to_have_text("Ended")
+
+        fleet = cluster.fleet
+        uplink = fleet.uplinks(fleet.leaf(0, 2))[0]
+        fleet.pull_uplink(uplink)
+        cluster.change(fleet.pull_cable("gpu002", rail=0))
+        cluster.report("gpu002", finding("port_down", "cable:mlx5_0/1", Severity.WARNING, device="mlx5_0"))
+        cluster.run_job("slurm:9", ["gpu003", "gpu004"])
+        page.goto(f"{cluster.url}/#select={uplink}")
+        expect(status).to_have_text("Down (warning)")
+        amber = page.locator("#findings .warning .ground").first.evaluate("at => getComputedStyle(at).fill")
+        expect(part(page, uplink).locator(".ground")).to_have_css("fill", amber)
+        expect(page.locator("#details .subject")).to_have_text("leaf-su0-r2/5 \N{EN DASH} spine-p0-0/5")
+        expect(page.locator("main")).not_to_contain_text(re.compile("[0-9a-f]{16}"))
+        page.goto(f"{cluster.url}/#host=gpu002")
+        for name in ("cable:mlx5_0/1", "mlx5_0"):
+            expect(part(page, name).locator(".ground")).to_have_css("fill", amber)
 
 
 def test_a_jobs_findings_name_their_hosts_and_a_dead_leaf_shows_on_its_hosts(browser, cluster):
@@ -125,7 +158,7 @@ def test_a_jobs_findings_name_their_hosts_and_a_dead_leaf_shows_on_its_hosts(bro
         expect(details.locator("h2")).to_have_text("Leaf switch")
 
 
-def test_search_finds_ports_and_a_host_without_an_agent_shows_its_leaves(browser, cluster):
+def test_search_finds_ports_and_gpus_and_a_host_without_an_agent_shows_its_leaves(browser, cluster):
     fleet, name = cluster.fleet, "hall2-row14-rack07-compute-spine-00"
     scan = fleet.scan()
     leaf = scan.ports[0].switch
@@ -151,6 +184,31 @@ def test_search_finds_ports_and_a_host_without_an_agent_shows_its_leaves(browser
             search(page, text)
             expect(subject).to_have_text(ports[1].description)
 
+        graph = replace(simulated_graph("h100-mig"), host="mig01")
+        cluster.add(graph)
+        for host, device, uuid in [
+            ("mig01", "gpu3/mig0", graph.vertex["gpu3/mig0"].devices[0].uuid),
+            ("gpu005", "gpu2", fleet.graph("gpu005").gpus[2].uuid),
+        ]:
+            page.keyboard.press("/")
+            page.keyboard.insert_text(uuid)
+            page.keyboard.press("Enter")  # before the service has answered
+            expect(page).to_have_url(f"{cluster.url}/#host={host}&select={device}")
+
+
+def test_a_real_fabric_without_agents_claims_nothing_of_its_hosts_and_shows_its_names(browser):
+    scan = read_fabric(shared("fabric/ibnetdiscover-ndr-dgx-cluster.txt").read_bytes(), "scan")
+    with fed_cluster(Fleet(0), scanned=False) as cluster:
+        cluster.do(lambda state: state.update_source("scan", scan))
+        with visit(browser, cluster.url + "/", viewport={"width": 1280, "height": 720}) as page:
+            expect(page.locator("#jobs .section")).to_have_text("No agent reports workloads.")
+            expect(page.locator(".figures dd")).to_have_text([NOT_KNOWN, "40/40", NOT_KNOWN, NOT_KNOWN])
+            search(page, "b08-p1-dgx-08-c01")
+            expect(page.locator("#cables")).to_contain_text("HCA-5/1 → B09-P1-IBLEAF-04-08/1")
+            expect(page.locator("#findings")).to_contain_text("belongs on B09-P1-IBLEAF-03-08")
+            page.keyboard.press("Escape")
+            expect(page.locator(".map text", has_text="-P1-IBSPINE-0")).to_have_count(9)
+
 
 def test_a_chosen_part_comes_into_view_and_keeps_the_focus(browser, cluster):
     size = {"width": 1280, "height": 480}
@@ -170,7 +228,7 @@ def test_a_chosen_part_comes_into_view_and_keeps_the_focus(browser, cluster):
 
 
 def test_the_placement_form_and_its_answer_agree(browser, cluster):
-    with visit(browser, cluster.url + "/#gpus=8") as page:
+    with visit(browser, cluster.url + "/#gpus=8", tolerated=["400 (Bad Request)"]) as page:
         placement = page.locator("#placement")
         gpus, hosts = placement.get_by_label("GPUs"), placement.locator(".rows .name")
         expect(placement).to_contain_text(cluster.fleet.graph("gpu000").gpus[7].uuid)
@@ -182,7 +240,9 @@ def test_the_placement_form_and_its_answer_agree(browser, cluster):
         expect(hosts).to_have_count(1)
         expect(gpus).to_have_value("8")
         page.goto(f"{cluster.url}/#gpus=0")
-        expect(placement).to_contain_text("A count of GPUs is a whole number from 1")
+        expect(placement).to_contain_text("The number of GPUs must be a whole number from 1")
+        page.goto(f"{cluster.url}/#gpus=8&per_host=2000")
+        expect(placement).to_contain_text("Per host: must be at most 1024")
 
 
 def test_the_past_and_the_restrictions_of_hosts_are_shown(browser, cluster):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -15,7 +14,6 @@ from ..documents import host_report
 from .overview import Json
 from .snapshot import PageSnapshot
 
-_MOST_PORTS = 50
 _WAITS = "port_xmit_wait"  # congestion, which is no error
 
 
@@ -45,9 +43,9 @@ def node(snapshot: PageSnapshot, name: str) -> Json:
     if not (host := snapshot.hosts.get(name)):
         return {"name": name, "cables": cables}
     report, held = host_report(host), {workload.id for workload in host.workloads}
-    dead = {each.device: each.switch for each in snapshot.stranded if each.host == name}
-    own = (each for each in report.findings if each.check != "port_down" or each.device not in dead)
-    findings = (*_dead_leaves(snapshot, dead.values(), held), *own, *_seen_from_outside(snapshot, name))
+    dead = (each.switch for each in snapshot.stranded if each.host == name)
+    own = (each for each in report.findings if not snapshot.is_behind_dead_switch(name, each))
+    findings = (*_dead_leaves(snapshot, dead, held), *own, *_seen_from_outside(snapshot, name))
     return {
         "name": name,
         "fresh": host.fresh,
@@ -90,16 +88,6 @@ def traffic(
     _, cables, links = _in_scope(snapshot, scope)
     visible = {component or "", *(cable.id for cable in (*cables, *links))}
     return {"busiest": busiest, "edges": {name: loads[name] for name in visible if name in loads}}
-
-
-def ports(fabric: Fabric, text: str) -> list[Cable]:
-    """The cables of the adapter ports whose GUID or description has every word of the text."""
-    words = [word.removeprefix("0x") for word in text.lower().split()]
-    described = (
-        (cable, f"{cable.guid} {cable.description}".lower()) for cable in fabric.cables() if cable.guid
-    )
-    found = (cable for cable, names in described if all(word in names for word in words))
-    return list(islice(found, _MOST_PORTS))
 
 
 def _dead_leaves(snapshot: PageSnapshot, switches: Iterable[str], held: Collection[str]) -> Iterator[Finding]:

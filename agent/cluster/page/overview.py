@@ -1,7 +1,7 @@
-"""The fleet without its cables, which are nineteen twentieths of a large fabric's graph."""
+"""The fleet without its cables, which are 95% of a large fabric's graph."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import asdict
 
@@ -32,16 +32,8 @@ def overview(snapshot: PageSnapshot) -> Json:
         "hosts": [_host(snapshot, name, severest.get(name, Status.OK)) for name in snapshot.group_of],
         "switches": [_switch(switch, bad_uplinks) for switch in fabric.switches.values()],
         "groups": [_group(snapshot, name) for name in snapshot.groups],
-        "findings": [
-            asdict(each)
-            | {
-                "part": _part(snapshot, each),
-                "place": each.part,
-                "workloads": snapshot.jobs_of(each.workloads),
-            }
-            for each in findings[:MOST_FINDINGS]
-        ],
-        "job_findings": snapshot.job_findings[:MOST_FINDINGS],
+        "findings": list(_listed(snapshot, findings)),
+        "job_findings": snapshot.job_findings,
         "pod_jobs": [(f"pod:{pod}", f"job:{job}") for pod, job in snapshot.pod_jobs.items()],
         "total_findings": len(findings),
         "blind_spots": snapshot.blind_spots,
@@ -64,18 +56,24 @@ def _notices(snapshot: PageSnapshot) -> list[Json]:
 
 
 def _causes(snapshot: PageSnapshot) -> list[FleetFinding]:
-    """A dead switch is one fault, however many ports it takes down."""
-    stranded = {(each.host, each.device) for each in snapshot.stranded}
     findings = fleet_report(snapshot.hosts, snapshot.fabric_findings, snapshot.blind_spots).findings
-    return [
-        each for each in findings if each.check != "port_down" or (each.host, each.device) not in stranded
-    ]
+    return [each for each in findings if not snapshot.is_behind_dead_switch(each.host, each)]
+
+
+def _listed(snapshot: PageSnapshot, findings: Sequence[FleetFinding]) -> Iterator[Json]:
+    """Beyond the limit, each job still gets its worst finding, or it would be shown as healthy."""
+    affected: set[str] = set()
+    for place, each in enumerate(findings):
+        jobs = snapshot.jobs_of(each.workloads)
+        if place < MOST_FINDINGS or not affected.issuperset(jobs):
+            affected.update(jobs)
+            yield asdict(each) | {"part": _part(snapshot, each), "place": each.part, "workloads": jobs}
 
 
 def _host(snapshot: PageSnapshot, name: str, severest: Status) -> Json:
     view, score, placed = snapshot.hosts.get(name), snapshot.scores.get(name), snapshot.fabric.hosts.get(name)
     allocations = snapshot.allocations.get(name)
-    status, detail = Status.UNKNOWN, "its agent is silent" if view else "no agent has reported"
+    status, detail = Status.UNKNOWN, "its agent does not answer" if view else "no agent has reported"
     if view and view.fresh:
         cables = worst(cable.state for cable in placed.compute_cables) if placed else State.UP
         of_cables = Status.WARNING if cables is State.DEGRADED or cables.broken else Status.OK

@@ -1,7 +1,7 @@
 """The routes that feed the page. They change with it, and are no part of the API.
 
-Nothing is worked out while no page is open. All open pages share one overview, and the more that it costs,
-the more seldom it is made.
+Nothing is computed while no page is open. All open pages share one overview, and the longer it takes to
+compute, the less often it is refreshed.
 """
 
 import asyncio
@@ -27,10 +27,11 @@ from ..past_jobs import incidents_of
 from . import detail_views
 from .job_view import job_view
 from .overview import Json, overview
+from .search import search
 from .snapshot import PageSnapshot
 
 _LEAST_PERIOD = 0.25  # between two snapshots
-_REST = 10  # times what the last overview took
+_PAUSE_FACTOR = 10  # the next snapshot waits this many times the CPU time of the last
 _HISTORY_SPAN, _MOST_INCIDENTS = 30 * 86_400, 100
 _LONGEST_SEARCH = 200
 _LIVE_STATS_TIMEOUT = 3.0
@@ -74,7 +75,7 @@ class ClusterPage:
             *page_routes("cluster"),
             Route("GET", "/page/job", self._job, "A job's hosts and incidents.", (JSON,), described=False),
             Route("GET", "/page/incidents", self._incidents, "A host's incidents.", (JSON,), described=False),
-            Route("GET", "/page/ports", self._ports, "The ports that match.", (JSON,), described=False),
+            Route("GET", "/page/search", self._search, "Matching ports and GPUs.", (JSON,), described=False),
             Route("GET", "/page/changes", self._changes, "A view's documents.", (JSON,), described=False),
             Route("GET", "/page/traffic", self._traffic, "The load in a view.", (JSON,), described=False),
             Route("GET", "/page/vitals", self._live_stats, "A host's live stats.", (JSON,), described=False),
@@ -120,7 +121,7 @@ class ClusterPage:
             readmissions=fleet.readmissions.listing(time.time()),
             host_ranking=host_ranking,
         )
-        self._due = time.monotonic() + _REST * (time.thread_time() - began + self._overview.seconds)
+        self._due = time.monotonic() + _PAUSE_FACTOR * (time.thread_time() - began + self._overview.seconds)
         for waiter in self.waiters:
             waiter.set()
         return self._snapshot
@@ -162,9 +163,9 @@ class ClusterPage:
         report = await history.query(query)
         return json_response({"incidents": report.incidents, "truncated": report.truncated})
 
-    async def _ports(self, request: web.Request) -> web.Response:
-        fabric, text = self._cluster.fleet.fabric, request.query.get("text", "")[:_LONGEST_SEARCH]
-        return json_response(await asyncio.to_thread(detail_views.ports, fabric, text))
+    async def _search(self, request: web.Request) -> web.Response:
+        text = request.query.get("text", "")[:_LONGEST_SEARCH]
+        return json_response(await asyncio.to_thread(search, self._refresh(), text))
 
     async def _live_stats(self, request: web.Request) -> web.Response:
         """They change too often to be watched, so only the host that a page shows is asked."""

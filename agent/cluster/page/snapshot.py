@@ -48,11 +48,19 @@ class PageSnapshot(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         """The pods of a Kubernetes job are one job."""
         return sorted({pod_job(workload, self.pod_jobs) for workload in workloads})
 
+    def is_behind_dead_switch(self, host: str | None, finding: Finding) -> bool:
+        """The page lists a dead switch as one fault, however many ports it takes down."""
+        return finding.check == "port_down" and (host, finding.device) in self._stranded_devices
+
+    @cached_property
+    def _stranded_devices(self) -> set[tuple[str, str]]:
+        return {(each.host, each.device) for each in self.stranded}
+
     @cached_property
     def group_of(self) -> dict[str, str]:
         """The leaf group of every host that an agent, the fabric or a list of agents names.
 
-        Hosts that nothing places are dealt into groups named ~1, ~2 and so on, which no real one can be.
+        Hosts that nothing places are divided into groups named ~1, ~2 and so on, which no real one can be.
         """
         placed = {name: host.levels[Level.LEAF] for name, host in self.fabric.hosts.items() if host.placed}
         others = sorted({*self.fabric.hosts, *self.hosts, *self.scores} - placed.keys(), key=natural)
@@ -69,7 +77,7 @@ class PageSnapshot(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def jobs(self) -> AffectedJobs:
-        """Who uses a part, by the rule that says whom a finding hurts."""
+        """Which jobs use a part, by the rule that gives a finding its workloads."""
         cabling = Cabling(Thresholds())
         cabling.update(self.fabric)
         jobs = AffectedJobs(cabling)

@@ -1,4 +1,4 @@
-// What is broken, and whom it hurts.
+// What is broken, and which jobs it affects.
 
 import { unique } from "./collections.js";
 import { h } from "./dom.js";
@@ -11,23 +11,24 @@ const SHOWN = 4;
 const SHOWN_CARDS = 8;
 
 const age = (finding) => duration(Date.now() / 1000 - finding.since);
+const isOfJob = (finding) => finding.check.startsWith("job_");
 const sign = (finding) => icon(OF_SEVERITY[finding.severity], finding.severity);
 const tag = (text, title) => h("span.tag", { title }, text);
 
 const summary = (finding) => [
   finding.drill && tag("Drill", "Injected as a drill; nothing is broken."),
-  finding.stale && tag("Last heard", "Its agent has since fallen silent."),
+  finding.stale && tag("Last known", "The agent that reported it no longer answers."),
   finding.summary,
 ];
 
 /** `unseen` says what cannot be seen, if anything: no finding is then no proof of health. */
 export function verdict(page, facts) {
   const last = lastVerdict(page, facts);
-  if (!page.stale) return last;
+  if (!page.stale) return { ...last, text: capital(last.text) };
   const wrong = facts.findings.length + facts.ofJobs.length > 0;
   return {
     state: "unknown",
-    text: `The current state is not known${wrong ? `. Last seen: ${last.text}` : ""}`,
+    text: `The current state is not known${wrong ? `. Last known: ${last.text}` : ""}`,
   };
 }
 
@@ -42,27 +43,37 @@ function lastVerdict(page, { ofJobs, ...hardware }) {
   const jobs = counts.map(([count, word]) => plural(count, `${word} job`)).join(" and ");
   return {
     state: worst([own.state, ...ofJobs.map((finding) => OF_SEVERITY[finding.severity])]),
-    text: own.state === "up" ? jobs : `${own.text}; ${jobs}`,
+    text: own.state === "up" ? jobs : `${jobs}; ${own.text}`,
   };
 }
 
 function ofHardware(page, { findings, total = findings.length, unseen, calm }) {
-  if (!total) return unseen ? { state: "unknown", text: capital(unseen) } : { state: "up", text: calm };
+  if (!total) return unseen ? { state: "unknown", text: unseen } : { state: "up", text: calm };
   const named = unique(findings.flatMap((finding) => finding.workloads));
   const jobs = named.filter(page.isRunning).length;
   const least = total > findings.length || !named.every(isJob) ? "at least " : "";
-  const harm = jobs ? least + plural(jobs, "job") : named.length ? "no running job" : "no known job";
+  const harm = jobs
+    ? ` ${total === 1 ? "affects" : "affect"} ${least}${plural(jobs, "job")}`
+    : `, no ${named.length ? "running" : "known"} job affected`;
   const drills = findings.filter((finding) => finding.drill).length;
   const faults = `${plural(total, "fault")}${drills ? ` (${plural(drills, "drill")})` : ""}`;
   return {
     state: OF_SEVERITY[findings.some((finding) => finding.severity === "critical") ? "critical" : "warning"],
-    text: `${faults} ${total === 1 ? "hurts" : "hurt"} ${harm}${unseen ? `; ${unseen}` : ""}`,
+    text: `${faults}${harm}${unseen ? `; ${unseen}` : ""}`,
   };
 }
 
-/** `figures` are [label, value]. */
-export function headline({ state, text }, figures) {
-  const figure = ([title, value]) => h("div", null, h("dt", null, title), h("dd", null, value));
+/** Such as 7/8, or null if nothing is known of any part. */
+export function healthy(parts, total = parts.length) {
+  const up = parts.filter(({ state }) => state === "up").length;
+  const known = parts.filter(({ state }) => state !== "unknown").length + total - parts.length;
+  return known ? `${number(up)}/${number(total)}` : null;
+}
+
+/** `figures` are [label, value], with null for a value that is not known. */
+export function headline(page, { state, text }, figures) {
+  const figure = ([title, value]) =>
+    h("div", null, h("dt", null, title), h("dd", null, page.stale ? "–" : (value ?? "–")));
   return h(
     "div.headline",
     null,
@@ -74,6 +85,12 @@ export function headline({ state, text }, figures) {
 /** `locate` gives a finding's {place, href, current}. */
 export function findingList(page, findings, locate, total = findings.length, id = "findings") {
   if (!findings.length) return null;
+  const affected = (finding) => {
+    if (isOfJob(finding)) return h("span");
+    return finding.workloads.length
+      ? jobChips(page, finding.workloads, 2)
+      : h("span.note", null, "no known job");
+  };
   const row = (finding) => {
     const { place, href, current } = locate(finding);
     return h(
@@ -81,7 +98,7 @@ export function findingList(page, findings, locate, total = findings.length, id 
       { class: [finding.severity, current && "current"] },
       sign(finding),
       h("a.what", { href }, h("strong", { title: place }, name(place)), h("span", null, summary(finding))),
-      finding.workloads.length ? jobChips(page, finding.workloads, 2) : h("span.note", null, "no known job"),
+      affected(finding),
       h("time.note", { title: new Date(finding.since * 1000).toLocaleString() }, age(finding)),
     );
   };
@@ -106,7 +123,7 @@ export function blindSpots(spots) {
   const row = (blindSpot) => h("li", null, icon("unknown"), h("span", null, capital(blindSpot)));
   return (
     spots.length > 0 &&
-    h("section.panel", { id: "blind", "aria-label": "Not seen" }, h("ul", null, unique(spots).map(row)))
+    h("section.panel", { id: "blind", "aria-label": "Not checked" }, h("ul", null, unique(spots).map(row)))
   );
 }
 
@@ -124,7 +141,7 @@ export function findingCards(findings, locate) {
         name(finding.check),
         h("span.note", null, `${finding.severity} for ${age(finding)}`),
       ),
-      locate && !finding.check.startsWith("job_") && where(locate(finding)),
+      locate && !isOfJob(finding) && where(locate(finding)),
       h("p", null, summary(finding)),
       finding.peer && h("p", null, `Far end: ${finding.peer}`),
       finding.serial && h("p", null, "Serial: ", h("code", null, finding.serial)),

@@ -1,6 +1,5 @@
 // The details of whatever is selected in the fabric.
 
-import { unique } from "./collections.js";
 import { h } from "./dom.js";
 import { findingCards } from "./findings.js";
 import { locate } from "./fleet-links.js";
@@ -30,22 +29,15 @@ export function fleetDetails(page, fleet) {
   const part = page.store.part(page.address);
   if (!part) return details(page, { kind: "Loading", title: fleet.title(select) });
   const subject = fleet.hostsById.get(select) ?? fleet.switches.get(select) ?? part.cables[0];
-  const findings = fleet.overview.findings.filter(
-    (each) => each.part === select || fleet.owner(each.part) === select,
-  );
+  const findings = fleet.findingsAround(select, part.cables);
   if (!subject) {
     if (!findings.length) return missing(page, select);
-    return details(page, { kind: "Fleet", title: select }, findingCards(findings));
+    return details(page, { kind: "Fleet", title: findings[0].place ?? select }, findingCards(findings));
   }
   const [kind, sections] = subject.source
     ? cable(page, fleet, part)
     : (subject.tier ? switchOf : host)(page, fleet, part, subject);
   const state = fleet.state(subject);
-  // A cable to a dead switch has no finding of its own.
-  const behind = subject.tier ? [] : part.cables.filter((each) => each.state === "down");
-  const ends = unique(behind.flatMap((each) => [each.source, each.target]));
-  const dead = ends.filter((id) => fleet.switches.get(id)?.state === "down");
-  findings.push(...dead.flatMap((id) => fleet.findingsOn.get(id) ?? []));
   return details(
     page,
     { kind, title: subject.description || fleet.title(select), state, detail: subject.detail },
@@ -133,7 +125,8 @@ function host(page, fleet, part, host) {
         part.reasons.map((reason) => note(reason)),
         noticesOf(fleet.notices.get(host.name)).map(({ title, text }) => note(`${title}: ${text}`)),
         facts([
-          ["GPUs", host.state !== "unknown" && `${host.gpus} usable, ${host.free} free`],
+          ["GPUs usable", host.state !== "unknown" && host.gpus],
+          ["GPUs free", host.jobs_known && host.free],
           ["Group", groupLink(page, host.group)],
         ]),
         opener("Look inside the node", page.link({ host: host.name, group: null, select: null })),
@@ -161,7 +154,7 @@ function switchOf(page, fleet, part, subject) {
           ["Group", fleet.groups.has(subject.group) ? groupLink(page, subject.group) : subject.group],
           ["Rails", ranges(subject.rails)],
           ["Oversubscription", part.oversubscription && `${Number(part.oversubscription.toFixed(2))} : 1`],
-          ["Id", name(subject.id)],
+          ["ID", name(subject.id)],
         ]),
       ),
       workloads(

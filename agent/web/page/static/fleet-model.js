@@ -1,6 +1,6 @@
 // The cluster service's overview, indexed.
 
-import { grouped, indexed } from "./collections.js";
+import { grouped, indexed, unique } from "./collections.js";
 import { withFindings } from "./states.js";
 
 export const tierName = (tier) => ["Leaf", "Spine", "Core"][tier - 1] ?? `Tier ${tier}`;
@@ -24,11 +24,11 @@ export class FleetModel {
     );
 
     this.podJobs = new Map(overview.pod_jobs);
-    const hurt = [
+    const affected = [
       ...overview.job_findings.map((finding) => ({ job: this.jobOf(finding.component), finding })),
       ...overview.findings.flatMap((finding) => finding.workloads.map((job) => ({ job, finding }))),
     ];
-    this.hurts = grouped(hurt, ({ job }) => job);
+    this.byJob = grouped(affected, ({ job }) => job);
     this.notices = indexed(overview.notices, "host");
     const shares = overview.hosts.flatMap((host) => host.jobs.map((job) => ({ job, host })));
     this.jobs = new Map(
@@ -45,7 +45,16 @@ export class FleetModel {
   }
 
   jobFindings(id) {
-    return (this.hurts.get(id) ?? []).map(({ finding }) => finding);
+    return (this.byJob.get(id) ?? []).map(({ finding }) => finding);
+  }
+
+  /** The findings of a part and of what it owns. A cable to a dead switch has only that switch's. */
+  findingsAround(id, cables) {
+    const own = this.overview.findings.filter(({ part }) => part === id || this.owner(part) === id);
+    const down = this.switches.has(id) ? [] : cables.filter(({ state }) => state === "down");
+    const ends = unique(down.flatMap(({ source, target }) => [source, target]));
+    const dead = ends.filter((end) => this.switches.get(end)?.state === "down");
+    return [...dead.flatMap((end) => this.findingsOn.get(end) ?? []), ...own];
   }
 
   /** Whether an empty list of a part's workloads means that it has none. */

@@ -1,8 +1,8 @@
-// The page for the fleet: what is broken and whom it hurts, then the fabric.
+// The page for the fleet: what is broken and which jobs it affects, then the fabric.
 
 import { grouped, remembered } from "./collections.js";
 import { h } from "./dom.js";
-import { blindSpots, findingList, headline, verdict } from "./findings.js";
+import { blindSpots, findingList, headline, healthy, verdict } from "./findings.js";
 import { fleetDetails } from "./fleet-details.js";
 import { groupFor, locate } from "./fleet-links.js";
 import { FleetModel, groupTitle, tierName } from "./fleet-model.js";
@@ -10,6 +10,7 @@ import { jobView } from "./job-view.js";
 import { jobFindingList, jobsPanel, jobState } from "./jobs.js";
 import { colouring, legend } from "./legend.js";
 import { icon } from "./marks.js";
+import { KINDS } from "./node-model.js";
 import { noticesPanel, worstHostsPanel } from "./notices.js";
 import { placementPanel } from "./placement.js";
 import { railsMap } from "./rails-map.js";
@@ -20,10 +21,12 @@ import { capital, number, plural } from "./words.js";
 
 export const fleetModel = remembered((overview) => new FleetModel(overview));
 
+export const fleetPage = (page, fleet) => ({ ...page, isRunning: (job) => fleet.jobs.has(fleet.jobOf(job)) });
+
 export function fleetView(frame) {
   const { overview } = frame.store.documents;
   const fleet = fleetModel(overview);
-  const page = { ...frame, isRunning: (job) => fleet.jobs.has(fleet.jobOf(job)) };
+  const page = fleetPage(frame, fleet);
   const { findings, total_findings: total } = overview;
   const summary = verdict(page, {
     findings,
@@ -39,7 +42,7 @@ export function fleetView(frame) {
     simulated: overview.simulated,
     title: summary.text,
     main: [
-      headline(summary, figures(overview)),
+      headline(page, summary, figures(fleet)),
       jobFindingList(page, overview.job_findings),
       findingList(page, findings, (finding) => locate(page, fleet, finding), total),
       blindSpots(overview.blind_spots),
@@ -58,9 +61,9 @@ export function fleetView(frame) {
 
 function unseen({ ready, hosts, blind_spots: spots }) {
   const unknown = hosts.filter((host) => host.state === "unknown").length;
-  if (!ready) return "the service is still gathering its first view";
+  if (!ready) return "the cluster service is starting";
   if (!hosts.length) return "no host is known yet";
-  if (unknown) return `${plural(unknown, "host")} cannot be seen`;
+  if (unknown) return `${plural(unknown, "host")} in an unknown state`;
   return spots.length > 0 && "some checks cannot run";
 }
 
@@ -70,16 +73,17 @@ function unknownJobs({ hosts }) {
   return count > 0 && `The workloads of ${plural(count, "host")} are not known.`;
 }
 
-function figures({ hosts, switches }) {
-  const healthy = (parts) =>
-    `${number(parts.filter((part) => part.state === "up").length)}/${number(parts.length)}`;
-  const seen = hosts.some((host) => host.gpus > 0 || host.state !== "unknown");
-  const sum = (field) => (seen ? number(hosts.reduce((total, host) => total + host[field], 0)) : "–");
+function figures(fleet) {
+  const { hosts, switches } = fleet.overview;
+  const sum = (among, field) =>
+    among.length ? number(among.reduce((total, host) => total + host[field], 0)) : null;
+  const reporting = hosts.filter((host) => host.gpus > 0 || host.state !== "unknown");
+  const withJobs = reporting.filter((host) => host.jobs_known);
   return [
-    ["Hosts healthy", hosts.length ? healthy(hosts) : "–"],
-    ["Switches healthy", switches.length ? healthy(switches) : "–"],
-    ["GPUs usable", sum("gpus")],
-    ["GPUs free", sum("free")],
+    ["Hosts healthy", healthy(hosts)],
+    ["Switches healthy", healthy(switches.map((each) => ({ state: fleet.state(each) })))],
+    ["GPUs usable", sum(reporting, "gpus")],
+    ["GPUs free", sum(withJobs, "free")],
   ];
 }
 
@@ -96,7 +100,7 @@ function fabric(page, fleet) {
   if (!wiring || wiring.scope !== group || !fleet.has(wiring)) return frame();
   const close = wiring.groups.length > 0;
   if (group ? !close : !fleet.groups.size)
-    return frame(h("div.section", null, note(group ? "No group has this name." : "Nothing to draw yet.")));
+    return frame(h("div.section", null, note(group ? "No group has this name." : "No host is known yet.")));
   const { drawing, remark, key } = close ? railsMap(page, fleet, wiring) : tilesMap(page, fleet);
   return frame(
     h("div.canvas", null, drawing),
@@ -165,12 +169,19 @@ export function fleetEntries(page, fleet) {
       state: worst(group.hosts.map((host) => host.state)),
       href: to({ group: group.name }),
     })),
-    ...page.store.ports.map((cable) => ({
+    ...page.store.found.ports.map((cable) => ({
       kind: "Port",
       title: cable.description || fleet.title(cable.id),
       also: `0x${cable.guid}`,
       state: fleet.state(cable),
       href: to({ select: cable.id, group: groupFor(page, fleet, cable.id) }),
+    })),
+    ...page.store.found.devices.map(({ host, id, kind, state, uuid }) => ({
+      kind: KINDS[kind],
+      title: `${host} ${id}`,
+      also: uuid,
+      state,
+      href: to({ host, select: id }),
     })),
   ];
 }

@@ -14,10 +14,10 @@ const SLOW_SAMPLE = 5; // seconds that a busy node may take over one
 /** Why what the page shows may no longer be true, or null. */
 export function staleness({ failure, heard, liveStats, isCluster }, ofOneNode) {
   const service = isCluster ? "cluster service" : "agent";
-  if (failure && !heard) return `No data from the ${service}: ${failure}. Trying again.`;
+  if (failure && !heard) return `No data from the ${service}: ${failure}. Retrying.`;
   if (failure) {
     const when = `${new Date(heard).toLocaleTimeString()}, ${duration((Date.now() - heard) / 1000)} ago`;
-    return `This is how things stood at ${when}. No news from the ${service}: ${failure}. Trying again.`;
+    return `Last updated at ${when}. No data from the ${service}: ${failure}. Retrying.`;
   }
   const overdue = ofOneNode && liveStats && liveStats.age > MISSED_SAMPLES * liveStats.interval + SLOW_SAMPLE;
   return overdue ? `The agent answers, but its last sample is ${duration(liveStats.age)} old.` : null;
@@ -38,14 +38,14 @@ export function header(page, view, stale, redraw) {
       h("img", { src: "static/icon.svg", alt: "", width: 22, height: 22 }),
       "railwatch",
     ),
-    h("nav.crumbs", { "aria-label": "Where you are" }, view.crumbs.map(crumb)),
+    h("nav.crumbs", { "aria-label": "Breadcrumbs" }, view.crumbs.map(crumb)),
     view.simulated &&
       h("span.badge", { id: "simulated", title: "None of these values comes from hardware." }, "Simulated"),
     searchBox(
-      page.store.isCluster ? "Search hosts, jobs, switches, GUIDs" : "Search devices and jobs",
+      page.store.isCluster ? "Search names, GUIDs, UUIDs" : "Search devices and jobs",
       view.entries,
       redraw,
-      (text) => page.store.searchPorts(text),
+      (text) => page.store.search(text),
     ),
     h("span", { id: "pulse", role: "status", class: state }, stale ? icon("degraded", "") : h("i"), text),
     h(

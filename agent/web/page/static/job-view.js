@@ -1,5 +1,6 @@
 // One job of the fleet: its diagnosis, its hosts side by side, and its incidents.
 
+import { unique } from "./collections.js";
 import { h } from "./dom.js";
 import { locate } from "./fleet-links.js";
 import { icon } from "./marks.js";
@@ -28,25 +29,24 @@ export function jobView(page, fleet) {
     "job",
     ["Job ", name(job.diagnosis?.job ?? job.asked)],
     status,
-    job.diagnosis && diagnosis(job.diagnosis, state),
+    job.diagnosis && diagnosis(page, fleet, job.diagnosis, state),
     job.hosts.length > 0 && hosts(page, job, state),
     section("Incidents", timeline(job.incidents, incident(page, fleet))),
   );
 }
 
-function diagnosis({ culprits, reasons }, state) {
-  const culprit = ({ host, gpu, component, evidence }) =>
-    h(
-      "p.culprit",
-      null,
-      icon(state, "Likely culprit"),
-      h(
-        "span",
-        null,
-        h("strong", null, name([...new Set([host, gpu, component])].filter(Boolean).join(" "))),
-        `: ${evidence.join("; ")}`,
-      ),
-    );
+function diagnosis(page, fleet, { culprits, reasons }, state) {
+  const culprit = ({ host, gpu, component, evidence }) => {
+    const inFabric = Boolean(component) && fleet.title(component) !== component;
+    const parts = inFabric ? [host, gpu, fleet.title(component)] : [host, gpu, component];
+    const href =
+      inFabric || !host
+        ? locate(page, fleet, { part: component ?? "" }).href
+        : page.link({ host, group: null, select: component ?? gpu, job: null });
+    const link = h("a", { href }, name(unique(parts.filter(Boolean)).join(" ")));
+    const text = [h("strong", null, "Likely culprit: ", link), h("br"), evidence.join("; ")];
+    return h("p.culprit", null, icon(state, ""), h("span", null, text));
+  };
   const list = reasons.map((reason) => h("li", null, reason));
   return h("div.section", null, culprits.map(culprit), h("ul.reasons", null, list));
 }
@@ -77,7 +77,7 @@ function hosts(page, { hosts: members, total_hosts: total }, state) {
   };
   const titles = columns.map(({ title }) => h("th", null, title));
   const head = h("tr", null, h("th.left", null, "Host"), h("th.left", null, "GPUs now"), titles);
-  const meaning = "Figures are one GPU's means over its last minutes of work, before any pause.";
+  const meaning = "Averages per GPU over the last minutes in which it was working.";
   const more = total > members.length ? ` ${plural(total - members.length, "more host")} not shown.` : "";
   return [
     h("div.scroll", null, h("table", null, h("thead", null, head), h("tbody", null, members.map(row)))),

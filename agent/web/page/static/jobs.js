@@ -1,4 +1,4 @@
-// The running jobs, those that a fault hurts first.
+// The running jobs, those that a fault affects first.
 // A job is {id, size, findings, unseen}; `unseen` counts its hosts whose state is not known.
 
 import { h } from "./dom.js";
@@ -26,12 +26,12 @@ export function jobFindingList(page, findings) {
     href: page.link({ job, select: null, host: null }),
     current: page.address.job === job,
   });
-  const brief = findings.map((finding) => ({ ...finding, workloads: [finding.component] }));
-  return findingList(page, brief, locate, brief.length, "job-findings");
+  return findingList(page, findings, locate, findings.length, "job-findings");
 }
 
 /** `gap` says why there may be jobs that are not listed. */
 export function jobsPanel(page, jobs, gap) {
+  if (page.stale) gap = "The current workloads are not known.";
   const items = jobs.map(({ id, size, findings, unseen }) => ({
     title: id,
     state: jobState({ findings, unseen: unseen || page.stale }),
@@ -51,12 +51,12 @@ export function jobsPanel(page, jobs, gap) {
       null,
       jobs.length ? rows(items.slice(0, SHOWN)) : !gap && note("No workload holds a GPU."),
       gap && note(gap),
-      jobs.length > SHOWN && note(`Search finds the other ${number(jobs.length - SHOWN)}.`),
+      jobs.length > SHOWN && note(`${number(jobs.length - SHOWN)} more. Search for one by name.`),
     ),
   );
 }
 
-/** A job is not itself up or down, so its details say how it fares in other words. */
+/** A job is not itself up or down, so its details use other words for its state. */
 export function jobSubject({ id, findings, unseen, ended }) {
   const [word, count] = [ownWord(findings), faults(findings)];
   const subject = { kind: "Job", title: id };
@@ -65,16 +65,16 @@ export function jobSubject({ id, findings, unseen, ended }) {
       ...subject,
       state: "unused",
       word: "Ended",
-      detail: count > 0 && `it met ${plural(count, "fault")}`,
+      detail: count > 0 && `it was affected by ${plural(count, "fault")}`,
     };
   const detail = [
     count && `${word ? "with" : "by"} ${plural(count, "fault")}`,
-    unseen && `${plural(unseen, "host")} cannot be seen`,
+    unseen && `no current data from ${plural(unseen, "host")}`,
   ].filter(Boolean);
   return {
     ...subject,
     state: jobState({ findings, unseen }),
-    word: word ?? (count ? "Hurt" : unseen ? "Unknown" : "Healthy"),
-    detail: detail.join("; ") || (!word && "no fault touches it"),
+    word: word ?? (count ? "Affected" : unseen ? "Unknown" : "Healthy"),
+    detail: detail.join("; ") || (!word && "no fault affects it"),
   };
 }

@@ -56,10 +56,10 @@ function draw() {
   back = address.select || address.job ? page.link({ select: null, job: null }) : view.crumbs.at(-2)?.href;
 }
 
-// Should a document be stranger than foreseen, the last picture must not stay up and pass for live.
+// If a view cannot be drawn, the last picture must not stay up and look live.
 function viewOf(page) {
   try {
-    return (store.heard && (store.isCluster && !page.address.host ? fleetView : nodeView)(page)) || WAITING;
+    return store.heard ? (store.isCluster && !page.address.host ? fleetView : nodeView)(page) : WAITING;
   } catch (error) {
     reportError(error);
     return { ...WAITING, stale: `This view cannot be drawn; please report it. ${error}` };
@@ -78,7 +78,7 @@ function reveal({ oldURL, newURL }) {
 
 // The keyboard goes on from the part that was opened, or from the one whose details were closed.
 function arrive({ select, job, closed }) {
-  const target = select ? partOf(select) : job ? document.getElementById("job") : partOf(closed);
+  const target = select || job ? document.querySelector(select ? ".map .selected" : "#job") : partOf(closed);
   if (!target) return;
   arrival = null;
   target.scrollIntoView({ block: "nearest", inline: "nearest" });

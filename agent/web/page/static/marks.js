@@ -1,7 +1,7 @@
 // What the maps and panels are drawn with. Each state has a shape of its own, so colour only repeats it.
 
 import { h } from "./dom.js";
-import { faulty, loadLevel } from "./states.js";
+import { faulty, loadLevel, stateWord } from "./states.js";
 
 const CROSS = [
   h("rect.ground", { x: -7, y: -7, width: 14, height: 14, rx: 4 }),
@@ -21,6 +21,7 @@ const SHAPES = {
   ],
   failed: CROSS,
   down: CROSS,
+  "down-warning": CROSS,
 };
 
 function mark(state, x = 0, y = 0, scale = 1) {
@@ -29,7 +30,7 @@ function mark(state, x = 0, y = 0, scale = 1) {
 
 export const faultMark = (state, x, y, scale) => faulty(state) && mark(state, x, y, scale);
 
-export function icon(state, label = state) {
+export function icon(state, label = stateWord(state)) {
   const named = label ? { role: "img", "aria-label": label } : { "aria-hidden": "true" };
   return h("svg.icon", { viewBox: "-8 -8 16 16", ...named }, mark(state));
 }
@@ -56,7 +57,7 @@ export function part({ id, state, name, href, selected, classes = [], minor = fa
   return h(
     "a.part",
     { ...attributes, class: [state, selected && "selected", ...classes], "aria-current": selected && "true" },
-    h("title", null, `${name}: ${state}`),
+    h("title", null, `${name}: ${stateWord(state)}`),
     shapes,
   );
 }

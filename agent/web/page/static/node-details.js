@@ -105,7 +105,7 @@ function vertexSections(page, model, vertex) {
     workloads(page, model.workloads(vertex.id), model.jobsKnown),
     links.length > 0 && section("Links", rows(links.map(row))),
     inside.length > 0 && section(vertex.kind === "gpu" ? "MIG instances" : "Ports", rows(inside.map(row))),
-    about && section("About", about),
+    about && section("Properties", about),
   ];
 }
 
@@ -115,7 +115,7 @@ function activity(liveStats, gpu) {
   const meter = (title, text, share) => gauge(title, text, share, loadClass(share));
   return section(
     "Now",
-    utilization != null && meter("Busy", percent(utilization), utilization),
+    utilization != null && meter("Utilisation", percent(utilization), utilization),
     used != null && meter("Memory", gibibytes(used), gpu.memory ? used / gpu.memory : null),
     power != null && meter("Power", `${Math.round(power)} W`, limit ? power / limit : null),
     temperature != null && meter("Temperature", `${Math.round(temperature)} °C`, null),

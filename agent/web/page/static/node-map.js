@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { box, faultMark, joint, label, loadClass, map, part, wire } from "./marks.js";
 import { layOutNode } from "./node-layout.js";
 import { KINDS } from "./node-model.js";
-import { faulty, rank, utilisation, worst } from "./states.js";
+import { faulty, rank, stateWord, utilisation, worst } from "./states.js";
 import { fitted, gigabits, gigabytes, percent, plural, ranges, textWidth } from "./words.js";
 
 export function nodeMap(page, model) {
@@ -25,7 +25,7 @@ export function nodeMap(page, model) {
     layout.bridges.map((bridge) => render.bridge(bridge)),
   );
   const remark =
-    layout.emptyNuma > 0 && `Not drawn: ${plural(layout.emptyNuma, "NUMA node")} with no GPU or adapter`;
+    layout.emptyNuma > 0 && `Not drawn: ${plural(layout.emptyNuma, "NUMA node")} with no GPU or HCA`;
   return { drawing, remark };
 }
 
@@ -33,7 +33,7 @@ function headings({ numa, deviceX, leaves, lanes, bridges, lanesX }) {
   const titles = [
     [1, "CPU"],
     [(numa[0]?.width ?? 0) + 22, "PCIe"],
-    [deviceX, "GPUs and adapters"],
+    [deviceX, "GPUs and HCAs"],
     leaves.length && [leaves[0].x, "Leaves"],
     lanes.length + bridges.length && [lanesX, lanes.length > 1 ? "NVSwitches" : "NVLink"],
   ];
@@ -116,7 +116,8 @@ class NodeRenderer {
   numa({ vertex, ...place }) {
     const text = (kind, line, words) =>
       label(kind, place.x + 10, place.y + 15 + line * 15, fitted(words, place.width - 12));
-    if (!vertex) return [box("body vacant", place), text("faint", 0, "Place"), text("faint", 1, "unknown")];
+    if (!vertex)
+      return [box("body vacant", place), text("faint", 0, "NUMA node"), text("faint", 1, "unknown")];
     const spans = ranges(vertex.cpus ?? [])
       .split(",")
       .filter(Boolean);
@@ -151,17 +152,18 @@ class NodeRenderer {
     const busy = this.liveStats?.gpus[vertex.id]?.utilization;
     const jobs = this.model.workloads(vertex.id);
     const use = faulty(vertex.state)
-      ? vertex.detail || vertex.state
+      ? vertex.detail || stateWord(vertex.state)
       : chosen
         ? "chosen"
         : jobs.length > 1
           ? plural(jobs.length, "job")
           : jobs[0];
     const model = fitted((vertex.model ?? "").replace(/^NVIDIA /, ""), (right - next) * 0.36);
+    const vacancy = this.page.stale ? "" : this.model.vacancy(vertex);
     const useX = next + textWidth(model) + 16;
     const summary = [
       label("faint", next, y, model),
-      label(use ? "use" : "faint", useX, y, fitted(use ?? this.model.vacancy(vertex), right - 92 - useX)),
+      label(use ? "use" : "faint", useX, y, fitted(use ?? vacancy, right - 92 - useX)),
       busy != null && [
         box("track", { x: right - 84, y: y - 2, width: 48, height: 4 }, 2),
         box("level", { x: right - 84, y: y - 2, width: 48 * busy, height: 4 }, 2),

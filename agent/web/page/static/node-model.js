@@ -12,7 +12,7 @@ export const KINDS = {
   gpu: "GPU",
   mig: "MIG instance",
   nvswitch: "NVSwitch",
-  adapter: "Adapter",
+  adapter: "HCA",
   port: "Port",
   peer: "Far end of a cable",
   pcie: "PCIe link",
@@ -23,13 +23,13 @@ export const KINDS = {
   internal: "Connection",
 };
 
-/** The node has them all. A finding of several parts is on the node or on their GPU, and marked on each. */
+// The node has every finding, and a port has its cable's. A finding that covers several parts names the node
+// or their GPU, and the graph marks it on each part.
 function findingsOf({ id, kind, source, target, findings: marks = [] }, { findings }) {
   const covers = ({ component, check }) =>
     marks.includes(check) && ["node", source, target].includes(component);
-  return findings.filter(
-    (each) => kind === "node" || [each.component, each.device].includes(id) || covers(each),
-  );
+  const names = ({ component, device }) => [component, device].includes(id) || component === `cable:${id}`;
+  return findings.filter((each) => kind === "node" || names(each) || covers(each));
 }
 
 export class NodeModel {
@@ -99,7 +99,7 @@ export class NodeModel {
     return this.leaves.get(cable.source) ?? (name ? { name, port: peer.switch_port } : null);
   }
 
-  /** A link that is hurt with no finding of its own shows those of its ends, such as a lost GPU or a dead leaf. */
+  /** A faulty link with no finding of its own shows those of its ends, such as a lost GPU or a dead leaf. */
   findings(part) {
     const about = (...ids) =>
       this.report.findings.filter((each) => ids.includes(each.component) || ids.includes(each.device));

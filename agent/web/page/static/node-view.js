@@ -2,10 +2,10 @@
 
 import { remembered, unique } from "./collections.js";
 import { h } from "./dom.js";
-import { blindSpots, findingList, headline, verdict } from "./findings.js";
+import { blindSpots, findingList, headline, healthy, verdict } from "./findings.js";
 import { hostCables } from "./fleet-details.js";
 import { locate } from "./fleet-links.js";
-import { fleetCrumbs, fleetEntries, fleetModel, locateBottleneck } from "./fleet-view.js";
+import { fleetCrumbs, fleetEntries, fleetModel, fleetPage, locateBottleneck } from "./fleet-view.js";
 import { jobFindingList, jobsPanel, jobState } from "./jobs.js";
 import { colouring, legend } from "./legend.js";
 import { locateInNode, nodeDetails } from "./node-details.js";
@@ -23,17 +23,17 @@ export function nodeView(page) {
   const { store, address } = page;
   if (!store.isCluster) return ownView(page, store.documents);
   const { node, overview } = store.documents;
-  if (node?.name !== address.host) return null;
   const fleet = fleetModel(overview);
-  const host = fleet.hosts.get(node.name);
+  const host = fleet.hosts.get(address.host);
   const frame = {
     crumbs: [
       ...fleetCrumbs(page, fleet, host?.group),
-      { title: node.name, href: page.link({ select: null, job: null }) },
+      { title: address.host, href: page.link({ select: null, job: null }) },
     ],
     entries: () => fleetEntries(page, fleet),
     simulated: overview.simulated,
   };
+  if (node?.name !== address.host) return { ...frame, main: [], side: [] };
   const notices = noticesOf(fleet.notices.get(node.name));
   const history = incidentsPanel(page, ({ scope, component, part }) =>
     scope === "host"
@@ -44,9 +44,11 @@ export function nodeView(page) {
     const text = host ? "No agent has reported on this host" : "No host has this name";
     const cables =
       node.cables.length > 0 &&
-      panel("cables", "Seen from the fabric", null, hostCables(page, fleet, node.cables));
+      panel("cables", "Known from the fabric", null, hostCables(page, fleet, node.cables));
+    const findings = host ? fleet.findingsAround(host.id, node.cables) : [];
     const main = [
-      headline({ state: "unknown", text }, []),
+      headline(page, { state: "unknown", text }, []),
+      findingList(fleetPage(page, fleet), findings, (finding) => locate(page, fleet, finding)),
       noticeList(notices),
       cables,
       page.store.history?.incidents.length > 0 && history,
@@ -55,7 +57,7 @@ export function nodeView(page) {
   }
   const model = nodeModel(node.topology, node.findings, node.workloads, node.job_findings, node.leaves);
   const placing = { locate: (answer) => locateBottleneck(page, fleet, answer) };
-  const stale = node.fresh ? null : "This host's agent is silent. This is what it said last.";
+  const stale = node.fresh ? null : "This host's agent does not answer. The page shows its last report.";
   const moreFigures = host?.score == null || stale ? [] : [["Score", host.score]];
   return {
     ...frame,
@@ -71,7 +73,7 @@ function incidentsPanel(page, locate) {
   const body = history
     ? [
         timeline(history.incidents, locate),
-        history.truncated && note("railwatch history lists the earlier ones."),
+        history.truncated && note("Run railwatch history for earlier incidents."),
       ]
     : note("The history cannot be read now.");
   return panel("incidents", "Incidents", h("span.note", null, "30 days"), h("div.section", null, body));
@@ -105,10 +107,10 @@ function content(frame, model, { placing, moreFigures = [], notices, history }) 
   const { findings, blind_spots: spots, status } = model.report;
   const absent = [
     ["gpu", "GPU"],
-    ["adapter", "network adapter"],
+    ["adapter", "HCA"],
   ].filter(([kind]) => !model.all(kind).length);
   const noGpu =
-    !model.all("gpu").length && `no ${absent.map(([, word]) => word).join(" or ")} is found on this node`;
+    !model.all("gpu").length && `no ${absent.map(([, word]) => word).join(" or ")} was found on this node`;
   const unseen = noGpu || ((spots.length > 0 || status === "unknown") && "some checks cannot run");
   const summary = verdict(page, {
     findings,
@@ -117,15 +119,14 @@ function content(frame, model, { placing, moreFigures = [], notices, history }) 
     ofJobs: model.ofJobs,
   });
   // A part that the node has never shown is only in the finding that counts them.
-  const healthy = (parts, check) => {
+  const count = (parts, check) => {
     const expected = findings.find((each) => each.check === check && each.component === "node")?.expected;
-    const total = Math.max(parts.length, Number(expected) || 0);
-    return total ? `${parts.filter(({ state }) => state === "up").length}/${total}` : "–";
+    return healthy(parts, Math.max(parts.length, Number(expected) || 0));
   };
   const cables = model.all("cable").filter((cable) => cable.state !== "unused");
   const figures = [
-    ["GPUs healthy", healthy(model.all("gpu"), "gpu_missing")],
-    ["Cables healthy", healthy(cables, "port_count_low")],
+    ["GPUs healthy", count(model.all("gpu"), "gpu_missing")],
+    ["Cables healthy", count(cables, "port_count_low")],
     ...moreFigures,
   ];
   const idleCollectors = (noGpu ? (page.store.collectors ?? []) : [])
@@ -137,12 +138,12 @@ function content(frame, model, { placing, moreFigures = [], notices, history }) 
     findings: model.jobFindings(id),
     unseen: status === "unknown",
   }));
-  const gap = !model.jobsKnown && "Workloads are not known: their collector is off, or has no reading.";
+  const gap = !model.jobsKnown && "Workloads are not known: the workloads collector is disabled or failing.";
   const { drawing, remark } = nodeMap(page, model);
   return {
     title: summary.text,
     main: [
-      headline(summary, figures),
+      headline(page, summary, figures),
       jobFindingList(page, model.ofJobs),
       findingList(page, findings, (finding) => locateInNode(page, model, finding)),
       noticeList(notices),

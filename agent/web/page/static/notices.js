@@ -1,10 +1,10 @@
-// What bears on a host beside its findings: maintenance, accepted findings, and its past outages.
+// What affects a host besides its findings: maintenance, accepted findings, and its past outages.
 
 import { h } from "./dom.js";
 import { panel, rows } from "./widgets.js";
 import { date, duration, number, plural } from "./words.js";
 
-/** A list of {title, text}, the weightiest first. */
+/** A list of {title, text}, the most important first. */
 export function noticesOf({ maintenance, readmission, accepted = [] } = {}) {
   const until = (time) => (time ? `, until ${date(time)}` : "");
   const { repeat_offender: offence, verify, probation_until: probation } = readmission ?? {};
@@ -44,10 +44,7 @@ export function noticesPanel(page, hosts) {
   });
   const items = hosts.map(row).filter(({ text }) => text);
   const count = h("span.note", null, number(items.length));
-  return (
-    items.length > 0 &&
-    panel("restricted", "Maintenance, probation, accepted", count, h("div.section", null, rows(items)))
-  );
+  return items.length > 0 && panel("restricted", "Host notices", count, h("div.section", null, rows(items)));
 }
 
 export function worstHostsPanel(page, ranking) {

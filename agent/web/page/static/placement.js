@@ -5,6 +5,13 @@ import { MOST_GPUS } from "./store.js";
 import { closer, facts, gauge, name, note, panel, rows, section } from "./widgets.js";
 import { capital, gigabytes, microseconds, plural, ranges } from "./words.js";
 
+// The API's errors name its fields, which the form calls by these labels.
+const labelled = (refusal) =>
+  refusal
+    .replace("bad request body: ", "")
+    .replace(/^gpus_per_host\b/, "Per host")
+    .replace(/^gpus\b/, "GPUs");
+
 /** `locate` gives the {title, href} of an answer's bottleneck. */
 export function placementPanel(page, { migProfiles = [], locate }) {
   const { placement } = page.store;
@@ -17,7 +24,8 @@ export function placementPanel(page, { migProfiles = [], locate }) {
     h(
       "div",
       { "aria-live": "polite" },
-      placement?.refusal && section("No placement", h("p.refusal", null, capital(placement.refusal))),
+      placement?.refusal &&
+        section("No placement", h("p.refusal", null, capital(labelled(placement.refusal)))),
       placement?.answer && answer(page, placement.answer, locate),
     ),
   );
@@ -57,7 +65,7 @@ function devices({ host, cpus, numa_nodes: numa, nics, gpu_uuids: gpus, mig_uuid
     ["Host", name(host)],
     ["CPUs", cpus && list([cpus])],
     ["NUMA nodes", ranges(numa)],
-    ["Adapters", list(nics)],
+    ["HCAs", list(nics)],
     ["UUIDs", list(migs.length ? migs : gpus)],
   ]);
 }
@@ -67,7 +75,7 @@ function answer(page, placement, locate) {
   const bottleneck = placement.bottleneck && locate(placement);
   const host = (each) => ({
     title: each.host,
-    text: `${each.mig_uuids.length ? "a MIG device of " : ""}GPU ${ranges(each.gpus)} · ${plural(each.nics.length, "adapter")}`,
+    text: `${each.mig_uuids.length ? "a MIG device of " : ""}GPU ${ranges(each.gpus)} · ${plural(each.nics.length, "HCA")}`,
     href: page.link({ host: page.store.isCluster ? each.host : null, select: null }),
   });
   return [
@@ -86,7 +94,7 @@ function answer(page, placement, locate) {
     ),
     section(hosts.length > 1 ? `${hosts.length} hosts, in rank order` : "Chosen", rows(hosts.map(host))),
     hosts.length > 1 || hosts[0].gpus.length > 1
-      ? h("details.section", null, h("summary", null, "CPUs, adapters and UUIDs"), hosts.map(devices))
+      ? h("details.section", null, h("summary", null, "CPUs, HCAs and UUIDs"), hosts.map(devices))
       : h("div.section", null, hosts.map(devices)),
     section(
       "Why",

@@ -35,9 +35,14 @@ export function layOutRails(groups, wiring, switches, available) {
       (each) => each.tier,
     ),
   ].sort(([a], [b]) => b - a);
-  const rows = tiers.map(([tier, members], place) => placeTier(tier, members, place * TIER_PITCH + 2, width));
+  let y = 2;
+  const rows = tiers.map(([tier, members]) => {
+    const row = placeTier(tier, members, y, width);
+    y = Math.max(...row.boxes.map((each) => each.y)) + TIER_PITCH;
+    return row;
+  });
 
-  const top = rows.length * TIER_PITCH + (rows.length ? 22 : 2);
+  const top = rows.length ? y + 20 : y;
   const pitch = Math.max(0, ...groups.map((group) => group.hosts.length)) > 12 ? 26 : 36;
   let x = 1;
   const cards = plans.map((plan, place) => {
@@ -84,17 +89,20 @@ function assignColumns(group, cables, switches) {
 }
 
 function placeTier(tier, members, y, width) {
-  const margin = 64; // for the tier's name
+  const margin = 76; // for the tier's name
   const wanted = Math.max(LEAST_SWITCH_WIDTH, ...members.map((each) => textWidth(each.name) + 24));
   const pitch = Math.min((width - 2 * margin) / members.length, wanted + 46);
   const left = (width - pitch * members.length) / 2;
-  const size = Math.max(pitch * 0.7, Math.min(pitch - 8, wanted));
+  // Names that are too long for one row alternate between two, where each has twice the room.
+  const longest = Math.max(...members.map((each) => textWidth(each.name) + 10));
+  const staggered = longest > pitch - 8 && longest <= 2 * pitch - 8;
+  const size = staggered ? longest : Math.max(pitch * 0.7, Math.min(pitch - 8, wanted));
   const boxes = members
     .sort((a, b) => natural(a.name, b.name))
     .map((subject, place) => ({
       subject,
       x: left + (place + 0.5) * pitch - size / 2,
-      y,
+      y: y + (staggered ? (place % 2) * (SWITCH_HEIGHT + 6) : 0),
       width: size,
       height: SWITCH_HEIGHT,
     }));
@@ -141,7 +149,7 @@ function placeCard({ group, columns, hostLinks }, frame, nameWidth, rowPitch) {
   };
 }
 
-/** The links between two switches make one line, listed worst first. Lines in trouble are drawn last. */
+/** The links between two switches make one line, listed worst first. Faulty lines are drawn last. */
 function bundle(links, boxes) {
   const pairs = [...grouped(links, (link) => `${link.source} ${link.target}`).values()].map((members) => {
     const [from, to] = [boxes.get(members[0].source), boxes.get(members[0].target)];

@@ -6,7 +6,7 @@ import { FleetStyling } from "./fleet-styling.js";
 import { box, faultMark, joint, label, loadClass, map, wire } from "./marks.js";
 import { noticesOf } from "./notices.js";
 import { layOutRails } from "./rails-layout.js";
-import { faulty } from "./states.js";
+import { faulty, worst } from "./states.js";
 import { fitted, plural, ranges } from "./words.js";
 
 const MOST_GPU_PIPS = 8;
@@ -35,8 +35,10 @@ export function railsMap(page, fleet, wiring) {
 }
 
 function uplink(styling, { links, d, x, y }) {
-  const link = links.find((each) => each.id === styling.selected) ?? links[0];
-  const state = styling.fleet.state(links[0]);
+  const state = worst(links.map((each) => styling.fleet.state(each)));
+  const link =
+    links.find((each) => each.id === styling.selected) ??
+    links.find((each) => styling.fleet.state(each) === state);
   const shares = links.map((each) => styling.share(each)).filter((share) => share != null);
   const ends = [link.source, link.target];
   // A dead switch takes all its links with it, and its own mark says so once.
@@ -78,7 +80,7 @@ function card(styling, card) {
       "g",
       null,
       h("title", null, groupTitle(group.name)),
-      label("title", textX, y + 19, fitted(groupTitle(group.name), card.nameWidth - 2)),
+      label("strong", textX, y + 19, fitted(groupTitle(group.name), card.nameWidth - 5)),
     ),
     gpusX && label("heading", gpusX, y + 19, "GPUs"),
     jobX && label("heading", jobX, y + 19, "Job"),

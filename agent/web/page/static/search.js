@@ -6,7 +6,7 @@ import { icon } from "./marks.js";
 import { name } from "./widgets.js";
 
 const SHOWN = 10;
-const box = { text: "", place: 0 };
+const box = { text: "", place: 0, searching: null };
 
 // sysfs writes a GUID in four groups.
 const plainGuid = (word) => (/^[0-9a-f]{4}(:[0-9a-f]{4}){3}$/.test(word) ? word.replaceAll(":", "") : word);
@@ -35,16 +35,22 @@ export function searchBox(placeholder, entries, redraw, onText) {
   const found = all.slice(0, SHOWN);
   const set = (fields) => {
     Object.assign(box, fields);
-    onText(box.text.toLowerCase().split(/\s+/).map(plainGuid).join(" "));
+    box.searching = onText(box.text.toLowerCase().split(/\s+/).map(plainGuid).join(" "));
     redraw();
   };
   const open = (entry) => {
     location.hash = entry.href();
     leaveField();
   };
+  // Enter may follow a pasted UUID before the service has answered.
+  const openChosen = async () => {
+    if (!found.length) await box.searching;
+    const entry = found[box.place] ?? matches(entries(), box.text)[0];
+    if (entry) open(entry);
+  };
   const onkeydown = (event) => {
     const step = { ArrowDown: 1, ArrowUp: found.length - 1 }[event.key];
-    if (event.key === "Enter" && found[box.place]) open(found[box.place]);
+    if (event.key === "Enter") openChosen();
     else if (step !== undefined && found.length) set({ place: (box.place + step) % found.length });
     else return;
     event.preventDefault();
@@ -62,9 +68,7 @@ export function searchBox(placeholder, entries, redraw, onText) {
       name(entry.title),
       h("span.note", null, entry.kind),
     );
-  const rest = all.length
-    ? all.length > SHOWN && `${all.length - SHOWN} more; keep typing`
-    : "Nothing has that name.";
+  const rest = all.length ? all.length > SHOWN && `${all.length - SHOWN} more; keep typing` : "No match.";
   return h(
     "div.search",
     { role: "search" },

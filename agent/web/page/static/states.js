@@ -1,6 +1,6 @@
 // The states of a part, from best to worst. A host or a job is critical when one of its findings is.
 
-const ORDER = ["up", "unused", "degraded", "unknown", "critical", "failed", "down"];
+const ORDER = ["up", "unused", "degraded", "down-warning", "unknown", "critical", "failed", "down"];
 
 export const rank = (state) => ORDER.indexOf(state);
 export const faulty = (state) => rank(state) > rank("unused");
@@ -8,9 +8,13 @@ export const worst = (states) => states.reduce((a, b) => (rank(b) > rank(a) ? b 
 export const worstFirst = (a, b) => rank(b.state) - rank(a.state);
 export const OF_SEVERITY = { warning: "degraded", critical: "critical" };
 
-/** A part is never shown as better than its findings. What a silent agent said last does not count. */
-export const withFindings = (state, findings) =>
-  findings.reduce((own, { severity, stale }) => (stale ? own : worst([own, OF_SEVERITY[severity]])), state);
+export const stateWord = (state) => state.replace("down-warning", "down (warning)");
+
+/** A part has the colour of its worst finding. The last findings of a silent agent do not count. */
+export function withFindings(state, findings) {
+  const found = worst(findings.filter(({ stale }) => !stale).map(({ severity }) => OF_SEVERITY[severity]));
+  return found === "degraded" && rank(state) >= rank("failed") ? "down-warning" : worst([state, found]);
+}
 
 /** The share of a link that its busier direction takes, or null if that is not known. */
 export function utilisation(load, bandwidth) {

@@ -10,12 +10,13 @@ const TASKS = [
   "job",
   "history",
   "collectors",
-  "ports",
+  "search",
   "placement",
   "demo",
 ];
 const HISTORY = { since: "30d", limit: 100 };
 const HISTORY_PERIOD = 5;
+const NOTHING = { ports: [], devices: [] };
 export const MOST_GPUS = 2 ** 20;
 
 export class Store {
@@ -28,7 +29,7 @@ export class Store {
   job = null; // {asked, diagnosis, hosts, total_hosts, incidents}
   history; // the open host's incidents; undefined until they come, and null if they cannot be read
   collectors = null; // of an agent that finds no GPU
-  ports = []; // the cables that match the search
+  found = NOTHING; // the cables and the GPUs that match the search
   placement = null; // {request, answer} or {request, refusal}
   demo = null;
   demoRefusal = null;
@@ -36,6 +37,7 @@ export class Store {
   #tags = {};
   #tasks = Object.fromEntries(TASKS.map((name) => [name, new Task()]));
   #onChange;
+  #searching = null;
 
   constructor({ isCluster, isDemo }, onChange) {
     Object.assign(this, { isCluster, isDemo });
@@ -96,12 +98,12 @@ export class Store {
     return address.select && this.documents.part?.id === address.select ? this.documents.part : null;
   }
 
-  /** The page has few of a fleet's cables, so the service searches those. */
-  searchPorts(text) {
-    this.#tasks.ports.keep(this.isCluster && text.trim().length > 2 ? text : null, async (signal) => {
-      const ports = await ask("page/ports", { query: { text }, signal }).catch(() => []);
-      if (!signal.aborted && ports.length + this.ports.length) this.#set({ ports });
+  /** The page has few of a fleet's cables and GPUs, so the service searches those. Resolves when it has. */
+  search(text) {
+    this.#tasks.search.keep(this.isCluster && text.trim().length > 2 ? text : null, (signal) => {
+      this.#searching = this.#search(text, signal);
     });
+    return this.#searching;
   }
 
   /** `action` is inject or heal. */
@@ -129,6 +131,12 @@ export class Store {
     );
   }
 
+  async #search(text, signal) {
+    const found = await ask("page/search", { query: { text }, signal }).catch(() => NOTHING);
+    const size = ({ ports, devices }) => ports.length + devices.length;
+    if (!signal.aborted && size(found) + size(this.found)) this.#set({ found });
+  }
+
   async #place(request, signal) {
     const counts = [request.gpus, request.gpus_per_host ?? 1];
     const outcome = await (counts.every(
@@ -138,7 +146,7 @@ export class Store {
           (answer) => ({ answer }),
           (error) => ({ refusal: explained(error) }),
         )
-      : { refusal: `a count of GPUs is a whole number from 1 to ${MOST_GPUS.toLocaleString("en")}` });
+      : { refusal: `the number of GPUs must be a whole number from 1 to ${MOST_GPUS.toLocaleString("en")}` });
     if (!signal.aborted) this.#set({ placement: { request, ...outcome } });
   }
 

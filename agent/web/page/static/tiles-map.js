@@ -13,7 +13,7 @@ export function tilesMap(page, fleet) {
   const above = fleet.overview.switches.filter((each) => each.tier > 1 && each.role === "compute");
   const layout = layOutTiles([...fleet.groups.values()], above, page.width);
   const styling = new FleetStyling(page, fleet);
-  styling.selected &&= fleet.holder(styling.selected);
+  styling.selected &&= fleet.owner(styling.selected);
   const band = ({ name, tier, y, switches, tiles }, place) => [
     place > 0 && h("path.card", { d: `M0 ${y - 5}H${layout.width}` }),
     tier
@@ -25,11 +25,11 @@ export function tilesMap(page, fleet) {
   return {
     drawing: map("The fabric", layout, layout.bands.map(band)),
     remark: "Open a group to see its cables",
-    key: key(page.byLoad),
+    key: key(page.byLoad, fleet.jobsKnown()),
   };
 }
 
-function key(byLoad) {
+function key(byLoad, jobsKnown) {
   const square = (kind, shade, level = 0) =>
     h(
       "svg.icon",
@@ -44,7 +44,7 @@ function key(byLoad) {
     ];
   return [
     [square("up", "cell busy"), "Busy host"],
-    [square("up", "cell"), "Idle host"],
+    [square("up", "cell"), jobsKnown ? "Idle host" : "No known job"],
     [square("switch up", "cell"), "Switch"],
   ];
 }
@@ -65,12 +65,12 @@ function tile(styling, { group, x, y, width, leaves, hosts }) {
   ];
 }
 
-// With its links out of sight, a switch that is well itself reads degraded when one of its uplinks is not.
+// With its links out of sight, a healthy switch is shown as degraded if one of its uplinks is faulty.
 function switchCell(styling, { subject, ...place }) {
   const own = styling.fleet.state(subject);
   const state = own === "up" && subject.bad_uplinks ? "degraded" : own;
   const name =
-    subject.name + (subject.bad_uplinks ? `, ${plural(subject.bad_uplinks, "uplink")} in trouble` : "");
+    subject.name + (subject.bad_uplinks ? `, ${plural(subject.bad_uplinks, "faulty uplink")}` : "");
   return styling.part(
     { id: subject.id, state },
     { name, classes: ["switch", styling.loadClass(subject)] },

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { icon, loadClass } from "./marks.js";
-import { utilisation } from "./states.js";
+import { stateWord, utilisation } from "./states.js";
 import { capital, number, percent } from "./words.js";
 
 export function panel(id, title, tools, ...body) {
@@ -48,14 +48,14 @@ export function gauge(title, value, share, kind) {
 
 export function details(page, { kind, title, state, word, detail }, ...body) {
   if (page.stale && state === "up")
-    [state, word, detail] = ["unknown", null, `last seen ${(word ?? state).toLowerCase()}`];
+    [state, word, detail] = ["unknown", null, `last known: ${(word ?? state).toLowerCase()}`];
   const status =
     state &&
     h(
       "p.status",
       { class: state },
       icon(state, ""),
-      h("strong", null, word ?? capital(state)),
+      h("strong", null, word ?? capital(stateWord(state))),
       h("span", null, detail),
     );
   const lead = h("div.section.lead", null, h("p.subject", null, name(title)), status);
@@ -69,7 +69,11 @@ export function details(page, { kind, title, state, word, detail }, ...body) {
 }
 
 export function missing(page, id) {
-  return details(page, { kind: "Not found", title: id }, section("", note("Nothing has this name now.")));
+  return details(
+    page,
+    { kind: "Not found", title: id },
+    section("", note("No current part or job has this name.")),
+  );
 }
 
 /** A link's rate against what is expected of it, and its traffic. `ways` name its two directions. */
@@ -91,7 +95,7 @@ export function rates(link, load, unit, ways) {
       expected && bandwidth != null ? bandwidth / expected : null,
       expected && bandwidth >= expected ? "up" : link.state,
     ),
-    load ? [flow(ways[0], load.transmit), flow(ways[1], load.receive)] : note("No measure of its traffic."),
+    load ? [flow(ways[0], load.transmit), flow(ways[1], load.receive)] : note("Its traffic is not measured."),
   );
 }
 
@@ -102,14 +106,15 @@ export function errors(counters, first, unread) {
   const counted = Object.entries(counters).filter(([, count]) => count > 0);
   const row = ([counter, count]) => {
     const rise = count - (first?.[counter] ?? count);
-    const risen = rise > 0 && h("span.rise", { title: "Since this page began to watch" }, `+${number(rise)}`);
+    const risen = rise > 0 && h("span.rise", { title: "Since this page was opened" }, `+${number(rise)}`);
     return [name(counter), [risen, h("span.count", null, number(count))]];
   };
   const zeros = Object.keys(counters).length - counted.length;
   return section(
     "Errors",
     counted.length > 0 && h("div.counters", null, facts(counted.sort((a, b) => b[1] - a[1]).map(row))),
-    gap || (zeros > 0 && note(counted.length ? `${zeros} more at zero.` : "Every counter is at zero.")),
+    gap ||
+      (zeros > 0 && note(counted.length ? `The other ${zeros} are at zero.` : "Every counter is at zero.")),
   );
 }
 
@@ -131,7 +136,7 @@ export function jobChips(page, jobs, most = 12) {
   );
 }
 
-export function workloads(page, jobs, known, title = "Workloads on it") {
+export function workloads(page, jobs, known, title = "Workloads") {
   return section(title, jobs.length ? jobChips(page, jobs) : note(known ? "None." : "Not known."));
 }
 

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from railwatch.agent.cluster.page.overview import MOST_FINDINGS
+from railwatch.agent.health.finding import Severity
 from railwatch.agent.topology.graph import Load
 from railwatch.collectors.readings.fabric import SwitchCounters, SwitchPort
 from support.clusters import finding, running_cluster, stand_ins
@@ -51,10 +52,12 @@ def test_a_silent_host_is_unknown_and_counts_no_gpus(cluster):
     assert document(cluster, "node", host="gpu002")["fresh"] is False
 
 
-def test_a_flood_of_findings_is_cut_short_and_counted(cluster):
-    cluster.report("gpu000", *(finding(f"check{number}") for number in range(500)))
+def test_a_flood_of_findings_is_cut_short_and_counted_and_leaves_no_job_looking_healthy(cluster):
+    last = (finding(name, severity=Severity.WARNING, workloads=("slurm:7",)) for name in ("a", "b"))
+    cluster.report("gpu000", *(finding(f"check{number}") for number in range(498)), *last)
     overview = overview_when(cluster, lambda overview: overview["findings"])
-    assert (len(overview["findings"]), overview["total_findings"]) == (MOST_FINDINGS, 500)
+    assert (len(overview["findings"]), overview["total_findings"]) == (MOST_FINDINGS + 1, 500)
+    assert overview["findings"][-1]["workloads"] == ["slurm:7"]
 
 
 def test_an_uplink_has_its_jobs_and_the_errors_of_both_its_ports(cluster):
