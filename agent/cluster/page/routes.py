@@ -169,9 +169,8 @@ class ClusterPage:
 
     async def _live_stats(self, request: web.Request) -> web.Response:
         """They change too often to be watched, so only the host that a page shows is asked."""
-        host = request.query.get("host")
-        agent = next((a for a in self._cluster.registry.agents.values() if a.up and a.host == host), None)
-        return json_response(await self._ask_live_stats(agent.target.url) if agent else None)
+        url = self._cluster.registry.answering().get(request.query.get("host", ""))
+        return json_response(await self._ask_live_stats(url) if url else None)
 
     async def _ask_live_stats(self, url: str) -> LiveStats | None:
         with contextlib.suppress(TimeoutError, UnreachableError, InvalidResponseError):
