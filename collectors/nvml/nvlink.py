@@ -36,7 +36,7 @@ _ERRORS = {
 }
 _BIT_ERROR_RATIOS = {"effective": 220, "symbol": 222}
 _HEALTH = (*_ERRORS.values(), *_BIT_ERROR_RATIOS.values())
-_TRAFFIC = (_TRANSMIT_KIB, _RECEIVE_KIB, _TRANSMIT_BYTES, _RECEIVE_BYTES)
+_TRAFFIC, _BYTES = (_TRANSMIT_KIB, _RECEIVE_KIB), (_TRANSMIT_BYTES, _RECEIVE_BYTES)
 _TOTALS = ((_TRANSMIT_KIB, 0xFFFF_FFFF), (_RECEIVE_KIB, 0xFFFF_FFFF))  # that scope is the sum of all links
 _ERROR_COUNTERS = {"replay": 0, "recovery": 1, "crc": 2, "crc_data": 3, "ecc_data": 4}  # one call each
 
@@ -102,7 +102,11 @@ class NvLinks:
             card.reset()  # a link that was down may have refused what it will now answer
             self._fetch()
         self._far_ends = card.cached("far ends", self._read_far_ends)
-        if not self._per_link and self._count and self._needs_each_link():
+        if (
+            not self._per_link
+            and self._count
+            and (self._needs_each_link() or (errors and self._total_is_false()))
+        ):
             self._per_link, self._state_fields = True, ()
             self._fetch()
         if card.fields_busy and NvLinkState.DOWN in self._states and self._can_sleep():
@@ -117,6 +121,8 @@ class NvLinks:
                 card.forget("links")
             self._links = card.derived("links", lambda: self._read_links(retrained=changed))
         if self._per_link:
+            if any(card.lacks((_TRANSMIT_KIB, link.link)) for link in self._links):
+                card.load(f"bytes of {self._count}", self._of_each_link(*_BYTES))
             links = tuple([self._with_traffic(link) for link in self._links])
             return NvLinkReading(links, errors_kept=kept)
         sent, received = self._totals
@@ -134,6 +140,13 @@ class NvLinks:
         direct = (end.kind in ("gpu", "cpu") for end in self._far_ends.values())
         return self.card.lacks(_TOTALS[0]) or self.card.cached("direct", lambda: any(direct))
 
+    def _total_is_false(self) -> bool:
+        """A library that takes the scope for a link that it lacks can answer zero, as NVIDIA's mock does."""
+        card, first = self.card, (_TRANSMIT_KIB, 0)
+        if card.loaded.get(_TOTALS[0]) == 0:
+            card.load("first link", (first, _TOTALS[0]))
+        return card.loaded.get(_TOTALS[0]) == 0 and bool(card.loaded.get(first))
+
     def _fetch(self) -> None:
         card = self.card
         # Never fewer: a link that the driver stops counting is the one to show.
@@ -141,7 +154,7 @@ class NvLinks:
         if len(self._state_fields) != self._count:
             self._state_fields = self._of_each_link(_STATE)
             self._fields = self._state_fields + (self._of_each_link(*_TRAFFIC) if self._per_link else _TOTALS)
-        card.load(f"{len(self._fields)} states and counts", self._fields)
+        card.load(f"{self._count} states and {'each' if self._per_link else 'total'} traffic", self._fields)
         self._states = card.derived(f"states of {self._count}", self._read_states)
 
     def _read_states(self) -> list[NvLinkState | None]:

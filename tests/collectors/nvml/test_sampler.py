@@ -440,7 +440,17 @@ def test_behind_switches_only_the_total_traffic_is_read_and_it_never_falls():
     assert ("Field", 138, 0) not in driver.asked
 
 
-@pytest.mark.parametrize("how", [{"far_end": 0}, {f"Field(138, {ALL_LINKS})": UNSUPPORTED}])
+@pytest.mark.parametrize(
+    "how", [{"far_end": 0}, *({f"Field(138, {ALL_LINKS})": total} for total in (UNSUPPORTED, 0))]
+)
 def test_each_link_is_read_between_gpus_or_where_there_is_no_total(how):
     sample = linked_gpu(**how).sample()
     assert ([link.transmit_bytes for link in sample.nvlinks], sample.nvlink_total) == ([10240, 20480], None)
+
+
+def test_a_total_of_zero_is_believed_until_a_link_has_counted_more():
+    driver = linked_gpu(**{f"Field(138, {scope})": 0 for scope in (0, 1, ALL_LINKS)})
+    assert driver.sample().nvlink_transmit_bytes == 0
+    driver.answers["Field(138, 0)"] = 1
+    *_, sample = (driver.sample() for _ in range(ERRORS_EVERY_SAMPLES))
+    assert ([link.transmit_bytes for link in sample.nvlinks], sample.nvlink_total) == ([1024, 0], None)
