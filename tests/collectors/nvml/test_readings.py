@@ -217,6 +217,8 @@ async def test_a_repartition_shows_in_the_next_read_and_restarts_activity(start)
 
 
 def test_the_worker_imports_nothing_heavy():
-    code = "import sys, railwatch.collectors.nvml.worker, railwatch.collectors.nvml.live; print(*sys.modules)"
+    code = (
+        "import sys; from railwatch.collectors.nvml import worker; worker._gateway({}); print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert {"asyncio", "ssl", "logging", "hashlib", "pynvml"} & set(loaded.split()) == {"pynvml"}
+    assert {"asyncio", "ssl", "logging", "hashlib", "shutil", "pynvml"} & set(loaded.split()) == {"pynvml"}
