@@ -36,7 +36,7 @@ class NvmlCollector(WorkerCollector[DriverReport, NvmlUpdate]):
         on_event: Callable[[Event], object],
         clock: Clock,
         deadline: float = 5.0,
-        watch_interval: float = 1.0,
+        watch_interval: float = 1.5,  # a GPU that goes without an Xid is a finding within 2 s
         module_version: Callable[[], str | None] = lambda: None,
         hang_timeout: float = 45.0,
         per_link: bool = False,

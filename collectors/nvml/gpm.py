@@ -3,16 +3,26 @@
 import time
 from typing import Any
 
-from ..gpu.values import known, profiled_share
+from ..gpu.values import profiled_share
 from ..readings.gpu import FAILED, UNSUPPORTED, Activity
 from .card import Card, number, reason_for
 from .gateway import NvmlFailure
 
 _SPACING = 0.105  # NVML wants the samples more than 100 ms apart
-_BUSY = {"graphics": 1, "sm": 2, "tensor": 5, "dram": 10, "fp64": 11, "fp32": 12, "fp16": 13}
-_OCCUPANCY = 3
+_SHARES = {
+    "graphics": 1,
+    "sm": 2,
+    "sm_occupancy": 3,
+    "tensor": 5,
+    "dram": 10,
+    "fp64": 11,
+    "fp32": 12,
+    "fp16": 13,
+}
 _MIB_PER_SECOND = {"pcie_transmit": 20, "pcie_receive": 21, "nvlink_receive": 60, "nvlink_transmit": 61}
-_METRICS = (*_BUSY.values(), _OCCUPANCY, *_MIB_PER_SECOND.values())
+_METRICS = (*_SHARES.values(), *_MIB_PER_SECOND.values())
+_NAMES = {str(metric): name for name, metric in (_SHARES | _MIB_PER_SECOND).items()}
+_NO_ACTIVITY = Activity()
 
 
 class Gpm:
@@ -29,19 +39,19 @@ class Gpm:
         failures = len(card.failures)
         if not card.cached("gpm", lambda: card.get(None, ("GpmQueryDeviceSupport",))):
             card.note(self._what, FAILED if len(card.failures) > failures else UNSUPPORTED)
-            return Activity()
+            return _NO_ACTIVITY
         baseline_time = self._baseline_time
         if baseline_time is not None and (wait := baseline_time + _SPACING - time.monotonic()) > 0:
             time.sleep(wait)
         if not self._take_sample() or baseline_time is None:
-            return Activity()
+            return _NO_ACTIVITY
         answer = card.gateway.ask("GpmMetricsGet", card.device, self._instance, _METRICS)
         if isinstance(answer, NvmlFailure):
             return self._lapsed(reason_for(answer))
         activity = _activity(answer)
         # Profiling that has lapsed can read zero throughout, and report success, on a busy GPU:
         # https://github.com/NVIDIA/dcgm-exporter/issues/662
-        if activity == Activity() or ((utilization or 0) >= 0.5 and not any(activity.busy.values())):
+        if activity == _NO_ACTIVITY or ((utilization or 0) >= 0.5 and not any(activity.busy.values())):
             return self._lapsed(FAILED)
         return activity
 
@@ -61,22 +71,19 @@ class Gpm:
         self.restart()
         self._take_sample()
         self._card.note(self._what, reason)
-        return Activity()
+        return _NO_ACTIVITY
 
 
 def _activity(answer: dict[str, Any]) -> Activity:
-    values = {int(metric): number(value) for metric, (code, value) in answer.items() if not code}
-    rates = {
-        name: rate * 2**20
-        for name, metric in _MIB_PER_SECOND.items()
-        if (rate := values.get(metric)) is not None and rate >= 0
-    }
-    return Activity(
-        busy=known({name: _share(values.get(metric)) for name, metric in _BUSY.items()}),
-        sm_occupancy=_share(values.get(_OCCUPANCY)),
-        **rates,
-    )
-
-
-def _share(percent: float | None) -> float | None:
-    return None if percent is None else profiled_share(percent / 100)
+    shares, rates = {}, {}
+    for metric, (code, value) in answer.items():
+        name = _NAMES.get(metric)
+        if code or name is None:
+            continue
+        if name in _SHARES:
+            if (share := profiled_share(value / 100)) is not None:
+                shares[name] = share
+        elif number(value) is not None and value >= 0:
+            rates[name] = value * 2**20
+    occupancy = shares.pop("sm_occupancy", None)
+    return Activity(shares, occupancy, **rates)

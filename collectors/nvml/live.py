@@ -14,6 +14,8 @@ import pynvml
 from .gateway import Field, Gateway, NvmlCode, NvmlFailure, Query
 
 _GPM_METRIC = struct.Struct(f"=IId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")  # id, nvmlReturn, value
+_PROCESS = struct.Struct("IQII")  # an nvmlProcessInfo_t
+_PROCESS_SAMPLE = struct.Struct("IQI12x")  # an nvmlProcessUtilizationSample_t
 _MOST_PROCESSES = 16_384
 _MASK_WORDS = 64  # 4,096 CPUs
 
@@ -23,7 +25,7 @@ _UNSIGNED_MASKS = {1: 2**32 - 1, 2: 2**64 - 1, 3: 2**64 - 1, 6: 2**16 - 1}
 _OTHER_TYPES = {0: struct.Struct("<d"), 4: struct.Struct("<q"), 5: struct.Struct("<i")}
 
 
-_member = ctypes.Structure.__getattribute__  # without pynvml's hook, which is slow
+_member, _set_member = ctypes.Structure.__getattribute__, ctypes.Structure.__setattr__  # pynvml's are slow
 
 
 def _members(record: Any, *names: str) -> dict[str, Any]:
@@ -42,7 +44,25 @@ def _processes(symbol: str, handle: Any, room: int = 16) -> list[dict[str, Any]]
         return _processes(symbol, handle, room * 4)
     if status:
         raise pynvml.NVMLError(status)
-    return [_numbers(each) for each in records[: count.value]]
+    return [
+        {
+            "pid": pid,
+            "usedGpuMemory": used,
+            "gpuInstanceId": gpu_instance,
+            "computeInstanceId": compute_instance,
+        }
+        for pid, used, gpu_instance, compute_instance in _PROCESS.iter_unpack(
+            bytes(records)[: count.value * _PROCESS.size]
+        )
+    ]
+
+
+def _process_samples(handle: Any, since: int) -> list[dict[str, int]]:
+    samples = b"".join(pynvml.nvmlDeviceGetProcessUtilization(handle, since))
+    return [
+        {"pid": pid, "timeStamp": at, "smUtil": busy}
+        for pid, at, busy in _PROCESS_SAMPLE.iter_unpack(samples)
+    ]
 
 
 def _filling(call: str, record: Any, shape: Callable[[Any], Any] = _numbers) -> Callable[..., Any]:
@@ -105,10 +125,7 @@ _DEVICE_CALLS: dict[str, Callable[..., Any]] = {
     "ModuleId": lambda h: pynvml.nvmlDeviceGetModuleId(h, ctypes.c_uint()),
     "NvLinkRemotePciInfo": lambda h, link: pynvml.nvmlDeviceGetNvLinkRemotePciInfo(h, link).busId,
     "PciInfo": lambda h: pynvml.nvmlDeviceGetPciInfo(h).busId,
-    "ProcessUtilization": lambda h, since: [
-        _members(each, "pid", "timeStamp", "smUtil")
-        for each in pynvml.nvmlDeviceGetProcessUtilization(h, since)
-    ],
+    "ProcessUtilization": _process_samples,
     "RetiredPages": lambda h, cause: len(pynvml.nvmlDeviceGetRetiredPages(h, cause)),
     "RowRemapperHistogram": lambda h: _numbers(pynvml.nvmlDeviceGetRowRemapperHistogram(h)),
     "SramEccErrorStatus": _filling("SramEccErrorStatus", pynvml.c_nvmlEccSramErrorStatus_v1_t()),
@@ -135,6 +152,11 @@ def _field_request(fields: tuple[Field, ...]) -> tuple[Any, bytes]:
     """The array's type and contents. pynvml would fill it in anew each time, at 2 microseconds a field."""
     array = pynvml.c_nvmlFieldValue_t * len(fields)
     return array, b"".join(struct.pack("=II32x", *field) for field in fields)
+
+
+@functools.cache
+def _gpm_request(metrics: tuple[int, ...]) -> bytes:
+    return b"".join(_GPM_METRIC.pack(metric, 0, 0.0) for metric in metrics)
 
 
 def _field_value(kind: int, bits: int) -> Any:
@@ -217,10 +239,14 @@ class LiveGateway(Gateway):
     def next_event(self, seconds: float) -> Any:
         if not self._listening:
             return NvmlFailure(NvmlCode.NOT_SUPPORTED)
-        try:
-            event = pynvml.nvmlEventSetWait_v2(self._event_set, round(seconds * 1000))
+        event = pynvml.c_nvmlEventData_t()
+        try:  # pynvml would raise an exception for each timeout
+            wait = pynvml._nvmlGetFunctionPointer("nvmlEventSetWait_v2")
+            status = wait(self._event_set, ctypes.byref(event), round(seconds * 1000))
         except pynvml.NVMLError as error:
-            return NvmlFailure(error.value)
+            status = error.value
+        if status:
+            return NvmlFailure(status)
         device = self._gpus.get(_address(event.device))
         return _members(event, "eventType", "eventData", "gpuInstanceId") | {"device": device}
 
@@ -263,10 +289,11 @@ class LiveGateway(Gateway):
         if request is None:
             request = self._gpm_requests[device] = pynvml.c_nvmlGpmMetricsGet_t()
             request.version = pynvml.NVML_GPM_METRICS_GET_VERSION
-        request.numMetrics = len(metrics)
-        request.sample1, request.sample2 = self._gpm_samples[device, gpu_instance]
-        entries = memoryview(request.metrics).cast("B")[: len(metrics) * _GPM_METRIC.size]
-        entries[:] = b"".join([_GPM_METRIC.pack(metric, 0, 0.0) for metric in metrics])
+        older, newer = self._gpm_samples[device, gpu_instance]
+        for name, value in ("numMetrics", len(metrics)), ("sample1", older), ("sample2", newer):
+            _set_member(request, name, value)
+        entries = memoryview(_member(request, "metrics")).cast("B")[: len(metrics) * _GPM_METRIC.size]
+        entries[:] = _gpm_request(metrics)
         pynvml.nvmlGpmMetricsGet(request)
         return {str(metric): [code, value] for metric, code, value in _GPM_METRIC.iter_unpack(entries)}
 

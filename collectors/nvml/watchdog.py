@@ -38,7 +38,7 @@ class RunningTime:
     def skip_tick(self) -> None:
         """From a thread that is awake anyway, so that the one that ticks can sleep on."""
         self._last = (time.monotonic(), self.now())
-        self._timer.set(1.5 * self._period)
+        self._timer.set(1.8 * self._period)
 
     def _run(self) -> None:
         while True:

@@ -122,3 +122,17 @@ def test_a_licence_and_a_placement_are_unpacked(library):
     )
     assert gateway.ask("GridLicensableFeatures", "0") == {"isGridLicenseSupported": 1, "featureStates": [1]}
     assert gateway.ask("GpuInstancePlacement", "0", 3) == {"start": 4, "size": 2}
+
+
+def test_each_sample_of_a_process_is_unpacked(library):
+    def get_samples(device, records, count, since):
+        count._obj.value = 2
+        if records is None:
+            return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
+        for n, each in enumerate(records):
+            each.pid, each.timeStamp, each.smUtil, each.memUtil, each.decUtil = 7 + n, 2**40 + n, 90 + n, 1, 2
+        return 0
+
+    assert library(nvmlDeviceGetProcessUtilization=get_samples).ask("ProcessUtilization", "0", 0) == [
+        {"pid": 7 + n, "timeStamp": 2**40 + n, "smUtil": 90 + n} for n in range(2)
+    ]
