@@ -80,8 +80,10 @@ def what_remains(
 ) -> Acceptance | None:
     """None once the fault is over, so that it is a finding again if it comes back."""
     finding = acceptance.finding
+    replaced = finding.serial and context.serial_of(finding.device) not in (None, finding.serial)
+    if replaced and not acceptance.shortfall:
+        return None
     if acceptance.shortfall:
-        replaced = finding.serial and context.serial_of(finding.device) not in (None, finding.serial)
         # The name of a device that is gone may pass to another.
         if not (replaced and not acceptance.shortfall.gone) and not shortfall.has_improved(
             acceptance.shortfall, context.graph
