@@ -1,4 +1,4 @@
-"""Judges each speed against what is configured, its siblings, the node's past and its links."""
+"""Judges each speed against what is configured, comparable parts, the node's past and its links."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ _FEWEST_SIBLINGS = 2
 _BANDWIDTHS = ("GB/s", "Gb/s")
 _BASES = {
     "configured": "at least {} is expected",
-    "siblings": "its siblings reach {}",
+    "siblings": "comparable parts of this node reach {}",
     "past": "it has reached {} before",
     "link": "its links carry {}",
 }

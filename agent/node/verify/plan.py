@@ -71,7 +71,7 @@ def plan(request: Request, programs: Programs, graph: Graph) -> Plan:
 def _tools(request: Request, programs: Programs, graph: Graph) -> dict[str, _Tool]:
     no_gpu = "" if graph.gpus else "the node has no GPU"
     no_whole_gpu = no_gpu or ("a GPU is in MIG mode" if any(gpu.mig_enabled for gpu in graph.gpus) else "")
-    no_pair = no_whole_gpu or ("" if graph.gpus[1:] else "it takes two GPUs")
+    no_pair = no_whole_gpu or ("" if graph.gpus[1:] else "it needs two GPUs")
     no_port = "" if perftest.ends(graph) else "no InfiniBand or RoCE port is up"
 
     def tool(words: list[str], read: Callable[[Output, Graph], ToolReport], obstacle: str) -> _Tool:

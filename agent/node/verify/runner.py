@@ -3,9 +3,11 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from ....collectors.common.errors import CollectorError
+from ....collectors.common.pace import PERIOD
+from ....collectors.readings.node import CollectorState, Readings
 from ...health.verification import Outcome, StepResult, Verification
 from ...snapshot import Origin, Snapshot
 from .judge import Standards, judge, worst
@@ -17,7 +19,8 @@ from .watch import Watch
 
 _SAMPLE_PERIOD = 1.0
 _HEARTBEAT = 30.0
-_LONGEST_WAIT_FOR_A_SAMPLE = 120.0
+_LONGEST_WAIT_FOR_A_SAMPLE = 120.0 + PERIOD
+_COUNTER_COLLECTORS = ("host", "pcie", "nvml", "infiniband")
 
 Sample = Callable[[], Awaitable[Snapshot]]
 
@@ -45,7 +48,7 @@ class Runner:
             not_tested += report.not_tested
             self._progress(f"{label} {results[-1].outcome} in {results[-1].seconds:g} s")
         if results:
-            await self._see_the_end()
+            await self._await_final_reads()
         watched = self._watch.report()
         results.append(judge("watch", watched, Standards(), time.time() - started))
         simulated = first.origin is Origin.SIMULATED
@@ -59,7 +62,7 @@ class Runner:
         began = announced = time.monotonic()
         try:
             while not (await asyncio.wait([task], timeout=_SAMPLE_PERIOD))[0]:
-                snapshot = await self._look()
+                snapshot = await self._observe()
                 if others := newcomers(snapshot, os.environ):
                     raise CollectorError(
                         f"stopped, since {', '.join(others)} began on the node; drain it first"
@@ -78,24 +81,47 @@ class Runner:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _look(self) -> Snapshot:
+    async def _observe(self) -> Snapshot:
         snapshot = await self._sample()
         self._watch.see(snapshot)
         return snapshot
 
-    async def _see_the_end(self) -> None:
-        """A running agent's latest sample may be from before the last errors."""
-        ended, until = time.time(), time.monotonic() + _LONGEST_WAIT_FOR_A_SAMPLE
-        while not _was_read_since(await self._look(), ended):
+    async def _await_final_reads(self) -> None:
+        final, until = FinalReads(time.time()), time.monotonic() + _LONGEST_WAIT_FOR_A_SAMPLE
+        while not final.are_complete(await self._observe()):
             if time.monotonic() > until:
                 raise CollectorError("the agent has taken no sample since the tests ended")
             await asyncio.sleep(_SAMPLE_PERIOD / 2)
 
 
-def _was_read_since(snapshot: Snapshot, moment: float) -> bool:
-    """A snapshot is also made when one collector has news. These are read only in a full sample."""
-    times = [each.last_success for each in snapshot.readings.collectors if each.name in ("host", "pcie")]
-    return max(filter(None, times), default=snapshot.time) >= moment
+class FinalReads:
+    """Waits for every error counter to be read after the tests. An unchanged one is read once a minute."""
+
+    def __init__(self, ended: float) -> None:
+        self._ended = ended
+        self._unread: set[object] | None = None
+
+    def are_complete(self, snapshot: Snapshot) -> bool:
+        times = (
+            each.last_success
+            for each in snapshot.readings.collectors
+            if each.name in _COUNTER_COLLECTORS and each.state is CollectorState.OK
+        )
+        if (elapsed := min(filter(None, times), default=snapshot.time) - self._ended) < 0:
+            return False
+        skipped = set(_skipped_counters(snapshot.readings))
+        self._unread = skipped if self._unread is None else self._unread & skipped
+        return not self._unread or elapsed > PERIOD + 1  # polling can miss the sample that read one
+
+
+def _skipped_counters(readings: Readings) -> Iterator[object]:
+    """The devices whose error counts in these readings are from an earlier sample."""
+    yield from readings.pci.errors_kept if readings.pci else ()
+    for gpu in readings.gpus.devices if readings.gpus else ():
+        if gpu.sample and gpu.sample.nvlink_errors_kept:
+            yield gpu.identity.uuid
+    for adapter in readings.all_adapters:
+        yield from ((adapter.name, port.number) for port in adapter.ports if port.counters_kept)
 
 
 def conclude(

@@ -17,8 +17,9 @@ from ..live_stats import live_stats
 from .report import Speed, ToolReport
 
 _CAUSED_BY_THE_TEST = ("port_congested", "workload_misaligned")
-_JOBS_DO_WITHOUT = "secondary_port_fault"
-_RETRAINING = "recoveries"  # PCIe counts one whenever a GPU wakes and raises its link's speed
+_SECONDARY = "secondary_port_fault"
+# PCIe counts a recovery whenever a GPU wakes, and a healthy NVLink 5 counts symbol errors all the time.
+_ROUTINE = ("recoveries", "symbol")
 _CORRECTED = "corrected memory errors"
 _MOST_CORRECTED = 1000  # a sound GPU has none in a test, and a failing one thousands a second
 _FEWEST_SAMPLES = 3
@@ -73,10 +74,13 @@ class Watch:
                 Speed(Measurement(name=name, component=component, value=count, unit="errors"))
             )
             outcome = Outcome.FAILED if name == _CORRECTED and count >= _MOST_CORRECTED else Outcome.WARNING
-            report.add(outcome, f"{component} counted {count:,} more {name} under load", component)
+            report.add(outcome, f"{component}: {name} rose by {count:,} under load", component)
         blind_spots = self._last.report.blind_spots
         if self._last.report.status is Status.UNKNOWN:
-            report.add(Outcome.INCONCLUSIVE, f"the node cannot be watched: {'; '.join(blind_spots)}")
+            report.add(
+                Outcome.INCONCLUSIVE,
+                f"the node cannot be monitored: {'; '.join(blind_spots)}",
+            )
         else:
             report.not_tested += blind_spots
         return report
@@ -93,7 +97,7 @@ class Watch:
             (edge, name): count
             for edge, errors in live_stats(snapshot, {}, snapshot.time, 0).errors.items()
             for name, count in errors.items()
-            if (name in self._own_errors if edge.startswith("cable:") else name != _RETRAINING)
+            if (name in self._own_errors if edge.startswith("cable:") else name not in _ROUTINE)
         }
         context = EvaluationContext(snapshot.readings, snapshot.graph, snapshot.time, snapshot.time, {})
         for gpu, sample in context.samples:
@@ -110,5 +114,5 @@ def _real(snapshot: Snapshot) -> list[Finding]:
 
 def _outcome(check: str, severity: Severity) -> Outcome:
     """Whatever would slow a job fails the test, though it may not be worth a page."""
-    slows_jobs = check in CHECKS and CHECKS[check].effect is not Effect.NONE and check != _JOBS_DO_WITHOUT
+    slows_jobs = check in CHECKS and CHECKS[check].effect is not Effect.NONE and check != _SECONDARY
     return Outcome.FAILED if severity is Severity.CRITICAL or slows_jobs else Outcome.WARNING

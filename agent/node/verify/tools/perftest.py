@@ -129,7 +129,7 @@ async def run(programs: Programs, graph: Graph, progress: Callable[[str], None])
                 error = next(error for pair, error in errors.items() if end in pair)
                 report.add(
                     Outcome.INCONCLUSIVE,
-                    f"{end.port.id} alone reaches no other port: {error}",
+                    f"{end.port.id} reaches no other port, though the others do: {error}",
                     end.adapter.id,
                 )
             elif error := await attempt(end, end):
