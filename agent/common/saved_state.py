@@ -11,7 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import msgspec
+
 from ...collectors.common.errors import InputError
+from ...collectors.common.text import decode_text
 from .files import NewerVersionError, read_file, write_atomically
 
 _FLUSH_TIMEOUT = 2.0
@@ -24,6 +27,27 @@ def default_folder(name: str) -> Path:
     if os.geteuid() == 0:
         return Path("/var/lib", name)
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), name)
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+def decode_versioned(data: bytes, newest: int, decode: Callable[[str, int], _T]) -> _T:
+    """Raises NewerVersionError for a later release's JSON, and InputError if it is damaged.
+
+    `decode` is given the text and its version, and may raise ValueError.
+    """
+    try:
+        text = decode_text(data, errors="strict")
+        version = msgspec.json.decode(text, type=_Version).version
+        if version > newest:
+            raise NewerVersionError(f"the state file has version {version}, and this release reads {newest}")
+        if version < 1:
+            raise ValueError(f"there is no version {version}")
+        return decode(text, version)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"the state file is damaged: {error}") from None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from ..health.node.stored import with_word_of
+from ..health.node.stored import with_admin_changes
 from ..web.routes import Route, application
 from ..web.server import serving
 from . import state_folder
@@ -75,7 +75,7 @@ class FolderHolder:
         if found != before and not self._has_held:
             node.restore(found)
         elif found != before and (found.acceptances or found.maintenance):
-            node.restore(with_word_of(node.monitor.stored, found))
+            node.restore(with_admin_changes(node.monitor.stored, found))
         self._has_held, self._trouble = True, ""
         _log.info("took the state folder %s", self._folder)
         await node.commit()

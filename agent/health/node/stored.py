@@ -9,10 +9,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ....collectors.common.errors import InputError
-from ....collectors.common.text import decode_text
 from ...common.dates import UnixTime
-from ...common.files import NewerVersionError
+from ...common.saved_state import decode_versioned
 from ...topology.graph import Graph
 from ...topology.node.expected import Expected
 from ...topology.node.shortfall import Shortfall
@@ -46,7 +44,7 @@ class Latch(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Acceptance(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A person's word on one finding, with all that undoing it takes."""
+    """An operator's acceptance of one finding, with what is needed to undo it."""
 
     finding: ActiveFinding
     reason: str = ""
@@ -78,11 +76,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     resolved_until: dict[str, float] = {}  # by PCI address, the uptime up to which its events are over
 
 
-class _Version(msgspec.Struct):
-    version: int
-
-
-class _File(_Version):
+class _File(msgspec.Struct):
     state: dict[str, Any]
 
 
@@ -91,24 +85,18 @@ def encode(stored: Stored) -> bytes:
 
 
 def decode(data: bytes) -> Stored:
-    """Raise `NewerVersionError` for a later release's file, and `InputError` for a damaged one."""
-    try:
-        text = decode_text(data, errors="strict")
-        version = msgspec.json.decode(text, type=_Version).version
-        if version > VERSION:
-            raise NewerVersionError(f"the state file has version {version}, and this release reads {VERSION}")
-        if version < 1:
-            raise ValueError(f"there is no version {version}")
-        state = msgspec.json.decode(text, type=_File).state
-        stored = msgspec.convert(_from_version_1(state) if version == 1 else state, Stored)
-        if violation := first_violation(Graph(nodes=stored.expected.nodes, edges=stored.expected.edges)):
-            raise ValueError(violation.cause)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"the state file is damaged: {error}") from None
+    return decode_versioned(data, VERSION, _decode_state)
+
+
+def _decode_state(text: str, version: int) -> Stored:
+    state = msgspec.json.decode(text, type=_File).state
+    stored = msgspec.convert(_from_version_1(state) if version == 1 else state, Stored)
+    if violation := first_violation(Graph(nodes=stored.expected.nodes, edges=stored.expected.edges)):
+        raise ValueError(violation.cause)
     return stored
 
 
-def with_word_of(own: Stored, other: Stored) -> Stored:
+def with_admin_changes(own: Stored, other: Stored) -> Stored:
     """`own`, with the acceptances and the maintenance that a command has left in `other`."""
     keys = {each.key for each in other.acceptances}
     latches = {each.key: each for each in (*own.latches, *(each for each in other.latches if each.accepted))}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from railwatch.agent.health.node.stored import decode, encode, with_word_of
+from railwatch.agent.health.node.stored import decode, encode, with_admin_changes
 from railwatch.agent.placement.model.health import health_of
 from railwatch.collectors.common.errors import InputError
 from railwatch.collectors.readings.gpu import GpuState
@@ -111,6 +111,57 @@ def test_a_slow_cable_that_dies_pages_and_is_accepted_again_when_it_is_back(benc
     assert (bench.evaluate(after=600), accepted(bench)) == ([], [("port_slow", CABLE)])
 
 
+def count_errors(bench, each_minute, minutes, counter="symbol_error"):
+    """Returns every finding that was shown meanwhile. A sample with no new error follows each rise."""
+    shown = set()
+    for _ in range(minutes):
+        bench.count(**{counter: bench.readings.rdma.adapters[0].ports[0].counters[counter] + each_minute})
+        shown.update(bench.evaluate(after=50))
+        bench.count()
+        shown.update(bench.evaluate(after=10))
+    return shown
+
+
+@pytest.mark.parametrize("end", ["they stop", "they get much worse"])
+def test_continuing_errors_stay_accepted_until(bench, end):
+    errors = ("port_errors", CABLE)
+    assert count_errors(bench, 200, 2) == {errors}
+    bench.monitor.accept(CABLE, "spare is ordered")
+    assert count_errors(bench, 300, 12) == set()
+    bench.restart()
+    assert count_errors(bench, 100, 3) | count_errors(bench, 1000, 2, "port_rcv_errors") == set()
+    assert (accepted(bench), health(bench) < 1) == ([errors], True)
+    if end == "they stop":
+        assert (count_errors(bench, 0, 11), accepted(bench)) == (set(), [])
+    assert count_errors(bench, 200 if end == "they stop" else 5000, 1) == {errors}
+    assert accepted(bench) == []
+
+
+def test_errors_that_are_accepted_for_a_time_stay_so_through_pauses_and_raise_no_trend(make_bench):
+    bench = make_bench("trend_window=10m")
+    count_errors(bench, 0, 20)
+    count_errors(bench, 200, 1)
+    bench.monitor.accept(CABLE, "spare is ordered", 3600)
+    assert count_errors(bench, 200, 15) | count_errors(bench, 0, 20) | count_errors(bench, 200, 24) == set()
+    assert count_errors(bench, 200, 2) == {("port_errors", CABLE)}
+
+
+@pytest.mark.parametrize(
+    "fault", ["ib-errors:mlx5_0", "ib-congested:mlx5_0", "nvlink-errors:gpu3/link2", "pcie-replays:gpu3"]
+)
+async def test_a_rate_that_goes_on_stays_accepted(tmp_path, fault):
+    async with stepped_node(tmp_path, simulation={"load": "busy"}) as node:
+        node.simulation.inject(fault)
+        for _ in range(2):
+            await node.step(150)
+        assert node.snapshot.report.findings
+        await node.accept()
+        for _ in range(3):
+            await node.step(300)
+            assert not node.snapshot.report.findings
+            assert node.snapshot.report.accepted
+
+
 def test_only_what_is_named_is_accepted_or_undone(bench):
     bench.take(EVERYTHING, "ib-slow:mlx5_0", "remap-failed:gpu3")
     both = settled(bench)
@@ -131,14 +182,14 @@ def test_a_fault_that_cannot_be_accepted_leaves_no_acceptance(bench):
     assert (bench.evaluate(), accepted(bench)) == ([("gpu_hung", "gpu3")], [])
 
 
-def test_a_commands_word_is_added_to_what_an_agent_knows(bench, make_bench):
+def test_a_commands_acceptance_is_added_to_what_an_agent_knows(bench, make_bench):
     command = make_bench()
     for each in (bench, command):
         each.take(EVERYTHING, "ib-slow:mlx5_0", "remap-failed:gpu3")
         settled(each)
     bench.monitor.accept("gpu3", "by the agent")
     command.monitor.accept(CABLE, "by the command")
-    bench.start(decode(encode(with_word_of(bench.monitor.stored, command.monitor.stored))))
+    bench.start(decode(encode(with_admin_changes(bench.monitor.stored, command.monitor.stored))))
     assert bench.evaluate() == []
     assert {each.reason for each in bench.report.accepted} == {"by the agent", "by the command"}
 

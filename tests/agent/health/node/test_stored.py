@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.agent.health.node.stored import NewerVersionError, decode, encode
+from railwatch.agent.common.files import NewerVersionError
+from railwatch.agent.health.node.stored import decode, encode
 from railwatch.collectors.common.errors import InputError
 
 # Written by the first release on the simulated roce-l40s. It must load for ever: never write it anew.
