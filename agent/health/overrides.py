@@ -1,4 +1,4 @@
-"""A site's word on the checks: `--check NAME=off|warning|critical`."""
+"""A site's overrides of the checks: `--check NAME=off|warning|critical`."""
 
 from collections.abc import Iterable, Mapping
 

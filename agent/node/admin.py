@@ -58,17 +58,17 @@ class NodeAdmin:
         chosen = monitor.findings_of(request.component)
         monitor.accept(request.component, request.reason, request.seconds)
         report = (await self._node.commit()).report
-        standing = monitor.findings_of(request.component)
-        keys = {each.key for each in standing}
+        remaining = monitor.findings_of(request.component)
+        keys = {each.key for each in remaining}
         details = [f"accepted {each.check} on {each.component}" for each in chosen if each.key not in keys]
         known = {(each.check, each.component, each.since): each for each in earlier}
         details += [
-            f"accepted anew {each.check} on {each.component}"
+            f"updated the acceptance of {each.check} on {each.component}"
             for each in report.accepted
             if known.get((each.check, each.component, each.since), each) != each
         ]
-        details += [f"cannot accept {each.check} on {each.component}: {each.summary}" for each in standing]
-        return not standing, details or ["nothing to accept"]
+        details += [f"cannot accept {each.check} on {each.component}: {each.summary}" for each in remaining]
+        return not remaining, details or ["nothing to accept"]
 
     async def _readmit(self, request: Readmit) -> _Outcome:
         history, hardware = self._node.history, self._node.hardware

@@ -23,7 +23,7 @@ from .stored import Acceptance, LatchKey, Stored
 
 
 def from_stored(stored: Stored) -> dict[Key, Acceptance]:
-    """A version 1 state file has fingerprints with no word of who accepted them, or why."""
+    """A version 1 state file has fingerprints with no reason and no time."""
     bare = (
         ActiveFinding(check=a.check, component=a.component, device=a.device, evidence=a.evidence, since=0)
         for a in stored.accepted

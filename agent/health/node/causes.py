@@ -74,7 +74,7 @@ def build_findings(
     findings = {name[:2]: _finding(name, members, graph, tracker.checks) for name, members in groups.items()}
     for switch, members in switches.items():
         key, names = _name(members[0])[:2], sorted({each.device for each in members}, key=natural)
-        summary = f"{', '.join(names)} have gone together: all that was behind the PCIe {switch}"
+        summary = f"{', '.join(names)} disappeared together, and all are behind the PCIe {switch}"
         findings[key] = replace(
             findings[key], reason="pcie_switch_gone", summary=summary, action=_SWITCH_ACTION
         )
@@ -118,11 +118,11 @@ def _aggregate(tracker: FindingTracker, graph: Graph) -> None:
         name = (check, NODE, NODE)
         devices = {each.device for each in members}
         if any(isinstance(graph.vertex.get(device), GpuVertex) for device in devices):
-            siblings = len(graph.gpus)
+            total = len(graph.gpus)
         else:
-            siblings = sum(not a.virtual_function and paths_of(graph).cabled(a.id) for a in graph.adapters)
+            total = sum(not a.virtual_function and paths_of(graph).cabled(a.id) for a in graph.adapters)
         aggregated = [each.since for each in members if _name(each) == name]
-        if aggregated or len(devices) > max(siblings / 2, 1):
+        if aggregated or len(devices) > max(total / 2, 1):
             since = min(aggregated or [each.since for each in members])
             for each in members:
                 if _name(each) != name:
@@ -162,7 +162,7 @@ def _finding(name: _Name, members: list[ActiveFinding], graph: Graph, checks: Ma
     first = members[0]
     summary = summary_of(first, graph)
     if others := dict.fromkeys(each.device for each in members if each.device != first.device):
-        summary += f"; likewise {', '.join(others)}"
+        summary += f"; this also affects {', '.join(others)}"
     finding = with_part(first.finding(checks[first.check], summary), checks[first.check], graph)
     if device != first.device:  # it stands for several parts
         finding = replace(finding, part=None, serial=None, peer=None)

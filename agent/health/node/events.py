@@ -33,10 +33,10 @@ RECOVERY = "recovery"  # the kind of one that an Xid 154 raised. Its code is the
 ADAPTER_FAILURES = ("fatal_error", "recovery_failed")
 
 _ADAPTER_ERRORS = {
-    "module_error": "an error of its cable module",
-    "insufficient_power": "too little power from its slot",
+    "module_error": "a cable module error",
+    "insufficient_power": "insufficient power from its PCIe slot",
     "high_temperature": "a high temperature",
-    "health_compromised": "that its firmware is unwell",
+    "health_compromised": "a firmware health error",
     "fatal_error": "a fatal firmware error",
     "recovery_failed": "that it could not recover from a fatal error",
     "command_timeout": "a firmware command that timed out",
@@ -173,7 +173,7 @@ def _observe_xid(latch: Latch, vertex: PciVertex | None, thresholds: Thresholds)
         return Observation(check, device, evidence, secondary=True, pending_for=thresholds.settle)
     evidence = Evidence("xid", f"{who} logged Xid $observed: {known.meaning}", latch.code)
     if latch.code in SUSPECT_XIDS and not override(latch.kind, latch.code, thresholds):
-        template = f"{who} logged Xid $observed under several owners' jobs, which points at the GPU"
+        template = f"{who} logged Xid $observed under the jobs of several users, so the GPU is suspect"
         evidence = Evidence("repeated_xid", template, latch.code)
     return Observation(check, device, evidence, secondary=known.check == "nvlink_down")
 
@@ -199,7 +199,7 @@ def _at(what: str, latch: Latch) -> str:
 def _logged_recovery(
     latch: Latch, gpu: GpuVertex | None, context: EvaluationContext, thresholds: Thresholds
 ) -> Observation | None:
-    """NVML's word goes before the log's, since a reset ends the request without a line."""
+    """NVML's recovery action overrides the log's, since a reset ends the request without a line."""
     if any(each is gpu and sample.recovery_action for each, sample in context.samples):
         return None
     gpus, unread = context.readings.gpus, all(each is not gpu for each, _ in context.samples)

@@ -1,4 +1,4 @@
-"""Logged events that stand until there is evidence that they were dealt with."""
+"""Logged events that keep firing until there is evidence that they were dealt with."""
 
 from collections.abc import Iterable, Iterator
 
@@ -198,8 +198,8 @@ class Latches:
             if any(each.critical and each.kind in (EventKind.XID, RECOVERY) for each in self.standing):
                 self._dismiss(latch, context.uptime)
         elif latch.kind == EventKind.MLX5 and latch.code in _FIRMWARE_TROUBLE:
-            words = (self._tallies.get((latch.kind, code, latch.address)) for code in _ADAPTER_RECOVERIES)
-            if not any(later and self._came_after(later, latch) for later in words):
+            tallies = (self._tallies.get((latch.kind, code, latch.address)) for code in _ADAPTER_RECOVERIES)
+            if not any(later and self._came_after(later, latch) for later in tallies):
                 self._recovered_at.pop(latch.key, None)
             elif not self._awaits_ports(latch, context):
                 self._drop(latch)
@@ -316,7 +316,7 @@ class Latches:
             return _REMAP in ended and sample.bad_memory.remap_pending is not None
         if check == "nvlink_down":  # a link that has failed trains again only in a reset
             return _UNLINKED in ended and bool(sample.nvlinks)
-        # Firmware that timed out may answer again without being well, so that needs the driver's word.
+        # Firmware that timed out may answer again without being healthy, so the driver must confirm it.
         return _SILENT in ended and (check == "gpu_lost" or (check == "gpu_hung" and no_reset))
 
     def _note(self, key: LatchKey, state: str) -> None:

@@ -5,16 +5,16 @@ from ..engine.observation import Evidence, Observation
 _REBOOT = "Drain the node and reboot it."
 # What the driver asks for, and the action where that is not a reset.
 _RECOVERIES = {
-    "reset_gpu": ("a reset", ""),
-    "drain_and_reset": ("its work to be drained, and a reset", ""),
-    "reboot_node": ("a reboot", _REBOOT),
-    "reboot_system": ("a reboot", _REBOOT),
-    "reset_bus": ("a reset of its bus", _REBOOT),
+    "reset_gpu": ("a GPU reset", ""),
+    "drain_and_reset": ("a drain and a GPU reset", ""),
+    "reboot_node": ("a node reboot", _REBOOT),
+    "reboot_system": ("a node reboot", _REBOOT),
+    "reset_bus": ("a bus reset", _REBOOT),
     "drain_p2p": (
-        "peer-to-peer traffic to stop",
+        "a drain of peer-to-peer traffic",
         "Let the GPU's jobs end. The driver then clears this by itself, or asks for a reset.",
     ),
-    "recover_imex_domain": ("its IMEX domain to be recovered", "Restart nvidia-imex on the domain's nodes."),
+    "recover_imex_domain": ("a recovery of the IMEX domain", "Restart nvidia-imex on the domain's nodes."),
 }
 # States of the NVLink fabric, in which the GPU itself is sound.
 FABRIC_ACTIONS = ("drain_p2p", "recover_imex_domain")
@@ -34,5 +34,5 @@ def observe_recovery(
 ) -> Observation:
     """It waits for the fault that led the driver to ask."""
     wanted, how = _RECOVERIES.get(action, ("$observed", ""))
-    evidence = Evidence("recovery_action", f"the driver asks for {wanted} for {who}", action, "none")
+    evidence = Evidence("recovery_action", f"{who} needs {wanted}, according to the driver", action, "none")
     return Observation(check, device, evidence, how, pending_for=settle, secondary=True)

@@ -26,7 +26,7 @@ class XidInfo(NamedTuple):
 RECOVERY_XID = 154
 _IGNORE, _WARNING, _CRITICAL = XidClass
 _ECC, _NVLINK = "gpu_ecc_uncorrectable", "nvlink_down"
-UNLISTED = XidInfo(_WARNING, "not in the table")
+UNLISTED = XidInfo(_WARNING, "unknown code")
 NVLINK5_XIDS = range(144, 151)  # each is judged by its subcode
 _COPY_ENGINES = (39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136))
 _MEDIA_ENGINES = (68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139)

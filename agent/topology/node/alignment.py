@@ -16,7 +16,7 @@ _FAR_MEMORY_SHARE = 0.8
 _LEAST_FAR_MEMORY = 1 << 30
 # Beside its GPUs, all of a workload that is judged.
 _PLACE = attrgetter("id", "scheduler", "bindings", "cpus", "memory_nodes", "rdma_devices")
-_KUBELET_MEND = "set the kubelet's topologyManagerPolicy to restricted or single-numa-node"
+_KUBELET_FIX = "set the kubelet's topologyManagerPolicy to restricted or single-numa-node"
 
 
 class MisalignmentKind(StrEnum):
@@ -31,7 +31,7 @@ class Misalignment(msgspec.Struct, frozen=True, gc=False):
     gpu: str  # the id of its vertex
     far: tuple[str, ...]  # the NUMA nodes, or the adapters, that it uses
     near: tuple[str, ...]  # and those that it should
-    action: str  # the binding that would mend it
+    action: str  # the binding that would fix it
 
 
 def misalignments(graph: Graph, workloads: Workloads | None) -> tuple[Misalignment, ...]:
@@ -145,7 +145,7 @@ class _Sides(DeviceIndex):
             if near := rail or self._paths.nearest(gpu.id, working):
                 names = [adapter.name or adapter.id for adapter in self._all_adapters if adapter.id in near]
                 far = tuple(adapter.name or adapter.id for adapter in compute)
-                action = _rewire(workload, names)
+                action = _adapter_action(workload, names)
                 yield Misalignment(workload.id, MisalignmentKind.ADAPTER, gpu.id, far, tuple(names), action)
 
     def _is_far(self, side: _Side, adapter: AdapterVertex) -> bool:
@@ -180,7 +180,7 @@ def _misbound(
     actions = {
         Scheduler.SLURM: f"Submit with --gres-flags=enforce-binding and --mem-bind=local, which needs Cores= "
         f"in gres.conf, or start the rank under `{numactl}`",
-        Scheduler.KUBERNETES: f"Give the pod Guaranteed QoS, {_KUBELET_MEND} and its {manager}",
+        Scheduler.KUBERNETES: f"Give the pod Guaranteed QoS, {_KUBELET_FIX} and its {manager}",
         Scheduler.CONTAINER: f"Run it with --cpuset-mems={home} and that node's CPUs in --cpuset-cpus",
         Scheduler.PROCESS: f"Start it under `{numactl}`",
     }
@@ -189,8 +189,8 @@ def _misbound(
         yield Misalignment(workload.id, kind, gpu.id, used, near, actions[workload.scheduler])
 
 
-def _rewire(workload: Workload, near: list[str]) -> str:
+def _adapter_action(workload: Workload, near: list[str]) -> str:
     if workload.rdma_devices and not set(near) & set(workload.rdma_devices):
-        return f"The pod was given no near adapter: {_KUBELET_MEND}"
+        return f"The pod was given no HCA near its GPU: {_KUBELET_FIX}"
     # Without the second `=`, NCCL takes mlx5_1 to mean mlx5_10 as well.
     return f"Set NCCL_IB_HCA=={','.join(near)} for that rank, or unset NCCL_IB_HCA so that NCCL chooses"

@@ -35,7 +35,7 @@ _V = TypeVar("_V", bound=Vertex)
 
 
 class Configured(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The operator's word, which overrides all evidence. Keys are shell patterns."""
+    """The operator's settings, which override all evidence. Keys are shell patterns."""
 
     gpus: int | None = None
     nvlinks: int | None = None  # on each GPU

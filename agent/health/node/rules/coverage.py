@@ -79,14 +79,14 @@ class FailingCollectors(Rule):
             yield Unknown(("collector_failing",))  # the first reads are still under way
             return
         if names := [status.name for status in failing]:
-            template = "the $observed collectors fail" if names[1:] else "the $observed collector fails"
+            template = f"the $observed {'collectors are' if names[1:] else 'collector is'} failing"
             evidence = Evidence("collector_fails", template, ", ".join(names))
         elif ports := _silent_ports(context):
             evidence = Evidence(
-                "ports_unread", "the infiniband collector gets no answer from $observed", ports
+                "ports_unread", "the infiniband collector gets no response from $observed", ports
             )
         elif gpus := _unknown_gpus(context):
-            evidence = Evidence("gpus_unread", "$observed cannot be read in time", gpus)
+            evidence = Evidence("gpus_unread", "reading $observed timed out", gpus)
         else:
             return
         grace = self.thresholds.collector_grace

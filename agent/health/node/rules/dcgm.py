@@ -44,7 +44,7 @@ class DcgmIncidents(Rule):
         for incident in dcgm.incidents:
             if incident.code == _IMEX_UNHEALTHY:
                 # A domain is short of a node whenever one reboots.
-                evidence = Evidence("imex", "DCGM finds the IMEX daemon or its domain unhealthy")
+                evidence = Evidence("imex", "DCGM reports that the IMEX daemon or its domain is unhealthy")
                 grace = self.thresholds.boot_grace
                 yield Observation("imex_unhealthy", NODE, evidence, pending_for=grace, normal_at_boot=True)
             elif gpu := context.index.gpus.get(incident.entity.uuid or ""):
@@ -56,7 +56,7 @@ class DcgmIncidents(Rule):
             yield Observation(check, gpu.id, evidence)
         elif incident.code == _NVLINK_CRC_RATE and _lacks_link_counters(context, gpu):
             evidence = Evidence(
-                "dcgm_crc_rate", "the NVLinks of $device count CRC errors faster than DCGM's limit"
+                "dcgm_crc_rate", "the NVLinks of $device report CRC errors above DCGM's rate limit"
             )
             yield Observation("nvlink_errors", gpu.id, evidence, keep_firing_for=self.thresholds.quiet)
 

@@ -1,8 +1,8 @@
-"""What a GPU says of its own memory, and whether it wants to be recovered."""
+"""What a GPU says of its own memory, and the recovery action that the driver asks for."""
 
 from collections.abc import Iterator
 
-from .....collectors.readings.gpu import GpuSample
+from .....collectors.readings.gpu import FAILED, GpuSample
 from ....topology.graph import GpuVertex
 from ...engine.counter_windows import per_hour
 from ...engine.observation import Evidence, Observation, Outcomes, Unknown
@@ -26,7 +26,7 @@ class GpuMemory(Rule):
                 yield Observation(check, gpu.id, evidence)
             if (action := sample.recovery_action) and needs_reset(action):
                 yield observe_recovery(_RECOVERY, action, gpu.id, self.thresholds.settle)
-            if "failed" in sample.unavailable.values():  # a flag that was not read is not a flag that is off
+            if FAILED in sample.unavailable.values():  # a flag that was not read is not a flag that is off
                 yield Unknown(_unread(sample), gpu.id)
             if "gpus" in context.fresh:
                 yield from self._corrected(context, gpu, sample)
@@ -36,10 +36,10 @@ class GpuMemory(Rule):
         if bad.remap_failed:
             yield "gpu_remap_failed", Evidence("remap_failed", "$device has failed to remap a bad memory row")
         if bad.remap_pending or bad.retirement_pending:
-            template = "$device has bad memory that stays in use until it is reset"
+            template = "$device has faulty memory that stays in use until the GPU is reset"
             yield "gpu_remap_pending", Evidence("remap_pending", template)
         if sample.ecc.sram_threshold_exceeded:
-            template = "$device has passed the threshold of uncorrectable SRAM errors"
+            template = "$device has exceeded NVIDIA's threshold for uncorrectable SRAM errors"
             yield "gpu_sram_threshold", Evidence("sram_threshold", template)
         if bad.banks_by_spare_rows.get("none"):
             yield _FEW_SPARES, Evidence("spare_rows", "$device has a memory bank with no spare row left", 0)
@@ -53,7 +53,7 @@ class GpuMemory(Rule):
         thresholds, counters = self.thresholds, self.windows[gpu.uuid]
         if "correctable" not in counters.read(sample.ecc.volatile, context.now):
             return
-        subject = "$device corrects memory errors"
+        subject = "$device reports corrected ECC errors"
         high = counters.exceeds("correctable", per_hour(thresholds.corrected_errors_per_hour), subject)
         growing = counters.grows("correctable", thresholds, (_RISING, gpu.id) in context.active, subject)
         if evidence := high or growing:
@@ -78,7 +78,7 @@ def _keep_recovery(context: EvaluationContext) -> Outcomes:
     read = {
         gpu.id
         for gpu, sample in context.samples
-        if sample.recovery_action or "failed" not in sample.unavailable.values()
+        if sample.recovery_action or FAILED not in sample.unavailable.values()
     }
     withdrawn = set(_withdrawn(context))
     if not context.samples and not withdrawn:

@@ -11,8 +11,8 @@ _DRIVER = ("driver_not_loaded", "driver_mismatch", "driver_hung")
 _GPU = ("gpu_lost", "gpu_hung", "gpu_missing")
 _PASSTHROUGH_DRIVERS = ("vfio-pci", "pci-stub", "nvgrace_gpu_vfio_pci")
 _BASEBOARD_GPUS, _BASEBOARD_SWITCHES = 8, 4  # an HGX board has 8 GPUs, and 4 or 6 NVSwitches on the bus
-GONE = Evidence("gone", "$device was here before, and is gone")
-_NOT_LISTED = Evidence("not_listed", "$device is on the PCI bus, but the driver does not offer it")
+GONE = Evidence("gone", "$device was present before and is now missing")
+_NOT_LISTED = Evidence("not_listed", "$device is on the PCI bus, but the driver does not list it")
 
 
 def lost(gpu: PciVertex) -> Observation:
@@ -38,14 +38,14 @@ def driver_fault(context: EvaluationContext) -> tuple[str, Evidence] | None:
             "version_mismatch", "the NVIDIA library's version differs from the kernel module's"
         )
     if gpus.driver is DriverState.HUNG:
-        return "driver_hung", Evidence("no_answer", "the NVIDIA driver does not answer for any GPU")
+        return "driver_hung", Evidence("no_answer", "the NVIDIA driver does not respond for any GPU")
     passthrough = passed_through(context)
     if not any(
         gpu.pci_address not in passthrough and gpu.state is not State.DOWN for gpu in context.graph.gpus
     ):
         return None
     bound = pci is None or any(d.kind is PciKind.GPU and d.driver == "nvidia" for d in pci.devices)
-    # A container without the device files or the library gets these same answers from a driver that is well.
+    # A container without the device files or the library gets these same answers from a healthy driver.
     if gpus.driver is DriverState.NOT_LOADED:
         unloaded = not host.nvidia_module if host else not (pci and bound)
     else:
@@ -94,7 +94,7 @@ class GpuPresence(Rule):
                 if vertex.pci_address not in passed_through(context):
                     yield lost(vertex)
             elif gpu.state is GpuState.HUNG and gpus.driver is not DriverState.HUNG:
-                evidence = Evidence("no_answer", "$device does not answer the driver's calls")
+                evidence = Evidence("no_answer", "$device does not respond to the driver")
                 yield Observation("gpu_hung", vertex.id, evidence, normal_at_boot=True, secondary=True)
             elif gpu.state is not GpuState.OK:
                 yield Unknown(_GPU, vertex.id)
@@ -125,7 +125,11 @@ class GpuPresence(Rule):
         found, wanted = len(context.graph.gpus), self.thresholds.configured.gpus
         reason, why = "fewer_than_configured", "are configured"
         if wanted is None:
-            reason, why, wanted = "fewer_than_on_board", "belong on its baseboard", _board_size(context.graph)
+            reason, why, wanted = (
+                "fewer_than_on_board",
+                "belong on its baseboard",
+                _board_size(context.graph),
+            )
             # A VM may be given half of a board, or less.
             if not wanted // 2 < found < (context.accepted_gpus or wanted):
                 return

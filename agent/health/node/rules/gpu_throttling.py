@@ -1,4 +1,4 @@
-"""GPUs that are held back by heat or power, or that stand out from their siblings."""
+"""GPUs that are held back by heat or power, or that stand out from the other GPUs in the node."""
 
 from statistics import median
 from typing import NamedTuple
@@ -10,10 +10,10 @@ from ..context import EvaluationContext, Rule
 
 # By clock event. A power cap is not among them: it is usual under load.
 _SLOWDOWNS = {
-    "hw_thermal": ("gpu_thermal_slowdown", "is slowed by the hardware because it is too hot"),
-    "hw_power_brake": ("gpu_power_brake", "is slowed by the external power brake"),
-    "hw_slowdown": ("gpu_hw_slowdown", "is slowed by the hardware, which gives no reason"),
-    "sw_thermal": ("gpu_thermal_capped", "is slowed by the driver to stay within its temperature limit"),
+    "hw_thermal": ("gpu_thermal_slowdown", "is in hardware thermal slowdown"),
+    "hw_power_brake": ("gpu_power_brake", "is throttled by the external power brake"),
+    "hw_slowdown": ("gpu_hw_slowdown", "is in hardware slowdown for an unknown reason"),
+    "sw_thermal": ("gpu_thermal_capped", "is throttled by the driver at its temperature limit"),
 }
 _SLOWDOWN_CHECKS = tuple(check for check, _ in _SLOWDOWNS.values())
 _ANY_SLOWDOWN = sum(CLOCK_EVENTS[name] for name in _SLOWDOWNS)
@@ -36,7 +36,7 @@ def _slowdown(reason: str, words: str, sample: GpuSample) -> Evidence:
     clock, temperature = sample.clocks.get("sm"), sample.temperature
     if clock is None or temperature is None:
         return Evidence(reason, f"$device {words}")
-    template = f"$device {words}, and was at $megahertz MHz and $celsius °C"
+    template = f"$device {words} (SM clock $megahertz MHz, temperature $celsius °C)"
     details: dict[str, Value] = {"megahertz": clock / 1e6, "celsius": temperature}
     return Evidence(reason, template, clock, None, "hertz", details, measured=True)
 
@@ -55,9 +55,9 @@ class GpuThrottling(Rule):
             else:
                 yield Unknown(("gpu_hot", "gpu_slow"), gpu.id)
         for each in busy:
-            siblings = [other for other in busy if other is not each and other.gpu.model == each.gpu.model]
-            yield from self._heat(each, siblings)
-            yield from self._clock(each, siblings)
+            others = [other for other in busy if other is not each and other.gpu.model == each.gpu.model]
+            yield from self._heat(each, others)
+            yield from self._clock(each, others)
 
     def _slowdowns(self, context: EvaluationContext, gpu: GpuVertex, sample: GpuSample) -> Outcomes:
         thresholds, counters, events = self.thresholds, self.windows[gpu.uuid], sample.clock_events or 0
@@ -77,11 +77,11 @@ class GpuThrottling(Rule):
             elif events & CLOCK_EVENTS[name]:
                 yield observation._replace(pending_for=seconds, noisy=by_driver)
 
-    def _heat(self, one: _Busy, siblings: list[_Busy]) -> Outcomes:
+    def _heat(self, one: _Busy, others: list[_Busy]) -> Outcomes:
         power = one.power or 0
         peers = sorted(
             other.temperature
-            for other in siblings
+            for other in others
             if other.temperature and other.power and abs(other.power - power) <= _SAME_LOAD * power
         )
         if one.temperature is None or len(peers) < _FEWEST_PEERS:
@@ -91,18 +91,18 @@ class GpuThrottling(Rule):
         # the hottest keeps two bad GPUs from hiding each other.
         usual = peers[-2 if len(peers) > 3 else -1]
         if one.temperature - usual >= self.thresholds.hotter_celsius:
-            template = "$device is at $observed °C, and siblings that draw the same power at $expected °C"
+            template = "$device is at $observed °C, while other GPUs at the same power are at $expected °C"
             evidence = Evidence(
                 "hotter_than_siblings", template, one.temperature, usual, "celsius", measured=True
             )
             yield self._outlier("gpu_hot", one.gpu, evidence)
 
-    def _clock(self, one: _Busy, siblings: list[_Busy]) -> Outcomes:
+    def _clock(self, one: _Busy, others: list[_Busy]) -> Outcomes:
         # Heavier work meets the power cap at a lower clock, so capped GPUs are compared with each other.
         capped = CLOCK_EVENTS["power_cap"]
         peers = [
             other.clock
-            for other in siblings
+            for other in others
             if other.clock
             and abs(other.load - one.load) <= _SAME_LOAD
             and (other.events & capped or not one.events & capped)
@@ -110,7 +110,7 @@ class GpuThrottling(Rule):
         if one.clock is None or len(peers) < _FEWEST_PEERS:
             yield Unknown(("gpu_slow",), one.gpu.id)
         elif one.clock <= (usual := median(peers)) * (1 - self.thresholds.slower_share):
-            template = "$device has a clock $percent% below that of equally busy siblings"
+            template = "$device has a clock $percent% below that of the other equally busy GPUs in the node"
             details: dict[str, Value] = {"percent": round(100 * (1 - one.clock / usual))}
             evidence = Evidence(
                 "slower_than_siblings", template, one.clock, usual, "hertz", details, measured=True

@@ -129,7 +129,7 @@ class NvLinkHealth(Rule):
         counters: CounterWindows,
         increased: Collection[str],
     ) -> Outcomes:
-        thresholds, subject = self.thresholds, f"{_LINK} counts $counter errors"
+        thresholds, subject = self.thresholds, f"{_LINK} reports $counter errors"
         for kind in sorted(increased):
             if evidence := counters.exceeds(kind, self._limits[kind], subject):
                 yield _on_link("nvlink_errors", context, gpu, link, evidence, thresholds.quiet)
@@ -180,7 +180,7 @@ def _on_link(
 def _links_down(context: EvaluationContext, gpu: str, sample: GpuSample, edges: list[Edge]) -> Evidence:
     ends = tuple(e.target if e.source == gpu else e.source for e in edges if e.kind is EdgeKind.NVLINK)
     if not ends:
-        c2c, template = edges[0], "the link from $id to its CPU has $state"
+        c2c, template = edges[0], "the C2C link from $id to its CPU is impaired: $state"
         return Evidence(
             "cpu_link", template, c2c.bandwidth, c2c.expected_bandwidth, BANDWIDTH, {"state": c2c.detail}
         )

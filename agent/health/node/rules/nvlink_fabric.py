@@ -10,7 +10,7 @@ from ..context import EvaluationContext
 from ..recovery import FABRIC_ACTIONS, observe_recovery
 
 _NOT_READY, _UNHEALTHY, _DEGRADED = "fabric_not_ready", "fabric_unhealthy", "fabric_degraded"
-_REGISTRATION = "the registration of $device with the fabric"
+_REGISTRATION = "the registration of $device with the NVLink fabric"
 
 
 def is_unassigned(context: EvaluationContext, sample: GpuSample) -> bool:
@@ -48,25 +48,27 @@ def observe_fabric(
         )
         return
     if wrong and not (wrong == "no_partition" and _on_demand(context)):
-        template = "the fabric is wrongly configured for $device: $observed"
+        template = "the NVLink fabric is misconfigured for $device: $observed"
         yield observe(_UNHEALTHY, Evidence("misconfigured", template, wrong, "none"))
     if fabric.route_unhealthy:
-        yield observe(
-            _UNHEALTHY, Evidence("route_unhealthy", "the fabric reports an unhealthy route for $device")
-        )
+        template = "the NVLink fabric reports an unhealthy route for $device"
+        yield observe(_UNHEALTHY, Evidence("route_unhealthy", template))
     if fabric.degraded:
-        yield observe(
-            _DEGRADED, Evidence("reduced_bandwidth", "the fabric reports reduced bandwidth for $device")
-        )
+        template = "the NVLink fabric reports reduced bandwidth for $device"
+        yield observe(_DEGRADED, Evidence("reduced_bandwidth", template))
     # These two say that a recovery is under way, and end by themselves if it succeeds.
     for reason, recovering, template in (
-        ("route_recovery", fabric.route_recovery, "the fabric is recovering a route for $device"),
-        ("access_timeout", fabric.access_timeout, "the fabric is recovering from a timeout for $device"),
+        ("route_recovery", fabric.route_recovery, "the NVLink fabric is recovering a route for $device"),
+        (
+            "access_timeout",
+            fabric.access_timeout,
+            "the NVLink fabric is recovering $device from a timeout",
+        ),
     ):
         if recovering:
             yield observe(_DEGRADED, Evidence(reason, template))
             stuck = observe(
-                _UNHEALTHY, Evidence(reason, f"{template}, and does not finish"), thresholds.sustained
+                _UNHEALTHY, Evidence(reason, f"{template}, and the recovery is stuck"), thresholds.sustained
             )
             yield stuck._replace(noisy=True)
 

@@ -117,7 +117,7 @@ class NvSwitchHealth(Rule):
             if kind == "replay" and dcgm.switch_backend is not SwitchBackend.NSCQ:
                 continue
             part, name = _locate(context, switch)
-            subject = f"link $link of {name} counts $counter errors"
+            subject = f"link $link of {name} reports $counter errors"
             if evidence := counters.exceeds(kind, self._limits[kind], subject, link=link.link):
                 edge, device = _gpu_end(context, link) or ("", part)
                 yield Observation(

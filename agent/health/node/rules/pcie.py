@@ -71,7 +71,7 @@ def _degraded(graph: Graph, edges: list[Edge]) -> Observation:
     )
     template = f"{_LINK} runs at $state"
     if behind:
-        template += "; $related share it" if behind[1:] else "; $related depends on it"
+        template += "; this affects $related"
     slow = edge.generation is not None and edge.generation < (edge.expected_generation or 0)
     reason = _LOW_SPEED if slow else "few_lanes"
     evidence = Evidence(
@@ -143,7 +143,7 @@ class PcieHealth(Rule):
         generation, width = pcie.max_generation or _WHEN_UNKNOWN[0], pcie.width or _WHEN_UNKNOWN[1]
         gigatransfers = _GIGATRANSFERS.get(generation, max(_GIGATRANSFERS.values())) * width
         allowed = math.ceil(gigatransfers * self.thresholds.pcie_replays_per_gigatransfer)
-        if evidence := counters.exceeds("replays", per_minute(allowed + 1), f"{_LINK} replays packets"):
+        if evidence := counters.exceeds("replays", per_minute(allowed + 1), f"{_LINK} reports replays"):
             link = link_of(context.graph, gpu)
             yield Observation(
                 "pcie_errors", gpu.id, evidence, link=link, keep_firing_for=self.thresholds.quiet

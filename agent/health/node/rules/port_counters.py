@@ -29,7 +29,7 @@ class PortCounterHealth(Rule):
         pauses = {i.name: i.pause_receive_frames for i in interfaces if i.pause_receive_frames is not None}
         for adapter, port, cable in cabled_ports(context):
             if names := ", ".join(sorted(set(port.saturated) - self._congestion)):
-                evidence = Evidence("counter_full", "$port has reached the ceiling of $observed", names)
+                evidence = Evidence("counter_full", "$port has saturated counters: $observed", names)
                 yield Observation("port_counter_saturated", adapter.id, evidence, link=cable.id)
             which = (adapter.guid, adapter.pci_address or adapter.id, port.number)
             own, paused = self.windows[which], self.windows[*which, PAUSE_FRAMES]
@@ -57,7 +57,7 @@ class PortCounterHealth(Rule):
         counters: CounterWindows,
         increased: Iterable[str],
     ) -> Outcomes:
-        thresholds, subject = self.thresholds, "$port counts $counter"
+        thresholds, subject = self.thresholds, "$port reports $counter"
 
         def observe(check: str, evidence: Evidence, keep: float = thresholds.quiet) -> Observation:
             return Observation(check, adapter, evidence, link=cable.id, keep_firing_for=keep)

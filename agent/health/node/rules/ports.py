@@ -24,7 +24,7 @@ _CHECKS = (
 )
 
 
-_NO_CARD = Evidence("no_card", "$device is not on the PCI bus, though the tray has a rail there")
+_NO_CARD = Evidence("no_card", "$device is not on the PCI bus, but this tray model has a compute HCA there")
 _NO_DEVICE = Evidence("no_rdma_device", "$device is on the PCI bus, but has no RDMA device")
 _NO_GID = Evidence("empty_gid", "$port is active, but its GID 0 is empty")
 
@@ -130,7 +130,7 @@ class PortStates(Rule):
             on_bus = f"pcie:{first.id}" in context.graph.edge
             evidence = GONE if first.name else _NO_DEVICE if on_bus else _NO_CARD
             if others := tuple(name for name in names if name != first.id):
-                evidence = replace(evidence, template=f"{evidence.template}, with $related", related=others)
+                evidence = _also_on(evidence, others)
             check = "adapter_missing" if needed else _SECONDARY
             yield Observation(check, first.id, evidence, parts=names, normal_at_boot=True)
 
@@ -154,7 +154,7 @@ class PortStates(Rule):
             ("disabled", "$port was disabled") if disabled else ("no_link", "$port lost its link")
         )
         if cable.expected_bandwidth:
-            template += ", expected $expected"
+            template += " (expected rate $expected)"
         evidence = Evidence(reason, template, 0, cable.expected_bandwidth, BANDWIDTH)
         flapping = (
             self._recent_drops(context, history) >= self.thresholds.flap_drops
@@ -167,7 +167,7 @@ class PortStates(Rule):
 
     def _unmanaged(self, cables: list[Edge]) -> Observation:
         """Ports that are active stay so when the manager dies, so even one that waits is a sign of that."""
-        template = "no subnet manager has activated $related, though the link is up"
+        template = "the physical link is up, but no subnet manager has activated $related"
         evidence = Evidence("not_activated", template, related=tuple(cable.source for cable in cables))
         parts, wait = tuple(cable.id for cable in cables), self.thresholds.training
         return Observation(
@@ -187,7 +187,7 @@ class PortStates(Rule):
 
 def _slow(context: EvaluationContext, adapter: AdapterVertex, port: Port, cable: Edge) -> Observation:
     if (port.bandwidth or 0) >= (cable.expected_bandwidth or 0):
-        check, reason, template = _SECONDARY, "lost_leg", "$port runs on $state"
+        check, reason, template = _SECONDARY, "lost_leg", "$port runs on only $state"
     else:
         check = "port_slow" if is_needed(context, adapter) else _SECONDARY
         reason, template = "low_rate", "$port runs at $state"
@@ -207,12 +207,13 @@ def _one_for_each_rail(context: EvaluationContext, observations: list[Observatio
         first = next((each for each in group if each.key in context.active), group[0])
         if others := [each.component for each in group if each is not first]:
             ports = tuple(cable.removeprefix("cable:") for cable in others)
-            evidence = replace(
-                first.evidence, template=f"{first.evidence.template}; likewise $related", related=ports
-            )
-            first = first._replace(evidence=evidence, parts=(first.component, *others))
+            first = first._replace(evidence=_also_on(first.evidence, ports), parts=(first.component, *others))
         merged.append(first)
     return merged
+
+
+def _also_on(evidence: Evidence, others: tuple[str, ...]) -> Evidence:
+    return replace(evidence, template=f"{evidence.template}; this also affects $related", related=others)
 
 
 def _lacks_gid(port: Port) -> bool:

@@ -8,8 +8,8 @@ _CHECK = "workload_misaligned"
 _TEMPLATES = {
     MisalignmentKind.CPU: "$workload runs on the CPUs of {far}, but $id is on {near}",
     MisalignmentKind.MEMORY: "$workload has its memory on {far}, but $id is on {near}",
-    MisalignmentKind.ADAPTER: "$workload sends $id's traffic through $observed on the other side of the "
-    "machine, while $expected is near and working",
+    MisalignmentKind.ADAPTER: "$workload sends $id's traffic through $observed on another CPU "
+    "socket, though $expected is local and working",
 }
 
 

@@ -18,7 +18,7 @@ def crash(bench, user, gpus, after):
 
 def test_four_owners_on_one_gpu_are_a_ticket_that_a_quiet_day_ends(bench):
     assert [crash(bench, user, [3], HOUR) for user in "abcd"] == [[], [], [], [("gpu_xid_warning", "gpu3")]]
-    assert "Xid 31 under several owners' jobs" in bench.report.findings[0].summary
+    assert "Xid 31 under the jobs of several users" in bench.report.findings[0].summary
     assert bench.evaluate(after=24 * HOUR) == bench.pages == []
 
 
