@@ -79,6 +79,7 @@ def build_findings(
             findings[key], reason="pcie_switch_gone", summary=summary, action=_SWITCH_ACTION
         )
     marks = [mark for name, members in groups.items() for mark in _marks(name, members, tracker.checks)]
+    marks += _collateral(shown, tracker, graph)
     order = sorted(
         findings.values(), key=lambda f: (f.severity is not Severity.CRITICAL, natural(f.component), f.check)
     )
@@ -184,6 +185,19 @@ def summary_of(finding: ActiveFinding, graph: Graph) -> str:
     return finding.evidence.describe(
         device=device, id=finding.device, port=finding.component.removeprefix("cable:")
     )
+
+
+def _collateral(shown: list[ActiveFinding], tracker: FindingTracker, graph: Graph) -> Iterator[Mark]:
+    """What a failed GPU takes with it has no finding of its own, and is still unfit for a job."""
+    for cause in (each for each in shown if isinstance(graph.vertex.get(each.device), GpuVertex)):
+        check = tracker.checks[cause.check]
+        for effect in tracker.active.values():
+            if effect.check == "nvswitch_sxid_critical" and effect.evidence.reason != "needs_reset":
+                continue  # the switch has only lost its links to that GPU
+            elsewhere = effect.device != cause.device and effect.check in check.inhibits_elsewhere
+            if elsewhere and _is_critical(effect, tracker) and _inhibits_on_device(cause, effect, check):
+                yield Mark(NODE, _name(cause)[0])
+                yield from _marks(_name(effect), [effect], tracker.checks)
 
 
 def _marks(name: _Name, members: list[ActiveFinding], checks: Mapping[str, Check]) -> Iterator[Mark]:
