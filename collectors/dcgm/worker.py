@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise SystemExit(str(error)) from None
     parent = Parent()
     session = DcgmSession(address, options.library, parent.notify)
-    parent.serve(DcgmRequest, session.read, session.close, on_alarm=lambda: None)
+    parent.serve(DcgmRequest, session.read, session.close)
 
 
 if __name__ == "__main__":
