@@ -201,9 +201,8 @@ class Bench:
         """Until the fabric and the cluster's findings have caught up too, and /v1/scores has answered."""
         fleet, seconds = self.cluster.fleet, []
         # A host with a slow cable may score no higher than it would with the fault.
-        well = [name for name in self.fleet.names if fleet.placer.score(name).score == 100]
+        well = [each.host for each in fleet.placer.scores().hosts if each.score == 100]
         for name in self.rng.sample(well, FAULTS):
-            before = fleet.placer.score(name)
             self.fleet.pull_cable(name, 0)
             body = answer(**with_lost_gpu(self.fleet.graph(name)))
             began = time.perf_counter()
@@ -212,7 +211,7 @@ class Bench:
             scores = await self.call("/v1/scores")
             seconds.append(time.perf_counter() - began)
             after = next(host for host in json.loads(scores)["hosts"] if host["host"] == name)
-            assert after["score"] < before.score, (before, after)
+            assert after["score"] < 100, after
         return {"finding to score, worst (ms)": 1e3 * max(seconds)}
 
     async def meanwhile(self, what, prepare):

@@ -57,6 +57,10 @@ class Placed:
         return dict(zip(names, self.placer.preferences(names, gpus, job_hosts, **job), strict=True))
 
 
+def score_of(placer, name):
+    return next(each for each in placer.scores().hosts if each.host == name)
+
+
 def changed(graph, name, **fields):
     """The graph with these fields set on one vertex or edge."""
     nodes, edges = (

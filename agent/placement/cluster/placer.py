@@ -6,7 +6,7 @@ from ...topology.cluster.model import Fabric
 from ...topology.graph import Graph, Load
 from ..document import points
 from ..request import NoFitError, Occupancy
-from .document import FleetPlacement, NodeScore, Scores
+from .document import FleetPlacement, Scores
 from .explanation import document, drawbacks
 from .hosts import HostTable
 from .job import JobCandidates
@@ -80,9 +80,6 @@ class ClusterPlacer:
             short = f"needs a score of {request.min_score}, but the best placement has {points(best.score)}"
             raise NoFitError("; ".join([short, *causes]))
         return repaired or document(job, best)
-
-    def score(self, name: str) -> NodeScore:
-        return HostScorer(self._hosts, self._network).score(self._hosts.get(name))
 
     def usable_gpus(self, name: str) -> int:
         host = self._hosts.by_name.get(name)

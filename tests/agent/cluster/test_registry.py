@@ -19,6 +19,7 @@ from railwatch.agent.topology.graph import Mark, State, mark
 from railwatch.collectors.common.clock import ManualClock
 from support.clusters import answer, documents_of, finding, report_of
 from support.fleets import Fleet
+from support.placers import score_of
 
 FLEET = Fleet(8, per_leaf=4, neighbours=True)
 
@@ -93,7 +94,7 @@ INVALID = {
 def test_an_invalid_answer_makes_its_own_host_unknown_and_touches_no_other(bench, cause):
     bench.hear("10.0.0.1", FLEET.graph("gpu000"))
     agent = bench.hear("10.0.0.2", FLEET.graph("gpu001"))
-    other, score = bench.view.hosts["gpu000"], bench.view.placer.score("gpu000")
+    other, score = bench.view.hosts["gpu000"], score_of(bench.view.placer, "gpu000")
 
     bench.registry.receive(agent, INVALID[cause])
 
@@ -101,7 +102,7 @@ def test_an_invalid_answer_makes_its_own_host_unknown_and_touches_no_other(bench
     assert cause in agent.status.detail
     assert (bench.view.hosts["gpu001"].fresh, bench.view.hosts["gpu001"].status) == (False, "unknown")
     assert bench.view.hosts["gpu000"] is other
-    assert bench.view.placer.score("gpu000") == score
+    assert score_of(bench.view.placer, "gpu000") == score
     assert {name: host.state for name, host in bench.join().hosts.items()} == {
         "gpu000": "up",
         "gpu001": "unknown",
@@ -197,5 +198,5 @@ def test_no_damage_to_an_answer_raises_or_hurts_the_others(edits):
     assert "raised" not in agent.status.detail
     assert not bench.view.aggregate.failure
     assert fabric.hosts["gpu000"].levels == fabric.hosts["gpu002"].levels | {"nvlink": "nvlink-gpu000"}
-    assert bench.view.placer.score("gpu000").score == 100
+    assert score_of(bench.view.placer, "gpu000").score == 100
     assert len(bench.view.placer.place(FleetRequest(gpus=24)).hosts) >= 3

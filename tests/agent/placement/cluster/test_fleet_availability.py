@@ -8,7 +8,7 @@ from railwatch.agent.placement.node.placer import place
 from railwatch.agent.placement.request import NoFitError, PlacementRequest
 from railwatch.agent.topology.graph import Mark, State, mark
 from support.fleets import Fleet
-from support.placers import Placed, changed, without
+from support.placers import Placed, changed, score_of, without
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_a_pod_prefers_any_equal_to_a_host_on_probation_but_no_faulty_host(place
 def test_an_accepted_fault_still_lowers_the_score(placed):
     graph = mark(placed.fleet.graph("gpu000"), [Mark("gpu0", "row_remap_failed", accepted=True)])
     placed.placer.update_host("gpu000", graph)
-    score = placed.placer.score("gpu000")
+    score = score_of(placed.placer, "gpu000")
     assert (score.score, score.reasons) == (90, ("gpu0 has a known fault (row_remap_failed, accepted)",))
     assert "gpu000" not in placed.hosts(88)
     assert 0 not in place(graph, PlacementRequest(gpus=7)).hosts[0].gpus

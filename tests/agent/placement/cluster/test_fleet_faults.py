@@ -10,7 +10,7 @@ from railwatch.agent.topology.cluster.model import host_id
 from railwatch.agent.topology.graph import Mark, State
 from railwatch.collectors.common.errors import InputError
 from support.fleets import Fleet
-from support.placers import Placed, changed
+from support.placers import Placed, changed, score_of
 from support.topologies import simulated_graph
 
 FIRST_GROUP = ("gpu000", "gpu001", "gpu002", "gpu003")
@@ -88,7 +88,7 @@ def test_what_only_the_fabric_knows_of_a_host_counts(fleet, placed):
     ]
     placed.placer.update_fabric(Marker().mark(placed.tracker.fabric(), marks))
     assert placed.groups(32) == [2]
-    assert "unlike-peers" in placed.placer.score("gpu000").reasons[0]
+    assert "unlike-peers" in score_of(placed.placer, "gpu000").reasons[0]
     assert fleet.adapters[1] not in placed.place(8, among=("gpu004",)).hosts[0].nics
     placed.placer.update_fabric(placed.tracker.fabric())
     assert placed.place(96).score == 100

@@ -10,7 +10,7 @@ from railwatch.agent.topology.graph import State
 from railwatch.agent.topology.node.builder import GraphBuilder
 from railwatch.agent.topology.node.expected import Expected, learn
 from support.fleets import Fleet
-from support.placers import Placed, changed, without
+from support.placers import Placed, changed, score_of, without
 from support.topologies import simulated_graph, simulated_readings
 
 
@@ -51,7 +51,7 @@ def test_a_healthy_host_scores_100_whether_or_not_it_is_busy(fleet, placed):
 )
 def test_each_fault_lowers_the_score_and_is_named(placed, fault, named):
     placed.placer.update_host("gpu002", simulated_graph("dgx-h100", fault))
-    score = placed.placer.score("gpu002")
+    score = score_of(placed.placer, "gpu002")
     assert 0 < score.score < 90
     assert named in score.reasons[0]
 
@@ -88,9 +88,10 @@ def test_a_job_on_two_leaves_grows_on_those_two(fleet, placed):
 def test_an_unknown_host_is_never_called_healthy(placed):
     placed.placer.mark_unknown("gpu000")
     placed.placer.mark_unknown("never")
-    for name in ("gpu000", "never", "stranger"):
-        score = placed.placer.score(name)
+    for name in ("gpu000", "never"):
+        score = score_of(placed.placer, name)
         assert (score.score, score.known) == (50, False)
+    for name in ("gpu000", "never", "stranger"):
         assert 0 < placed.preferences(names=["gpu001", name])[name] < 5
 
 
@@ -152,9 +153,9 @@ def test_mig_mode_does_not_make_a_healthy_host_slow_beside_its_peers():
     for name in "abc":
         placer.update_host(name, whole)
     placer.update_host("mig", simulated_graph("h100-mig"))
-    assert (placer.score("mig").score, placer.score("mig").reasons) == (100, ())
+    assert (score_of(placer, "mig").score, score_of(placer, "mig").reasons) == (100, ())
     placer.update_host("mig", simulated_graph("h100-mig", "nvlink-down:gpu6"))
-    assert 80 < placer.score("mig").score < 100
+    assert 80 < score_of(placer, "mig").score < 100
 
 
 def test_a_failing_pci_collector_is_one_fault_and_hides_no_other(placed):
@@ -162,7 +163,7 @@ def test_a_failing_pci_collector_is_one_fault_and_hides_no_other(placed):
         expected = learn(Expected(), simulated_graph("dgx-h100"))
         readings = replace(simulated_readings("dgx-h100", *faults), pci=None)
         placed.placer.update_host("gpu002", GraphBuilder().build(readings, expected))
-        return placed.placer.score("gpu002")
+        return score_of(placed.placer, "gpu002")
 
     assert (blind().score, blind().reasons) == (90, ("pcie:gpu0 is in an unknown state",))
     slow = blind("ib-slow:mlx5_0")
