@@ -100,7 +100,7 @@ class ClusterApi:
                 "POST",
                 "/v1/placements",
                 self._place,
-                "The best hosts, GPUs and adapters for a job, or for its repair. It reserves nothing.",
+                "The best hosts, GPUs and HCAs for a job, or for its repair. It reserves nothing.",
                 FleetPlacement,
                 takes=FleetRequest,
                 errors={HTTPStatus.CONFLICT: "Nothing fits now; the error says what is short."},
@@ -121,7 +121,7 @@ class ClusterApi:
     def _once_ready(self, route: Route) -> Route:
         async def handle(request: web.Request) -> web.StreamResponse:
             if not self._fleet.ready:
-                reason = self._cluster.awaited() or "the fabric is being worked out"
+                reason = self._cluster.awaited() or "the fabric graph is being built"
                 if route.requires is AuthRequirement.ANYONE and AUTH in request.app:
                     reason = "/v1/agents says why"  # the cause may name files, addresses and accounts
                 raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, f"not ready: {reason}")

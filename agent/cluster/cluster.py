@@ -168,9 +168,9 @@ class Cluster:
         if untried := self.sources.untried():
             return f"{untried[0]} has not answered yet"
         if pending := sum(agent.state is AgentState.PENDING for agent in agents):
-            return f"{plural(pending, 'agent')} of {len(agents)} still to be heard"
+            return f"waiting for {plural(pending, 'agent')} of {len(agents)}"
         if untried_hosts := self._copier.untried():
-            return f"the history of {plural(untried_hosts, 'host')} is still to be copied"
+            return f"the history of {plural(untried_hosts, 'host')} has not been copied yet"
         # With no list of agents, an empty fleet would be taken for the truth.
         lists = [source for source in sources if source.name in self._discoveries and not source.last_success]
         return f"{lists[0].name} cannot be read: {lists[0].detail}" if lists and not agents else None

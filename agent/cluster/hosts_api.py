@@ -74,7 +74,7 @@ class HostsApi:
             return replace(
                 fleet_report(chosen, theirs, ()),
                 status=worst_status(statuses or [Status.UNKNOWN]),
-                blind_spots=tuple(spots) if chosen else ("no host in question reports that workload",),
+                blind_spots=tuple(spots) if chosen else ("no selected host reports that workload",),
             )
 
         def encode() -> Encoded:

@@ -38,5 +38,5 @@ async def keep_running(name: str, run: Callable[[], Awaitable[None]]) -> None:
         except Exception as error:
             if loop.time() - began > LONGEST_PAUSE:
                 backoff.reset()
-            _log.warning("%s failed, and starts again: %r", name, error, exc_info=not backoff.failures)
+            _log.warning("%s failed, and will be restarted: %r", name, error, exc_info=not backoff.failures)
         await asyncio.sleep(backoff.next_jittered_delay())

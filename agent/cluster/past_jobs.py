@@ -35,7 +35,7 @@ def past_diagnosis(asked: str, incidents: Sequence[Incident]) -> Diagnosis:
             verdict=Verdict.STALLED,
             since=fatal[0].opened,
             culprits=tuple(map(_blamed, fatal[:_MOST_CULPRITS])),
-            reasons=("It is not running. One of its GPUs failed while it ran.", *map(_met, faults)),
+            reasons=("It is not running. One of its GPUs failed while it ran.", *map(_affected_by, faults)),
         )
     if not own:
         critical = [each for each in faults if each.severity is Severity.CRITICAL]
@@ -43,7 +43,7 @@ def past_diagnosis(asked: str, incidents: Sequence[Incident]) -> Diagnosis:
             job=asked,
             verdict=Verdict.UNKNOWN,
             culprits=tuple(map(_blamed, critical[:_MOST_CULPRITS])),
-            reasons=("It is not running, and was not seen to stall or slow.", *map(_met, faults)),
+            reasons=("It is not running, and was not seen to stall or slow.", *map(_affected_by, faults)),
         )
     last = next((each for each in own if each.check == STALLED), own[0])
     host = last.device.removeprefix("host:") or None
@@ -57,14 +57,20 @@ def past_diagnosis(asked: str, incidents: Sequence[Incident]) -> Diagnosis:
         reasons=(
             "It is not running. This is from the history.",
             *(() if culprit.place else (last.summary,)),
-            *(_met(each) for each in incidents if each in faults or (each in own and each is not last)),
+            *(
+                _affected_by(each)
+                for each in incidents
+                if each in faults or (each in own and each is not last)
+            ),
         ),
     )
 
 
 def earlier_trouble(incidents: Sequence[Incident]) -> tuple[str, ...]:
     """Of a job that is still running."""
-    return tuple(_met(each) for each in incidents if each.excused is Excuse.JOB and each.closed is not None)
+    return tuple(
+        _affected_by(each) for each in incidents if each.excused is Excuse.JOB and each.closed is not None
+    )
 
 
 def _blamed(incident: Incident) -> Culprit:
@@ -72,6 +78,6 @@ def _blamed(incident: Incident) -> Culprit:
     return Culprit(host=incident.host, component=incident.component, evidence=(evidence,))
 
 
-def _met(incident: Incident) -> str:
+def _affected_by(incident: Incident) -> str:
     host = f" on {incident.host}" if incident.host else ""
-    return f"It met {incident.check}{host} at {date(incident.opened)}: {incident.summary}"
+    return f"It was affected by {incident.check}{host} at {date(incident.opened)}: {incident.summary}"

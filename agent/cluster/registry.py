@@ -165,7 +165,7 @@ class TargetRegistry:
 
 
 def _name_taken(host: str, owner: Agent) -> str:
-    return f"it calls itself {host}, and {owner.target.url} speaks for that host"
+    return f"it reports as {host}, but {owner.target.url} already reports for that host"
 
 
 def _may_replace(agent: Agent, owner: Agent, host: str, guids: frozenset[str]) -> bool:

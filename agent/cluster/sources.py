@@ -132,8 +132,8 @@ class SourceReaders:
         foreseen = isinstance(error, InputError | CollectorError | OSError)
         last, detail = self._statuses[name], printable(str(error) if foreseen else repr(error))
         if detail != last.detail:
-            stands = "; what it gave before stands" if last.last_success else ""
-            _log.warning("%s failed%s: %s", name, stands, detail)
+            kept = ", so its last result stays in use" if last.last_success else ""
+            _log.warning("%s failed%s: %s", name, kept, detail)
             _log.debug("the cause", exc_info=error)
         self._statuses[name] = replace(last, up=False, detail=detail)
 

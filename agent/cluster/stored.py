@@ -84,14 +84,14 @@ class ClusterStateFile(SavedState[StoredCluster]):
                     "another replica is using it" if isinstance(error, BlockingIOError) else error.strerror
                 )
                 if not self._warned:
-                    _log.warning("saving no state until it can be had: %s: %s", self.folder, reason)
+                    _log.warning("not saving state until %s can be locked: %s", self.folder, reason)
                 self._warned = True
         return self._locked
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """A file is locked, since an agent that shares the folder locks the folder itself."""
+    """A file is locked, since an agent that shares the directory locks the directory itself."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "cluster-state.lock").open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -20,10 +20,10 @@ AGENT_PORT = 9450
 MAX_TARGETS = 16_384  # repeats count, so that a short text cannot ask for endless work
 
 _MAX_ADDRESS = 1024
+_MOST_VALUES = 1_000_000
 _SCHEMES = ("http", "https")
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,\s])+")
 # The scheme, a host with a range in it, and the rest. The brackets of an IPv6 address hold colons.
-_MOST_VALUES = 1_000_000
 _RANGED = re.compile(r"(\w+://)?([^:/\[]*\[[^:/]*)(?<!\[)((?::\d+)?(?:/.*)?)")
 _HOST = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,62}\.?)*+|[0-9a-f:.]*:[0-9a-f:.]*(%[\w.]+)?", re.ASCII)
 

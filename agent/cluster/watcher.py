@@ -100,7 +100,7 @@ class AgentWatcher:
             async with self._turn():
                 context.registry.receive(agent, body)
         elif not query:
-            raise InvalidResponseError("it answered 304 to a client that has nothing")
+            raise InvalidResponseError("it answered 304 to a request with no ETag")
         if body is not None or self._last_answer - began < wait / 2:
             await self._slow_down()
 

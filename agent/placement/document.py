@@ -15,7 +15,7 @@ class HostPlacement(Struct, frozen=True, kw_only=True):
     gpus: Annotated[tuple[int, ...], Meta(description="The driver's indexes, ascending.")]
     gpu_uuids: Annotated[tuple[str, ...], Meta(description="In the order of gpus.")]
     mig_uuids: Annotated[tuple[str, ...], Meta(description="The MIG device, if one was asked for.")] = ()
-    nics: Annotated[tuple[str, ...], Meta(description="Working compute adapters, in the order of gpus.")]
+    nics: Annotated[tuple[str, ...], Meta(description="Working compute HCAs, in the order of gpus.")]
     numa_nodes: tuple[int, ...]
     cpus: Annotated[str, Meta(description="The CPUs of those NUMA nodes.", examples=["0-55,112-167"])]
 

@@ -49,10 +49,10 @@ def write(graph: Graph, size: int | None = None, adapter_class: str | None = Non
     roots = {rail.root for rail in rails}
     alike = len({(rail.gpus.bit_count(), rail.adapters) for rail in rails}) == 1
     if alike and None not in roots and len(roots) == len(rails):
-        note = "Each GPU shares a PCIe root with its adapters, so the claim takes any that are free."
+        note = "Each GPU shares a PCIe root with its HCAs, so the claim takes any that are free."
         templates = [_template(name, *_by_root(rails, size, kind))]
     else:
-        note = "No attribute pairs these GPUs with their adapters, so each template names its own by address."
+        note = "No attribute pairs these GPUs with their HCAs, so each template names its own by address."
         sets = _disjoint_sets(graph, size)
         templates = [
             _template(f"{name}-{at}" if sets[1:] else name, _by_address(graph, rails, gpus, kind))
@@ -76,7 +76,7 @@ def _rails(graph: Graph) -> list[_Rail]:
         own = [gpus[bit].id for bit in members(bits)]
         choices = {_addresses(graph, adapter) for adapter in graph.adapters if adapter.id in names}
         if not choices or not all(choices):
-            raise InputError(f"no compute adapter with a PCI address is known to be beside {listing(own)}")
+            raise InputError(f"no compute HCA with a PCI address is known to be beside {listing(own)}")
         roots = {_root(graph, device) for device in (*own, *names)}
         addresses = tuple(sorted({address for choice in choices for address in choice}))
         rails.append(_Rail(bits, len(choices), addresses, roots.pop() if len(roots) == 1 else None))

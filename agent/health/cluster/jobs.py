@@ -63,7 +63,7 @@ class AffectedJobs:
             yield from self._on_cable(host, cable)
 
     def _may_leave_group(self, fabric: Fabric, job: str) -> bool:
-        """A Slurm job has one id on all its hosts. Of a pod or a container, the fellows are not known."""
+        """A Slurm job has one id on all its hosts. A pod's or a container's other ranks are not known."""
         hosts = (fabric.hosts[name] for name in self._hosts[job] if name in fabric.hosts)
         return not job.startswith("slurm:") or len({host.levels.get(Level.LEAF) for host in hosts}) > 1
 

@@ -109,7 +109,7 @@ class ClusterMonitor:
     def update_agent(self, url: str, host: str | None, problem: str = "", *, invalid: bool = False) -> None:
         """`problem` is why the agent cannot be followed; none if it can, or is no longer wanted.
 
-        `host` is its host's name, if known. `invalid` says that it answered, but with nonsense.
+        `host` is its host's name, if known. `invalid` says that it answered, with invalid documents.
         """
         self._sources.update_agent(url, host, problem, invalid)
 

@@ -31,7 +31,7 @@ def _gigabytes(rate: float) -> str:
 _WORDS: dict[str, Any] = {
     "slowest compute port": gigabits,
     "slowest PCIe link of a GPU": _gigabytes,
-    "slowest PCIe link of a compute adapter": _gigabytes,
+    "slowest PCIe link of a compute HCA": _gigabytes,
     "NVLink bandwidth of a GPU": _gigabytes,
 }
 
@@ -139,7 +139,7 @@ def _traits(graph: Graph) -> Traits:
         "cabled compute ports": len(cables),
         "slowest compute port": _slowest(cables),
         "slowest PCIe link of a GPU": _slowest(e for e in by_kind[EdgeKind.PCIE] if e.source in gpus),
-        "slowest PCIe link of a compute adapter": _slowest(
+        "slowest PCIe link of a compute HCA": _slowest(
             e for e in by_kind[EdgeKind.PCIE] if e.source in adapters
         ),
         "NVLink bandwidth of a GPU": min(filter(None, whole), default=None),

@@ -60,7 +60,7 @@ class SourceHealth:
         for source, last in self._scans.items():
             component = _id("scan", source)
             if last.stale_at is not None and now >= last.stale_at:
-                template = f"$source: nothing has come for {_STALE_AFTER} intervals of $expected s"
+                template = f"$source: no result for {_STALE_AFTER} intervals of $expected s"
                 evidence = Evidence("stale", template, expected=last.interval, details={"source": source})
                 yield Observation("scan_failing", component, evidence)
             elif last.problem:

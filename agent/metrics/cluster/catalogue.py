@@ -151,7 +151,7 @@ _FABRIC = (
     ),
     _STRANDED.gauge(
         "switch_stranded_adapter",
-        "1 for each adapter behind a dead switch, with the device that its own agent's finding names.",
+        "1 for each HCA behind a dead switch, with the device that its own agent's finding names.",
         lambda _: 1,
     ),
     _PORT_FINDING.info(
@@ -199,10 +199,14 @@ _ITSELF = (
         version=lambda _: VERSION,
         origin=lambda s: Origin.SIMULATED if s.simulated else Origin.LIVE,
     ),
-    _SERVICE.gauge("cluster_ready", "Whether every source has had its chance to answer.", lambda s: s.ready),
+    _SERVICE.gauge(
+        "cluster_ready",
+        "Whether every agent and source has answered or timed out since the start.",
+        lambda s: s.ready,
+    ),
     _SERVICE.gauge(
         "cluster_agents",
-        "Agents by state: pending, up, silent, or refused for sending what cannot be believed.",
+        "Agents by state: pending, up, silent, or refused because their answers are not valid.",
         lambda s: _counted(AgentState, (agent.state for agent in s.agents)),
         by="state",
     ),

@@ -20,7 +20,7 @@ class AgentState(StrEnum):
     PENDING = "pending"  # not asked yet
     UP = "up"
     SILENT = "silent"  # it cannot be reached, or does not answer in time
-    REFUSED = "refused"  # it answers, and is not believed
+    REFUSED = "refused"  # it answers, with invalid documents
 
 
 class AgentStatus(Struct, frozen=True, kw_only=True, gc=False):

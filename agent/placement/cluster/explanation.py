@@ -54,7 +54,7 @@ def reasons(job: JobCandidates, rating: Rating) -> Iterator[str]:
     notes = [f"{each.host.name}: {note}" for each in rating.candidates for note in each.gpu_set.placement[1]]
     yield from abridged(notes, _MOST_LINES)
     if returned := [each.host.name for each in rating.candidates if each.probation]:
-        yield f"On probation, and taken for want of an equal: {_few(returned)}."
+        yield f"On probation, and chosen because no other host is as good: {_few(returned)}."
 
 
 def drawbacks(job: JobCandidates, rating: Rating) -> list[str]:

@@ -68,7 +68,7 @@ class HostKind:
 class HostTable:
     def __init__(self) -> None:
         self.by_name: dict[str, PlacementHost] = {}
-        self.unavailable: dict[str, str] = {}  # why a host is not on offer
+        self.unavailable: dict[str, str] = {}  # why a host is not available
         self.out_of_service: frozenset[str] = frozenset()  # those of them that are not merely in use
         self.probation: frozenset[str] = frozenset()
         self._unavailable: dict[str, Mapping[str, str]] = {}  # by source

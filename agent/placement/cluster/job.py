@@ -105,7 +105,7 @@ class JobCandidates:
         wanted = f"needs {plural(self.request.gpus, 'GPU')}"
         if not self.by_model:
             causes = [f"{plural(count, 'host')}: {why}" for why, count in self._filtered.most_common()]
-            return NoFitError("; ".join([f"{wanted}, but no host with GPUs is on offer", *causes]))
+            return NoFitError("; ".join([f"{wanted}, but no host with GPUs is available", *causes]))
         demands = {demand: self.candidates(demand) for demand in map(self.demand, self.by_model)}
         demand = max(demands, key=lambda each: len(demands[each]) / each.hosts)
         candidates = demands[demand]
@@ -150,7 +150,7 @@ class JobCandidates:
     def _rejection(self, gpu_set: GpuSet, demand: Demand) -> str:
         if (key := self.request.partition) and key | FULL_MEMBER not in gpu_set.partitions:
             return f"not a full member of partition {key:#06x}"
-        return "no working adapter" if demand.hosts > 1 and not gpu_set.egress.rate else ""
+        return "no working HCA" if demand.hosts > 1 and not gpu_set.egress.rate else ""
 
     def _is_slowed(self, candidate: Candidate, demand: Demand) -> bool:
         return candidate.speed < LEAST_SPEED and candidate.gpu_set.has_slow_link(demand.hosts == 1)

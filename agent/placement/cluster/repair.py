@@ -112,7 +112,7 @@ def _why_lost(job: JobCandidates, name: str) -> str:
     if host.profile is UNREPORTED:
         return "it is not in the fleet"
     if host.profile.whole and not host.profile.gpu_set(host.profile.whole).egress.rate:
-        return "it has no working adapter"
+        return "it has no working HCA"
     return job.hosts.shortfall(host.profile)
 
 

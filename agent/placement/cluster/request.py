@@ -62,7 +62,7 @@ class FleetRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     fabric: Annotated[_Name | None, Meta(description="The fabric that the job must stay within.")] = None
     partition: Annotated[
         Annotated[int, Meta(ge=1, le=0xFFFF)] | None,
-        Meta(description="An InfiniBand partition key, of which every adapter given must be a full member."),
+        Meta(description="An InfiniBand partition key, of which every HCA given must be a full member."),
     ] = None
     min_score: Annotated[
         int, Meta(ge=0, le=100, description="Refuse a placement that scores less, so that the job can wait.")

@@ -82,7 +82,7 @@ class HostScorer:
         factor, reasons = speed * gpu_set.health, list(gpu_set.fault_reasons)
         if speed < 1 and not reasons:
             link = ring.inter_host.edge or "its network"
-            reasons.append(f"{link} holds it to {speed:.0%} of the bandwidth of other hosts with its GPUs")
+            reasons.append(f"{link} limits it to {speed:.0%} of the bandwidth of other hosts with its GPUs")
         if gpu_set.size < (expected := max(profile.size, self._hosts.typical(profile).size)):
             factor *= FAULT_FACTOR * gpu_set.size / expected
             reasons.insert(0, self._hosts.shortfall(profile))

@@ -39,9 +39,9 @@ def _devices(graph: Graph, gpus: int) -> tuple[tuple[str, ...], list[str]]:
     for bit, names in assigned.items():
         gpu = links_of(graph).gpu[bit].id
         if not names:
-            notes["No working adapter is known to be near"].append(gpu)
+            notes["No working HCA is known to be near"].append(gpu)
         elif not rails.gpu[bit].working:
-            notes[f"{names[0]} is the nearest working adapter, though not the rail, of"].append(gpu)
+            notes[f"{names[0]} is the nearest working HCA, though not the rail, of"].append(gpu)
         if any(paths_of(graph).gpudirect(gpu, name) is False for name in names):
             notes["Network traffic takes a detour through the CPU, without GPUDirect RDMA, for"].append(gpu)
     devices = dict.fromkeys(rails.adapters[name].device for names in assigned.values() for name in names)

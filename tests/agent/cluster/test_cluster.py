@@ -79,7 +79,7 @@ async def test_it_is_ready_only_once_its_list_and_every_agent_have_been_heard(ag
         agents["gpu007"].instead = hold
         lists.put_nowait([Target(agent.url) for agent in agents.values()])
         await eventually(lambda: len(cluster.fleet.hosts) == 7)
-        assert await why_not() == "not ready: 1 agent of 8 still to be heard"
+        assert await why_not() == "not ready: waiting for 1 agent of 8"
         assert (await call("POST", "/v1/placements", gpus=8))[0] == 503
         assert (await call("GET", "/healthz"))[0] == 200
         assert "railwatch_node_score" not in (await call("GET", "/metrics"))[1]

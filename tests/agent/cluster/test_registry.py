@@ -85,7 +85,7 @@ INVALID = {
     "has no document": b'{"schema": 1}',
     "etag": edited(lambda body, *_: body["findings"].update(etag="a&wait=9m")),
     "findings: more than": answer(findings=report_of(FLEET.graph("gpu001"), *[finding()] * 3000)),
-    "speaks for that host": answer(**documents_of(posing_as("gpu000", "gpu001"))),
+    "already reports for that host": answer(**documents_of(posing_as("gpu000", "gpu001"))),
     "which gpu000 has": answer(**documents_of(posing_as("gpu001", "gpu000"))),
 }
 

@@ -31,7 +31,7 @@ def test_a_sites_own_class_replaces_ours():
         ("hwloc-aws-p4d.24xl.xml", 9, "has 8 GPUs"),
         ("hwloc-aws-p5.48xl.xml", 8, "40 devices, and a claim holds 32"),
         ("topo-m-dgx1-v100.txt", 1, "PCI addresses"),
-        ("hwloc-g4dnmetal.xml", 1, "no compute adapter"),
+        ("hwloc-g4dnmetal.xml", 1, "no compute HCA"),
     ],
 )
 def test_a_claim_that_could_never_be_met_is_not_written(name, gpus, why):

@@ -31,7 +31,7 @@ def test_rails_that_pods_have_are_taken(machine):
     graph = simulated_graph(machine, "ib-in-pod:all")
     for placement in (on_node(graph), on_fleet(graph, 1)):
         assert (placement.hosts[0].nics, placement.score) == ((), 50)
-    with pytest.raises(NoFitError, match="2 hosts: no working adapter"):
+    with pytest.raises(NoFitError, match="2 hosts: no working HCA"):
         on_fleet(graph, 2)
 
 
@@ -65,7 +65,7 @@ def test_with_every_rail_failed_no_other_adapter_is_given(machine, failed):
         placer.update_host(name, graph)
     assert place(graph, PlacementRequest()).hosts[0].nics == ()
     assert placer.place(FleetRequest()).hosts[0].nics == ()
-    with pytest.raises(NoFitError, match="2 hosts: no working adapter"):
+    with pytest.raises(NoFitError, match="2 hosts: no working HCA"):
         placer.place(FleetRequest(gpus=2, gpus_per_host=1))
 
 

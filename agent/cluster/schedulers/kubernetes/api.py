@@ -177,7 +177,7 @@ def decode(content: bytes | msgspec.Raw, kind: type[T]) -> T:
     try:
         return decode_json(content, kind)
     except ValueError as error:
-        raise InvalidAnswerError(f"the API server's answer makes no sense: {error}") from None
+        raise InvalidAnswerError(f"the API server's answer is not valid: {error}") from None
 
 
 async def _check(response: httpx2.Response) -> None:

@@ -71,7 +71,7 @@ class DevicePlanner:
             if self._unavailable:
                 rules, whole_node = stored, self._unavailable
             elif name in waiting:
-                whole_node = "a test needs the node idle, and a repeat offender stays out"
+                whole_node = "it waits for railwatch verify or railwatch readmit"
             elif WHOLE_NODE in parts or not parts:
                 whole_node = "the fault is not one device's"
             elif node.has_device_plugin:

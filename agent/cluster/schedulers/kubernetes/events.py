@@ -58,7 +58,11 @@ class EventRecorder:
             current[_key(name, "CriticalFinding", fault)] = fault.reason
             plan = exclusions.devices.get(name)
             if nodes[name].tainted:
-                why = f"; not only from a device, as {plan.whole_node}" if plan and plan.whole_node else ""
+                why = (
+                    f"; the whole node is tainted because {plan.whole_node}"
+                    if plan and plan.whole_node
+                    else ""
+                )
                 current[_key(name, "Tainted", fault)] = f"{TAINT} keeps new pods away{why}"
             elif plan and plan.in_force:
                 devices = ", ".join(sorted({rule.device.name for rule in plan.rules}))

@@ -14,7 +14,7 @@ from .api import ApiError, ApiStatus, InvalidAnswerError, KubernetesClient, deco
 from .objects import Object, OptionalResource
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
-_REDISCOVERY = 60.0  # seconds between looks for a resource that the server lacks
+_REDISCOVERY = 60.0  # seconds between checks for a resource that the server lacks
 # The version is too old; it is too new, as after a restore of etcd; the resource has moved to another path.
 _CANNOT_RESUME = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND)
 
@@ -28,7 +28,7 @@ class _Event(msgspec.Struct):
 
 
 class Informer(Generic[Full, Kept]):
-    """`keep` boils an object down, or returns None to drop it. `changed` is called when what is kept differs.
+    """`keep` trims an object, or returns None to drop it. `changed` is called when what is kept differs.
 
     While the API server is away, the items stay as they were and `current` is false. The watch then resumes
     where it ended, since listing every pod again would load a server that is already in trouble.

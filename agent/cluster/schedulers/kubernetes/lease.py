@@ -17,7 +17,7 @@ from .api import ApiError, KubernetesClient, timestamp
 from .objects import Wire
 
 _HOLD = 2 / 3  # of the duration; the rest is for a write that is on its way
-_TURNS = 5  # in one duration
+_ATTEMPTS = 5  # to take or renew it, in one duration
 _RELEASE_TIMEOUT = 1.0
 
 _log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Lease:
                     self._action_log.trouble("lease", None)
                 except (ApiError, TimeoutError) as error:
                     self._action_log.trouble("lease", f"cannot reach the Lease: {str(error) or 'no answer'}")
-                await asyncio.sleep(self._duration / _TURNS)
+                await asyncio.sleep(self._duration / _ATTEMPTS)
         finally:
             with contextlib.suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_RELEASE_TIMEOUT):

@@ -95,10 +95,10 @@ class Slurm:
         """The settings that slurmctld runs with, and its SLURM_VERSION."""
         config = dict(re.findall(r"(?m)^(\w+) *= (.*)", await self._run("scontrol", "show", "config")))
         if "SLURM_VERSION" not in config:  # some of scontrol's failures leave its status 0
-            raise SlurmError("slurmctld does not tell its configuration")
+            raise SlurmError("scontrol show config printed no SLURM_VERSION")
         return config
 
-    async def turn_away(self, job: str) -> None:
+    async def requeue_or_cancel(self, job: str) -> None:
         """As Slurm treats a job whose prolog has failed, but with no drain."""
         try:
             await self._run("scontrol", "requeue", job)

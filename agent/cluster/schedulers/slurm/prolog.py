@@ -28,8 +28,8 @@ async def must_fail(node: str, job: str, report: Report, read: Callable[[], Repo
     deadline = time.monotonic() - spent + _timeout(await slurm.config()) / 2
     while report.booting:
         if time.monotonic() + _POLL >= deadline:
-            _log.warning("the node is still booting, so job %s is turned away", job)
-            await slurm.turn_away(job)
+            _log.warning("the node is still booting, so job %s is requeued, or else cancelled", job)
+            await slurm.requeue_or_cancel(job)
             await asyncio.sleep(_POLL)  # for slurmd to hear of it, or it would start the job
             return False
         await asyncio.sleep(_POLL)

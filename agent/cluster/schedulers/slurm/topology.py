@@ -49,7 +49,7 @@ class TopologyFile:
         except (InputError, OSError) as error:
             self._content = None
             self._action_log.trouble(
-                "topology file", f"{error}; it is left as it is until it is mended or removed"
+                "topology file", f"{error}; it will not be updated until it is fixed or removed"
             )
         await self._translator.read_back(self._levels, hosts or self._translator.pair(self._levels))
 
@@ -97,9 +97,9 @@ class TopologyFile:
                 new, reasons = updated_file(text, form, site, self._levels)
         else:
             new, reasons = new_file(form, site) + text, []
-        return before if new == text else new.replace("\n", line_end).encode(
-            errors="surrogateescape"
-        ), reasons
+        if new == text:
+            return before, reasons
+        return new.replace("\n", line_end).encode(errors="surrogateescape"), reasons
 
     def _replace(self, before: bytes, wanted: bytes) -> None:
         if self._stored(".rejected") == wanted:

@@ -28,7 +28,7 @@ def halved(graph, prefix):
     [
         ("cable:", "slowest compute port 200 Gb/s, where its peers have 400 Gb/s"),
         ("pcie:gpu", "slowest PCIe link of a GPU 32 GB/s, where its peers have 63 GB/s"),
-        ("pcie:mlx5", "slowest PCIe link of a compute adapter 32 GB/s, where its peers have 63 GB/s"),
+        ("pcie:mlx5", "slowest PCIe link of a compute HCA 32 GB/s, where its peers have 63 GB/s"),
         ("nvlink:", "NVLink bandwidth of a GPU 225 GB/s, where its peers have 450 GB/s"),
     ],
 )

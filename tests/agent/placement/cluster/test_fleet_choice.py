@@ -261,7 +261,7 @@ def test_a_refusal_says_what_is_short(placed):
         "needs 24 GPUs as 3 hosts with 8 free, but 1 has room; 14 hosts: busy; "
         "1 host: excluded by the request; there are enough free GPUs at 6 a host"
     )
-    with pytest.raises(NoFitError, match=r"^needs 1 GPU, but no host with GPUs is on offer$"):
+    with pytest.raises(NoFitError, match=r"^needs 1 GPU, but no host with GPUs is available$"):
         ClusterPlacer().place(FleetRequest())
 
 

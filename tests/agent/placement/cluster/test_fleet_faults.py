@@ -109,7 +109,7 @@ def test_a_dead_leaf_halves_its_group_and_strands_nobody(fleet, placed):
 def test_a_host_with_no_rail_left_runs_only_jobs_of_its_own(fleet, placed):
     placed.refresh([fleet.pull_cable("gpu000", rail)[0] for rail in range(8)])
     assert placed.hosts(8, among=("gpu000",)) == ["gpu000"]
-    with pytest.raises(NoFitError, match="1 host: no working adapter"):
+    with pytest.raises(NoFitError, match="1 host: no working HCA"):
         placed.place(96)
 
 

@@ -111,7 +111,7 @@ async def test_a_list_that_is_asked_for_is_not_replaced_by_a_resumed_watch(follo
 async def test_an_invalid_answer_and_half_a_list_lose_nothing(follow):
     informer, _ = await follow(page(5, item("a", 1)), "<html>\n", page(9, more="rest"), "{}")
     assert (informer.items, informer.current) == ({"a": "a"}, False)
-    assert "makes no sense" in informer.failure
+    assert "answer is not valid" in informer.failure
 
 
 async def test_a_watch_that_lags_does_not_undo_a_write(follow):
