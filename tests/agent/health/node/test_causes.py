@@ -50,7 +50,8 @@ def test_a_cause_just_after_its_consequence_takes_over_the_page(bench):
     bench.restart()
     assert bench.evaluate(after=600) == bench.pages == [("port_down", "cable:mlx5_0/1")]
     (finding,) = bench.report.findings
-    assert (finding.summary, finding.since) == ("mlx5_0 (0000:18:00.0) was here before, and is gone", since)
+    assert finding.summary == "mlx5_0 (0000:18:00.0) was present before and is now missing"
+    assert finding.since == since
 
 
 def with_sram_errors(bench, count, flag):
@@ -189,7 +190,7 @@ def test_a_dead_pcie_switch_is_one_page_that_names_it(bench, adapter_first):
     bench.restart()
     page = ("adapter_missing", "mlx5_5") if adapter_first else ("gpu_lost", "gpu3")
     assert bench.evaluate(after=600) == bench.pages == [page]
-    summary = "gpu3, mlx5_5 have gone together: all that was behind the PCIe switch-0000:5c:00.0"
+    summary = "gpu3, mlx5_5 disappeared together, and all are behind the PCIe switch-0000:5c:00.0"
     assert bench.report.findings[0].summary == summary
     assert bench.graph.vertex["gpu3"].state.broken
     assert bench.graph.vertex["mlx5_5"].state.broken
