@@ -11,9 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...collectors.common.errors import InputError
-from ..common.files import NewerVersionError
-from ..common.saved_state import FileFormat, SavedState
+from ..common.saved_state import FileFormat, SavedState, decode_versioned
 from ..health.engine.records import ActiveFinding
 from ..health.jobs.monitor import StoredJobFinding
 from ..topology.cluster.tracker import Baseline
@@ -36,18 +34,8 @@ class StoredCluster(msgspec.Struct, frozen=True, kw_only=True):
 NOTHING_STORED = StoredCluster()
 
 
-class _Version(msgspec.Struct):
-    version: int
-
-
 def decode(data: bytes) -> StoredCluster:
-    try:
-        version = msgspec.json.decode(data, type=_Version).version
-        if version > VERSION:
-            raise NewerVersionError(f"the state file has version {version}, and this release reads {VERSION}")
-        return msgspec.json.decode(data, type=StoredCluster)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"the state file is damaged: {error}") from None
+    return decode_versioned(data, VERSION, lambda text, _: msgspec.json.decode(text, type=StoredCluster))
 
 
 _FORMAT = FileFormat("cluster-state.json", 256 << 20, NOTHING_STORED, msgspec.json.encode, decode)
