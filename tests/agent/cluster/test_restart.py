@@ -13,6 +13,8 @@ from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.topology.graph import State
 from support.clusters import stand_ins
 from support.fleets import Fleet
+from support.jobs import activity_update, workload
+from support.waiting import eventually
 
 SAMPLE = Path(__file__).with_name("cluster-state-version-1.json")
 FILE = "cluster-state.json"
@@ -138,3 +140,16 @@ async def test_version_1_opens(tmp_path):
         await cluster.fleet.changed(-1)
         assert findings(cluster) == {("switch_down", spine["component"]): spine["since"]}
         assert list(cluster.fleet.fabric.hosts) == list(stored["hosts"])
+
+
+async def test_a_slow_job_is_the_same_finding_after_a_restart(tmp_path):
+    fleet, found = Fleet(3), []
+    for _ in range(2):
+        cluster = Cluster(ClusterSettings(state_dir=tmp_path, threshold=("stall=1s", "sustained=1s")))
+        for host, recent in zip(fleet.names, ({}, {}, {"utilization": 0.5}), strict=True):
+            update = activity_update(host, workload("slurm:812", recent=recent))
+            cluster.fleet.update_host(update._replace(tags={}, graph=fleet.graph(host)))
+        async with cluster.running():
+            await eventually(lambda state=cluster.fleet: state.job_findings)
+            found += cluster.fleet.job_findings
+    assert (found[0].culprit_host, found[0]) == ("gpu002", found[1])
