@@ -81,12 +81,13 @@ def watch(kind, machine, shape, seed, seconds, thresholds, injection=None) -> It
         for host in range(shape.hosts):
             if host == dead and now >= injection.start:
                 if now >= injection.start + AGENT_TIMEOUT:
-                    members.silence(f"host{host}", now)
+                    members.silence(f"host{host}", now, timed_out=True)
             elif host == down[0] and now >= down[1]:
                 meters.pop(host, None)
                 members.silence(f"host{host}", now)
             else:
-                meter = meters.get(host) or meters.setdefault(host, ActivityMeter(JOB, thresholds, now))
+                uneven = host in reported and reported[host].uneven  # the state file keeps this much
+                meter = meters[host] = meters.get(host) or ActivityMeter(JOB, thresholds, now, uneven)
                 uses = dict(zip(names, map(GpuUse._make, sensors[host * shape.gpus :]), strict=False))
                 local = meter.network < TALKS and machine != "gb200"
                 activity = meter.update(uses, now, machine, job.model.limit_watts, local)

@@ -72,6 +72,7 @@ class Binding(Reading, frozen=True):
     # Only in older captures, whose `memory` is the process's own: a memory policy chose those nodes.
     memory_bound: bool = False
     queue_pairs: dict[str, int] = {}  # by RDMA device
+    stopped: bool = False  # by a signal
 
 
 class Workload(Reading, frozen=True):

@@ -20,6 +20,7 @@ class RankState(StrEnum):
     WORKING = "working"
     SPINNING = "spinning"  # busy, with no work done: it waits in a collective
     IDLE = "idle"
+    STOPPED = "stopped"  # by a signal, such as SIGSTOP
     EXITED = "exited"  # it has worked, and now has no process
     UNUSED = "unused"  # the job holds it, and runs no rank on it
     UNKNOWN = "unknown"
@@ -57,6 +58,7 @@ class WorkloadActivity(Struct, frozen=True, kw_only=True, omit_defaults=True, gc
     power_limit: Amount | None = None  # the highest of its GPUs'
     local: Annotated[bool, Meta(description="It shows no sign of other hosts: its agent judges it.")] = False
     steady: Annotated[bool, Meta(description="It has sent at an even pace, as training does.")] = False
+    uneven: Annotated[bool, Meta(description="Its pace varied in its last day of work.")] = False
     pause: Pause | None = None
     longest_spin: Annotated[
         Seconds, Meta(description="Seconds for which all have spun, and then gone on.")

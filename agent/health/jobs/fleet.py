@@ -25,6 +25,7 @@ class JobHost(NamedTuple):
     findings: Sequence[Finding]
     workloads: Sequence[str]  # those that have whole GPUs
     reported: HostActivity | None  # None from an agent of an earlier release
+    timed_out: bool = False
 
 
 class JobsView(NamedTuple):
@@ -88,4 +89,4 @@ class FleetJobs:
                 self._reported[name] = host.reported
                 self._members.update(name, host.reported.activity.workloads, host.reported.received)
             if not host.fresh:
-                self._members.silence(name, now)
+                self._members.silence(name, now, host.timed_out)

@@ -45,10 +45,10 @@ class JobMembers:
             members[each.id] = Member(host, each, old.received if old and unchanged else now)
         self._by_host[host] = members
 
-    def silence(self, host: str, now: float) -> None:
+    def silence(self, host: str, now: float, timed_out: bool = False) -> None:
         for name, member in self._by_host.get(host, {}).items():
             if member.silent_since is None and member.ended is None:
-                self._by_host[host][name] = member._replace(silent_since=now)
+                self._by_host[host][name] = member._replace(silent_since=now, timed_out=timed_out)
 
     def forget(self, host: str) -> None:
         self._by_host.pop(host, None)

@@ -18,6 +18,7 @@ class Member(NamedTuple):
     activity: WorkloadActivity
     received: float
     silent_since: float | None = None  # its activity is then what it said last
+    timed_out: bool = False  # its silence began with no answer at all, and not with a closed connection
     ended: float | None = None  # when it was gone from a host that answers
 
 
@@ -41,8 +42,10 @@ class Job(NamedTuple):
 
     @property
     def steady(self) -> bool:
-        """A host whose agent has just restarted cannot tell, so any one's word counts."""
-        return any(member.activity.steady for member in self.present)
+        """An agent that has just restarted cannot tell, and soon after it knows too little of the past."""
+        activities = [member.activity for member in self.present]
+        uneven = sum(each.uneven for each in activities)
+        return any(each.steady for each in activities) and 2 * uneven < len(activities)
 
     @property
     def within_one_node(self) -> bool:

@@ -12,6 +12,8 @@ _BLOCKS = 5  # in `sustained`
 _PAST_STEP, _PAST_STEPS = 10, 48  # blocks; at the defaults the past is 8 hours long
 # Training keeps its pace from one block to the third next, and seldom pauses. A server does neither.
 _PACE_BLOCKS, _LAG, _MOST_CHANGE, _MOST_PAUSES = 60, 3, 0.18, 1 / 6
+# A server at its peak load is as even as training, so its quieter hours are remembered for a day.
+_UNEVEN_AFTER, _UNEVEN_FOR = 30, 24 * 60  # blocks
 _BUSY, _IDLE, _MEMORY_AT_REST, _TENSOR_AT_REST = 0.9, 0.1, 0.02, 0.005
 _COLLAPSED, _BACKGROUND = 0.01, 1e5  # a share of its usual traffic; bytes a second
 _LOW_POWER, _LOW_OF_LIMIT = 0.85, 0.5  # shares of its usual power; of the limit, while it has no past
@@ -46,7 +48,7 @@ class _GpuPast:
         self._past: deque[_Row] = deque(maxlen=_PAST_STEPS)
         self._closed = 0
 
-    def state_of(self, use: GpuUse | None, power_limit: float | None) -> RankState:
+    def state_of(self, use: GpuUse | None, power_limit: float | None, stopped: bool) -> RankState:
         if use and not use.process and self.has_worked:
             return RankState.EXITED
         if not use or use.utilization is None:
@@ -59,6 +61,8 @@ class _GpuPast:
             or (use.network or 0) > max(_COLLAPSED * (usual.network or 0), _BACKGROUND)
         ):
             return _WORKING
+        if stopped:
+            return RankState.STOPPED
         if use.utilization <= _IDLE:
             return _IDLE_STATE if use.process else RankState.UNUSED
         low = _LOW_POWER * usual.power if usual.power else _LOW_OF_LIMIT * (power_limit or 0)
@@ -85,7 +89,8 @@ class _GpuPast:
 
 
 class ActivityMeter:
-    def __init__(self, workload: str, thresholds: Thresholds, now: float) -> None:
+    def __init__(self, workload: str, thresholds: Thresholds, now: float, uneven: bool = False) -> None:
+        """`uneven` is what it reported before the agent restarted."""
         self._workload = workload
         self._block_seconds = thresholds.sustained / _BLOCKS
         self._shortest_pause = thresholds.stall / 3  # shorter ones come all day, and are not worth a message
@@ -98,6 +103,8 @@ class ActivityMeter:
         self._paces: deque[float] = deque(maxlen=_PACE_BLOCKS)
         self._pauses: deque[int] = deque([0], maxlen=_PACE_BLOCKS)  # in each block
         self._work_less_pauses = 0.0  # seconds
+        self._steady = False
+        self._uneven_left = _UNEVEN_FOR if uneven else 0  # blocks
         self._activity: WorkloadActivity | None = None
 
     @property
@@ -117,6 +124,7 @@ class ActivityMeter:
         model: str,
         power_limit: float | None,
         local: bool,
+        stopped: Collection[str] = (),
     ) -> WorkloadActivity:
         """The same object until there is something to report. None is a GPU that could not be read."""
         seconds, self._sampled_at = now - self._sampled_at, now
@@ -126,17 +134,20 @@ class ActivityMeter:
         if any((use := uses.get(name)) and use.process for name in exited):
             # The job's next program has begun, and may need fewer GPUs, or keep no even pace.
             self._paces.clear()
+            self._steady, self._uneven_left = False, 0
             for past in exited.values():
                 past.has_worked = False
         for name, past in self._gpus.items():
             use = uses.get(name)
-            past.state, past.power = past.state_of(use, power_limit), use.power if use else None
+            past.state = past.state_of(use, power_limit, name in stopped)
+            past.power = use.power if use else None
         states = [past.state for past in self._gpus.values()]
         if _WORKING in states:
             self._worked(uses, before, states, seconds)
         for past in self._gpus.values():
             if past.state is _IDLE_STATE:
-                past.idle_for += seconds * (_SPINNING in states and past.has_worked)
+                awaited = _SPINNING in states or not local  # the ranks that wait may all be elsewhere
+                past.idle_for += seconds * (awaited and past.has_worked)
             elif past.idle_for:
                 past.longest_idle, past.idle_for = max(past.longest_idle, past.idle_for), 0
         if states != before:
@@ -162,7 +173,8 @@ class ActivityMeter:
                 model=model,
                 power_limit=power_limit,
                 local=local,
-                steady=self._is_steady(),
+                steady=self._steady and self._work_less_pauses >= 0,
+                uneven=self._uneven_left > 0,
                 pause=Pause(round(paused, 1), round(now - self._changed_at, 1)) if is_paused else None,
                 longest_spin=round(self._longest_spin),
             )
@@ -176,7 +188,7 @@ class ActivityMeter:
         seconds: float,
     ) -> None:
         now = self._sampled_at
-        if self._worked_at is not None and before and all(state is _SPINNING for state in before):
+        if self._worked_at is not None and set(before) - {RankState.UNUSED} == {_SPINNING}:
             self._longest_spin = max(self._longest_spin, now - self._changed_at)
         if (
             self._worked_at is not None
@@ -200,15 +212,16 @@ class ActivityMeter:
             if (pace := sum(past.close_block() for past in self._gpus.values())) >= _BACKGROUND:
                 self._paces.append(pace)
             self._pauses.append(0)
+            self._steady = self._keeps_its_pace()
+            uneven = not self._steady and len(self._paces) >= _UNEVEN_AFTER
+            self._uneven_left = _UNEVEN_FOR if uneven else max(self._uneven_left - 1, 0)
 
-    def _is_steady(self) -> bool:
+    def _keeps_its_pace(self) -> bool:
         paces = list(self._paces)
-        if len(paces) < _BLOCKS + _LAG or self._work_less_pauses < 0:
+        if len(paces) < _BLOCKS + _LAG or sum(self._pauses) > _MOST_PAUSES * len(self._pauses):
             return False
         change = median(abs(later - earlier) for earlier, later in zip(paces, paces[_LAG:], strict=False))
-        return change <= _MOST_CHANGE * median(paces) and sum(self._pauses) <= _MOST_PAUSES * len(
-            self._pauses
-        )
+        return change <= _MOST_CHANGE * median(paces)
 
 
 def _activity(name: str, past: _GpuPast) -> GpuActivity:

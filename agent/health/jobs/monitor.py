@@ -164,7 +164,8 @@ class JobMonitor:
             none = () if faults else ("No hardware cause seen on that host.",)
             reasons = ("A part of the job is slower than the rest.", *_pace_in_words(kept), *none)
             last.conclusion = Conclusion(Verdict.SLOW, reasons, (*behind, *faults), cause="outlier")
-        elif onset := last.slowed_since:
+        # A short evaluation sends nothing, and lowers the mean for up to 1.5 times `sustained`.
+        elif (onset := last.slowed_since) and wall - onset >= sustained / 2:
             # A mean takes `sustained` to fall, and congestion takes as long to be a finding.
             near = (each for each in faults_of(job) if abs(each.finding.since - onset) <= 2 * sustained)
             if causes := likeliest_first([each for each in near if each.slows_jobs]):

@@ -1,7 +1,7 @@
 """An agent's part: the activity of each workload, and the findings of those within this node."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ....collectors.readings.gpu import Gpu, Gpus
 from ....collectors.readings.node import Readings
@@ -38,8 +38,13 @@ class _Rates:
 
 
 class NodeJobs:
-    def __init__(self, host: str, thresholds: Thresholds, checks: Mapping[str, Check]) -> None:
+    def __init__(
+        self, host: str, thresholds: Thresholds, checks: Mapping[str, Check], uneven: Collection[str] = ()
+    ) -> None:
         self.activity = Activity(host=host)
+        self.uneven = tuple(uneven)  # ids of workloads, for the state file
+        self._restored = frozenset(uneven)  # until they show, which a first sample may not do
+        self._started: float | None = None
         self._thresholds = thresholds
         self._monitor = JobMonitor(thresholds, checks)
         self._rates = _Rates()
@@ -60,6 +65,7 @@ class NodeJobs:
             self._workloads = readings.workloads.workloads
         self._members = self._measure(readings, graph, now)
         self._meters = {name: self._meters[name] for name in self._members}
+        self._remember_uneven(now)
 
         def faults_of(job: Job) -> list[PathFault]:
             return [
@@ -74,6 +80,13 @@ class NodeJobs:
         activity = Activity(host=graph.host, workloads=workloads, findings=self._monitor.findings)
         if activity != self.activity:
             self.activity = activity
+
+    def _remember_uneven(self, now: float) -> None:
+        self._started = now if self._started is None else self._started
+        starting = now - self._started < self._thresholds.sustained
+        self._restored = self._restored.difference(self._members) if starting else frozenset()
+        uneven = (name for name, each in self._members.items() if each.activity.uneven)
+        self.uneven = tuple(sorted(self._restored.union(uneven)))
 
     def _measure(self, readings: Readings, graph: Graph, now: float) -> dict[str, Member]:
         by_uuid = {gpu.uuid: gpu for gpu in graph.gpus}
@@ -92,7 +105,8 @@ class NodeJobs:
             if not (running := held[workload.id]):
                 continue
             if (meter := self._meters.get(workload.id)) is None:
-                meter = self._meters[workload.id] = ActivityMeter(workload.id, self._thresholds, now)
+                uneven = workload.id in self._restored
+                meter = self._meters[workload.id] = ActivityMeter(workload.id, self._thresholds, now, uneven)
             gpus = [gpu for gpu in graph.gpus if gpu.id in running or gpu.id in meter.gpus]
             read = [devices.get(gpu.uuid or "") for gpu in gpus]
             uses = {
@@ -101,7 +115,9 @@ class NodeJobs:
             }
             limit = max((each.sample.power_limit or 0 for each in read if each and each.sample), default=0)
             local = not _may_span_hosts(workload, gpus, meter, counted=all(name in sent for name in uses))
-            activity = meter.update(uses, now, gpus[0].model or "", limit or None, local)
+            activity = meter.update(
+                uses, now, gpus[0].model or "", limit or None, local, _stopped(workload, gpus)
+            )
             members[workload.id] = self._member(graph.host, activity, now)
         return members
 
@@ -148,6 +164,13 @@ class NodeJobs:
             network,
             process,
         )
+
+
+def _stopped(workload: Workload, gpus: Sequence[GpuVertex]) -> list[str]:
+    """The GPUs on which every process of the workload is stopped."""
+    stopped = {uuid for each in workload.bindings if each.stopped for uuid in each.gpus}
+    running = {uuid for each in workload.bindings if not each.stopped for uuid in each.gpus}
+    return [gpu.id for gpu in gpus if gpu.uuid in stopped and gpu.uuid not in running]
 
 
 def _may_span_hosts(

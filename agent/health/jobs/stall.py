@@ -97,22 +97,40 @@ class Wait:
             # The ranks of a job that is cancelled exit one by one.
             quiet = min([self._unchanged, *(self._now - (each.ended or 0) for each in self._ended)])
             return "rank_exited", stall - quiet, "The ranks that are left wait for one that is gone."
+        if self._in[RankState.STOPPED]:
+            return "rank_stopped", stall - self._unchanged, "The other ranks wait for one that is stopped."
         if not job.steady:
             return "uneven", math.inf, "It has not exchanged data at an even pace, so it may wait for input."
         if not job.grouped:
-            return "partial", math.inf, "It talks to other hosts, and its fellows there are not known."
+            return "partial", math.inf, "It exchanges data with other hosts, where its ranks are not known."
+        if self._has_lost_a_host():
+            return "host_lost", stall - self._unchanged, "One of its hosts stopped answering as it stopped."
         first = job.members[0]
         unseen = [member for member, _ in self._in[RankState.UNKNOWN]]
         unseen += (each for each in self._silent if each is first or each not in self._fell_silent)
         spun = _BEYOND_PAST * min(member.activity.longest_spin for member in present)
         if not idle and not unseen and not job.may_have_others:
+            if self._has_spun_for_nobody():
+                why = "All its ranks have spun before and then gone on, as those of a server do."
+                return "all_waiting", max(_FIRST_RANK * patience, spun) - self._unchanged, why
             why = "Every rank that can be seen is in a collective, so none is left to be waited for."
-            return "all_waiting", max(stall, spun) - self._unchanged, why
+            return "all_waiting", stall - self._unchanged, why
         limits = [spun, *(_BEYOND_PAST * gpu.longest_idle for _, gpu in idle), patience]
         if job.may_have_others or first in unseen or any(gpu is self._first_rank for _, gpu in idle):
             limits.append(_FIRST_RANK * patience)
         why = "A rank that is idle or unseen may be writing a checkpoint, compiling or loading data."
         return "rank_late", max(limits) - self._unchanged, why
+
+    def _has_lost_a_host(self) -> bool:
+        """An agent that stops closes its connection. Several hosts that time out may only be cut off."""
+        lost = [each for each in self._fell_silent if each.timed_out and not each.activity.pause]
+        return bool(lost) and len({each.host for each in self._silent}) == 1
+
+    def _has_spun_for_nobody(self) -> bool:
+        """Whether every host has spun for longer than any rank has kept the others waiting."""
+        spun = min(member.activity.longest_spin for member in self._job.present)
+        late = max(gpu.longest_idle for member in self._job.members for gpu in member.activity.gpus)
+        return spun > _BEYOND_PAST * late + self._thresholds.stall / 3
 
     def _symptoms(self) -> str:
         spinning = [gpu for _, gpu in self._in[RankState.SPINNING]]
@@ -137,6 +155,7 @@ class Wait:
         gone = [
             *(Culprit(host=each.host, evidence=("its processes have all exited",)) for each in self._ended),
             *self._of_ranks(self._in[RankState.EXITED], "its process has exited"),
+            *self._of_ranks(self._in[RankState.STOPPED], "its process is stopped by a signal"),
             *(
                 Culprit(host=each.host, evidence=("it fell silent as the job stopped",))
                 for each in self._fell_silent

@@ -165,6 +165,53 @@ def test_a_silent_first_host_may_be_writing_a_checkpoint(rig):
     assert rig.run(600) == ()
 
 
+@pytest.mark.parametrize(
+    ("timed_out", "ago", "found"),
+    [(["gpu1"], 0, ["gpu1"]), (["gpu1"], 600, []), (["gpu1", "gpu2"], 0, [])],
+    ids=["as the job stopped", "long before", "a network outage"],
+)
+def test_a_first_host_that_times_out_is_lost(rig, timed_out, ago, found):
+    for host in timed_out:
+        rig.change(host, fresh=False, timed_out=True)
+    rig.run(ago)
+    for host in set(HOSTS).difference(timed_out):
+        rig.report(host, workload(JOB, paused=20))
+    assert [each.culprit_host for each in rig.run(40)] == found
+
+
+def test_a_stopped_rank_is_a_stall_within_a_minute_and_a_stopped_job_is_none(rig):
+    rig.report_all(paused=20, states=dict.fromkeys(range(8), "stopped"))
+    assert rig.run(3600) == ()
+    rig.report_all(paused=20)
+    rig.report("gpu1", workload(JOB, paused=20, states={0: "stopped"}))
+    [found] = rig.run(40)
+    assert (found.reason, rig.culprits) == ("rank_stopped", ["gpu1 gpu0"])
+
+
+@pytest.mark.parametrize(("longest_idle", "seconds"), [(0, 900), (190, 60)])
+def test_an_earlier_spin_buys_time_unless_a_late_rank_explains_it(rig, longest_idle, seconds):
+    rig.report_all(paused=20, longest_spin=200)
+    own = workload(JOB, paused=20, longest_spin=200)
+    rig.report("gpu2", replace(own, gpus=tuple(replace(g, longest_idle=longest_idle) for g in own.gpus)))
+    assert rig.run(seconds - 25) == ()
+    assert len(rig.run(5)) == 1
+
+
+@pytest.mark.parametrize(("uneven", "findings"), [(HOSTS[:1], 1), (HOSTS[:2], 0)])
+def test_most_hosts_decide_whether_a_job_was_uneven(rig, uneven, findings):
+    for host in HOSTS:
+        rig.report(host, workload(JOB, paused=20, uneven=host in uneven))
+    assert len(rig.run(3600)) == findings
+
+
+def test_a_short_evaluation_beside_an_unrelated_warning_is_not_a_slowdown(rig):
+    rig.change("gpu2", findings=[rig.fault("port_errors", "cable:mlx5_4/1", severity=Severity.WARNING)])
+    rig.report_all(recent={"network": 6e9})
+    assert rig.run(420) == ()
+    rig.report_all()
+    assert rig.run(120) == ()
+
+
 def test_a_host_whose_agent_reports_no_activity_may_be_the_one_that_works(rig):
     rig.report_all(paused=20)
     rig.change("gpu2", reported=None)

@@ -1,6 +1,7 @@
 """A few of the benchmark's runs, and one workload's meter."""
 
 import importlib
+from random import Random
 
 import pytest
 
@@ -26,6 +27,23 @@ def test_each_trouble_is_one_alert_that_names_its_host(benchmark, trouble):
 @pytest.mark.parametrize("kind", ["data-parallel", "pipeline", "notebook", "inference"])
 def test_half_a_healthy_day_raises_nothing(benchmark, kind):
     assert list(benchmark.watch(kind, "dgx-h100", Shape(2, 2), 1, 12 * HOUR, Thresholds())) == []
+
+
+def test_a_server_at_an_even_peak_is_remembered_as_uneven_for_a_day():
+    meter, random, now = ActivityMeter("pod:a/b", Thresholds(), 0), Random(0), 0
+
+    def serve(hours, least_load):
+        nonlocal now
+        for _ in range(hours * 60):
+            now += 60
+            use = GpuUse(1, 0.4, 600, 2e9, 0.3, 1e10 * random.uniform(least_load, 1), 0, True)
+            activity = meter.update({"gpu0": use}, now, "H100", 700, True)
+        return activity.steady, activity.uneven
+
+    assert serve(2, 0.9) == (True, False)
+    assert serve(2, 0.1) == (False, True)
+    assert serve(20, 0.9) == (True, True)
+    assert serve(5, 0.9) == (True, False)
 
 
 def test_a_gpu_that_leaves_the_graph_is_unknown_and_does_not_keep_its_job_working():
