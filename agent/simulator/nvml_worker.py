@@ -3,11 +3,11 @@
 import sys
 from pathlib import Path
 
-import pynvml
-
 from ...collectors.nvml import worker
-from .nvml.library import SimulatedNvml
 
 if __name__ == "__main__":
-    pynvml.nvmlLib = SimulatedNvml(Path(sys.argv[1]))
+    pynvml = worker.import_pynvml()
+    from .nvml.library import SimulatedNvml
+
+    vars(pynvml)["nvmlLib"] = SimulatedNvml(Path(sys.argv[1]))
     worker.main([f"--dev={Path(sys.argv[1]).with_name('dev')}", *sys.argv[2:]])
