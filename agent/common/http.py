@@ -16,6 +16,7 @@ from urllib.parse import urlsplit, urlunsplit
 import msgspec
 
 from ...collectors.common.errors import CollectorError
+from .validation import describe
 from .value_count import check_value_count
 
 MAX_BYTES = 128 << 20
@@ -135,7 +136,7 @@ def decode_json(content: bytes | msgspec.Raw, kind: type[_T]) -> _T:
     try:
         return msgspec.json.decode(content, type=kind)
     except msgspec.DecodeError as error:
-        raise ValueError(str(error)) from None
+        raise ValueError(describe(error)) from None
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8") from None
     except RecursionError:

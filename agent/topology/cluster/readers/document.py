@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from ....common.files import FormatError
+from ....common.validation import describe
 from ...node.readers.text import json_error, json_of
 from ..model import (
     SCHEMA,
@@ -55,7 +56,7 @@ def read(text: str) -> Fabric:
             data.count(b"\n", 0, place) + 1, f"not a railwatch fabric: {error.cause[:200]}"
         ) from None
     except (msgspec.ValidationError, RecursionError) as error:
-        raise FormatError(1, f"not a railwatch fabric: {str(error)[:200]}") from None
+        raise FormatError(1, f"not a railwatch fabric: {describe(error)[:200]}") from None
     except msgspec.DecodeError as error:
         raise json_error(text, error) from None
 
@@ -167,4 +168,4 @@ def _decode(raw: msgspec.Raw, kind: type[_T]) -> _T:
     try:
         return msgspec.json.decode(raw, type=kind)
     except msgspec.ValidationError as error:
-        raise _InvalidError(raw, str(error)) from None
+        raise _InvalidError(raw, describe(error)) from None

@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from ....common.files import FormatError
+from ....common.validation import describe
 from ...graph import NODE, SCHEMA, Graph, NodeVertex, State
 from ..validity import first_violation
 from .common import check_size
@@ -36,7 +37,7 @@ def read(text: str) -> Graph:
             raise _InvalidError(f"{violation.cause} - at `$.{violation.place}`")
     except (msgspec.ValidationError, _InvalidError, RecursionError) as error:
         raise FormatError(
-            _line(data, outline, str(error)), f"not a railwatch graph: {str(error)[:200]}"
+            _line(data, outline, str(error)), f"not a railwatch graph: {describe(error)[:200]}"
         ) from None
     except msgspec.DecodeError as error:
         raise json_error(text, error) from None
