@@ -31,7 +31,7 @@ class Assembler:
         host, simulated = hardware.host, hardware.origin is Origin.SIMULATED
         self._hardware, settings = hardware, hardware.settings
         self._builder = GraphBuilder(host, simulated=simulated, corrections=_corrections(settings))
-        self._jobs = NodeJobs(host, thresholds_of(settings), job_checks(settings.check))
+        self._jobs = NodeJobs(host, thresholds_of(settings), job_checks(settings.check), stored.uneven_jobs)
         self.restore(stored)
         self._graph = Graph(host=host, simulated=simulated)
         self._report = Report(host=host, simulated=simulated)
@@ -52,6 +52,8 @@ class Assembler:
         try:
             self._graph, report = self._judge(readings, now)
             self._jobs.update(readings, self._graph, report.findings, now, self._hardware.clock.monotonic())
+            if self._jobs.uneven != self.monitor.stored.uneven_jobs:
+                self.monitor.stored = replace(self.monitor.stored, uneven_jobs=self._jobs.uneven)
             self._failing = False
         except Exception as error:
             # A machine that is stranger than the checks foresaw must still have its metrics.

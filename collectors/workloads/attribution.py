@@ -248,6 +248,7 @@ class _Attribution:
             anonymous=memory.anonymous if memory else None,
             memory=memory.by_node if memory else {},
             queue_pairs=self._inputs.queue_pairs.get(process.pid, {}),
+            stopped=process.stopped,
         )
 
     def _allocation(self, assignment: _Assignment, share: float) -> Allocation:

@@ -23,6 +23,7 @@ class Process(NamedTuple):
     uid: int | None
     cpus: tuple[int, ...]
     memory_nodes: tuple[int, ...]
+    stopped: bool = False
 
 
 class ProcessTable:
@@ -63,7 +64,7 @@ class ProcessTable:
             owner = before.owner if before and before.start == stat.start else self._owner(pid, stat.parent)
             status = procfs.parse_status(self._tree.read(f"{pid}/status"))
             uid = status.uid if owner.uid is None else owner.uid
-            return Process(pid, stat.start, owner, uid, status.cpus, status.memory_nodes)
+            return Process(pid, stat.start, owner, uid, status.cpus, status.memory_nodes, stat.stopped)
         except OSError:
             return None
         finally:

@@ -52,6 +52,7 @@ _STEP_TITLE = re.compile(rb"slurmstepd: \[([0-9]{1,10})\.")
 class Stat(NamedTuple):
     parent: int
     start: int  # ticks since boot; with the pid, it names a process for good
+    stopped: bool  # by a signal. A tracer's stop, `t`, comes and goes with each sample of a profiler
 
 
 class ProcessStatus(NamedTuple):
@@ -66,7 +67,7 @@ def parse_stat(content: bytes) -> Stat | None:
         parent, start = int(fields[1]), int(fields[19])
     except (IndexError, ValueError):
         return None
-    return Stat(parent, start) if 0 <= parent < 2**64 and 0 <= start < 2**64 else None
+    return Stat(parent, start, fields[0] == b"T") if 0 <= parent < 2**64 and 0 <= start < 2**64 else None
 
 
 def parse_status(content: bytes) -> ProcessStatus:

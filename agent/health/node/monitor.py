@@ -347,6 +347,7 @@ class NodeMonitor:
             active=tuple(self._tracker.active.values()),
             pending=self._tracker.pending,
             latches=self._latches.all,
+            uneven_jobs=self.stored.uneven_jobs,
             resolved_until=self._latches.resolved_until,
         )
         if stored != self.stored:

@@ -73,6 +73,7 @@ class Stored(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     active: tuple[ActiveFinding, ...] = ()
     pending: tuple[Pending, ...] = ()
     latches: tuple[Latch, ...] = ()
+    uneven_jobs: tuple[str, ...] = ()  # workloads whose pauses are no sign of a stall, such as servers
     resolved_until: dict[str, float] = {}  # by PCI address, the uptime up to which its events are over
 
 

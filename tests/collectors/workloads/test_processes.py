@@ -1,6 +1,8 @@
 """Slurm jobs, containers and bare processes, from procfs."""
 
 import os
+import signal
+import subprocess
 import threading
 from collections import Counter
 
@@ -75,7 +77,7 @@ def test_what_a_job_names_its_own_cgroups_cannot_change_its_id(job, below):
 @given(st.binary(max_size=15), st.integers(0, 2**22), st.integers(0, 2**63))
 def test_a_process_name_cannot_confuse_stat(name, parent, start):
     content = b"7 (%s) S %d %s%d 0 0\n" % (name + b") R 1", parent, b"0 " * 17, start)
-    assert procfs.parse_stat(content) == (parent, start)
+    assert procfs.parse_stat(content) == (parent, start, False)
 
 
 @given(
@@ -99,6 +101,17 @@ def test_this_process_on_the_real_procfs():
         me.create_time() - psutil.boot_time(), abs=2
     )
     assert system_user_name(0) == "root"
+
+
+def test_a_real_process_is_stopped_until_it_is_continued():
+    table = ProcessTable(DiskTree("/proc"))
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        seen = []
+        for number, change in ((signal.SIGSTOP, os.WSTOPPED), (signal.SIGCONT, os.WCONTINUED)):
+            child.send_signal(number)
+            os.waitid(os.P_PID, child.pid, change)
+            seen.append(table.read([child.pid], []).value[child.pid].stopped)
+    assert seen == [True, False]
 
 
 async def test_jobs_containers_and_a_users_other_processes():

@@ -56,6 +56,33 @@ async def test_a_dead_rank_is_named_within_two_minutes(tmp_path):
         assert "its process has exited" in finding.summary
 
 
+async def test_a_stopped_rank_is_named_within_two_minutes(tmp_path):
+    async with working_node(tmp_path) as node:
+        for fault in ("rank-frozen:gpu0", "job-hang"):
+            node.simulation.inject(fault)
+        stat = min(node.simulation.procfs_root.glob("*/stat"), key=lambda path: int(path.parent.name))
+        stat.write_text(stat.read_text().replace(") R ", ") T "))
+        assert await seconds_to_finding(node, 120)
+        [finding] = node.snapshot.activity.findings
+        assert (finding.culprit_component, finding.reason) == ("gpu0", "rank_stopped")
+
+
+async def test_a_job_that_often_waits_is_still_known_to_after_the_agents_restart(tmp_path):
+    async with working_node(tmp_path) as node:
+        for _ in range(8):
+            node.simulation.inject("job-hang")
+            await node.step(30)
+            node.simulation.heal("job-hang")
+            for _ in range(4):
+                await node.step()
+        await node.restart()
+        for _ in range(12):
+            await node.step()
+        assert node.snapshot.activity.workloads[0].steady
+        node.simulation.inject("job-hang")
+        assert await seconds_to_finding(node, 120) is None
+
+
 async def test_a_gpu_that_falls_off_the_bus_is_the_culprit(tmp_path):
     async with working_node(tmp_path) as node:
         for fault in ("gpu-lost:gpu2", "job-hang"):
