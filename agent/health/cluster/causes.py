@@ -107,7 +107,7 @@ class Causes:
             finding,
             component=FABRIC,
             device=FABRIC,
-            summary=f"{finding.summary}; this also affects {len(members) - 1} more",
+            summary=f"{finding.summary}; the same fault is on {len(members) - 1} more",
             since=min(each.since for each in members),
             part=None,
             serial=None,

@@ -152,7 +152,7 @@ def test_a_flood_is_folded_and_every_part_keeps_its_mark(fleet, watch):
 
     assert len(slow(12)) == 12
     assert slow(16) == [("uplink_slow", "fabric")]
-    assert watch.findings[0].summary.endswith("; likewise 15 more")
+    assert watch.findings[0].summary.endswith("; the same fault is on 15 more")
     assert {watch.fabric.links[link].findings for link in links} == {("uplink_slow",)}
     assert slow(7) == [("uplink_slow", "fabric")]
     assert len(slow(6)) == 6
