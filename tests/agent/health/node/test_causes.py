@@ -5,6 +5,7 @@ from itertools import permutations
 import pytest
 from msgspec.structs import replace
 
+from railwatch.agent.cluster.schedulers.kubernetes.devices import WHOLE_NODE, parts_at_fault
 from railwatch.agent.topology.graph import State
 from railwatch.collectors.readings.events import EventKind
 from railwatch.collectors.readings.gpu import DriverState, GpuState
@@ -30,6 +31,19 @@ def test_a_lost_gpu_is_one_unchanging_finding_in_any_order(make_bench):
         assert bench.evaluate(after=60) == [("gpu_lost", "gpu3")], order
         assert shown == set(bench.report.findings), order
         assert bench.graph.vertex["nvswitch0"].state is State.UP
+
+
+@pytest.mark.parametrize("spreads", [False, True])
+def test_the_gpus_that_a_lost_one_takes_with_it_are_not_left_in_service(bench, spreads):
+    bench.evaluate()
+    for evidence in LOST.values():
+        evidence(bench)
+    if spreads:
+        bench.set_sample(5, fabric=replace(bench.sample(5).fabric, status=999))
+    bench.evaluate(after=1)
+    assert bench.evaluate(after=60) == bench.pages == [("gpu_lost", "gpu3")]
+    assert bench.graph.vertex["gpu5"].state is (State.FAILED if spreads else State.UP)
+    assert (WHOLE_NODE in parts_at_fault(bench.report.findings, bench.graph)) is spreads
 
 
 def test_a_recovery_action_waits_for_its_cause(bench):
