@@ -33,7 +33,6 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.process import freeze_when_ready, served, tune_interpreter
-from railwatch.agent.cluster.view import Target
 from railwatch.agent.health.jobs.activity import Activity
 from railwatch.agent.health.jobs.checks import JOB_CHECKS
 from railwatch.agent.health.jobs.fleet import FleetJobs, JobHost
@@ -90,9 +89,7 @@ class Bench:
     def __init__(self, nodes, jobs):
         self.fleet, self.rng = Fleet(nodes), random.Random(nodes)
         self.cluster = Cluster(ClusterSettings())
-        self.agents = {
-            name: self.cluster.registry.add(Target(f"http://{name}.invalid")) for name in self.fleet.names
-        }
+        self.agents = {name: self.cluster.registry.add(f"http://{name}.invalid") for name in self.fleet.names}
         self.busy = set(self.rng.sample(self.fleet.names, nodes * 7 // 8 if jobs else nodes // 3))
         # The last job is as large as a seventh of the rest together.
         self.job_of = {
@@ -265,7 +262,7 @@ class Bench:
         self.cluster.registry.remove(self.agents[name])
         self.cluster.registry.forget_orphans(0)
         await self.cluster.fleet.settled()
-        self.agents[name] = self.cluster.registry.add(self.agents[name].target)
+        self.agents[name] = self.cluster.registry.add(self.agents[name].url)
         await self.send(name, answer(**documents_of(self.fleet.graph(name))))
         await self.cluster.fleet.settled()
 

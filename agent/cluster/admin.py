@@ -198,9 +198,7 @@ class FleetAdmin:
     def _known_hosts(self) -> set[str]:
         """A node may have been off since before this service first started."""
         fleet = self._fleet
-        unheard = [
-            URL(each.target.url).host or "" for each in self._registry.agents.values() if not each.host
-        ]
+        unheard = [URL(each.url).host or "" for each in self._registry.agents.values() if not each.host]
         return {*unheard, *(address.partition(".")[0] for address in unheard)}.union(
             self._registry.urls(),
             fleet.fabric.hosts,

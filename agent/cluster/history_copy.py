@@ -95,9 +95,7 @@ class HistoryCopier:
             self._history.cursors.pop(host, None)
         for _ in range(_MOST_PAGES):
             after = {"after": self._history.cursors.get(host, "")}
-            page = decode_json(
-                await client.get(agent.target.url, "/v1/records", after, self._timeout) or b"", Page
-            )
+            page = decode_json(await client.get(agent.url, "/v1/records", after, self._timeout) or b"", Page)
             if agent.host != host:
                 return
             incidents = tuple(self._with_excuse(each) for each in page.incidents)

@@ -13,7 +13,6 @@ from ..metrics.cluster.snapshot import AgentState, AgentStatus
 from ..protocol import WATCHED
 from .answers import HostUpdate, port_guids, read_update
 from .state import ClusterState
-from .view import Target
 
 _LONGEST_DETAIL = 300
 
@@ -23,9 +22,9 @@ _log = logging.getLogger(__name__)
 class Agent:
     """One target, and the state of its agent."""
 
-    def __init__(self, target: Target, now: float) -> None:
-        self.target = target
-        self.status = AgentStatus(url=target.url, host=None, state=AgentState.PENDING, since=now)
+    def __init__(self, url: str, now: float) -> None:
+        self.url = url  # http://10.0.0.17:9450
+        self.status = AgentStatus(url=url, host=None, state=AgentState.PENDING, since=now)
         self.listed = True  # False once no source names it
         self.tags: dict[str, str] = {}  # of the documents that the fleet has from it
         self.host: str | None = None  # the host that it reports for, or did until it fell silent
@@ -37,26 +36,26 @@ class Agent:
 
     def is_named(self, host: str) -> bool:
         """Whether its address says that it is this host's."""
-        address, name = URL(self.target.url).host or "", host.lower()
+        address, name = URL(self.url).host or "", host.lower()
         return name in (address, address.partition(".")[0]) or address == name.partition(".")[0]
 
 
 class TargetRegistry:
     def __init__(self, state: ClusterState, clock: Clock, hosts: Mapping[str, str] = {}) -> None:
         """`hosts` is what `urls` gave before a restart, so that a host that is dead now keeps its name."""
-        self.agents: dict[Target, Agent] = {}
+        self.agents: dict[str, Agent] = {}  # by URL
         self._state = state
         self._clock = clock
         self._host_owners: dict[str, Agent] = {}  # by host
         self._guid_owners: dict[str, Agent] = {}  # by port GUID, of agents that are up
         self._orphans: dict[str, float] = {}  # hosts whose agent is no longer listed, and since when
-        self._restored = {url: Agent(Target(url), clock.wall()) for url in hosts.values()}
+        self._restored = {url: Agent(url, clock.wall()) for url in hosts.values()}
         for host, url in hosts.items():
             agent = self._host_owners[host] = self._restored[url]
             agent.host, agent.listed, self._orphans[host] = host, False, clock.monotonic()
 
-    def add(self, target: Target) -> Agent:
-        agent = self.agents[target] = self._restored.pop(target.url, Agent(target, self._clock.wall()))
+    def add(self, url: str) -> Agent:
+        agent = self.agents[url] = self._restored.pop(url, Agent(url, self._clock.wall()))
         agent.listed = True
         self._orphans.pop(agent.host or "", None)
         return agent
@@ -66,11 +65,11 @@ class TargetRegistry:
 
     def urls(self) -> dict[str, str]:
         """By host."""
-        return {host: agent.target.url for host, agent in self._host_owners.items()}
+        return {host: agent.url for host, agent in self._host_owners.items()}
 
     def answering(self) -> dict[str, str]:
         """The URLs of the agents that are up, by host."""
-        return {agent.host: agent.target.url for agent in self.agents.values() if agent.up and agent.host}
+        return {agent.host: agent.url for agent in self.agents.values() if agent.up and agent.host}
 
     def remove(self, agent: Agent) -> None:
         """Its host stays, as unknown: a dead node leaves Kubernetes's endpoints too."""
@@ -78,7 +77,7 @@ class TargetRegistry:
         self._mark_unknown(agent)
         if agent.host:
             self._orphans[agent.host] = self._clock.monotonic()
-        del self.agents[agent.target]
+        del self.agents[agent.url]
         self._state.update_agent(replace(agent.status, detail=""))
 
     def forget_orphans(self, older_than: float) -> None:
@@ -95,7 +94,7 @@ class TargetRegistry:
         except Exception as error:
             # A graph that is stranger than the checks foresaw must cost one host, and not the service.
             if agent.status.state is not AgentState.REFUSED:
-                _log.exception("cannot use the answer of %s; please report it", agent.target.url)
+                _log.exception("cannot use the answer of %s; please report it", agent.url)
             self.fail(agent, AgentState.REFUSED, f"its documents raised {type(error).__name__}")
 
     def fail(self, agent: Agent, state: AgentState, detail: str) -> None:
@@ -165,7 +164,7 @@ class TargetRegistry:
 
 
 def _name_taken(host: str, owner: Agent) -> str:
-    return f"it reports as {host}, but {owner.target.url} already reports for that host"
+    return f"it reports as {host}, but {owner.url} already reports for that host"
 
 
 def _may_replace(agent: Agent, owner: Agent, host: str, guids: frozenset[str]) -> bool:

@@ -14,7 +14,6 @@ from ..common.files import errors_in
 from ..common.value_count import check_value_count
 from ..common.yaml_nodes import parse_yaml
 from ..topology.cluster.hostlists import expand
-from .view import Target
 
 AGENT_PORT = 9450
 MAX_TARGETS = 16_384  # repeats count, so that a short text cannot ask for endless work
@@ -33,14 +32,14 @@ class _Group(msgspec.Struct, forbid_unknown_fields=True):
     labels: dict[str, Any] | None = None
 
 
-def from_host_list(text: str, scheme: str = "http") -> list[Target]:
+def from_host_list(text: str, scheme: str = "http") -> list[str]:
     """`gpu[001-016],10.0.0.7:9450,https://login/agent`, with commas or blanks between the items."""
-    targets: list[Target] = []
+    targets: list[str] = []
     # An item with a user comes first: a comma in the password would make its first half an item too.
     items = _ITEM.findall(text)
     for item in [item for item in items if "@" in item] or items:
         try:
-            targets += (_target(address, scheme) for address in _expanded(item))
+            targets += (_url(address, scheme) for address in _expanded(item))
         except ValueError as error:
             raise InputError(f"agents: {_quoted(item)} is not valid: {error}") from None
         if len(targets) > MAX_TARGETS:
@@ -48,7 +47,7 @@ def from_host_list(text: str, scheme: str = "http") -> list[Target]:
     return list(dict.fromkeys(targets))
 
 
-def from_file_sd(data: bytes, name: str, scheme: str = "http") -> list[Target]:
+def from_file_sd(data: bytes, name: str, scheme: str = "http") -> list[str]:
     """Prometheus's format, in JSON or YAML. Of the labels, only `__scheme__` counts."""
     try:
         groups = msgspec.convert(_document(data, name), list[_Group])
@@ -56,20 +55,20 @@ def from_file_sd(data: bytes, name: str, scheme: str = "http") -> list[Target]:
         raise InputError(f"{name}: not a file_sd list of targets and labels: {error}") from None
     if sum(len(group.targets or ()) for group in groups) > MAX_TARGETS:
         raise InputError(f"{name}: more than {MAX_TARGETS} targets")
-    targets: dict[Target, None] = {}
+    targets: dict[str, None] = {}
     for group in groups:
         own_scheme = (group.labels or {}).get("__scheme__") or scheme
         if own_scheme not in _SCHEMES:
             raise InputError(f"{name}: __scheme__: the scheme must be http or https")
         for address in group.targets or ():
             try:
-                targets[_target(address.strip(), own_scheme)] = None
+                targets[_url(address.strip(), own_scheme)] = None
             except ValueError as error:
                 raise InputError(f"{name}: target {_quoted(address)} is not valid: {error}") from None
     return list(targets)
 
 
-def _target(address: str, scheme: str) -> Target:
+def _url(address: str, scheme: str) -> str:
     """A URL's port is its scheme's unless it names one; a bare host has the agent's. Raises ValueError."""
     if len(address) > _MAX_ADDRESS:
         raise ValueError(f"longer than {_MAX_ADDRESS} characters")
@@ -90,7 +89,7 @@ def _target(address: str, scheme: str) -> Target:
         )
     if not _HOST.fullmatch(host) or port == 0:
         raise ValueError("expected HOST, HOST:PORT or a URL")
-    return Target(str(url.with_port(AGENT_PORT) if bare and port is None else url).rstrip("/"))
+    return str(url.with_port(AGENT_PORT) if bare and port is None else url).rstrip("/")
 
 
 def _expanded(item: str) -> Iterable[str]:

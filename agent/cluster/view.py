@@ -1,4 +1,4 @@
-"""A host as the cluster service sees it, where its agent listens, and what an adapter adds to the service."""
+"""A host as the cluster service sees it, and what an adapter adds to the service."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -35,15 +35,9 @@ class SchedulerNode(NamedTuple):
     name: str = ""  # the scheduler's name for it, where that is not the host's
 
 
-class Target(NamedTuple):
-    """Where an agent listens."""
-
-    url: str  # http://10.0.0.17:9450
-
-
-# Yields all of its targets, at first and on every change. If it raises, it is called again after a pause,
-# and its last targets stay.
-Discovery = Callable[[], AsyncIterator[Collection[Target]]]
+# Yields the URLs of all of its agents, at first and on every change. If it raises, it is called again after a pause,
+# and its last list stays.
+Discovery = Callable[[], AsyncIterator[Collection[str]]]
 
 Task = Callable[[], Coroutine[Any, Any, None]]
 

@@ -15,7 +15,6 @@ from .answers import read_loads
 from .client import AgentClient
 from .pacing import FIRST_RETRY, Turns, keep_running
 from .registry import Agent, TargetRegistry
-from .view import Target
 
 # Shares of the timeout: a poll waits for about half, which leaves the rest for an agent that turns slow.
 _SHORTEST_WAIT, _LONGEST_WAIT, _LOAD_TIMEOUT, _PENDING_FOR = 0.45, 0.55, 0.15, 0.34
@@ -92,7 +91,7 @@ class AgentWatcher:
         else:
             wait, query, timeout = 0, {}, context.timeout
         began = time.monotonic()
-        body = await context.client.get(agent.target.url, "/v1/changes", query, timeout)
+        body = await context.client.get(agent.url, "/v1/changes", query, timeout)
         self._last_answer = time.monotonic()
         if body is None or not wait:  # a change cuts the wait short, by an unknown time
             self._latency = max(0, self._last_answer - began - wait)
@@ -126,7 +125,7 @@ class AgentWatcher:
         # Load only refines a placement, so a host is not given up for the lack of it.
         with contextlib.suppress(InvalidResponseError, UnreachableError):
             timeout = self._latency + context.timeout * _LOAD_TIMEOUT
-            body = await context.client.get(agent.target.url, "/v1/load", {}, timeout)
+            body = await context.client.get(agent.url, "/v1/load", {}, timeout)
             self._last_answer = time.monotonic()
             async with self._turn():
                 if body and agent.up and agent.host:
@@ -145,46 +144,46 @@ class AgentWatchers:
     def __init__(self, registry: TargetRegistry, forget_after: float) -> None:
         self._registry = registry
         self._forget_after = forget_after
-        self._by_source: dict[str, frozenset[Target]] = {}
-        self._unstarted: asyncio.Queue[Target] = asyncio.Queue()
-        self._tasks: dict[Target, asyncio.Task[None]] = {}
-        self._dropped: dict[Target, float] = {}  # when the last source stopped naming it
+        self._by_source: dict[str, frozenset[str]] = {}
+        self._unstarted: asyncio.Queue[str] = asyncio.Queue()
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._dropped: dict[str, float] = {}  # when the last source stopped naming it
 
-    def set_targets(self, source: str, targets: Collection[Target]) -> None:
+    def set_targets(self, source: str, urls: Collection[str]) -> None:
         """A target that is dropped is watched for one timeout more, in case its list was half written."""
-        self._by_source[source] = frozenset(targets)
-        wanted = frozenset[Target]().union(*self._by_source.values())
-        for target in targets:
-            if target not in self._registry.agents:
-                self._registry.add(target)
-                self._unstarted.put_nowait(target)
-        for target, agent in self._registry.agents.items():
-            agent.listed = target in wanted
+        self._by_source[source] = frozenset(urls)
+        wanted = frozenset[str]().union(*self._by_source.values())
+        for url in urls:
+            if url not in self._registry.agents:
+                self._registry.add(url)
+                self._unstarted.put_nowait(url)
+        for url, agent in self._registry.agents.items():
+            agent.listed = url in wanted
             if agent.listed:
-                self._dropped.pop(target, None)
+                self._dropped.pop(url, None)
             else:
-                self._dropped.setdefault(target, time.monotonic())
+                self._dropped.setdefault(url, time.monotonic())
 
     async def run(self, context: WatchContext) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._sweep(context.timeout))
             while True:
-                target = await self._unstarted.get()
+                url = await self._unstarted.get()
                 # Behind the answers that wait their turn, so that a busy service asks for more only slowly.
                 async with context.turns.take():
-                    if (agent := self._registry.agents.get(target)) and target not in self._tasks:
+                    if (agent := self._registry.agents.get(url)) and url not in self._tasks:
                         watch = AgentWatcher(agent, context).run
-                        self._tasks[target] = tasks.create_task(keep_running(target.url, watch))
+                        self._tasks[url] = tasks.create_task(keep_running(url, watch))
                 await asyncio.sleep(1 / _STARTS_PER_SECOND)
 
     async def _sweep(self, timeout: float) -> None:
         while True:
             await asyncio.sleep(_SWEEP_PERIOD)
-            for target, since in list(self._dropped.items()):
-                agent = self._registry.agents[target]
+            for url, since in list(self._dropped.items()):
+                agent = self._registry.agents[url]
                 if not agent.up or time.monotonic() - since >= timeout:
-                    if task := self._tasks.pop(target, None):
+                    if task := self._tasks.pop(url, None):
                         task.cancel()
-                    del self._dropped[target]
+                    del self._dropped[url]
                     self._registry.remove(agent)
             self._registry.forget_orphans(self._forget_after)

@@ -14,7 +14,7 @@ from railwatch.agent.cluster.cluster import Cluster
 from railwatch.agent.cluster.declared_jobs import DeclaredJobs
 from railwatch.agent.cluster.pacing import Turns
 from railwatch.agent.cluster.process import served
-from railwatch.agent.cluster.view import Plugin, Target
+from railwatch.agent.cluster.view import Plugin
 from railwatch.agent.placement.cluster.request import DeclaredJob
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.settings.values import Address
@@ -77,7 +77,7 @@ async def test_it_is_ready_only_once_its_list_and_every_agent_have_been_heard(ag
         assert await why_not() == "not ready: endpoints cannot be read: connection refused"
 
         agents["gpu007"].instead = hold
-        lists.put_nowait([Target(agent.url) for agent in agents.values()])
+        lists.put_nowait([agent.url for agent in agents.values()])
         await eventually(lambda: len(cluster.fleet.hosts) == 7)
         assert await why_not() == "not ready: waiting for 1 agent of 8"
         assert (await call("POST", "/v1/placements", gpus=8))[0] == 503
@@ -280,7 +280,7 @@ async def test_the_time_that_an_agent_waits_for_its_turn_is_not_its_silence(monk
     registry = Cluster(ClusterSettings()).registry
     context = watcher.WatchContext(Client(), registry, Busy(), print, timeout=30, load_interval=10)
     with pytest.raises(asyncio.CancelledError):
-        await watcher.AgentWatcher(registry.add(Target("http://gpu000")), context).run()
+        await watcher.AgentWatcher(registry.add("http://gpu000"), context).run()
     assert allowed[2] == pytest.approx(30)  # for the poll after the first answer and the load
 
 

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from railwatch.agent.cluster.registry import TargetRegistry
 from railwatch.agent.cluster.state import ClusterState
 from railwatch.agent.cluster.stored import NOTHING_STORED
-from railwatch.agent.cluster.view import Target
 from railwatch.agent.metrics.cluster.snapshot import AgentState
 from railwatch.agent.placement.cluster.request import FleetRequest
 from railwatch.agent.settings.cluster import ClusterSettings
@@ -31,7 +30,7 @@ class Bench:
         self.registry = TargetRegistry(self.view, self.clock)
 
     def hear(self, address, graph):
-        agent = self.registry.add(Target(f"http://{address}:9450"))
+        agent = self.registry.add(f"http://{address}:9450")
         self.registry.receive(agent, answer(**documents_of(graph)))
         return agent
 
@@ -192,7 +191,7 @@ def test_no_damage_to_an_answer_raises_or_hurts_the_others(edits):
     bench = Bench()
     for name in ("gpu000", "gpu002", "gpu003"):
         bench.hear(name, FLEET.graph(name))
-    bench.registry.receive(agent := bench.registry.add(Target("http://10.0.0.2")), edited(damage))
+    bench.registry.receive(agent := bench.registry.add("http://10.0.0.2"), edited(damage))
     fabric = bench.join()
 
     assert "raised" not in agent.status.detail

@@ -86,7 +86,7 @@ async def test_a_node_that_never_failed_is_not_said_to_wait_for_a_test():
 async def test_a_drain_that_is_heard_of_late_excuses_the_work_and_not_a_fault_that_met_a_job():
     node = await history_of(fault(100, workloads=("slurm:812",)), fault(1000))
     history, fleet = await history_of(), ClusterState(ClusterSettings(), Clock(), NOTHING_STORED)
-    agent = SimpleNamespace(host="a", up=True, tags={"history": node.head}, target=SimpleNamespace(url=""))
+    agent = SimpleNamespace(host="a", up=True, tags={"history": node.head}, url="")
 
     async def get(url, path, query, _):
         return msgspec.json.encode(await node.page(query["after"]))

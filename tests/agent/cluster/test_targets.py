@@ -9,10 +9,6 @@ from railwatch.agent.cluster.targets import from_file_sd, from_host_list
 from railwatch.collectors.common.errors import InputError
 
 
-def urls(targets):
-    return [target.url for target in targets]
-
-
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -32,7 +28,7 @@ def urls(targets):
     ],
 )
 def test_a_host_list(text, expected):
-    assert urls(from_host_list(text)) == expected
+    assert from_host_list(text) == expected
 
 
 @pytest.mark.parametrize(
@@ -82,7 +78,7 @@ YAML = """# agents
 @pytest.mark.parametrize("text", [json.dumps(GROUPS, indent="\t"), YAML, YAML.replace("\n", "\r\n")])
 def test_file_sd(text, encoding):
     expected = ["http://a:9450", "http://b:1", "https://c:9450", "https://a:9450"]
-    assert urls(from_file_sd(text.encode(encoding), "f")) == expected
+    assert from_file_sd(text.encode(encoding), "f") == expected
 
 
 def test_no_beginning_of_a_json_file_is_taken_for_a_list():
@@ -112,7 +108,7 @@ def test_a_bad_file_names_the_cause(text, cause):
 def test_any_text_is_a_list_of_urls_or_is_refused(text):
     for read in (from_host_list, lambda each: from_file_sd(json.dumps([{"targets": [each]}]).encode(), "f")):
         with contextlib.suppress(InputError):
-            assert all(url.startswith("http://") and url.isascii() for url in urls(read(text)))
+            assert all(url.startswith("http://") and url.isascii() for url in read(text))
 
 
 @given(st.binary(max_size=40) | st.text("[]{}-:,&*!\"' \ntargets1", max_size=40).map(str.encode))

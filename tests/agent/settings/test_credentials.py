@@ -130,7 +130,7 @@ def test_with_a_tls_config_an_agent_without_a_scheme_is_reached_by_https(secrets
         *from_file_sd(json.dumps(groups).encode(), "file", scheme),
         *targets_of([msgspec.convert(listed | {"metadata": {"name": "agents"}}, EndpointSlice)], scheme),
     ]
-    assert [(each.url, caller.config.headers(each.url)) for each in targets] == [
+    assert [(url, caller.config.headers(url)) for url in targets] == [
         ("https://a:9450", basic()),
         ("http://b:1", {}),
         ("https://c:9450", basic()),

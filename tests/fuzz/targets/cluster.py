@@ -11,7 +11,6 @@ from yarl import URL
 
 from fuzz.target import Target, as_file, text
 from fuzz.targets.web import no_error_logged
-from railwatch.agent.cluster import view
 from railwatch.agent.cluster.answers import read_live_stats, read_loads, read_update
 from railwatch.agent.cluster.api import ClusterApi
 from railwatch.agent.cluster.cluster import Cluster
@@ -124,7 +123,7 @@ def encoded(*documents):
 
 def are_urls(targets):
     for each in targets:
-        url = URL(each.url)
+        url = URL(each)
         assert url.scheme in ("http", "https")
         assert url.host
         assert not any((url.user, url.password, url.query, url.fragment))
@@ -168,7 +167,7 @@ def cluster_of(hosts):
     cluster = Cluster(ClusterSettings())
     cluster.fleet.update_source("scan", FLEET.scan())
     for host in hosts:
-        cluster.registry._accept(cluster.registry.add(view.Target(f"http://{host}")), healthy_update(host))
+        cluster.registry._accept(cluster.registry.add(f"http://{host}"), healthy_update(host))
     return cluster
 
 
@@ -196,7 +195,7 @@ def spares_the_fleet(body):
     async def check():
         cluster = cluster_of(OTHERS)
         fleet, api = cluster.fleet, ClusterApi(cluster)
-        cluster.registry.receive(cluster.registry.add(view.Target("http://10.0.0.1")), body)
+        cluster.registry.receive(cluster.registry.add("http://10.0.0.1"), body)
         await join(fleet)
         assert all(fleet.hosts[host].fresh for host in OTHERS)
         for wanted in (

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Iterable
 
 from ....settings.schedulers import ObjectName
 from ....settings.values import Address
-from ...view import Target
 from ..action_log import ActionLog
 from .api import ApiError, KubernetesClient
 from .informer import Informer
@@ -14,7 +13,7 @@ from .objects import EndpointSlice
 _PORT_NAMES = ("railwatch", "http", "https", "metrics")  # where a Service has several ports
 
 
-def targets_of(slices: Iterable[EndpointSlice], scheme: str = "http") -> list[Target]:
+def targets_of(slices: Iterable[EndpointSlice], scheme: str = "http") -> list[str]:
     """Readiness is ignored: the agent of a node in trouble is the one that matters most."""
     urls: set[str] = set()
     families: dict[str, str] = {}  # by node; a dual-stack Service lists each pod twice, and IPv4 sorts first
@@ -28,7 +27,7 @@ def targets_of(slices: Iterable[EndpointSlice], scheme: str = "http") -> list[Ta
             family = families.setdefault(node, each.address_type) if node else each.address_type
             if endpoint.addresses and family == each.address_type:
                 urls.add(f"{own_scheme}://{Address(endpoint.addresses[0], ports[name])}")
-    return [Target(url) for url in sorted(urls)]
+    return sorted(urls)
 
 
 class AgentFinder:
@@ -47,7 +46,7 @@ class AgentFinder:
             {"labelSelector": f"kubernetes.io/service-name={service.name}"},
         )
 
-    async def targets(self) -> AsyncIterator[list[Target]]:
+    async def targets(self) -> AsyncIterator[list[str]]:
         last = None
         while True:
             self._changed.clear()

@@ -157,7 +157,7 @@ def test_a_dual_stack_agent_is_followed_once_on_its_own_port():
         endpoints("IPv4", {"dcgm": 9400, "https": 9450}, a="192.0.2.1"),
         endpoints("IPv4", {}, c="192.0.2.3"),
     ]
-    assert [target.url for target in targets_of(slices)] == [
+    assert targets_of(slices) == [
         "http://[2001:db8::2]:9450",
         "https://192.0.2.1:9450",
     ]
