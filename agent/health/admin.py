@@ -26,7 +26,7 @@ class AdminRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 
 class _OnComponent(AdminRequest, frozen=True, kw_only=True):
-    component: Annotated[_Name | None, Meta(description="A device or a link. Null stands for all.")]
+    component: Annotated[_Name | None, Meta(description="A device or a link. Null means all.")]
 
 
 class Accept(_OnComponent, frozen=True, kw_only=True):

@@ -77,7 +77,7 @@ class FolderHolder:
         elif found != before and (found.acceptances or found.maintenance):
             node.restore(with_admin_changes(node.monitor.stored, found))
         self._has_held, self._trouble = True, ""
-        _log.info("took the state folder %s", self._folder)
+        _log.info("now using the state directory %s", self._folder)
         await node.commit()
 
     def _listen(self) -> None:

@@ -80,7 +80,7 @@ def _with_given_log(hardware: Hardware) -> Hardware:
 def live(settings: Settings) -> Hardware:
     for flag, root in (("--sysfs-root", settings.sysfs_root), ("--procfs-root", settings.procfs_root)):
         if not os.path.isdir(root):
-            raise InputError(f"{flag}: {root} is not a folder")
+            raise InputError(f"{flag}: {root} is not a directory")
     return Hardware(
         settings=settings,
         host=printable(settings.node_name or os.environ.get("NODE_NAME") or socket.gethostname()),

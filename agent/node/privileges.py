@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...collectors.readings.gpu import NO_PERMISSION
 from ...collectors.readings.node import CollectorState, Readings
 from ...collectors.readings.pci import PciDevice, PciKind
 from ...collectors.readings.rdma import Adapter, Port
@@ -87,7 +88,7 @@ class _PrivilegeChecks:
 
     def gpu_admin(self) -> bool:
         refused = any(
-            "no_permission" in gpu.sample.unavailable.values()
+            NO_PERMISSION in gpu.sample.unavailable.values()
             or any(instance.placement_start is None for instance in gpu.sample.mig_instances)
             for gpu in self._gpus
             if gpu.sample
@@ -204,7 +205,7 @@ _ROWS = {
         "write on the kubelet's pod-resources socket",
         "which pod holds which GPU"),
     "pod_logs": _Row(_PrivilegeChecks.pod_logs,
-        "read on the folder of pod logs",
+        "read on the pod log directory",
         "on a shared GPU, which pod a process belongs to"),
 }
 # fmt: on

@@ -21,6 +21,10 @@ def settings_of(**flags):
     return load(Settings, flags, {})
 
 
+def found(snapshot):
+    return [(finding.check, finding.component) for finding in snapshot.report.findings]
+
+
 class SteppedNode:
     def __init__(self, simulation, clock, settings, state_folder):
         self.simulation = simulation

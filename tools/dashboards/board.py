@@ -19,10 +19,15 @@ NODE = f'{FLEET}, job=~"$job", instance=~"$instance"'
 
 BANDWIDTH = "railwatch_link_bandwidth_bytes_per_second"
 EXPECTED = "railwatch_link_expected_bandwidth_bytes_per_second"
-FULL_RATE = 0.99  # the share of its expected bandwidth from which a link counts as well
+FULL_RATE = 0.99  # the share of its expected bandwidth from which a link counts as healthy
 
 Variable = Builder[model.VariableModel]
 _COLUMNS = 24
+
+
+def deduplicated(metric: str, labels: str, where: str = "", aggregate: str = "max") -> str:
+    """Every replica of the cluster service serves the same series."""
+    return f"{aggregate} by (cluster, {labels}) (railwatch_{metric}{{{FLEET}{where and ', '}{where}}})"
 
 
 def rate(counter: str, scope: str) -> str:
@@ -82,9 +87,9 @@ class Board:
         return f"railwatch-{self.name}"
 
     def build(self) -> model.Dashboard:
-        siblings = dashboard.DashboardLink("railwatch").type(model.DashboardLinkType.DASHBOARDS)
+        links = dashboard.DashboardLink("railwatch").type(model.DashboardLinkType.DASHBOARDS)
         # The SDK's default hides the links in a menu, and its types offer no way to leave it out.
-        siblings.build().placement = None  # type: ignore[assignment]
+        links.build().placement = None  # type: ignore[assignment]
         board = (
             dashboard.Dashboard(f"railwatch / {self.title}")
             .uid(self.uid)
@@ -93,7 +98,7 @@ class Board:
             .time(f"now-{self.span}", "now")
             .refresh("1m")
             .tooltip(model.DashboardCursorSync.CROSSHAIR)
-            .link(siblings.tags(["railwatch"]).include_vars(True).keep_time(True))
+            .link(links.tags(["railwatch"]).include_vars(True).keep_time(True))
             .with_variable(dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"))
             .with_variable(any_of("cluster", "Cluster", REACHABLE).all_value(".*"))
         )

@@ -2,14 +2,9 @@
 
 from railwatch.agent.health.cluster.checks import FABRIC_CHECKS
 
-from .board import FLEET, Board
+from .board import FLEET, Board, deduplicated
 from .panels import Column, graph, stat, table
 from .problems import NODE_COLUMN, problem_table
-
-
-def _once(metric: str, labels: str, where: str = "", aggregate: str = "max") -> str:
-    """Every replica of the service serves the same series."""
-    return f"{aggregate} by (cluster, {labels}) (railwatch_{metric}{{{FLEET}{where and ', '}{where}}})"
 
 
 def _named(expr: str) -> str:
@@ -17,11 +12,11 @@ def _named(expr: str) -> str:
     return f"({expr})\n* on (cluster, switch) group_left (name, tier, group) {one_name}"
 
 
-_UP = _once("switch_up", "switch", aggregate="min")
-_CAPACITY = _once("switch_uplink_bandwidth_bytes_per_second", "switch")
-_EXPECTED = _once("switch_uplink_expected_bandwidth_bytes_per_second", "switch")
-_LOAD = _once("switch_uplink_load_bytes_per_second", "switch")  # the busier direction
-_SCORE = _once("node_score", "host", aggregate="min")
+_UP = deduplicated("switch_up", "switch", aggregate="min")
+_CAPACITY = deduplicated("switch_uplink_bandwidth_bytes_per_second", "switch")
+_EXPECTED = deduplicated("switch_uplink_expected_bandwidth_bytes_per_second", "switch")
+_LOAD = deduplicated("switch_uplink_load_bytes_per_second", "switch")  # the busier direction
+_SCORE = deduplicated("node_score", "host", aggregate="min")
 _SWITCH_COLUMNS: dict[str, Column | str] = {
     "name": "Switch",
     "tier": Column("Tier", width=70),
@@ -30,7 +25,7 @@ _SWITCH_COLUMNS: dict[str, Column | str] = {
 
 
 def _links(states: str) -> str:
-    selected = _once("switch_links", "state", f'state=~"{states}"')
+    selected = deduplicated("switch_links", "state", f'state=~"{states}"')
     return f"sum({selected})"
 
 
@@ -64,7 +59,7 @@ BOARD = Board(
                 stat(
                     "Sources failing",
                     "Scans, counter readings and lists of agents that could not be read.",
-                    f"sum(1 - {_once('cluster_source_up', 'source', aggregate='min')})",
+                    f"sum(1 - {deduplicated('cluster_source_up', 'source', aggregate='min')})",
                     alarm="orange",
                 ),
             ],
@@ -81,7 +76,7 @@ BOARD = Board(
                 table(
                     "Links that are not up",
                     "Each is named by the GUID and port of its two ends.",
-                    _named(_once("switch_link_impaired_info", "link, switch, state")),
+                    _named(deduplicated("switch_link_impaired_info", "link, switch, state")),
                     {"name": "Lower switch", "state": Column("State", width=100), "link": "Link"},
                     sort="name",
                     empty="Every link is up",
@@ -103,7 +98,9 @@ BOARD = Board(
                     "Bps",
                     {
                         "tier {{tier}}": "sum by (tier) ("
-                        + _named(_once("switch_uplink_load_bytes_per_second", "switch", 'direction="up"'))
+                        + _named(
+                            deduplicated("switch_uplink_load_bytes_per_second", "switch", 'direction="up"')
+                        )
                         + ")"
                     },
                     empty="Switch counters are not read",
@@ -122,7 +119,7 @@ BOARD = Board(
                 table(
                     "Free GPUs by leaf group",
                     "A job that fits in one group crosses no spine.",
-                    f"sum by (cluster, leaf) ({_once('node_free_gpus', 'host')}\n"
+                    f"sum by (cluster, leaf) ({deduplicated('node_free_gpus', 'host')}\n"
                     f"* on (cluster, host) group_left (leaf) "
                     f"topk by (cluster, host) (1, railwatch_node_groups_info{{{FLEET}}}))",
                     {"leaf": "Group", "Value": "Free GPUs"},
@@ -132,7 +129,7 @@ BOARD = Board(
                     "Agents",
                     "As the cluster service finds them.",
                     "none",
-                    {"{{state}}": f"sum by (state) ({_once('cluster_agents', 'state')})"},
+                    {"{{state}}": f"sum by (state) ({deduplicated('cluster_agents', 'state')})"},
                     stacked=True,
                 ),
             ],

@@ -48,7 +48,11 @@ _RULES = (
         _PORT_ERRORS,
         per_host("sum", "rate(railwatch_infiniband_port_errors_total[5m]) > 0", "device", "port"),
     ),
-    record(_NVLINK_ERRORS, per_host("sum", "rate(railwatch_gpu_nvlink_errors_total[5m]) > 0", "gpu")),
+    # Healthy NVLink 5 links count symbol errors all the time, which would bury the others.
+    record(
+        _NVLINK_ERRORS,
+        per_host("sum", 'rate(railwatch_gpu_nvlink_errors_total{counter!="symbol"}[5m]) > 0', "gpu"),
+    ),
     record(_XIDS, _total("increase(railwatch_gpu_xid_errors_total[5m]) > 0", "xid")),
     # A GPU in MIG mode has no utilisation, but has the activity of its graphics engine.
     record(
@@ -77,7 +81,7 @@ BOARD = Board(
     {
         "What is broken, and where": [
             [
-                _nodes("Critical nodes", "Jobs on them are failing or crawling.", CRITICAL, "red"),
+                _nodes("Critical nodes", "Jobs on them are failing or very slow.", CRITICAL, "red"),
                 _nodes("Silent nodes", "Their last scrape failed.", SILENT, "red"),
                 _nodes("Unknown nodes", "Their agent cannot see enough to tell.", UNKNOWN, "purple"),
                 _nodes("Nodes with warnings", "These can wait for working hours.", WARNING, "orange"),
@@ -142,7 +146,7 @@ BOARD = Board(
                 ),
                 worst_nodes(
                     "GPUs with most NVLink errors",
-                    "All of a GPU's links, over 5 minutes.",
+                    "All of a GPU's links, over 5 minutes, without symbol errors.",
                     _NVLINK_ERRORS,
                     {"gpu": "GPU", "Value": _ERROR_RATE},
                     "None",

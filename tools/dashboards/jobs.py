@@ -87,7 +87,7 @@ BOARD = Board(
                 stat("Stalled", "Jobs whose GPUs are busy waiting.", _count("job_stalled"), alarm="red"),
                 stat("Slow", "Jobs that a part holds back.", _count("job_slow_host"), alarm="orange"),
                 stat(
-                    "GPU-hours burning",
+                    "GPU-hours lost",
                     "What the jobs that are stalled now have lost so far.",
                     f"sum({_LOST}{{{FLEET}}}) / 3600 or vector(0)",
                 ),
@@ -102,7 +102,7 @@ BOARD = Board(
                         "check": Column("Check", width=140),
                         "Value": Column("For", "dtdurations", 110),
                         "host": Column("Likeliest culprit", width=NODE_COLUMN.width),
-                        "summary": Column("Seen", wraps=True),
+                        "summary": Column("Summary", wraps=True),
                     },
                     sort="-Value",
                     empty="No job is stalled or slow",
@@ -113,11 +113,11 @@ BOARD = Board(
             [
                 _hosts(
                     "Utilisation",
-                    "It stays full in a hang. Look for the one that is not.",
+                    "It stays at 100% in a hang. Look for the node that does not.",
                     "percentunit",
                     _BUSY,
                 ),
-                _hosts("Power", "One GPU's. It collapses while ranks wait.", "watt", _POWER),
+                _hosts("Power", "Mean of the job's GPUs. It drops while ranks wait.", "watt", _POWER),
                 _hosts(
                     "Tensor activity", "Zero while ranks wait. It needs GPM or DCGM.", "percentunit", _TENSOR
                 ),

@@ -31,9 +31,9 @@ def problem_table(scope: str, *, hosts: bool, height: int) -> Panel:
         **({"host": NODE_COLUMN} if hosts else {}),
         "component": Column("Component", width=170),
         "Value": Column("For", "dtdurations", 110),
-        "summary": Column("Seen", wraps=True),
-        "workloads": Column("Jobs hurt", width=180, wraps=True),
-        "action": Column("Do", wraps=True),
+        "summary": Column("Summary", wraps=True),
+        "workloads": Column("Affected jobs", width=180, wraps=True),
+        "action": Column("Action", wraps=True),
         "check": Column("Check", width=190),
     }
     return table(

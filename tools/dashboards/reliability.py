@@ -1,21 +1,16 @@
 """What has failed in the last 30 days, from the cluster service's history."""
 
-from .board import FLEET, Board
+from .board import FLEET, Board, deduplicated
 from .panels import Column, graph, stat, table
 from .problems import NODE_COLUMN
 
 
-def _once(metric: str, labels: str, where: str = "") -> str:
-    """Every replica of the service serves the same series."""
-    return f"max by (cluster, {labels}) (railwatch_history_{metric}{{{FLEET}{where and ', '}{where}}})"
-
-
 def _incidents(kind: str) -> str:
-    return _once("incidents", "check, kind", f'kind=~"{kind}"')
+    return deduplicated("history_incidents", "check, kind", f'kind=~"{kind}"')
 
 
-_OUT = _once("out_of_service_seconds", "check")
-_HELD = _once("held_gpu_seconds", "check")
+_OUT = deduplicated("history_out_of_service_seconds", "check")
+_HELD = deduplicated("history_held_gpu_seconds", "check")
 _HOURS = Column("Hours", "short")
 _INCIDENTS = Column("Incidents", "none")
 
@@ -26,8 +21,10 @@ BOARD = Board(
     {
         "The last 30 days": [
             [
-                stat("Critical incidents", "Those without an excuse.", f"sum({_incidents('critical')})"),
-                stat("Warnings", "Those without an excuse.", f"sum({_incidents('warning')})"),
+                stat(
+                    "Critical incidents", "Not counting excused incidents.", f"sum({_incidents('critical')})"
+                ),
+                stat("Warnings", "Not counting excused incidents.", f"sum({_incidents('warning')})"),
                 stat(
                     "Excused incidents",
                     "Shared events, planned work, drills, and findings about jobs.",
@@ -76,7 +73,7 @@ BOARD = Board(
                 table(
                     "Nodes, by time out of service",
                     "The 100 with the most.",
-                    f"{_once('host_out_of_service_seconds', 'host')} / 3600 > 0",
+                    f"{deduplicated('history_host_out_of_service_seconds', 'host')} / 3600 > 0",
                     {"host": NODE_COLUMN, "Value": _HOURS},
                     sort="-Value",
                     empty="None",
@@ -85,7 +82,7 @@ BOARD = Board(
                 table(
                     "Nodes, by critical incidents",
                     "Among the same 100.",
-                    f"{_once('host_critical_incidents', 'host')} > 0",
+                    f"{deduplicated('history_host_critical_incidents', 'host')} > 0",
                     {"host": NODE_COLUMN, "Value": _INCIDENTS},
                     sort="-Value",
                     empty="None",
@@ -94,7 +91,7 @@ BOARD = Board(
                 table(
                     "Parts, by incidents",
                     "A part is followed from node to node, and shown where it last failed.",
-                    _once("part_incidents", "part, host, device"),
+                    deduplicated("history_part_incidents", "part, host, device"),
                     {"part": "Serial", "host": NODE_COLUMN, "device": "Device", "Value": _INCIDENTS},
                     sort="-Value",
                     empty="None",

@@ -6,6 +6,7 @@ from functools import cache
 
 from ....collectors.dcgm.fields import ValueType
 from ....collectors.readings.dcgm import EntityKind
+from ....collectors.readings.gpu import UNSUPPORTED
 from ....collectors.readings.node import CollectorState
 from ...settings.loading import nearest
 from ...snapshot import Snapshot
@@ -80,7 +81,7 @@ class UnservedRows:
 
 
 def _has_gpm(device: ExportedDevice) -> bool:
-    return device.sample.unavailable.get("activity") != "unsupported"
+    return device.sample.unavailable.get("activity") != UNSUPPORTED
 
 
 def _settled_by_dcgm(counter: Counter, number: int | None, snapshot: Snapshot) -> bool:

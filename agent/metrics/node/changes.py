@@ -6,7 +6,7 @@ and keeps that for long enough to be scraped. Totals are always served, and rise
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -59,8 +59,8 @@ class Counters:
         return increases
 
     @property
-    def rising(self) -> bool:
-        return bool(self._rises)
+    def rising(self) -> Set[str]:
+        return self._rises.keys()
 
     def series(self, now: float) -> Mapping[str, int]:
         if self._shown is Shown.ALL:

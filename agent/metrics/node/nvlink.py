@@ -61,7 +61,8 @@ class _Links:
                     or (link.bandwidth or fastest) < fastest
                     or link.bit_error_ratios.get("effective", 0) >= _NOTABLE_RATIO
                 )
-                if self._trouble.shows((uuid, link.link), impaired, now) or counters.rising or self._all:
+                rising = counters.rising - {"symbol"}  # healthy NVLink 5 links count those all the time
+                if self._trouble.shows((uuid, link.link), impaired, now) or rising or self._all:
                     self._quiet.pop(uuid, None)
                     yield (index, uuid, str(link.link)), _Link(link, counters.series(now))
 
@@ -186,7 +187,11 @@ def metrics(shown: Shown, *, folded: bool) -> tuple[Metric, ...]:
             "Data sent. Behind NVSwitches it is the GPU's total, with no link, unless --all-series.",
             lambda link: link.transmit_bytes,
         ),
-        traffic.counter("nvlink_receive_bytes_total", "Data received, likewise.", lambda n: n.receive_bytes),
+        traffic.counter(
+            "nvlink_receive_bytes_total",
+            "Data received, per link or GPU as above.",
+            lambda n: n.receive_bytes,
+        ),
         ratios.gauge(
             "nvlink_bit_error_ratio",
             "Bit error ratio of NVLink 5: effective, symbol. With no link, that of the GPU's worst.",

@@ -88,12 +88,18 @@ def metrics(shown: Shown) -> tuple[Metric, ...]:
         ),
         link.gauge(
             "pcie_max_speed_transfers_per_second",
-            "The device's highest speed, likewise.",
+            "The device's highest speed. Only for those links.",
             lambda device: device.max_speed,
         ),
-        link.gauge("pcie_lanes", "Lanes in use on the link above the device, likewise.", lambda d: d.width),
         link.gauge(
-            "pcie_max_lanes", "The most lanes that the device can use, likewise.", lambda d: d.max_width
+            "pcie_lanes",
+            "Lanes in use on the link above the device. Only for those links.",
+            lambda d: d.width,
+        ),
+        link.gauge(
+            "pcie_max_lanes",
+            "The most lanes that the device can use. Only for those links.",
+            lambda d: d.max_width,
         ),
         Scope(("pci_address",), rows.aer_errors).counter(
             "pcie_aer_errors_total",

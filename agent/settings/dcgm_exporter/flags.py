@@ -50,7 +50,7 @@ FLAGS = (
          "GPUs are recognised under these resource names, as under any other."),
     Flag("pod-resources-kubelet-socket", "", "DCGM_POD_RESOURCES_KUBELET_SOCKET", KUBELET_SOCKET,
          "The kubelet's pod-resources socket."),
-    Flag("hpc-job-mapping-dir", "", "DCGM_HPC_JOB_MAPPING_DIR", "", "The folder that maps GPUs to jobs."),
+    Flag("hpc-job-mapping-dir", "", "DCGM_HPC_JOB_MAPPING_DIR", "", "The directory that maps GPUs to jobs."),
     Flag("web-config-file", "", "*WEB_CONFIG_FILE", "", "TLS, client certificates and passwords."),
     Flag("debug", "", "*DEBUG", "false", "Log in detail."),
     Flag("disable-startup-validate", "", "DISABLE_STARTUP_VALIDATE", "false",

@@ -21,9 +21,9 @@ _FORMATS = "the output of ibnetdiscover, Slurm's topology.conf or topology.yaml,
 
 
 class _Format(NamedTuple):
-    sign: re.Pattern[str]  # a line that only this format has
+    signature: re.Pattern[str]  # a line that only this format has
     read: Callable[[str], Scan | Declaration | Fabric]
-    # What stands above the sign is a shell prompt or a title, unless it matches this: a misspelt first
+    # What stands above the signature is a shell prompt or a title, unless it matches this: a misspelt first
     # line must be refused, not skipped.
     content: str = r"(?!)"
 
@@ -44,7 +44,7 @@ def read_fabric(data: bytes, name: str) -> Scan | Declaration | Fabric:
         text = decode(data, MAX_BYTES, _FORMATS)
         start, chosen = len(text), None
         for each in _READERS:
-            if (found := each.sign.search(text, 0, start + 200)) and found.start() < start:
+            if (found := each.signature.search(text, 0, start + 200)) and found.start() < start:
                 start, chosen = found.start(), each
         if not chosen:
             raise FormatError(1, f"not a fabric; expected {_FORMATS}")

@@ -14,10 +14,9 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from railwatch.agent.cli.diagnose import command
+from railwatch.agent.cli.diagnose import command as diagnose_command
 from railwatch.agent.cli.job_records import dumps as reading
 from railwatch.agent.cli.job_records import ras
-from railwatch.agent.cli.main import exit_status
 from railwatch.agent.health.finding import Severity
 from railwatch.agent.history import store
 from railwatch.agent.history.records import Incident
@@ -34,12 +33,8 @@ FROZEN_2 = {rank: [DONE] if rank == 2 else [DONE, entry(0, 2)] for rank in range
 
 
 @pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        status = exit_status(lambda: command(list(map(str, arguments)), standalone_mode=False))
-        return status, *capsys.readouterr()
-
-    return run
+def command():
+    return diagnose_command
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ SIMULATED = ("--simulate", "gb200")
         (["metrics", *SIMULATED, "--fault=gpu-lost:gpu9"], "gpu9"),
         (["metrics", *SIMULATED, "--threshold=quite=1m"], "did you mean quiet?"),
         (["metrics", "--fault=gpu-lost"], "--fault needs --simulate"),
-        (["metrics", "--sysfs-root=/no/such"], "/no/such is not a folder"),
+        (["metrics", "--sysfs-root=/no/such"], "/no/such is not a directory"),
         (["metrics", "--config=/no/such\n.yaml"], "cannot read /no/such\\n.yaml: No such file"),
         (["status", "--replay", __file__], "not a railwatch capture"),
         (["topology", "--from", "/"], "cannot read /: Is a directory"),

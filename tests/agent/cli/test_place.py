@@ -5,19 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.agent.cli.main import exit_status
-from railwatch.agent.cli.place import command
+from railwatch.agent.cli.place import command as place_command
 from railwatch.agent.topology.node.write import write_topology
 from support.topologies import simulated_graph, simulated_readings
 
 
 @pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        status = exit_status(lambda: command(list(map(str, arguments)), standalone_mode=False))
-        return status, *capsys.readouterr()
-
-    return run
+def command():
+    return place_command
 
 
 @pytest.fixture

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from railwatch.agent.cli.main import exit_status
-from railwatch.agent.cli.place import command
+from railwatch.agent.cli.place import command as place_command
 from support.clusters import running_cluster, stand_ins
 from support.fleets import Fleet
 from support.waiting import until
@@ -26,12 +25,8 @@ def url(tmp_path_factory):
 
 
 @pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        status = exit_status(lambda: command(list(map(str, arguments)), standalone_mode=False))
-        return status, *capsys.readouterr()
-
-    return run
+def command():
+    return place_command
 
 
 def test_text_lists_the_ranks_then_the_estimates(run, url):

@@ -7,10 +7,10 @@ from ..report import ToolReport
 from . import dcgm, nccl, nvbandwidth, perftest
 
 _READERS = {
-    dcgm.SIGN: dcgm.read,
-    nccl.SIGN: nccl.read,
-    nvbandwidth.SIGN: nvbandwidth.read,
-    perftest.SIGN: perftest.read,
+    dcgm.SIGNATURE: dcgm.read,
+    nccl.SIGNATURE: nccl.read,
+    nvbandwidth.SIGNATURE: nvbandwidth.read,
+    perftest.SIGNATURE: perftest.read,
 }
 # A monitoring plugin's UNKNOWN, automake's skip, EX_CONFIG, and a shell's two for what it cannot run.
 _NO_VERDICT = (3, 77, 78, 126, 127)
@@ -18,7 +18,7 @@ _NO_VERDICT = (3, 77, 78, 126, 127)
 
 def read_known(output: Output, graph: Graph) -> ToolReport | None:
     """None if no known tool printed it. A script may run several."""
-    reports = [read(output, graph) for sign, read in _READERS.items() if sign.search(output.text)]
+    reports = [read(output, graph) for signature, read in _READERS.items() if signature.search(output.text)]
     if not reports:
         return None
     return ToolReport(

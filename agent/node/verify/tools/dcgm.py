@@ -10,7 +10,7 @@ from ....topology.graph import NODE, Graph
 from ..programs import Output
 from ..report import ToolReport
 
-SIGN = re.compile(r'"DCGM (?:GPU )?Diagnostic"')
+SIGNATURE = re.compile(r'"DCGM (?:GPU )?Diagnostic"')
 _START = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 _PRELIMINARIES = "Deployment"  # these tests load nothing
 _OF_MEMORY = ("Page Retirement", "Inforom")  # and only these among them are about the hardware

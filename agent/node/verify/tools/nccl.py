@@ -12,7 +12,7 @@ from ....topology.rates import COMMON_NVLINK
 from ..programs import Output
 from ..report import Speed, ToolReport, size_words
 
-SIGN = re.compile(r"algbw +busbw|# nThread \d+ nGpus|Test (?:NCCL|CUDA) failure")
+SIGNATURE = re.compile(r"algbw +busbw|# nThread \d+ nGpus|Test (?:NCCL|CUDA) failure")
 _FILLS_A_LINK = 256 << 20
 _LAUNCHER = re.compile(r"^ *(?:\d+:|\[\d+,\d+\]<std(?:out|err)>:)")  # srun --label; mpirun --tag-output
 _ROW = re.compile(r" *(\d{1,15}) +\d+ +[a-z]\w* +(?:[a-z]+ +)?(\S.*)")

@@ -11,7 +11,7 @@ from ....topology.node.paths import PathClass, paths_of
 from ..programs import Output
 from ..report import Speed, ToolReport
 
-SIGN = re.compile(r"nvbandwidth Version|\((?:row|column)\) (?:total )?bandwidth \(GB/s\)", re.IGNORECASE)
+SIGNATURE = re.compile(r"nvbandwidth Version|\((?:row|column)\) (?:total )?bandwidth \(GB/s\)", re.IGNORECASE)
 _TESTS = ("host_to_device_memcpy_ce", "device_to_host_memcpy_ce", "device_to_device_memcpy_read_ce")
 _DEVICE = re.compile(r"^Device (\d{1,3}): .*\(([0-9a-f]{8}):([0-9a-f]{2}:[0-9a-f]{2})\)", re.MULTILINE)
 _RUNNING = re.compile(r"Running (\w+)\.")

@@ -15,7 +15,7 @@ from ....topology.node.paths import paths_of
 from ..programs import Output, Programs, ToolError
 from ..report import Speed, ToolReport, size_words
 
-SIGN = re.compile(r"#bytes +#iterations|\bMsgSize\b")
+SIGNATURE = re.compile(r"#bytes +#iterations|\bMsgSize\b")
 _PROGRAM = "ib_write_bw"
 _FLAGS = ("--size=65536", "--qp=2", "--tx-depth=16", "--duration=4", "--report_gbits", "--CPU-freq")
 _LONGEST_PAIR = 120.0

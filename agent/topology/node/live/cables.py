@@ -181,7 +181,7 @@ class _Cables:
         elif owner.virtual_function and port.state is not None and not _is_active(port):
             state, detail = State.UNUSED, "not in use"
         elif lost and now and now < (wanted or 0) <= (port.bandwidth or 0):
-            state, detail = State.DEGRADED, f"{1 - lost:.0%} of its bond's legs"
+            state, detail = State.DEGRADED, f"{1 - lost:.0%} of its bond's members"
         else:
             state, detail = _judge(port, wanted, cabled)
         ends = self._draft.port(

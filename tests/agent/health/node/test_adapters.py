@@ -10,17 +10,13 @@ from railwatch.agent.topology.node.paths import paths_of
 from railwatch.collectors.readings.node import CollectorState
 from railwatch.collectors.readings.pci import PciKind
 from railwatch.collectors.readings.rdma import PHYSICAL_DISABLED, PORT_DOWN, Adapter, Port
-from support.nodes import stepped_node
+from support.nodes import found, stepped_node
 from support.topologies import simulated_readings
 
 POLLING, NO_LID = 2, 0xFFFF
 DGX_RAILS = [f"mlx5_{number}" for number in (0, 3, 4, 5, 6, 9, 10, 11)]
 GB200_RAILS = ["mlx5_0", "mlx5_1", "mlx5_3", "mlx5_4"]
 NEVER_LINKED = {"state": PORT_DOWN, "physical_state": POLLING, "lid": NO_LID, "counters": {}}
-
-
-def found(snapshot):
-    return [(finding.check, finding.component) for finding in snapshot.report.findings]
 
 
 def layout(graph):

@@ -3,11 +3,7 @@
 import pytest
 
 from railwatch.agent.topology.graph import State
-from support.nodes import stepped_node
-
-
-def found(snapshot):
-    return [(finding.check, finding.component) for finding in snapshot.report.findings]
+from support.nodes import found, stepped_node
 
 
 async def test_a_gpu_off_the_bus_is_named_and_the_others_go_on(tmp_path):

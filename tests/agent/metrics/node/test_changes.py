@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from railwatch.agent.metrics.node.changes import KEPT_FOR, CounterGroup, Shown
 from support.agents import railwatch
@@ -99,6 +100,18 @@ async def test_a_link_has_series_while_it_is_in_trouble_and_until_it_has_shown_i
     for quiet in (healthy, later):
         for name in ("nvlink_up", "nvlink_info", "nvlink_errors_total", "pcie_lanes"):
             assert not quiet.select(f"railwatch_{name}")
+
+
+async def test_the_symbol_errors_of_healthy_nvlink_5_links_add_no_series(tmp_path):
+    async with stepped_node(tmp_path, "gb200") as node:
+        before, readings = len(node.scrape().samples), node.snapshot.readings
+        gpu, *others = readings.gpus.devices
+        links = tuple(replace(each, errors=each.errors | {"symbol": 1000}) for each in gpu.sample.nvlinks)
+        devices = (replace(gpu, sample=replace(gpu.sample, nvlinks=links)), *others)
+        readings = replace(readings, gpus=replace(readings.gpus, devices=devices))
+        node.snapshot = replace(node.snapshot, readings=readings)
+        scrape = node.scrape()
+    assert (len(scrape.samples), scrape.value(GPU_ERRORS, gpu="0", counter="symbol")) == (before, 18_000)
 
 
 def test_one_sample_shows_the_counters_that_are_not_0():
