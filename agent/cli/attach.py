@@ -9,10 +9,9 @@ from .terminal import plain
 @click.command("attach")
 @with_settings(MachineSource, only=("state_dir",))
 def command(settings: Settings) -> None:
-    """Make the agent watch the GPUs again after a release."""
+    """Attach the agent to the GPUs again after `railwatch release`."""
     gpus = tell_agent(settings, "attach").readings.gpus
     answering = sum(gpu.sample is not None for gpu in gpus.devices) if gpus else 0
-    trouble = f" ({gpus.detail})" if gpus and gpus.detail else ""
-    click.echo(
-        plain(f"attached; {answering} of {len(gpus.devices) if gpus else 0} GPUs answer{trouble}"), err=True
-    )
+    total = len(gpus.devices) if gpus else 0
+    detail = f" ({gpus.detail})" if gpus and gpus.detail else ""
+    click.echo(plain(f"attached; {answering} of {total} GPUs answer{detail}"), err=True)

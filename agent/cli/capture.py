@@ -14,13 +14,13 @@ from .terminal import plain
     "--blank/--no-blank",
     default=True,
     show_default=True,
-    help="Replace serial numbers, UUIDs, GUIDs and names with stand-ins.",
+    help="Replace serial numbers, UUIDs, GUIDs and names with placeholders.",
 )
 @with_settings(MachineSource)
 def command(settings: Settings, file: Path, blank: bool) -> None:
-    """Record what the hardware answers, for a bug report or a test.
+    """Save this node's raw hardware readings, for a bug report.
 
-    Any command that reads a node takes the file with --replay. A name that ends in .gz is compressed.
+    Pass the file to --replay of any command that reads a node. If FILE ends in .gz, it is compressed.
     """
     import asyncio
 
@@ -30,10 +30,10 @@ def command(settings: Settings, file: Path, blank: bool) -> None:
     from ..node.hardware import open_hardware
 
     if settings.replay:
-        raise InputError("a replay cannot be captured again: it is a capture already")
+        raise InputError("--replay cannot be used with capture: its file is already a capture")
     with open_hardware(settings) as hardware:
         capture, snapshot = asyncio.run(record(hardware))
     write_capture(file, blanked(capture) if blank else capture)
     found = f"{len(snapshot.graph.gpus)} GPUs and {len(snapshot.graph.adapters)} adapters"
-    note = "; serial numbers and names are blanked" if blank else "; it holds serial numbers and names"
+    note = "; serial numbers and names are blanked" if blank else "; it contains serial numbers and names"
     click.echo(plain(f"wrote {file} with {found}{note}"), err=True)

@@ -18,7 +18,7 @@ from ..settings import values
 from ..settings.drills import read_token
 from .main import FAILURE, INTERRUPTED
 from .options import client_config_file, text_or_json
-from .terminal import echo_json, echo_result, plain, start_logging
+from .terminal import echo_json, echo_result, plain, pretty_json, start_logging
 
 _LIVE_ONLY = ("alertmanager", "prometheus", "token_file")
 _SIMULATED_ONLY = ("everything", "mixed", "rules", "no_monitoring")
@@ -39,7 +39,7 @@ def command() -> None:
 @command.command("list")
 @text_or_json
 def list_scenarios(output: str) -> None:
-    """List the scenarios that ship with railwatch."""
+    """List the built-in scenarios."""
     scenarios = library.shipped()
     if output == "json":
         listed = msgspec.to_builtins(scenarios, enc_hook=lambda seconds: f"{seconds:g}s")
@@ -52,42 +52,47 @@ def list_scenarios(output: str) -> None:
 
 @command.command("run")
 @click.argument("names", nargs=-1, metavar="[SCENARIO]...")
-@click.option("--all", "everything", is_flag=True, help="Run every shipped scenario.")
+@click.option("--all", "everything", is_flag=True, help="Run every built-in scenario.")
 @click.option(
-    "--random", "mixed", type=click.IntRange(1, 10_000), metavar="N", help="Run a mix of N shipped scenarios."
+    "--random",
+    "mixed",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    help="Run N built-in scenarios, chosen at random.",
 )
-@click.option("--seed", type=int, metavar="N", help="Repeat the mix that printed this seed.")
+@click.option("--seed", type=int, metavar="N", help="With --random: repeat the run that printed this seed.")
 @click.option(
-    "--host", type=values.utf8, metavar="NAME", help="The host to drill, in place of the scenario's own."
+    "--host", type=values.utf8, metavar="NAME", help="The host to inject into, instead of the scenario's."
 )
-@click.option("--cluster", type=_url, metavar="URL", help="Drill the live fleet of this cluster service.")
+@click.option("--cluster", type=_url, metavar="URL", help="Run on the live fleet of this cluster service.")
 @click.option(
     "--alertmanager",
     type=_url,
     metavar="URL",
-    help="The live fleet's Alertmanager. Without it, pages go unchecked.",
+    help="The live fleet's Alertmanager. Without it, paging is not checked.",
 )
 @click.option(
     "--prometheus", type=_url, metavar="URL", help="The live fleet's Prometheus, for a scenario's queries."
 )
-@click.option("--token-file", type=Path, metavar="FILE", help="Holds the live agents' drill token.")
+@click.option("--token-file", type=Path, metavar="FILE", help="A file with the live agents' drill token.")
 @client_config_file
-@click.option("--rules", type=Path, metavar="FILE", help="Try these alert rules on the simulated fleet.")
+@click.option("--rules", type=Path, metavar="FILE", help="Test these alert rules on the simulated fleet.")
 @click.option("--no-monitoring", is_flag=True, help="Simulate without Prometheus and Alertmanager.")
 @click.option(
     "--patience",
     type=click.IntRange(1, 100),
     default=1,
     metavar="N",
-    help="Multiply every deadline, for a busy machine.",
+    help="Multiply every deadline by N, on a busy machine.",
 )
-@click.option("--report", type=Path, metavar="FILE", help="Write the results here as JSON.")
-@click.option("--junit", type=Path, metavar="FILE", help="Write the results here as JUnit XML.")
+@click.option("--report", type=Path, metavar="FILE", help="Write the results to FILE as JSON.")
+@click.option("--junit", type=Path, metavar="FILE", help="Write the results to FILE as JUnit XML.")
 @text_or_json
 def run(**given: Any) -> int:
-    """Run scenarios, shipped or from YAML files. Exit 0 if all pass, else 1.
+    """Run built-in scenarios, or your own from YAML files.
 
-    Without --cluster they run side by side on a simulated fleet, with Prometheus and Alertmanager from PATH.
+    Without --cluster, they run in parallel on a simulated fleet, with the Prometheus and Alertmanager on
+    PATH. Exits 0 if all pass, and 1 otherwise.
     """
     from ..chaos.monitoring import Setup
     from ..chaos.observer import Urls
@@ -96,7 +101,7 @@ def run(**given: Any) -> int:
 
     flags = _Flags(**given)
     flags.check()
-    seed = None if not flags.mixed else secrets.randbelow(10**6) if flags.seed is None else flags.seed
+    seed = secrets.randbelow(10**6) if flags.mixed and flags.seed is None else flags.seed
     drills = ScenarioRun(flags.scenarios(seed), flags.patience, _show)
     start_logging("error", timestamps=False)
     if flags.cluster:
@@ -144,7 +149,7 @@ class _Flags(NamedTuple):
                 raise InputError(f"{flags[name]} {why} --cluster")
         if self.client_config_file and "@" in (self.cluster or ""):
             raise InputError(
-                "--cluster: a user name or password in the URL cannot go with --client-config-file"
+                "--cluster: a user name or password in the URL cannot be used with --client-config-file"
             )
         if self.seed is not None and not self.mixed:
             raise InputError("--seed needs --random")
@@ -152,7 +157,7 @@ class _Flags(NamedTuple):
             raise InputError("--rules cannot be used with --no-monitoring")
         for path in filter(None, (self.report, self.junit)):  # now, and not after the drills
             if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-                raise InputError(f"cannot write {path}: not a file in a folder that can be written to")
+                raise InputError(f"cannot write {path}: not a file in a writable directory")
 
     def scenarios(self, seed: int | None) -> list[Scenario]:
         chosen = [*map(library.find, self.names), *(library.shipped() if self.everything else ())]
@@ -160,15 +165,12 @@ class _Flags(NamedTuple):
             click.echo(f"Mixing with --seed {seed}", err=True)
             chosen += library.mix(self.mixed, seed)
         if not chosen:
-            raise InputError(
-                "name a scenario, or give --all or --random; `railwatch chaos list` has the names"
-            )
+            raise InputError("name a scenario, or give --all or --random; `railwatch chaos list` lists them")
         return [msgspec.structs.replace(each, host=self.host or each.host) for each in chosen]
 
     def deliver(self, results: Results) -> None:
-        as_json = msgspec.json.format(msgspec.json.encode(results)) + b"\n"
         try:
-            for path, content in ((self.report, as_json), (self.junit, reports.junit(results))):
+            for path, content in ((self.report, pretty_json(results)), (self.junit, reports.junit(results))):
                 if path:
                     path.write_bytes(content)
         except OSError as error:

@@ -20,36 +20,36 @@ from .findings_text import fleet_lines, report_lines
 from .fleet import cluster_options, host_list, host_query
 from .options import text_or_json, with_settings
 from .snapshots import agents_snapshot, fresh_snapshot
-from .terminal import complain, echo_result
+from .terminal import echo_error, echo_result
 
-COULD_NOT_TELL = 3
-_EXIT_STATUSES = {Status.OK: 0, Status.WARNING: 1, Status.CRITICAL: 2, Status.UNKNOWN: COULD_NOT_TELL}
+_UNKNOWN = 3
+_EXIT_STATUSES = {Status.OK: 0, Status.WARNING: 1, Status.CRITICAL: 2, Status.UNKNOWN: _UNKNOWN}
 
 _log = logging.getLogger(__name__)
 
 
 class PluginCommand(click.Command):
-    """To a monitoring plugin's caller, 1 and 2 speak of the node. Our own troubles must not."""
+    """As in a Nagios plugin, 1 and 2 describe the node, so the command's own errors exit 3."""
 
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:
         try:
             return super().make_context(*arguments, **options)
         except click.ClickException as error:
-            raise _could_not_tell(error.format_message()) from None
+            raise _exit_unknown(error.format_message()) from None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except (InputError, CollectorError) as error:
-            raise _could_not_tell(str(error)) from None
+            raise _exit_unknown(str(error)) from None
         except Exception as error:
             _log.debug("the check failed", exc_info=True)
-            raise _could_not_tell(f"the check failed with {type(error).__name__}: {error}") from None
+            raise _exit_unknown(f"the check failed with {type(error).__name__}: {error}") from None
 
 
-def _could_not_tell(message: str) -> click.exceptions.Exit:
-    complain(message)
-    return click.exceptions.Exit(COULD_NOT_TELL)
+def _exit_unknown(message: str) -> click.exceptions.Exit:
+    echo_error(message)
+    return click.exceptions.Exit(_UNKNOWN)
 
 
 @click.command("check", cls=PluginCommand)
@@ -58,7 +58,7 @@ def _could_not_tell(message: str) -> click.exceptions.Exit:
     type=click.Choice(["warning", "critical"]),
     default="warning",
     show_default=True,
-    help="With critical, a warning or an unknown status exits 0.",
+    help="With critical, exit 0 for a warning or an unknown status.",
 )
 @click.argument("hosts", nargs=-1)
 @cluster_options
@@ -72,12 +72,16 @@ def command(
     client_config_file: Path | None,
     output: str,
 ) -> int:
-    """List this node's findings. Exit 0 healthy, 1 warning, 2 critical, 3 could not tell.
+    """List this node's findings.
 
-    The first line is short enough to be a Slurm drain reason. A running agent is asked if there is one,
-    and its thresholds apply; it alone can see rates and trends. With --kernel-log, the events of a saved
-    log are listed and judged whatever their date, and are not remembered. With --cluster, it is the fleet
-    that is checked, or HOSTS, a list such as gpu[001-004].
+    Exits 0 if healthy, 1 for a warning, 2 if critical, and 3 if unknown. The first line of output is short
+    enough to be a Slurm drain reason.
+
+    If an agent is running, the command reports the agent's findings, with the agent's thresholds. Otherwise
+    it takes one sample, which cannot show error rates or trends. With --kernel-log FILE, it lists and
+    evaluates every event in a saved log, however old, and does not store them.
+
+    With --cluster, it checks the fleet, or only HOSTS, a list such as gpu[001-004].
     """
     names = host_list(hosts, cluster)
     status = (
@@ -128,7 +132,7 @@ def _one_reading(settings: Settings) -> Report:
         report = _report_of(fresh_snapshot(settings, remember=True))
     found = {finding.check for finding in report.findings}
     if names := [check.name for check in checks.values() if check.over_time and check.name not in found]:
-        spot = f"rates and trends, which take a running agent: {', '.join(names)}"
+        spot = f"rates and trends, which need a running agent: {', '.join(names)}"
         return replace(report, blind_spots=(*report.blind_spots, spot))
     return report
 
@@ -144,7 +148,7 @@ def _with_saved_log(settings: Settings, checks: Mapping[str, Check]) -> Report:
     events, ignored = saved_events(settings.kernel_log, host.boot_time if host else None)
     report = snapshot.report
     if ignored:
-        spot = f"the log has {plural(ignored, 'Xid')} in lines that are a program's or are damaged"
+        spot = f"the log has {plural(ignored, 'Xid')} in lines that are damaged, or not from the kernel"
         status = worst_status((report.status, Status.UNKNOWN))
         report = replace(report, status=status, blind_spots=(spot, *report.blind_spots))
     return post_mortem(report, snapshot.graph, events, thresholds_of(settings), checks, snapshot.time)

@@ -7,7 +7,7 @@ from ...collectors.common.errors import CollectorError, InputError
 from ..settings.cluster import ClusterSettings
 from ..settings.schedulers import SchedulerSettings
 from .options import text_or_json, with_settings
-from .terminal import complain, echo_json, plain
+from .terminal import echo_error, echo_json, plain
 
 _Cleanup = Callable[[SchedulerSettings, bool], AsyncIterator[str]]
 
@@ -19,10 +19,10 @@ _Cleanup = Callable[[SchedulerSettings, bool], AsyncIterator[str]]
     SchedulerSettings, only=("kubeconfig", "kubernetes_label", "slurm", "slurm_timeout"), kind=ClusterSettings
 )
 def command(settings: ClusterSettings, only_list: bool, output: str) -> int:
-    """Remove every label, taint and drain that railwatch made.
+    """Remove every label, taint and drain that railwatch added.
 
-    Stop the cluster service first, or it makes them again. Its --config names the schedulers, as do
-    --kubeconfig and --slurm. Other people's drains and Slurm's topology file stay.
+    Stop the cluster service first, or it will add them again. Name the schedulers with --kubeconfig and
+    --slurm, or pass the service's --config. Drains that others made, and Slurm's topology file, are kept.
     """
     changes: list[str] = []
     errors: list[str] = []
@@ -38,7 +38,7 @@ def command(settings: ClusterSettings, only_list: bool, output: str) -> int:
             asyncio.run(run(cleanup))
         except CollectorError as error:  # the other scheduler is still cleaned
             errors.append(str(error))
-            complain(str(error))
+            echo_error(str(error))
     if output == "json":
         echo_json({"schema": 1, "dry_run": only_list, "changes": changes, "errors": errors})
     elif not changes and not errors:

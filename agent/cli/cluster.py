@@ -8,7 +8,7 @@ from .options import with_settings
 @click.command("cluster")
 @with_settings(ClusterService, FabricSources, SchedulerSettings, service=True, kind=ClusterSettings)
 def command(settings: ClusterSettings) -> None:
-    """Run the cluster service: the fabric, and placement across it."""
+    """Run the cluster service: fleet health and job placement."""
     from ..cluster.process import run
 
     run(settings)

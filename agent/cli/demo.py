@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     metavar="HOST:PORT",
     default="127.0.0.1:9451",
     show_default=True,
-    help="Where to serve the page, on loopback. Port 0 picks a free one.",
+    help="The loopback address for the web page. Port 0 picks a free port.",
 )
 @click.option(
     "--monitoring/--no-monitoring",
     default=False,
-    help="Also run Prometheus and Alertmanager from PATH, with the shipped rules.",
+    help="Also run the Prometheus and Alertmanager on PATH, with railwatch's alert rules.",
 )
 def command(listen: values.Address, monitoring: bool) -> None:
     """Run 16 simulated nodes, with a web page to inject faults."""
@@ -36,4 +36,4 @@ def command(listen: values.Address, monitoring: bool) -> None:
 def _announce(page: str, urls: "Monitoring | None") -> None:
     if urls:
         click.echo(f"Prometheus:   {urls.prometheus}/alerts\nAlertmanager: {urls.alertmanager}/")
-    click.echo(f"The demo is listening on {page} (simulated). Ctrl-C ends it.")
+    click.echo(f"The demo is listening on {page} (simulated). Press Ctrl-C to stop it.")

@@ -1,12 +1,10 @@
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import click
 
 from ...collectors.common.errors import InputError
-from ..common.http import decode_json
 from ..health.diagnosis import Diagnosis, Verdict, combined
 from ..settings import values
 from .check import PluginCommand
@@ -28,10 +26,12 @@ _EXIT_STATUSES = {Verdict.HEALTHY: 0, Verdict.SLOW: 1, Verdict.STALLED: 2, Verdi
 def command(
     job: str | None, cluster: str | None, client_config_file: Path | None, output: str, **records: Any
 ) -> int:
-    """Say why a job is stalled or slow. Exit 0 healthy, 1 slow, 2 stalled, 3 could not tell.
+    """Explain why a job is stalled or slow.
 
-    JOB is a Slurm job's number, or NAMESPACE/NAME of a Kubernetes job or one of its pods. With the job's
-    own records, --cluster also ties each culprit to its rail and its faults, and JOB may be left out.
+    JOB is a Slurm job ID, or the NAMESPACE/NAME of a Kubernetes job or one of its pods. With --dumps, --ras
+    or --log, JOB is optional, and --cluster adds the HCAs and hardware faults of each culprit.
+
+    Exits 0 if healthy, 1 if slow, 2 if stalled, and 3 if unknown.
     """
     if job and not cluster:
         raise InputError("JOB needs --cluster URL")
@@ -47,11 +47,9 @@ def command(
 
 def _from_cluster(remote: Remote, job: str) -> Diagnosis:
     try:
-        return decode_json(remote.get(f"/v1/diagnosis?job={quote(job, safe='')}"), Diagnosis)
+        return remote.ask("/v1/diagnosis", Diagnosis, {"job": job})
     except RemoteError as error:
         if error.status != HTTPStatus.NOT_FOUND or not error.cause.startswith("job: "):
             raise
-        unknown = "The cluster service knows no running job of that name, and no incident of one."
+        unknown = "The cluster service knows no running job with that name, and has no incident for one."
         return Diagnosis(job=job, verdict=Verdict.UNKNOWN, reasons=(unknown,))
-    except ValueError as error:
-        raise RemoteError(f"{remote.url}: not the answer of railwatch cluster: {error}") from None

@@ -23,7 +23,7 @@ from .fleet import cluster_options
 from .history import from_cluster
 from .options import with_settings
 from .snapshots import current_snapshot
-from .terminal import complain, plain
+from .terminal import echo_error, plain
 
 
 class _Machine(NamedTuple):
@@ -45,10 +45,11 @@ def command(
 ) -> None:
     """Write an archive of a part's evidence, for an RMA.
 
-    It holds the serial numbers, the history, kernel log lines and a capture.
+    The archive contains serial numbers, the part's history, kernel log lines and a capture. Run the command
+    on the node, as root.
 
-    Run it on the node, as root. COMPONENT is a device such as gpu3 or mlx5_0, one of its links, its serial
-    number or UUID, or node. FILE ends in .tar.gz or .zip. --cluster adds the part's past on other nodes.
+    COMPONENT is a device such as gpu3 or mlx5_0, one of its links, its serial number or UUID, or `node`. FILE
+    must end in .tar.gz or .zip. With --cluster, the archive includes the part's history on other nodes.
     """
     if not file.name.endswith(SUFFIXES):
         raise InputError(f"{file}: the archive's name must end in {', '.join(SUFFIXES)}")
@@ -97,12 +98,10 @@ def command(
     events = Records(verifications=records.verifications, releases=records.releases).without_users()
     write_archive(file, evidence, events, machine.files)
     met = [each.name for each in evidence.conditions if each.result == "met"]
-    verdict = (
-        f"; met: {', '.join(met)}" if met else "; none of NVIDIA's conditions is known to be met" * is_gpu
-    )
+    verdict = f"; NVIDIA's RMA conditions met: {', '.join(met) or 'none known'}" if is_gpu else ""
     click.echo(plain(f"wrote {file} with {plural(len(own), 'incident')} of {device}{verdict}"), err=True)
     for each in evidence.missing:
-        complain(f"it lacks {each}")
+        echo_error(f"the archive lacks {each}")
 
 
 def _find(name: str, snapshot: Snapshot, incidents: list[Incident]) -> tuple[str, dict[str, str]]:
@@ -128,7 +127,7 @@ def _find(name: str, snapshot: Snapshot, incidents: list[Incident]) -> tuple[str
 
 
 def _joined(histories: list[HistoryReport]) -> Records:
-    """The cluster service knows of more excuses than the node, which alone keeps the measurements."""
+    """The cluster service may have excused an incident. Only the node has verify's measurements."""
     return Records(
         incidents=tuple({each.id: each for report in histories for each in report.incidents}.values()),
         verifications=tuple(
@@ -148,7 +147,9 @@ def _read_machine(settings: Settings, snapshot: Snapshot, card_address: str | No
 
     with open_hardware(settings) as hardware, tempfile.TemporaryDirectory(prefix="railwatch-") as folder:
         if settings.replay or hardware.origin is not snapshot.origin:
-            return _Machine(missing=("a capture, kernel.log and the chassis: that machine is not this one",))
+            return _Machine(
+                missing=("a capture, kernel.log and the chassis: the readings are not from this machine",)
+            )
         facts = inventory.read_machine(hardware.sysfs)
         card = inventory.read_card(hardware.sysfs, card_address) if card_address else {}
         capture, _ = asyncio.run(record(hardware))

@@ -7,8 +7,6 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import msgspec
-
 from ...collectors.common.errors import InputError
 from ..common.dates import date
 from ..common.files import write_atomically
@@ -16,14 +14,18 @@ from ..history import returns
 from ..history.records import Incident, Records
 from ..topology.words import mark_simulated
 from .history_text import record_lines
-from .terminal import plain
+from .terminal import plain, pretty_json
 
 SUFFIXES = (".tar.gz", ".tgz", ".zip")
 
 
 def write_archive(file: Path, evidence: returns.Evidence, events: Records, more: Mapping[str, bytes]) -> None:
     summary = "".join(f"{plain(line)}\n" for line in _summary(evidence, events))
-    files = {"summary.txt": summary.encode(), "evidence.json": _json(evidence), "tests.json": _json(events)}
+    files = {
+        "summary.txt": summary.encode(),
+        "evidence.json": pretty_json(evidence),
+        "tests.json": pretty_json(events),
+    }
     _write(file, {**files, **more})
 
 
@@ -58,10 +60,6 @@ def _incident_lines(incidents: tuple[Incident, ...], now: float) -> Iterator[str
         yield from record_lines(each, now)
         yield from (f"    count {line}" for line in _pairs(each.counts))
         yield from (f"    kernel: {line}" for line in each.kernel_lines)
-
-
-def _json(document: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n"
 
 
 def _write(file: Path, files: Mapping[str, bytes]) -> None:

@@ -15,13 +15,13 @@ from ...collectors.common.errors import InputError
 from ..common.files import read_file, write_atomically
 from ..common.http import decode_json
 from .options import text_or_json
-from .terminal import complain, echo_json, plain
+from .terminal import echo_error, echo_json, plain, pretty_json
 
-# Prometheus serves the folder that --web.user-assets names at /user, so the links need no other site.
+# Prometheus serves the directory that --web.user-assets names at /user, so the links need no other site.
 RUNBOOKS = "{{ $externalURL }}/user/runbooks.html"
 # The rules put in the address that Prometheus scrapes: the cluster service's, or else the agent's.
 WEB_PAGE = "http://{{ $labels.web }}"
-HELD_BACK = 1
+_CONFLICT = 1
 _SUFFIXES = (".yml", ".json", ".html")
 _MANIFEST = ".railwatch-export.json"
 _MAX_BYTES = 16 << 20
@@ -51,15 +51,15 @@ class _Manifest(msgspec.Struct):
 @click.option(
     "--web-url",
     metavar="URL",
-    help="Where browsers reach the cluster service's page.  [default: http:// and its scraped address]",
+    help="The URL of the cluster service's page, for links.  [default: http:// and its scraped address]",
 )
 @click.option("--force", is_flag=True, help="Overwrite files that you have edited.")
 @text_or_json
 def command(directory: Path, runbook_url: str | None, web_url: str | None, force: bool, output: str) -> None:
     """Write the alert rules and dashboards to a directory.
 
-    Alertmanager's configuration and the runbooks go with them. A file that you have edited is kept.
-    The command exits 1 if there is a newer version of such a file.
+    The Alertmanager configuration and the runbooks are written too. A file that you have edited is kept, and
+    the command exits 1 if railwatch has a newer version of it.
     """
     runbooks = RUNBOOKS if runbook_url is None else _checked("--runbook-url", runbook_url)
     page = WEB_PAGE if web_url is None else _checked("--web-url", web_url).rstrip("/")
@@ -78,9 +78,9 @@ def command(directory: Path, runbook_url: str | None, web_url: str | None, force
         for name, outcome in outcomes.items():
             click.echo(plain(f"{outcome:<11}{directory / name}"))
     if conflicts := [name for name, outcome in outcomes.items() if outcome is WriteResult.CONFLICT]:
-        advice = "export to another folder and merge, or overwrite with --force"
-        complain(f"kept your version of {', '.join(conflicts)}; {advice}")
-        raise click.exceptions.Exit(HELD_BACK)
+        advice = "export to another directory and merge, or overwrite with --force"
+        echo_error(f"kept your version of {', '.join(conflicts)}; {advice}")
+        raise click.exceptions.Exit(_CONFLICT)
 
 
 def _checked(flag: str, url: str) -> str:
@@ -110,7 +110,7 @@ def write_files(directory: Path, contents: dict[str, bytes], force: bool) -> dic
             write_atomically((directory / name).resolve(), contents[name])
         if outcome is not WriteResult.CONFLICT:
             digests[name] = _digest(contents[name])
-    write_atomically(directory / _MANIFEST, msgspec.json.format(msgspec.json.encode(_Manifest(1, digests))))
+    write_atomically(directory / _MANIFEST, pretty_json(_Manifest(1, digests)))
     return outcomes
 
 

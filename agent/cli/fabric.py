@@ -11,7 +11,7 @@ from ..topology.cluster.write import WRITERS, write_fabric
 from ..topology.cluster.writers.common import only_hosts
 from ..topology.cluster.writers.labels import LabelKeys, label_keys
 from .options import client_config_file
-from .terminal import complain, read_input, wants_colour
+from .terminal import echo_error, read_input, wants_colour
 
 
 @click.command("fabric")
@@ -22,13 +22,13 @@ from .terminal import complain, read_input, wants_colour
     multiple=True,
     metavar="FILE",
     help="Read ibnetdiscover output, a declared fabric, a Slurm topology or railwatch JSON; "
-    "- is standard input. Repeatable: the files are joined.",
+    "- is standard input. Repeat it to merge several files.",
 )
-@click.option("--cluster", metavar="URL", help="Ask a running cluster service.")
+@click.option("--cluster", metavar="URL", help="Read the fabric from the cluster service.")
 @client_config_file
 @click.option("--format", "output", type=click.Choice(list(WRITERS)), default="summary", show_default=True)
 @click.option(
-    "--hosts", metavar="LIST", help="Just these hosts, such as gpu[000-127], even those that a scan lacks."
+    "--hosts", metavar="LIST", help="Only these hosts, such as gpu[000-127], even if the scan lacks them."
 )
 @click.option(
     "--names-from",
@@ -65,7 +65,7 @@ def command(
     if names:
         fabric = only_hosts(fabric, {name: name for name in names})
     if not fabric.complete and output not in ("summary", "json", "dot"):
-        complain("the scan is incomplete, so hosts may be missing")
+        echo_error("the scan is incomplete, so hosts may be missing")
     click.echo(write_fabric(fabric, output, keys=keys, colour=wants_colour()), nl=False)
 
 

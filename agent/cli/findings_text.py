@@ -9,22 +9,20 @@ from msgspec.structs import replace
 from ..common.dates import date
 from ..health.finding import AcceptedFault, Finding, LoggedEvents, PostMortem, Report, Status
 from ..health.maintenance import Maintenance
-from .terminal import plain
+from .terminal import headline
 
 if TYPE_CHECKING:
     from ..cluster.documents import FleetReport, HostReadmission, HostSummary
-
-_LONGEST_HEADLINE = 200
 
 
 def report_lines(report: Report) -> Iterator[str]:
     yield _headline(report)
     for finding in report.findings:
         yield ""
-        yield from map(plain, _finding_lines(finding))
+        yield from _finding_lines(finding)
     if isinstance(report, PostMortem) and report.events:
         yield ""
-        yield from (plain(line) for events in report.events for line in _event_lines(events))
+        yield from (line for events in report.events for line in _event_lines(events))
     yield from _notes(acknowledged_lines(report.maintenance, report.accepted), report.blind_spots)
 
 
@@ -35,14 +33,8 @@ def fleet_lines(fleet: "FleetReport", hosts: Iterable["HostSummary"]) -> Iterato
     findings = []
     for each in fleet.findings:
         host = f"{each.host} " if each.scope == "host" else ""
-        state = "".join(
-            f" ({words})"
-            for words, holds in (
-                ("in maintenance", each.host in fleet.maintenance),
-                ("last known", each.stale),
-            )
-            if holds
-        )
+        state = " (in maintenance)" if each.host in fleet.maintenance else ""
+        state += " (last known)" if each.stale else ""
         findings.append(replace(each, component=host + each.component, summary=host + each.summary + state))
     spots = fleet.blind_spots
     if fleet.unknown_hosts:
@@ -72,25 +64,25 @@ def maintenance_line(maintenance: Maintenance) -> str:
 
 def accepted_line(fault: AcceptedFault) -> str:
     times = (f" {word} {date(at)}" for word, at in (("since", fault.since), ("until", fault.until)) if at)
-    reason = fault.reason or "no reason was kept"
+    reason = fault.reason or "no reason recorded"
     return f"accepted {fault.check} on {fault.component}{''.join(times)} ({reason}): {fault.summary}"
 
 
-def readmission_lines(standing: "HostReadmission | None") -> list[str]:
-    if standing is None:
+def readmission_lines(readmission: "HostReadmission | None") -> list[str]:
+    if readmission is None:
         return []
-    probation = standing.probation_until and standing.probation_until > time.time()
+    probation = readmission.probation_until and readmission.probation_until > time.time()
     return [
-        *([f"repeat offender: {standing.repeat_offender}"] if standing.repeat_offender else []),
-        *([f"waits for a test: {standing.verify}"] if standing.verify else []),
-        *([f"on probation until {date(standing.probation_until or 0)}"] if probation else []),
+        *([f"repeat offender: {readmission.repeat_offender}"] if readmission.repeat_offender else []),
+        *([f"awaiting verify: {readmission.verify}"] if readmission.verify else []),
+        *([f"on probation until {date(readmission.probation_until or 0)}"] if probation else []),
     ]
 
 
 def _notes(lines: Iterable[str], blind_spots: Sequence[str] = ()) -> Iterator[str]:
     if notes := [*lines, *(f"not checked: {spot}" for spot in blind_spots)]:
         yield ""
-        yield from map(plain, notes)
+        yield from notes
 
 
 def _headline(report: Report) -> str:
@@ -102,10 +94,7 @@ def _headline(report: Report) -> str:
         text, more = f"{first.check}: {first.summary}", f" (and {len(rest)} more)" if rest else ""
     else:
         text = "no findings"
-    line = plain(f"{report.status.upper()}: {text}")
-    end = more + (" (simulated)" if report.simulated else "")
-    room = _LONGEST_HEADLINE - len(end)
-    return (line if len(line) <= room else f"{line[: room - 3]}...") + end
+    return headline(f"{report.status.upper()}: {text}", more + (" (simulated)" if report.simulated else ""))
 
 
 def _finding_lines(finding: Finding) -> Iterator[str]:

@@ -14,13 +14,15 @@ admin_token_file = click.option(
     type=Path,
     metavar="FILE",
     envvar=variable_of("admin_token_file"),
-    help="Holds a token of the cluster service's --admin-token-file. A change with --cluster needs it.",
+    help="A file with one of the cluster service's admin tokens. Required for changes with --cluster.",
 )
 
 
 def cluster_options(command: Command) -> Command:
     """It gets `cluster`, a URL or None, and `client_config_file`."""
-    cluster = click.option("--cluster", metavar="URL", help="Ask the cluster service, and not this node.")
+    cluster = click.option(
+        "--cluster", metavar="URL", help="Use this cluster service instead of the local node."
+    )
     return cluster(client_config_file(command))
 
 
@@ -29,7 +31,7 @@ def host_list(words: Iterable[str], cluster: str | None) -> list[str]:
     if not (words := list(words)):
         return []
     if cluster is None:
-        raise InputError(f"unexpected argument {words[0][:60]!r}; hosts are named only with --cluster URL")
+        raise InputError(f"unexpected argument {words[0][:60]!r}; a list of hosts needs --cluster URL")
     from ..topology.cluster.hostlists import expand
 
     try:

@@ -10,7 +10,7 @@ from ..settings.node import MachineSource, Settings
 from .fleet import cluster_options
 from .history_text import csv_text, report_lines
 from .options import Command, with_settings
-from .terminal import complain, echo_result
+from .terminal import echo_error, echo_result
 
 _METAVARS = {"host": "HOSTS", "since": "TIME", "until": "TIME", "by": "WHAT", "sort": "ORDER", "limit": "N"}
 
@@ -55,7 +55,7 @@ def command(
     else:
         echo_result(output, report, report_lines(report, query, time.time()))
     if report.truncated:
-        complain(f"more than {query.limit} match; narrow the question, or raise --limit")
+        echo_error(f"more than {query.limit} match; add a filter, or raise --limit")
 
 
 def from_cluster(url: str, client_config_file: Path | None, parameters: dict[str, str]) -> HistoryReport:

@@ -56,14 +56,14 @@ def record_lines(record: Record, now: float) -> Iterator[str]:
 def _incident_lines(start: str, incident: Incident, now: float) -> Iterator[str]:
     lasted = _duration((now if incident.closed is None else incident.closed) - incident.opened)
     notes = [f"open for {lasted}" if incident.closed is None else f"lasted {lasted}"]
-    notes += filter(None, (incident.excused, "simulated" * incident.simulated))
+    notes += filter(None, (incident.excused, "simulated" if incident.simulated else ""))
     yield f"{start}  {incident.severity} {incident.check} on {incident.component} ({', '.join(notes)})"
     facts = {
         "seen": incident.summary,
         "serial": incident.serial,
         "far end": incident.peer,
         "jobs": ", ".join(incident.workloads),
-        "ran on it later": ", ".join(incident.later_workloads),
+        "later jobs": ", ".join(incident.later_workloads),
     }
     yield from (f"    {name}: {text}" for name, text in facts.items() if text)
 

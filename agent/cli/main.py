@@ -10,7 +10,7 @@ import click
 
 from ...collectors.common.errors import CollectorError, InputError
 from ..version import VERSION
-from .terminal import complain
+from .terminal import echo_error
 
 # Each is a module here with a `command`, imported only when it is used.
 COMMANDS = (
@@ -61,7 +61,7 @@ class _Commands(click.Group):
 )
 @click.version_option(VERSION, prog_name="railwatch")
 def railwatch() -> None:
-    """GPU, NVLink, InfiniBand and NUMA telemetry, joined in one live link graph."""
+    """Monitor the GPUs, NVLinks and InfiniBand of a cluster, and keep jobs off faulty hardware."""
 
 
 def exit_status(run: Callable[[], object], program: str = "railwatch") -> int:
@@ -76,7 +76,7 @@ def exit_status(run: Callable[[], object], program: str = "railwatch") -> int:
         return USAGE_ERROR
     except (click.ClickException, InputError, CollectorError) as error:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        complain(message, program)
+        echo_error(message, program)
         return FAILURE if isinstance(error, CollectorError) else USAGE_ERROR
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED

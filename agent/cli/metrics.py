@@ -11,7 +11,7 @@ from .terminal import echo_json
 @text_or_json
 @with_settings(Series, Compat, HealthSettings, MachineSource)
 def command(settings: Settings, output: str) -> None:
-    """Print one sample in Prometheus text, and exit."""
+    """Print one sample of the metrics in Prometheus's text format."""
     from ..metrics.model import collect
     from ..metrics.node.changes import Shown
     from ..metrics.text import Renderer

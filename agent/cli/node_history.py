@@ -16,7 +16,7 @@ from .running_agent import NoAgentError, tell_agent
 def query(source: MachineSource, wanted: Query) -> HistoryReport:
     """Raises CollectorError where there is no history, since an empty answer would read as a clean one."""
     if not (path := _path(source)):
-        raise InputError("this machine has no state folder; name one with --state-dir, or give --cluster")
+        raise InputError("this machine has no state directory; name one with --state-dir, or give --cluster")
     if (report := store.read(path, lambda db: search.answer(db, wanted, time.time()))) is None:
         raise CollectorError(f"{path.parent} has no history; give the agent's --state-dir, or --cluster")
     return report
@@ -35,7 +35,7 @@ def record(source: MachineSource, result: Verification) -> None:
         tell_agent(source, "history", Records(verifications=(result,)))
     except NoAgentError:
         if not (path := _path(source)):
-            raise CollectorError("this machine has no state folder; name one with --state-dir") from None
+            raise CollectorError("this machine has no state directory; name one with --state-dir") from None
         store.write(path, [result])
 
 

@@ -19,28 +19,35 @@ from . import launch
 from .options import with_settings
 from .place_flags import fleet_fields, fleet_options, node_fields, refuse, request_of
 from .snapshots import current_snapshot, saved_graph
-from .terminal import complain, echo_result
+from .terminal import echo_error, echo_result
 
 NO_FIT = 1
 
 
 @click.command("place")
-@click.option("--gpus", type=int, default=1, show_default=True, metavar="N", help="How many whole GPUs.")
+@click.option("--gpus", type=int, default=1, show_default=True, metavar="N", help="The number of whole GPUs.")
 @click.option(
     "--busy",
     multiple=True,
     metavar="LIST",
-    help="GPUs to leave alone, by index or UUID, and MIG devices by UUID: 0,3 or 0-3. Repeatable.",
+    help="GPUs to exclude, by index (0,3 or 0-3) or UUID, and MIG devices by UUID. Repeatable.",
 )
 @click.option(
-    "--mig-profile", type=values.utf8, metavar="PROFILE", help="Ask for one MIG device, such as 1g.10gb."
+    "--mig-profile",
+    type=values.utf8,
+    metavar="PROFILE",
+    help="Request one MIG device of this profile, such as 1g.10gb.",
 )
-@click.option("--share-memory", metavar="SIZE", help="Ask for a time-sliced share with this memory: 10GiB.")
-@click.option("--max-sharers", type=int, metavar="N", help="The most jobs that may share that GPU.")
+@click.option(
+    "--share-memory", metavar="SIZE", help="Request a time-sliced share of a GPU, with memory such as 10GiB."
+)
+@click.option(
+    "--max-sharers", type=int, metavar="N", help="With --share-memory: the most jobs that may share the GPU."
+)
 @click.option(
     "--from", "saved", type=Path, metavar="FILE", help="Place on a saved topology; - is standard input."
 )
-@click.option("--cluster", metavar="URL", help="Place on the whole fleet, by asking the cluster service.")
+@click.option("--cluster", metavar="URL", help="Place across the fleet of this cluster service.")
 @fleet_options
 @click.option(
     "--format",
@@ -48,7 +55,7 @@ NO_FIT = 1
     type=click.Choice(["text", "json", *launch.FORMATS]),
     default="text",
     show_default=True,
-    help="env is for a shell, and hostfile for srun and mpirun.",
+    help="env prints shell variables; hostfile is for srun and mpirun.",
 )
 @with_settings(ClientSecurity, MachineSource)
 def command(
@@ -63,9 +70,10 @@ def command(
     output: str,
     **fleet: object,
 ) -> None:
-    """Choose the best GPUs, adapters and CPUs for a job.
+    """Choose the best GPUs, HCAs and CPUs for a job.
 
-    They are this node's, or with --cluster the whole fleet's. Exits 1 if nothing fits.
+    The command chooses within this node, or with --cluster across the fleet. It reserves nothing. Exits 1 if
+    the job does not fit.
     """
     node = node_fields(busy, mig_profile, share_memory, max_sharers)
     try:
@@ -73,11 +81,12 @@ def command(
             refuse(fleet, "needs --cluster")
             placement = _place_here(settings, saved, request_of(PlacementRequest, gpus=gpus, **node))
         else:
-            refuse(node | {"from": saved, "simulate": settings.simulate or None}, "cannot go with --cluster")
+            sources = {"from": saved, "simulate": settings.simulate or None, "replay": settings.replay}
+            refuse(node | sources, "cannot be used with --cluster")
             request = request_of(FleetRequest, gpus=gpus, **fleet_fields(fleet))
             placement = _ask_cluster(cluster, settings.client_config_file, request)
     except NoFitError as error:
-        complain(str(error))
+        echo_error(str(error))
         raise click.exceptions.Exit(NO_FIT) from None
     echo_result(output, placement, launch.FORMATS.get(output, placement_lines)(placement))
 
@@ -86,7 +95,7 @@ def _place_here(settings: Settings, saved: Path | None, request: PlacementReques
     if saved:
         return place(saved_graph(saved), request)
     snapshot = current_snapshot(settings)
-    # A simulated machine's jobs are scenery for its metrics; --busy says what is taken there.
+    # A simulated machine's jobs exist only for its metrics; --busy says what is taken there.
     return place(snapshot.graph, request, IDLE if settings.simulate else occupancy(snapshot.readings))
 
 

@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from ...collectors.common.errors import InputError
+from ..common.validation import describe
 from ..placement.cluster.request import FleetRequest
 from ..placement.request import PlacementRequest
 from ..settings import values
@@ -43,22 +44,22 @@ def _partition(key: str) -> int:
 
 # By the request's field: how its flag is read, and its help.
 _FLEET_FIELDS: dict[str, tuple[Callable[[str], object], str, str]] = {
-    "gpus_per_host": (int, "N", "GPUs on each host."),
-    "gpu_model": (str, "TEXT", "only GPUs whose model has this text."),
-    "among": (_hosts, "LIST", "choose only from these hosts: gpu[000-127]."),
-    "exclude": (_hosts, "LIST", "hosts to leave alone."),
-    "near": (_hosts, "LIST", "hosts or storage servers to be near."),
+    "gpus_per_host": (int, "N", "the number of GPUs on each host."),
+    "gpu_model": (str, "TEXT", "only GPUs whose model name contains this text."),
+    "among": (_hosts, "LIST", "choose only from these hosts, such as gpu[000-127]."),
+    "exclude": (_hosts, "LIST", "hosts to exclude."),
+    "near": (_hosts, "LIST", "prefer hosts near these hosts or storage servers."),
     "fabric": (str, "NAME", "the fabric to stay within."),
-    "partition": (_partition, "KEY", "the InfiniBand partition to stay within: 0x8012."),
-    "min_score": (int, "N", "exit 1 rather than score less."),
-    "bandwidth": (_bandwidth, "RATE", "what each host sends: 25GB/s or 200Gb/s."),
-    "priority": (int, "N", "keep off the uplinks of jobs with a greater number."),
-    "repair": (_hosts, "LIST", "the job's present hosts, in rank order; replace the bad ones."),
+    "partition": (_partition, "KEY", "the InfiniBand partition to stay within, such as 0x8012."),
+    "min_score": (int, "N", "exit 1 if the best score is below N."),
+    "bandwidth": (_bandwidth, "RATE", "the traffic from each host, such as 25GB/s or 200Gb/s."),
+    "priority": (int, "N", "the job's priority. It avoids the uplinks of higher-priority jobs."),
+    "repair": (_hosts, "LIST", "the job's current hosts, in rank order. Faulty ones are replaced."),
 }
 
 
 def fleet_options(command: _F) -> _F:
-    words = "With --cluster: take a badly degraded or silent host rather than exit 1."
+    words = "With --cluster: use a badly degraded or unreachable host if nothing else fits."
     command = click.option("--best-effort", is_flag=True, default=None, help=words)(command)
     for field, (read, metavar, words) in reversed(_FLEET_FIELDS.items()):
         kind = int if read is int else str
@@ -79,7 +80,7 @@ def fleet_fields(flags: Mapping[str, Any]) -> dict[str, object]:
             raise InputError(f"{flag_of(field)}: {error}") from None
     # An unset shell variable must not turn a repair into a new placement.
     if fields.get("repair") == []:
-        raise InputError("--repair: names no host")
+        raise InputError("--repair: the list is empty")
     return fields
 
 
@@ -105,9 +106,8 @@ def request_of(kind: type[_R], **fields: object) -> _R:
     try:
         return msgspec.convert({name: value for name, value in fields.items() if value is not None}, kind)
     except (msgspec.ValidationError, InputError) as error:
-        message = re.sub(r"(.*) - at `\$\.(\w+).*", r"\2: \1", str(error))
-        names = "|".join(fields)
-        raise InputError(re.sub(rf"\b({names})\b", lambda field: flag_of(field[0]), message)) from None
+        named = rf"\b({'|'.join(fields)})\b(\[\d+\])?"
+        raise InputError(re.sub(named, lambda field: flag_of(field[1]), describe(error))) from None
 
 
 def _busy(listed: str) -> list[int | str]:

@@ -9,20 +9,21 @@ from .findings_text import report_lines
 from .options import with_settings
 from .snapshots import agents_snapshot, fresh_snapshot
 
-TURN_AWAY = os.EX_TEMPFAIL  # no failure of the command itself has this status
+_REFUSE_JOB = os.EX_TEMPFAIL  # no failure of the command itself has this status
 
 
 @click.command("prolog")
 @with_settings(HealthSettings, MachineSource)
 def command(settings: Settings) -> int:
-    """Hold a Slurm job while this node boots. Exit 75 if the node is broken and drained.
+    """Check this node from a Slurm prolog.
 
-    Slurm drains a node whose prolog fails, so this refuses a job only on a node that is drained already.
+    The command waits while the node is booting. It exits 75 if the node has a critical finding and is already
+    drained. Otherwise it exits 0, because Slurm would drain a node whose prolog fails. The script
     deploy/slurm/railwatch-check runs it.
     """
     node, job = os.environ.get("SLURMD_NODENAME"), os.environ.get("SLURM_JOB_ID")
     if not (node and job):
-        raise InputError("this is for Slurm's Prolog, which sets SLURMD_NODENAME and SLURM_JOB_ID")
+        raise InputError("run this from Slurm's Prolog, which sets SLURMD_NODENAME and SLURM_JOB_ID")
 
     def read() -> Report:
         return (agents_snapshot(settings) or fresh_snapshot(settings, remember=True)).report
@@ -35,4 +36,4 @@ def command(settings: Settings) -> int:
     from ..cluster.schedulers.slurm.prolog import must_fail
 
     click.echo(next(report_lines(report)))
-    return TURN_AWAY if asyncio.run(must_fail(node, job, report, read)) else 0
+    return _REFUSE_JOB if asyncio.run(must_fail(node, job, report, read)) else 0

@@ -1,59 +1,41 @@
 import getpass
 import os
-from pathlib import Path
+from typing import Any
 
 import click
-from msgspec.structs import replace
 
 from ...collectors.common.errors import InputError
+from ..cluster.documents import HostSummary
 from ..health.admin import Readmit
-from ..settings.node import HealthSettings, MachineSource, Settings
 from . import admin
 from .findings_text import readmission_lines
-from .fleet import admin_token_file, cluster_options, host_list
-from .options import text_or_json, with_settings
-from .remote import Remote
-from .terminal import echo_result
+from .fleet import admin_token_file
 
 
 @click.command("readmit")
 @click.argument("hosts", nargs=-1)
-@click.option("--reason", type=admin.reason_text, metavar="TEXT", help="What was done about its faults.")
+@click.option("--reason", type=admin.reason_text, metavar="TEXT", help="What was repaired or checked.")
 @click.option("--list", "listing", is_flag=True, help="List the hosts that are held back or on probation.")
-@cluster_options
 @admin_token_file
-@text_or_json
-@with_settings(HealthSettings, MachineSource)
-def command(
-    settings: Settings,
-    hosts: tuple[str, ...],
-    reason: str | None,
-    listing: bool,
-    cluster: str | None,
-    client_config_file: Path | None,
-    admin_token_file: Path | None,
-    output: str,
-) -> int:
-    """Let a repeat offender back into service.
+@admin.target_options
+def command(hosts: tuple[str, ...], reason: str | None, listing: bool, **flags: Any) -> int:
+    """Return a repeat offender to service.
 
     Its earlier outages no longer count against it. With --cluster, HOSTS is a list such as gpu[001-004].
     """
-    names = host_list(hosts, cluster)
-    remote = None if cluster is None else Remote(cluster, client_config_file)
+    target = admin.Target(**flags)
     if listing:
-        if remote is None or reason:
-            raise InputError("--list goes with --cluster URL, and without --reason")
-        found = admin.summaries(settings, remote, names)
-        found = replace(found, hosts=tuple(each for each in found.hosts if each.readmission))
-        lines = [f"{each.host}: {'; '.join(readmission_lines(each.readmission))}" for each in found.hosts]
-        echo_result(output, found, lines or ["no host is held back or on probation"])
-        return 0
+        if target.cluster is None or reason:
+            raise InputError("--list needs --cluster, and cannot be used with --reason")
+        return target.show(hosts, _restrictions, "no host is held back or on probation")
     if reason is None:
-        raise InputError("say why with --reason, such as the part that was replaced")
-    request = Readmit(reason=reason, user=_user())
-    if remote:
-        return admin.report(admin.change_fleet(remote, request, names, admin_token_file), output)
-    return admin.report(admin.change_node(settings, request), output)
+        raise InputError("--reason is required, such as the part that was replaced")
+    return target.change(Readmit(reason=reason, user=_user()), hosts)
+
+
+def _restrictions(host: HostSummary) -> list[str]:
+    lines = readmission_lines(host.readmission)
+    return ["; ".join(lines)] if lines else []
 
 
 def _user() -> str:

@@ -21,7 +21,7 @@ from .running_agent import tell_agent
 def command(settings: Settings, length: str) -> None:
     """Detach the agent from the GPUs, so that they can be reset.
 
-    The command returns once the agent has closed them. The rest of the node is still monitored.
+    The command returns once the agent has closed the GPUs. The agent still monitors the rest of the node.
     """
     try:
         seconds = duration_from("1s")(length)

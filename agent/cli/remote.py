@@ -65,7 +65,7 @@ class Remote:
             raise InputError("a change with --cluster needs --admin-token-file")
         if self._config.tls and not is_https(self.url):
             raise InputError(
-                "--cluster: the client configuration has TLS, so the token goes only to https://"
+                "--cluster: the client configuration has TLS, so the URL must be https:// to send the token"
             )
         headers = {TOKEN_HEADER: load_tokens(admin_token_file, TrackedFiles())[0].decode()}
         return self._decoded(
@@ -77,7 +77,7 @@ class Remote:
             return decode_json(content, answer)
         except ValueError as error:
             raise RemoteError(
-                f"{self.url}{path}: not the answer of railwatch cluster: {error}", 200
+                f"{self.url}{path}: not a valid response from a railwatch cluster service: {error}", 200
             ) from None
 
     def _request(self, method: str, path: str, body: bytes | None, headers: Mapping[str, str] = {}) -> bytes:

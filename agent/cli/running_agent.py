@@ -15,7 +15,7 @@ from ..node.control_messages import AgentView
 from ..settings.node import MachineSource
 from ..snapshot import Snapshot
 
-_ASKING_TIMEOUT, _TELLING_TIMEOUT = 10.0, 60.0
+_QUERY_TIMEOUT, _ACTION_TIMEOUT = 10.0, 60.0
 
 _T = TypeVar("_T")
 
@@ -26,16 +26,16 @@ class NoAgentError(CollectorError):
 
 def ask_agent(source: MachineSource, subject: str, answer: type[_T]) -> _T:
     """For what it knows already, so the wait is short."""
-    return _exchange(source, "GET", f"/control/{subject}", None, answer, _ASKING_TIMEOUT)
+    return _exchange(source, "GET", f"/control/{subject}", None, answer, _QUERY_TIMEOUT)
 
 
 def tell_agent(source: MachineSource, action: str, message: object = None) -> Snapshot:
-    """Returns how the node stands afterwards."""
-    return _exchange(source, "POST", f"/control/{action}", message, AgentView, _TELLING_TIMEOUT).snapshot
+    """Returns the node's snapshot after the action."""
+    return _exchange(source, "POST", f"/control/{action}", message, AgentView, _ACTION_TIMEOUT).snapshot
 
 
 def change_agent(source: MachineSource, change: AdminRequest) -> Results:
-    return _exchange(source, "POST", change.path, change, Results, _TELLING_TIMEOUT)
+    return _exchange(source, "POST", change.path, change, Results, _ACTION_TIMEOUT)
 
 
 def _exchange(
@@ -43,7 +43,7 @@ def _exchange(
 ) -> _T:
     folder = state_folder.locate(source)
     if folder is None:
-        raise NoAgentError("no agent is running here; name its folder with --state-dir")
+        raise NoAgentError("no agent is running here; give its directory with --state-dir")
     path = folder / state_folder.SOCKET_NAME
     url, body = f"http://localhost{route}", msgspec.json.encode(message)
     try:
@@ -57,14 +57,14 @@ def _exchange(
         if response.status == HTTPStatus.BAD_REQUEST:
             raise InputError(response.cause)
         if response.status == HTTPStatus.NOT_FOUND:
-            raise CollectorError(f"the agent at {path} is of an earlier release; restart it")
+            raise CollectorError(f"the agent at {path} runs an earlier release; restart it")
         if response.status != HTTPStatus.OK:
             raise CollectorError(
                 response.cause or f"the agent at {path} answered with status {response.status}"
             )
         return decode_json(response.body, answer)
     except (FileNotFoundError, ConnectionRefusedError, NotADirectoryError):
-        raise NoAgentError(f"no agent is listening at {path}; is its --state-dir another?") from None
+        raise NoAgentError(f"no agent is listening at {path}; check --state-dir") from None
     except PermissionError:
         raise NoAgentError(f"only the agent's own user and root may open {path}") from None
     except (OSError, UnreachableError, InvalidResponseError, ValueError) as error:

@@ -72,7 +72,7 @@ def fresh_snapshot(
     if kept and not node.history.commit() and needs_history:
         raise CollectorError("no agent answers and the history cannot be written; check --state-dir")
     if then and confined:
-        raise CollectorError("this process may not open every GPU; run the command outside the job")
+        raise CollectorError("this process cannot open every GPU; run the command outside the job")
     if then and not kept:
         raise CollectorError("no agent answers and the state file cannot be written; check --state-dir")
     return snapshot

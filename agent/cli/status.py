@@ -26,7 +26,7 @@ def privileges_behind(snapshot: Snapshot, source: MachineSource) -> Privileges |
     try:
         return ask_agent(source, "privileges", Privileges)
     except CollectorError as error:
-        _log.warning("the agent does not say which privileges it lacks: %s", error)
+        _log.warning("cannot get the agent's privileges: %s", error)
         return None
 
 
@@ -42,10 +42,12 @@ def command(
     client_config_file: Path | None,
     output: str,
 ) -> None:
-    """Show this node at a glance.
+    """Show this node's health, GPUs, ports and workloads.
 
-    It ends with what each collector can see, and which privileges are lacking. With --cluster, one host is
-    shown so, and the fleet or a list of HOSTS, such as gpu[001-004], gets a row for each.
+    The output ends with the state of each collector, and any missing privileges.
+
+    With --cluster, it shows one row for each host of the fleet, or of HOSTS, a list such as gpu[001-004]. A
+    single host is shown in full.
     """
     from ..node.status import summarize
     from .status_tables import print_status

@@ -117,9 +117,9 @@ def _print_privileges(console: Console, status: NodeSummary) -> None:
         console.print(Padding.indent(Text.assemble((plain(missing.name), "yellow"), text), 2))
     if not status.from_agent:
         remedy = (
-            " To ask one, run this as root, or as its user with its --state-dir." if privileges.uid else ""
+            " To query one, run this as root, or as its user with its --state-dir." if privileges.uid else ""
         )
-        console.print(Text(f"No agent was asked, and one may have other privileges.{remedy}"))
+        console.print(Text(f"No running agent was queried; an agent may have different privileges.{remedy}"))
 
 
 def _print_table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -169,7 +169,7 @@ def _gpu_row(gpu: GpuStatus) -> Sequence[str]:
 def _port_row(port: PortStatus) -> Sequence[str]:
     linked = port.physical_state in ("link_up", None)
     rate = [_shown(port.bandwidth, "{:g} Gb/s", 8e-9), _shown(port.lanes, "{}x"), port.speed]
-    notes = ["" if linked else port.physical_state, *(f"{name} is at its ceiling" for name in port.saturated)]
+    notes = ["" if linked else port.physical_state, *(f"{name} is saturated" for name in port.saturated)]
     return (
         f"{port.device}/{port.port}",
         _state(port),

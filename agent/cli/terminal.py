@@ -1,4 +1,4 @@
-"""What every command needs to talk to a person."""
+"""Input, output and logging for the commands."""
 
 import logging
 import os
@@ -12,18 +12,30 @@ import msgspec
 from ..common.files import read_file
 from ..common.redaction import redacted, scrubbed
 
+_LONGEST_HEADLINE = 200
+
 
 def plain(text: str) -> str:
-    """One line that cannot steer the terminal, whatever a device or a file called itself."""
+    """Escapes control characters, so that a device's or a file's name cannot affect the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def complain(message: str, program: str = "railwatch") -> None:
+def echo_error(message: str, program: str = "railwatch") -> None:
     click.echo(f"{program}: {plain(redacted(message))}", err=True)
 
 
+def headline(text: str, end: str) -> str:
+    """A first line that is short enough for a Slurm drain reason. `end` is never cut."""
+    line, room = plain(text), _LONGEST_HEADLINE - len(end)
+    return (line if len(line) <= room else f"{line[: room - 3]}...") + end
+
+
+def pretty_json(document: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n"
+
+
 def echo_json(document: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(document), indent=2))
+    click.echo(pretty_json(document), nl=False)
 
 
 def echo_result(output: str, document: object, lines: Iterable[str]) -> None:

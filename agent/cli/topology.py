@@ -24,15 +24,19 @@ from .terminal import echo_json, wants_colour
     help="Read railwatch JSON, NCCL XML, hwloc XML or `nvidia-smi topo -m` output; - is standard input.",
 )
 @click.option(
-    "--path", "ends", nargs=2, metavar="A B", help="Only the path between two devices: gpu0 mlx5_0."
+    "--path",
+    "ends",
+    nargs=2,
+    metavar="A B",
+    help="Print only the path between two devices, such as gpu0 mlx5_0.",
 )
 @click.option(
-    "--gpus", type=click.IntRange(1), metavar="N", help="For dra-claim: how many GPUs; all by default."
+    "--gpus", type=click.IntRange(1), metavar="N", help="For dra-claim: the number of GPUs.  [default: all]"
 )
 @click.option(
     "--adapter-class",
     metavar="NAME",
-    help="For dra-claim: the DeviceClass of dranet's devices, if there is one.",
+    help="For dra-claim: the DeviceClass of the HCAs, if dranet publishes them.",
 )
 @with_settings(HealthSettings, MachineSource)
 def command(
@@ -43,7 +47,7 @@ def command(
     gpus: int | None,
     adapter_class: str | None,
 ) -> None:
-    """Print the node's link graph."""
+    """Print this node's devices and the links between them."""
     if ends and output not in ("tree", "json"):
         raise click.UsageError(f"--path cannot be written as {output}; leave --format out, or choose json")
     if output != "dra-claim" and (gpus or adapter_class is not None):

@@ -17,18 +17,28 @@ _EXPECTATION = re.compile(r"(busbw|ib_(?:write|read|send)_bw|\w+_(?:ce|sm|copy))
 _EXIT_STATUSES = {Outcome.PASSED: 0, Outcome.WARNING: 1, Outcome.FAILED: 2, Outcome.INCONCLUSIVE: 3}
 
 
-def _least(text: str) -> tuple[str, float]:
+def _minimum(text: str) -> tuple[str, float]:
     if not (found := _EXPECTATION.fullmatch(text)):
-        raise ValueError("expected busbw, ib_write_bw or a test of nvbandwidth, and a number: busbw=228")
+        raise ValueError(
+            "expected NAME=MIN, such as busbw=228, for busbw, ib_write_bw or an nvbandwidth test"
+        )
     return found[1], float(found[2])
 
 
 @click.command("verify", cls=PluginCommand)
 @click.option(
-    "--test", "tests", type=click.Choice(_TESTS), multiple=True, help="A test that must run. Repeatable."
+    "--test",
+    "tests",
+    type=click.Choice(_TESTS),
+    multiple=True,
+    help="Run this test, and do not skip it if its tool is missing. Repeatable.",
 )
 @click.option(
-    "--command", "commands", metavar="COMMAND", multiple=True, help="Run this, without a shell. Repeatable."
+    "--command",
+    "commands",
+    metavar="COMMAND",
+    multiple=True,
+    help="Run this command as a test, without a shell. Repeatable.",
 )
 @click.option(
     "--tools-dir",
@@ -54,10 +64,10 @@ def _least(text: str) -> tuple[str, float]:
 )
 @click.option(
     "--expect",
-    type=_least,
-    metavar="NAME=LEAST",
+    type=_minimum,
+    metavar="NAME=MIN",
     multiple=True,
-    help="A minimum speed, such as busbw=228, used in place of the node's earlier results. Repeatable.",
+    help="A minimum result, such as busbw=228, used instead of the node's earlier results. Repeatable.",
 )
 @click.option(
     "--from",
@@ -65,7 +75,7 @@ def _least(text: str) -> tuple[str, float]:
     type=Path,
     metavar="FILE",
     multiple=True,
-    help="Judge a tool's saved output, and run and record nothing. Repeatable.",
+    help="Evaluate a tool's saved output. Nothing is run or recorded. Repeatable.",
 )
 @text_or_json
 @with_settings(HealthSettings, MachineSource)
@@ -80,10 +90,13 @@ def command(
     saved: tuple[Path, ...],
     output: str,
 ) -> int:
-    """Test this idle node under load. Exit 0 passed, 1 passed with a warning, 2 failed, 3 could not tell.
+    """Test this idle node under load.
 
-    With no --test or --command, it runs whichever of dcgmi, nvbandwidth, all_reduce_perf and ib_write_bw are
-    installed. It watches the node's findings and counters meanwhile, and records the result in the history.
+    Without --test or --command, it runs whichever of dcgmi, nvbandwidth, all_reduce_perf and ib_write_bw are
+    installed. It monitors the node's findings and error counters meanwhile, and records the result in the
+    history.
+
+    Exits 0 if the node passed, 1 if it passed with a warning, 2 if it failed, and 3 if inconclusive.
     """
     from ..node.verify.judge import Standards
     from ..node.verify.plan import Request
@@ -91,10 +104,10 @@ def command(
     from ..node.verify.saved import judge_saved
     from .verify_node import keep, verify_node
 
-    if settings.replay or (saved and (tests or commands)):
-        raise InputError(
-            "a capture cannot be loaded" if settings.replay else "--from runs no test or command"
-        )
+    if settings.replay:
+        raise InputError("--replay cannot be used with verify: a capture cannot run tests")
+    if saved and (tests or commands):
+        raise InputError("--from cannot be used with --test or --command")
     if saved:
         result = judge_saved([read_input(path, MAX_OUTPUT_BYTES) for path in saved], Standards(dict(expect)))
     else:

@@ -58,7 +58,7 @@ def verify_node(
             return await runner.run(first, plan(request, programs, first.graph))
 
     try:
-        with _alone(settings):
+        with _locked(settings):
             return asyncio.run(run())
     except asyncio.CancelledError:
         raise CollectorError("interrupted; the tools are stopped, and nothing is recorded") from None
@@ -79,7 +79,7 @@ def _past(settings: Settings) -> Sequence[Verification]:
     try:
         return past_verifications(settings, _PAST_RUNS) if state_folder.locate(settings) else ()
     except CollectorError as error:
-        _log.warning("the node's past is not compared: %s", error)
+        _log.warning("cannot read the node's earlier results: %s", error)
         return ()
 
 
@@ -95,7 +95,7 @@ async def _samples(settings: Settings) -> AsyncIterator[tuple[Snapshot, Sample]]
     async def from_agent() -> Snapshot:
         if snapshot := await asyncio.to_thread(agents_snapshot, settings):
             return snapshot
-        raise CollectorError("the agent stopped answering, so the node was not watched to the end")
+        raise CollectorError("the agent stopped answering, so the node was not monitored to the end")
 
     if first := await asyncio.to_thread(agents_snapshot, settings):
         yield first, from_agent
@@ -113,7 +113,7 @@ async def _samples(settings: Settings) -> AsyncIterator[tuple[Snapshot, Sample]]
 
 
 @contextlib.contextmanager
-def _alone(settings: Settings) -> Iterator[None]:
+def _locked(settings: Settings) -> Iterator[None]:
     """Two tests at once would each find the node slow."""
     with contextlib.ExitStack() as stack:
         if folder := state_folder.locate(settings):
@@ -124,6 +124,6 @@ def _alone(settings: Settings) -> Iterator[None]:
                 )
             except BlockingIOError:
                 raise CollectorError("another railwatch verify is running on this node") from None
-            except OSError as error:  # a pod may be given the folder read-only, for the agent's socket
+            except OSError as error:  # a pod may be given the directory read-only, for the agent's socket
                 _log.debug("cannot lock %s: %s", folder, error)
         yield

@@ -4,18 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..health.verification import Measurement, StepResult, Verification
-from .terminal import plain
-
-_LONGEST_HEADLINE = 200
+from .terminal import headline
 
 
 def verification_lines(result: Verification) -> Iterator[str]:
-    line, end = (
-        plain(f"{result.outcome.upper()}: {result.summary}"),
-        " (simulated)" if result.simulated else "",
-    )
-    room = _LONGEST_HEADLINE - len(end)
-    yield (line if len(line) <= room else f"{line[: room - 3]}...") + end
+    yield headline(f"{result.outcome.upper()}: {result.summary}", " (simulated)" if result.simulated else "")
     yield ""
     for step in result.steps:
         yield from _step_lines(step)

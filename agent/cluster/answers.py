@@ -9,6 +9,7 @@ import msgspec
 
 from ..common.files import FormatError
 from ..common.http import InvalidResponseError, decode_json
+from ..common.validation import describe
 from ..health.finding import Report
 from ..health.jobs.activity import Activity
 from ..protocol import SCHEMA, WATCHED, Allocations, Changes, LiveStats, Loads
@@ -136,7 +137,7 @@ def _refusing(name: str) -> Iterator[None]:
     except FormatError as error:
         raise InvalidResponseError(f"{name}: {error.cause}") from None
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        raise InvalidResponseError(f"{name}: {error}") from None
+        raise InvalidResponseError(f"{name}: {describe(error)}") from None
 
 
 def _host(names: set[str]) -> str:

@@ -11,6 +11,7 @@ from yarl import URL
 from ...collectors.common.errors import InputError
 from ...collectors.common.text import decode_text
 from ..common.files import errors_in
+from ..common.validation import describe
 from ..common.value_count import check_value_count
 from ..common.yaml_nodes import parse_yaml
 from ..topology.cluster.hostlists import expand
@@ -52,7 +53,7 @@ def from_file_sd(data: bytes, name: str, scheme: str = "http") -> list[str]:
     try:
         groups = msgspec.convert(_document(data, name), list[_Group])
     except msgspec.ValidationError as error:
-        raise InputError(f"{name}: not a file_sd list of targets and labels: {error}") from None
+        raise InputError(f"{name}: not a file_sd list of targets and labels: {describe(error)}") from None
     if sum(len(group.targets or ()) for group in groups) > MAX_TARGETS:
         raise InputError(f"{name}: more than {MAX_TARGETS} targets")
     targets: dict[str, None] = {}

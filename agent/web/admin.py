@@ -41,9 +41,7 @@ class AdminTokens:
         try:
             self.current = read_tokens(self._path)
         except InputError:  # emptying the file revokes every token
-            raise HttpError(
-                HTTPStatus.FORBIDDEN, "this service's --admin-token-file holds no token"
-            ) from None
+            raise HttpError(HTTPStatus.FORBIDDEN, "this service's --admin-token-file has no token") from None
         if not any(hmac.compare_digest(offered, token) for token in self.current):
             raise HttpError(HTTPStatus.UNAUTHORIZED, f"{TOKEN_HEADER}: not a token of --admin-token-file")
 
@@ -58,7 +56,7 @@ def read_tokens(path: Path) -> tuple[bytes, ...]:
 def admin_routes(
     carry_out: Callable[[AdminRequest], Awaitable[Results]], max_body: int = MAX_BODY_BYTES
 ) -> list[Route]:
-    """Not yet guarded, as the control socket serves them."""
+    """Without a token check, for the control socket. AdminTokens.guard adds one."""
 
     async def handle(kind: type[AdminRequest], request: web.Request) -> web.Response:
         return json_response(await carry_out(await read_json(request, kind)))

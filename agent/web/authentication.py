@@ -1,4 +1,4 @@
-"""Who may call a route. This is imported only by a service that has been told to care."""
+"""Who may call a route. Imported only if the service has credentials or TLS configured."""
 
 import base64
 import contextlib
@@ -45,7 +45,7 @@ class AuthenticationMiddleware:
 
     @property
     def secrets(self) -> list[str]:
-        """The kinds that it takes, by their names in the OpenAPI description."""
+        """The kinds of credential that are accepted, by their names in the OpenAPI description."""
         kinds = {"password": self.config.users, "token": self._tokens}
         return [kind for kind, configured in kinds.items() if configured]
 
@@ -57,9 +57,9 @@ class AuthenticationMiddleware:
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         if self.secrets and not self.tls:
-            _log.warning("passwords and tokens travel in the clear: there is no tls_server_config")
+            _log.warning("passwords and tokens are sent unencrypted: there is no tls_server_config")
         if self.config.verifies_certificates and not (self.secrets or self.asks_certificate):
-            _log.warning("a client with no certificate is let in; see RequireAndVerifyClientCert")
+            _log.warning("clients without a certificate are accepted; see RequireAndVerifyClientCert")
         with contextlib.ExitStack() as stack:
             for file in (self._config, self._tokens):
                 if file:
@@ -74,7 +74,7 @@ class AuthenticationMiddleware:
             raise HttpError(HTTPStatus.FORBIDDEN, "a client certificate is required")
         if self.secrets and not (certified and certificate_suffices):
             await self._check_secret(request, config)
-        if config.rate_limit:  # last, so that strangers cannot use up the allowance
+        if config.rate_limit:  # last, so that unauthenticated clients cannot use up the limit
             self._check_rate(config.rate_limit)
         return certified or bool(self.secrets)
 
@@ -82,7 +82,7 @@ class AuthenticationMiddleware:
         config = self.config
         for name, value in config.headers.items():
             if response.headers.get(name) != value:
-                response.headers.add(name, value)  # a browser holds the page to both its policy and this one
+                response.headers.add(name, value)  # a browser enforces both the page's policy and this one
         if isinstance(request.protocol, Connection) and request.protocol.tls is not config.tls:
             response.force_close()  # its certificate was checked against authorities that may since have gone
 

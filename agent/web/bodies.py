@@ -1,7 +1,6 @@
 """Reading a request's JSON body, within the limits on its size, its depth and its time."""
 
 import asyncio
-import re
 import zlib
 from http import HTTPStatus
 from itertools import accumulate
@@ -12,6 +11,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from ...collectors.common.errors import InputError
+from ..common.validation import describe
 from ..common.value_count import check_value_count
 from .connections import Connection
 from .limits import AGENT_LIMITS, DEEPEST_JSON, MAX_BODY_BYTES
@@ -26,10 +26,10 @@ Body = TypeVar("Body")
 
 
 async def read_json(request: web.Request, kind: type[Body]) -> Body:
-    return decode_json(await _read(request), kind)
+    return decode_body(await _read(request), kind)
 
 
-def decode_json(body: bytes, kind: type[Body]) -> Body:
+def decode_body(body: bytes, kind: type[Body]) -> Body:
     try:
         check_value_count(body, _MOST_VALUES)
     except ValueError as error:
@@ -40,9 +40,10 @@ def decode_json(body: bytes, kind: type[Body]) -> Body:
         if not body.isascii():
             body.decode()  # msgspec does not check the parts that it skips, and some are sent back
         return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        reason = re.sub(r" - at `\$\.?(.*)`$", r" in \1", str(error)).replace("`", "'")
-        raise InputError(f"bad request body: {reason}") from None
+    except UnicodeDecodeError:
+        raise InputError("bad request body: it is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        raise InputError(f"bad request body: {describe(error)}") from None
 
 
 def check_size(size: int, limit: int) -> None:
@@ -66,9 +67,9 @@ async def _read(request: web.Request) -> bytes:
                 if connection and len(body) > MAX_BODY_BYTES:
                     connection.hold(body)
     except TimeoutError:
-        raise HttpError(HTTPStatus.REQUEST_TIMEOUT, f"the body did not come within {seconds:g} s") from None
+        raise HttpError(HTTPStatus.REQUEST_TIMEOUT, f"the body did not arrive within {seconds:g} s") from None
     except (web.RequestPayloadError, HttpProcessingError):
-        raise InputError("bad request body: its chunks are not valid") from None
+        raise InputError("bad request body: its chunked encoding is not valid") from None
     return bytes(body) if encoding == "identity" else _inflated(body, limit)
 
 
@@ -80,7 +81,7 @@ def _inflated(body: bytearray, limit: int) -> bytes:
         raise InputError("bad request body: not compressed as Content-Encoding says") from None
     check_size(len(inflated), limit)
     if not inflater.eof or inflater.unused_data:
-        raise InputError("bad request body: its compressed data are cut short, or have more after them")
+        raise InputError("bad request body: the compressed data is truncated, or has trailing bytes")
     return inflated
 
 

@@ -1,6 +1,6 @@
-"""A server's open connections. Each has a deadline, and when room is short the stalest gives way.
+"""A server's open connections. Each has a deadline, and at the limit the longest idle is closed.
 
-To refuse the newcomer instead would let idle clients lock out Prometheus and the probes.
+Refusing the new connection instead would let idle clients lock out Prometheus and the probes.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 from .limits import MAX_HEADER_BYTES, MOST_HEADERS, Limits
 from .responses import error_response
 
-GRACE = 0.25  # that a client has to say something before it can be displaced
+GRACE = 0.25  # seconds that a new client has to send a request before it can be closed to make room
 _TLS_HANDSHAKE = b"\x16"
 _USE_HTTPS = b'HTTP/1.0 400 Bad Request\r\n\r\n{"schema":1,"error":"this port speaks https"}\n'
 _WARNING_PERIOD = 600.0
@@ -64,7 +64,9 @@ class Connections:
     def _displace(self, connection: "Connection", reason: str) -> None:
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _WARNING_PERIOD
-            _log.warning("%s; closing the stalest connections, such as one from %s", reason, connection.peer)
+            _log.warning(
+                "%s; closing the longest idle connections, such as one from %s", reason, connection.peer
+            )
         connection.drop()
 
 
@@ -99,7 +101,7 @@ class Connection(web.RequestHandler):
 
     @property
     def served(self) -> bool:
-        """It waits for us, and not we for it."""
+        """Its whole request has arrived, and it waits for the response."""
         return self._request is not None and self._request.content.is_eof()
 
     def serve(self, request: web.BaseRequest) -> None:
@@ -107,7 +109,7 @@ class Connection(web.RequestHandler):
         self._request = request
 
     def expect(self, seconds: float) -> None:
-        """It is the client's turn."""
+        """Closes the connection unless the client sends or reads something within this time."""
         self._request = None
         if self._touch():
             self._allow(seconds)
@@ -175,7 +177,7 @@ class Connection(web.RequestHandler):
         self._deadline = loop.call_later(seconds, self._expire, loop.time() + seconds, seconds)
 
     def _expire(self, due: float, seconds: float) -> None:
-        """If even the timer is late, it is we who are slow, and the request may be lying unread."""
+        """A late timer means that the event loop is busy, so the request may have arrived unread."""
         if asyncio.get_running_loop().time() - due > GRACE:
             self._allow(min(seconds, self.limits.request_seconds))
         else:

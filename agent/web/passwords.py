@@ -1,6 +1,6 @@
 """Checking passwords against bcrypt hashes, which is slow on purpose.
 
-A password that has been right once never waits again, so no number of wrong ones holds up a scraper.
+A correct password is cached, so wrong ones cannot delay a scraper.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from .responses import HttpError
 
 _MOST_REMEMBERED = 1024
 _SIGNIFICANT_BYTES = 72
-_REST = 4  # times what a wrong password took, so that guessing gets a fifth of a core
+_PAUSE_FACTOR = 4  # times the time of a wrong password, so that guessing uses at most a fifth of a core
 
 
 class Passwords:
@@ -25,8 +25,8 @@ class Passwords:
         self._key = os.urandom(32)
         self._remembered: dict[bool, dict[bytes, None]] = {True: {}, False: {}}  # right ones, wrong ones
         self._checks: dict[bytes, tuple[str | None, asyncio.Task[bool]]] = {}  # with who asked
-        self._turn = asyncio.Lock()
-        self._rested = 0.0
+        self._lock = asyncio.Lock()
+        self._next_check = 0.0
 
     async def match(
         self, users: Mapping[bytes, bytes], user: bytes, password: bytes, peer: str | None
@@ -49,11 +49,11 @@ class Passwords:
 
     async def _check(self, attempt: bytes, password: bytes, hashed: bytes, known: bool) -> bool:
         try:
-            async with self._turn:
-                await asyncio.sleep(self._rested - time.monotonic())
+            async with self._lock:
+                await asyncio.sleep(self._next_check - time.monotonic())
                 matches, seconds = await asyncio.to_thread(_compare, password, hashed)
                 if not (right := matches and known):
-                    self._rested = time.monotonic() + _REST * seconds
+                    self._next_check = time.monotonic() + _PAUSE_FACTOR * seconds
         finally:
             del self._checks[attempt]
         attempts = self._remembered[right]

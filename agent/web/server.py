@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .authentication import AuthenticationMiddleware
 
 _SHUTDOWN_TIMEOUT = 0.25  # for requests in flight; a long poll would otherwise hold up the exit
-_ACCEPTED_AT_ONCE = 32  # and then those that are in get their turn
+_ACCEPTED_AT_ONCE = 32  # so that open connections are served in between
 
 
 def listen(address: Address) -> socket.socket:
@@ -117,6 +117,6 @@ class _Acceptor:
             Connection(self._connections, client, peer[0] if peer else "this host", tls)
 
     def _wait(self) -> None:
-        """Newcomers stay in the kernel's queue meanwhile."""
+        """New clients stay in the kernel's queue meanwhile."""
         self._loop.remove_reader(self._listener)
         self._pause = self._loop.call_later(GRACE / 5, self._open)

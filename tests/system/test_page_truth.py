@@ -241,6 +241,8 @@ def test_the_placement_form_and_its_answer_agree(browser, cluster):
         expect(gpus).to_have_value("8")
         page.goto(f"{cluster.url}/#gpus=0")
         expect(placement).to_contain_text("The number of GPUs must be a whole number from 1")
+        page.goto(f"{cluster.url}/#gpus=8&per_host=2000")
+        expect(placement).to_contain_text("Per host: must be at most 1024")
 
 
 def test_the_past_and_the_restrictions_of_hosts_are_shown(browser, cluster):

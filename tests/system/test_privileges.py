@@ -127,7 +127,7 @@ def test_the_agents_own_user_reads_the_remedy_and_the_cost(agent, folder):
 def test_a_user_who_may_not_ask_the_agent_is_told_whose_limits_these_are(agent, folder, machine):
     text = status_as(SOMEONE_ELSE, folder, *machine)
     assert f"This command runs as uid {SOMEONE_ELSE} and lacks these privileges:" in text
-    assert "No agent was asked, and one may have other privileges. To ask one, run this as root" in text
+    assert "an agent may have different privileges. To query one, run this as root" in text
 
 
 def test_root_is_not_said_to_lack_the_files_that_it_may_read(machine):

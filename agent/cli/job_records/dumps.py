@@ -1,4 +1,4 @@
-"""Finding a job's flight recorder dumps, and reading them in processes that a hostile one can only kill."""
+"""Finding a job's flight recorder dumps, and reading them in child processes with resource limits."""
 
 import contextlib
 import faulthandler
@@ -62,28 +62,32 @@ def from_dumps(place: Path, size: int | None) -> Diagnosis:
 
 
 def find_dumps(place: Path) -> dict[int, Path]:
-    """By the number in their names. `place` is a folder, or a folder and the start of the dumps' names."""
+    """By the number in their names. `place` is a directory, or one with a prefix of the dumps' names."""
     folder, prefix = (place, "") if os.path.isdir(place) else (place.parent, place.name)
     try:
         paths = [path for path in folder.iterdir() if path.name.startswith(prefix)]
-        # Gathered from each host, they may be in a folder for each.
+        # Gathered from each host, they may be in a directory for each.
         series = _series(paths) or _series(
             [each for path in paths if path.is_dir() for each in path.iterdir()]
         )
     except OSError as error:
         raise InputError(f"--dumps: cannot read {error.filename}: {error.strerror}") from None
     if not series:
-        raise InputError(f"--dumps: {place} has no flight recorder dump, whose name ends with its rank")
+        raise InputError(
+            f"--dumps: {place} has no flight recorder dump; a dump's name must end with its rank"
+        )
     if len(prefixes := sorted({start for start, _ in series})) > 1:
         raise InputError(
-            f"--dumps: {place} has dumps that begin {prefixes[0]!r}, and others {prefixes[1]!r}; "
-            f"choose, as in --dumps {folder / prefixes[-1]}"
+            f"--dumps: {place} has dumps with the prefixes {prefixes[0]!r} and {prefixes[1]!r}; "
+            f"choose one, as in --dumps {folder / prefixes[-1]}"
         )
     files: dict[int, Path] = {}
     largest = max(series, key=lambda key: len(series[key]))
     for number, path in sorted(series[largest]):
         if files.setdefault(number, path) is not path:
-            raise InputError(f"--dumps: {files[number]} and {path} are of one rank; name one run's folder")
+            raise InputError(
+                f"--dumps: {files[number]} and {path} have the same rank; name one run's directory"
+            )
     return files
 
 
@@ -113,7 +117,7 @@ def _ranks(numbers: list[int], dump: Dump, size: int | None) -> dict[int, int]:
         shared = max(n for n in range(len(first)) if all(str(each).startswith(first[:n]) for each in numbers))
     ranks = {number: int(str(number)[shared:]) for number in numbers}
     if max(ranks.values()) >= (size or MOST_RANKS):
-        given = f"; --ranks, the log or the hostfile's lines give it {size}" if size else ""
+        given = f"; it has {size} ranks, according to --ranks, the log or the hostfile" if size else ""
         raise InputError(f"--dumps: a name ends in {numbers[-1]}, and the job has no such rank{given}")
     return ranks
 
@@ -122,18 +126,18 @@ def _read_all(paths: list[Path]) -> Iterator[Dump | str]:
     left = deque(paths)
     while left:
         with contextlib.suppress(BrokenProcessPool):
-            for found in _read_apart(list(left)):
+            for found in _read_in_children(list(left)):
                 left.popleft()
                 yield found
         if left:
             # A reader died. This is its file, or one that was being read at the same time.
             try:
-                yield from _read_apart([left.popleft()])
+                yield from _read_in_children([left.popleft()])
             except BrokenProcessPool:
-                yield "it takes more time or memory to read than any dump"
+                yield "reading it exceeded the time or memory limit"
 
 
-def _read_apart(paths: list[Path]) -> Iterator[Dump | str]:
+def _read_in_children(paths: list[Path]) -> Iterator[Dump | str]:
     readers = min(len(paths), _MOST_READERS, os.cpu_count() or 1)
     pool = ProcessPoolExecutor(readers, multiprocessing.get_context("fork"), _limit_reader)
     try:

@@ -10,7 +10,7 @@ from ...common.files import errors_in
 from ...health.job_records.ras_diagnosis import is_settled
 from ...health.job_records.ras_reply import MAX_BYTES, Reply, read_reply
 from ...settings import values
-from ..terminal import complain, read_input
+from ..terminal import echo_error, read_input
 
 INTERVAL = 10.0  # between two replies, in which a working job launches some collective
 GREETING_TIMEOUT = 1.0
@@ -27,14 +27,14 @@ def ras_replies(source: str) -> list[Reply]:
         address = values.address(source)
     except ValueError:
         raise InputError(
-            f"--ras: {source!r} is neither a file, nor an address such as localhost:28028"
+            f"--ras: {source!r} is neither a file nor an address such as localhost:28028"
         ) from None
     reply = _query(address)
     if not is_settled(reply):
         reply = _query(address)
     if reply.dead or reply.silent or reply.errors:
         return [reply]
-    complain(f"asking again in {INTERVAL:g} s, to see whether the job moves")
+    echo_error(f"asking again in {INTERVAL:g} s, to see whether the job makes progress")
     time.sleep(INTERVAL)
     later = _query(address)
     if later.processes != reply.processes or later.ranks != reply.ranks:
@@ -67,7 +67,7 @@ def _greeted(address: values.Address) -> socket.socket:
             connection.sendall(b"CLIENT PROTOCOL 2\n")
             with connection.makefile("rb") as stream:
                 if not stream.readline(80).startswith(b"SERVER PROTOCOL"):
-                    raise ConnectionError("something else answers there")
+                    raise ConnectionError("the server there is not NCCL RAS")
         except TimeoutError:
             connection.close()
         except OSError:

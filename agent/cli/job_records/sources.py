@@ -23,24 +23,34 @@ from .ras import ras_replies
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _OPTIONS = [
-    click.option("--dumps", type=Path, metavar="DIR", help="PyTorch flight recorder dumps, pickled or JSON."),
+    click.option(
+        "--dumps",
+        type=Path,
+        metavar="DIR",
+        help="A directory of PyTorch flight recorder dumps, pickled or JSON.",
+    ),
     click.option(
         "--ranks",
         type=click.IntRange(1, MOST_RANKS),
         metavar="N",
-        help="The job's size, which gloo's dumps lack.",
+        help="The job's world size, which gloo's dumps do not record.",
     ),
     click.option(
         "--ras",
         multiple=True,
         type=values.utf8,
         metavar="FILE|HOST:PORT",
-        help="A saved NCCL RAS reply; twice, the older first. Or ask the job, which can crash it.",
+        help="A saved NCCL RAS reply; to compare two, give the older first. HOST:PORT queries the "
+        "running job instead, which can crash it.",
     ),
     click.option(
-        "--log", multiple=True, type=Path, metavar="PATH", help="NCCL's log, or a folder of them. Repeatable."
+        "--log",
+        multiple=True,
+        type=Path,
+        metavar="PATH",
+        help="An NCCL log, or a directory of them. Repeatable.",
     ),
-    click.option("--hostfile", type=Path, metavar="FILE", help="The host of each rank, one a line."),
+    click.option("--hostfile", type=Path, metavar="FILE", help="The host of each rank, one per line."),
 ]
 
 
@@ -78,7 +88,7 @@ def from_records(sources: Sources, remote: Remote | None) -> list[Diagnosis]:
     if log.lines:
         diagnoses.append(log.diagnosis())
     elif sources.log:
-        empty = "The log has no line of NCCL's. NCCL_DEBUG=INFO makes it write them."
+        empty = "The log has no NCCL messages. Run the job with NCCL_DEBUG=INFO."
         diagnoses.append(Diagnosis(verdict=Verdict.UNKNOWN, reasons=(empty,)))
     diagnosis = combined(diagnoses)
     diagnosis = replace(diagnosis, culprits=locations.located(diagnosis.culprits))
@@ -90,7 +100,7 @@ def _add_hostfile(locations: Locations, path: Path, size: int | None) -> None:
     lines = [line.partition("#")[0].strip() for line in decode_text(content).splitlines()]
     for number, line in enumerate(lines, 1):
         if not set(line).isdisjoint(" \t,;:*[\"'"):
-            raise InputError(f"{name}:{number}: expected one host's name, on a line for each of its ranks")
+            raise InputError(f"{name}:{number}: expected one host name per line, with a line for each rank")
     hosts = list(filter(None, lines))
     if size and len(hosts) < size:
         raise InputError(f"{name}: the job has {size} ranks, and each needs a line with its host's name")

@@ -153,7 +153,7 @@ def test_any_prefix_will_do_among_other_files(diagnose, tmp_path, prefix):
 def test_two_runs_in_one_folder_must_be_told_apart(run, diagnose, tmp_path):
     dumps.write(tmp_path, WORLD, FROZEN_2, "a_")
     dumps.write(tmp_path, WORLD, {rank: [DONE] for rank in range(4)}, "b_")
-    assert "choose, as in --dumps" in run("--dumps", tmp_path)[2]
+    assert "choose one, as in --dumps" in run("--dumps", tmp_path)[2]
     assert ranks(diagnose("--dumps", tmp_path / "a_")) == ("stalled", [2])
 
 

@@ -79,7 +79,7 @@ def test_a_request_and_its_answer_are_json():
         ((502, b'{"error": "\xff"}'), "502 Bad Gateway", 502),
         ((502, b'{"a": ' + b"[" * 5000), "502 Bad Gateway", 502),
         ((302, b"", {"Location": "/elsewhere"}), "302 Found", 302),
-        ((200, b"<html>"), "not the answer of railwatch cluster", 200),
+        ((200, b"<html>"), "not a valid response from a railwatch cluster service", 200),
         ((200, b"[1", {"Content-Length": 9}), "no whole HTTP answer", None),
         ((None, b"hello\r\n"), "no whole HTTP answer", None),
     ],

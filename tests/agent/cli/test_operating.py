@@ -138,11 +138,11 @@ def test_an_acceptance_shows_everywhere_and_is_undone(fleet):
         (["accept"], "or give --all"),
         (["accept", "--all"], "--reason"),
         (["accept", "--all", "--reason= "], "1 to 200 characters"),
-        (["accept", "--all", CABLE, "--reason=x"], "only with --cluster"),
+        (["accept", "--all", CABLE, "--reason=x"], "a list of hosts needs --cluster"),
         (["accept", "cable:mlx5_0", "--reason=x"], f"did you mean '{CABLE}'"),
         (["maintenance", "start", "--reason=x"], "--for"),
         (["maintenance", "start", "--reason=x", "--for=2"], "with its unit"),
-        (["maintenance", "start", *WORK, "gpu001"], "only with --cluster"),
+        (["maintenance", "start", *WORK, "gpu001"], "a list of hosts needs --cluster"),
     ],
 )
 def test_a_careless_command_changes_nothing(fleet, arguments, complaint):

@@ -86,11 +86,11 @@ def test_no_fit_says_what_is_short(run, saved):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--gpus 0", "--gpus: Expected `int` >= 1"),
+        ("--gpus 0", "--gpus: must be at least 1"),
         ("--busy 3-1", "--busy: '3-1' is not an index"),
         ("--busy 8", "no GPU or MIG device 8"),
         ("--share-memory 4096", "is not a size with a unit"),
-        ("--share-memory 0GB", "--share-memory: Expected `int` >= 1"),
+        ("--share-memory 0GB", "--share-memory: must be at least 1"),
         ("--max-sharers 2", "--max-sharers needs --share-memory"),
         ("--mig-profile 1g.10gb --gpus 2", "--gpus must be 1"),
     ],

@@ -75,14 +75,15 @@ def test_a_slow_host_needs_best_effort(run, url):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--busy", "0"], "--busy cannot go with --cluster"),
-        (["--simulate", "dgx-h100"], "--simulate cannot go with --cluster"),
+        (["--busy", "0"], "--busy cannot be used with --cluster"),
+        (["--simulate", "dgx-h100"], "--simulate cannot be used with --cluster"),
+        (["--replay", "capture.json"], "--replay cannot be used with --cluster"),
         (["--gpus", 9, "--gpus-per-host", 2], "--gpus-per-host: 2 does not divide 9 GPUs"),
         (["--among", "gpu[0-"], "--among: 'gpu[0-' is not a name"),
         (["--bandwidth", "25"], "--bandwidth: '25' is not a rate"),
         (["--partition", "12"], "--partition: '12' is not a partition key"),
-        (["--min-score", 101], "--min-score: Expected `int` <= 100"),
-        (["--repair", ""], "--repair: names no host"),
+        (["--min-score", 101], "--min-score: must be at most 100"),
+        (["--repair", ""], "--repair: the list is empty"),
         (["--near", "nfs9"], "near: the fabric has no host 'nfs9'"),
     ],
 )

@@ -76,7 +76,7 @@ INVALID = {
     "loops": edited(close_a_loop),
     "used twice": edited(lambda _, graph, *__: graph["nodes"].append(graph["nodes"][3])),
     "negative or absurd": edited(lambda _, graph, *__: graph["edges"][0].update(bandwidth=-1)),
-    "findings: Expected `array`": edited(lambda _, __, report, ___: report.update(findings="none")),
+    "findings: must be a list": edited(lambda _, __, report, ___: report.update(findings="none")),
     "more than 1024 values": edited(lambda _, graph, *__: graph["nodes"].extend([{}] * 2000)),
     "different hosts": edited(lambda _, __, report, ___: report.update(host="gpu000")),
     "not a host's name": edited(lambda _, *documents: [each.update(host="a\nb") for each in documents]),

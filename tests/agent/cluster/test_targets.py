@@ -91,8 +91,8 @@ def test_no_beginning_of_a_json_file_is_taken_for_a_list():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('[{"target": ["a"]}]', "unknown field `target`"),
-        ('{"targets": ["a"]}', "Expected `array`"),
+        ('[{"target": ["a"]}]', "target: unknown field"),
+        ('{"targets": ["a"]}', "must be a list, not an object"),
         ('[{"targets": ["a b"]}]', "target 'a b'"),
         ("- targets: [a\n- b: ]", "f:2: neither JSON nor YAML"),
         ("[" * 100_000, "neither JSON nor YAML"),

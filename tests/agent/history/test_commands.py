@@ -94,7 +94,7 @@ def test_evidence_has_the_parts_own_past_and_nobodys_name(tmp_path):
         ],
     )
     result = railwatch("evidence", found["serial"], tmp_path / "gpu.tar.gz", *flags)
-    assert "2 incidents of gpu1; met: Row remapping has failed" in result.stderr
+    assert "2 incidents of gpu1; NVIDIA's RMA conditions met: Row remapping has failed" in result.stderr
     with tarfile.open(tmp_path / "gpu.tar.gz") as archive:
         files = {each.name.removeprefix("evidence/"): archive.extractfile(each).read() for each in archive}
     evidence = json.loads(files["evidence.json"])

@@ -73,9 +73,9 @@ def test_a_long_poll_returns_with_the_change_and_placement_follows_it(agent):
 @pytest.mark.parametrize(
     ("body", "status", "words"),
     [
-        ({"gpus": "two"}, 400, "in gpus"),
-        ({"gpus": 0}, 400, "in gpus"),
-        ({"gpu": 1}, 400, "unknown field 'gpu'"),
+        ({"gpus": "two"}, 400, "gpus: must be a whole number, not text"),
+        ({"gpus": 0}, 400, "gpus: must be at least 1"),
+        ({"gpu": 1}, 400, "gpu: unknown field"),
         ({"gpus": 1, "busy": [99]}, 400, "99"),
         ({"gpus": 2, "mig_profile": "1g.10gb"}, 400, "gpus must be 1"),
         ({"gpus": 9}, 409, "9"),

@@ -240,4 +240,4 @@ async def test_a_large_document_is_compressed_for_those_who_ask(server):
 async def test_a_part_of_a_compressed_body_is_not_taken_for_the_whole(server, sent):
     await server.start()
     async with server.client.post("/echo", data=sent, headers={"Content-Encoding": "gzip"}) as response:
-        assert (response.status, "cut short" in await response.text()) == (400, True)
+        assert (response.status, "truncated" in await response.text()) == (400, True)

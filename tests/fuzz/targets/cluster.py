@@ -42,7 +42,7 @@ from railwatch.agent.placement.request import NoFitError
 from railwatch.agent.settings.cluster import ClusterSettings
 from railwatch.agent.topology.cluster.writers.labels import label_keys
 from railwatch.agent.topology.graph import NumaVertex
-from railwatch.agent.web.bodies import decode_json
+from railwatch.agent.web.bodies import decode_body
 from railwatch.agent.web.responses import as_json
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.common.errors import InputError
@@ -233,7 +233,7 @@ def are_rates(loads):
 
 
 def extend(data):
-    args, extender = decode_json(data, ExtenderArgs), extender_of(sound_fleet())
+    args, extender = decode_body(data, ExtenderArgs), extender_of(sound_fleet())
     return extender.filter(args), extender.prioritize(args)
 
 
@@ -247,12 +247,12 @@ def answers_for_every_node(answers):
 
 
 def place(data):
-    return sound_fleet().placer.place(decode_json(data, FleetRequest))
+    return sound_fleet().placer.place(decode_body(data, FleetRequest))
 
 
 def can_be_declared(*jobs):
     fleet = sound_fleet()
-    fleet.declare("fuzz", decode_json(as_json(jobs), list[DeclaredJob]))
+    fleet.declare("fuzz", decode_body(as_json(jobs), list[DeclaredJob]))
     try:
         assert len(fleet.placer.place(FleetRequest(gpus=32)).hosts) == 4
     finally:
@@ -373,7 +373,7 @@ TARGETS = [
     Target("placement", place, encoded(*PLACEMENTS), (InputError, NoFitError), as_json),
     Target(
         "job",
-        lambda data: decode_json(data, DeclaredJob),
+        lambda data: decode_body(data, DeclaredJob),
         encoded(JOB),
         (InputError,),
         can_be_declared,

@@ -18,7 +18,7 @@ from railwatch.agent.protocol import DrillRequest
 from railwatch.agent.settings.security import ServerSecurity
 from railwatch.agent.settings.values import Address
 from railwatch.agent.web.authentication import _offered
-from railwatch.agent.web.bodies import decode_json, read_json
+from railwatch.agent.web.bodies import decode_body, read_json
 from railwatch.agent.web.document import Document
 from railwatch.agent.web.limits import Limits
 from railwatch.agent.web.responses import json_response
@@ -141,5 +141,5 @@ TARGETS = [
     Target(
         "authorization", offered, [b"Basic " + BASIC, b"bearer  " + TOKEN], (), is_what_was_sent, examples=60
     ),
-    Target("drill", lambda data: decode_json(data, DrillRequest), [DRILL], (InputError,), examples=60),
+    Target("drill", lambda data: decode_body(data, DrillRequest), [DRILL], (InputError,), examples=60),
 ]

@@ -118,15 +118,15 @@ BAD = {
         JSON[: JSON.index('"edges"')],
         f"{JSON[: JSON.index('edges')].count(chr(10))}: the file is cut short",
     ),
-    "other json": ('{"name": "x"}', "1: not a railwatch graph: Object missing required field `schema`"),
+    "other json": ('{"name": "x"}', "1: not a railwatch graph: schema: is required"),
     "newer json": (JSON.replace('"schema": 1', '"schema": 2'), "1: not a railwatch graph: schema 2, but"),
     "json type": (
         JSON.replace('"index": 0', '"index": "0"', 1),
-        "10: not a railwatch graph: Expected `int`, got `str`",
+        "10: not a railwatch graph: nodes[1].index: must be a whole number, not text",
     ),
     "json id": (
         JSON.replace('"id": "numa1"', '"id": "numa0"'),
-        "11: not a railwatch graph: id 'numa0' is misspelt or used twice",
+        "11: not a railwatch graph: nodes[2]: id 'numa0' is misspelt or used twice",
     ),
 }
 

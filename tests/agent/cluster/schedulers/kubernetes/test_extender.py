@@ -155,7 +155,7 @@ async def test_no_nodes_get_no_scores(scheduler):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ({"NodeNames": []}, "'Pod'"),
+        ({"NodeNames": []}, "Pod: is required"),
         ({"Pod": {}}, "NodeNames or Nodes"),
         ({"Pod": {}, "NodeNames": [7]}, "NodeNames[0]"),
         ({"Pod": {}, "NodeNames": ["x" * 254]}, "NodeNames"),
