@@ -33,11 +33,13 @@ async def seconds_to_findings(folder: Path, samples_before: int) -> dict[str, fl
     found: dict[str, float] = {}
     async with stepped_node(folder, simulation={"load": "busy"}) as node:
         for _ in range(samples_before):
-            await node.step(INTERVAL)
+            await node.step_in_turn(INTERVAL)
         for fault in CHECKS:
             node.simulation.inject(fault)
         for seconds in range(INTERVAL, GIVE_UP_AFTER, INTERVAL):
-            raised = {(each.check, each.device) for each in (await node.step(INTERVAL)).report.findings}
+            raised = {
+                (each.check, each.device) for each in (await node.step_in_turn(INTERVAL)).report.findings
+            }
             now = {
                 fault: seconds for fault, check in CHECKS.items() if (check, fault.split(":")[1]) in raised
             }

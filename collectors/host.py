@@ -1,5 +1,6 @@
 """The machine: its boot, kernel, processor, NVIDIA kernel modules and Fabric Manager's mode."""
 
+import math
 import re
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ _FABRIC_MANAGER_CONFIG = "usr/share/nvidia/nvswitch/fabricmanager.cfg"
 # The GPU Operator's driver container, the host, and what an agent without privileges sees of the host.
 _DRIVER_ROOTS = ("1/root/run/nvidia/driver", "1/root", "self/root")
 # /proc/stat sums every interrupt over every CPU, and its boot time moves only when the clock is stepped.
-_READS_BETWEEN_DESCRIPTIONS = 30
+_DESCRIBE_EVERY = 300.0
 
 
 class HostCollector:
@@ -26,20 +27,19 @@ class HostCollector:
         self._procfs = procfs
         self._sysfs = sysfs
         self._host = Host()
-        self._reads = 0
-        self._steps = WallSteps(clock or Clock())
+        self._clock = clock or Clock()
+        self._describe_at = -math.inf
+        self._steps = WallSteps(self._clock)
 
     def boot_time(self) -> float | None:
         """By the wall clock as it now stands, even if that has been stepped since the last read."""
         return None if self._host.boot_time is None else self._host.boot_time + self._steps.pending()
 
     def read(self) -> Host:
-        boot_id = self._boot_id()
-        due = self._reads % _READS_BETWEEN_DESCRIPTIONS == 0
-        if due or boot_id != self._host.boot_id or self._steps.pending():
-            self._host = self._describe(boot_id)
+        boot_id, now = self._boot_id(), self._clock.monotonic()
+        if now >= self._describe_at or boot_id != self._host.boot_id or self._steps.pending():
+            self._host, self._describe_at = self._describe(boot_id), now + _DESCRIBE_EVERY
             self._steps.take()
-        self._reads += 1
         host = replace(self._host, nvidia_module=self._nvidia_module(), peer_memory=self._peer_memory())
         if host == Host():
             raise NotPresentError("procfs does not describe this machine: check --procfs-root")

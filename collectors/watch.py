@@ -1,4 +1,4 @@
-"""The watch on the kernel between samples: one thread, and one wake-up a second while all is quiet."""
+"""The watch on the kernel between samples: one thread, which wakes once a second unless it is paused."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,13 @@ class Watch:
     def __init__(self) -> None:
         self._members: dict[Callable[[], None], Callable[[], bool]] = {}
         self._alarm: Timer | None = None  # a thread ends once this is no longer its own
+        self._polling = threading.Event()
+        self._polling.set()
+        self._notifier: int | None = None
+
+    @property
+    def paused(self) -> bool:
+        return not self._polling.is_set()
 
     def add(self, is_quiet: Callable[[], bool], wake: Callable[[], None]) -> None:
         self._members = {**self._members, wake: is_quiet}
@@ -37,19 +44,48 @@ class Watch:
         if self._alarm and not self._members:
             asyncio.get_running_loop().remove_reader(self._alarm)
             self._alarm = None
+        self.resume()
+
+    def pause(self, notifier: int | None) -> None:
+        """Stop once every member is quiet, until `resume` or until `notifier`, now ours, is readable."""
+        self._notifier = notifier
+        if notifier is not None:
+            asyncio.get_running_loop().add_reader(notifier, self.resume)
+        self._polling.clear()
+
+    def resume(self) -> None:
+        if self._notifier is not None:
+            asyncio.get_running_loop().remove_reader(self._notifier)
+            os.close(self._notifier)
+            self._notifier = None
+        self._polling.set()
 
     def _run(self, alarm: Timer) -> None:
+        may_stop = False
         while alarm is self._alarm:
-            rest = INTERVAL - time.monotonic() % INTERVAL
-            alarm.set(rest + _LATE)
-            time.sleep(rest)
-            for wake, is_quiet in self._members.items():
-                try:
-                    quiet = is_quiet()
-                except Exception:  # the collector's own thread meets the same trouble, and reports it
-                    quiet = False
-                if not quiet:
-                    wake()
+            if may_stop and self.paused:
+                alarm.set(0)
+                self._polling.wait()
+                alarm.set(_LATE)
+            else:
+                rest = INTERVAL - time.monotonic() % INTERVAL
+                alarm.set(rest + _LATE)
+                time.sleep(rest)
+            # Only a round that began after the pause has seen all that the notifier will not tell.
+            was_paused = self.paused
+            may_stop = self._poll() and was_paused
+
+    def _poll(self) -> bool:
+        all_quiet = True
+        for wake, is_quiet in self._members.items():
+            try:
+                quiet = is_quiet()
+            except Exception:  # the collector's own thread meets the same trouble, and reports it
+                quiet = False
+            if not quiet:
+                all_quiet = False
+                wake()
+        return all_quiet
 
     def _on_alarm(self, alarm: Timer) -> None:
         with contextlib.suppress(BlockingIOError):  # the thread has come back and set it again

@@ -27,6 +27,8 @@ class ScopeOf(Generic[Source, Row]):
     labels: Labels
     rows: Callable[[Source], Iterable[tuple[Labels, Row]]]
     prefix: str = "railwatch_"
+    # The reading that the rows are made from. They are not made again while it is the same object.
+    made_from: Callable[[Source], object] | None = None
 
     def gauge(self, name: str, help: str, get: Getter[Row], by: str | Labels = ()) -> "Metric":
         return self._metric(name, Kind.GAUGE, help, get, by)
@@ -86,23 +88,41 @@ class Family(NamedTuple):
                 yield labels, +value  # a bool becomes 0 or 1
 
 
+class Collection:
+    """Takes the families from one snapshot after another. A scope whose rows are equal to the last keeps
+    its families, so rows must not be changed in place."""
+
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self._families: dict[Metric, Family | None] = dict.fromkeys(metrics)
+        self._scopes: dict[ScopeOf[Any, Any], list[Metric]] = {}
+        for metric in metrics:
+            self._scopes.setdefault(metric.scope, []).append(metric)
+        self._sources: dict[ScopeOf[Any, Any], object] = {}
+        self._rows: dict[ScopeOf[Any, Any], list[tuple[Labels, Any]]] = {}
+
+    def collect(self, snapshot: object) -> list[Family]:
+        """`snapshot` is whatever the metrics' scopes take their rows from."""
+        for scope, metrics in self._scopes.items():
+            source = scope.made_from(snapshot) if scope.made_from else None
+            if source is not None and source is self._sources.get(scope):
+                continue
+            if (pairs := list(scope.rows(snapshot))) != self._rows.get(scope):
+                labels, rows = [labels for labels, _ in pairs], [row for _, row in pairs]
+                for metric in metrics:
+                    self._families[metric] = _family(metric, labels, rows) if rows else None
+            self._sources[scope], self._rows[scope] = source, pairs
+        return list(filter(None, self._families.values()))
+
+
 def collect(metrics: Sequence[Metric], snapshot: object) -> list[Family]:
-    """`snapshot` is whatever the metrics' scopes take their rows from."""
-    columns: dict[ScopeOf[Any, Any], tuple[list[Labels], list[Any]]] = {}
-    families = []
-    for metric in metrics:
-        if metric.scope not in columns:
-            pairs = list(metric.scope.rows(snapshot))
-            columns[metric.scope] = [labels for labels, _ in pairs], [row for _, row in pairs]
-        labels, rows = columns[metric.scope]
-        if not rows:
-            continue
-        answers = list(map(metric.get, rows))
-        if metric.by:
-            values: list[Value] = []
-            for answer in answers:
-                values += answer.values()
-            families.append(Family(metric, labels, list(map(tuple, answers)), values))
-        else:
-            families.append(Family(metric, labels, None, answers))
-    return families
+    return Collection(metrics).collect(snapshot)
+
+
+def _family(metric: Metric, labels: list[Labels], rows: list[Any]) -> Family:
+    answers = list(map(metric.get, rows))
+    if not metric.by:
+        return Family(metric, labels, None, answers)
+    values: list[Value] = []
+    for answer in answers:
+        values += answer.values()
+    return Family(metric, labels, list(map(tuple, answers)), values)

@@ -11,6 +11,7 @@ from .model import Family, Kind, Metric
 _LABEL_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 _HELP_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n"})
 _SPECIAL_VALUES = {b" nan\n": b" NaN\n", b" inf\n": b" +Inf\n", b" -inf\n": b" -Inf\n"}
+_STILL_AFTER = 40  # renderings without a change: 10 minutes of scrapes, so that few families change sides
 
 
 class _Block:
@@ -18,17 +19,21 @@ class _Block:
 
     def __init__(self, family: Family) -> None:
         self.headers = _prometheus_header(family.metric), _openmetrics_header(family.metric)
+        self.unchanged = _STILL_AFTER  # renderings
         self._family = family
         self._prefixes = _prefixes(family)
         self._lines = self._format()
 
     def lines(self, family: Family) -> bytes:
         last, self._family = self._family, family
+        self.unchanged += 1
+        if family is last:
+            return self._lines
         if family.rows != last.rows or family.keys != last.keys:
             self._prefixes = _prefixes(family)
         elif family.values == last.values:
             return self._lines
-        self._lines = self._format()
+        self._lines, self.unchanged = self._format(), 0
         return self._lines
 
     def _format(self) -> bytes:
@@ -46,16 +51,24 @@ class Renderer:
         self._blocks: dict[Metric, _Block] = {}
 
     def render(self, families: Iterable[Family], *, openmetrics: bool = False) -> bytes:
+        still, changing = self.parts(families, openmetrics=openmetrics)
+        return b"".join(still + changing)
+
+    def parts(self, families: Iterable[Family], *, openmetrics: bool) -> tuple[list[bytes], list[bytes]]:
+        """The families that have long been unchanged come first, so that they are compressed only once."""
         blocks = {}
-        parts = []
+        still: list[bytes] = []
+        changing: list[bytes] = []
         for family in families:
             block = blocks[family.metric] = self._blocks.get(family.metric) or _Block(family)
             if lines := block.lines(family):
-                parts += [block.headers[openmetrics], lines]
+                (still if block.unchanged >= _STILL_AFTER else changing).extend(
+                    (block.headers[openmetrics], lines)
+                )
         self._blocks = blocks
         if openmetrics:
-            parts.append(b"# EOF\n")
-        return b"".join(parts)
+            changing.append(b"# EOF\n")
+        return still, changing
 
 
 def _prefixes(family: Family) -> list[str]:

@@ -1,6 +1,7 @@
 """The list of collectors, and what each is told of the others."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ...collectors.collector import Collector
@@ -24,6 +25,7 @@ from .collector_runner import CollectorRunner, StateAndDetail
 from .hardware import Hardware
 from .privacy import hidden_names
 from .release import GpuHolder
+from .steadiness import ports_send_events
 
 Reading = TypeVar("Reading")
 
@@ -61,11 +63,12 @@ class Collectors:
         )
         log = KernelLogCollector(hardware.kernel_log, self._events, host.boot_time, clock)
         links = NetlinkCollector(hardware.open_netlink, self._events, clock, self._rdma_interfaces)
-        watch = Watch()
+        watch = self._watch = Watch()
+        self._infiniband = rdma
 
         self._host = self._add("host", Threaded(host.read))
         self._numa = self._add("numa", Threaded(NumaCollector(sysfs).read))
-        self._pcie = self._add("pcie", Threaded(PcieCollector(sysfs, clock).read))
+        self._pcie = self._add("pcie", Threaded(PcieCollector(sysfs).read))
         self._nvml = self._add("nvml", nvml, _WORKER_GRACE, state_of=self._driver_state)
         self._rdma = self._add(
             "infiniband", Threaded(rdma.read, rdma.probe, is_quiet=rdma.is_quiet, watch=watch)
@@ -78,11 +81,33 @@ class Collectors:
         self.gpu_holders: list[GpuHolder] = [nvml]
         self._last_known_dcgm: Callable[[], Dcgm | None] = lambda: None
         self._dcgm = self._add_dcgm()
-        self._workloads = self._add("workloads", self._workload_collector())
+        self._attribution = self._workload_collector()
+        self._workloads = self._add("workloads", self._attribution)
 
     @property
     def catching_up(self) -> bool:
         return self._kernel_log.behind
+
+    @contextlib.contextmanager
+    def reading_briefly(self, brief: bool) -> Iterator[None]:
+        self._infiniband.brief = self._attribution.brief = brief
+        try:
+            yield
+        finally:
+            self._infiniband.brief = self._attribution.brief = False
+
+    def poll(self) -> None:
+        """Look at the ports and the kernel log every second."""
+        if self._watch.paused:
+            self._watch.resume()
+
+    def rely_on_events(self, readings: Readings) -> None:
+        """Stop polling if the kernel would tell of all that it finds, and else go on."""
+        if not ports_send_events(readings):
+            self.poll()
+        elif not self._watch.paused:
+            with contextlib.suppress(OSError):
+                self._watch.pause(self._kernel_log.open_notifier())
 
     def readings(self) -> Readings:
         return Readings(

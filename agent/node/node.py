@@ -10,6 +10,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from ...collectors.common.pace import SlowPace
 from ...collectors.filetree import text
 from ...collectors.readings.gpu import DriverState
 from ...collectors.readings.node import Readings
@@ -26,6 +27,7 @@ from .incidents import NodeIncidents
 from .release import GpuRelease
 from .sampler import Sampler
 from .state_file import StateFile
+from .steadiness import is_steady
 
 # How long a snapshot waits for one collector. At the start, workers have to be launched.
 _MAX_WAIT, _MAX_WAIT_AT_START = 1.0, 3.0
@@ -33,6 +35,7 @@ _LEAST_GAP = 1.0
 _DRIVER_POLL = 0.5
 _BOOT_ID = "sys/kernel/random/boot_id"
 _NEED_TWO_READS = ("nvml", "dcgm", "workloads")  # activity is measured between two samples
+_BRIEF = ("nvml", "infiniband", "netlink", "dcgm", "workloads")  # what moves with load
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +55,7 @@ class Node:
         self._state = state
         self._incidents = NodeIncidents(state, hardware.clock)
         self.history = self._incidents.history
+        self._pace = SlowPace(hardware.host, hardware.clock.monotonic())
         self._snapshot: Snapshot | None = None
         self._ready = asyncio.Event()
         self._changed = asyncio.Event()
@@ -96,6 +100,7 @@ class Node:
         self._publish()
 
     async def run(self, interval: float) -> None:
+        """On a steady node, one sample a minute reads everything, and the rest only what moves with load."""
         await self._release.resume()
         await self.sample(_MAX_WAIT_AT_START)
         due = time.monotonic() + interval
@@ -103,7 +108,7 @@ class Node:
             await self._sleep_until(due)
             if (now := time.monotonic()) >= due:
                 due = max(due + interval, now)
-            await self.sample(_MAX_WAIT)
+            await self.sample_in_turn(_MAX_WAIT)
 
     async def _sleep_until(self, due: float) -> None:
         """Or until a fault that is being waited out is due to be checked again, if that is sooner."""
@@ -119,6 +124,10 @@ class Node:
 
     async def sample(self, max_wait: float | None = None) -> Snapshot:
         await self._read_all(max_wait)
+        return self._publish()
+
+    async def sample_in_turn(self, max_wait: float | None = None) -> Snapshot:
+        await self._read_all(max_wait, brief=not self._pace.is_due(self.hardware.clock.monotonic()))
         return self._publish()
 
     async def sample_once(self) -> Snapshot:
@@ -184,21 +193,25 @@ class Node:
             await self._state.flush()
         return snapshot
 
-    async def _read_all(self, max_wait: float | None) -> None:
+    async def _read_all(self, max_wait: float | None, *, brief: bool = False) -> None:
         if self.hardware.refresh:
             await asyncio.to_thread(self.hardware.refresh)
-        await self._sampler.sample(max_wait)
+        with self._collectors.reading_briefly(brief):
+            await self._sampler.sample(max_wait, _BRIEF if brief else None)
         self._full_samples.append((self.hardware.clock.monotonic(), self._collectors.readings()))
 
     def _on_change(self) -> None:
         if self.ready:  # else the first sample is still under way, and will carry the change
+            self._pace.hurry(self.hardware.clock.monotonic())
             self._publish()
             self._changed.set()
 
     def _publish(self) -> Snapshot:
         snapshot = self._assembler.snapshot(self._collectors.readings(), self._usage())
         snapshot = replace(snapshot, history_saved=self.history.saved if snapshot.usage else None)
-        snapshot = self._snapshot = self._overlay(snapshot) if self._overlay else snapshot
+        snapshot = self._overlay(snapshot) if self._overlay else snapshot
+        self._set_pace(self._snapshot or snapshot, snapshot)
+        self._snapshot = snapshot
         self._ready.set()
         if self._state:
             self._state.save(self._assembler.monitor.stored)
@@ -208,6 +221,15 @@ class Node:
             except Exception:
                 _log.exception("an output failed on a snapshot")
         return snapshot
+
+    def _set_pace(self, before: Snapshot, after: Snapshot) -> None:
+        now = self.hardware.clock.monotonic()
+        if not is_steady(before, after) or self.monitor.due is not None:
+            self._pace.hurry(now)
+        if self._pace.is_hurried(now):
+            self._collectors.poll()
+        else:
+            self._collectors.rely_on_events(after.readings)
 
 
 def _is_overdue(snapshot: Snapshot) -> bool:

@@ -21,6 +21,9 @@ class SlowPace:
     def hurry(self, now: float) -> None:
         self._hurried_until = now + PERIOD
 
+    def is_hurried(self, now: float) -> bool:
+        return now < self._hurried_until
+
     def is_due(self, now: float) -> bool:
         last, self._turn = self._turn, (now + self._offset) // PERIOD
-        return now < self._hurried_until or self._turn != last
+        return self.is_hurried(now) or self._turn != last

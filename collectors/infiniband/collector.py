@@ -17,7 +17,7 @@ from ..filetree import FileTree, devices, printable, resolved, text
 from ..readings.rdma import Adapter, Rdma
 from ..threads import run_batch
 from . import layout
-from .adapter import AdapterReader
+from .adapter import AdapterReader, ReadTask
 from .layout import CLASS, Entry
 from .port import PortReader
 
@@ -39,7 +39,8 @@ class _Probed(NamedTuple):
 class InfinibandCollector:
     """`include` and `exclude` are shell patterns for device names. Exclusion wins.
 
-    The first read is all that a one-shot command has, so it waits for most of `timeout`.
+    The first read is all that a one-shot command has, so it waits for most of `timeout`. While `brief` is
+    set, a port's rate and addresses are read only if its state has changed.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class InfinibandCollector:
         exclude: Sequence[str] = (),
         timeout: float = 5.0,
     ) -> None:
+        self.brief = False
         self._sysfs = sysfs
         self._clock = clock
         self._include = include or ("*",)
@@ -79,9 +81,13 @@ class InfinibandCollector:
         many = len(virtual) > _VIRTUAL_FUNCTIONS_A_READ
         chosen = physical if urgent and many else [*physical, *self._take_turn(virtual)]
         for reader in chosen:
-            reader.status_due = True
-        self._read_status(chosen)
-        self._read_counters(chosen)
+            reader.status_due |= not self.brief or reader.identity.virtual_function
+        if self.brief:  # one batch saves waking a thread, and the states are still first in it
+            self._read_status(chosen, then=self._due_counters(chosen))
+        else:
+            self._read_status(chosen)
+            run_batch(self._due_counters(chosen), self._clock, self._counters_wait)
+            self._counters_wait = self._usual_wait
         self._reported_states = self._parent_states
         return self._reading()
 
@@ -128,9 +134,9 @@ class InfinibandCollector:
         turn = (virtual[start:] + virtual[:start])[:_VIRTUAL_FUNCTIONS_A_READ]
         return [reader for reader in virtual if reader in turn or not reader.read_counters.has_begun]
 
-    def _read_status(self, readers: list[AdapterReader]) -> None:
+    def _read_status(self, readers: list[AdapterReader], then: Sequence[ReadTask] = ()) -> None:
         jobs = [reader.read_status for reader in readers if not reader.read_status.running]
-        run_batch(jobs, self._clock, self._status_wait)
+        run_batch([*jobs, *then], self._clock, self._status_wait)
         self._status_wait = self._usual_wait
         physical, virtual = self._physical_and_virtual()
         before, now = self._parent_states, {reader.entry.device: reader.states() for reader in physical}
@@ -139,11 +145,10 @@ class InfinibandCollector:
             if reader.entry.parent in before and before[reader.entry.parent] != now.get(reader.entry.parent):
                 reader.status_due = True
 
-    def _read_counters(self, readers: list[AdapterReader]) -> None:
+    def _due_counters(self, readers: list[AdapterReader]) -> list[ReadTask]:
         due = [reader for reader in readers if reader.counters_due]
         due.sort(key=lambda reader: (reader.identity.virtual_function, reader.read_counters.began))
-        run_batch([reader.read_counters for reader in due], self._clock, self._counters_wait)
-        self._counters_wait = self._usual_wait
+        return [reader.read_counters for reader in due]
 
     def _reading(self) -> Rdma:
         settled = {reader for reader in self._arrived if reader.identified}

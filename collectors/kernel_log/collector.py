@@ -43,6 +43,7 @@ class KernelLogCollector:
         self._boot_time = boot_time
         self._clock = clock
         self._source: LogSource | None = None
+        self._tried = False
         self._parser = MessageParser()
         self.ignored = 0  # lines with an Xid that are not the kernel's
         self._events = 0
@@ -50,6 +51,7 @@ class KernelLogCollector:
 
     def read(self) -> int:
         """Move what is new into the store, and return how many events the log has held so far."""
+        self._tried = True
         source = self._source = self._source or open_source(
             self._path, self._store.add_overrun, blocking=self._blocking
         )
@@ -75,10 +77,16 @@ class KernelLogCollector:
     def is_quiet(self) -> bool:
         """Whether a read would find nothing. Any thread may ask."""
         source, now = self._source, self._clock.monotonic()
-        if source is None or self._caught_up_at is None or self.behind or not source.is_quiet():
+        if source is None:
+            return self._tried  # a log that cannot be opened is tried again by the samples
+        if self._caught_up_at is None or self.behind or not source.is_quiet():
             return False
         self._caught_up_at = now
         return True
+
+    def open_notifier(self) -> int | None:
+        """A new descriptor that becomes readable when the log has more. Raises OSError."""
+        return self._source.open_notifier() if self._source else None
 
     def close(self) -> None:
         if self._source:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ..common.errors import CollectorError, NotPresentError
+from ..common.inotify import open_inotify
 from ..common.text import chunk_decoder
 
 _RECORD = 8192  # /dev/kmsg refuses a buffer too small for the record
@@ -32,6 +33,8 @@ class LogSource(Protocol):
 
     def is_quiet(self) -> bool:
         """Whether `take` would give None. Any thread may ask."""
+
+    def open_notifier(self) -> int: ...
 
     def close(self) -> None: ...
 
@@ -70,6 +73,9 @@ class _Device:
         poll.register(self._descriptor, select.POLLIN)
         return not poll.poll(0)
 
+    def open_notifier(self) -> int:
+        return os.dup(self._descriptor)
+
     def take(self) -> bytes | None:
         try:
             return os.read(self._descriptor, _RECORD) or None
@@ -107,6 +113,9 @@ class _File:
 
     def is_quiet(self) -> bool:
         return self._finished is not None and self._finished == _version(os.stat(self._path))
+
+    def open_notifier(self) -> int:
+        return open_inotify(self._path)
 
     def take(self) -> bytes | None:
         self._finished, version = None, _version(os.fstat(self._descriptor))

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ..common.clock import Clock
 from ..common.errors import NotPresentError
-from ..common.pace import SlowPace
 from ..cpu_sets import read_cpus
 from ..filetree import FileTree, content, devices, integer, names, printable, resolved
 from ..readings.pci import Pci, PciDevice, PciKind
@@ -22,7 +20,6 @@ class _Device:
     path: str
     reading: PciDevice
     faces_down: bool  # a root port or a switch's downstream port
-    errors_pace: SlowPace  # they are most of the files, and the kernel log tells of a fatal one at once
     far_end: "_Device | None" = None  # the device below, whose link is also this port's
     aer_paths: tuple[str, ...] = ()
     aer_content: list[bytes] | None = None
@@ -31,9 +28,8 @@ class _Device:
 
 
 class PcieCollector:
-    def __init__(self, sysfs: FileTree, clock: Clock | None = None) -> None:
+    def __init__(self, sysfs: FileTree) -> None:
         self._sysfs = sysfs
-        self._clock = clock or Clock()
         self._listing: list[str] | None = None
         self._devices: list[_Device] = []
         self._reads = 0
@@ -41,7 +37,6 @@ class PcieCollector:
 
     def read(self) -> Pci:
         listing = devices(self._sysfs, _DEVICES)
-        kept: frozenset[str] = frozenset()
         if listing != self._listing:
             self._devices, self._listing = self._discover(listing), listing
         elif self._devices:
@@ -49,10 +44,10 @@ class PcieCollector:
             self._describe(self._devices[self._reads % len(self._devices)])
             self._reads += 1
             self._update_bindings()
-            kept = self._update()
+            self._update()
         if not self._devices:
             raise NotPresentError("no NVIDIA GPU, NVSwitch or network adapter on the PCI bus")
-        return Pci(tuple([device.reading for device in self._devices]), kept)
+        return Pci(tuple([device.reading for device in self._devices]))
 
     def _update_bindings(self) -> None:
         """Whether a missing GPU or adapter is a fault depends on these, so they cannot wait their turn."""
@@ -107,8 +102,7 @@ class PcieCollector:
             parent = chain[depth - 1] if depth else None
             reading = PciDevice(address, PciKind.BRIDGE if height else kind, root, parent)
             own_path = path[: path.index(f"/{address}")] + f"/{address}"
-            pace = SlowPace(address, self._clock.monotonic())
-            found.setdefault(address, _Device(own_path, reading, height % 2 == 1, pace))
+            found.setdefault(address, _Device(own_path, reading, height % 2 == 1))
 
     def _describe(self, device: _Device) -> None:
         sysfs, path, known = self._sysfs, device.path, device.reading
@@ -134,8 +128,7 @@ class PcieCollector:
         paths = tuple(f"{path}/aer_dev_{severity}" for severity in _AER_SEVERITIES)
         device.aer_paths = paths if any(content(sysfs, each) for each in paths) else device.aer_paths
 
-    def _update(self) -> frozenset[str]:
-        """Returns the addresses of the devices whose error counts were not read."""
+    def _update(self) -> None:
         # A virtual function has no link of its own, and a card can have hundreds.
         physical = [device for device in self._devices if not device.reading.virtual_function]
         for device in physical:
@@ -145,13 +138,8 @@ class PcieCollector:
             if below := port.far_end:
                 # When the device below stops answering, the port alone knows whether the link is up.
                 self._update_link(port, below.link_content if below.reading.width else None)
-        now, kept = self._clock.monotonic(), []
         for device in physical:
-            if device.errors_pace.is_due(now):
-                self._update_errors(device)
-            else:
-                kept.append(device.reading.address)
-        return frozenset(kept)
+            self._update_errors(device)
 
     def _update_link(self, device: _Device, raw: tuple[bytes, bytes] | None = None) -> None:
         raw = raw or (
@@ -160,8 +148,6 @@ class PcieCollector:
         )
         if raw != device.link_content:
             link = parse_link(*raw)
-            if link.width != device.reading.width:  # its speed falls whenever a GPU idles
-                device.errors_pace.hurry(self._clock.monotonic())
             device.link_content = raw
             device.reading = replace(device.reading, speed=link.speed, width=link.width)
 
@@ -170,7 +156,6 @@ class PcieCollector:
         if raw != device.aer_content:
             totals = zip(_AER_SEVERITIES, map(parse_aer_total, raw), strict=False)
             device.aer_content = raw
-            device.errors_pace.hurry(self._clock.monotonic())
             device.reading = replace(
                 device.reading,
                 aer_errors={severity: total for severity, total in totals if total is not None},

@@ -36,4 +36,3 @@ class PciDevice(Reading, frozen=True):
 
 class Pci(Reading, frozen=True):
     devices: tuple[PciDevice, ...] = ()  # in address order
-    errors_kept: frozenset[str] = frozenset()  # the addresses whose `aer_errors` are from an earlier reading

@@ -35,7 +35,10 @@ _NAME_LIFETIMES = (60.0, 3600.0)
 
 
 class WorkloadCollector:
-    """`cgroups` is /sys/fs/cgroup. A read waits for its sources for `timeout` seconds in all."""
+    """`cgroups` is /sys/fs/cgroup. A read waits for its sources for `timeout` seconds in all.
+
+    While `brief` is set, nothing more is asked about processes that the driver has listed before.
+    """
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class WorkloadCollector:
         user_name: Callable[[int], str | None] = system_user_name,
         timeout: float = 0.25,
     ) -> None:
+        self.brief = False
         self._gpus, self._rdma, self._clock = gpus, rdma, clock
         self._hide = frozenset(hide)
         # Keyed by the boot, so that tokens outlast a restart of the agent.
@@ -99,10 +103,10 @@ class WorkloadCollector:
         adapters = rdma.adapters if (rdma := self._rdma()) else ()
         self._ask_schedulers()
         listed, remembered = self._inventory.pids(live=True), self._inventory.pids(live=False)
-        self._processes.ask(lambda: self._table_threads.run(lambda: self._table.read(listed, remembered)))
-        await self._processes.wait(until)
-        processes = self._processes.answer.value or {}
-        self._ask_about(processes.values(), adapters)
+        if not self.brief or remembered or listed != (self._processes.answer.value or {}).keys():
+            self._processes.ask(lambda: self._table_threads.run(lambda: self._table.read(listed, remembered)))
+            await self._processes.wait(until)
+            self._ask_about((self._processes.answer.value or {}).values(), adapters)
         for poller in self._pollers:
             await poller.wait(until)
         return self._reading(adapters)
@@ -121,7 +125,8 @@ class WorkloadCollector:
         return pod_name(self._pod_logs_dir, uid) if self._pod_logs_dir else None
 
     def _ask_schedulers(self) -> None:
-        if self._kubelet and self._kubelet.due:
+        absent = self.brief and self._pods.answer.state is SourceState.ABSENT
+        if self._kubelet and self._kubelet.due and not absent:
             self._pods.ask(self._kubelet.read)
         if folder := self._job_mapping_dir:
             self._job_mapping.ask(lambda: self._job_mapping_threads.run(lambda: read_job_mapping(folder)))

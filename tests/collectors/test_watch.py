@@ -1,6 +1,7 @@
 """The watch between samples, and what each collector tells it."""
 
 import os
+import select
 import threading
 from pathlib import Path
 
@@ -41,6 +42,35 @@ async def test_a_member_is_woken_unless_it_says_that_it_is_quiet(monkeypatch, an
     await eventually(lambda: len(looks) > 2)
     watching.remove(wake)
     assert bool(woken) == wakes
+
+
+async def test_a_paused_watch_stops_once_all_is_quiet_and_goes_on_when_its_notifier_is_readable(monkeypatch):
+    monkeypatch.setattr(watch, "INTERVAL", 0.01)
+    monkeypatch.setattr(watch, "_LATE", 600)
+    answers, watching, (notifier, writer) = [False, False, True, "after the pause"], watch.Watch(), os.pipe()
+    watching.pause(notifier)
+    watching.add(lambda: answers.pop(0), wake := lambda: None)
+    await eventually(lambda: watching._polling._cond._waiters)
+    assert answers == ["after the pause"]
+    os.write(writer, b"!")
+    await eventually(lambda: not answers)
+    assert not watching.paused
+    watching.remove(wake)
+    os.close(writer)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda path: path.write_text(XID), lambda path: path.rename(f"{path}.1"), Path.unlink]
+)
+def test_a_logs_notifier_tells_when_it_grows_is_rotated_or_is_deleted(tmp_path, change):
+    (path := tmp_path / "kern.log").write_text("")
+    collector = KernelLogCollector(path, EventStore(), lambda: 0, ManualClock())
+    collector.read()
+    with open(collector.open_notifier()) as notifier:
+        assert not select.select([notifier], [], [], 0)[0]
+        change(path)
+        assert select.select([notifier], [], [], 0)[0]
+    collector.close()
 
 
 def test_ports_are_quiet_while_they_are_as_the_last_probe_saw_them(tmp_path):
@@ -95,7 +125,9 @@ def test_a_device_is_quiet_until_it_has_a_record():
     collector.read()
     assert collector.is_quiet()
     os.write(writer, f"4,812,17500000,-;{XID}".encode())
-    until(lambda: not collector.is_quiet())
+    with open(collector.open_notifier()) as notifier:
+        until(lambda: select.select([notifier], [], [], 0)[0])
+    assert not collector.is_quiet()
     assert (collector.read(), collector.is_quiet()) == (1, True)
     collector.close()
     os.close(writer)

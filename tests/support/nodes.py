@@ -58,6 +58,12 @@ class SteppedNode:
         self.snapshot = await self.node.sample()
         return self.snapshot
 
+    async def step_in_turn(self, seconds=10):
+        """As the running agent does, which reads less of a steady node."""
+        self.clock.advance(seconds)
+        self.snapshot = await self.node.sample_in_turn()
+        return self.snapshot
+
     async def accept(self, component=None):
         self.node.monitor.accept(component, "known")
         self.snapshot = await self.node.commit()

@@ -7,8 +7,8 @@ and keeps that for long enough to be scraped. Totals are always served, and rise
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Set
+from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
 
 LEAD_IN = 75.0  # seconds; longer than a scrape interval of a minute
 KEPT_FOR = 600.0
@@ -22,7 +22,8 @@ class Shown(Enum):
     ALL = auto()
 
 
-class _Rise(NamedTuple):
+@dataclass(slots=True)
+class _Rise:
     before: int
     first: float
     last: float
@@ -33,7 +34,6 @@ class Counters:
 
     def __init__(self, shown: Shown) -> None:
         self._shown = shown
-        self._kept_for = KEPT_FOR if shown is Shown.RISING else math.inf
         self._counts: Mapping[str, int] = {}
         self._last_known: dict[str, int] = {}  # a counter that cannot be read is not forgotten
         self._rises: dict[str, _Rise] = {}
@@ -41,7 +41,7 @@ class Counters:
     def update(self, counts: Mapping[str, int], now: float) -> dict[str, int]:
         """Return how much each has risen. One that fell was reset."""
         increases = {}
-        if counts != self._counts:
+        if counts is not self._counts and counts != self._counts:
             for name, count in counts.items():
                 before = self._last_known.get(name)
                 if before is None:
@@ -51,11 +51,14 @@ class Counters:
                 elif count != before and count:
                     before = before if count > before else 0
                     increases[name] = count - before
-                    self._rises[name] = self._rises.get(name, _Rise(before, now, now))._replace(last=now)
+                    if rise := self._rises.get(name):
+                        rise.last = now
+                    else:
+                        self._rises[name] = _Rise(before, now, now)
             self._counts = counts
             self._last_known.update(counts)
-        if self._rises:
-            self._rises = {name: r for name, r in self._rises.items() if abs(now - r.last) < self._kept_for}
+        if self._rises and self._shown is Shown.RISING:
+            self._rises = {name: r for name, r in self._rises.items() if abs(now - r.last) < KEPT_FOR}
         return increases
 
     @property

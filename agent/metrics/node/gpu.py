@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ....collectors.readings.gpu import CLOCK_EVENTS, Gpus, GpuSample, GpuState, Memory
+from msgspec.structs import replace
+
+from ....collectors.readings.gpu import CLOCK_EVENTS, GpuIdentity, Gpus, GpuSample, GpuState
 from ...snapshot import Snapshot
 from ..model import Labels, Scope
-from .scopes import GPU, GPU_LABELS, GPU_SAMPLE, gpu_samples, gpus
+from .scopes import GPU_LABELS, GPU_SAMPLE, gpus, sample_part
 
 # The driver's other reasons say only that the GPU is idle or that its clocks were set.
 _THROTTLE_REASONS = ("power_cap", "hw_slowdown", "sw_thermal", "hw_thermal", "hw_power_brake")
@@ -41,10 +43,13 @@ def _process_count(sample: GpuSample) -> int | None:
 
 
 _STATE = Scope(GPU_LABELS, _states)
-_DRIVER: Scope[Gpus] = Scope((), lambda s: [((), s.readings.gpus)] if s.readings.gpus else [])
-_MEMORY: Scope[Memory] = Scope(
-    GPU_LABELS, lambda snapshot: [(labels, s.memory) for labels, s in gpu_samples(snapshot) if s.memory]
+_DRIVER: Scope[Gpus] = Scope(
+    (), lambda s: [((), replace(s.readings.gpus, devices=()))] if s.readings.gpus else []
 )
+_IDENTITY: Scope[GpuIdentity] = Scope(
+    GPU_LABELS, lambda s: [(labels, gpu.identity) for labels, gpu in gpus(s)]
+)
+_MEMORY = sample_part(lambda sample: sample.memory)
 
 METRICS = (
     _DRIVER.info(
@@ -79,21 +84,21 @@ METRICS = (
         lambda state: {state: 1},
         by="state",
     ),
-    GPU.info(
+    _IDENTITY.info(
         "gpu_info",
         "The GPU's identity. minor is N of /dev/nvidiaN, which need not be the index.",
-        model=lambda gpu: gpu.identity.name,
-        pci_address=lambda gpu: gpu.identity.pci_address,
-        serial=lambda gpu: gpu.identity.serial,
-        minor=lambda gpu: gpu.identity.minor,
-        module_id=lambda gpu: gpu.identity.module_id,
-        architecture=lambda gpu: gpu.identity.architecture,
-        vbios=lambda gpu: gpu.identity.vbios,
+        model=lambda identity: identity.name,
+        pci_address=lambda identity: identity.pci_address,
+        serial=lambda identity: identity.serial,
+        minor=lambda identity: identity.minor,
+        module_id=lambda identity: identity.module_id,
+        architecture=lambda identity: identity.architecture,
+        vbios=lambda identity: identity.vbios,
     ),
-    GPU_SAMPLE.gauge(
+    sample_part(lambda sample: sample.unavailable).gauge(
         "gpu_field_unavailable",
         "1 for each thing that the driver did not give, and why: unsupported, no_permission or failed.",
-        lambda sample: dict.fromkeys(sample.unavailable.items(), 1),
+        lambda reasons: dict.fromkeys(reasons.items(), 1),
         by=("field", "reason"),
     ),
     GPU_SAMPLE.gauge(
@@ -141,16 +146,16 @@ METRICS = (
         "Degrees left before the GPU slows itself.",
         lambda sample: sample.temperature_margin,
     ),
-    GPU_SAMPLE.gauge(
+    sample_part(lambda sample: sample.temperature_limits).gauge(
         "gpu_temperature_limit_celsius",
         "Temperature limits: gpu_max, memory_max, slowdown, shutdown.",
-        lambda sample: sample.temperature_limits,
+        dict,
         by="limit",
     ),
-    GPU_SAMPLE.gauge(
+    sample_part(lambda s: None if s.temperature_limits else s.margin_limits).gauge(
         "gpu_temperature_margin_limit_celsius",
         "The same limits on the margin's scale, from a driver that gives no absolute ones.",
-        lambda sample: {} if sample.temperature_limits else sample.margin_limits,
+        dict,
         by="limit",
     ),
     GPU_SAMPLE.gauge(
@@ -170,7 +175,7 @@ METRICS = (
         "gpu_performance_state", "From 0, the fastest, to 15.", lambda sample: sample.performance_state
     ),
     GPU_SAMPLE.gauge("gpu_clock_hertz", "Clocks: sm, memory, video.", lambda s: s.clocks, by="clock"),
-    GPU_SAMPLE.gauge("gpu_clock_max_hertz", "The clocks' maxima.", lambda s: s.max_clocks, by="clock"),
+    sample_part(lambda s: s.max_clocks).gauge("gpu_clock_max_hertz", "The clocks' maxima.", dict, by="clock"),
     GPU_SAMPLE.gauge(
         "gpu_throttled",
         "Whether a reason holds the clocks down at this instant. power_cap is routine under load.",

@@ -1,19 +1,13 @@
 """GPU errors and wear."""
 
-from ....collectors.readings.gpu import RECOVERY_ACTIONS, GpuSample, NvLinkFabric
-from ..model import Scope
-from .scopes import GPU_LABELS, GPU_SAMPLE, gpu_samples
+from ....collectors.readings.gpu import RECOVERY_ACTIONS, NvLinkFabric
+from .scopes import sample_part
 
 _ACTION_CODES = {action: code for code, action in enumerate(RECOVERY_ACTIONS)}
-
-
-def _recovery_action(sample: GpuSample) -> int | None:
-    return _ACTION_CODES.get(sample.recovery_action or "")
-
-
-_FABRIC: Scope[NvLinkFabric] = Scope(
-    GPU_LABELS, lambda snapshot: [(labels, s.fabric) for labels, s in gpu_samples(snapshot) if s.fabric]
-)
+_ECC = sample_part(lambda sample: sample.ecc)
+_BAD_MEMORY = sample_part(lambda sample: sample.bad_memory)
+_PCIE = sample_part(lambda sample: sample.pcie)
+_FABRIC = sample_part(lambda sample: sample.fabric)
 
 
 def _conditions(fabric: NvLinkFabric) -> dict[str, bool | None]:
@@ -26,85 +20,81 @@ def _conditions(fabric: NvLinkFabric) -> dict[str, bool | None]:
 
 
 METRICS = (
-    GPU_SAMPLE.gauge(
+    sample_part(lambda sample: sample.recovery_action).gauge(
         "gpu_recovery_action",
         "What the driver asks for: "
         + ", ".join(f"{code} {name}" for name, code in _ACTION_CODES.items())
         + ".",
-        _recovery_action,
+        _ACTION_CODES.get,
     ),
-    GPU_SAMPLE.gauge("gpu_ecc_enabled", "Whether ECC is on.", lambda sample: sample.ecc.enabled),
-    GPU_SAMPLE.counter(
+    _ECC.gauge("gpu_ecc_enabled", "Whether ECC is on.", lambda ecc: ecc.enabled),
+    _ECC.counter(
         "gpu_ecc_errors_total",
         "Memory errors since the driver loaded: correctable, uncorrectable.",
-        lambda sample: sample.ecc.volatile,
+        lambda ecc: ecc.volatile,
         by="type",
     ),
-    GPU_SAMPLE.counter(
+    _ECC.counter(
         "gpu_ecc_lifetime_errors_total",
         "Memory errors in the GPU's life.",
-        lambda s: s.ecc.lifetime,
+        lambda ecc: ecc.lifetime,
         by="type",
     ),
-    GPU_SAMPLE.counter(
+    _ECC.counter(
         "gpu_sram_lifetime_errors_total",
         "SRAM errors in the GPU's life: correctable, uncorrectable_parity, uncorrectable_secded.",
-        lambda sample: sample.ecc.sram_lifetime,
+        lambda ecc: ecc.sram_lifetime,
         by="type",
     ),
-    GPU_SAMPLE.gauge(
+    _ECC.gauge(
         "gpu_sram_threshold_exceeded",
         "Whether SRAM errors have passed NVIDIA's threshold for a return.",
-        lambda sample: sample.ecc.sram_threshold_exceeded,
+        lambda ecc: ecc.sram_threshold_exceeded,
     ),
-    GPU_SAMPLE.counter(
+    _BAD_MEMORY.counter(
         "gpu_remapped_rows_total",
         "Memory rows replaced by spares, by the type of error.",
-        lambda sample: sample.bad_memory.remapped_rows,
+        lambda bad: bad.remapped_rows,
         by="type",
     ),
-    GPU_SAMPLE.gauge(
-        "gpu_row_remap_pending", "Whether a remap waits for a reset.", lambda s: s.bad_memory.remap_pending
+    _BAD_MEMORY.gauge(
+        "gpu_row_remap_pending", "Whether a remap waits for a reset.", lambda bad: bad.remap_pending
     ),
-    GPU_SAMPLE.gauge(
+    _BAD_MEMORY.gauge(
         "gpu_row_remap_failed",
         "Whether a remap has failed, which is a condition for a return.",
-        lambda sample: sample.bad_memory.remap_failed,
+        lambda bad: bad.remap_failed,
     ),
-    GPU_SAMPLE.gauge(
+    _BAD_MEMORY.gauge(
         "gpu_memory_banks",
         "Memory banks by their spare rows: max, high, partial, low, none. A count of 0 is left out.",
-        lambda sample: {
-            rows: banks for rows, banks in sample.bad_memory.banks_by_spare_rows.items() if banks
-        },
+        lambda bad: {rows: banks for rows, banks in bad.banks_by_spare_rows.items() if banks},
         by="spare_rows",
     ),
-    GPU_SAMPLE.counter(
+    _BAD_MEMORY.counter(
         "gpu_retired_pages_total",
         "Memory pages retired, by the type of error. GPUs before A100.",
-        lambda sample: sample.bad_memory.retired_pages,
+        lambda bad: bad.retired_pages,
         by="type",
     ),
-    GPU_SAMPLE.gauge(
+    _BAD_MEMORY.gauge(
         "gpu_page_retirement_pending",
         "Whether a page's retirement waits for a reset.",
-        lambda sample: sample.bad_memory.retirement_pending,
+        lambda bad: bad.retirement_pending,
     ),
-    GPU_SAMPLE.gauge(
+    _PCIE.gauge(
         "gpu_pcie_generation",
         "PCIe generation in use. An idle GPU may lower it.",
-        lambda s: s.pcie.generation,
+        lambda pcie: pcie.generation,
     ),
-    GPU_SAMPLE.gauge(
-        "gpu_pcie_max_generation", "The highest that GPU and slot share.", lambda s: s.pcie.max_generation
+    _PCIE.gauge(
+        "gpu_pcie_max_generation", "The highest that GPU and slot share.", lambda pcie: pcie.max_generation
     ),
-    GPU_SAMPLE.gauge("gpu_pcie_lanes", "PCIe lanes in use, as the driver sees them.", lambda s: s.pcie.width),
-    GPU_SAMPLE.gauge(
-        "gpu_pcie_max_lanes", "The most lanes that the link can use.", lambda s: s.pcie.max_width
-    ),
-    GPU_SAMPLE.counter("gpu_pcie_replays_total", "PCIe packets sent again.", lambda s: s.pcie.replays),
-    GPU_SAMPLE.counter(
-        "gpu_pcie_recoveries_total", "Times that the PCIe link retrained.", lambda s: s.pcie.recoveries
+    _PCIE.gauge("gpu_pcie_lanes", "PCIe lanes in use, as the driver sees them.", lambda pcie: pcie.width),
+    _PCIE.gauge("gpu_pcie_max_lanes", "The most lanes that the link can use.", lambda pcie: pcie.max_width),
+    _PCIE.counter("gpu_pcie_replays_total", "PCIe packets sent again.", lambda pcie: pcie.replays),
+    _PCIE.counter(
+        "gpu_pcie_recoveries_total", "Times that the PCIe link retrained.", lambda pcie: pcie.recoveries
     ),
     _FABRIC.info(
         "gpu_fabric_info",

@@ -4,7 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import compress
+from operator import ne
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ....collectors.readings.network import Interface
 from ....collectors.readings.rdma import PHYSICAL_STATES, PORT_ACTIVE, PORT_STATES, Adapter, Port
@@ -54,25 +58,45 @@ def counter_families(port: Port) -> dict[str, dict[str, int]]:
     return families
 
 
-class _CounterFiles:
+class _PortFiles:
+    """One port's counter files, by family. Few of them move from one snapshot to the next."""
+
     def __init__(self, shown: Shown) -> None:
         routine = Shown.ALL if shown is Shown.ALL else Shown.NONZERO
-        self._errors: defaultdict[Labels, CounterGroup] = defaultdict(lambda: CounterGroup(shown))
-        self._routine: defaultdict[tuple[Labels, str], Counters] = defaultdict(lambda: Counters(routine))
+        self._errors = CounterGroup(shown)
+        self._routine = {family: Counters(routine) for family in ("packets", "congestion", "other")}
+        self._counts: dict[str, int] = {}
+        self._families: dict[str, dict[str, int]] = {family: {} for family in _FAMILIES}
 
-    def __call__(self, snapshot: Snapshot) -> Iterator[tuple[Labels, _Served]]:
-        now = snapshot.time
-        for labels, port in ports(snapshot):
-            counts, errors = counter_families(port), self._errors[labels]
-            served = {
-                "resources": counts["resources"],
-                "errors": errors.update(port.number, counts["errors"], now).series(now),
-            }
-            for family in ("packets", "congestion", "other"):
-                counters = self._routine[labels, family]
-                counters.update(counts[family], now)
-                served[family] = counters.series(now)
-            yield labels, _Served(served, errors.totals.total() if counts["errors"] else None)
+    def served(self, port: Port, now: float) -> _Served:
+        before, families = self._counts, self._families
+        self._counts = counts = port.legacy_counters | port.hw_counters | port.counters
+        if list(counts) != list(before):
+            families = self._families = counter_families(port)
+        else:
+            for file in compress(counts, map(ne, counts.values(), before.values())):
+                if (family := _family(file)) != "own_metric":
+                    families[family] = families[family] | {file: counts[file]}
+        served = {
+            "resources": families["resources"],
+            "errors": self._errors.update(port.number, families["errors"], now).series(now),
+        }
+        for family, counters in self._routine.items():
+            counters.update(families[family], now)
+            served[family] = counters.series(now)
+        return _Served(served, self._errors.totals.total() if families["errors"] else None)
+
+
+def _status(port: Port) -> Port:
+    """Without what moves with load."""
+    return Port(
+        *(port.number, port.state, port.physical_state, port.link_layer),
+        *(port.bandwidth, port.width, port.speed, port.guid),
+        partition_keys=port.partition_keys,
+        interfaces=port.interfaces,
+        saturated=port.saturated,
+        read_errors=port.read_errors,
+    )
 
 
 def _interfaces(snapshot: Snapshot) -> Iterator[tuple[Labels, Interface]]:
@@ -80,7 +104,10 @@ def _interfaces(snapshot: Snapshot) -> Iterator[tuple[Labels, Interface]]:
         yield from (((interface.name,), interface) for interface in network.interfaces)
 
 
-_ADAPTER = Scope(("device",), adapters)
+_ADAPTER: Scope[Adapter] = Scope(
+    ("device",), lambda s: [(labels, replace(a, ports=())) for labels, a in adapters(s)]
+)
+_STATUS: Scope[Port] = Scope(("device", "port"), lambda s: [(labels, _status(p)) for labels, p in ports(s)])
 _PORT = Scope(("device", "port"), ports)
 _INTERFACE = Scope(("interface",), _interfaces)
 
@@ -99,7 +126,7 @@ _ALWAYS = (
         board_id=lambda adapter: adapter.board_id,
         firmware=lambda adapter: adapter.firmware,
     ),
-    _PORT.info(
+    _STATUS.info(
         "infiniband_port_info",
         "The port's identity, link layer and signalling.",
         guid=lambda port: port.guid,
@@ -109,18 +136,18 @@ _ALWAYS = (
         interfaces=lambda port: ",".join(port.interfaces),
         partition_keys=lambda port: ",".join([f"{key:#06x}" for key in port.partition_keys]),
     ),
-    _PORT.gauge(
+    _STATUS.gauge(
         "infiniband_up",
         "Whether the port is active. The port of an adapter that has vanished keeps this series, at 0.",
         lambda port: None if port.state is None else port.state == PORT_ACTIVE,
     ),
-    _PORT.gauge("infiniband_state", f"Logical state: {_legend(PORT_STATES)}.", lambda port: port.state),
-    _PORT.gauge(
+    _STATUS.gauge("infiniband_state", f"Logical state: {_legend(PORT_STATES)}.", lambda port: port.state),
+    _STATUS.gauge(
         "infiniband_physical_state",
         f"Physical state: {_legend(PHYSICAL_STATES)}.",
         lambda p: p.physical_state,
     ),
-    _PORT.gauge(
+    _STATUS.gauge(
         "infiniband_rate_bytes_per_second", "The rate that the link trained at.", lambda p: p.bandwidth
     ),
     _PORT.counter("infiniband_transmit_bytes_total", "Data sent.", lambda port: port.transmit_bytes),
@@ -132,13 +159,13 @@ _ALWAYS = (
         "Ticks in which the port had data to send but no credit: congestion, not an error.",
         lambda port: port.counters.get("port_xmit_wait"),
     ),
-    _PORT.gauge(
+    _STATUS.gauge(
         "infiniband_counter_saturated",
         "1 for each counter that is stuck at its ceiling, where its rate reads 0 whatever happens.",
         lambda port: dict.fromkeys(port.saturated, 1),
         by="counter",
     ),
-    _PORT.counter(
+    _STATUS.counter(
         "infiniband_read_failures_total",
         "Counter files that could not be read.",
         lambda port: port.read_errors,
@@ -168,7 +195,11 @@ _ALWAYS = (
 
 
 def metrics(shown: Shown) -> tuple[Metric, ...]:
-    scope = Scope(("device", "port"), _CounterFiles(shown))
+    files: defaultdict[Labels, _PortFiles] = defaultdict(lambda: _PortFiles(shown))
+    scope: Scope[_Served] = Scope(
+        ("device", "port"),
+        lambda s: [(labels, files[labels].served(port, s.time)) for labels, port in ports(s)],
+    )
     return (
         *_ALWAYS,
         scope.counter(

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from ....collectors.readings.gpu import GpuSample, NvLink, NvLinkState
+from ....collectors.readings.gpu import NvLink, NvLinkState
 from ...health.thresholds import Thresholds
 from ...snapshot import Snapshot
 from ..model import Labels, Metric, Scope
 from .changes import CounterGroup, RecentTrouble, Shown
-from .scopes import GPU_LABELS, GPU_SAMPLE, gpu_samples, gpus
+from .scopes import GPU_LABELS, gpu_samples, gpus, sample_part
 
 _DOWN = NvLinkState.DOWN
 _NOTABLE_RATIO = Thresholds().nvlink_bit_error_ratio
+_LINKS = sample_part(lambda sample: sample.nvlinks)
 
 
 class _Link(NamedTuple):
@@ -41,10 +42,10 @@ class _Links:
         self.served(snapshot)
         return [(labels, dict(self._errors[labels[1]].totals)) for labels, _ in gpu_samples(snapshot)]
 
-    def ratios(self, snapshot: Snapshot) -> Iterator[tuple[Labels, Mapping[str, float]]]:
+    def ratios(self, snapshot: Snapshot) -> Iterator[tuple[Labels, tuple[NvLink, ...]]]:
         if not self._all:
-            yield from (((*labels, ""), worst) for labels, worst in _worst_ratios(snapshot))
-        yield from ((labels, link.reading.bit_error_ratios) for labels, link in self.served(snapshot))
+            yield from (((*labels, ""), sample.nvlinks) for labels, sample in gpu_samples(snapshot))
+        yield from ((labels, (link.reading,)) for labels, link in self.served(snapshot))
 
     def _follow(self, snapshot: Snapshot) -> Iterator[tuple[Labels, _Link]]:
         now = snapshot.time
@@ -67,13 +68,12 @@ class _Links:
                     yield (index, uuid, str(link.link)), _Link(link, counters.series(now))
 
 
-def _worst_ratios(snapshot: Snapshot) -> Iterator[tuple[Labels, Mapping[str, float]]]:
-    for labels, sample in gpu_samples(snapshot):
-        worst: dict[str, float] = {}
-        for link in sample.nvlinks:
-            for name, ratio in link.bit_error_ratios.items():
-                worst[name] = max(ratio, worst.get(name, ratio))
-        yield labels, worst
+def _worst_ratios(links: tuple[NvLink, ...]) -> dict[str, float]:
+    worst: dict[str, float] = {}
+    for link in links:
+        for name, ratio in link.bit_error_ratios.items():
+            worst[name] = max(ratio, worst.get(name, ratio))
+    return worst
 
 
 def _with_traffic(snapshot: Snapshot) -> Iterator[tuple[Labels, NvLink]]:
@@ -84,9 +84,9 @@ def _with_traffic(snapshot: Snapshot) -> Iterator[tuple[Labels, NvLink]]:
             yield from (((index, uuid, str(link.link)), link) for link in sample.nvlinks)
 
 
-def _by_state(sample: GpuSample) -> dict[str, int]:
-    down = sum([link.state is _DOWN for link in sample.nvlinks])
-    return {"up": len(sample.nvlinks) - down, "down": down} if sample.nvlinks else {}
+def _by_state(links: tuple[NvLink, ...]) -> dict[str, int]:
+    down = sum([link.state is _DOWN for link in links])
+    return {"up": len(links) - down, "down": down} if links else {}
 
 
 @lru_cache(maxsize=16)
@@ -94,8 +94,8 @@ def _speed(bandwidth: float | None) -> str | None:
     return None if bandwidth is None else f"{bandwidth / 1e9:g}"
 
 
-def _slowest(sample: GpuSample) -> float | None:
-    return min([link.bandwidth for link in sample.nvlinks if link.bandwidth], default=None)
+def _slowest(links: tuple[NvLink, ...]) -> float | None:
+    return min([link.bandwidth for link in links if link.bandwidth], default=None)
 
 
 class _Folder:
@@ -144,7 +144,7 @@ def metrics(shown: Shown, *, folded: bool) -> tuple[Metric, ...]:
     links = _Links(shown)
     labels = GPU_LABELS if folded else (*GPU_LABELS, "link")
     traffic = Scope(labels, _Folder() if folded else _with_traffic)
-    ratios = Scope(labels, _worst_ratios if folded else links.ratios)
+    ratios = _LINKS if folded else Scope(labels, links.ratios)
     totals = Scope(GPU_LABELS, links.totals)
     up = "Whether the link is up, or asleep to save power. Only for a troubled link. Folded: whether all are."
     errors = "One link's errors, by the counters that this generation has. Only while they rise."
@@ -167,10 +167,8 @@ def metrics(shown: Shown, *, folded: bool) -> tuple[Metric, ...]:
             link.counter("nvlink_errors_total", errors, lambda link: link.errors, by="counter"),
         )
     return (
-        GPU_SAMPLE.gauge(
-            "gpu_nvlinks", "The GPU's links by state: up (or asleep), down.", _by_state, by="state"
-        ),
-        GPU_SAMPLE.gauge(
+        _LINKS.gauge("gpu_nvlinks", "The GPU's links by state: up (or asleep), down.", _by_state, by="state"),
+        _LINKS.gauge(
             "gpu_nvlink_speed_bytes_per_second",
             "The signalling rate, one way, of the GPU's slowest link.",
             _slowest,
@@ -195,7 +193,7 @@ def metrics(shown: Shown, *, folded: bool) -> tuple[Metric, ...]:
         ratios.gauge(
             "nvlink_bit_error_ratio",
             "Bit error ratio of NVLink 5: effective, symbol. With no link, that of the GPU's worst.",
-            dict,
+            _worst_ratios,
             by="type",
         ),
     )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -10,6 +11,8 @@ from ....collectors.readings.pci import PciDevice, PciKind
 from ...snapshot import Snapshot
 from ..model import Labels, Metric, Scope
 from .changes import Counters, RecentTrouble, Shown
+
+_PCI, _NUMA = attrgetter("readings.pci"), attrgetter("readings.numa")
 
 
 def _devices(snapshot: Snapshot) -> Iterator[tuple[Labels, PciDevice]]:
@@ -73,9 +76,10 @@ class _Rows:
 
 def metrics(shown: Shown) -> tuple[Metric, ...]:
     rows = _Rows(shown)
-    link, numa = Scope(("pci_address",), rows.links), Scope(("numa_node",), rows.numa_nodes)
+    link = Scope(("pci_address",), rows.links, made_from=_PCI)
+    numa = Scope(("numa_node",), rows.numa_nodes, made_from=_NUMA)
     return (
-        Scope(("pci_address", "kind", "port", "switch", "root", "numa_node"), _places).gauge(
+        Scope(("pci_address", "kind", "port", "switch", "root", "numa_node"), _places, made_from=_PCI).gauge(
             "pcie_device_info",
             "A GPU, NVSwitch, adapter or PCIe switch (bridge), with the port, switch and root complex "
             "above it.",
@@ -101,7 +105,7 @@ def metrics(shown: Shown) -> tuple[Metric, ...]:
             "The most lanes that the device can use. Only for those links.",
             lambda d: d.max_width,
         ),
-        Scope(("pci_address",), rows.aer_errors).counter(
+        Scope(("pci_address",), rows.aer_errors, made_from=_PCI).counter(
             "pcie_aer_errors_total",
             "AER errors: correctable, nonfatal, fatal. A bridge's only while they rise.",
             dict,

@@ -1,6 +1,7 @@
 """The link graph, with labels that join it to the devices' own series."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TypeVar
 
 from ...topology.graph import AdapterVertex, Edge, EdgeKind, GpuVertex, Graph, PortVertex, State
@@ -12,7 +13,7 @@ Row = TypeVar("Row")
 
 
 def _scope(labels: Labels, rows: Callable[[Graph], list[tuple[Labels, Row]]]) -> Scope[Row]:
-    return Scope(labels, lambda snapshot: snapshot.graph.derived(rows))
+    return Scope(labels, lambda snapshot: snapshot.graph.derived(rows), made_from=attrgetter("graph"))
 
 
 def _device_labels(graph: Graph, name: str) -> Labels:

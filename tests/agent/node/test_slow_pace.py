@@ -9,12 +9,10 @@ from railwatch.agent.node.hardware import live
 from railwatch.agent.node.node import Node
 from railwatch.collectors.common.clock import ManualClock
 from railwatch.collectors.infiniband.collector import InfinibandCollector
-from railwatch.collectors.pcie.collector import PcieCollector
 from support.nodes import settings_of
 from support.sysfs import Sysfs, write
 
 INTERVAL = 10
-NIC = "0000:19:00.0"
 
 
 @pytest.fixture
@@ -57,21 +55,6 @@ def test_a_change_of_state_or_a_brief_drop_has_every_counter_read_at_once(sysfs,
         pass
     write(folder / "ports/1", change | {"counters/symbol_error": 9})
     assert ports(collector, clock, 1)[0].counters["symbol_error"] == 9
-
-
-def test_aer_counts_are_read_once_a_minute_until_they_move(sysfs):
-    def errors(count):
-        return {"aer_dev_correctable": f"TOTAL_ERR_COR {count}"}
-
-    folder = sysfs.add_pci(f"pci0000:16/{NIC}", {"class": "0x020700", "vendor": "0x15b3"} | errors(0))
-    collector = PcieCollector(sysfs, clock := ManualClock())
-    list(samples(collector, clock, 7))
-    assert sum(NIC not in pci.errors_kept for pci in samples(collector, clock, 12)) == 2
-    seen = []
-    for count in range(1, 13):
-        write(folder, errors(count))
-        seen += [pci.devices[0].aer_errors["correctable"] for pci in samples(collector, clock, 1)]
-    assert seen[5:] == list(range(6, 13))
 
 
 def test_an_increase_is_spread_over_the_time_since_that_counter_was_read():

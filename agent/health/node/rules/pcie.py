@@ -120,7 +120,7 @@ class PcieHealth(Rule):
     def _reported_errors(self, context: EvaluationContext, pci: Pci) -> Outcomes:
         limit, quiet = per_minute(self.thresholds.pcie_errors_per_minute), self.thresholds.quiet
         for device in pci.devices:
-            if device.virtual_function or device.address in pci.errors_kept:
+            if device.virtual_function:
                 continue
             counters = self.windows[device.address]
             for kind in counters.read(device.aer_errors, context.now):
