@@ -35,8 +35,8 @@ class SchedulerNode(NamedTuple):
     name: str = ""  # the scheduler's name for it, where that is not the host's
 
 
-# Yields the URLs of all of its agents, at first and on every change. If it raises, it is called again after a pause,
-# and its last list stays.
+# Yields the URLs of all of its agents, at first and on every change. If it raises, it is called again
+# after a pause, and its last list stays.
 Discovery = Callable[[], AsyncIterator[Collection[str]]]
 
 Task = Callable[[], Coroutine[Any, Any, None]]

@@ -57,7 +57,7 @@ groups:
   - record: host_gpu:railwatch_nvlink_errors:rate5m
     expr: |-
       max by (cluster, host, gpu) (
-        sum by (cluster, job, instance, gpu) (rate(railwatch_gpu_nvlink_errors_total[5m]) > 0) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
+        sum by (cluster, job, instance, gpu) (rate(railwatch_gpu_nvlink_errors_total{counter!="symbol"}[5m]) > 0) * on (cluster, job, instance) group_left (host) group by (cluster, job, instance, host) (instance:railwatch_agent:last_seen)
       )
   - record: cluster_xid:railwatch_gpu_xid_errors:increase5m
     expr: |-

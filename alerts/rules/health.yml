@@ -172,7 +172,7 @@ groups:
       severity: none
     annotations:
       summary: '{{ $labels.host }}: {{ $labels.check }} is part of an outbreak'
-      description: This alert inhibits the node's own page, and is sent to no one.
+      description: The node's fault is part of an outbreak. This alert only inhibits the node's own page.
       action: Follow the outbreak's page.
       confirm: amtool alert query alertname=RailwatchOutbreak
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchoutbreakmember'
@@ -182,7 +182,7 @@ groups:
       severity: none
     annotations:
       summary: '{{ $labels.host }} {{ $labels.device }} is behind a dead switch'
-      description: This alert inhibits the page for the HCA's port, and is sent to no one.
+      description: An HCA's switch is down. This alert only inhibits the page for the HCA's port.
       action: Follow the switch's page.
       confirm: amtool alert query alertname=RailwatchSwitchDown
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchbehinddeadswitch'
@@ -968,7 +968,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network adapter is missing'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An HCA is missing'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
@@ -990,7 +990,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network adapter''s firmware has failed'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An HCA''s firmware has failed'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
@@ -1012,7 +1012,7 @@ groups:
       workloads: ''
       web: ''
     annotations:
-      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: A network adapter reported an error'
+      summary: '{{ if $labels.drill }}DRILL: {{ end }}{{ printf "%s %s" $labels.host (or $labels.part $labels.component) | reReplaceAll "^ | (node|host:.*)$" "" }}{{ with $labels.peer }} to {{ . }}{{ end }}: An HCA reported an error'
       description: |-
         {{ $labels.summary }}{{ with $labels.serial }}
         Serial: {{ . }}{{ end }}{{ with $labels.workloads }}
@@ -1864,7 +1864,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.instance }}: The cluster service cannot be reached'
-      description: No scrape of this replica has succeeded for 5 minutes. With none left, faults between switches go unseen, and schedulers place without advice.
+      description: No scrape of this replica has succeeded for 5 minutes. With none left, faults between switches are missed, and schedulers place jobs without railwatch.
       action: Read the service's log, and restart it.
       confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'up == 0'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchclusterservicedown'
@@ -1878,8 +1878,8 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.host }}: A repaired node still waits for its test ({{ $labels.reason }})'
-      description: It has been healthy for an hour, and stays excluded until it passes `railwatch verify`.
-      action: Run `railwatch verify` on the node, and see why that was not started for you.
+      description: The node has been healthy for an hour, and stays excluded until it passes `railwatch verify`.
+      action: Run `railwatch verify` on the node, and find out why it did not start automatically.
       confirm: railwatch history --host '{{ $labels.host | reReplaceAll "'" `'\''` }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnodeawaitingverify'
   - alert: RailwatchNodeKeptOut
@@ -1892,7 +1892,7 @@ groups:
       severity: warning
     annotations:
       summary: '{{ $labels.host }}: A node stays excluded until a person looks at it ({{ $labels.reason }})'
-      description: It has no critical finding now, but it failed `railwatch verify`, or has failed too often.
+      description: The node has no critical finding, but it failed `railwatch verify` or is a repeat offender.
       action: Have the part that failed repaired; `railwatch evidence` bundles what its vendor asks for. Then run `railwatch verify` on the node, or for a repeat offender `railwatch readmit`.
       confirm: railwatch history --host '{{ $labels.host | reReplaceAll "'" `'\''` }}'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchnodekeptout'
@@ -1930,8 +1930,8 @@ groups:
       severity: warning
     annotations:
       summary: '{{ or $labels.host "Cluster service" }}: The history cannot be written'
-      description: For 15 minutes an agent or the cluster service has kept its incidents in memory alone, so a restart would lose them.
-      action: Read the service's log, and free or repair the disk of its state folder. Do not restart it.
+      description: For 15 minutes an agent or the cluster service has kept its incidents only in memory, so a restart would lose them.
+      action: Read the service's log, and free or repair the disk of its state directory. Do not restart it.
       confirm: promtool query instant '{{ $externalURL | reReplaceAll "'" `'\''` }}' 'railwatch_history_saved == 0 or railwatch_cluster_history_saved == 0'
       runbook_url: '{{ $externalURL }}/user/runbooks.html#railwatchhistorynotsaved'
   - alert: RailwatchOtherFinding

@@ -116,7 +116,6 @@ class FinalReads:
 
 def _skipped_counters(readings: Readings) -> Iterator[object]:
     """The devices whose error counts in these readings are from an earlier sample."""
-    yield from readings.pci.errors_kept if readings.pci else ()
     for gpu in readings.gpus.devices if readings.gpus else ():
         if gpu.sample and gpu.sample.nvlink_errors_kept:
             yield gpu.identity.uuid
