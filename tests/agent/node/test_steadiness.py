@@ -17,11 +17,16 @@ from support.waiting import eventually
 async def steady_node(folder, **flags):
     """Just after the sample that read everything, which is the worst time for a fault to begin."""
     async with stepped_node(folder, simulation={"load": "busy"}, **flags) as node:
-        while "pcie" in was_read(await node.step_in_turn()):
-            pass
-        while "pcie" not in was_read(await node.step_in_turn()):
-            pass
+        read_everything = [await step_reads_everything(node) for _ in range(9)]
+        assert not all(read_everything)
+        for _ in range(6):
+            if await step_reads_everything(node):
+                break
         yield node
+
+
+async def step_reads_everything(node):
+    return "pcie" in was_read(await node.step_in_turn())
 
 
 def was_read(snapshot):
@@ -46,7 +51,7 @@ async def test_traffic_is_read_in_each_sample_and_the_pci_bus_once_a_minute(tmp_
 
 
 @pytest.mark.parametrize(
-    ("fault", "check"), [("ib-down:mlx5_0", "port_down"), ("sxid-fatal:nvswitch0", "nvswitch_sxid_critical")]
+    ("fault", "check"), [("ib-down:mlx5_0", "port_down"), ("ib-module-error:mlx5_0", "adapter_error")]
 )
 async def test_the_kernel_tells_of_a_hard_fault_between_samples(tmp_path, fault, check):
     async with steady_node(tmp_path) as node:
@@ -68,15 +73,15 @@ async def test_ports_are_polled_where_netlink_cannot_tell_of_them(tmp_path):
 
 async def test_a_silent_fault_is_seen_within_a_minute_and_then_followed_in_each_sample(tmp_path):
     async with steady_node(tmp_path) as node:
-        node.simulation.inject("pcie-aer:mlx5_5")
+        node.simulation.inject("pcie-narrow:mlx5_5")
         samples = [await node.step_in_turn() for _ in range(15)]
-    assert ["pcie_errors" in checks(each) for each in samples] == [False] * 5 + [True] * 10
+    assert ["pcie_link_degraded" in checks(each) for each in samples] == [False] * 5 + [True] * 10
     assert all("pcie" in was_read(each) for each in samples[5:])
 
 
 async def test_metrics_that_are_kept_between_scrapes_are_those_that_would_be_made_afresh(tmp_path):
     faults = ("ib-errors:mlx5_0", "pcie-aer:mlx5_5", "nvlink-errors:gpu1", "ecc-correctable:gpu2")
-    faults += ("ib-slow:mlx5_3", "nvlink-down:gpu4/2", "gpu-lost:gpu6", "remap-failed:gpu0")
+    faults += ("ib-slow:mlx5_3", "nvlink-down:gpu4/link2", "gpu-lost:gpu6", "remap-failed:gpu0")
     async with stepped_node(tmp_path, simulation={"load": "busy"}) as node:
         served, fresh = (
             Exposition(served_metrics(node.settings), 10, node.clock),
