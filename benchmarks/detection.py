@@ -2,8 +2,8 @@
 
     python benchmarks/detection.py [--trials 8] [CASE...]
 
-Each trial has a fresh agent, and injects at a random moment of its first interval, while a long poll waits
-on /v1/findings. It fails if the node is critical before that.
+Each trial has a fresh agent, waits until its node is steady, and injects at a random moment of an interval,
+while a long poll waits on /v1/findings. It fails if the node is critical before that.
 """
 
 import argparse
@@ -13,10 +13,12 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from railwatch.agent.simulator.simulation import Simulation
+from railwatch.collectors.common.pace import PERIOD
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.agents import command_for, refreshing, running_agent
@@ -33,6 +35,7 @@ PORT_DOWN = "ib-down:mlx5_0"
 CASES = {
     "xid": Case("xid-95:gpu3"),
     "gpu-lost": Case("gpu-lost:gpu3"),
+    "hca-firmware": Case("ib-firmware-dead:mlx5_0"),
     "port-down": Case(PORT_DOWN),
     "port-down-128-vfs-2ms": Case(PORT_DOWN, ("class/infiniband/", 0.002), virtual_functions=128),
     "port-down-all-20ms": Case(PORT_DOWN, ("class/infiniband/", 0.02)),
@@ -40,6 +43,14 @@ CASES = {
     "port-down-own-150ms": Case(PORT_DOWN, ("class/infiniband/mlx5_0/", 0.15)),
 }
 GIVE_UP_AFTER = 60
+STEADY_AFTER = PERIOD + 15
+STAGGER = 4  # seconds between the starts of trials, which overlap
+
+
+def trial(case: Case, start_after: float, delay: float) -> float:
+    time.sleep(start_after)
+    with tempfile.TemporaryDirectory() as folder:
+        return seconds_to_finding(case, STEADY_AFTER + delay, Path(folder))
 
 
 def seconds_to_finding(case: Case, delay: float, folder: Path) -> float:
@@ -72,10 +83,12 @@ def main() -> None:
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     print(f"{'Case (simulated)':24}{'Median s':>10}{'Worst s':>10}")
     for name in arguments.cases or CASES:
-        times = []
-        for _ in range(arguments.trials):
-            with tempfile.TemporaryDirectory() as folder:
-                times.append(seconds_to_finding(CASES[name], delays.uniform(1, 11), Path(folder)))
+        with ProcessPoolExecutor(arguments.trials) as pool:
+            trials = [
+                pool.submit(trial, CASES[name], number * STAGGER, delays.uniform(0, 10))
+                for number in range(arguments.trials)
+            ]
+        times = [each.result() for each in trials]
         print(f"{name:24}{statistics.median(times):10.2f}{max(times):10.2f}", flush=True)
 
 

@@ -13,6 +13,7 @@ def is_steady(before: Snapshot, after: Snapshot) -> bool:
         and after.graph is before.graph
         and new.events is old.events
         and _gpu_lanes(new) == _gpu_lanes(old)
+        and _paused_jobs(after) <= _paused_jobs(before)  # the process table shows a rank that is stopped
         and (new.pci is old.pci or _aer_errors(new) == _aer_errors(old))
     )
 
@@ -34,6 +35,10 @@ def ports_send_events(readings: Readings) -> bool:
 
 def _gpu_lanes(readings: Readings) -> list[int | None]:
     return [gpu.sample.pcie.width for gpu in readings.gpus.devices if gpu.sample] if readings.gpus else []
+
+
+def _paused_jobs(snapshot: Snapshot) -> set[str]:
+    return {each.id for each in snapshot.activity.workloads if each.pause}
 
 
 def _aer_errors(readings: Readings) -> list[dict[str, int]]:

@@ -33,7 +33,7 @@ class SteppedNode(Node):
         )
         async for command in commands:
             if command == b"sample\n":
-                await self.sample()
+                await self.sample_in_turn()
             print(json.dumps(census() if command == b"census\n" else None), flush=True)
         sys.exit("the soak has gone")
 

@@ -59,7 +59,7 @@ METRICS = (
     ),
     NODE.gauge(
         "collector_age_seconds",
-        "Time from the collector's last success to this snapshot.",
+        "Time from the collector's last success to this snapshot. Some run only once a minute.",
         _ages,
         by="collector",
     ),

@@ -23,7 +23,7 @@ async def working_node(folder, machine="dgx-h100", *, local=True, **flags):
 
 async def seconds_to_finding(node, most):
     for seconds in range(10, most + 1, 10):
-        if (await node.step()).activity.findings:
+        if (await node.step_in_turn()).activity.findings:
             return seconds
     return None
 
@@ -56,13 +56,16 @@ async def test_a_dead_rank_is_named_within_two_minutes(tmp_path):
         assert "its process has exited" in finding.summary
 
 
-async def test_a_stopped_rank_is_named_within_two_minutes(tmp_path):
+@pytest.mark.parametrize("samples_into_the_minute", [0, 3])
+async def test_a_stopped_rank_is_named_within_100_seconds(tmp_path, samples_into_the_minute):
     async with working_node(tmp_path) as node:
+        for _ in range(1 + samples_into_the_minute):
+            await node.step_in_turn()
         for fault in ("rank-frozen:gpu0", "job-hang"):
             node.simulation.inject(fault)
         stat = min(node.simulation.procfs_root.glob("*/stat"), key=lambda path: int(path.parent.name))
         stat.write_text(stat.read_text().replace(") R ", ") T "))
-        assert await seconds_to_finding(node, 120)
+        assert await seconds_to_finding(node, 100)
         [finding] = node.snapshot.activity.findings
         assert (finding.culprit_component, finding.reason) == ("gpu0", "rank_stopped")
 
