@@ -73,6 +73,7 @@ class AdapterReader:
         )
         self.switch_management = False
         self.status_due = True  # else `read_status` reads the ports' states alone
+        self.rates_due = False  # or their rates too
         self.read_status = ReadTask(self._read_status, clock)
         self.read_counters = ReadTask(self._read_counters, clock)
         self._sysfs = sysfs
@@ -121,6 +122,7 @@ class AdapterReader:
 
     def _read_status(self) -> None:
         due, self.status_due = self.status_due, False
+        rates_due, self.rates_due = self.rates_due, False
         if not self.identified:
             self._identify()
             return
@@ -128,7 +130,7 @@ class AdapterReader:
             if due:
                 port.read_status()
             else:
-                port.watch()
+                port.watch(rate=rates_due)
         if due and self._clock.monotonic() >= self._identify_at:
             self._identify_again()
 

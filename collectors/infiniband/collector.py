@@ -40,7 +40,7 @@ class InfinibandCollector:
     """`include` and `exclude` are shell patterns for device names. Exclusion wins.
 
     The first read is all that a one-shot command has, so it waits for most of `timeout`. While `brief` is
-    set, a port's rate and addresses are read only if its state has changed.
+    set, a port's addresses are read only if its state or rate has changed.
     """
 
     def __init__(
@@ -82,6 +82,7 @@ class InfinibandCollector:
         chosen = physical if urgent and many else [*physical, *self._take_turn(virtual)]
         for reader in chosen:
             reader.status_due |= not self.brief or reader.identity.virtual_function
+            reader.rates_due = True
         if self.brief:  # one batch saves waking a thread, and the states are still first in it
             self._read_status(chosen, then=self._due_counters(chosen))
         else:

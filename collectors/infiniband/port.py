@@ -37,14 +37,15 @@ class PortReader:
         self._described_for: object = None
         self._describe_at = 0.0
         self._changes = 0
+        self._rate: str | None = None
         # On every port of a switchdev device, mlx5 gives the first function's counters (process_pma_cmd).
         self._has_counters = not layout.switchdev or number == min(layout.ports)
         self._counters = PortCounters(sysfs, clock, adapter, number, only_port=self._only_port)
         self._counted: tuple[int | None, dict[str, Any]] = None, {}  # after how many changes, and what
 
-    def watch(self) -> None:
-        """One file, unless it says that something has happened."""
-        if self.read_state() != self.status.state:
+    def watch(self, *, rate: bool) -> None:
+        """One file, or two with `rate`, unless they say that something has happened."""
+        if self.read_state() != self.status.state or (rate and self._read_rate() != self._rate):
             self.read_status()
 
     def read_status(self) -> None:
@@ -57,7 +58,8 @@ class PortReader:
         if changed or now >= self._describe_at:
             self._description = self._describe(gid, interfaces or [])
             self._described_for, self._describe_at = (state, gid, interfaces), now + _DESCRIBE_EVERY
-        rate = parse_rate(text(sysfs, f"{path}/rate"))
+        self._rate = self._read_rate()
+        rate = parse_rate(self._rate)
         status = replace(
             self._description,
             state=state,
@@ -92,6 +94,9 @@ class PortReader:
 
     def read_state(self) -> int | None:
         return _state_of(content(self._sysfs, self._state_path))
+
+    def _read_rate(self) -> str | None:
+        return text(self._sysfs, f"{self._path}/rate")
 
     def _lids(self) -> dict[str, Any]:
         return {name: integer(self._sysfs, f"{self._path}/{name}", 16) for name in ("lid", "sm_lid")}

@@ -71,6 +71,12 @@ async def test_ports_are_polled_where_netlink_cannot_tell_of_them(tmp_path):
         assert is_polling(node)
 
 
+async def test_a_port_that_slows_without_going_down_is_found_in_the_next_sample(tmp_path):
+    async with steady_node(tmp_path) as node:
+        node.simulation.inject("ib-slow:mlx5_3")
+        assert checks(await node.step_in_turn()) == {"port_slow"}
+
+
 async def test_a_silent_fault_is_seen_within_a_minute_and_then_followed_in_each_sample(tmp_path):
     async with steady_node(tmp_path) as node:
         node.simulation.inject("pcie-narrow:mlx5_5")
