@@ -131,5 +131,5 @@ def test_a_readmission_on_a_node_with_no_agent_is_recorded_or_fails(tmp_path):
     assert (refused.returncode, refused.stdout) == (1, "")
     assert "the history cannot be written" in refused.stderr
     (tmp_path / "history.db").rmdir()
-    assert "readmitted; no agent runs" in readmit().stdout
+    assert "readmitted; no agent is running" in readmit().stdout
     assert "new riser" in railwatch("history", "--state-dir", tmp_path).stdout
