@@ -82,9 +82,13 @@ class JobRoutes:
         findings = all_job_findings(fleet)
         if asked is not None:
             findings = [each for each in findings if jobs[0].members[0].activity.id in each.workloads]
+        simulated, in_full = fleet.simulated, asked is not None
         document = FleetActivity(
-            simulated=fleet.simulated,
-            jobs=[_described(job, view.diagnoses[job.id], in_full=asked is not None) for job in jobs],
+            simulated=simulated,
+            jobs=[
+                _described(job, replace(view.diagnoses[job.id], simulated=simulated), in_full=in_full)
+                for job in jobs
+            ],
             findings=findings,
         )
         return web.Response(body=await asyncio.to_thread(as_json, document), content_type=JSON)

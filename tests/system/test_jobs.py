@@ -46,6 +46,7 @@ def test_from_a_hang_to_one_finding_a_diagnosis_a_dashboard_and_the_history(tmp_
             return [each.labels["workload"] for each in service.scrape().select("railwatch_job_finding")]
 
         until(lambda: verdicts() == {WIDE: "healthy", LOCAL: "healthy"})
+        assert all(job["diagnosis"]["simulated"] for job in cluster.json("/v1/activity")["jobs"])
         agents["gpu2"].simulation.inject("rank-dead:gpu5")
         agents["gpu3"].simulation.inject("rank-dead:gpu1")
         for agent in agents.values():
