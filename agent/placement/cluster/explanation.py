@@ -96,12 +96,13 @@ def _where(job: JobCandidates, rating: Rating) -> Iterator[str]:
         return
     location = hosts[0].location
     leaves = list(dict.fromkeys(host.location.leaf for host in hosts if host.location.leaf))
+    every = "Both" if len(hosts) == 2 else f"All {len(hosts)}"
     if rating.scope == DOMAIN:
-        yield f"All {len(hosts)} hosts are in NVLink domain {location.domain}."
+        yield f"{every} hosts are in NVLink domain {location.domain}."
     elif not leaves:
         yield "Nothing is known of the switches between these hosts."
     elif rating.scope == LEAF:
-        yield f"All {len(hosts)} hosts are in leaf group {location.leaf}."
+        yield f"{every} hosts are in leaf group {location.leaf}."
     else:
         above = f"under {location.spine}" if rating.scope == SPINE else "under more than one group of spines"
         yield f"The {len(hosts)} hosts are in {plural(len(leaves), 'leaf group')} {above}: {_few(leaves)}."
