@@ -227,6 +227,11 @@ def test_a_chosen_part_comes_into_view_and_keeps_the_focus(browser, cluster):
         assert len({top // 36 for top in tops}) == 2
 
 
+def test_a_placement_comes_into_view_on_a_phone(browser, cluster):
+    with visit(browser, cluster.url + "/#gpus=16", viewport={"width": 360, "height": 560}) as page:
+        expect(page.locator("#placement .rows")).to_be_in_viewport(ratio=0.9)
+
+
 def test_the_placement_form_and_its_answer_agree(browser, cluster):
     with visit(browser, cluster.url + "/#gpus=8", tolerated=["400 (Bad Request)"]) as page:
         placement = page.locator("#placement")

@@ -73,12 +73,15 @@ function reveal({ oldURL, newURL }) {
   if (before.select !== now.select || before.job !== now.job) body.querySelector("aside").scrollTo(0, 0);
   if (document.activeElement === document.body) leaveField();
   if (now.select !== before.select || now.job !== before.job || now.host !== before.host)
-    arrival = { ...now, closed: now.host === before.host && before.select };
+    arrival = { select: now.select, job: now.job, closed: now.host === before.host && before.select };
+  else if (["gpus", "per_host", "mig"].some((field) => now[field] !== before[field]))
+    arrival = { gpus: now.gpus, mig: now.mig };
 }
 
 // The keyboard goes on from the part that was opened, or from the one whose details were closed.
-function arrive({ select, job, closed }) {
-  const target = select || job ? document.querySelector(select ? ".map .selected" : "#job") : partOf(closed);
+function arrive({ select, job, gpus, mig, closed }) {
+  const opened = select ? ".map .selected" : job ? "#job" : (gpus || mig) && "#placement :is(.rows, .refusal)";
+  const target = opened ? document.querySelector(opened) : partOf(closed);
   if (!target) return;
   arrival = null;
   target.scrollIntoView({ block: "nearest", inline: "nearest" });
