@@ -18,6 +18,8 @@ def test_a_fault_is_injected_seen_opened_placed_around_and_healed(tmp_path):
         with visit(browser, announced.search(log.read_text())[1]) as page:
             walk_through(page)
             stall_a_job(page)
+            page.set_viewport_size({"width": 360, "height": 700})
+            page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
 
 
 def walk_through(page):
@@ -56,6 +58,7 @@ def walk_through(page):
     expect(chosen).to_have_count(2)
     assert host not in chosen.all_inner_texts()
     expect(placement).to_contain_text("100 of 100")
+    expect(placement).to_contain_text("Both hosts are in leaf group")
     for name in chosen.all_inner_texts():
         expect(part(page, f"host:{name}")).to_contain_text("rank")
 
@@ -67,8 +70,14 @@ def walk_through(page):
 
 def stall_a_job(page):
     expect(page.locator("#restricted li", has_text="gpu16")).to_contain_text("Repeat offender")
-    page.get_by_role("button", name="Stall a job").click()
+    button = page.get_by_role("button", name="Stall a job")
+    expect(button).to_be_enabled()
+    colour = button.evaluate("button => getComputedStyle(button).color")
+    button.click()
     expect(page.locator("h1")).to_contain_text("1 stalled job")
+    expect(button).to_be_disabled()
+    expect(button).not_to_have_css("color", colour)
+    expect(button).to_have_css("cursor", "not-allowed")
     page.locator("#job-findings .what", has_text="is stalled").click()
     expect(page.locator("#job .culprit").first).to_contain_text("gpu03")
     expect(page.locator("#job .timeline")).to_contain_text("job_stalled")

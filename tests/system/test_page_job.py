@@ -34,6 +34,7 @@ def test_the_pods_of_a_job_are_side_by_side_with_the_outlier_first_and_its_incid
             others = [host for host in pods if host != bad]
             expect(page.locator("#job tbody th")).to_have_text([bad, *others])
             expect(page.locator("#job tr.outlier")).to_contain_text("7 spinning, 1 exited")
+            expect(page.locator("#job thead")).to_contain_text("over its last minutes of work")
             expect(page.locator("#job td.apart")).to_have_text(["1,200 MHz"])
             expect(page.locator("#job .timeline .name")).to_have_text([f"job_stalled on job:{JOB}"])
 

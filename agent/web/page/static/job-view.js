@@ -76,12 +76,21 @@ function hosts(page, { hosts: members, total_hosts: total }, state) {
     );
   };
   const titles = columns.map(({ title }) => h("th", null, title));
-  const head = h("tr", null, h("th.left", null, "Host"), h("th.left", null, "GPUs now"), titles);
-  const meaning = "Averages per GPU over the last minutes in which it was working.";
-  const more = total > members.length ? ` ${plural(total - members.length, "more host")} not shown.` : "";
+  // The figures of a stalled job are from before the stall, so this is said above them.
+  const meaning = "Averages per GPU over its last minutes of work";
+  const head = [
+    h(
+      "tr",
+      null,
+      ["Host", "GPUs now"].map((title) => h("th.left", { rowspan: 2 }, title)),
+      columns.length > 0 && h("th.left", { colspan: columns.length }, meaning),
+    ),
+    h("tr", null, titles),
+  ];
+  const hidden = total - members.length;
   return [
     h("div.scroll", null, h("table", null, h("thead", null, head), h("tbody", null, members.map(row)))),
-    h("div.section", null, note(meaning, more)),
+    hidden > 0 && h("div.section", null, note(`${plural(hidden, "more host")} not shown.`)),
   ];
 }
 
