@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 RUNNABLE := .venv/.runnable
 
-.PHONY: demo test compile lint format generate lock fuzz benchmark soak e2e
+.PHONY: demo test compile lint format generate screenshots lock fuzz benchmark soak e2e
 
 demo: $(RUNNABLE)
 	$(BIN)/python -m compileall -q agent collectors
@@ -27,6 +27,9 @@ format: $(READY)
 
 generate: $(READY)
 	for generator in reference alerts dashboards; do $(BIN)/python -m tools.$$generator || exit; done
+
+screenshots: $(READY)
+	$(BIN)/python -m tools.screenshots
 
 # Keeps each pin that still fits pyproject.toml. For newer versions: make lock LOCK=--upgrade
 # It needs no $(READY), which cannot be installed while the two files disagree.
