@@ -74,7 +74,8 @@ def print_status(status: NodeSummary, notes: Iterable[str] = ()) -> None:
     ]
     title = Text(plain(status.host + _ORIGINS[status.origin]), "bold")
     console.print(Text.assemble(title, plain(": " + ", ".join(facts))))
-    console.print(Text.assemble("Health: ", (status.health, _STYLES[status.health])))
+    scope = "" if status.gpus else " (no GPU was found)"
+    console.print(Text.assemble("Health: ", (status.health, _STYLES[status.health]), scope))
     for finding in status.findings:
         affects = f" It affects {', '.join(finding.workloads)}." if finding.workloads else ""
         summary = finding.summary.rstrip(".")

@@ -155,6 +155,7 @@ class FleetAdmin:
             result = await agents.send(host, request)
             if not result.ok:
                 return result
+            details = list(result.details)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_COPY_TIMEOUT):
                     while history.hosts.get(host, HostHistory()).release == before:  # noqa: ASYNC110

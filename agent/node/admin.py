@@ -5,6 +5,7 @@ import logging
 from ...collectors.common.errors import InputError
 from ..common.dates import date
 from ..health.admin import Accept, AdminRequest, HostResult, Readmit, Results, StartMaintenance, UndoAccept
+from ..health.finding import Severity
 from ..health.maintenance import Maintenance
 from ..history.records import Release
 from .node import Node
@@ -77,7 +78,9 @@ class NodeAdmin:
         await history.flush()
         if self._state and not history.saved:
             return False, ["readmitted", "a restart would forget this: the history cannot be written"]
-        return True, ["readmitted"]
+        findings = (await self._node.latest()).report.findings
+        critical = sorted({each.check for each in findings if each.severity is Severity.CRITICAL})
+        return True, ["readmitted", *(f"it is still critical: {check}" for check in critical)]
 
     def _start_maintenance(self, request: StartMaintenance) -> str:
         now, earlier = round(self._node.hardware.clock.wall(), 3), self._maintenance()

@@ -72,6 +72,13 @@ def test_status_shows_the_fault_and_names_as_text():
     assert "critical" in result.stdout
 
 
+def test_status_says_when_its_health_covers_no_gpu(tmp_path):
+    flags = [f"--{name}-root={tmp_path}" for name in ("sysfs", "procfs")]
+    flags += [f"--{name}={tmp_path / 'none'}" for name in ("nvml-library", "kubelet-socket", "kernel-log")]
+    assert "(no GPU was found)" in railwatch("status", *flags).stdout.splitlines()[1]
+    assert "no GPU was found" not in railwatch("status", *SIMULATED).stdout
+
+
 def test_status_says_whom_a_fault_hurts():
     """A lost GPU would have ended its job."""
     assert "It affects slurm:" in railwatch("status", "--simulate=dgx-h100", "--fault=ib-down:mlx5_0").stdout

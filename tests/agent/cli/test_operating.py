@@ -214,6 +214,11 @@ def test_the_guides_commands_run_as_written(fleet, tmp_path):
     until(lambda: hosts(fleet)["gpu002"]["status"] == "critical")
 
 
+def test_a_readmission_says_that_a_fault_still_stands(fleet):
+    code, text = run("readmit", "--reason=too early", *fleet.write, "gpu002")
+    assert (code, "it is still critical: " in text) == (0, True)
+
+
 def test_a_readmission_is_recorded_by_the_agent_and_copied(fleet):
     assert run("readmit", "--reason=new cable", *fleet.write, "gpu001") == (0, "gpu001: readmitted\n")
     for service in (fleet, fleet.well):
