@@ -1,12 +1,12 @@
 """How well stalled and slow jobs are found, on simulated jobs.
 
-    .venv/bin/python benchmarks/jobs.py [--runs 200] [--jobs 100] [--days 7] [--seed 2000000]
+    .venv/bin/python benchmarks/jobs.py [--runs 200] [--jobs 100] [--days 7] [--seed 3000000]
 
 Each run is a training job that hangs or slows after 20 minutes to 3 hours, and is followed for 20 minutes
 more. The healthy week has so many jobs at all times, each of 2 hours to 7 days. In both, a job's hosts have
 an agent restart once a day and an unrelated warning. Samples go to the real meters, grouping and monitor,
 every 10 s; while a job of the healthy week trains or idles, as means of six.
-Seeds below 2,000,000 were for tuning.
+Seeds below 3,000,000 were for tuning.
 """
 
 import argparse
@@ -157,7 +157,7 @@ def main():
     parser.add_argument("--runs", type=int, default=200, help="of hangs, and as many of slowdowns")
     parser.add_argument("--jobs", type=int, default=100, help="healthy ones at a time")
     parser.add_argument("--days", type=float, default=7)
-    parser.add_argument("--seed", type=int, default=2_000_000)
+    parser.add_argument("--seed", type=int, default=3_000_000)
     parser.add_argument("--threshold", action="append", default=[], metavar="NAME=VALUE")
     options = parser.parse_args()
     thresholds = parse_thresholds(options.threshold)

@@ -40,7 +40,7 @@ def test_a_small_gzip_capture_of_empty_objects(tmp_path):
     "read",
     [
         lambda content: read_fabric(content, "fabric"),
-        lambda content: bodies.decode_json(content, dict),
+        lambda content: bodies.decode_body(content, dict),
         lambda content: http.decode_json(content, dict),
         lambda content: targets._document(content, "agents"),
         read_yaml,

@@ -60,7 +60,7 @@ def test_nor_is_a_crash(monkeypatch):
     assert "ZeroDivisionError" in result.stderr
 
 
-def test_the_first_line_is_one_short_line_whatever_a_device_is_called():
+def test_the_first_line_is_one_short_line_whatever_a_device_is_called(capsys):
     finding = Finding(
         check="port_down",
         severity=Severity.CRITICAL,
@@ -70,7 +70,9 @@ def test_the_first_line_is_one_short_line_whatever_a_device_is_called():
         action="",
         since=0,
     )
-    lines = list(report_lines(Report(status=Status.CRITICAL, findings=(finding, finding))))
+    report = Report(status=Status.CRITICAL, findings=(finding, finding))
+    check.echo_result("text", report, report_lines(report))
+    lines = capsys.readouterr().out.split("\n")
     assert (len(lines[0]), lines[0][-16:]) == (200, "... (and 1 more)")
     assert all(line.isprintable() for line in lines)
 
@@ -99,7 +101,7 @@ def test_without_an_agent_the_state_file_remembers_and_accepts(tmp_path):
     assert railwatch("check", *healthy).returncode == 0
     assert railwatch("check", *smaller).stdout.startswith("CRITICAL: adapter_missing: mlx5_1 ")
     accepted = railwatch("accept", "--all", "--reason=removed", *smaller).stdout
-    assert "accepted adapter_missing on mlx5_1; no agent runs" in accepted
+    assert "accepted adapter_missing on mlx5_1; no agent is running" in accepted
     assert railwatch("check", *smaller).returncode == 0
 
 

@@ -296,7 +296,8 @@ def test_an_agent_takes_its_folder_from_a_predecessor_and_again_after_losing_it(
             refused = railwatch("accept", "--undo", "--all", MACHINE[0], SLOW, *local)
         finally:
             second.process.send_signal(signal.SIGCONT)
-        assert (refused.returncode, "nothing was changed: an agent runs" in refused.stderr) == (1, True)
+        assert refused.returncode == 1
+        assert "nothing was changed: an agent is running" in refused.stderr
         until(lambda: (first.state_dir / "control.sock").exists())
         assert "told the first" in (first.state_dir / "state.json").read_text()
         assert (run("accept", "--undo", "--all", *local).status, accepted()) == (0, [])
