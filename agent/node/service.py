@@ -7,6 +7,7 @@ import logging
 import socket
 from collections.abc import Sequence
 
+from ...collectors.common.malloc import use_one_arena
 from ..settings.node import Settings
 from ..snapshot import Origin
 from ..version import VERSION
@@ -27,6 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def run(settings: Settings, extra_routes: Sequence[Route] = ()) -> None:
+    use_one_arena()
     with listen(settings.listen) as listener, open_hardware(settings) as hardware:
         asyncio.run(serve(hardware, listener, extra_routes))
 
@@ -56,7 +58,8 @@ async def serve(hardware: Hardware, listener: socket.socket, extra_routes: Seque
         await stack.enter_async_context(node)
         await stack.enter_async_context(serving(application([*api.routes, *extra_routes], auth), listener))
         _announce(hardware, base_url(settings.listen, listener, auth))
-        gc.freeze()  # what the imports made is never garbage, and need not be walked again
+        gc.collect()
+        gc.freeze()  # what is left of the imports is never garbage, and need not be walked again
 
         # Should sampling ever fail, so does the process: a restart is better than old values for ever.
         async with asyncio.TaskGroup() as tasks:

@@ -98,7 +98,7 @@ class CounterWindows:
         last, self._read_at = self._read_at, now
         read_at = self._kept
         if kept or read_at:
-            self._kept = {name: read_at.get(name, last if before else now) for name in values if name in kept}
+            self._kept = {name: read_at.get(name, last if before else now) for name in kept if name in values}
         if before is None:
             self._watched_from = now
         self._increases = {}
