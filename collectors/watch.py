@@ -26,6 +26,7 @@ class Watch:
         self._polling = threading.Event()
         self._polling.set()
         self._notifier: int | None = None
+        self._on_resume: Callable[[], None] = lambda: None
 
     @property
     def paused(self) -> bool:
@@ -46,11 +47,18 @@ class Watch:
             self._alarm = None
         self.resume()
 
-    def pause(self, notifier: int | None) -> None:
-        """Stop once every member is quiet, until `resume` or until `notifier`, now ours, is readable."""
-        self._notifier = notifier
+    def pause(self, notifier: int | None, on_resume: Callable[[], None] = lambda: None) -> None:
+        """Stop once every member is quiet, until `resume` or until `notifier`, now ours, is readable.
+
+        Raises OSError if the notifier cannot be waited for, as /dev/null cannot.
+        """
         if notifier is not None:
-            asyncio.get_running_loop().add_reader(notifier, self.resume)
+            try:
+                asyncio.get_running_loop().add_reader(notifier, self.resume)
+            except OSError:
+                os.close(notifier)
+                raise
+        self._notifier, self._on_resume = notifier, on_resume
         self._polling.clear()
 
     def resume(self) -> None:
@@ -58,6 +66,7 @@ class Watch:
             asyncio.get_running_loop().remove_reader(self._notifier)
             os.close(self._notifier)
             self._notifier = None
+            self._on_resume()
         self._polling.set()
 
     def _run(self, alarm: Timer) -> None:

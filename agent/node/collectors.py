@@ -107,7 +107,7 @@ class Collectors:
             self.poll()
         elif not self._watch.paused:
             with contextlib.suppress(OSError):
-                self._watch.pause(self._kernel_log.open_notifier())
+                self._watch.pause(self._kernel_log.open_notifier(), self._kernel_log.mark_caught_up)
 
     def readings(self) -> Readings:
         return Readings(

@@ -88,6 +88,11 @@ class KernelLogCollector:
         """A new descriptor that becomes readable when the log has more. Raises OSError."""
         return self._source.open_notifier() if self._source else None
 
+    def mark_caught_up(self) -> None:
+        """The notifier has been silent until now, so whatever is waiting has only just been logged."""
+        if self._caught_up_at is not None and not self.behind:
+            self._caught_up_at = self._clock.monotonic()
+
     def close(self) -> None:
         if self._source:
             self._source.close()

@@ -59,6 +59,15 @@ async def test_a_paused_watch_stops_once_all_is_quiet_and_goes_on_when_its_notif
     os.close(writer)
 
 
+async def test_a_notifier_that_cannot_be_waited_for_is_closed_and_polling_goes_on():
+    watching, notifier = watch.Watch(), os.open(os.devnull, os.O_RDONLY)
+    with pytest.raises(PermissionError):
+        watching.pause(notifier)
+    assert not watching.paused
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        os.fstat(notifier)
+
+
 @pytest.mark.parametrize(
     "change", [lambda path: path.write_text(XID), lambda path: path.rename(f"{path}.1"), Path.unlink]
 )

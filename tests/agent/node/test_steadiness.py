@@ -9,6 +9,8 @@ from railwatch.agent.metrics.exposition import Exposition, Variant
 from railwatch.agent.metrics.model import collect
 from railwatch.agent.metrics.text import Renderer
 from railwatch.agent.node.outputs import served_metrics
+from railwatch.collectors.events import EventStore
+from railwatch.collectors.kernel_log import sources
 from support.nodes import stepped_node
 from support.waiting import eventually
 
@@ -64,6 +66,28 @@ async def test_the_kernel_tells_of_a_hard_fault_between_samples(tmp_path, fault,
 
         await eventually(found)
         assert is_polling(node)
+
+
+async def test_an_xid_counts_once_though_the_kernels_clock_lags(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources._File, "live", True)  # as /dev/kmsg is
+    sources_heard, add = set(), EventStore.add
+
+    def add_and_note(store, event):
+        add(store, event)
+        sources_heard.add(event.source)
+
+    monkeypatch.setattr(EventStore, "add", add_and_note)
+    async with steady_node(tmp_path) as node:
+        collectors = node.node._collectors
+        booted = collectors._kernel_log._boot_time()
+        collectors._kernel_log._boot_time = lambda: booted - 120
+        await eventually(lambda: collectors._watch._polling._cond._waiters)
+        for _ in range(4):
+            await node.step_in_turn()
+        node.simulation.inject("xid-31:gpu3")
+        await eventually(lambda: sources_heard == {"kernel", "nvml"})
+        snapshot = await node.step()
+    assert [(each.last.code, each.count) for each in snapshot.readings.events.tallies] == [("31", 1)]
 
 
 async def test_ports_are_polled_where_netlink_cannot_tell_of_them(tmp_path):
