@@ -20,6 +20,7 @@ BUSY_ALONE = "busy-alone"  # with a job that has no other host
 LOADS = ("varying", "idle", "busy", BUSY_ALONE)
 # Of the span from idle to the power limit, while a kernel waits in a collective.
 SPIN_POWER = 0.09
+_REMEMBERED = 1024
 _ROUNDS = 41
 _SWING = 0.07
 _HEAVY = 0.93  # a run with this mean reaches the power limit, and is capped for the top half of each swing
@@ -158,6 +159,9 @@ class GpuLoad:
         self._stops: list[list[tuple[Stop, Totals]]] = [[] for _ in range(gpus)]  # with the totals by then
         for stop in state.stops:
             self._stops[stop.gpu].append((stop, self._less_stops(stop.gpu, stop.start)))
+        if self._ever_hung:  # each total then integrates over every hang, and many counters ask for it
+            self._planned = lru_cache(maxsize=_REMEMBERED)(self._less_stops)
+            self._done = lru_cache(maxsize=_REMEMBERED)(self._share_of)
 
     def _offset(self, index: int, gpu: int, start: float) -> list[float]:
         before, after = self._totals(index - 1, gpu, start), self._schedules[index].totals(gpu, start)
@@ -183,18 +187,17 @@ class GpuLoad:
         if not self._ever_hung:
             return self._less_stops(gpu, time)
         return Totals(
-            self._share_of(gpu, "work", Condition.WORK_SHARE, time),
-            self._share_of(gpu, "busy", Condition.BUSY_SHARE, time),
-            self._share_of(gpu, "capped", Condition.WORK_SHARE, time),
+            self._done(gpu, "work", Condition.WORK_SHARE, time),
+            self._done(gpu, "busy", Condition.BUSY_SHARE, time),
+            self._done(gpu, "capped", Condition.WORK_SHARE, time),
         )
 
     def spun(self, gpu: int, time: float) -> float:
         """Seconds for which it has waited in a collective."""
         if not self._ever_hung:
             return 0
-        return self._share_of(gpu, "busy", Condition.BUSY_SHARE, time) - self._share_of(
-            gpu, "busy", Condition.WORK_SHARE, time
-        )
+        busy = self._done(gpu, "busy", Condition.BUSY_SHARE, time)
+        return busy - self._done(gpu, "busy", Condition.WORK_SHARE, time)
 
     def spinning(self, gpu: int, time: float) -> bool:
         conditions = self._ranks[gpu].conditions
@@ -203,7 +206,7 @@ class GpuLoad:
 
     def _share_of(self, gpu: int, total: str, share: Condition, time: float) -> float:
         def planned(time: float) -> float:
-            return float(getattr(self._less_stops(gpu, time), total))
+            return float(getattr(self._planned(gpu, time), total))
 
         start = self._starts[0]
         return planned(start) + self._ranks[gpu].integral(share, 1, planned, start, time)
