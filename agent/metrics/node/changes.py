@@ -100,5 +100,7 @@ class RecentTrouble:
 
     def shows(self, part: Hashable, troubled: bool, now: float) -> bool:
         if troubled:
+            if part not in self._last:  # parts are replaced, so the old ones must not pile up
+                self._last = {each: last for each, last in self._last.items() if abs(now - last) < KEPT_FOR}
             self._last[part] = now
         return abs(now - self._last.get(part, math.inf)) < KEPT_FOR

@@ -49,6 +49,10 @@ class _Links:
 
     def _follow(self, snapshot: Snapshot) -> Iterator[tuple[Labels, _Link]]:
         now = snapshot.time
+        if present := {uuid for (_, uuid), _ in gpus(snapshot)}:
+            for replaced in self._errors.keys() - present:
+                del self._errors[replaced]
+                self._quiet.pop(replaced, None)
         for (index, uuid), sample in gpu_samples(snapshot):
             if sample.nvlinks is self._quiet.get(uuid):
                 continue

@@ -3,6 +3,7 @@
 import gc
 
 from railwatch.agent.health.engine.counter_windows import CounterWindows
+from railwatch.agent.metrics.node.changes import Counters
 from support.nodes import stepped_node
 
 
@@ -21,5 +22,7 @@ async def test_a_replaced_gpus_counters_go_with_it(tmp_path):
             for _ in range(3):
                 await node.step(60)
             assert node.snapshot.graph.vertex["gpu1"].uuid not in (before, None)
-            counts.append(alive(CounterWindows))
-    assert counts[0] == counts[2] > 0
+            node.scrape()
+            counts.append((alive(CounterWindows), alive(Counters)))
+    assert counts[0] == counts[2]
+    assert all(counts[0])
