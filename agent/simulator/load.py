@@ -20,7 +20,7 @@ BUSY_ALONE = "busy-alone"  # with a job that has no other host
 LOADS = ("varying", "idle", "busy", BUSY_ALONE)
 # Of the span from idle to the power limit, while a kernel waits in a collective.
 SPIN_POWER = 0.09
-_REMEMBERED = 1024
+_REMEMBERED = 512
 _ROUNDS = 41
 _SWING = 0.07
 _HEAVY = 0.93  # a run with this mean reaches the power limit, and is capped for the top half of each swing
@@ -159,9 +159,8 @@ class GpuLoad:
         self._stops: list[list[tuple[Stop, Totals]]] = [[] for _ in range(gpus)]  # with the totals by then
         for stop in state.stops:
             self._stops[stop.gpu].append((stop, self._less_stops(stop.gpu, stop.start)))
-        if self._ever_hung:  # each total then integrates over every hang, and many counters ask for it
-            self._planned = lru_cache(maxsize=_REMEMBERED)(self._less_stops)
-            self._done = lru_cache(maxsize=_REMEMBERED)(self._share_of)
+        # After a hang each total is an integral over all hangs, and many counters ask for the same ones.
+        self._shares: dict[tuple[int, str, Condition, float], float] = {}
 
     def _offset(self, index: int, gpu: int, start: float) -> list[float]:
         before, after = self._totals(index - 1, gpu, start), self._schedules[index].totals(gpu, start)
@@ -187,17 +186,17 @@ class GpuLoad:
         if not self._ever_hung:
             return self._less_stops(gpu, time)
         return Totals(
-            self._done(gpu, "work", Condition.WORK_SHARE, time),
-            self._done(gpu, "busy", Condition.BUSY_SHARE, time),
-            self._done(gpu, "capped", Condition.WORK_SHARE, time),
+            self._share_of(gpu, "work", Condition.WORK_SHARE, time),
+            self._share_of(gpu, "busy", Condition.BUSY_SHARE, time),
+            self._share_of(gpu, "capped", Condition.WORK_SHARE, time),
         )
 
     def spun(self, gpu: int, time: float) -> float:
         """Seconds for which it has waited in a collective."""
         if not self._ever_hung:
             return 0
-        busy = self._done(gpu, "busy", Condition.BUSY_SHARE, time)
-        return busy - self._done(gpu, "busy", Condition.WORK_SHARE, time)
+        busy = self._share_of(gpu, "busy", Condition.BUSY_SHARE, time)
+        return busy - self._share_of(gpu, "busy", Condition.WORK_SHARE, time)
 
     def spinning(self, gpu: int, time: float) -> bool:
         conditions = self._ranks[gpu].conditions
@@ -206,10 +205,15 @@ class GpuLoad:
 
     def _share_of(self, gpu: int, total: str, share: Condition, time: float) -> float:
         def planned(time: float) -> float:
-            return float(getattr(self._planned(gpu, time), total))
+            return float(getattr(self._less_stops(gpu, time), total))
 
-        start = self._starts[0]
-        return planned(start) + self._ranks[gpu].integral(share, 1, planned, start, time)
+        key, start = (gpu, total, share, time), self._starts[0]
+        if (done := self._shares.get(key)) is None:
+            if len(self._shares) >= _REMEMBERED:
+                self._shares = {}
+            done = planned(start) + self._ranks[gpu].integral(share, 1, planned, start, time)
+            self._shares[key] = done
+        return done
 
     def _less_stops(self, gpu: int, time: float) -> Totals:
         planned = self._totals(self._index(time), gpu, time)

@@ -16,6 +16,8 @@ from typing import Any
 
 import psutil
 
+from railwatch.agent.history.store import NODE_FILE
+
 from .readings import WORKER_SOCKET, Reading
 
 _REPOSITORY = Path(__file__).parents[2]
@@ -83,6 +85,7 @@ class AgentUnderTest:
         agent, workers = psutil.Process(self._process.pid), self.workers()
         in_sysfs = sum("/machine/sys/" in file.path for file in agent.open_files())
         descriptors, heap = sum(worker.num_fds() for worker in workers), self._worker_heap()
+        files = {path.name: path.stat().st_size for path in self._state_files()}
         return Reading(
             figures={
                 "agent_memory": _own_mib(agent),
@@ -98,7 +101,8 @@ class AgentUnderTest:
                 "worker_descriptors": descriptors,
                 "worker_threads": sum(worker.num_threads() for worker in workers),
                 "series": series,
-                "state": sum(path.stat().st_size for path in self._state_files()) / 1024,
+                "state": sum(size for name, size in files.items() if not name.startswith(NODE_FILE)) / 1024,
+                "history": sum(size for name, size in files.items() if name.startswith(NODE_FILE)) / 1024,
             },
             workers=frozenset(worker.pid for worker in workers),
             types=Counter(census["types"]),

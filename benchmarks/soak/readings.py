@@ -38,6 +38,7 @@ MEASURES = {
     "worker_threads": Measure("W. threads", 0, of_worker=True),
     "series": Measure("Series", 40),
     "state": Measure("State KiB", 2, decimals=1),
+    "history": Measure("History KiB", math.inf),  # it is meant to grow, up to a limit of its own
 }
 
 
