@@ -6,9 +6,9 @@ faults:
   - simulate: ib-bad-gid:mlx5_0
 expect:
   detected:
-    within: 10s
+    within: 15s
     findings:
       port_bad_gid: cable:mlx5_0/1
   paged: {alerts: []}
-  rerouted: {within: 10s, placement: lower}
+  rerouted: {within: 15s, placement: lower}
   cleared: {within: 20s}

@@ -52,6 +52,14 @@ async def test_traffic_is_read_in_each_sample_and_the_pci_bus_once_a_minute(tmp_
     assert len({each.readings.rdma.adapters[0].ports[0].transmit_bytes for each in samples}) == 12
 
 
+async def test_a_short_interval_also_shortens_the_wait_for_a_silent_fault(tmp_path):
+    async with steady_node(tmp_path) as node:
+        for fault in ("pcie-narrow:mlx5_5", "ib-errors:mlx5_0"):
+            node.simulation.inject(fault)
+        samples = [await node.step_in_turn(1) for _ in range(6)]
+    assert checks(samples[-1]) == {"pcie_link_degraded", "port_errors"}
+
+
 @pytest.mark.parametrize(
     ("fault", "check"), [("ib-down:mlx5_0", "port_down"), ("ib-module-error:mlx5_0", "adapter_error")]
 )
