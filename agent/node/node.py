@@ -60,7 +60,7 @@ class Node:
         self._ready = asyncio.Event()
         self._changed = asyncio.Event()
         self._subscribers: list[Callable[[Snapshot], None]] = [self._incidents.record]
-        self._full_samples: deque[tuple[float, Readings]] = deque(maxlen=2)
+        self._last_samples: deque[tuple[float, Readings]] = deque(maxlen=2)
         self._overlay: Callable[[Snapshot], Snapshot] | None = None
         self._release = GpuRelease(
             self._collectors.gpu_holders,
@@ -163,10 +163,10 @@ class Node:
         return await self.sample_once()
 
     def loads(self) -> tuple[float, dict[str, Load]]:
-        """The time between the last two full samples, and the traffic on each link in it."""
-        if self._snapshot is None or not self._full_samples:
+        """The time between the last two samples, and the traffic on each link in it."""
+        if self._snapshot is None or not self._last_samples:
             return 0.0, {}
-        (began, before), (ended, after) = self._full_samples[0], self._full_samples[-1]
+        (began, before), (ended, after) = self._last_samples[0], self._last_samples[-1]
         return ended - began, loads(self._snapshot.graph, before, after, ended - began)
 
     async def release(self, seconds: float) -> None:
@@ -198,7 +198,7 @@ class Node:
             await asyncio.to_thread(self.hardware.refresh)
         with self._collectors.reading_briefly(brief):
             await self._sampler.sample(max_wait, _BRIEF if brief else None)
-        self._full_samples.append((self.hardware.clock.monotonic(), self._collectors.readings()))
+        self._last_samples.append((self.hardware.clock.monotonic(), self._collectors.readings()))
 
     def _on_change(self) -> None:
         if self.ready:  # else the first sample is still under way, and will carry the change

@@ -51,7 +51,6 @@ class Parent:
         request_type: type[Request],
         answer: Callable[[Request], object],
         clean_up: Callable[[], None],
-        on_alarm: object = None,
     ) -> NoReturn:
         """Answer requests until the agent closes the pipe, dies or sends SIGTERM; then end the process."""
         status = 0

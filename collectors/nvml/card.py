@@ -75,9 +75,8 @@ class Card:
         loaded = self.loaded
         changed = dict(compress(zip(asked, answers), map(operator.ne, answers, map(loaded.get, asked))))  # noqa: B905
         for query, answer in changed.items():
-            if (
-                number(answer) is not None
-            ):  # the driver picks a field's type, and may give a count as a double
+            if number(answer) is not None:
+                # The driver picks a field's type, and may give a count as a double.
                 loaded[query] = round(answer) if fields and query[0] not in _FRACTIONAL_FIELDS else answer
             elif not fields and type(answer) not in (int, float, NvmlFailure):
                 loaded[query] = answer
